@@ -1,0 +1,1 @@
+"""Circuit alignment for image classifiers."""

@@ -1,0 +1,1 @@
+"""Effect tables, and the circuits that are cut from them."""

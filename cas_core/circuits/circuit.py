@@ -1,0 +1,90 @@
+"""Circuits, and the pruning that cuts them from an effect table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cas_core.circuits.layers import Layer, links
+from cas_core.circuits.table import EffectTable
+from cas_core.errors import Undefined
+
+
+@dataclass(frozen=True, eq=False)
+class Circuits:
+    """The circuits of c classes, padded to a common size so that kernels take them at once.
+
+    - `units`, one [c, K] a layer: distinct unit indices, strongest first.
+    - `effects`, one [c, K] a layer: their Δ. A slot with Δ = 0 is empty.
+    - `weights`, one [c, K, K'] for each of `links(layers)`: w from the row's unit to the column's,
+      and 0 where there is no edge.
+    """
+
+    layers: tuple[Layer, ...]
+    units: tuple[NDArray[np.int32], ...]
+    effects: tuple[NDArray[np.float32], ...]
+    weights: tuple[NDArray[np.float32], ...]
+
+    def __len__(self) -> int:
+        return len(self.units[0])
+
+    def select(self, classes: Sequence[int]) -> "Circuits":
+        rows = list(classes)
+        return Circuits(
+            self.layers,
+            tuple(units[rows] for units in self.units),
+            tuple(effects[rows] for effects in self.effects),
+            tuple(weights[rows] for weights in self.weights),
+        )
+
+    @property
+    def node_counts(self) -> NDArray[np.int64]:
+        return np.sum([np.count_nonzero(effects, axis=1) for effects in self.effects], axis=0)
+
+    @property
+    def edge_counts(self) -> NDArray[np.int64]:
+        counts = (np.count_nonzero(weights, axis=(1, 2)) for weights in self.weights)
+        return sum(counts, np.zeros(len(self), np.int64))
+
+
+def group_shares(table: EffectTable, groups: Sequence[int] | None = None) -> NDArray[np.float32]:
+    """Each group's weight [G, c] in the mean over `groups`, which may repeat; all by default."""
+    counts = table.counts
+    if groups is not None:
+        counts = counts * np.bincount(groups, minlength=len(counts))[:, None]
+    return (counts / np.maximum(counts.sum(axis=0), 1)).astype(np.float32)
+
+
+def prune(
+    table: EffectTable, k: int, epsilon: float, groups: Sequence[int] | None = None
+) -> Circuits:
+    """Keep each layer's K units of largest |Δ|, and the edges among them with |w| > ε.
+
+    Ties go to the lower index, and a unit with Δ = 0 is never kept. With `groups`, only those
+    groups' images count, and they choose their own top K.
+    """
+    if table.k_max is not None and k > table.k_max:
+        raise Undefined(
+            f"K = {k} is beyond the {table.k_max} units a site that were measured. "
+            f"Run the study again with --k {k} to measure more."
+        )
+    shares = group_shares(table, groups)
+    classes = np.arange(shares.shape[1])[:, None]
+    slots, units, effects = [], [], []
+    for nodes, kept in zip(table.nodes, table.kept, strict=True):
+        mean = np.einsum("gc,gcm->cm", shares, nodes[:, classes, kept])
+        strongest = np.argsort(-np.abs(mean), axis=1, kind="stable")[:, :k]
+        slots.append(strongest)
+        units.append(kept[classes, strongest])
+        effects.append(mean[classes, strongest])
+
+    weights = []
+    for (source, target), edges, scales in zip(
+        links(table.layers), table.edges, table.edge_scales, strict=True
+    ):
+        mean = np.einsum("gc,gcuv->cuv", shares * scales, edges, dtype=np.float32)
+        block = mean[classes[..., None], slots[source][:, :, None], slots[target][:, None, :]]
+        present = (effects[source] != 0)[:, :, None] & (effects[target] != 0)[:, None, :]
+        weights.append(np.where(present & (np.abs(block) > epsilon), block, np.float32(0)))
+    return Circuits(table.layers, tuple(units), tuple(effects), tuple(weights))

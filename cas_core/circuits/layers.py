@@ -1,0 +1,33 @@
+"""Where units sit in a network, and which of them can be joined by an edge."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+UnitKind = Literal["neuron", "head", "channel"]
+
+
+class Layer(NamedTuple):
+    """The units of one kind at one site. A learner lists its layers from the input onwards."""
+
+    site: str
+    kind: UnitKind
+    width: int
+
+
+class Unit(NamedTuple):
+    layer: int  # an index into the learner's layers
+    number: int
+
+
+def links(layers: Sequence[Layer]) -> list[tuple[int, int]]:
+    """The index pairs of layers that edges join: each layer and the next of the same kind."""
+    kinds = dict.fromkeys(layer.kind for layer in layers)
+    chains = ([i for i, layer in enumerate(layers) if layer.kind == kind] for kind in kinds)
+    return sorted(pair for chain in chains for pair in pairwise(chain))
+
+
+def unit_id(layers: Sequence[Layer], unit: Unit) -> str:
+    """A unit's name in graphs, exports and links, such as `layer4.0/neuron/17`."""
+    layer = layers[unit.layer]
+    return f"{layer.site}/{layer.kind}/{unit.number}"

@@ -1,0 +1,1 @@
+"""Files to a catalog of (image, domain, class, split); decoding; shifts; the digits demo."""

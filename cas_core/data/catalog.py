@@ -1,0 +1,66 @@
+"""The catalog: every usable image of a data set, and what was skipped."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from cas_core.spec.base import key_of
+
+COLUMNS = ("id", "path", "domain", "label", "split")
+UNLABELLED = ""
+
+
+@dataclass(frozen=True)
+class Problem:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Catalog:
+    """One row an image, sorted by domain, label and id, so that no layout changes the order.
+
+    - `id`: 63 bits of the hash of the file's bytes. Copies of a file share it.
+    - `path`: where the image lies, relative to the data's root.
+    - `label`: the class's name, or `UNLABELLED`.
+    - `split`: `train`, `val` or `test`. A source's `test` images are not used.
+    """
+
+    images: pd.DataFrame
+    layout: str = ""  # what was understood, in a sentence
+    problems: tuple[Problem, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def counts(self) -> pd.DataFrame:
+        """The number of labelled images, with a row a domain and a column a class."""
+        labelled = self.images[self.images["label"] != UNLABELLED]
+        counts = labelled.groupby(["domain", "label"]).size().unstack(fill_value=0)
+        return counts.reindex(list(self.domains), fill_value=0)
+
+    @cached_property
+    def domains(self) -> tuple[str, ...]:
+        return tuple(sorted(self.images["domain"].unique()))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.counts.columns)
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """For each domain, a hash of its images, labels and splits, but not of their paths."""
+        return {str(name): _fingerprint(rows) for name, rows in self.images.groupby("domain")}
+
+    @cached_property
+    def key(self) -> str:
+        problems = [(problem.path, problem.reason) for problem in self.problems]
+        return key_of(self.fingerprints, self.images["path"].tolist(), problems)
+
+
+def _fingerprint(rows: pd.DataFrame) -> str:
+    digest = hashlib.sha256(rows["id"].to_numpy("<i8").tobytes())
+    for column in ("label", "split"):
+        digest.update("\0".join(rows[column]).encode())
+    return digest.hexdigest()[:24]

@@ -1,0 +1,1 @@
+"""Predictions, effect tables, knock-outs and attention maps."""

@@ -1,0 +1,1 @@
+"""What a network is fed: pixels, or the frozen prefix's cached activations."""

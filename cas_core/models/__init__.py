@@ -1,0 +1,1 @@
+"""A backbone as a frozen prefix and stages; adapters; checkpoints."""

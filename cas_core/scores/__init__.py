@@ -1,0 +1,1 @@
+"""CAS, drift, other scores, uncertainty and the back-test: arrays in, numbers out."""

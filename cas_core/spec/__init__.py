@@ -1,0 +1,1 @@
+"""Names, settings and presets, validated without torch."""

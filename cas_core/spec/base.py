@@ -1,0 +1,56 @@
+"""The base of all settings, and the keys that name results by what determines them."""
+
+import hashlib
+import json
+from typing import Any, Literal, Self, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from cas_core.errors import CasError
+from cas_core.spec.names import choose
+
+
+class Settings(BaseModel):
+    """Immutable, validated settings.
+
+    A field at its default stays out of every key, so a field added later changes no stored key.
+    For the same reason a default must never change: change a preset instead.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, **values: Any) -> Self:
+        """Validate what a user typed; a mistake becomes a `CasError`."""
+        known = {choose("setting", name, cls.model_fields): value for name, value in values.items()}
+        try:
+            return cls(**known)
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = ".".join(part for part in first["loc"] if isinstance(part, str))
+            if first["type"] == "missing":
+                raise CasError(f"The setting {where!r} is required.") from error
+            raise CasError(f"Bad {where} {first['input']!r}: {first['msg']}.") from error
+
+    def replace(self, **changes: Any) -> Self:
+        return self.parse(**{**dict(self), **changes})
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _resolve_name(cls, value: Any, info: ValidationInfo) -> Any:
+        assert info.field_name is not None
+        annotation = cls.model_fields[info.field_name].annotation
+        if isinstance(value, str) and get_origin(annotation) is Literal:
+            return choose(info.field_name, value, get_args(annotation))
+        return value
+
+
+def key_of(*parts: Any) -> str:
+    """A hash of the canonical JSON of `parts`, which may hold `Settings`."""
+    canonical = json.dumps(
+        parts,
+        sort_keys=True,
+        separators=(",", ":"),
+        default=lambda settings: settings.model_dump(mode="json", exclude_defaults=True),
+    )
+    return hashlib.sha256(canonical.encode()).hexdigest()[:24]

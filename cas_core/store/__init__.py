@@ -1,0 +1,1 @@
+"""Studies on disk, and the cache of what can be recomputed."""

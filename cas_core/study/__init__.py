@@ -1,0 +1,1 @@
+"""Reading a study. Nothing here starts work."""
