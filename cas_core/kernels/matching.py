@@ -1,0 +1,143 @@
+"""What the treelet and random-walk kernels share: matches, and how their sums are combined.
+
+An element (a node or an edge) with values e and e' in two circuits has the match max(0, e · e').
+A kernel tallies the matches of a pair into one sum for each of its shapes.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from cas_core.circuits.circuit import Circuits
+from cas_core.circuits.layers import Layer, links
+
+Matrix = NDArray[np.float64]
+Progress = Callable[[float], None]
+
+# Pairs are taken in batches of about this many edges a link, which stay in the processor's cache.
+_BATCH_EDGES = 60_000
+
+
+class Matches(NamedTuple):
+    """For n pairs of circuits: one [n, K] a layer and one [n, K, K'] a link."""
+
+    layers: tuple[Layer, ...]
+    nodes: list[NDArray]
+    edges: list[NDArray]
+
+
+# From the matches of n pairs to their sums [shapes, n].
+Tally = Callable[[Matches], NDArray]
+
+
+def normalised(circuits: Circuits, dtype: DTypeLike = np.float64) -> Circuits:
+    """Scale each layer's nodes and each link's edges to unit norm, so no site drowns the rest."""
+
+    def unit_norm(values: NDArray) -> NDArray:
+        axes = list(range(values.ndim))
+        norms = np.sqrt(np.einsum(values, axes, values, axes, [0], dtype=np.float64))
+        scales = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+        return values * scales.astype(dtype).reshape(-1, *[1] * (values.ndim - 1))
+
+    return replace(
+        circuits,
+        effects=tuple(map(unit_norm, circuits.effects)),
+        weights=tuple(map(unit_norm, circuits.weights)),
+    )
+
+
+def signs_only(circuits: Circuits) -> Circuits:
+    return replace(
+        circuits,
+        effects=tuple(map(np.sign, circuits.effects)),
+        weights=tuple(map(np.sign, circuits.weights)),
+    )
+
+
+def edge_slots(circuits: Circuits) -> int:
+    """The number of edges that one circuit has room for."""
+    return sum(weights.shape[1] * weights.shape[2] for weights in circuits.weights)
+
+
+def own_sums(tally: Tally, circuits: Circuits) -> Matrix:
+    """[shapes, c]: each circuit against itself."""
+    sums = [
+        tally(
+            Matches(
+                circuits.layers,
+                [np.square(effects[batch]) for effects in circuits.effects],
+                [np.square(weights[batch]) for weights in circuits.weights],
+            )
+        )
+        for batch in _batches(len(circuits), circuits)
+    ]
+    return np.concatenate(sums, axis=1, dtype=np.float64)
+
+
+def pair_sums(
+    tally: Tally, first: Circuits, second: Circuits, progress: Progress | None = None
+) -> Matrix:
+    """[shapes, c, c']: every pair, with the second circuit rearranged into the first's slots."""
+    slots = [
+        slots_by_unit(units, layer.width)
+        for layer, units in zip(second.layers, second.units, strict=True)
+    ]
+    effects = [_with_empty_slot(values) for values in second.effects]
+    weights = [_with_empty_slot(values) for values in second.weights]
+    joined = links(first.layers)
+    pairs = len(first) * len(second)
+    rows, columns = np.divmod(np.arange(pairs), len(second))
+
+    sums = []
+    for batch in _batches(pairs, first):
+        i, j = rows[batch], columns[batch, None]
+        at = [slot[j, units[i]] for slot, units in zip(slots, first.units, strict=True)]
+        nodes = [
+            _match(theirs[j, slot], ours[i])
+            for ours, theirs, slot in zip(first.effects, effects, at, strict=True)
+        ]
+        edges = []
+        for (source, target), ours, theirs in zip(joined, first.weights, weights, strict=True):
+            starts = (j * theirs.shape[1] + at[source]) * theirs.shape[2]
+            edges.append(_match(theirs.take(starts[:, :, None] + at[target][:, None]), ours[i]))
+        sums.append(tally(Matches(first.layers, nodes, edges)))
+        if progress:
+            progress(min(batch.stop / pairs, 1.0))
+    return np.concatenate(sums, axis=1, dtype=np.float64).reshape(-1, len(first), len(second))
+
+
+def combine(pairs: Matrix, first_own: Matrix, second_own: Matrix) -> Matrix:
+    """Add the shapes' cosines, over the geometric mean of the circuits' numbers of shapes."""
+
+    def scales(own: Matrix) -> Matrix:
+        norms = np.sqrt(own * np.count_nonzero(own, axis=0))
+        return np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+
+    return np.einsum("sij,si,sj->ij", pairs, scales(first_own), scales(second_own)).clip(0, 1)
+
+
+def slots_by_unit(units: NDArray[np.int32], width: int) -> NDArray[np.intp]:
+    """[c, width]: where each circuit holds each unit, and K where it does not."""
+    count, k = units.shape
+    slots = np.full((count, width), k)
+    slots[np.arange(count)[:, None], units] = np.arange(k)
+    return slots
+
+
+def _with_empty_slot(values: NDArray) -> NDArray:
+    padded = np.zeros((len(values), *(size + 1 for size in values.shape[1:])), values.dtype)
+    padded[tuple(map(slice, values.shape))] = values
+    return padded
+
+
+def _match(scratch: NDArray, other: NDArray) -> NDArray:
+    scratch *= other
+    return scratch.clip(0, np.inf, out=scratch)
+
+
+def _batches(count: int, circuits: Circuits) -> Iterator[slice]:
+    size = max(1, _BATCH_EDGES // max(edge_slots(circuits), 1))
+    return (slice(start, start + size) for start in range(0, count, size))

@@ -1,0 +1,30 @@
+"""Every kernel by its name. A kernel's module, and the library behind it, load on first use."""
+
+from importlib import import_module
+from types import ModuleType
+
+from cas_core.circuits.circuit import Circuits
+from cas_core.errors import Undefined
+from cas_core.kernels.matching import Matrix, Progress
+from cas_core.spec.names import KERNELS, KernelName, choose
+
+
+def similarity(
+    kernel: KernelName, first: Circuits, second: Circuits, progress: Progress | None = None
+) -> Matrix:
+    """S [len(first), len(second)], with κ in [0, 1] for each pair of circuits.
+
+    `progress` is called with the share done, possibly thousands of times; raising from it cancels.
+    """
+    if first.layers != second.layers:
+        raise Undefined("Circuits can be compared only within one learner, and these units differ.")
+    return _module(kernel).similarity(first, second, progress)
+
+
+def estimated_seconds(kernel: KernelName, first: Circuits, second: Circuits) -> float:
+    """Roughly how long `similarity` takes on one core."""
+    return _module(kernel).estimated_seconds(first, second)
+
+
+def _module(kernel: KernelName) -> ModuleType:
+    return import_module(f"cas_core.kernels.{choose('kernel', kernel, KERNELS)}")

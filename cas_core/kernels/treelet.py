@@ -1,0 +1,90 @@
+"""The treelet kernel: small trees that two circuits share, weighted by their matches.
+
+Every shape but the single node is a star: a centre with a edges in and b edges out. The edge is
+(0, 1), the chain (1, 1), the fans (0, 2) and (2, 0). A star's placements at one centre sum to
+e_a(matches in) · e_b(matches out), where e_n is the elementary symmetric polynomial, so nothing
+is enumerated.
+"""
+
+from functools import cache, partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cas_core.circuits.circuit import Circuits
+from cas_core.circuits.layers import links
+from cas_core.errors import CasError
+from cas_core.kernels.matching import (
+    Matches,
+    Matrix,
+    Progress,
+    combine,
+    edge_slots,
+    normalised,
+    own_sums,
+    pair_sums,
+    signs_only,
+)
+
+LARGEST_SIZE = 5
+
+
+def similarity(
+    first: Circuits,
+    second: Circuits,
+    progress: Progress | None = None,
+    *,
+    size: int = 2,
+    weighted: bool = True,
+) -> Matrix:
+    """κ for every pair, from stars of up to `size` edges. Unweighted, only signs count."""
+    if not 0 <= size <= LARGEST_SIZE:
+        raise CasError(f"A treelet has 0 to {LARGEST_SIZE} edges, not {size}.")
+    if not weighted:
+        first, second = signs_only(first), signs_only(second)
+    tally = partial(_tally, size=size)
+    first, second = normalised(first), normalised(second)
+    pairs = pair_sums(tally, first, second, progress)
+    return combine(pairs, own_sums(tally, first), own_sums(tally, second))
+
+
+def estimated_seconds(first: Circuits, second: Circuits) -> float:
+    return 6e-9 * len(first) * len(second) * edge_slots(first)
+
+
+def _tally(matches: Matches, size: int) -> NDArray:
+    """The node's sum, then those of the stars (a, b) by their number of edges and then by a."""
+    ins, outs = {}, {}
+    for (source, target), edges in zip(links(matches.layers), matches.edges, strict=True):
+        outs[source] = _row_polynomials(edges, size)
+        ins[target] = _row_polynomials(edges.mT, size)
+
+    stars = [(a, n - a) for n in range(1, size + 1) for a in range(n + 1) if (a, n) != (1, 1)]
+    sums = np.zeros((1 + len(stars), len(matches.nodes[0])))
+    for layer, nodes in enumerate(matches.nodes):
+        sums[0] += nodes.sum(axis=1)
+        no_edge = [np.ones_like(nodes)]
+        inward, outward = no_edge + ins.get(layer, []), no_edge + outs.get(layer, [])
+        for shape, (a, b) in enumerate(stars, start=1):
+            if a < len(inward) and b < len(outward):
+                sums[shape] += np.vecdot(inward[a], outward[b])
+    return sums
+
+
+def _row_polynomials(edges: NDArray, size: int) -> list[NDArray]:
+    """e_1 to e_size of each row. Nothing is subtracted, so rounding cannot invent a fan."""
+    before = _strictly_before(edges.shape[2], edges.dtype)
+    polynomials = [edges @ np.ones(edges.shape[2], edges.dtype)]
+    ending_at = edges
+    for degree in range(2, size + 1):
+        earlier = ending_at @ before
+        polynomials.append(np.einsum("nuv,nuv->nu", earlier, edges))
+        if degree < size:
+            ending_at = earlier * edges
+    return polynomials
+
+
+@cache
+def _strictly_before(k: int, dtype: np.dtype) -> NDArray:
+    """A product with this matrix is an exclusive running sum, several times faster than cumsum."""
+    return np.triu(np.ones((k, k), dtype), 1)

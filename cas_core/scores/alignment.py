@@ -1,0 +1,32 @@
+"""The circuit alignment score of one similarity matrix."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cas_core.errors import Undefined
+
+
+class Alignment(NamedTuple):
+    cas: float
+    same_class: float  # the mean of S's diagonal
+    other_class: float  # the mean of its other cells
+
+
+def alignment(similarities: ArrayLike) -> Alignment:
+    """CAS and its two terms. A class with a NaN row or column (no images) is left out of both."""
+    same, other = split_cells(similarities)
+    same_class, other_class = float(same.mean()), float(other.mean())
+    return Alignment(same_class - other_class, same_class, other_class)
+
+
+def split_cells(similarities: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The same-class and the other-class cells, among the classes that both domains have."""
+    matrix = np.asarray(similarities, np.float64)
+    present = ~np.isnan(matrix.diagonal())
+    shared = matrix[present][:, present]
+    other = shared[~np.eye(len(shared), dtype=bool) & ~np.isnan(shared)]
+    if not other.size:
+        raise Undefined("CAS needs at least two classes with images in both domains.")
+    return shared.diagonal(), other
