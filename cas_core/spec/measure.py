@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from cas_core.spec.base import Settings
+from cas_core.spec.base import Settings, key_of
 from cas_core.spec.names import Effect, KernelName, Mode
 
 
@@ -34,6 +34,11 @@ class Extraction(Settings):
     edge_dtype: Literal["float32", "float16"] = "float32"
     subset: float = Field(1.0, gt=0, le=1)  # the seeded share of units that `exhaustive` ablates
 
+    @property
+    def method(self) -> "Extraction":
+        """These settings less those that one pool may mix: the effect, and how much is stored."""
+        return self.model_copy(update={"effect": "logit", "k_max": 64, "edge_dtype": "float32"})
+
 
 class Setting(Settings):
     """The choices that need no network: which table is read, how it is pruned and compared."""
@@ -42,3 +47,29 @@ class Setting(Settings):
     epsilon: float = Field(1e-4, ge=0)
     kernel: KernelName = "treelet"
     effect: Effect = "logit"
+
+
+MeasurementKind = Literal["predictions", "effects", "activations", "sufficiency", "projnorm"]
+
+# Raise a kind's version when the code that measures it gives other numbers.
+_VERSIONS: dict[MeasurementKind, int] = {
+    "predictions": 1,
+    "effects": 1,
+    "activations": 1,
+    "sufficiency": 1,
+    "projnorm": 1,
+}
+
+
+class Measurement(Settings):
+    """One optional file of a learner, named by all that determines it."""
+
+    kind: MeasurementKind
+    images: ImageSet
+    fingerprint: str  # of the domain that the images come from
+    extraction: Extraction | None = None
+    setting: Setting | None = None
+
+    @property
+    def key(self) -> str:
+        return key_of(_VERSIONS[self.kind], self)

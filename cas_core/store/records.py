@@ -1,0 +1,85 @@
+"""The JSON records of a study. docs/format.md describes where each lies."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from cas_core.data.catalog import Problem
+from cas_core.spec.dataset import Fold
+from cas_core.spec.learner import LearnerSpec
+from cas_core.spec.measure import Extraction, Setting
+
+FORMAT_VERSION = 1
+
+# Keys become file names, and a study may come from a stranger.
+Key = Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
+Origin = Literal["trained", "finetuned", "added"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Manifest(BaseModel):
+    format_version: int
+    created: datetime = Field(default_factory=now)
+    description: str = ""
+
+
+class Edits(BaseModel):
+    """What users change by hand. It is part of no key."""
+
+    default_setting: Setting = Setting()
+    unit_names: dict[str, dict[str, str]] = {}  # learner → unit → name
+
+
+class CatalogRecord(BaseModel):
+    """All of a catalog but its rows."""
+
+    key: Key
+    role: Literal["data", "assessed"]
+    used: datetime = Field(default_factory=now)
+    fingerprints: dict[str, str]
+    classes: tuple[str, ...]
+    counts: dict[str, dict[str, int]]
+    layout: str
+    problems: tuple[Problem, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return tuple(self.fingerprints)
+
+
+class CatalogRows(BaseModel):
+    id: list[int]
+    path: list[str]
+    domain: list[str]
+    label: list[str]
+    split: list[str]
+
+
+class LearnerRecord(BaseModel):
+    """Written when a learner is planned, and again whenever a run asks more of it."""
+
+    origin: Origin
+    spec: LearnerSpec
+    fold: Fold
+    target: str | None
+    catalog: Key
+    extractions: tuple[Extraction, ...] = ()  # all that were asked for, the latest last
+
+
+class TrainingRecord(BaseModel):
+    """Written after the weights: it marks a learner as trained."""
+
+    history: dict[str, list[float]] = {}
+    seconds: float = 0
+    device: str = ""
+    versions: dict[str, str] = {}
+
+
+class Failure(BaseModel):
+    message: str
+    log: str = ""

@@ -1,0 +1,100 @@
+"""One study's files. Opening a study writes nothing to it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Lock
+from typing import Literal
+
+import pandas as pd
+
+from cas_core.data.catalog import COLUMNS, Catalog
+from cas_core.errors import CasError
+from cas_core.store.files import read_record, write_bytes, write_record
+from cas_core.store.learner_folder import LearnerFolder
+from cas_core.store.records import FORMAT_VERSION, CatalogRecord, CatalogRows, Edits, Manifest
+
+_editing = Lock()
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    @property
+    def manifest_path(self) -> Path:
+        return self.path / "study.json"
+
+    @property
+    def edits_path(self) -> Path:
+        return self.path / "edits.json"
+
+    def exists(self) -> bool:
+        return self.manifest_path.exists()
+
+    def create(self, description: str = "") -> None:
+        """Start the study, or check that the one already here can be added to."""
+        if self.exists():
+            self.manifest()
+        else:
+            manifest = Manifest(format_version=FORMAT_VERSION, description=description)
+            write_record(self.manifest_path, manifest)
+
+    def manifest(self) -> Manifest:
+        manifest = read_record(self.manifest_path, Manifest)
+        if manifest.format_version > FORMAT_VERSION:
+            raise CasError(
+                f"The study {self.name!r} has format {manifest.format_version}, and this version "
+                f"reads up to format {FORMAT_VERSION}. Upgrade cas-dashboard to open it."
+            )
+        return manifest
+
+    def edits(self) -> Edits:
+        return read_record(self.edits_path, Edits) if self.edits_path.exists() else Edits()
+
+    def edit(self, change: Callable[[Edits], None]) -> None:
+        with _editing:
+            edits = self.edits()
+            change(edits)
+            write_record(self.edits_path, edits)
+
+    def learner(self, learner_id: str) -> LearnerFolder:
+        return LearnerFolder(self.path / "learners" / learner_id)
+
+    def learners(self) -> list[LearnerFolder]:
+        records = sorted(self.path.glob("learners/*/learner.json"))
+        return [LearnerFolder(record.parent) for record in records]
+
+    def weights_path(self, key: str) -> Path:
+        """Where a backbone's weights lie when they cannot be downloaded."""
+        return self.path / "weights" / f"{key}.safetensors"
+
+    def write_catalog(self, catalog: Catalog, role: Literal["data", "assessed"] = "data") -> None:
+        rows = CatalogRows(**{column: catalog.images[column].tolist() for column in COLUMNS})
+        folder = self.path / "catalogs" / catalog.key
+        write_bytes(folder / "images.json", rows.model_dump_json().encode())
+        record = CatalogRecord(
+            key=catalog.key,
+            role=role,
+            fingerprints=catalog.fingerprints,
+            classes=catalog.classes,
+            counts={name: dict(row) for name, row in catalog.counts.iterrows()},
+            layout=catalog.layout,
+            problems=catalog.problems,
+            notes=catalog.notes,
+        )
+        write_record(folder / "catalog.json", record)
+
+    def catalog_records(self) -> list[CatalogRecord]:
+        """Every catalog, the one used last at the end."""
+        paths = self.path.glob("catalogs/*/catalog.json")
+        records = (read_record(path, CatalogRecord) for path in paths)
+        return sorted(records, key=lambda record: record.used)
+
+    def catalog(self, record: CatalogRecord) -> Catalog:
+        rows = read_record(self.path / "catalogs" / record.key / "images.json", CatalogRows)
+        return Catalog(pd.DataFrame(dict(rows)), record.layout, record.problems, record.notes)

@@ -1,0 +1,205 @@
+"""A learner as one pool measures it: its predictions, circuits, matrices and CAS."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cas_core.circuits.circuit import Circuits, group_shares, prune
+from cas_core.circuits.table import EffectTable
+from cas_core.data.folds import image_set
+from cas_core.errors import Undefined
+from cas_core.kernels.registry import estimated_seconds, similarity
+from cas_core.scores.alignment import Alignment, alignment
+from cas_core.spec.base import key_of
+from cas_core.spec.dataset import Fold
+from cas_core.spec.learner import LearnerSpec
+from cas_core.spec.measure import Extraction, ImageSet, Measurement, MeasurementKind, Setting
+from cas_core.spec.names import Effect
+from cas_core.store.derived import DerivedCache
+from cas_core.store.learner_folder import LearnerFolder
+from cas_core.store.measurements import (
+    Predictions,
+    Sample,
+    read_predictions,
+    read_sample,
+    read_table,
+)
+from cas_core.store.records import Failure, LearnerRecord
+from cas_core.study import memo
+from cas_core.study.memo import Stamp
+from cas_core.study.watching import watcher
+
+Matrix = NDArray[np.float64]
+
+# Quicker matrices are not worth a trip to the disk, nor a progress bar.
+_SLOW_SECONDS = 0.1
+
+
+class Part(NamedTuple):
+    """Some groups of one image set's images; all of them by default."""
+
+    images: str | ImageSet
+    groups: tuple[int, ...] | None = None
+
+
+Images = str | ImageSet | Part
+
+
+@dataclass(frozen=True, eq=False)
+class Learner:
+    """Whatever has not been measured raises `Undefined` with the reason."""
+
+    folder: LearnerFolder
+    record: LearnerRecord
+    method: Extraction | None  # None for a learner that was run without circuits
+    files: Mapping[Measurement, Stamp]  # of the data as it is now, and of this method
+    domains: tuple[str, ...]  # sources, held-out and assessed
+    trained: bool
+    failure: Failure | None
+    cache: DerivedCache
+
+    @property
+    def id(self) -> str:
+        return self.folder.id
+
+    @property
+    def spec(self) -> LearnerSpec:
+        return self.record.spec
+
+    @property
+    def fold(self) -> Fold:
+        return self.record.fold
+
+    @property
+    def target(self) -> str | None:
+        return self.record.target
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.fold.classes
+
+    @property
+    def unit_kind(self) -> Literal["adapter", "channel"]:
+        return "channel" if self.spec.ratio is None else "adapter"
+
+    @property
+    def source_pairs(self) -> list[tuple[str, str]]:
+        return list(combinations(self.fold.sources, 2))
+
+    @cached_property
+    def effects(self) -> tuple[Effect, ...]:
+        """The kinds of effect that have been measured."""
+        return tuple(dict.fromkeys(m.extraction.effect for m in self.files if m.extraction))
+
+    def find(
+        self, kind: MeasurementKind, images: str | ImageSet, effect: Effect = "logit"
+    ) -> Stamp:
+        """The file of a measurement; of several effect tables, the one that keeps most units."""
+        wanted = image_set(self.fold, images) if isinstance(images, str) else images
+        if stamp := self._index.get((kind, wanted, effect)):
+            return stamp
+        if self.failure:
+            raise Undefined(f"Failed: {self.failure.message}")
+        if not self.trained:
+            raise Undefined("Not trained yet.")
+        if kind == "effects" and self.method is None:
+            raise Undefined("It was run without circuits.")
+        which = "" if effect == "logit" else f" for the effect {effect!r}"
+        raise Undefined(f"Its {kind} on {wanted.domain!r}{which} have not been measured yet.")
+
+    def predictions(self, images: str | ImageSet) -> Predictions:
+        return memo.read(self.find("predictions", images), read_predictions)
+
+    def table(self, images: str | ImageSet, effect: Effect = "logit") -> EffectTable:
+        return memo.read(self.find("effects", images, effect), read_table)
+
+    def sample(self, images: str | ImageSet) -> Sample:
+        return memo.read(self.find("activations", images), read_sample)
+
+    def accuracy(self, images: str | ImageSet) -> float:
+        found = self.predictions(images)
+        labelled = found.labels >= 0
+        if not labelled.any():
+            raise Undefined("No labelled image is left to measure accuracy on.")
+        return float(np.mean(found.logits[labelled].argmax(axis=1) == found.labels[labelled]))
+
+    def source_accuracy(self) -> float:
+        """Validation accuracy, with every source domain counting alike."""
+        return float(np.mean([self.accuracy(source) for source in self.fold.sources]))
+
+    def target_accuracy(self) -> float:
+        if self.target is None:
+            raise Undefined("No domain is held out.")
+        return self.accuracy(self.target)
+
+    def circuits(self, images: Images, setting: Setting) -> Circuits:
+        return self._cut(images, setting)[0]
+
+    def matrix(self, first: Images, second: Images, setting: Setting) -> Matrix:
+        """S, with NaN in the row or column of a class that has no image there."""
+        parts = [self._identity(images, setting) for images in (first, second)]
+        return memo.remember(
+            ("matrix", *parts, setting),
+            lambda: self._compare(first, second, setting, key_of("matrix", parts, setting)),
+        )
+
+    def mean_matrix(self, setting: Setting) -> Matrix:
+        """The mean of S over all pairs of source domains, in both orders."""
+        matrices = self._source_matrices(setting)
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            return np.nanmean(matrices + [matrix.T for matrix in matrices], axis=0)
+
+    def alignment(self, setting: Setting) -> Alignment:
+        """CAS and its two terms: means over all pairs of source domains."""
+        pairs = [alignment(matrix) for matrix in self._source_matrices(setting)]
+        return Alignment(*map(float, np.mean(pairs, axis=0)))
+
+    @cached_property
+    def _index(self) -> dict[tuple[MeasurementKind, ImageSet, Effect], Stamp]:
+        by_size = sorted(self.files, key=lambda m: m.extraction.k_max if m.extraction else 0)
+        return {
+            (m.kind, m.images, m.extraction.effect if m.extraction else "logit"): self.files[m]
+            for m in by_size
+        }
+
+    def _source_matrices(self, setting: Setting) -> list[Matrix]:
+        if not self.source_pairs:
+            raise Undefined("CAS needs two source domains, and this fold has one.")
+        return [self.matrix(first, second, setting) for first, second in self.source_pairs]
+
+    def _identity(self, images: Images, setting: Setting) -> tuple[Stamp, tuple[int, ...] | None]:
+        part = images if isinstance(images, Part) else Part(images)
+        return self.find("effects", part.images, setting.effect), part.groups
+
+    def _cut(self, images: Images, setting: Setting) -> tuple[Circuits, NDArray[np.bool_]]:
+        """The circuits, and which classes have images."""
+        stamp, groups = self._identity(images, setting)
+
+        def cut() -> tuple[Circuits, NDArray[np.bool_]]:
+            table = memo.read(stamp, read_table)
+            circuits = prune(table, setting.k, setting.epsilon, groups)
+            return circuits, group_shares(table, groups).any(axis=0)
+
+        return memo.remember(("circuits", stamp, groups, setting.k, setting.epsilon), cut)
+
+    def _compare(self, first: Images, second: Images, setting: Setting, key: str) -> Matrix:
+        if (stored := self.cache.get(key)) is not None:
+            return np.frombuffer(stored).reshape(len(self.classes), -1)
+        (rows, has_row), (columns, has_column) = (self._cut(i, setting) for i in (first, second))
+        seconds = estimated_seconds(setting.kernel, rows, columns)
+        slow = seconds > _SLOW_SECONDS
+        watch = watcher.get() if slow else None
+        progress = watch and (lambda share: watch(share, seconds))
+        if progress:
+            progress(0)
+        matrix = similarity(setting.kernel, rows, columns, progress)
+        matrix = np.where(has_row[:, None] & has_column, matrix, np.nan)
+        if slow:
+            self.cache.set(key, matrix.tobytes())
+        return matrix

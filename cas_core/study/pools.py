@@ -1,0 +1,83 @@
+"""Folds and pools: which learners may be held against each other."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from cas_core.spec.base import key_of
+from cas_core.store.records import CatalogRecord
+from cas_core.study.learner import Learner
+
+NO_TARGET = "none"
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The learners whose CAS may be compared: one fold, origin, r, recipe and way to measure."""
+
+    name: str
+    learners: tuple[Learner, ...]
+
+    @property
+    def target(self) -> str | None:
+        return self.learners[0].target
+
+    @property
+    def ratio(self) -> int | None:
+        return self.learners[0].spec.ratio
+
+
+@dataclass(frozen=True, eq=False)
+class FoldResults:
+    """All that was trained on one set of source images."""
+
+    name: str  # the held-out domain, or `none`; a fold on earlier data has its key added
+    catalog: CatalogRecord
+    pools: tuple[Pool, ...]  # the largest first
+
+    @property
+    def target(self) -> str | None:
+        return self.pools[0].target
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return self.learners[0].fold.sources
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.learners[0].classes
+
+    @property
+    def learners(self) -> list[Learner]:
+        """Each learner once, although it may be measured in several pools."""
+        unique: dict[str, Learner] = {}
+        for learner in (learner for pool in self.pools for learner in pool.learners):
+            unique.setdefault(learner.id, learner)
+        return list(unique.values())
+
+
+def group(learners: Iterable[Learner], catalogs: list[CatalogRecord]) -> list[FoldResults]:
+    """Sort learners into folds, those on the latest data first. `catalogs` ends with the latest."""
+    age = {record.key: index for index, record in enumerate(reversed(catalogs))}
+    members: dict[str, dict[str, list[Learner]]] = {}
+    for learner in sorted(learners, key=lambda x: (age[x.record.catalog], x.target or "", x.id)):
+        pools = members.setdefault(key_of(learner.fold, learner.target), {})
+        pools.setdefault(_pool_name(learner), []).append(learner)
+
+    folds: dict[str, FoldResults] = {}
+    for key, pools in members.items():
+        by_size = sorted(pools.items(), key=lambda pool: (-len(pool[1]), pool[0]))
+        latest = next(iter(pools.values()))[0]
+        name = latest.target or NO_TARGET
+        name = f"{name}@{key[:6]}" if name in folds else name
+        folds[name] = FoldResults(
+            name,
+            catalogs[-1 - age[latest.record.catalog]],
+            tuple(Pool(pool, tuple(learners)) for pool, learners in by_size),
+        )
+    return list(folds.values())
+
+
+def _pool_name(learner: Learner) -> str:
+    spec, origin = learner.spec, learner.record.origin
+    key = key_of(learner.fold, origin, spec.ratio, spec.recipe, learner.method)
+    return f"{learner.target or NO_TARGET}-{f'r{spec.ratio}' if spec.ratio else origin}-{key[:6]}"

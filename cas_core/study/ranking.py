@@ -1,0 +1,54 @@
+"""Learners in CAS order, pool by pool."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from cas_core.errors import Undefined
+from cas_core.spec.measure import Setting
+from cas_core.store.files import DamagedFile
+from cas_core.study.learner import Learner
+from cas_core.study.pools import Pool
+
+_DESCRIPTION = ["learner", "pool", "target", "backbone", "objective", "regularizer", "ratio"]
+_NUMBERS = ["cas", "same_class", "other_class", "source_accuracy", "target_accuracy"]
+COLUMNS = [*_DESCRIPTION, "seed", "unit_kind", "status", "rank", *_NUMBERS, "reason"]
+
+
+def ranking(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
+    """One row a learner and pool, best CAS first. `reason` says why a number is missing."""
+    rows = []
+    for pool in pools:
+        members = [_row(learner, setting) | {"pool": pool.name} for learner in pool.learners]
+        members.sort(key=lambda row: -row.get("cas", -2))
+        rows += members
+    table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(_NUMBERS, float))
+    table["rank"] = table.groupby("pool")["cas"].rank(method="min", ascending=False)
+    return table.astype({"rank": "Int64", "ratio": "Int64"})
+
+
+def _row(learner: Learner, setting: Setting) -> dict[str, Any]:
+    spec = learner.spec
+    row: dict[str, Any] = {
+        "learner": learner.id,
+        "target": learner.target,
+        "backbone": spec.backbone,
+        "objective": spec.objective,
+        "regularizer": spec.regularizer,
+        "ratio": spec.ratio,
+        "seed": spec.seed,
+        "unit_kind": learner.unit_kind,
+        "status": "failed" if learner.failure else "trained" if learner.trained else "waiting",
+    }
+    reasons = []
+    for measure in (
+        lambda: learner.alignment(setting)._asdict(),
+        lambda: {"source_accuracy": learner.source_accuracy()},
+        lambda: {"target_accuracy": learner.target_accuracy()},
+    ):
+        try:
+            row |= measure()
+        except (Undefined, DamagedFile) as missing:
+            reasons.append(str(missing))
+    return row | {"reason": " ".join(dict.fromkeys(reasons)) or None}

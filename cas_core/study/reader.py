@@ -1,0 +1,143 @@
+"""The one object that pages, the command line and notebooks read a study through."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from cas_core.data.catalog import Catalog
+from cas_core.errors import CasError
+from cas_core.spec.names import choose
+from cas_core.store.files import DamagedFile
+from cas_core.store.learner_folder import LearnerFolder, measurement_in
+from cas_core.store.records import CatalogRecord
+from cas_core.store.study_folder import StudyFolder
+from cas_core.store.workspace import Workspace
+from cas_core.study import memo
+from cas_core.study.learner import Learner
+from cas_core.study.memo import Stamp
+from cas_core.study.pools import FoldResults, Pool, group
+
+
+class StudyReader:
+    """A study as it was at one moment. `read_study` gives a new reader once a file has changed."""
+
+    def __init__(self, workspace: Workspace, folder: StudyFolder) -> None:
+        self.workspace = workspace
+        self.folder = folder
+        self.name = folder.name
+        self.description = folder.manifest().description
+        self.damaged: list[Path] = []
+        edits = folder.edits()
+        self.default_setting = edits.default_setting
+        self.unit_names = edits.unit_names
+        # A run writes a catalog before its learners, so list the learners first.
+        learner_folders = folder.learners()
+        self.catalogs = folder.catalog_records()
+        self.assessed = {c.domains[0]: c for c in self.catalogs if c.role == "assessed"}
+        learners = [view for each in learner_folders for view in self._views(each)]
+        self.folds = group(learners, self.catalogs)
+
+    @property
+    def pools(self) -> list[Pool]:
+        return [pool for fold in self.folds for pool in fold.pools]
+
+    @property
+    def learners(self) -> list[Learner]:
+        return [learner for fold in self.folds for learner in fold.learners]
+
+    def fold(self, name: str) -> FoldResults:
+        folds = {fold.name: fold for fold in self.folds}
+        return folds[choose("held-out domain", name, folds)]
+
+    def learner(self, name: str) -> Learner:
+        """The learner with this id, or the only one whose id starts so."""
+        learners = {learner.id: learner for learner in self.learners}
+        starting = [each for each in learners if each.startswith(name.lower())]
+        if name not in learners and len(starting) > 1:
+            raise CasError(
+                f"{len(starting)} learners start with {name!r}, such as {starting[0]} and "
+                f"{starting[1]}. `cas rank` lists them."
+            )
+        return learners[starting[0] if len(starting) == 1 else choose("learner", name, learners)]
+
+    def pool_of(self, learner: Learner) -> Pool:
+        return next(pool for pool in self.pools if learner in pool.learners)
+
+    def catalog_of(self, learner: Learner, domain: str | None = None) -> CatalogRecord:
+        """The catalog that holds one of a learner's domains; by default, its sources."""
+        own = next(c for c in self.catalogs if c.key == learner.record.catalog)
+        return own if domain is None or domain in own.domains else self.assessed[domain]
+
+    def catalog(self, record: CatalogRecord) -> Catalog:
+        key = ("catalog", self.folder, record.key)
+        return memo.remember(key, lambda: self.folder.catalog(record))
+
+    def image_root(self, record: CatalogRecord) -> Path:
+        root = self.workspace.image_root(self.name, record.key)
+        if root is None:
+            raise CasError(f"This workspace does not know where the images of {self.name!r} are.")
+        if not root.exists():
+            raise CasError(f"The images of {self.name!r} are no longer at {root}.")
+        return root
+
+    def _views(self, folder: LearnerFolder) -> Iterator[Learner]:
+        """The learner once for each way in which its circuits were measured."""
+        try:
+            record, failure = folder.record(), folder.failure()
+        except DamagedFile as damage:
+            self.damaged.append(damage.path)
+            return
+        catalog = next((c for c in self.catalogs if c.key == record.catalog), None)
+        if catalog is None:
+            self.damaged.append(folder.record_path)
+            return
+        assessed = {domain: c.fingerprints[domain] for domain, c in self.assessed.items()}
+        fingerprints = assessed | catalog.fingerprints
+        files = {}
+        for stamp in map(Stamp.of, folder.measurement_paths()):
+            try:
+                measurement = memo.read(stamp, measurement_in)
+            except DamagedFile as damage:
+                self.damaged.append(damage.path)
+                continue
+            if fingerprints.get(measurement.images.domain) == measurement.fingerprint:
+                files[measurement] = stamp
+        for method in dict.fromkeys(each.method for each in record.extractions) or [None]:
+            yield Learner(
+                folder=folder,
+                record=record,
+                method=method,
+                files={
+                    m: stamp
+                    for m, stamp in files.items()
+                    if m.extraction is None or m.extraction.method == method
+                },
+                domains=tuple(dict.fromkeys([*catalog.domains, *assessed])),
+                trained=folder.training_path.exists(),
+                failure=failure,
+                cache=self.workspace.derived,
+            )
+
+
+def read_study(workspace: Workspace, name: str) -> StudyReader:
+    folder = workspace.existing_study(name)
+    return _reader(workspace, folder, tuple(_changes(folder.path)))
+
+
+@lru_cache(maxsize=4)
+def _reader(workspace: Workspace, folder: StudyFolder, state: object) -> StudyReader:
+    return StudyReader(workspace, folder)
+
+
+def _changes(folder: str | Path) -> Iterator[tuple[str, int, int]]:
+    """Something that differs once any file under `folder` does."""
+    with suppress(FileNotFoundError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                raise CasError(f"{entry.path} is a link. A study may hold only its own files.")
+            if entry.is_dir():
+                yield from _changes(entry.path)
+            elif not entry.name.startswith("."):
+                yield entry.name, entry.inode(), entry.stat().st_mtime_ns
