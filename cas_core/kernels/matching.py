@@ -13,9 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from cas_core.circuits.circuit import Circuits
 from cas_core.circuits.layers import Layer, links
-
-Matrix = NDArray[np.float64]
-Progress = Callable[[float], None]
+from cas_core.kernels.pairs import Matrix, Pairs, Progress, ignore_progress
 
 # Pairs are taken in batches of about this many edges a link, which stay in the processor's cache.
 _BATCH_EDGES = 60_000
@@ -78,9 +76,13 @@ def own_sums(tally: Tally, circuits: Circuits) -> Matrix:
 
 
 def pair_sums(
-    tally: Tally, first: Circuits, second: Circuits, progress: Progress | None = None
+    tally: Tally,
+    first: Circuits,
+    second: Circuits,
+    pairs: Pairs,
+    progress: Progress = ignore_progress,
 ) -> Matrix:
-    """[shapes, c, c']: every pair, with the second circuit rearranged into the first's slots."""
+    """[shapes, n]: each pair, with the second circuit rearranged into the first's slots."""
     slots = [
         slots_by_unit(units, layer.width)
         for layer, units in zip(second.layers, second.units, strict=True)
@@ -88,12 +90,10 @@ def pair_sums(
     effects = [_with_empty_slot(values) for values in second.effects]
     weights = [_with_empty_slot(values) for values in second.weights]
     joined = links(first.layers)
-    pairs = len(first) * len(second)
-    rows, columns = np.divmod(np.arange(pairs), len(second))
 
     sums = []
-    for batch in _batches(pairs, first):
-        i, j = rows[batch], columns[batch, None]
+    for batch in _batches(pairs.size, first):
+        i, j = pairs.rows[batch], pairs.columns[batch, None]
         at = [slot[j, units[i]] for slot, units in zip(slots, first.units, strict=True)]
         nodes = [
             _match(theirs[j, slot], ours[i])
@@ -104,19 +104,19 @@ def pair_sums(
             starts = (j * theirs.shape[1] + at[source]) * theirs.shape[2]
             edges.append(_match(theirs.take(starts[:, :, None] + at[target][:, None]), ours[i]))
         sums.append(tally(Matches(first.layers, nodes, edges)))
-        if progress:
-            progress(min(batch.stop / pairs, 1.0))
-    return np.concatenate(sums, axis=1, dtype=np.float64).reshape(-1, len(first), len(second))
+        progress(min(batch.stop / pairs.size, 1.0))
+    return np.concatenate(sums, axis=1, dtype=np.float64)
 
 
-def combine(pairs: Matrix, first_own: Matrix, second_own: Matrix) -> Matrix:
+def combine(sums: Matrix, first_own: Matrix, second_own: Matrix, pairs: Pairs) -> Matrix:
     """Add the shapes' cosines, over the geometric mean of the circuits' numbers of shapes."""
 
     def scales(own: Matrix) -> Matrix:
         norms = np.sqrt(own * np.count_nonzero(own, axis=0))
         return np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
 
-    return np.einsum("sij,si,sj->ij", pairs, scales(first_own), scales(second_own)).clip(0, 1)
+    cosines = sums * scales(first_own)[:, pairs.rows] * scales(second_own)[:, pairs.columns]
+    return cosines.sum(axis=0).clip(0, 1)
 
 
 def slots_by_unit(units: NDArray[np.int32], width: int) -> NDArray[np.intp]:

@@ -3,9 +3,11 @@
 from importlib import import_module
 from types import ModuleType
 
+import numpy as np
+
 from cas_core.circuits.circuit import Circuits
 from cas_core.errors import Undefined
-from cas_core.kernels.matching import Matrix, Progress
+from cas_core.kernels.pairs import Matrix, Pairs, Progress, all_pairs, ignore_progress
 from cas_core.spec.names import KERNELS, KernelName, choose
 
 
@@ -16,14 +18,31 @@ def similarity(
 
     `progress` is called with the share done, possibly thousands of times; raising from it cancels.
     """
-    if first.layers != second.layers:
-        raise Undefined("Circuits can be compared only within one learner, and these units differ.")
-    return _module(kernel).similarity(first, second, progress)
+    shape = len(first), len(second)
+    return _compare(kernel, first, second, all_pairs(*shape), progress).reshape(shape)
+
+
+def same_class_similarity(
+    kernel: KernelName, first: Circuits, second: Circuits, progress: Progress | None = None
+) -> Matrix:
+    """The diagonal of S alone, at a c-th of its cost."""
+    classes = np.arange(len(first))
+    return _compare(kernel, first, second, Pairs(classes, classes), progress)
 
 
 def estimated_seconds(kernel: KernelName, first: Circuits, second: Circuits) -> float:
     """Roughly how long `similarity` takes on one core."""
     return _module(kernel).estimated_seconds(first, second)
+
+
+def _compare(
+    kernel: KernelName, first: Circuits, second: Circuits, pairs: Pairs, progress: Progress | None
+) -> Matrix:
+    if first.layers != second.layers:
+        raise Undefined("Circuits can be compared only within one learner, and these units differ.")
+    if not pairs.size:
+        return np.zeros(0)
+    return _module(kernel).similarity(first, second, pairs, progress or ignore_progress)
 
 
 def _module(kernel: KernelName) -> ModuleType:

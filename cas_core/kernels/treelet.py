@@ -16,8 +16,6 @@ from cas_core.circuits.layers import links
 from cas_core.errors import CasError
 from cas_core.kernels.matching import (
     Matches,
-    Matrix,
-    Progress,
     combine,
     edge_slots,
     normalised,
@@ -25,6 +23,7 @@ from cas_core.kernels.matching import (
     pair_sums,
     signs_only,
 )
+from cas_core.kernels.pairs import Matrix, Pairs, Progress, ignore_progress
 
 LARGEST_SIZE = 5
 
@@ -32,20 +31,21 @@ LARGEST_SIZE = 5
 def similarity(
     first: Circuits,
     second: Circuits,
-    progress: Progress | None = None,
+    pairs: Pairs,
+    progress: Progress = ignore_progress,
     *,
     size: int = 2,
     weighted: bool = True,
 ) -> Matrix:
-    """κ for every pair, from stars of up to `size` edges. Unweighted, only signs count."""
+    """κ for each pair, from stars of up to `size` edges. Unweighted, only signs count."""
     if not 0 <= size <= LARGEST_SIZE:
         raise CasError(f"A treelet has 0 to {LARGEST_SIZE} edges, not {size}.")
     if not weighted:
         first, second = signs_only(first), signs_only(second)
     tally = partial(_tally, size=size)
     first, second = normalised(first), normalised(second)
-    pairs = pair_sums(tally, first, second, progress)
-    return combine(pairs, own_sums(tally, first), own_sums(tally, second))
+    sums = pair_sums(tally, first, second, pairs, progress)
+    return combine(sums, own_sums(tally, first), own_sums(tally, second), pairs)
 
 
 def estimated_seconds(first: Circuits, second: Circuits) -> float:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cas_core.circuits.table import EffectTable
 from cas_core.errors import Undefined
+from cas_core.kernels.pairs import Matrix
 
 
 class Alignment(NamedTuple):
@@ -21,7 +23,7 @@ def alignment(similarities: ArrayLike) -> Alignment:
     return Alignment(same_class - other_class, same_class, other_class)
 
 
-def split_cells(similarities: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+def split_cells(similarities: ArrayLike) -> tuple[Matrix, Matrix]:
     """The same-class and the other-class cells, among the classes that both domains have."""
     matrix = np.asarray(similarities, np.float64)
     present = ~np.isnan(matrix.diagonal())
@@ -30,3 +32,9 @@ def split_cells(similarities: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     if not other.size:
         raise Undefined("CAS needs at least two classes with images in both domains.")
     return shared.diagonal(), other
+
+
+def without_missing(similarities: Matrix, first: EffectTable, second: EffectTable) -> Matrix:
+    """S with NaN in the row or column of each class that has no images in that domain."""
+    measured = np.outer(first.counts.any(axis=0), second.counts.any(axis=0))
+    return np.where(measured, similarities, np.nan)
