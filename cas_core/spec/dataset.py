@@ -9,7 +9,8 @@ class DataOptions(Settings):
     domains: tuple[str, ...] = ()  # all when empty
     classes: tuple[str, ...] = ()  # all when empty
     max_per_class: PositiveInt | None = None  # in each domain
-    layout: str | None = None  # settles an ambiguous folder
+    layout: str | None = None  # settles an ambiguous folder: a kind, or levels like `class/domain`
+    images: str | None = None  # the folder that the paths in lists or a manifest start from
 
 
 class Fold(Settings):

@@ -1,0 +1,76 @@
+"""One walk over a folder, which every layout then reads."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cas_core.data.catalog import Problem
+from cas_core.data.limits import MAX_DEPTH, MAX_IMAGES
+from cas_core.errors import CasError
+
+# The last three cannot be decoded. They count as images so that they are listed as skipped.
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".svg"),
+)
+_SYSTEM_NAMES = {
+    *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
+    *("lost+found", "thumbs.db", "desktop.ini", "icon\r"),
+}
+
+Folder = tuple[str, ...]
+
+
+@dataclass
+class Tree:
+    root: Path
+    images: dict[Folder, list[str]] = field(default_factory=dict)  # each folder's file names
+    others: list[str] = field(default_factory=list)  # relative paths
+    problems: list[Problem] = field(default_factory=list)
+    size: int = 0  # files and folders met
+
+    def files(self, *suffixes: str) -> list[Path]:
+        return [self.root / path for path in self.others if path.lower().endswith(suffixes)]
+
+
+def walk(root: Path) -> Tree:
+    """Every visible file. Links are followed, unless they lead back to a folder above them."""
+    tree = Tree(root)
+    _visit(tree, (), frozenset(root.resolve().parents))
+    return tree
+
+
+def _visit(tree: Tree, folder: Folder, above: frozenset[Path]) -> None:
+    here = tree.root.joinpath(*folder)
+    if (real := here.resolve()) in above:
+        return
+    if len(folder) > MAX_DEPTH:
+        raise CasError(f"{here} is too deep: the limit is {MAX_DEPTH} levels of folders.")
+    try:
+        with os.scandir(here) as listing:
+            entries = sorted((entry.name, _is_folder(entry)) for entry in listing)
+    except OSError as error:
+        reason = f"The folder cannot be read: {error.strerror}."
+        tree.problems.append(Problem("/".join(folder) or ".", reason))
+        return
+    tree.size += len(entries)
+    if tree.size > MAX_IMAGES:
+        raise CasError(f"{tree.root} holds too many files: the limit is {MAX_IMAGES:,}.")
+    for name, is_folder in entries:
+        if name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES:
+            continue
+        if not name.isascii() and name != (shown := name.encode(errors="replace").decode()):
+            tree.problems.append(Problem("/".join((*folder, shown)), "The name is not UTF-8."))
+        elif is_folder:
+            _visit(tree, (*folder, name), above | {real})
+        elif name.lower().endswith(IMAGE_SUFFIXES):
+            tree.images.setdefault(folder, []).append(name)
+        else:
+            tree.others.append("/".join((*folder, name)))
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself
+        return False

@@ -1,0 +1,70 @@
+"""Built-in changes of style, at a strength from 0 (none) to 1.
+
+An image's change depends on its id alone: never on its batch, and on the strength only in degree.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
+
+from cas_core.spec.measure import Shift
+
+Pixels = NDArray[np.uint8]
+Values = NDArray[np.floating]
+Random = np.random.Generator
+
+_MOST_BLUR = 0.04  # the Gaussian's deviation, as a share of the image's side
+_MOST_NOISE = 80  # the deviation, in grey levels
+
+
+def apply_shift(pixels: Pixels, ids: Iterable[int], shift: Shift) -> Pixels:
+    """Shift images given as [image, height, width, 3]."""
+    shifted = pixels.copy()
+    if shift.strength > 0:
+        for image, identity in zip(shifted, ids, strict=True):
+            random = np.random.default_rng(int(identity))
+            image[:] = _SHIFTS[shift.kind](image, shift.strength, random).round().clip(0, 255)
+    return shifted
+
+
+def _amplitude(image: Pixels, strength: float, random: Random) -> Values:
+    """Keep the Fourier phase, and mix the amplitude with that of a random 1/f texture."""
+    height, width, _ = image.shape
+    spectrum = np.fft.rfft2(image, axes=(0, 1))
+    frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width))
+    frequency[0, 0] = np.inf
+    grain = np.fft.rfft2(random.normal(size=(height, width))) / frequency ** random.uniform(
+        0.8, 1.4
+    )
+    grain /= np.fft.irfft2(grain, (height, width)).std()
+    texture = np.abs(grain)[..., None] * random.uniform(25, 70, 3)  # each channel's contrast
+    texture[0, 0] = random.uniform(70, 185, 3) * height * width  # and its mean
+    amplitude = (1 - strength) * np.abs(spectrum) + strength * texture
+    return np.fft.irfft2(amplitude * np.exp(1j * np.angle(spectrum)), (height, width), axes=(0, 1))
+
+
+def _blur(image: Pixels, strength: float, random: Random) -> Values:
+    blur = ImageFilter.GaussianBlur(strength * _MOST_BLUR * min(image.shape[:2]))
+    return np.asarray(Image.fromarray(image).filter(blur), np.float32)
+
+
+def _noise(image: Pixels, strength: float, random: Random) -> Values:
+    return image + strength * _MOST_NOISE * random.normal(size=image.shape)
+
+
+def _edges(image: Pixels, strength: float, random: Random) -> Values:
+    """Fade into a sketch: dark lines on white, where the colour changes most."""
+    slope = np.hypot(*np.gradient(image.astype(np.float32), axis=(0, 1))).max(axis=2, keepdims=True)
+    # The floor keeps the grain of a plain image from becoming lines.
+    lines = (slope / max(np.quantile(slope, 0.98), 16)).clip(max=1)
+    return (1 - strength) * image + strength * 255 * (1 - lines)
+
+
+_SHIFTS: dict[str, Callable[[Pixels, float, Random], Values]] = {
+    "amplitude": _amplitude,
+    "blur": _blur,
+    "noise": _noise,
+    "edges": _edges,
+}

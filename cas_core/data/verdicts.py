@@ -1,0 +1,119 @@
+"""Decoding every image once: its id, or the reason why it is unusable.
+
+Verdicts are remembered for each folder or parquet file, in a numbered series of chunks. A scan
+reads the series and appends what it had to decode, so an interrupted scan keeps its work.
+"""
+
+import hashlib
+import itertools
+import json
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from cas_core.data.reader import THREADS, ImageReader, decode
+from cas_core.data.rows import file_and_row
+from cas_core.errors import CasError
+from cas_core.spec.base import key_of
+
+CHUNK = 256
+_VERSION = 1  # of decoding: raising it forgets every verdict
+
+Verdict = int | str
+Progress = Callable[[int, int], None]
+
+
+class Memory(Protocol):
+    def get(self, key: str) -> bytes | None: ...
+
+    def set(self, key: str, value: bytes) -> None: ...
+
+
+def image_id(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 1
+
+
+def judge(
+    root: Path, paths: Iterable[str], memory: Memory | None, progress: Progress | None
+) -> dict[str, Verdict]:
+    """The verdict on each path. `progress` is told how many of how many are done."""
+    shelves: dict[str, list[str]] = defaultdict(list)
+    for path in dict.fromkeys(paths):
+        file, row = file_and_row(path)
+        shelves[path.rpartition("/")[0] if row is None else file].append(path)
+    total = sum(map(len, shelves.values()))
+    verdicts: dict[str, Verdict] = {}
+    reader = ImageReader(root)
+    # Pillow warns of odd metadata and of large images; the verdict says all that matters.
+    with warnings.catch_warnings(), ThreadPoolExecutor(THREADS) as pool:
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        for name, members in shelves.items():
+            for chunk in _Shelf(reader, name, memory).judge(members, pool):
+                verdicts.update(chunk)
+                if progress:
+                    progress(len(verdicts), total)
+    return verdicts
+
+
+@dataclass(frozen=True)
+class _Shelf:
+    """The images of one folder or parquet file."""
+
+    reader: ImageReader
+    name: str
+    memory: Memory | None
+
+    def judge(self, paths: list[str], pool: Executor) -> Iterator[dict[str, Verdict]]:
+        remembered, next_chunk = self._recall()
+        known, fresh = {}, []
+        for path in paths:
+            stamp = self._stamp(path)
+            if stamp in remembered:
+                known[path] = remembered[stamp]
+            else:
+                fresh.append((path, stamp))
+        yield known
+        for number, start in enumerate(range(0, len(fresh), CHUNK), next_chunk):
+            chunk = dict(fresh[start : start + CHUNK])
+            results = dict(zip(chunk, pool.map(self._decide, chunk), strict=True))
+            lasting = {chunk[path]: verdict for path, (verdict, lasts) in results.items() if lasts}
+            if self.memory is not None and lasting:
+                self.memory.set(self._key(number), json.dumps(lasting).encode())
+            yield {path: verdict for path, (verdict, _) in results.items()}
+
+    def _decide(self, path: str) -> tuple[Verdict, bool]:
+        """The verdict, and whether it lasts: a file may become readable without changing."""
+        try:
+            content = self.reader.read(path)
+        except CasError as error:
+            return str(error), False
+        try:
+            decode(content, reduced=True)
+        except CasError as error:
+            return str(error), True
+        return image_id(content), True
+
+    def _stamp(self, path: str) -> str:
+        try:
+            # `Path` would double the time of a rescan.
+            status = os.stat(f"{self.reader.root}/{file_and_row(path)[0]}")  # noqa: PTH116
+        except (OSError, ValueError):
+            return "unreadable"
+        return f"{path.rpartition('/')[2]}/{status.st_size}/{status.st_mtime_ns}"
+
+    def _recall(self) -> tuple[dict[str, Verdict], int]:
+        remembered: dict[str, Verdict] = {}
+        for number in itertools.count():
+            chunk = None if self.memory is None else self.memory.get(self._key(number))
+            if chunk is None:
+                break
+            remembered.update(json.loads(chunk))
+        return remembered, number
+
+    def _key(self, number: int) -> str:
+        return key_of("verdicts", _VERSION, str(self.reader.root / self.name), number)
