@@ -2,10 +2,12 @@
 
 from typing import Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from cas_core.spec.base import Settings
 from cas_core.spec.names import Objective, Regularizer, Sites
+
+Partners = Literal["any", "same_domain", "other_domain"]
 
 
 class Preprocessing(Settings):
@@ -23,10 +25,21 @@ class Recipe(Settings):
     epochs: PositiveInt = 30
     steps: PositiveInt | None = None  # replaces `epochs` when set
     batch_size: PositiveInt = 32  # images from each source domain in one step
+    optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: PositiveFloat = 5e-5
+    head_rate_factor: PositiveFloat = 1.0  # for the head, and for CIRL's other new layers
+    schedule: Literal["constant", "cosine", "step"] = "constant"
+    weight_decay: NonNegativeFloat = 0.0  # the `weight_decay` regularizer adds to it
+    # The penalties' full weights. A short run needs less, or it ends before it has recovered.
+    irm_weight: NonNegativeFloat = 100.0
+    coral_weight: NonNegativeFloat = 1.0
+    dann_weight: NonNegativeFloat = 1.0
     # `cached` draws on `copies` seeded augmentations of each image, so the prefix is still shared.
     augment: Literal["none", "cached", "fresh"] = "fresh"
     copies: PositiveInt = 2
+    smallest_crop: float = Field(0.7, gt=0, le=1)  # as a share of the area
+    flip: bool = True
+    jitter: float = Field(0.3, ge=0, le=0.5)
     balance_classes: bool = False
     pretrain_steps: PositiveInt = 600  # for `convnet`, which has no published weights
 
@@ -41,7 +54,7 @@ class Cirl(Settings):
     tau: float = Field(5.0, ge=0)  # the factorization loss's weight
     kappa: float = Field(0.6, gt=0, lt=1)  # the share of features that the mask keeps
     features: PositiveInt | None = None  # N; the backbone's own width when unset
-    partners: Literal["any", "same_domain", "other_domain"] = "any"
+    partners: Partners = "any"
 
 
 class LearnerSpec(Settings):

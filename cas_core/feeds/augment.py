@@ -1,0 +1,52 @@
+"""Random crop, flip and colour jitter, drawn anew for each image of a batch on its device.
+
+torchvision's transforms draw once for a whole batch, and from the global generator.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cas_core.spec.learner import Recipe
+
+_WIDEST_ASPECT = 4 / 3
+_LUMA = (0.299, 0.587, 0.114)
+
+
+def augment(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
+    """A variant of each of `images` [n, 3, h, w] in 0..1."""
+    return _jitter(_crop_and_flip(images, recipe, rng), recipe.jitter, rng)
+
+
+def _crop_and_flip(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
+    n = len(images)
+    area = rng.uniform(recipe.smallest_crop, 1, n)
+    widest = np.minimum(_WIDEST_ASPECT, 1 / area)  # any wider would not fit
+    aspect = widest ** rng.uniform(-1, 1, n)
+    sides = np.sqrt(np.stack([area * aspect, area / aspect], axis=1))
+    affine = np.zeros((n, 2, 3), np.float32)
+    affine[:, [0, 1], [0, 1]] = sides
+    affine[:, :, 2] = (1 - sides) * rng.uniform(-1, 1, (n, 2))
+    if recipe.flip:
+        affine[:, 0, 0] *= rng.choice([-1, 1], n)
+    grid = functional.affine_grid(images.new_tensor(affine), list(images.shape), False)
+    return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+
+
+def _jitter(images: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
+    draws = images.new_tensor(rng.uniform(-strength, strength, (4, len(images), 1, 1, 1)))
+    brightness, contrast, saturation = 1 + draws[:3]
+    images = (images * brightness).clamp(0, 1)
+    images = torch.lerp(_grey(images).mean((2, 3), keepdim=True), images, contrast).clamp(0, 1)
+    images = torch.lerp(_grey(images), images, saturation).clamp(0, 1)
+    # Hue turns colours about the grey axis, by Rodrigues' formula.
+    angle, axis = 2 * math.pi * draws[3], images.mean(1, keepdim=True)
+    across = (images.roll(1, 1) - images.roll(-1, 1)) / math.sqrt(3)
+    return (axis + (images - axis) * angle.cos() + across * angle.sin()).clamp(0, 1)
+
+
+def _grey(images: Tensor) -> Tensor:
+    return (images * images.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)

@@ -1,0 +1,62 @@
+"""The presets: the papers' recipes, and ones sized for a laptop."""
+
+from dataclasses import dataclass
+
+from cas_core.spec.learner import Preprocessing, Recipe
+from cas_core.spec.measure import Extraction
+from cas_core.spec.names import Preset
+
+
+@dataclass(frozen=True)
+class PresetSettings:
+    recipe: Recipe  # for adapters on a frozen backbone
+    finetuning: Recipe  # for training every weight
+    extraction: Extraction
+
+
+_QUICK = Recipe(
+    preprocessing=Preprocessing(size=128),
+    sites="late",
+    steps=100,
+    batch_size=16,
+    learning_rate=1e-3,
+    head_rate_factor=3,
+    schedule="cosine",
+    irm_weight=3,
+    dann_weight=0.3,
+    augment="none",
+)
+
+# CIRL's published configuration. Its 32 originals a step are 11 from each of three sources.
+_CIRL = Recipe(
+    sites="late",
+    epochs=50,
+    batch_size=11,
+    optimizer="sgd",
+    learning_rate=1e-3,
+    head_rate_factor=10,
+    schedule="step",
+    weight_decay=5e-4,
+    smallest_crop=0.8,
+    jitter=0.4,
+)
+
+PRESETS: dict[Preset, PresetSettings] = {
+    "quick": PresetSettings(
+        recipe=_QUICK,
+        finetuning=_QUICK.replace(
+            batch_size=11, learning_rate=3e-4, head_rate_factor=10, augment="fresh"
+        ),
+        extraction=Extraction(images_per_class=16),
+    ),
+    "paper": PresetSettings(recipe=Recipe(), finetuning=_CIRL, extraction=Extraction()),
+}
+
+
+def recipe_for(preset: Preset, backbone: str, finetune: bool = False) -> Recipe:
+    """The recipe of a preset for one backbone, with adapters or with every weight training."""
+    recipe = PRESETS[preset].finetuning if finetune else PRESETS[preset].recipe
+    if backbone == "convnet":
+        # It is made for digits, which are small and change their meaning in a mirror.
+        return recipe.replace(preprocessing=Preprocessing(size=32), flip=False)
+    return recipe

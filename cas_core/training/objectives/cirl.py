@@ -1,0 +1,106 @@
+"""Causality inspired representation learning (Lv et al., arXiv 2203.14237).
+
+1. Intervention: a batch holds each image, and the same with its Fourier amplitude mixed.
+2. Factorization: the cross-correlation of the two views' features is pushed to the identity.
+3. Adversarial mask: the head sees the features that a masker keeps, a second classifier the rest.
+   Both train the encoder; the masker trains to help the first and to starve the second.
+"""
+
+import math
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, linear
+
+from cas_core.training.batches import Batch
+from cas_core.training.correlation import correlation, mean_squared_off_diagonal
+from cas_core.training.objectives.erm import Context, Erm, Terms
+
+_OFF_DIAGONAL_WEIGHT = 0.005
+_TEMPERATURE = 0.5
+_MASKER_WIDTH = 512
+_MOST_FEATURES_SHOWN = 128
+
+
+def factorization_loss(originals: Tensor, intervened: Tensor) -> Tensor:
+    matrix = correlation(originals, intervened)
+    diagonal_error = (matrix.diagonal() - 1).square().mean()
+    return diagonal_error + _OFF_DIAGONAL_WEIGHT * mean_squared_off_diagonal(matrix)
+
+
+def k_hot(scores: Tensor, k: int) -> Tensor:
+    """A relaxed draw, without replacement, of k of each row's N log-weights; 0 < k < N.
+
+    Each Gumbel-perturbed score meets the cut below the k-th largest in a two-way softmax.
+    """
+    perturbed = scores - torch.empty_like(scores).exponential_().clamp_min(1e-20).log()
+    cut = perturbed.detach().topk(k + 1).values[:, -2:].mean(1, keepdim=True)
+    return torch.sigmoid((perturbed - cut) / _TEMPERATURE)
+
+
+class Cirl(Erm):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.settings = context.spec.cirl
+        self.warmup = context.steps // 10
+        self.rate_factor = context.spec.recipe.head_rate_factor
+        width = context.head.in_features
+        self.k = max(1, math.floor(self.settings.kappa * width))
+        self.inferior = nn.Linear(width, context.head.out_features)
+        self.masker = nn.Sequential(
+            nn.Linear(width, _MASKER_WIDTH),
+            nn.LayerNorm(_MASKER_WIDTH),
+            nn.ReLU(),
+            nn.Linear(_MASKER_WIDTH, _MASKER_WIDTH),
+            nn.LayerNorm(_MASKER_WIDTH),
+            nn.ReLU(),
+            nn.Linear(_MASKER_WIDTH, width),
+            nn.LayerNorm(width, elementwise_affine=False),
+        )
+
+    def forward(self, batch: Batch, step: int) -> tuple[Tensor, Terms]:
+        features = self.context.encode(batch.inputs)
+        if self.settings.mask:
+            terms = self._mask_terms(features, batch.labels, step)
+            total = (terms["loss"] + terms["inferior_loss"]) / 2 + terms["masker_loss"]
+        else:
+            total = self.risk(features, batch)
+            terms = {"loss": total}
+        if self.settings.factorization:
+            terms["factorization"] = factorization_loss(*self._views(features))
+            remaining = max(0.0, 1 - step / max(self.warmup, 1))
+            total = total + self.settings.tau * math.exp(-5 * remaining**2) * terms["factorization"]
+        return total, terms
+
+    def diagnose(self, batches: Iterable[Batch]) -> dict[str, Tensor]:
+        views = [self._views(self.context.encode(batch.inputs)) for batch in batches]
+        originals, intervened = (torch.cat(view) for view in zip(*views, strict=True))
+        shown = slice(_MOST_FEATURES_SHOWN)
+        arrays = {"correlation": correlation(originals[:, shown], intervened[:, shown])}
+        if self.settings.mask:
+            arrays["mask_scores"] = k_hot(self.masker(originals), self.k).mean(0)
+        return arrays
+
+    def _views(self, features: Tensor) -> tuple[Tensor, ...]:
+        return features.chunk(2) if self.settings.intervention else (features, features)
+
+    def _mask_terms(self, features: Tensor, labels: Tensor, step: int) -> Terms:
+        """Each side sees the other's part detached, so one backward pass serves both."""
+        classifiers = (self.context.head, self.inferior)
+        if step < self.warmup:
+            superior, inferior = (cross_entropy(c(features), labels) for c in classifiers)
+            return {
+                "loss": superior,
+                "inferior_loss": inferior,
+                "masker_loss": 0 * superior.detach(),
+            }
+        fixed = features.detach()
+        mask = k_hot(self.masker(fixed), self.k)
+        sides = list(zip(classifiers, (mask, 1 - mask), strict=True))
+        superior, inferior = (cross_entropy(c(features * m.detach()), labels) for c, m in sides)
+        kept, dropped = (
+            cross_entropy(linear(fixed * m, c.weight.detach(), c.bias.detach()), labels)
+            for c, m in sides
+        )
+        return {"loss": superior, "inferior_loss": inferior, "masker_loss": (kept - dropped) / 2}
