@@ -1,0 +1,45 @@
+"""The conditions under which a network is measured, and images' way onto its device."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from cas_core.models.device import batch_size, in_batches
+from cas_core.models.network import Probed
+
+T = TypeVar("T")
+
+# All that a pass keeps for its backward pass, as a multiple of its input.
+_PASS_COPIES = 24
+
+
+@contextmanager
+def measuring(network: Probed) -> Iterator[None]:
+    """Eval mode, no gradients, and true float32: an effect is a small difference of large sums."""
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn)
+    was_training, had_tf32 = network.training, [backend.allow_tf32 for backend in backends]
+    network.eval()
+    for backend in backends:
+        backend.allow_tf32 = False
+    try:
+        with torch.no_grad():
+            yield
+    finally:
+        network.train(was_training)
+        for backend, allowed in zip(backends, had_tf32, strict=True):
+            backend.allow_tf32 = allowed
+
+
+def over_images(network: Probed, prefixed: Tensor, work: Callable[[Tensor], T]) -> Iterator[T]:
+    """`work` on batches of `prefixed` that fit, each in float32 on the network's device."""
+    weight = network.head.weight
+    size = batch_size(weight.device, _PASS_COPIES * 4 * prefixed.shape[1:].numel())
+    layout = torch.channels_last if prefixed.ndim == 4 else torch.contiguous_format
+    return in_batches(
+        lambda rows: work(prefixed[rows].to(weight).contiguous(memory_format=layout)),
+        len(prefixed),
+        size,
+    )

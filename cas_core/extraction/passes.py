@@ -1,0 +1,121 @@
+"""One batch's way through any network, and what changes when a unit is replaced."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cas_core.circuits.layers import links
+from cas_core.extraction.outputs import Output
+from cas_core.models.device import batch_size, in_batches
+from cas_core.models.network import Probed
+from cas_core.models.taps import activation
+
+# A block's temporaries, as a multiple of its stream.
+_WORKING_COPIES = 12
+
+
+class Pairs(NamedTuple):
+    """r ablations in one layer: unit `units[i]` in image `images[i]`."""
+
+    layer: int
+    images: Tensor
+    units: Tensor
+
+
+class Shift(NamedTuple):
+    """Ablated less intact, for each of r ablations."""
+
+    logits: Tensor  # [r, c]
+    targets: Tensor  # [r, m']: a_v of chosen units in the next layer of the same kind
+
+
+class Pass:
+    """The intact pass of n images, screened. It ablates by running the rest of the network again.
+
+    `fills`, one [width, depth] a layer, are what an ablated unit is set to. `screened` holds the
+    first-order node effects, one [n, width] a layer. Use it with gradients off.
+    """
+
+    def __init__(
+        self, network: Probed, prefixed: Tensor, fills: list[Tensor], output: Output
+    ) -> None:
+        self.network, self.fills, self.output = network, fills, output
+        self.successor = dict(links(network.layers))
+        with torch.enable_grad():
+            trace = network.trace(prefixed.detach().requires_grad_())
+            logits = network.head(trace.features)
+        self.logits, self.features = logits.detach(), trace.features.detach()
+        self.streams = [stream.detach() for stream in trace.streams]
+        self.units = [units.detach() for units in trace.units]
+        self.activations = [activation(units) for units in self.units]
+        gradients = torch.autograd.grad(logits, trace.units, output.slope(self.logits))
+        self.screened = [
+            (gradient * (units - fill)).sum((1, 3))
+            for gradient, units, fill in zip(gradients, self.units, fills, strict=True)
+        ]
+
+    def ablate(self, layer: int, units: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """The node effects [n, m] of `units`, and their edges [n, m, m'] to `targets`."""
+        images, slots = self._active(layer, units)
+        nodes = self.logits.new_zeros(len(self.logits), len(units))
+        edges = self.logits.new_zeros(*nodes.shape, len(targets))
+
+        def measure(rows: slice) -> None:
+            image, slot = images[rows], slots[rows]
+            shift = self._shift(Pairs(layer, image, units[slot]), targets)
+            nodes[image, slot] = self.output.fall(self.logits[image], shift.logits)
+            edges[image, slot] = -shift.targets
+
+        list(in_batches(measure, len(images), self._at_once(layer)))
+        return nodes, edges
+
+    def linear_edges(self, layer: int, units: Tensor, targets: Tensor) -> Tensor:
+        """First-order edges [n, m, m'], from one backward pass over the link for each target."""
+
+        def measure(rows: slice) -> Tensor:
+            sources = self.units[layer][rows].detach().requires_grad_()
+            with torch.enable_grad():
+                _, reached = self._resume(layer, self.streams[layer][rows], sources, targets)
+                totals = reached.sum(0).unbind()
+            gaps = (sources - self.fills[layer])[:, :, units]
+            slopes = (torch.autograd.grad(total, sources, retain_graph=True)[0] for total in totals)
+            return torch.stack([(slope[:, :, units] * gaps).sum((1, 3)) for slope in slopes], 2)
+
+        size = max(1, self._at_once(layer) // len(self.units))  # every layer's graph is kept
+        return torch.cat(list(in_batches(measure, len(self.logits), size)))
+
+    def _active(self, layer: int, units: Tensor) -> tuple[Tensor, ...]:
+        """The (image, index into `units`) pairs that need a pass: a silent unit changes nothing."""
+        differs = self.units[layer][:, :, units] != self.fills[layer][units]
+        return differs.any(3).any(1).nonzero(as_tuple=True)
+
+    def _at_once(self, layer: int) -> int:
+        largest = max(part[0].nbytes for part in (*self.streams[layer:], *self.units[layer:]))
+        return batch_size(self.logits.device, _WORKING_COPIES * largest)
+
+    def _shift(self, pairs: Pairs, targets: Tensor) -> Shift:
+        layer, images, units = pairs
+        edited = self.units[layer][images]
+        edited[torch.arange(len(units), device=units.device), :, units] = self.fills[layer][
+            units, None
+        ]
+        features, reached = self._resume(layer, self.streams[layer][images], edited, targets)
+        if len(targets):
+            reached = reached - self.activations[self.successor[layer]][:, targets][images]
+        return Shift((features - self.features[images]) @ self.network.head.weight.T, reached)
+
+    def _resume(
+        self, layer: int, stream: Tensor, units: Tensor, targets: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The features, and the targets' activations, when `layer` has these units."""
+        reached = units.new_zeros(len(units), 0)
+
+        def observe(later: int, values: Tensor) -> Tensor:
+            nonlocal reached
+            if later == self.successor.get(layer):
+                reached = activation(values[:, :, targets])
+            return values
+
+        features = self.network.resume(layer, stream, units, observe)
+        return features, reached

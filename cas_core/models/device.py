@@ -1,0 +1,64 @@
+"""Which device runs the networks, and batches that fit its memory."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import psutil
+import torch
+
+from cas_core.errors import CasError
+
+T = TypeVar("T")
+
+_DEVICE_COUNTS: dict[str, Callable[[], int]] = {
+    "cuda": torch.cuda.device_count,
+    "mps": torch.mps.device_count,
+    "cpu": lambda: 1,
+}
+# A CPU gains nothing from larger batches, and several workers share its memory.
+_CPU_BATCH_BYTES = 256 * 2**20
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device; by default CUDA, else MPS, else the CPU."""
+    present = [kind for kind, count in _DEVICE_COUNTS.items() if count()]
+    typed = (name or "auto").strip().lower()
+    if typed == "auto":
+        return torch.device(present[0])
+    kind, colon, index = typed.partition(":")
+    if kind not in _DEVICE_COUNTS or (colon and not index.isdecimal()):
+        raise CasError(f"Unknown device {name!r}. Choose from: cuda, cuda:N, mps, cpu.")
+    if int(index or 0) >= _DEVICE_COUNTS[kind]():
+        raise CasError(f"This machine has no device {name!r}. It has: {', '.join(present)}.")
+    return torch.device(kind, int(index)) if colon else torch.device(kind)
+
+
+def batch_size(device: torch.device, item_bytes: float) -> int:
+    """How many items, each needing `item_bytes` at its peak, to take at once."""
+    if device.type == "cuda":
+        reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        budget = (torch.cuda.mem_get_info(device)[0] + reusable) // 4
+    else:
+        budget = min(psutil.virtual_memory().available // 4, _CPU_BATCH_BYTES)
+    return max(1, int(budget // item_bytes))
+
+
+def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]:
+    """Yield `work(rows)` over `count` items in order, halving the batch when memory runs out."""
+    start = 0
+    while start < count:
+        size = min(size, count - start)
+        try:
+            result = work(slice(start, start + size))
+        except RuntimeError as error:
+            # Only CUDA raises OutOfMemoryError; MPS and the CPU say so in the message.
+            if not any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
+                raise
+            if size == 1:
+                raise CasError(
+                    "Out of memory even for one image. Use a smaller image size or backbone."
+                ) from error
+            size //= 2
+        else:
+            yield result
+            start += size

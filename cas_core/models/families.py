@@ -1,0 +1,143 @@
+"""How each family of models is laid out as a chain of blocks. Any block can end at a site."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from timm.layers import Attention
+from timm.models import ConvNeXt, EfficientNet, MlpMixer, MobileNetV3, ResNet, VisionTransformer
+from timm.models.vgg import VGG
+from timm.models.vision_transformer import Block as TransformerBlock
+from torch import Tensor, nn
+
+from cas_core.models.convnet import ConvNet
+from cas_core.models.taps import Heads
+
+
+class Block(NamedTuple):
+    name: str
+    modules: list[nn.Module]
+    ends_stage: str | None = None  # the name of the stage whose last block this is
+
+
+class Layout(NamedTuple):
+    """Stem, blocks, neck and the model's `forward_head`, in turn, give its features."""
+
+    stem: list[nn.Module]
+    blocks: list[Block]
+    neck: list[nn.Module]
+
+
+class _Positions(nn.Module):
+    """Adds a ViT's class and register tokens and its position embedding."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return self.model._pos_embed(patches)
+
+
+class _FeedForward(nn.Module):
+    """The half of a ViT block that follows its attention."""
+
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(block.norm2, block.mlp, block.ls2)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens + self.branch(tokens)
+
+
+def _stage(name: str, blocks: Any, infix: str = "") -> list[Block]:
+    return [
+        Block(f"{name}.{infix}{i}", [block], name if i == len(blocks) - 1 else None)
+        for i, block in enumerate(blocks)
+    ]
+
+
+def _quarters(parts: list[list[nn.Module]]) -> list[Block]:
+    """A stack of equal blocks has no stages, so each quarter of its depth counts as one."""
+    ends = {-(-len(parts) * quarter // 4) - 1 for quarter in (1, 2, 3, 4)}
+    return [
+        Block(f"blocks.{i}", modules, f"blocks.{i}" if i in ends else None)
+        for i, modules in enumerate(parts)
+    ]
+
+
+def _convnet(model: Any) -> Layout:
+    names = ("block1", "block2", "block3")
+    return Layout([model.stem], [Block(name, [getattr(model, name)], name) for name in names], [])
+
+
+def _resnet(model: Any) -> Layout:
+    stages = (_stage(f"layer{i}", getattr(model, f"layer{i}")) for i in (1, 2, 3, 4))
+    stem = [model.conv1, model.bn1, model.act1, model.maxpool]
+    return Layout(stem, [block for stage in stages for block in stage], [])
+
+
+def _has_plain_heads(block: Any) -> bool:
+    plain = type(block) is TransformerBlock and type(block.attn) is Attention
+    return plain and block.attn.gate is None
+
+
+def _vit(model: Any) -> Layout:
+    class_tokens = 2 if hasattr(model, "dist_token") else 1
+    last_queries = class_tokens if model.global_pool == "token" else None
+    parts = [
+        [Heads(block, last_queries if block is model.blocks[-1] else None), _FeedForward(block)]
+        if _has_plain_heads(block)
+        else [block]
+        for block in model.blocks
+    ]
+    stem = [model.patch_embed, _Positions(model), model.norm_pre]
+    return Layout(stem, _quarters(parts), [model.norm])
+
+
+def _mixer(model: Any) -> Layout:
+    return Layout([model.stem], _quarters([[block] for block in model.blocks]), [model.norm])
+
+
+def _vgg(model: Any) -> Layout:
+    blocks, pending = [], []
+    for i, module in enumerate(model.features):
+        pending.append(module)
+        if isinstance(module, nn.ReLU):
+            name = f"features.{i}"
+            pooled_next = isinstance(model.features[i + 1], nn.MaxPool2d)
+            blocks.append(Block(name, pending, name if pooled_next else None))
+            pending = []
+    return Layout([], blocks, pending)
+
+
+def _mobilenet_v3(model: Any) -> Layout:
+    stages = (_stage(f"blocks.{i}", stage) for i, stage in enumerate(model.blocks))
+    return Layout([model.conv_stem, model.bn1], [block for stage in stages for block in stage], [])
+
+
+def _mobilenet_v2(model: Any) -> Layout:
+    return _mobilenet_v3(model)._replace(neck=[model.conv_head, model.bn2])
+
+
+def _convnext(model: Any) -> Layout:
+    blocks = []
+    for i, stage in enumerate(model.stages):
+        first, *rest = _stage(f"stages.{i}", stage.blocks, "blocks.")
+        blocks += [first._replace(modules=[stage.downsample, *first.modules]), *rest]
+    return Layout([model.stem], blocks, [model.norm_pre])
+
+
+LAYOUTS: dict[type[nn.Module], Callable[[Any], Layout]] = {
+    ConvNet: _convnet,
+    ResNet: _resnet,
+    VisionTransformer: _vit,
+    MlpMixer: _mixer,
+    VGG: _vgg,
+    MobileNetV3: _mobilenet_v3,
+    EfficientNet: _mobilenet_v2,
+    ConvNeXt: _convnext,
+}
+
+
+def layout_of(model: nn.Module) -> Layout | None:
+    return next((lay(model) for kind, lay in LAYOUTS.items() if isinstance(model, kind)), None)

@@ -1,0 +1,112 @@
+"""Taps: the places where a network's units can be read and replaced.
+
+A stream is a map [n, channels, h, w] or tokens [n, tokens, channels]. Units always have the shape
+[n, positions, width, depth]; depth is a head's dimension, and 1 for a neuron or a channel.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from cas_core.circuits.layers import UnitKind
+
+
+def as_tokens(stream: Tensor) -> Tensor:
+    """The stream as [n, positions, channels]."""
+    return stream.flatten(2).mT if stream.ndim == 4 else stream
+
+
+def shaped_like(stream: Tensor, tokens: Tensor) -> Tensor:
+    """The inverse of `as_tokens`."""
+    if stream.ndim == 4:
+        return tokens.unflatten(1, stream.shape[2:]).permute(0, 3, 1, 2)
+    return tokens
+
+
+def activation(units: Tensor) -> Tensor:
+    """a_v [n, width]: each unit's mean over positions; for a head, of its output's norm."""
+    values = units[..., 0] if units.shape[-1] == 1 else torch.linalg.vector_norm(units, dim=-1)
+    return values.mean(1)
+
+
+class Tap(nn.Module, ABC):
+    """A part of a network that computes `write(stream, read(stream))`."""
+
+    kind: ClassVar[UnitKind]
+    width: int
+
+    @abstractmethod
+    def read(self, stream: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def write(self, stream: Tensor, units: Tensor) -> Tensor: ...
+
+    def forward(self, stream: Tensor) -> Tensor:
+        return self.write(stream, self.read(stream))
+
+
+class Adapter(Tap):
+    """x + up(relu(down(x))) at every position. `up` starts at zero."""
+
+    kind = "neuron"
+
+    def __init__(self, channels: int, ratio: int) -> None:
+        super().__init__()
+        self.width = max(1, channels // ratio)
+        self.down = nn.Linear(channels, self.width)
+        self.up = nn.Linear(self.width, channels)
+        nn.init.zeros_(self.up.weight)
+        nn.init.zeros_(self.up.bias)
+
+    def read(self, stream: Tensor) -> Tensor:
+        return self.down(as_tokens(stream).contiguous()).relu()[..., None]
+
+    def write(self, stream: Tensor, units: Tensor) -> Tensor:
+        return shaped_like(stream, self.up(units[..., 0]) + as_tokens(stream))
+
+
+class Channels(Tap):
+    """The channels of the stream itself."""
+
+    kind = "channel"
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def read(self, stream: Tensor) -> Tensor:
+        return as_tokens(stream)[..., None]
+
+    def write(self, stream: Tensor, units: Tensor) -> Tensor:
+        return shaped_like(stream, units[..., 0])
+
+
+class Heads(Tap):
+    """The attention half of a timm ViT block, tapped before its output projection.
+
+    With `queries`, only that many leading tokens attend and go on: after the last block, nothing
+    but the class token is read.
+    """
+
+    kind = "head"
+
+    def __init__(self, block: Any, queries: int | None = None) -> None:
+        super().__init__()
+        self.block = block
+        self.queries = queries
+        self.width = block.attn.num_heads
+
+    def read(self, stream: Tensor) -> Tensor:
+        attention = self.block.attn
+        qkv = attention.qkv(self.block.norm1(stream)).unflatten(2, (3, self.width, -1))
+        query, key, value = qkv.permute(2, 0, 3, 1, 4)
+        query = attention.q_norm(query[:, :, : self.queries])
+        return F.scaled_dot_product_attention(query, attention.k_norm(key), value).transpose(1, 2)
+
+    def write(self, stream: Tensor, units: Tensor) -> Tensor:
+        attention = self.block.attn
+        update = attention.proj(attention.norm(units.flatten(2)))
+        return stream[:, : self.queries] + self.block.ls1(update)
