@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from cas_core.circuits.circuit import Circuits
 from cas_core.circuits.layers import Layer, links
-from cas_core.kernels.pairs import Matrix, Pairs, Progress, ignore_progress
+from cas_core.kernels.pairs import Matrix, Pairs, Progress
 
 # Pairs are taken in batches of about this many edges a link, which stay in the processor's cache.
 _BATCH_EDGES = 60_000
@@ -31,14 +31,27 @@ class Matches(NamedTuple):
 Tally = Callable[[Matches], NDArray]
 
 
-def normalised(circuits: Circuits, dtype: DTypeLike = np.float64) -> Circuits:
+def compare(
+    tally: Tally, first: Circuits, second: Circuits, pairs: Pairs, progress: Progress
+) -> Matrix:
+    """κ of each pair of normalised circuits, for the shapes that `tally` sums."""
+    sums = pair_sums(tally, first, second, pairs, progress)
+    return combine(sums, own_sums(tally, first), own_sums(tally, second), pairs)
+
+
+def seconds_by_pair(first: Circuits, second: Circuits) -> float:
+    """Roughly how long `compare` takes on every pair."""
+    return 5e-9 * len(first) * len(second) * edge_slots(first)
+
+
+def normalised(circuits: Circuits, dtype: DTypeLike = np.float32) -> Circuits:
     """Scale each layer's nodes and each link's edges to unit norm, so no site drowns the rest."""
 
     def unit_norm(values: NDArray) -> NDArray:
-        axes = list(range(values.ndim))
-        norms = np.sqrt(np.einsum(values, axes, values, axes, [0], dtype=np.float64))
-        scales = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
-        return values * scales.astype(dtype).reshape(-1, *[1] * (values.ndim - 1))
+        flat = values.reshape(len(values), -1)
+        norms = np.sqrt(np.einsum("ce,ce->c", flat, flat, dtype=np.float64)).astype(dtype)
+        norms[norms == 0] = 1
+        return (flat / norms[:, None]).reshape(values.shape)
 
     return replace(
         circuits,
@@ -76,11 +89,7 @@ def own_sums(tally: Tally, circuits: Circuits) -> Matrix:
 
 
 def pair_sums(
-    tally: Tally,
-    first: Circuits,
-    second: Circuits,
-    pairs: Pairs,
-    progress: Progress = ignore_progress,
+    tally: Tally, first: Circuits, second: Circuits, pairs: Pairs, progress: Progress
 ) -> Matrix:
     """[shapes, n]: each pair, with the second circuit rearranged into the first's slots."""
     slots = [

@@ -17,13 +17,16 @@ from cas_core.errors import CasError
 from cas_core.kernels.matching import (
     Matches,
     combine,
+    compare,
     edge_slots,
     normalised,
     own_sums,
     pair_sums,
+    seconds_by_pair,
     signs_only,
 )
 from cas_core.kernels.pairs import Matrix, Pairs, Progress, ignore_progress
+from cas_core.kernels.treelet_gram import gram_sums, loses_digits
 
 LARGEST_SIZE = 5
 
@@ -42,14 +45,41 @@ def similarity(
         raise CasError(f"A treelet has 0 to {LARGEST_SIZE} edges, not {size}.")
     if not weighted:
         first, second = signs_only(first), signs_only(second)
-    tally = partial(_tally, size=size)
-    first, second = normalised(first), normalised(second)
-    sums = pair_sums(tally, first, second, pairs, progress)
-    return combine(sums, own_sums(tally, first), own_sums(tally, second), pairs)
+    dtype = np.float32 if size <= 2 else np.float64  # products of many matches underflow
+    first, second = normalised(first, dtype), normalised(second, dtype)
+    every_pair = pairs.size == len(first) * len(second)
+    if (
+        size == 2
+        and every_pair
+        and _seconds_by_unit(first, second) < seconds_by_pair(first, second)
+    ):
+        return _compare_by_unit(first, second, pairs, progress)
+    return compare(partial(_tally, size=size), first, second, pairs, progress)
 
 
 def estimated_seconds(first: Circuits, second: Circuits) -> float:
-    return 6e-9 * len(first) * len(second) * edge_slots(first)
+    return min(_seconds_by_unit(first, second), seconds_by_pair(first, second))
+
+
+def _seconds_by_unit(first: Circuits, second: Circuits) -> float:
+    units = sum(layer.width for layer in first.layers)
+    edges = edge_slots(first)
+    return 6e-5 * units + edges * (
+        2e-8 * (len(first) + len(second)) + 2e-10 * len(first) * len(second)
+    )
+
+
+def _compare_by_unit(first: Circuits, second: Circuits, pairs: Pairs, progress: Progress) -> Matrix:
+    tally = partial(_tally, size=2)
+    first_own, second_own = own_sums(tally, first), own_sums(tally, second)
+    sums = gram_sums(first, second, progress)[:, pairs.rows, pairs.columns]
+    unresolved = (
+        loses_digits(first, first_own)[pairs.rows] | loses_digits(second, second_own)[pairs.columns]
+    )
+    if unresolved.any():
+        again = Pairs(pairs.rows[unresolved], pairs.columns[unresolved])
+        sums[:, unresolved] = pair_sums(tally, first, second, again, lambda _: progress(1.0))
+    return combine(sums, first_own, second_own, pairs)
 
 
 def _tally(matches: Matches, size: int) -> NDArray:

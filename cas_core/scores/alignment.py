@@ -23,6 +23,16 @@ def alignment(similarities: ArrayLike) -> Alignment:
     return Alignment(same_class - other_class, same_class, other_class)
 
 
+def class_shares(similarities: Matrix) -> Matrix:
+    """[c], summing to CAS: a class has its diagonal cell and half of its row and of its column."""
+    same, other = split_cells(similarities)
+    present = ~np.isnan(similarities.diagonal())
+    counted = np.outer(present, present) & ~np.eye(len(present), dtype=bool)
+    others = np.where(counted, np.nan_to_num(similarities), 0)
+    entangled = (others.sum(axis=0) + others.sum(axis=1)) / (2 * len(other))
+    return np.nan_to_num(similarities.diagonal()) / len(same) - entangled
+
+
 def split_cells(similarities: ArrayLike) -> tuple[Matrix, Matrix]:
     """The same-class and the other-class cells, among the classes that both domains have."""
     matrix = np.asarray(similarities, np.float64)

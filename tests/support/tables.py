@@ -24,7 +24,7 @@ def synthetic_table(
     """One learner's (`seed`) table on one draw of images (`sample`) from one domain.
 
     - `drift`: the share, 0 to 1, of a class's effects that is the domain's own. One number for all
-      classes, or {class: share} with 0 for the rest. By default class 0 has 0.8 and the rest 0.05.
+      classes, or {class: share} with 0 for the rest. By default class 0 has 0.8 and the rest 0.01.
     - `entangled`: pairs (i, j) in which j takes most of i's circuit. By default (1, 2).
     - `noise`: the deviation of a group's effects, relative to a typical effect.
     - `heads`: attention heads at each site, beside the neurons.
@@ -70,7 +70,7 @@ def synthetic_table(
 
 def _drift_by_class(drift, classes):
     if drift is None:
-        return np.r_[0.8, np.full(classes - 1, 0.05)]
+        return np.r_[0.8, np.full(classes - 1, 0.01)]
     if isinstance(drift, dict):
         return np.array([drift.get(i, 0.0) for i in range(classes)])
     return np.full(classes, float(drift))

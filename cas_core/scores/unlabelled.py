@@ -1,0 +1,75 @@
+"""Scores that see the target's images but none of its labels: ATC, ALine-D, the nuclear norm."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtr, ndtri, softmax
+
+from cas_core.errors import Undefined
+from cas_core.kernels.pairs import Matrix
+
+# Beyond these agreements the probit magnifies sampling error, and ALine-D leaves the pair out.
+_LOWEST_AGREEMENT, _HIGHEST_AGREEMENT = 0.05, 0.98
+
+
+def atc(source_logits: ArrayLike, source_labels: ArrayLike, target_logits: ArrayLike) -> float:
+    """The share of target images above the confidence that as many source images exceed as are
+    classified correctly. Confidence is the highest probability."""
+    source = _checked(source_logits)
+    mistakes = np.count_nonzero(source.argmax(axis=1) != np.asarray(source_labels))
+    confidences = np.r_[-np.inf, np.sort(_confidence(source)), np.inf]
+    threshold = confidences[mistakes : mistakes + 2].mean()
+    return float(np.mean(_confidence(_checked(target_logits)) > threshold))
+
+
+def nuclear_norm(target_logits: ArrayLike) -> float:
+    """1 when predictions are certain and spread evenly over the classes."""
+    probabilities = softmax(_checked(target_logits), axis=1)
+    images, classes = probabilities.shape
+    return float(np.linalg.norm(probabilities, "nuc") / np.sqrt(images * min(images, classes)))
+
+
+def aline_d(
+    source_predicted: ArrayLike, source_labels: ArrayLike, target_predicted: ArrayLike
+) -> Matrix:
+    """Each learner's estimated target accuracy, from how pairs of learners agree.
+
+    Predicted classes are [learners, images], on the same images for every learner. A learner whose
+    usable pairs do not determine its estimate gets NaN.
+    """
+    source, target = np.asarray(source_predicted), np.asarray(target_predicted)
+    if len(source) < 3:
+        raise Undefined(f"ALine-D needs at least three learners, and has {len(source)}.")
+    if not (source.size and target.size):
+        raise Undefined("ALine-D needs predictions on source and on target images.")
+    i, j = np.triu_indices(len(source), 1)
+    agreement = np.array(
+        [[np.mean(x[a] == x[b]) for a, b in zip(i, j, strict=True)] for x in (source, target)]
+    )
+    usable = ((agreement >= _LOWEST_AGREEMENT) & (agreement <= _HIGHEST_AGREEMENT)).all(axis=0)
+    i, j, (on_source, on_target) = i[usable], j[usable], ndtri(agreement[:, usable])
+    if len(i) < 3 or np.ptp(on_source) == 0:
+        raise Undefined(
+            "ALine-D needs three pairs of learners that agree on 5 to 98 % of the images, "
+            "and not all equally often."
+        )
+    slope = np.polyfit(on_source, on_target, 1)[0]
+    half_an_image = 0.5 / source.shape[1]  # keeps the probit of a perfect accuracy finite
+    accuracy = np.mean(source == np.asarray(source_labels), axis=1)
+    probit = ndtri(accuracy.clip(half_an_image, 1 - half_an_image))
+    design = (np.eye(len(source))[i] + np.eye(len(source))[j]) / 2
+    inverse = np.linalg.pinv(design, rtol=1e-9)
+    estimates = ndtr(inverse @ (on_target + slope * (design @ probit - on_source)))
+    return np.where(np.isclose((inverse @ design).diagonal(), 1), estimates, np.nan)
+
+
+def _checked(logits: ArrayLike) -> Matrix:
+    values = np.asarray(logits, np.float64)
+    if not values.size or not np.isfinite(values).all():
+        raise Undefined("This score needs finite predictions on at least one image.")
+    return values
+
+
+def _confidence(logits: Matrix) -> Matrix:
+    """The log-odds of the highest probability, which keep their order where it rounds to 1."""
+    ordered = np.sort(logits, axis=1)
+    return ordered[:, -1] - np.logaddexp.reduce(ordered[:, :-1], axis=1)
