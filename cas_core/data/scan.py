@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cas_core.data.catalog import COLUMNS, UNLABELLED, Catalog, Problem
+from cas_core.data.catalog import COLUMNS, Catalog, Problem
 from cas_core.data.layouts.listing import Listing
 from cas_core.data.layouts.new_domain import read_new_domain
 from cas_core.data.layouts.recognise import list_images
@@ -42,14 +42,12 @@ def scan(
     progress: Progress | None = None,
 ) -> Scanned:
     """Catalog a data set of at least two domains and two classes, in any layout."""
-    listing = list_images(_existing(location), options)
-    rows, notes = unify_names(listing.rows)
-    rows = select(rows, options)
-    require_two(rows)
-    classes = sorted(set(rows["label"].unique()) - {UNLABELLED})
-    listing = replace(listing, rows=rows, notes=(*listing.notes, *notes))
+    listing = unify_names(list_images(_existing(location), options))
+    listing = replace(listing, rows=select(listing.rows, options))
+    require_two(listing.rows, listing.layout)
+    classes = sorted(listing.rows["label"].unique())
     listing = _decoded(listing, memory, progress)
-    require_two(listing.rows)
+    require_two(listing.rows, f"{len(listing.problems):,} files were unusable.")
     if options.max_per_class:
         listing = replace(listing, rows=cap(listing.rows, options.max_per_class))
     return _catalogued(listing, classes)

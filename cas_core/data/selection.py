@@ -1,39 +1,41 @@
 """From what a layout lists to what a study uses: one spelling a name, subsets, caps and notes."""
 
-import unicodedata
+from dataclasses import replace
 
 import pandas as pd
 
 from cas_core.data.catalog import UNLABELLED
-from cas_core.data.layouts.listing import some
+from cas_core.data.layouts.listing import Listing, name_form, some
 from cas_core.data.limits import MAX_CLASSES, MAX_DOMAINS, MAX_IMAGES
 from cas_core.data.splits import draw_order
 from cas_core.errors import CasError
 from cas_core.spec.dataset import DataOptions
-from cas_core.spec.names import choose, normalise
+from cas_core.spec.names import choose
 
 FEW_IMAGES = 8  # a noise floor needs this many images of a class
 _CAP_SEED = 0xD1B54A32D192ED03
 
 
-def name_form(name: str) -> str:
-    """macOS stores an accent apart from its letter."""
-    return normalise(unicodedata.normalize("NFC", name)) or name
-
-
-def unify_names(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
+def unify_names(listing: Listing) -> Listing:
     """Give names that differ only in case, spaces, dashes or underscores one spelling."""
-    notes = []
+    rows, notes = listing.rows, list(listing.notes)
     for column, what in (("domain", "domain"), ("label", "class")):
+        domains = rows.groupby(column)["domain"].nunique().to_dict()
         spellings: dict[str, list[str]] = {}
-        for name in sorted(rows[column].unique(), reverse=True):
+        # The spelling of most domains wins, and then lower case.
+        for name in sorted(domains, key=lambda name: (domains[name], name), reverse=True):
             spellings.setdefault(name_form(name), []).append(name)
-        merged = [names for names in spellings.values() if len(names) > 1]
+        # Classes that every domain keeps apart, such as the letters a and A, are meant so.
+        everywhere = rows["domain"].nunique()
+        merged = [
+            names
+            for names in spellings.values()
+            if len(names) > 1 and (listing.typed or domains[names[-1]] < max(everywhere, 2))
+        ]
         notes += [f"{some(names)} are one {what}, named {names[0]!r}." for names in merged]
-        if merged:
-            chosen = {name: names[0] for names in spellings.values() for name in names}
-            rows = rows.assign(**{column: rows[column].map(chosen)})
-    return rows, notes
+        if chosen := {name: names[0] for names in merged for name in names}:
+            rows = rows.assign(**{column: rows[column].map(chosen).fillna(rows[column])})
+    return replace(listing, rows=rows, notes=tuple(notes))
 
 
 def select(rows: pd.DataFrame, options: DataOptions) -> pd.DataFrame:
@@ -43,9 +45,9 @@ def select(rows: pd.DataFrame, options: DataOptions) -> pd.DataFrame:
         ("label", "class", options.classes, MAX_CLASSES),
     ):
         if typed:
-            known = sorted(set(rows[column].unique()) - {UNLABELLED})
+            known = sorted(rows[column].unique())
             chosen = [choose(what, name, known) for name in typed]
-            rows = rows[rows[column].isin([*chosen, UNLABELLED])]
+            rows = rows[rows[column].isin(chosen)]
         if (count := rows[column].nunique()) > limit:
             raise CasError(
                 f"The data has {count:,} {what} names, and the limit is {limit:,}. "
@@ -62,20 +64,17 @@ def cap(images: pd.DataFrame, most: int) -> pd.DataFrame:
     within = images.groupby(["domain", "label", "split"])
     position = within.cumcount() / within["id"].transform("size")
     # Every split's first image is at 0, and a cap of one must keep the training image.
-    ranked = images.assign(
-        position=position, rank=images["split"].map({"train": 0, "val": 1, "test": 2})
-    ).sort_values(["position", "rank"])
-    return (
-        ranked.groupby(["domain", "label"]).head(most).drop(columns=["order", "position", "rank"])
-    )
+    urgency = images["split"].map({"train": 0, "val": 1, "test": 2})
+    ranked = images.assign(position=position, urgency=urgency).sort_values(["position", "urgency"])
+    return ranked.groupby(["domain", "label"]).head(most)
 
 
-def require_two(rows: pd.DataFrame) -> None:
+def require_two(rows: pd.DataFrame, layout: str) -> None:
     for column, what in (("domain", "domains"), ("label", "classes")):
-        names = sorted(set(rows[column].unique()) - {UNLABELLED})
+        names = sorted(rows[column].unique())
         if len(names) < 2:
             found = f"only {names[0]!r}" if names else "none"
-            raise CasError(f"At least two {what} are needed, but the data has {found}.")
+            raise CasError(f"At least two {what} are needed, but the data has {found}. {layout}")
 
 
 def coverage_notes(images: pd.DataFrame, classes: list[str]) -> list[str]:
@@ -84,7 +83,6 @@ def coverage_notes(images: pd.DataFrame, classes: list[str]) -> list[str]:
     for domain, rows in images.groupby("domain"):
         counts = rows.groupby("label")["id"].nunique()
         if list(counts.index) == [UNLABELLED]:
-            notes.append(f"{domain}: its images have no labels.")
             continue
         counts = counts.reindex(classes, fill_value=0)
         if absent := list(counts.index[counts == 0]):

@@ -35,12 +35,13 @@ def _amplitude(image: Pixels, strength: float, random: Random) -> Values:
     spectrum = np.fft.rfft2(image, axes=(0, 1))
     frequency = np.hypot(np.fft.fftfreq(height)[:, None], np.fft.rfftfreq(width))
     frequency[0, 0] = np.inf
-    grain = np.fft.rfft2(random.normal(size=(height, width))) / frequency ** random.uniform(
-        0.8, 1.4
-    )
+    falloff = frequency ** -random.uniform(0.8, 1.4)
+    grain = np.fft.rfft2(random.normal(size=(height, width))) * falloff
     grain /= np.fft.irfft2(grain, (height, width)).std()
-    texture = np.abs(grain)[..., None] * random.uniform(25, 70, 3)  # each channel's contrast
-    texture[0, 0] = random.uniform(70, 185, 3) * height * width  # and its mean
+    contrast = random.uniform(30, 70) * random.uniform(0.85, 1.15, 3)
+    brightness = random.uniform(80, 175) + random.uniform(-25, 25, 3)
+    texture = np.abs(grain)[..., None] * contrast
+    texture[0, 0] = brightness * height * width
     amplitude = (1 - strength) * np.abs(spectrum) + strength * texture
     return np.fft.irfft2(amplitude * np.exp(1j * np.angle(spectrum)), (height, width), axes=(0, 1))
 

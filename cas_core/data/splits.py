@@ -24,31 +24,32 @@ def settle_splits(images: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
 def _settle(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
     notes = []
-    split = rows["split"].replace("", "train")
-    if not (split == "train").any():
+    # A list without a split, such as `all.txt`, yields to those that say train or val.
+    placed = rows.loc[rows["split"].isin(["train", "val"]), "id"]
+    rows = rows[(rows["split"] != "") | ~rows["id"].isin(placed)]
+    rows = rows.assign(split=rows["split"].replace("", "train"))
+    if not (rows["split"] == "train").any():
         notes.append("no training images were given, so its images were split afresh.")
-        split = pd.Series("train", index=rows.index)
-    rows = rows.assign(split=split)
+        rows = rows.assign(split="train")
 
     tested = rows["split"] == "test"
-    overlap = tested & rows["id"].isin(rows.loc[~tested, "id"])
-    rows = rows[~overlap].sort_values("split", kind="stable").drop_duplicates(["path", "label"])
-    if overlap.any():
+    if (overlap := tested & rows["id"].isin(rows.loc[~tested, "id"])).any():
         notes.append(f"{overlap.sum():,} test images also train or validate, and count only there.")
+    rows = rows[~overlap]
+    if (copies := _straddling(rows)).any():
+        notes.append(f"{copies.sum():,} validation images have copies in training, and train too.")
+    rows = rows.assign(split=rows["split"].mask(copies, "train")).drop_duplicates(["path", "label"])
 
-    # A given split is drawn on only where it has no validation image at all.
-    given = (rows["split"] == "val").any()
-    validates = rows["split"] == "val" if given else _draw(rows[rows["split"] == "train"])
-    validates = validates.reindex(rows.index, fill_value=False)
-    trains = (rows["split"] == "train") & ~validates
-    straddles = validates & rows["id"].isin(rows.loc[trains, "id"])
-    if given and straddles.any():
-        notes.append(
-            f"{straddles.sum():,} validation images are copies of training images, "
-            "and were moved to training."
-        )
-    split = rows["split"].mask(validates, "val").mask(straddles, "train")
-    return rows.assign(split=split), notes
+    if not (rows["split"] == "val").any():
+        drawn = _draw(rows[rows["split"] == "train"]).reindex(rows.index, fill_value=False)
+        rows = rows.assign(split=rows["split"].mask(drawn, "val"))
+        # A copy may lie in another class, which has its own draw.
+        rows = rows.assign(split=rows["split"].mask(_straddling(rows), "train"))
+    return rows, notes
+
+
+def _straddling(rows: pd.DataFrame) -> pd.Series:
+    return (rows["split"] == "val") & rows["id"].isin(rows.loc[rows["split"] == "train", "id"])
 
 
 def _draw(rows: pd.DataFrame) -> pd.Series:

@@ -6,13 +6,12 @@
 4. Two levels must remain. Otherwise a pattern such as `domain/*/class` says which is which.
 """
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from cas_core.data.catalog import Problem
-from cas_core.data.layouts.listing import SPLIT_WORDS, Listing, as_rows, some
+from cas_core.data.layouts.listing import SPLIT_WORDS, Listing, as_rows, shared, some
 from cas_core.data.layouts.tree import Folder, Tree
 from cas_core.errors import CasError
 from cas_core.spec.names import choose, normalise
@@ -84,7 +83,7 @@ def _unwrapped(
     """Names less their wrappers. A stray picture higher up neither counts nor keeps a name."""
     depth = usual_depth(names, sizes)
     deep = [inner for inner in names.values() if len(inner) >= min(depth, max(depth - 1, 2))]
-    wrappers = tuple(os.path.commonprefix(deep))[: max(depth - keep, 0)]
+    wrappers = shared(deep)[: max(depth - keep, 0)]
     cut = len(wrappers)
     return {
         folder: inner[cut:] if inner[:cut] == wrappers else () for folder, inner in names.items()

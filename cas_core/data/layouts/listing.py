@@ -1,5 +1,7 @@
 """What a layout claims about its images, before any of them is opened."""
 
+import itertools
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from cas_core.data.catalog import Problem
+from cas_core.spec.names import normalise
 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -24,10 +27,22 @@ class Listing:
     layout: str
     problems: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
+    typed: bool = False  # whether a person may have typed each row's names
 
 
 def as_rows(records: Iterable[tuple[str, str, str, str]]) -> pd.DataFrame:
     return pd.DataFrame(records, columns=LISTING_COLUMNS, dtype=str)
+
+
+def name_form(name: str) -> str:
+    """The form in which spellings agree. macOS stores accents apart, and -1 is not 1."""
+    return "-" * name.startswith("-") + normalise(unicodedata.normalize("NFC", name))
+
+
+def shared(folders: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    """The leading names that all folders have in common."""
+    levels = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
+    return tuple(names[0] for names in levels)
 
 
 def some(names: Iterable[str], most: int = 4) -> str:

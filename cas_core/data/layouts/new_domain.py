@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from cas_core.data.catalog import UNLABELLED, Problem
 from cas_core.data.layouts.folders import find_places
-from cas_core.data.layouts.listing import Listing, as_rows, some
+from cas_core.data.layouts.listing import Listing, as_rows, name_form, some
 from cas_core.data.layouts.tree import Tree
-from cas_core.data.selection import name_form
 from cas_core.errors import CasError
 
 
