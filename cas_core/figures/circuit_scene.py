@@ -1,0 +1,106 @@
+"""A circuit diff as the plain data that `circuit_view.js` draws, in a page or in an export."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.util import find_spec
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+
+from cas_core.circuits.graph import isolate
+from cas_core.figures.circuit_layout import arrange, edge_strengths, sites
+
+DEFAULT_EDGES = 60
+_EDGES_OF_SELECTED = 12
+
+
+@dataclass(frozen=True)
+class Emphasis:
+    """What a user has singled out. None of it moves a unit."""
+
+    names: Mapping[str, str] = field(default_factory=dict)
+    selected: str | None = None
+    pinned: Collection[str] = ()
+    isolated: Collection[str] = ()  # only paths through these are drawn; all when empty
+    edges: int = DEFAULT_EDGES
+
+
+def scene(graph: nx.DiGraph, emphasis: Emphasis) -> dict[str, Any]:
+    strengths = edge_strengths(graph)
+    bands = arrange(graph, dict(islice(strengths.items(), DEFAULT_EDGES)))
+    within = isolate(graph, emphasis.isolated) if emphasis.isolated else graph
+    eligible = [edge for edge in strengths if within.has_edge(*edge)]
+    own = (edge for edge in eligible if emphasis.selected in edge)
+    drawn = dict.fromkeys([*eligible[: emphasis.edges], *islice(own, _EDGES_OF_SELECTED)])
+    sizes = _sizes(graph)
+    return {
+        "sides": list(dict.fromkeys([graph.graph["first"], graph.graph["second"]])),
+        "sites": sites(graph),
+        "bands": [band._asdict() for band in bands],
+        "nodes": {
+            unit: {
+                "number": node["number"],
+                "name": emphasis.names.get(unit, ""),
+                "status": node["status"],
+                "values": [node["first"], node["second"]],
+                "sizes": sizes[unit],
+                "pinned": unit in emphasis.pinned,
+                "aside": unit not in within,
+            }
+            for unit, node in graph.nodes.items()
+        },
+        "edges": [
+            {
+                "from": source,
+                "to": target,
+                "status": (edge := graph[source][target])["status"],
+                "values": [edge["first"], edge["second"]],
+                "strength": round(strengths[source, target], 3),
+            }
+            for source, target in drawn
+        ],
+        "selected": emphasis.selected if emphasis.selected in graph else None,
+        "note": _note(len(drawn), len(strengths), bool(emphasis.isolated)),
+    }
+
+
+@cache
+def library_script() -> str:
+    """The vis-network that pyvis bundles. Importing pyvis itself would load IPython."""
+    spec = find_spec("pyvis")
+    assert spec and spec.origin
+    script = next(Path(spec.origin).parent.glob("lib/vis-9.1*/vis-network.min.js"))
+    return script.read_text("utf-8").partition("//# sourceMappingURL")[0]
+
+
+@cache
+def view_asset(suffix: str) -> str:
+    """The view's own script (`js`) or style (`css`)."""
+    parts = sorted(Path(__file__).parent.glob(f"circuit_*.{suffix}"))
+    return "\n".join(part.read_text("utf-8") for part in parts)
+
+
+def _sizes(graph: nx.DiGraph) -> dict[str, list[float]]:
+    """|Δ| in each circuit, as a share of the largest in the unit's layer in that circuit."""
+    largest: dict[tuple[int, str], float] = defaultdict(float)
+    sides = ("first", "second")
+    for node in graph.nodes.values():
+        for side in sides:
+            largest[node["layer"], side] = max(largest[node["layer"], side], abs(node[side]))
+    return {
+        unit: [round(abs(node[side]) / (largest[node["layer"], side] or 1), 3) for side in sides]
+        for unit, node in graph.nodes.items()
+    }
+
+
+def _note(drawn: int, total: int, isolated: bool) -> str:
+    if not total:
+        return "No edge is stronger than ε."
+    if drawn == total:
+        return f"All {total:,} edges are drawn."
+    where = " on the isolated paths" if isolated else ""
+    return f"The {drawn:,} strongest edges{where} are drawn; {total - drawn:,} are hidden."

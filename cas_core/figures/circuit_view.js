@@ -1,0 +1,258 @@
+// Draws a scene from circuit_scene.py with vis-network. Users' text goes only through
+// textContent and the canvas, so it is never read as markup.
+
+const HEADER = 20;
+const BAND_GAP = 3;
+const SMALLEST_BAND = 20;
+const LANE = 17;
+const LARGEST_RADIUS = 9;
+
+function element(parent, tag, className, text = "") {
+  return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
+}
+
+// Pixels for the scene's bands and units. Units that would touch are dealt into lanes.
+function measure(scene, width, height) {
+  const gutter = width < 520 ? 86 : 112;
+  const rows = scene.bands.map((band) => Math.max(...band.columns.map((units) => units.length)));
+  const spare = height - HEADER - rows.length * (SMALLEST_BAND + BAND_GAP);
+  const pitch = spare / rows.reduce((sum, count) => sum + count, 0);
+  const [left, right] = [gutter + 40, width - 62];
+  const step = (right - left) / Math.max(scene.sites.length - 1, 1);
+  const columns = scene.sites.map((_, column) => left + column * step);
+  const lanes = Math.min(Math.ceil(LANE / Math.max(pitch, 1)), 5);
+  const scale = Math.min(1, (lanes * pitch) / LANE + 0.15);
+  const [bands, places] = [[], {}];
+  let top = HEADER;
+  scene.bands.forEach((band, index) => {
+    const room = SMALLEST_BAND + pitch * rows[index];
+    band.columns.forEach((units, column) =>
+      units.forEach((unit, row) => {
+        const lane = units.length === 1 ? 0 : (row % lanes) - (lanes - 1) / 2;
+        places[unit] = {
+          x: columns[column] + lane * LANE * scale,
+          y: top + 6 + ((room - 12) * (row + 0.5)) / units.length,
+          // Only a unit at the edge of its column has room for a number beside it.
+          numbered: units.length === 1 || Math.abs(lane) === (lanes - 1) / 2,
+          side: lane < 0 ? -1 : 1,
+        };
+      }),
+    );
+    bands.push({ top, height: room });
+    top += room + BAND_GAP;
+  });
+  return { width, height, gutter, columns, bands, places, scale };
+}
+
+class CircuitView {
+  constructor(parent, onSelect) {
+    this.root = element(parent, "div", "circuit");
+    const bar = element(this.root, "div", "bar");
+    this.tabs = element(bar, "div", "tabs");
+    this.note = element(bar, "div", "note");
+    this.stage = element(this.root, "div", "stage");
+    this.tip = element(this.root, "div", "tip");
+    this.side = null; // the circuit that is shown alone, or null for the diff
+    this.nodes = new vis.DataSet();
+    this.edges = new vis.DataSet();
+    this.network = new vis.Network(this.stage, { nodes: this.nodes, edges: this.edges }, {
+      physics: false,
+      autoResize: false,
+      layout: { improvedLayout: false },
+      interaction: { dragNodes: false, selectConnectedEdges: false },
+      // Its nodes only anchor the edges. `paintUnit` draws them, in shapes that it lacks.
+      nodes: { shape: "dot", size: 1, borderWidth: 0, color: "rgba(0,0,0,0)", chosen: false },
+      edges: { chosen: false, smooth: { type: "cubicBezier", forceDirection: "horizontal" } },
+    });
+    const tools = element(bar, "div", "tools");
+    for (const [text, title, action] of [
+      ["+", "Zoom in (or Ctrl and the wheel)", () => this.zoom(1.4)],
+      ["−", "Zoom out", () => this.zoom(1 / 1.4)],
+      ["Fit", "Show the whole circuit", () => this.fit()],
+      ["PNG", "Download this view as an image", () => this.download()],
+    ]) Object.assign(element(tools, "button", "", text), { title, onclick: action });
+
+    this.network.on("beforeDrawing", (ctx) => this.paintUnder(ctx));
+    this.network.on("afterDrawing", (ctx) => this.paintOver(ctx));
+    this.network.on("click", ({ pointer }) => onSelect(this.unitAt(pointer.DOM)));
+    this.stage.onpointermove = (event) => this.hover(this.unitAt({ x: event.offsetX, y: event.offsetY }));
+    this.stage.onpointerleave = () => this.hover(null);
+    // A plain wheel scrolls the page.
+    this.stage.addEventListener("wheel", (event) => event.ctrlKey || event.stopPropagation(), true);
+    new ResizeObserver(() => this.scene && this.place()).observe(this.stage);
+  }
+
+  show(scene) {
+    this.scene = scene;
+    this.hovered = null;
+    if (scene.sides.length === 1) this.side = null;
+    this.note.textContent = this.note.title = scene.note;
+    const bands = scene.bands.map((band) => bandWords(scene, band).join(" "));
+    this.stage.role = "img";
+    this.stage.ariaLabel = `Circuit graph. ${bands.join(". ")}.`;
+    const choices = scene.sides.length > 1 ? ["Diff", ...scene.sides] : [];
+    this.tabs.replaceChildren();
+    choices.forEach((text, index) => {
+      const side = index ? index - 1 : null;
+      Object.assign(element(this.tabs, "button", "", text), {
+        title: index ? `Only ${text}, in the same layout` : "Both circuits",
+        ariaPressed: String(side === this.side),
+        onclick: () => {
+          this.side = side;
+          this.show(this.scene);
+        },
+      });
+    });
+    this.place();
+  }
+
+  get theme() {
+    const { color, backgroundColor, fontFamily } = getComputedStyle(this.root);
+    return { ink: color, paper: backgroundColor, font: fontFamily };
+  }
+
+  get statuses() {
+    return this.side === null && this.scene.sides.length > 1 ? Object.keys(WORDS) : [];
+  }
+
+  place() {
+    const { clientWidth: width, clientHeight: height } = this.stage;
+    if (!width) return;
+    const resized = this.size !== `${width} ${height}`;
+    this.size = `${width} ${height}`;
+    const ctx = document.createElement("canvas").getContext("2d");
+    this.legend = paintLegend(ctx, this.theme, Object.keys(WORDS), width);
+    this.frame = measure(this.scene, width, height - this.legend);
+    this.edges.clear();
+    this.nodes.clear();
+    this.nodes.add(Object.entries(this.frame.places).map(([id, { x, y }]) => ({ id, x, y })));
+    this.drawEdges();
+    if (resized) {
+      this.network.setSize(`${width}px`, `${height}px`);
+      this.fit();
+    }
+  }
+
+  drawEdges() {
+    const focus = this.hovered ?? this.scene.selected;
+    const edges = this.scene.edges.filter((edge) => this.side === null || edge.values[this.side]);
+    const touches = (edge) => edge.from === focus || edge.to === focus;
+    const styled = edges.map((edge) => {
+      const plain = (0.25 + 0.5 * edge.strength) * (focus ? 0.45 : 1);
+      return {
+        from: edge.from,
+        to: edge.to,
+        width: 0.6 + 2.2 * edge.strength + (touches(edge) ? 0.7 : 0),
+        dashes: this.side === null && DASHES[edge.status],
+        color: {
+          color: signColour(edge.values[this.side ?? (edge.values[1] ? 1 : 0)]),
+          opacity: touches(edge) ? 1 : plain,
+        },
+      };
+    });
+    this.edges.clear();
+    this.edges.add(styled);
+  }
+
+  paintUnder(ctx) {
+    if (!this.frame) return;
+    const theme = this.theme;
+    ctx.save();
+    ctx.resetTransform();
+    ctx.fillStyle = theme.paper;
+    ctx.fillRect(0, 0, ctx.canvas.width, ctx.canvas.height);
+    ctx.restore();
+    paintBands(ctx, theme, this.scene, this.frame);
+  }
+
+  paintOver(ctx) {
+    if (!this.frame) return;
+    const theme = this.theme;
+    const { width, height, places } = this.frame;
+    const labels = Object.keys(places).map((unit) => this.paintUnit(ctx, theme, unit));
+    labels.forEach((paint) => paint?.());
+    ctx.save();
+    ctx.resetTransform();
+    ctx.scale(ctx.canvas.width / width, ctx.canvas.width / width);
+    ctx.fillStyle = theme.paper;
+    ctx.fillRect(0, height, width, this.legend);
+    paintLegend(ctx, theme, this.statuses, width, height);
+    ctx.restore();
+  }
+
+  // Returns what paints the unit's label, which must wait for the other units.
+  paintUnit(ctx, theme, unit) {
+    const { values, sizes, status, name, number, pinned, aside } = this.scene.nodes[unit];
+    const { x, y, side, numbered } = this.frame.places[unit];
+    const size = this.side === null ? Math.max(...sizes) : sizes[this.side];
+    const shown = this.side === null ? values.filter(Boolean) : [values[this.side]];
+    const radius = Math.max(2.2, LARGEST_RADIUS * size ** 0.75) * this.frame.scale;
+    const absent = !shown[0];
+    const marked = unit === this.scene.selected || unit === this.hovered;
+    ctx.save();
+    ctx.globalAlpha = absent || aside ? 0.2 : 1;
+    const shape = this.side === null ? status : "shared";
+    paintGlyph(ctx, theme, shape, x, y, radius, absent ? [theme.ink] : shown.map(signColour));
+    ctx.globalAlpha = 1;
+    if (marked || pinned) {
+      Object.assign(ctx, { strokeStyle: theme.ink, lineWidth: marked ? 2 : 1.2 });
+      ctx.setLineDash(pinned ? [3, 2] : []);
+      outline(ctx, "shared", x, y, radius + 4.5);
+      ctx.stroke();
+    }
+    ctx.restore();
+    const bold = marked || pinned || name;
+    const prominent = numbered && size * this.network.getScale() ** 3 > 0.55;
+    if (!bold && (absent || aside || !prominent)) return null;
+    // The last column has no room for a name on its right.
+    const towards = name ? Math.sign(this.frame.width - 110 - x) : side;
+    const at = x + towards * (radius + (marked || pinned ? 7 : 3));
+    const style = { align: towards < 0 ? "right" : "left", halo: true, room: 130 };
+    const weight = bold ? { size: 12, weight: 600 } : { size: 10.5, alpha: 0.8 };
+    return () => paintText(ctx, theme, name || String(number), at, y, { ...style, ...weight });
+  }
+
+  // The nearest unit within reach, so that a small one is as easy to hit as a large one.
+  unitAt(pointer) {
+    const { x, y } = this.network.DOMtoCanvas(pointer);
+    let [nearest, reach] = [null, 14];
+    for (const [unit, place] of Object.entries(this.frame?.places ?? {})) {
+      const distance = Math.hypot(place.x - x, place.y - y);
+      if (distance < reach) [nearest, reach] = [unit, distance];
+    }
+    return nearest;
+  }
+
+  hover(unit) {
+    if (unit === this.hovered) return;
+    this.hovered = unit;
+    this.stage.style.cursor = unit ? "pointer" : "";
+    this.tip.replaceChildren();
+    this.drawEdges();
+    this.network.redraw();
+    if (!unit) return;
+    const { name, values } = this.scene.nodes[unit];
+    element(this.tip, "b", "", name ? `${name} (${unit})` : unit);
+    this.scene.sides.forEach((title, side) => {
+      const value = values[side] ? `Δ = ${values[side].toPrecision(3)}` : "not in the circuit";
+      element(this.tip, "div", "", `${title}: ${value}`);
+    });
+    const { x, y } = this.network.canvasToDOM(this.frame.places[unit]);
+    const left = x < this.frame.width / 2 ? x + 18 : x - 18 - this.tip.offsetWidth;
+    this.tip.style.translate = `${left}px ${y + this.stage.offsetTop - this.tip.offsetHeight - 8}px`;
+  }
+
+  zoom(factor) {
+    this.network.moveTo({ scale: this.network.getScale() * factor });
+  }
+
+  fit() {
+    const position = { x: this.stage.clientWidth / 2, y: this.stage.clientHeight / 2 };
+    this.network.moveTo({ position, scale: 1 });
+  }
+
+  download() {
+    const href = this.stage.querySelector("canvas").toDataURL();
+    Object.assign(document.createElement("a"), { href, download: "circuit.png" }).click();
+  }
+}
