@@ -1,8 +1,11 @@
 """Where units sit in a network, and which of them can be joined by an edge."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
+
+from cas_core.errors import CasError
 
 UnitKind = Literal["neuron", "head", "channel"]
 
@@ -31,3 +34,12 @@ def unit_id(layers: Sequence[Layer], unit: Unit) -> str:
     """A unit's name in graphs, exports and links, such as `layer4.0/neuron/17`."""
     layer = layers[unit.layer]
     return f"{layer.site}/{layer.kind}/{unit.number}"
+
+
+def parse_unit(layers: Sequence[Layer], name: str) -> Unit:
+    """The unit that `unit_id` gives this name."""
+    for index, layer in enumerate(layers):
+        number = re.fullmatch(rf"{re.escape(layer.site)}/{layer.kind}/(0|[1-9][0-9]{{0,8}})", name)
+        if number and int(number[1]) < layer.width:
+            return Unit(index, int(number[1]))
+    raise CasError(f"This learner has no unit {name!r}.")
