@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from cas_core.jobs.runner import Runner, new_run
+from cas_core.spec.orders import DemoOrder
 from cas_core.store.workspace import Workspace
 
 
@@ -17,3 +19,12 @@ def pacs():
 def workspace(tmp_path, monkeypatch):
     monkeypatch.setenv("CAS_WORKSPACE", str(tmp_path / "workspace"))
     return Workspace.find()
+
+
+@pytest.fixture(scope="session")
+def demo_workspace(tmp_path_factory):
+    """The one shrunken demo, as the study `demo`. Copy it before changing it."""
+    found = Workspace.find(tmp_path_factory.mktemp("demo"))
+    status = Runner(found, new_run(found, [DemoOrder(small=True)])).run()
+    assert [task.failure for task in status.tasks.values() if task.failure] == []
+    return found

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import partial
 from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
@@ -40,9 +41,14 @@ class Settings(BaseModel):
     def _resolve_name(cls, value: Any, info: ValidationInfo) -> Any:
         assert info.field_name is not None
         annotation = cls.model_fields[info.field_name].annotation
-        if isinstance(value, str) and get_origin(annotation) is Literal:
-            return choose(info.field_name, value, get_args(annotation))
-        return value
+        # A name may stand alone, be optional, or be one of several.
+        literals = [a for a in (annotation, *get_args(annotation)) if get_origin(a) is Literal]
+        if not literals:
+            return value
+        resolve = partial(choose, info.field_name, options=get_args(literals[0]))
+        if isinstance(value, list | tuple):
+            return tuple(resolve(str(name)) for name in value)
+        return resolve(value) if isinstance(value, str) else value
 
 
 def key_of(*parts: Any) -> str:

@@ -32,6 +32,7 @@ class Extraction(Settings):
     k_max: PositiveInt = 64
     groups: PositiveInt = 4
     edge_dtype: Literal["float32", "float16"] = "float32"
+    precision: Literal["float32", "bfloat16"] = "float32"  # bfloat16 needs hardware that has it
     subset: float = Field(1.0, gt=0, le=1)  # the seeded share of units that `exhaustive` ablates
 
     @property

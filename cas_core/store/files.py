@@ -64,7 +64,7 @@ def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], header: Any = N
     """Write arrays with a JSON header, and a checksum that `read_arrays` verifies."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     # One metadata entry, because safetensors writes several in no fixed order.
-    metadata = {"cas": json.dumps({"checksum": _checksum(contiguous), "header": header})}
+    metadata = {"cas": json.dumps({"checksum": checksum(contiguous), "header": header})}
     write_bytes(path, save(contiguous, metadata))
 
 
@@ -76,16 +76,16 @@ def read_header(path: Path) -> Any:
 def read_arrays(path: Path) -> Arrays:
     with _naming_damage(path), safe_open(path, "numpy") as file:
         arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
-        if _checksum(arrays) != json.loads(file.metadata()["cas"])["checksum"]:
+        if checksum(arrays) != json.loads(file.metadata()["cas"])["checksum"]:
             raise DamagedFile(path)
         return arrays
 
 
-def _checksum(arrays: Arrays) -> int:
-    checksum = 0
+def checksum(arrays: Arrays) -> int:
+    crc = 0
     for name in sorted(arrays):
-        checksum = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, checksum)
-    return checksum
+        crc = zlib.crc32(np.ravel(arrays[name]).view(np.uint8).data, crc)
+    return crc
 
 
 @contextmanager

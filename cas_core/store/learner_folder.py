@@ -8,6 +8,7 @@ from cas_core.spec.measure import Measurement
 from cas_core.store.files import (
     Arrays,
     DamagedFile,
+    checksum,
     read_arrays,
     read_header,
     read_record,
@@ -52,6 +53,9 @@ class LearnerFolder:
     def measurement_path(self, measurement: Measurement) -> Path:
         return self.path / "measurements" / f"{measurement.kind}-{measurement.key}.safetensors"
 
+    def has_weights(self) -> bool:
+        return self.training_path.exists() and self.weights_path.exists()
+
     def record(self) -> LearnerRecord:
         return read_record(self.record_path, LearnerRecord)
 
@@ -64,6 +68,11 @@ class LearnerFolder:
         return read_record(path, Failure) if path.exists() else None
 
     def write_trained(self, weights: Arrays, diagnostics: Arrays, record: TrainingRecord) -> None:
+        """Store weights. Measurements of lost weights stay only if these are the same again."""
+        record.checksum = checksum(weights)
+        if record.checksum != self._last_checksum():
+            for path in self.measurement_paths():
+                path.unlink()
         write_arrays(self.weights_path, weights)
         if diagnostics:
             write_arrays(self.diagnostics_path, diagnostics)
@@ -87,6 +96,11 @@ class LearnerFolder:
             except DamagedFile:
                 damaged.append(path)
         return damaged
+
+    def _last_checksum(self) -> int | None:
+        if training := self.training():
+            return training.checksum
+        return checksum(read_arrays(self.weights_path)) if self.weights_path.exists() else None
 
 
 def measurement_in(path: Path) -> Measurement:

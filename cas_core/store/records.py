@@ -74,6 +74,7 @@ class LearnerRecord(BaseModel):
 class TrainingRecord(BaseModel):
     """Written after the weights: it marks a learner as trained."""
 
+    checksum: int = 0  # of the weights that the learner's measurements were taken with
     history: dict[str, list[float]] = {}
     seconds: float = 0
     device: str = ""

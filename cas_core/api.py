@@ -1,0 +1,79 @@
+"""The public API: a study's results as pandas, networkx and Plotly objects."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from cas_core.spec.measure import Setting
+from cas_core.spec.names import choose
+from cas_core.store.workspace import Workspace
+from cas_core.study.ranking import ranking
+from cas_core.study.reader import StudyReader, read_study
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+def open_study(name: str, workspace: str | Path | None = None) -> "Study":
+    """Open a study by its name in the workspace. Opening writes nothing."""
+    found = Workspace.find(workspace)
+    return Study(found, read_study(found, name).name)
+
+
+class Study:
+    """A study's results, as they are at each call. Get one from `open_study`.
+
+    Methods take the keywords `k`, `epsilon`, `kernel` and `effect`; each that is left out takes the
+    study's default. A learner is named by its id, or by a start of it that no other has.
+    """
+
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self._workspace = workspace
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"<Study {self.name!r}>"
+
+    def ranking(self, target: str | None = None, **setting: Any) -> pd.DataFrame:
+        """One row a learner, best CAS first within each pool. `target` picks one fold."""
+        study = self._read()
+        pools = study.pools if target is None else study.fold(target).pools
+        return ranking(pools, self._setting(setting))
+
+    def matrix(self, learner: str, first: str, second: str, **setting: Any) -> pd.DataFrame:
+        """S, with the classes of the first domain as rows and those of the second as columns."""
+        found = self._read().learner(learner)
+        first, second = (choose("domain", name, found.domains) for name in (first, second))
+        table = pd.DataFrame(
+            found.matrix(first, second, self._setting(setting)),
+            index=pd.Index(found.classes, name=first),
+            columns=pd.Index(found.classes, name=second),
+            copy=True,
+        )
+        held_out = [name for name in (first, second) if name not in found.fold.sources]
+        table.attrs = {
+            "reason": "A class has no image in one of the domains."
+            if table.isna().any(axis=None)
+            else None,
+            "diagnosis": f"{held_out[0]!r} is held out: this is a diagnosis, and no part of CAS."
+            if held_out
+            else None,
+        }
+        return table
+
+    def circuit(self, learner: str, domain: str, class_name: str, **setting: Any) -> "nx.DiGraph":
+        """One class's circuit. Nodes have `site`, `kind`, `number` and `effect`; edges `weight`."""
+        from cas_core.circuits.graph import circuit_graph
+
+        found = self._read().learner(learner)
+        circuits = found.circuits(choose("domain", domain, found.domains), self._setting(setting))
+        index = found.classes.index(choose("class", class_name, found.classes))
+        return circuit_graph(circuits, index)
+
+    def _read(self) -> StudyReader:
+        return read_study(self._workspace, self.name)
+
+    def _setting(self, changes: dict[str, Any]) -> Setting:
+        typed = {name: value for name, value in changes.items() if value is not None}
+        return self._read().default_setting.replace(**typed)

@@ -1,0 +1,40 @@
+"""The entry point. A user's mistake ends in one line and status 2."""
+
+import sys
+
+import click
+
+from cas_core.cli import app, data, results, running
+from cas_core.cli.options import workspace_option
+from cas_core.errors import CasError
+
+
+@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="cas-dashboard")
+@workspace_option
+@click.pass_context
+def cas(context: click.Context) -> None:
+    """See why image classifiers fail on a new domain, and which one to take.
+
+    With no command, opens the dashboard.
+    """
+    if context.invoked_subcommand is None:
+        context.invoke(app.app)
+
+
+for command in (app.app, data.data, *running.COMMANDS, results.rank, results.matrix):
+    cas.add_command(command)
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        return cas(arguments, prog_name="cas", standalone_mode=False) or 0
+    except click.Abort:
+        print("Stopped. The same command resumes it.", file=sys.stderr)
+        return 130
+    except click.ClickException as mistake:
+        message = mistake.format_message()
+    except (CasError, OSError) as mistake:
+        message = str(mistake)
+    print(f"Error: {message}", file=sys.stderr)
+    return 2

@@ -1,0 +1,80 @@
+"""Flags that several commands share, and flags made from the fields of an order."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, get_args, get_origin
+
+import click
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from cas_core.errors import CasError
+from cas_core.spec.names import EFFECTS, KERNELS
+from cas_core.spec.orders import flag_of
+from cas_core.store.workspace import Workspace
+
+Command = Callable[..., Any]
+
+
+def _keep_workspace(context: click.Context, _: click.Parameter, value: str | None) -> None:
+    if value:
+        context.meta["workspace"] = value
+
+
+# It may stand before the command or after it.
+workspace_option = click.option(
+    "--workspace",
+    metavar="DIR",
+    expose_value=False,
+    callback=_keep_workspace,
+    help="Where studies are kept. Default: $CAS_WORKSPACE, cache/ in a checkout, or user data.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+
+
+def workspace() -> Workspace:
+    return Workspace.find(click.get_current_context().meta.get("workspace"))
+
+
+def setting_options(command: Command) -> Command:
+    """Each flag that is left out takes the study's default."""
+    for add in (
+        click.option("--effect", metavar="|".join(EFFECTS), help="What an effect measures."),
+        click.option("--kernel", metavar="|".join(KERNELS), help="How circuits are compared."),
+        click.option("--epsilon", type=float, help="ε: weaker edges are dropped."),
+        click.option("--k", type=int, help="K: the units kept in each site."),
+    ):
+        command = add(command)
+    return command
+
+
+def field_options(model: type[BaseModel], names: Iterable[str]) -> list[click.Parameter]:
+    """A flag for each field. Values stay text: the model validates them."""
+    return [_option(name, model.model_fields[name]) for name in names]
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were typed."""
+    return {name: value for name, value in values.items() if value not in (None, False, (), {})}
+
+
+def _option(name: str, field: FieldInfo) -> click.Option:
+    declarations, shape = [flag_of(name), name], get_origin(field.annotation)
+    if field.annotation is bool:
+        return click.Option(declarations, is_flag=True, help=field.description)
+    inner = (field.annotation, *get_args(field.annotation))
+    names = [name for each in inner if get_origin(each) is Literal for name in get_args(each)]
+    repeatable = shape in (tuple, dict)
+    return click.Option(
+        declarations,
+        multiple=repeatable,
+        callback=_pairs if shape is dict else None,
+        metavar="KEY=VALUE" if shape is dict else "|".join(names) or "VALUE",
+        help=f"{field.description}{' Repeatable.' * repeatable}",
+    )
+
+
+def _pairs(_: click.Context, option: click.Parameter, typed: tuple[str, ...]) -> dict[str, str]:
+    for pair in typed:
+        if "=" not in pair:
+            raise CasError(f"{option.opts[0]} takes KEY=VALUE, not {pair!r}.")
+    return {key.strip(): value.strip() for key, _, value in (p.partition("=") for p in typed)}

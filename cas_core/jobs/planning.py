@@ -1,0 +1,130 @@
+"""From an order to the learners and measurements that it wants."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from cas_core.data.folds import image_set, make_fold
+from cas_core.data.scan import Scanned, locate, scan
+from cas_core.errors import CasError
+from cas_core.spec.measure import Extraction, Measurement
+from cas_core.spec.names import choose, normalise
+from cas_core.spec.orders import DataOrder, ExtendOrder, RunOrder
+from cas_core.spec.pool import data_options, extractions, learner_id, learner_specs
+from cas_core.spec.presets import PRESETS
+from cas_core.store.files import write_bytes
+from cas_core.store.records import LearnerRecord
+from cas_core.store.workspace import Workspace
+from cas_core.study.reader import read_study
+
+Report = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A learner, and all the measurements that it should have when the run ends."""
+
+    id: str
+    record: LearnerRecord
+    measurements: tuple[Measurement, ...]
+
+
+def plan_run(workspace: Workspace, order: RunOrder, report: Report) -> list[Wanted]:
+    weights = _read_weights(Path(order.weights)) if order.weights else None
+    weights_key = weights and hashlib.sha256(weights).hexdigest()[:24]
+    specs = learner_specs(order, weights_key or None)
+    methods = [] if order.no_circuits else extractions(order, PRESETS[order.preset].extraction)
+    scanned = read_data(workspace, order.data, order, report)
+    catalog = scanned.catalog
+    wanted = []
+    for target in _targets(order.target, catalog.domains):
+        fold = make_fold(catalog, [domain for domain in catalog.domains if domain != target])
+        for spec in specs:
+            record = LearnerRecord(
+                origin="trained" if spec.ratio else "finetuned",
+                spec=spec,
+                fold=fold,
+                target=target,
+                catalog=catalog.key,
+                extractions=tuple(methods),
+            )
+            wanted.append(want(learner_id(spec, fold, target), record, catalog.fingerprints))
+
+    # Only now is the order known to be good, so a mistake leaves no study behind.
+    study = workspace.study(order.study)
+    study.create()
+    study.write_catalog(catalog)
+    workspace.set_image_root(study.name, catalog.key, scanned.root)
+    if weights and weights_key:
+        write_bytes(study.weights_path(weights_key), weights)
+    return sorted(wanted, key=lambda each: each.record.spec.backbone)
+
+
+def plan_extension(workspace: Workspace, order: ExtendOrder, report: Report) -> list[Wanted]:
+    study = read_study(workspace, order.study)
+    wanted = {}
+    for learner in map(study.learner, order.learner) if order.learner else study.learners:
+        catalog = study.catalog_of(learner)
+        study.image_root(catalog)
+        latest = learner.record.extractions[-1:] or (PRESETS["quick"].extraction,)
+        record = learner.record.model_copy(
+            update={"extractions": tuple(extractions(order, latest[0]))}
+        )
+        if order.ratio and learner.spec.ratio is None:
+            raise CasError(f"{learner.id} has no adapters, so it has no twin at another r.")
+        for ratio in order.ratio:
+            spec = learner.spec.replace(ratio=ratio)
+            twin = learner_id(spec, learner.fold, learner.target)
+            wanted[twin] = want(
+                twin, record.model_copy(update={"spec": spec}), catalog.fingerprints
+            )
+        if not order.ratio:
+            wanted[learner.id] = want(learner.id, record, catalog.fingerprints)
+    return list(wanted.values())
+
+
+def read_data(workspace: Workspace, data: str, order: DataOrder, report: Report) -> Scanned:
+    return scan(
+        locate(data),
+        data_options(order),
+        workspace.derived,
+        lambda done, total: report(f"Checking images: {done:,} of {total:,}"),
+    )
+
+
+def want(learner: str, record: LearnerRecord, fingerprints: dict[str, str]) -> Wanted:
+    """Predictions and effect tables on the given domains, sources first: they give the ranking."""
+    domains = sorted(fingerprints, key=lambda domain: domain not in record.fold.sources)
+    predictions = [
+        Measurement(
+            kind="predictions",
+            images=image_set(record.fold, domain),
+            fingerprint=fingerprints[domain],
+        )
+        for domain in domains
+    ]
+    return Wanted(learner, record, (*predictions, *_tables(predictions, record.extractions)))
+
+
+def _tables(predictions: list[Measurement], methods: Sequence[Extraction]) -> Iterator[Measurement]:
+    for extraction in methods:
+        for each in predictions:
+            yield each.replace(kind="effects", extraction=extraction)
+
+
+def _targets(typed: Sequence[str], domains: Sequence[str]) -> list[str | None]:
+    special: dict[str, list[str | None]] = {"all": list(domains), "none": [None]}
+    targets: list[str | None] = []
+    for name in typed or ("none",):
+        if name not in domains and normalise(name) in special:
+            targets += special[normalise(name)]
+        else:
+            targets.append(choose("domain", name, domains))
+    return list(dict.fromkeys(targets))
+
+
+def _read_weights(path: Path) -> bytes:
+    if path.suffix.lower() != ".safetensors" or not path.is_file():
+        raise CasError(f"--weights takes a safetensors file, and {path} is not one.")
+    return path.read_bytes()

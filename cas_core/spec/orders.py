@@ -1,0 +1,125 @@
+"""Orders: what a user asks a run to do. Each field is a flag, and a key of the TOML file."""
+
+import shlex
+from typing import Any, ClassVar, get_origin
+
+from pydantic import Field, NonNegativeInt, PositiveInt, ValidationInfo, field_validator
+
+from cas_core.spec.backbones import backbone_name
+from cas_core.spec.base import Settings
+from cas_core.spec.names import Effect, Mode, Objective, Preset, Regularizer, Sites
+
+Overrides = dict[str, bool | int | float | str]
+
+
+def option(default: Any, explanation: str) -> Any:
+    return Field(default, description=explanation)
+
+
+def flag_of(field: str) -> str:
+    return "--" + field.strip("_").replace("_", "-")
+
+
+class Order(Settings):
+    verb: ClassVar[str]
+    arguments: ClassVar[tuple[str, ...]]  # the fields that the command takes by position
+
+    study: str = option(..., "The study's name.")
+    device: str | None = option(None, "Such as cpu or cuda:1. Default: CUDA, else MPS, else CPU.")
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any, info: ValidationInfo) -> Any:
+        many = get_origin(cls.model_fields[str(info.field_name)].annotation) is tuple
+        return (value,) if many and isinstance(value, str | int) else value
+
+    def command(self) -> str:
+        """The command line that gives this order."""
+        values = self.model_dump(mode="json", exclude_defaults=True)
+        positional = [word for name in self.arguments for word in _words(values.pop(name, []))]
+        flags = []
+        for name, value in values.items():
+            flag = flag_of(name)
+            flags += [flag] if value is True else [w for v in _words(value) for w in (flag, v)]
+        if any(word.startswith("-") for word in positional):
+            return shlex.join(["cas", self.verb, *flags, "--", *positional])
+        return shlex.join(["cas", self.verb, *positional, *flags])
+
+
+def _words(value: Any) -> list[str]:
+    if isinstance(value, dict):
+        return [f"{key}={item}" for key, item in value.items()]
+    return [str(item) for item in (value if isinstance(value, list) else [value])]
+
+
+class MeasuringOrder(Order):
+    """An order that has circuits measured."""
+
+    k: PositiveInt | None = option(None, "Store 2K units a site or more, as noise floors need.")
+    effect: tuple[Effect, ...] = option((), "An effect to measure besides the paper's `logit`.")
+    mode: Mode | None = option(None, "How effects are measured. Default: the preset's.")
+    extraction: Overrides = option({}, "Change an extraction setting, as in images_per_class=32.")
+
+
+class DataOrder(MeasuringOrder):
+    """An order that reads a data set."""
+
+    preset: Preset = option("quick", "Sized for a laptop (the default), or the paper's recipe.")
+    domain: tuple[str, ...] = option((), "Use only this domain.")
+    class_: tuple[str, ...] = option((), "Use only this class.")
+    max_per_class: PositiveInt | None = option(None, "The most images of a class in a domain.")
+    layout: str | None = option(None, "Settles an ambiguous layout, as in class/domain.")
+    images: str | None = option(None, "The folder that a list's or manifest's paths start from.")
+    image_size: PositiveInt | None = option(None, "In pixels. Default: the preset's.")
+    crop: bool = option(False, "Cut out the central square, rather than resize the whole image.")
+
+
+class RunOrder(DataOrder):
+    """Train a pool of learners and extract their circuits. Only what is missing is done.
+
+    With no backbone, objective, regularizer or ratio named, every objective is trained, and ERM at
+    r = 1 and 16 too.
+    """
+
+    verb = "run"
+    arguments = ("data",)
+
+    data: str
+    target: tuple[str, ...] = option((), "A domain to hold out, `all`, or `none` (the default).")
+    backbone: tuple[str, ...] = option((), "A timm model, such as resnet18 (the default).")
+    objective: tuple[Objective, ...] = option((), "Default: erm.")
+    regularizer: tuple[Regularizer, ...] = option((), "Default: none.")
+    ratio: tuple[PositiveInt, ...] = option((), "r, by which adapters narrow. Default: 4.")
+    seed: tuple[NonNegativeInt, ...] = option((), "Default: 0.")
+    sites: Sites | None = option(None, "Where adapters sit. Default: the preset's.")
+    weights: str | None = option(None, "A safetensors file, in place of the backbone's download.")
+    finetune: bool = option(False, "Train the whole network. Its circuits are of channels.")
+    shuffle_labels: bool = option(False, "Train a control that has nothing to learn.")
+    no_circuits: bool = option(False, "Train and predict, but extract nothing.")
+    recipe: Overrides = option({}, "Change a training setting, as in steps=200.")
+    cirl: Overrides = option({}, "Change a CIRL setting, as in mask=false.")
+
+    @field_validator("backbone")
+    @classmethod
+    def _known_backbones(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(map(backbone_name, names))
+
+
+class ExtendOrder(MeasuringOrder):
+    """Measure more of a study's learners (all, unless named), or train them at another r."""
+
+    verb = "extend"
+    arguments = ("study", "learner")
+
+    learner: tuple[str, ...] = ()
+    ratio: tuple[PositiveInt, ...] = option((), "Train each learner's twin at this r.")
+
+
+class DemoOrder(Order):
+    """Build the digits demo. It needs no download."""
+
+    verb = "demo"
+    arguments = ()
+
+    study: str = option("demo", "The study's name. Default: demo.")
+    small: bool = option(False, "One fold of four digits, built in seconds.")

@@ -1,0 +1,105 @@
+"""From an order to the learners that it asks for, and the way to measure them."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+from cas_core.errors import CasError
+from cas_core.spec.base import key_of
+from cas_core.spec.dataset import DataOptions, Fold
+from cas_core.spec.learner import Cirl, LearnerSpec, Recipe
+from cas_core.spec.measure import Extraction
+from cas_core.spec.names import OBJECTIVES
+from cas_core.spec.orders import DataOrder, MeasuringOrder, RunOrder
+from cas_core.spec.presets import recipe_for
+
+# Raise it when training gives other weights for the same settings.
+_TRAINING_VERSION = 1
+_DEFAULT = LearnerSpec()
+_SLIDER_RATIOS = (1, 16)
+_FINETUNED_OBJECTIVES = ("erm", "cirl")
+
+
+def learner_specs(order: RunOrder, weights: str | None = None) -> list[LearnerSpec]:
+    """The learners of one fold. Those that share a backbone, and so a prefix, are adjacent."""
+    if order.finetune and order.ratio:
+        raise CasError("--finetune trains a network without adapters, so it takes no --ratio.")
+    if order.weights and len(order.backbone) > 1:
+        raise CasError("--weights holds one backbone's weights, so name only that --backbone.")
+    cirl = Cirl.parse(**order.cirl)
+    specs = (
+        LearnerSpec(
+            backbone=backbone,
+            weights=weights,
+            objective=objective,
+            regularizer=regularizer,
+            ratio=None if order.finetune else ratio,
+            seed=seed,
+            recipe=_recipe(order, backbone),
+            cirl=cirl if objective == "cirl" else Cirl(),
+            shuffle_labels=order.shuffle_labels,
+        )
+        for backbone, objective, regularizer, ratio in _combinations(order)
+        for seed in order.seed or (_DEFAULT.seed,)
+    )
+    return list(dict.fromkeys(specs))
+
+
+def learner_id(spec: LearnerSpec, fold: Fold, target: str | None) -> str:
+    """A readable name, and the start of the key of all that determines the weights."""
+    modules = ("intervention", "factorization", "mask")
+    words = [
+        spec.backbone,
+        spec.objective,
+        *(f"no_{module}" for module in modules if not getattr(spec.cirl, module)),
+        spec.regularizer if spec.regularizer != "none" else "",
+        "shuffled" if spec.shuffle_labels else "",
+        f"r{spec.ratio}" if spec.ratio else "finetuned",
+        f"s{spec.seed}" if spec.seed else "",
+        key_of(_TRAINING_VERSION, spec, fold, target)[:8],
+    ]
+    return "-".join(filter(None, words))
+
+
+def extractions(order: MeasuringOrder, base: Extraction) -> list[Extraction]:
+    """`base` with the order's changes: once for the paper's effect, and once for each other."""
+    changed = base.replace(**order.extraction)
+    changed = changed.replace(
+        mode=order.mode or changed.mode, k_max=max(changed.k_max, 2 * (order.k or 0))
+    )
+    return [changed.replace(effect=effect) for effect in dict.fromkeys(("logit", *order.effect))]
+
+
+def data_options(order: DataOrder) -> DataOptions:
+    return DataOptions(
+        domains=order.domain,
+        classes=order.class_,
+        max_per_class=order.max_per_class,
+        layout=order.layout,
+        images=order.images,
+    )
+
+
+def _combinations(order: RunOrder) -> Iterator[tuple[Any, ...]]:
+    backbones = order.backbone or (_DEFAULT.backbone,)
+    regularizers = order.regularizer or (_DEFAULT.regularizer,)
+    ratios = order.ratio or (_DEFAULT.ratio,)
+    if order.backbone or order.objective or order.regularizer or order.ratio:
+        yield from product(backbones, order.objective or ("erm",), regularizers, ratios)
+    elif order.finetune:
+        yield from product(backbones, _FINETUNED_OBJECTIVES, regularizers, ratios)
+    else:
+        # With nothing named, give every page and slider something to show.
+        yield from product(backbones, OBJECTIVES, regularizers, ratios)
+        yield from product(backbones, ("erm",), regularizers, _SLIDER_RATIOS)
+
+
+def _recipe(order: RunOrder, backbone: str) -> Recipe:
+    recipe = recipe_for(order.preset, backbone, order.finetune)
+    size = order.image_size or recipe.preprocessing.size
+    recipe = recipe.replace(
+        preprocessing=recipe.preprocessing.replace(size=size, crop=order.crop),
+        sites=order.sites or recipe.sites,
+        steps=None if "epochs" in order.recipe else recipe.steps,
+    )
+    return recipe.replace(**order.recipe)

@@ -1,0 +1,117 @@
+"""A stored learner, brought to life in a worker: its network, and its images as tensors."""
+
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from cas_core.data.catalog import Catalog
+from cas_core.data.folds import training_rows, validation_rows
+from cas_core.data.reader import ImageReader
+from cas_core.errors import CasError
+from cas_core.feeds.feed import Feed
+from cas_core.feeds.images import Images
+from cas_core.models.backbone import Backbone
+from cas_core.models.device import choose_device
+from cas_core.models.network import Network
+from cas_core.models.registry import load_backbone
+from cas_core.spec.base import key_of
+from cas_core.spec.measure import Shift
+from cas_core.store.files import Arrays, DamagedFile, read_arrays, write_arrays
+from cas_core.store.workspace import Workspace
+from cas_core.study.reader import read_study
+from cas_core.training.batches import TrainingData
+from cas_core.training.networks import build_network
+from cas_core.training.pretrain import pretrain, pretraining_recipe
+
+_shared_backbone = lru_cache(maxsize=3)(load_backbone)
+
+
+def ready() -> None:
+    """Calling this imports torch and timm, which is the slow part of a first answer."""
+
+
+def as_arrays(state: dict[str, Tensor]) -> Arrays:
+    return {name: tensor.numpy() for name, tensor in state.items()}
+
+
+class Loaded:
+    """Each part is loaded on first use."""
+
+    def __init__(
+        self, workspace: Path, study: str, learner: str, device: str | None = None
+    ) -> None:
+        self.study = read_study(Workspace(workspace), study)
+        self.learner = self.study.learner(learner)
+        self.device = choose_device(device)
+
+    def catalog(self, domain: str | None = None) -> Catalog:
+        """The catalog that holds a domain; by default, the sources'."""
+        return self.study.catalog(self.study.catalog_of(self.learner, domain))
+
+    def images(self, domain: str | None = None) -> Images:
+        root = self.study.image_root(self.study.catalog_of(self.learner, domain))
+        preprocessing = self.learner.spec.recipe.preprocessing
+        return Images(ImageReader(root), self.learner.cache, preprocessing, self.device)
+
+    def feed(self, rows: pd.DataFrame, domain: str, shift: Shift | None = None) -> Feed:
+        """The network's input for rows of `domain`'s catalog. Give whole splits, to share shards."""
+        return self.images(domain).feed(rows, self.network.backbone, shift)
+
+    @cached_property
+    def training_data(self) -> TrainingData:
+        catalog, fold = self.catalog(), self.learner.fold
+        return TrainingData(
+            self.images(), training_rows(catalog, fold), validation_rows(catalog, fold)
+        )
+
+    @cached_property
+    def backbone(self) -> Backbone:
+        """As it was before this learner's training. Other learners share it."""
+        spec = self.learner.spec
+        size = spec.recipe.preprocessing.size
+        return _shared_backbone(spec.backbone, spec.recipe.sites, size, self._backbone_weights())
+
+    @cached_property
+    def network(self) -> Network:
+        if not self.learner.folder.has_weights():
+            raise CasError(f"The study holds no weights for {self.learner.id}.")
+        state = read_arrays(self.learner.folder.weights_path)
+        network = build_network(self.learner.spec, self.backbone, len(self.learner.classes))
+        network.load_own_state({name: torch.from_numpy(array) for name, array in state.items()})
+        return network.to(self.device).eval()
+
+    def _backbone_weights(self) -> Path | Literal["pretrained", "random"]:
+        spec = self.learner.spec
+        if spec.weights:
+            return self.study.folder.weights_path(spec.weights)
+        if spec.backbone != "convnet":
+            return "pretrained"
+        return self._pretrained_convnet() if spec.ratio else "random"
+
+    def _pretrained_convnet(self) -> Path:
+        """The first of a fold's learners trains it on that fold's sources, for all of them."""
+        recipe = self.learner.spec.recipe
+        key = key_of("convnet", self.learner.fold, pretraining_recipe(recipe))
+        path = self.study.folder.weights_path(key)
+        with FileLock(self.study.workspace.runs_path(self.study.name) / f"{key}.lock"):
+            try:
+                read_arrays(path)
+            except (FileNotFoundError, DamagedFile):
+                state = pretrain(recipe, len(self.learner.classes), self.training_data)
+                write_arrays(path, as_arrays(state))
+        return path
+
+
+@lru_cache(maxsize=16)
+def _kept(workspace: Path, study: str, learner: str, state: object) -> Loaded:
+    return Loaded(workspace, study, learner)
+
+
+def warm(workspace: Path, study: str, learner: str) -> Loaded:
+    """As `Loaded`, but kept from one question to the next while the study does not change."""
+    return _kept(workspace, study, learner, read_study(Workspace(workspace), study))
