@@ -1,0 +1,1 @@
+"""What the pages share: the frame, the selection, text, tables and figures."""

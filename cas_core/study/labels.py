@@ -1,0 +1,46 @@
+"""Short names for learners: only what tells them apart."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from cas_core.study.learner import Learner
+
+_OBJECTIVES = {"mixup": "Mixup"}
+
+
+def objective_label(objective: str) -> str:
+    return _OBJECTIVES.get(objective, objective.upper())
+
+
+def _modules(learner: Learner) -> str:
+    cirl = learner.spec.cirl
+    off = [name for name in ("intervention", "factorization", "mask") if not getattr(cirl, name)]
+    return f"no {', '.join(off)}" if off else ""
+
+
+_DETAILS: tuple[Callable[[Learner], str], ...] = (
+    lambda x: x.spec.backbone,
+    lambda x: "" if x.spec.regularizer == "none" else x.spec.regularizer.replace("_", " "),
+    lambda x: f"r = {x.spec.ratio}" if x.spec.ratio else "fine-tuned",
+    lambda x: f"seed {x.spec.seed}",
+    _modules,
+    lambda x: "shuffled labels" if x.spec.shuffle_labels else "",
+)
+
+
+def learner_labels(learners: Sequence[Learner]) -> dict[str, str]:
+    """A distinct label for each learner's id, such as `CORAL · resnet50 · dropout`."""
+    varying = [detail for detail in _DETAILS if len(set(map(detail, learners))) > 1]
+    labels = {
+        each.id: each.id
+        if each.record.origin == "added"
+        else " · ".join(
+            filter(None, [objective_label(each.spec.objective), *(part(each) for part in varying)])
+        )
+        for each in learners
+    }
+    uses = Counter(labels.values())
+    return {
+        key: label if uses[label] == 1 else f"{label} · {key.rpartition('-')[2]}"
+        for key, label in labels.items()
+    }

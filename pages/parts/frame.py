@@ -1,0 +1,120 @@
+"""The frame that every page sets itself up with, because a deep link runs no other script."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import streamlit as st
+
+from cas_core.errors import CasError, Undefined
+from cas_core.store.workspace import Workspace
+from cas_core.study.reader import read_study
+from cas_core.study.selection import Selection, select
+from pages.parts import activity
+from pages.parts.controls import EVERYTHING, Control
+from pages.parts.links import bound, navigation
+from pages.parts.progress import metered
+from pages.parts.text import finding, message, notice, say, warning
+
+_HERE = Path(__file__).parent
+_STYLE = f"<style>{(_HERE / 'style.css').read_text(encoding='utf-8')}</style>"
+
+
+@contextmanager
+def page(name: str, sidebar: Sequence[Control] = EVERYTHING) -> Iterator[Selection]:
+    """Draw the frame and give the selection. With nothing to select, say so and end the script."""
+    set_up(name)
+    workspace = Workspace.find()
+    header, notices = st.container(), st.container(key="cas-notices")
+    chosen = None
+    try:
+        with notices:
+            chosen = _selection(workspace, name)
+    except CasError as error:
+        _nothing_to_show(error)
+    with header:
+        navigation(name, chosen.params if chosen else st.query_params.to_dict())
+    if chosen is None:
+        st.stop()
+    with st.sidebar:
+        for control in sidebar:
+            with section():
+                control(chosen)
+    with notices:
+        _notices(chosen)
+    with metered(chosen):
+        try:
+            yield chosen
+        except CasError as error:
+            _nothing_to_show(error)
+            activity.offer_more(chosen)
+
+
+def set_up(name: str) -> None:
+    """The title and the look alone, for a page that works without a study."""
+    st.set_page_config(
+        page_title=f"{name} · CAS",
+        page_icon=str(_HERE / "icon.svg"),
+        layout="wide",
+        initial_sidebar_state=250,
+    )
+    st.html(_STYLE)
+
+
+@contextmanager
+def section() -> Iterator[None]:
+    """A part of a page that gives its reason if it cannot be shown, and lets the rest go on."""
+    try:
+        yield
+    except CasError as error:
+        (notice if isinstance(error, Undefined) else warning)("{}", message(error))
+
+
+def _selection(workspace: Workspace, page_name: str) -> Selection | None:
+    names = workspace.study_names()
+    if not names:
+        activity.welcome(workspace, page_name)
+        return None
+    asked = st.query_params.get("study")
+    name = asked if asked in names else _latest(workspace, names)
+    st.sidebar.selectbox(
+        "Study",
+        names,
+        **bound("study", name, lambda new: st.query_params.from_dict({"study": new})),
+    )
+    if asked and asked != name:
+        warning(
+            "This link is to the study <b>{}</b>, which is not here. This is <b>{}</b>.",
+            asked,
+            name,
+        )
+    study = read_study(workspace, name)
+    activity.follow(study)
+    return select(study, st.query_params.to_dict() if asked in (name, None) else {})
+
+
+def _latest(workspace: Workspace, names: list[str]) -> str:
+    """The study that was started last, but the demo only while there is no other."""
+    return max(names, key=lambda n: (n != "demo", workspace.study(n).manifest_path.stat().st_mtime))
+
+
+def _notices(chosen: Selection) -> None:
+    if chosen.stale:
+        warning(
+            "This link names {}, which this study does not have. The default is shown instead.",
+            " and ".join(chosen.stale),
+        )
+    if damaged := chosen.study.damaged:
+        names = ", ".join(str(path.relative_to(chosen.study.folder.path)) for path in damaged[:3])
+        warning("Some files are damaged and left out: {}. Run the study again to redo them.", names)
+    if chosen.missing_ratio:
+        activity.offer_ratio(chosen)
+
+
+def _nothing_to_show(error: CasError) -> None:
+    finding(
+        "There is nothing to show here yet."
+        if isinstance(error, Undefined)
+        else "This view cannot be shown."
+    )
+    say("{}", message(error))

@@ -1,0 +1,43 @@
+"""The explanations that appear on hover: `[[term]]` in a sentence, or `help=TERMS[term]`."""
+
+TERMS = {
+    "learner": "One trained model: a backbone, an objective and a regularizer.",
+    "pool": "Learners that were trained on the same images and measured in the same way. "
+    "CAS compares learners only within a pool.",
+    "domain": "One style or origin of images, such as photos or sketches.",
+    "source": "A domain that the learner was trained on.",
+    "held-out": "A domain that the learner never saw in training. It is no part of any "
+    "source-only score, and stands in for the new domain that you care about.",
+    "unit": "A neuron, attention head or channel that can be switched off to measure its effect.",
+    "site": "A place in the network whose units are measured.",
+    "effect": "How much a class's output falls when a unit is switched off (Δ). "
+    "A negative effect means that the unit works against the class.",
+    "circuit": "The units that matter most for one class in one domain, and the links among them.",
+    "kernel": "The way in which two circuits are compared.",
+    "similarity": "How alike two circuits are, from 0 (nothing shared) to 1 (the same).",
+    "CAS": "Circuit alignment score: how alike a class's circuits are across source domains, "
+    "minus how alike different classes' are. It orders learners and is no estimate of accuracy.",
+    "same class": "The mean similarity of a class's circuit to its own in another source domain.",
+    "other class": "The mean similarity of a class's circuit to other classes' in another domain.",
+    "drift": "How much a class's circuit changes between domains: 1 minus its similarity. "
+    "It counts only when it is more than twice the noise.",
+    "entangled": "Two classes whose circuits are more alike than the typical pair's, by more than "
+    "the noise. They share units; that does not mean that the learner confuses them.",
+    "noise": "How much a circuit changes between two halves of the same domain's images, that is, "
+    "by chance alone. It needs eight images a class.",
+    "observed": "Drift between halves of the images of two domains. It rests on as many images as "
+    "the noise does, so the two can be compared.",
+    "signal-to-noise": "(observed drift − noise) / noise. Above 1, drift stands clear of chance.",
+    "robust": "A class whose circuit is more like its own in the other domain than like any other "
+    "class's, by more than the noise. It may drift and still be robust.",
+    "recall": "The share of a class's images that the learner names correctly.",
+    "confused": "The share of two classes' images that the learner gives the other's name.",
+    "source accuracy": "Accuracy on the source domains' validation images, each domain alike.",
+    "held-out accuracy": "Accuracy on every image of the held-out domain. "
+    "It is shown to check the ranking, and never used to make it.",
+    "sufficiency": "How well a class is still recognised with only its circuit switched on.",
+    "K": "How many units of each site a circuit keeps: those with the largest effects.",
+    "ε": "The weakest link that a circuit keeps.",
+    "r": "How many times narrower an adapter is than the backbone. Each r is a learner of its own. "
+    "Narrow adapters raise CAS without raising accuracy.",
+}

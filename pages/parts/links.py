@@ -1,0 +1,67 @@
+"""The URL, which is the only place where the selection lives, and links between pages."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from cas_core.study.selection import NAMES, Selection
+
+HOME = "Overview"
+
+
+@cache
+def page_files() -> dict[str, str]:
+    """Each page's script by its name, in the order of the files' numbers."""
+    scripts = sorted(Path(__file__).parents[1].glob("[0-9]*.py"))
+    return {HOME: "app.py"} | {re.sub(r"^\d+_", "", s.stem): f"pages/{s.name}" for s in scripts}
+
+
+def change(chosen: Selection, **changes: object) -> None:
+    """Change the selection, or any parameter of the page's own. Call it from a callback."""
+    own = {name: value for name, value in st.query_params.items() if name not in NAMES}
+    kept = {name: value for name, value in own.items() if name not in changes}
+    st.query_params.from_dict(chosen.changed(**changes) | kept)
+
+
+def link(chosen: Selection, page: str, label: str, **changes: object) -> None:
+    """A link to a page, if it exists, with the selection changed. `label` is Markdown."""
+    if page in page_files():
+        st.page_link(
+            page_files()[page],
+            label=label,
+            icon=":material/arrow_forward:",
+            icon_position="right",
+            query_params=chosen.changed(**changes),
+        )
+
+
+def bound(name: str, value: Any, on_change: Callable[[Any], None]) -> dict[str, Any]:
+    """Arguments that make a widget show `value`, and report what the user makes of it."""
+    key = f"bound-{name}"
+    st.session_state[key] = value
+    return {"key": key, "on_change": lambda: on_change(st.session_state[key])}
+
+
+def in_url(chosen: Selection, name: str, value: Any) -> dict[str, Any]:
+    """Arguments that make a widget show `value`, and write its changes to the parameter `name`."""
+    return bound(name, value, lambda new: change(chosen, **{name: new}))
+
+
+def choice(chosen: Selection, name: str, label: str, options: list[str]) -> str:
+    """A row of buttons whose choice lives in the URL. The first is the default."""
+    value = asked if (asked := st.query_params.get(name)) in options else options[0]
+    st.segmented_control(
+        label, options, required=True, label_visibility="collapsed", **in_url(chosen, name, value)
+    )
+    return str(value)
+
+
+def navigation(current: str, params: dict[str, str]) -> None:
+    with st.container(key="cas-navigation", horizontal=True, gap=None, wrap=False):
+        for name, script in page_files().items():
+            label = f"**{name}**" if name == current else name
+            st.page_link(script, label=label, query_params=params)

@@ -1,0 +1,66 @@
+"""Tables, each of which downloads as CSV."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pandas as pd
+import streamlit as st
+
+from cas_core.figures.text import csv_bytes
+from pages.parts.glossary import TERMS
+
+_ROW_PIXELS = 32
+_MOST_ROWS_SENT = 2000
+
+
+def table(
+    rows: pd.DataFrame,
+    name: str,
+    columns: Mapping[str, Any] | None = None,
+    on_pick: Callable[[pd.Series], None] | None = None,
+    visible_rows: int = 10,
+) -> None:
+    """Show the `columns` (Streamlit's column settings) in their order; the download has them all.
+
+    `name` names the file, and must be unique on the page. `on_pick` gets the row that is clicked.
+    """
+    key = f"table-{name}"
+
+    def picked() -> None:
+        if on_pick and (cells := st.session_state[key].selection.cells):
+            on_pick(rows.iloc[cells[0][0]])
+
+    with st.container(gap=None):
+        st.dataframe(
+            (rows[list(columns)] if columns else rows).head(_MOST_ROWS_SENT),
+            key=key,
+            column_config=columns,
+            hide_index=True,
+            placeholder="–",
+            row_height=_ROW_PIXELS,
+            height="content"
+            if len(rows) <= visible_rows
+            else _ROW_PIXELS * (visible_rows + 1) + 16,
+            on_select=picked if on_pick else "ignore",
+            selection_mode="single-cell",
+        )
+        cut = len(rows) > _MOST_ROWS_SENT
+        st.download_button(
+            f"CSV of all {len(rows):,} rows" if cut else "CSV",
+            lambda: csv_bytes(rows),
+            f"{name}.csv",
+            "text/csv",
+            key=f"csv-{name}",
+            on_click="ignore",
+            type="tertiary",
+            icon=":material/download:",
+        )
+
+
+def number(label: str, term: str | None = None, form: str = "%.2f") -> Any:
+    return st.column_config.NumberColumn(label, help=term and TERMS[term], format=form)
+
+
+def percent(label: str, term: str | None = None) -> Any:
+    help = term and TERMS[term]
+    return st.column_config.NumberColumn(label, help=help, format="percent", step=0.001)

@@ -1,0 +1,57 @@
+import pytest
+from streamlit.testing.v1 import AppTest
+
+from cas_core.store.workspace import Workspace
+from pages.parts.links import page_files
+from tests.support.browser import PATIENCE, ROOT, Visitor, chromium, serving
+from tests.support.studies import write_study
+
+
+@pytest.fixture(scope="session")
+def served(tmp_path_factory):
+    """The server's workspace. It holds `planted`; add studies under names of your own."""
+    workspace = Workspace(tmp_path_factory.mktemp("served"))
+    write_study(workspace, ratios=(16,), pictures=True)
+    return workspace
+
+
+@pytest.fixture(scope="session")
+def server(served):
+    with serving(served) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def visit(server, browser):
+    """`visit("Drift", study="planted", k=10)` opens a page in a new browser."""
+    visitors = []
+
+    def visit(page="", **params):
+        visitors.append(Visitor(browser))
+        return visitors[-1].open(page if page.startswith("http") else server.url(page, **params))
+
+    yield visit
+    for visitor in visitors:
+        visitor.context.close()
+
+
+@pytest.fixture
+def run_page(monkeypatch):
+    """`run_page(workspace, "Drift", k=10)` runs a page without a browser, and gives the AppTest."""
+
+    def run_page(workspace, page, **params):
+        monkeypatch.setenv("CAS_WORKSPACE", str(workspace.path))
+        app = AppTest.from_file(ROOT / "app.py", default_timeout=PATIENCE)
+        app.switch_page(page_files()[page])
+        app.query_params.update({name: str(value) for name, value in params.items()})
+        app.run()
+        assert not app.exception
+        return app
+
+    return run_page
