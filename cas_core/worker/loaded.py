@@ -59,7 +59,7 @@ class Loaded:
         return Images(ImageReader(root), self.learner.cache, preprocessing, self.device)
 
     def feed(self, rows: pd.DataFrame, domain: str, shift: Shift | None = None) -> Feed:
-        """The network's input for rows of `domain`'s catalog. Give whole splits, to share shards."""
+        """The network's input for rows of `domain`'s catalog. Whole splits share shards."""
         return self.images(domain).feed(rows, self.network.backbone, shift)
 
     @cached_property
