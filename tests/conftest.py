@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,9 @@ def workspace(tmp_path, monkeypatch):
 def demo_workspace(tmp_path_factory):
     """The one shrunken demo, as the study `demo`. Copy it before changing it."""
     found = Workspace.find(tmp_path_factory.mktemp("demo"))
+    if built := os.environ.get("CAS_TEST_DEMO"):  # a workspace from `cas demo --small`
+        shutil.copytree(built, found.path, dirs_exist_ok=True)
+        return found
     status = Runner(found, new_run(found, [DemoOrder(small=True)])).run()
     assert [task.failure for task in status.tasks.values() if task.failure] == []
     return found
