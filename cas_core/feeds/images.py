@@ -60,7 +60,7 @@ class Images:
     def feed(self, rows: pd.DataFrame, backbone: Backbone, shift: Shift | None = None) -> Feed:
         """The prefix is cached, unless it is fine-tuned or, for `spread` sites, too large."""
         fine_tuned = any(parameter.requires_grad for parameter in backbone.parameters())
-        if fine_tuned or getattr(backbone, "scheme", "late") == "spread":
+        if fine_tuned or backbone.scheme == "spread":
             return self.pixel_feed(rows, backbone, shift)
         return self._activations(rows, backbone, shift, Alteration())
 
