@@ -48,6 +48,10 @@ def remember(key: Hashable, compute: Callable[[], Value]) -> Value:
     return value
 
 
+def holds(key: Hashable) -> bool:
+    return key in _entries
+
+
 def read(stamp: Stamp, reader: Callable[[Path], Value]) -> Value:
     return remember((reader, stamp), lambda: reader(Path(stamp.path)))
 
