@@ -1,9 +1,14 @@
+import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
+from filelock import FileLock
 
+from cas_core.cli.main import main
 from cas_core.jobs.runner import Runner, new_run
 from cas_core.spec.orders import DemoOrder
 from cas_core.store.workspace import Workspace
@@ -24,11 +29,54 @@ def workspace(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def demo_workspace(tmp_path_factory):
-    """The one shrunken demo, as the study `demo`. Copy it before changing it."""
-    found = Workspace.find(tmp_path_factory.mktemp("demo"))
-    if built := os.environ.get("CAS_TEST_DEMO"):  # a workspace from `cas demo --small`
-        shutil.copytree(built, found.path, dirs_exist_ok=True)
-        return found
-    status = Runner(found, new_run(found, [DemoOrder(small=True)])).run()
-    assert [task.failure for task in status.tasks.values() if task.failure] == []
-    return found
+    """The shrunken demo, as the study `demo`. Copy it before changing it."""
+    shared = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        shared = shared.parent
+    # CAS_TEST_DEMO may name a workspace from `cas demo --small`, which saves building it.
+    built = Workspace.find(os.environ.get("CAS_TEST_DEMO") or shared / "built-demo")
+    with FileLock(shared / "built-demo.lock"):
+        if not built.study("demo").exists():
+            status = Runner(built, new_run(built, [DemoOrder(small=True)])).run()
+            assert [task.failure for task in status.tasks.values() if task.failure] == []
+    copy = Workspace.find(tmp_path_factory.mktemp("demo"))
+    shutil.copytree(built.path, copy.path, dirs_exist_ok=True)
+    return copy
+
+
+@pytest.fixture
+def workers_in_process(monkeypatch):
+    """Run tasks in a thread of this process, which saves a new worker's import of torch."""
+    monkeypatch.setattr("cas_core.jobs.runner.local_executor", lambda: ThreadPoolExecutor(1))
+
+
+@pytest.fixture
+def cas(workspace, capsys):
+    """Run the command line in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main([str(argument) for argument in arguments])
+        return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def mistake(self):
+        """The one line that a user's mistake ends in."""
+        assert (self.status, self.out) == (2, ""), self
+        assert "Traceback" not in self.err
+        (line,) = (line for line in self.err.splitlines() if line.startswith("Error: "))
+        assert self.err.endswith(line + "\n")
+        return line

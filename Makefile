@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint acceptance browser
+
+run: .venv/installed
+	$(BIN)/cas app
+
+# One thread a process: the tests' networks are tiny, and their processes run side by side.
+test: browser
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --durations 15
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/mypy
+
+# PACS runs (set CAS_TEST_PACS), the full demo, clean installs and 50 killed runs.
+acceptance: browser
+	$(BIN)/pytest -m acceptance -rP --durations 0
+
+browser: .venv/installed-dev
+	command -v chromium || $(BIN)/playwright install chromium
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# Compiling every module of torch and its companions would double the wait.
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --no-compile -e .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --no-compile -e '.[dev]'
+	touch $@ .venv/installed
