@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from cas_core.circuits.blocks import batches, take_columns
 from cas_core.circuits.layers import Layer, links
 from cas_core.circuits.table import EffectTable
 from cas_core.errors import Undefined
@@ -83,8 +84,15 @@ def prune(
     for (source, target), edges, scales in zip(
         links(table.layers), table.edges, table.edge_scales, strict=True
     ):
-        mean = np.einsum("gc,gcuv->cuv", shares * scales, edges, dtype=np.float32)
-        block = mean[classes[..., None], slots[source][:, :, None], slots[target][:, None, :]]
-        present = (effects[source] != 0)[:, :, None] & (effects[target] != 0)[:, None, :]
-        weights.append(np.where(present & (np.abs(block) > epsilon), block, np.float32(0)))
+        kept_edges = np.empty((*slots[source].shape, slots[target].shape[1]), np.float32)
+        sends, receives = effects[source] != 0, effects[target] != 0
+        factors = shares * scales
+        for batch in batches(len(classes), edges[:, 0].size):
+            # Rows are cut before the mean, so most of a table is never read or converted.
+            rows = edges[:, classes[batch], slots[source][batch]].astype(np.float32, copy=False)
+            mean = np.einsum("gc,gcuv->cuv", factors[:, batch], rows)
+            block = take_columns(mean, slots[target][batch])
+            present = sends[batch, :, None] & receives[batch, None, :] & (np.abs(block) > epsilon)
+            np.multiply(block, present, out=kept_edges[batch])
+        weights.append(kept_edges)
     return Circuits(table.layers, tuple(units), tuple(effects), tuple(weights))

@@ -4,19 +4,17 @@ An element (a node or an edge) with values e and e' in two circuits has the matc
 A kernel tallies the matches of a pair into one sum for each of its shapes.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from cas_core.circuits.blocks import batches, take_columns
 from cas_core.circuits.circuit import Circuits
 from cas_core.circuits.layers import Layer, links
 from cas_core.kernels.pairs import Matrix, Pairs, Progress
-
-# Pairs are taken in batches of about this many edges a link, which stay in the processor's cache.
-_BATCH_EDGES = 60_000
 
 
 class Matches(NamedTuple):
@@ -35,8 +33,8 @@ def compare(
     tally: Tally, first: Circuits, second: Circuits, pairs: Pairs, progress: Progress
 ) -> Matrix:
     """κ of each pair of normalised circuits, for the shapes that `tally` sums."""
-    sums = pair_sums(tally, first, second, pairs, progress)
-    return combine(sums, own_sums(tally, first), own_sums(tally, second), pairs)
+    sums = _pair_sums(tally, first, second, pairs, progress)
+    return combine(sums, _own_sums(tally, first), _own_sums(tally, second), pairs)
 
 
 def seconds_by_pair(first: Circuits, second: Circuits) -> float:
@@ -73,7 +71,7 @@ def edge_slots(circuits: Circuits) -> int:
     return sum(weights.shape[1] * weights.shape[2] for weights in circuits.weights)
 
 
-def own_sums(tally: Tally, circuits: Circuits) -> Matrix:
+def _own_sums(tally: Tally, circuits: Circuits) -> Matrix:
     """[shapes, c]: each circuit against itself."""
     sums = [
         tally(
@@ -83,25 +81,27 @@ def own_sums(tally: Tally, circuits: Circuits) -> Matrix:
                 [np.square(weights[batch]) for weights in circuits.weights],
             )
         )
-        for batch in _batches(len(circuits), circuits)
+        for batch in batches(len(circuits), edge_slots(circuits))
     ]
     return np.concatenate(sums, axis=1, dtype=np.float64)
 
 
-def pair_sums(
+def _pair_sums(
     tally: Tally, first: Circuits, second: Circuits, pairs: Pairs, progress: Progress
 ) -> Matrix:
     """[shapes, n]: each pair, with the second circuit rearranged into the first's slots."""
     slots = [
-        slots_by_unit(units, layer.width)
+        _slots_by_unit(units, layer.width)
         for layer, units in zip(second.layers, second.units, strict=True)
     ]
     effects = [_with_empty_slot(values) for values in second.effects]
     weights = [_with_empty_slot(values) for values in second.weights]
+    # take_columns leaves its blocks column-major, and a product is quickest in one layout.
+    by_column = [np.ascontiguousarray(values.mT) for values in first.weights]
     joined = links(first.layers)
 
     sums = []
-    for batch in _batches(pairs.size, first):
+    for batch in batches(pairs.size, edge_slots(first)):
         i, j = pairs.rows[batch], pairs.columns[batch, None]
         at = [slot[j, units[i]] for slot, units in zip(slots, first.units, strict=True)]
         nodes = [
@@ -109,9 +109,9 @@ def pair_sums(
             for ours, theirs, slot in zip(first.effects, effects, at, strict=True)
         ]
         edges = []
-        for (source, target), ours, theirs in zip(joined, first.weights, weights, strict=True):
-            starts = (j * theirs.shape[1] + at[source]) * theirs.shape[2]
-            edges.append(_match(theirs.take(starts[:, :, None] + at[target][:, None]), ours[i]))
+        for (source, target), ours, theirs in zip(joined, by_column, weights, strict=True):
+            rows = theirs.reshape(-1, theirs.shape[2]).take(j * theirs.shape[1] + at[source], 0)
+            edges.append(_match(take_columns(rows, at[target]), ours[i].mT))
         sums.append(tally(Matches(first.layers, nodes, edges)))
         progress(min(batch.stop / pairs.size, 1.0))
     return np.concatenate(sums, axis=1, dtype=np.float64)
@@ -128,7 +128,7 @@ def combine(sums: Matrix, first_own: Matrix, second_own: Matrix, pairs: Pairs) -
     return cosines.sum(axis=0).clip(0, 1)
 
 
-def slots_by_unit(units: NDArray[np.int32], width: int) -> NDArray[np.intp]:
+def _slots_by_unit(units: NDArray[np.int32], width: int) -> NDArray[np.intp]:
     """[c, width]: where each circuit holds each unit, and K where it does not."""
     count, k = units.shape
     slots = np.full((count, width), k)
@@ -145,8 +145,3 @@ def _with_empty_slot(values: NDArray) -> NDArray:
 def _match(scratch: NDArray, other: NDArray) -> NDArray:
     scratch *= other
     return scratch.clip(0, np.inf, out=scratch)
-
-
-def _batches(count: int, circuits: Circuits) -> Iterator[slice]:
-    size = max(1, _BATCH_EDGES // max(edge_slots(circuits), 1))
-    return (slice(start, start + size) for start in range(0, count, size))

@@ -20,13 +20,11 @@ from cas_core.kernels.matching import (
     compare,
     edge_slots,
     normalised,
-    own_sums,
-    pair_sums,
     seconds_by_pair,
     signs_only,
 )
 from cas_core.kernels.pairs import Matrix, Pairs, Progress, ignore_progress
-from cas_core.kernels.treelet_gram import gram_sums, loses_digits
+from cas_core.kernels.treelet_gram import gram_sums, own_gram_sums
 
 LARGEST_SIZE = 5
 
@@ -70,16 +68,15 @@ def _seconds_by_unit(first: Circuits, second: Circuits) -> float:
 
 
 def _compare_by_unit(first: Circuits, second: Circuits, pairs: Pairs, progress: Progress) -> Matrix:
-    tally = partial(_tally, size=2)
-    first_own, second_own = own_sums(tally, first), own_sums(tally, second)
+    (first_own, first_spoilt), (second_own, second_spoilt) = map(own_gram_sums, (first, second))
     sums = gram_sums(first, second, progress)[:, pairs.rows, pairs.columns]
-    unresolved = (
-        loses_digits(first, first_own)[pairs.rows] | loses_digits(second, second_own)[pairs.columns]
-    )
-    if unresolved.any():
-        again = Pairs(pairs.rows[unresolved], pairs.columns[unresolved])
-        sums[:, unresolved] = pair_sums(tally, first, second, again, lambda _: progress(1.0))
-    return combine(sums, first_own, second_own, pairs)
+    spoilt = first_spoilt[pairs.rows] | second_spoilt[pairs.columns]
+    values = combine(sums, first_own.clip(0), second_own.clip(0), pairs)
+    if spoilt.any():
+        again = Pairs(pairs.rows[spoilt], pairs.columns[spoilt])
+        tally = partial(_tally, size=2)
+        values[spoilt] = compare(tally, first, second, again, lambda _: progress(1.0))
+    return values
 
 
 def _tally(matches: Matches, size: int) -> NDArray:

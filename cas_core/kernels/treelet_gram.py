@@ -1,7 +1,8 @@
 """The treelet's five default shapes for many classes at once, as matrix products.
 
-A match is e⁺·e'⁺ + e⁻·e'⁻. So with a unit's edges spread over one column for each neighbour and
-sign, one product over the classes that keep the unit gives its summed matches for all their pairs.
+A match is (|e| |e'| + e e') / 2. So with a unit's edges spread over one column a neighbour, a
+product over the classes that keep the unit gives its summed matches for all of their pairs. Fans
+are then half of (Σm)² − Σm².
 """
 
 from collections.abc import Iterator
@@ -9,13 +10,13 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from cas_core.circuits.blocks import batches
 from cas_core.circuits.circuit import Circuits
 from cas_core.circuits.layers import links
 from cas_core.kernels.pairs import Matrix, Progress
 
-# A fan's sum is half of (Σm)² − Σm². Where it is a smaller share of Σm² than this, float32 leaves
-# too few of its digits.
-_SMALLEST_FAN_SHARE = 1e-2
+# Where the fans' sum is a smaller share than this of Σm², float32 leaves too few of its digits.
+_SMALLEST_SHARE = 1e-2
 
 
 def gram_sums(first: Circuits, second: Circuits, progress: Progress) -> Matrix:
@@ -23,33 +24,51 @@ def gram_sums(first: Circuits, second: Circuits, progress: Progress) -> Matrix:
     sums = np.zeros((6, len(first) * len(second)))
     node, edge, fan_out, chain, fan_in, squares = sums
     for depth, layer in enumerate(first.layers):
-        node += (_spread_nodes(first, depth) @ _spread_nodes(second, depth).T).ravel()
+        node += _matches(
+            *(_spread(x.effects[depth], x.units[depth], layer.width) for x in (first, second))
+        )
         stars = zip(_stars(first, depth), _stars(second, depth), strict=True)
         for unit, ((rows, ours), (columns, theirs)) in enumerate(stars):
             cells = (rows[:, None] * len(second) + columns).ravel()
-            summed = {side: _products(ours[side], theirs[side]) for side in ours}
+            summed = {side: _matches(ours[side], theirs[side]) for side in ours}
             if "in" in summed:
                 np.add.at(fan_in, cells, summed["in"] ** 2)
             if "out" in summed:
                 np.add.at(edge, cells, summed["out"])
                 np.add.at(fan_out, cells, summed["out"] ** 2)
-                np.add.at(squares, cells, _products(ours["out"] ** 2, theirs["out"] ** 2))
+                np.add.at(squares, cells, _matches(_square(ours["out"]), _square(theirs["out"])))
             if len(summed) == 2:
                 np.add.at(chain, cells, summed["in"] * summed["out"])
             progress((depth + (unit + 1) / layer.width) / len(first.layers))
     for fans in (fan_out, fan_in):
-        fans[:] = np.maximum(fans - squares, 0) / 2
+        fans[:] = (fans - squares) / 2
     return sums[:5].reshape(5, len(first), len(second))
 
 
-def loses_digits(circuits: Circuits, own: Matrix) -> NDArray[np.bool_]:
-    """The circuits, with these sums against themselves, whose fans `gram_sums` cannot resolve."""
-    fans = own[[2, 4]]
-    # A normalised link's matches sum to 1, so their Σm² is at most the largest of them.
-    squares = np.zeros(len(circuits))
-    for weights in circuits.weights:
-        squares += np.maximum(weights.max(axis=(1, 2)), -weights.min(axis=(1, 2))) ** 2
-    return ((fans > 0) & (fans < _SMALLEST_FAN_SHARE * squares)).any(axis=0)
+def own_gram_sums(circuits: Circuits) -> tuple[Matrix, NDArray[np.bool_]]:
+    """Each circuit's five sums [5, c] against itself, and whether rounding spoils its fans."""
+    sums = np.zeros((6, len(circuits)))
+    node, edge, fan_out, chain, fan_in, squares = sums
+    node += sum(np.vecdot(effects, effects) for effects in circuits.effects)
+    has_fans = np.zeros((2, len(circuits)), bool)
+    arriving: dict[int, Matrix] = {}
+    for (source, target), weights in zip(links(circuits.layers), circuits.weights, strict=True):
+        outs, ins = np.empty(weights.shape[:2]), np.empty(weights.shape[::2])
+        for batch in batches(len(circuits), weights[0].size):
+            matches = np.square(weights[batch])
+            outs[batch], ins[batch] = np.einsum("cuv->cu", matches), matches.sum(axis=1)
+            squares[batch] += np.vecdot(matches, matches).sum(axis=1, dtype=np.float64)
+            edges = [np.count_nonzero(block) for block in matches > 0]
+            has_fans[:, batch] |= [edges > np.count_nonzero(x[batch], axis=1) for x in (outs, ins)]
+        edge += outs.sum(axis=1)
+        fan_out += np.vecdot(outs, outs)
+        fan_in += np.vecdot(ins, ins)
+        if source in arriving:
+            chain += np.vecdot(arriving[source], outs)
+        arriving[target] = ins
+    fans = (sums[[2, 4]] - squares) / 2 * has_fans
+    sums[[2, 4]] = fans
+    return sums[:5], (has_fans & (fans < _SMALLEST_SHARE * squares)).any(axis=0)
 
 
 def _stars(circuits: Circuits, depth: int) -> Iterator[tuple[NDArray, dict[str, NDArray]]]:
@@ -74,16 +93,22 @@ def _stars(circuits: Circuits, depth: int) -> Iterator[tuple[NDArray, dict[str, 
         yield classes, spread
 
 
-def _spread_nodes(circuits: Circuits, depth: int) -> NDArray:
-    return _spread(circuits.effects[depth], circuits.units[depth], circuits.layers[depth].width)
-
-
 def _spread(values: NDArray, units: NDArray, width: int) -> NDArray:
-    """[n, 2 · width]: each value's size, in the column of its unit and sign."""
-    spread = np.zeros(len(values) * 2 * width, np.float32)
-    spread[2 * width * np.arange(len(values))[:, None] + (2 * units + (values < 0))] = abs(values)
-    return spread.reshape(len(values), 2 * width)
+    """[2, n, width]: the values in their units' columns, and their sizes."""
+    spread = np.empty((2, len(values), width), np.float32)
+    spread[0] = 0
+    spread.ravel()[(width * np.arange(len(values))[:, None] + units).ravel()] = values.ravel()
+    np.abs(spread[0], out=spread[1])
+    return spread
 
 
-def _products(ours: NDArray, theirs: NDArray) -> Matrix:
-    return (ours @ theirs.T).astype(np.float64).ravel()
+def _square(spread: NDArray) -> NDArray:
+    """Square the values in place, keeping their signs."""
+    spread[0] *= spread[1]
+    spread[1] *= spread[1]
+    return spread
+
+
+def _matches(ours: NDArray, theirs: NDArray) -> Matrix:
+    signed, sizes = ours @ theirs.mT
+    return ((signed + sizes) / 2).astype(np.float64).ravel()
