@@ -23,6 +23,10 @@ EFFECTS: tuple[Effect, ...] = get_args(Effect)
 _MOST_OPTIONS_LISTED = 12
 
 
+def objective_label(objective: str) -> str:
+    return "Mixup" if objective == "mixup" else objective.upper()
+
+
 def normalise(name: str) -> str:
     """The form in which names that differ only in case, spaces, dashes or underscores agree."""
     return "_".join(name.casefold().replace("_", " ").replace("-", " ").split())

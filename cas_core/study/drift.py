@@ -11,13 +11,18 @@ from numpy.typing import NDArray
 from cas_core.errors import Undefined
 from cas_core.scores.accuracy import confusion
 from cas_core.scores.drift import Findings, NoiseFloor, findings, mean_floor, noise_floor
+from cas_core.spec.base import key_of
 from cas_core.spec.measure import Setting
+from cas_core.store.files import Arrays
 from cas_core.study import memo
 from cas_core.study.learner import Learner, Matrix
 
 Pair = tuple[str, str]
 
 DRIFTS, WITHIN_NOISE, UNTESTED = "drifts", "within noise", "no noise floor"
+
+# Up to here a noise floor is computed faster than it is stored.
+_MOST_QUICK_CLASSES = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +40,19 @@ class Drift:
     @property
     def domains(self) -> Sequence[str]:
         return self.pair or self.learner.fold.sources
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether these domains are all sources. Any other view is only a diagnosis."""
+        return set(self.domains) <= set(self.learner.fold.sources)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no class has a circuit in one of the domains."""
+        return not np.nanmax(self.matrix) and any(
+            not self.learner.circuits(domain, self.setting).node_counts.any()
+            for domain in self.domains
+        )
 
     @cached_property
     def matrix(self) -> Matrix:
@@ -75,6 +93,7 @@ class Drift:
         sign = 1 if row == column else -1
         return min(cells, key=lambda pair: np.nan_to_num(sign * cells[pair], nan=np.inf))
 
+    @cached_property
     def classes(self) -> pd.DataFrame:
         """One row a class, in `order`, with the class's number as the index."""
         found, noise = self.found, self.floor.noise
@@ -84,6 +103,7 @@ class Drift:
                 "verdict": np.select(
                     [found.drifting, np.isnan(noise)], [DRIFTS, UNTESTED], WITHIN_NOISE
                 ),
+                "drifting": found.drifting,
                 "robust": found.robust,
                 "drift": self.drift,
                 "observed": self.floor.observed,
@@ -95,6 +115,7 @@ class Drift:
         )
         return table.iloc[self.order]
 
+    @cached_property
     def class_pairs(self) -> pd.DataFrame:
         """One row a pair of classes, at the higher of its two cells; the entangled ones first."""
         matrix, found = self.matrix, self.found
@@ -157,10 +178,16 @@ class Drift:
 
 
 def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:
-    stamps = frozenset(learner.find("effects", domain, setting.effect) for domain in pair)
+    stamps = [learner.find("effects", domain, setting.effect) for domain in sorted(pair)]
 
-    def measure() -> NoiseFloor:
+    def measure() -> Arrays:
         first, second = (learner.table(domain, setting.effect) for domain in pair)
-        return noise_floor(first, second, setting)
+        return noise_floor(first, second, setting)._asdict()
 
-    return memo.remember(("floor", stamps, setting), measure)
+    def fetch() -> Arrays:
+        quick = setting.kernel == "treelet" and len(learner.classes) <= _MOST_QUICK_CLASSES
+        return (
+            measure() if quick else learner.cache.arrays(key_of("floor", stamps, setting), measure)
+        )
+
+    return NoiseFloor(**memo.remember(("floor", *stamps, setting), fetch))

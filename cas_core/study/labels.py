@@ -3,13 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from cas_core.spec.names import objective_label
 from cas_core.study.learner import Learner
-
-_OBJECTIVES = {"mixup": "Mixup"}
-
-
-def objective_label(objective: str) -> str:
-    return _OBJECTIVES.get(objective, objective.upper())
 
 
 def _modules(learner: Learner) -> str:

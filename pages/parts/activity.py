@@ -1,22 +1,154 @@
 """Work in progress, and offers to start what is missing."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from threading import Lock
+
+import streamlit as st
+
+from cas_core.errors import CasError
+from cas_core.figures.text import markdown_text
+from cas_core.jobs.launch import start_run
+from cas_core.jobs.runner import orders_of
+from cas_core.jobs.runs import RunStatus, runs_of
+from cas_core.spec.orders import DemoOrder, ExtendOrder, Order
 from cas_core.store.workspace import Workspace
-from cas_core.study.reader import StudyReader
+from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.readiness import stages
 from cas_core.study.selection import Selection
-from pages.parts.text import finding, notice
+from pages.parts.access import read_only
+from pages.parts.links import HOME, page_files
+from pages.parts.text import finding, message, note, notice, say, warning
+
+DEMO = DemoOrder()
+_POLL_SECONDS = 2
+_starting = Lock()
 
 
 def welcome(workspace: Workspace, page_name: str) -> None:
+    """What a page shows while there is no study. The overview starts the demo."""
+    runs = runs_of(workspace, DEMO.study)
+    if page_name == HOME and not read_only() and (not runs or runs[0].state == "done"):
+        _start(workspace, [DEMO])
+        runs = runs_of(workspace, DEMO.study)
+    if runs and runs[0].active:
+        _poll(workspace, DEMO.study, lambda: bool(workspace.study_names()))
+        first_wait()
+        return
     finding("There is no study here yet.")
+    if runs and runs[0].state != "done":
+        _stopped(workspace, runs[0], "Building the demo stopped.")
+    elif not read_only():
+        st.page_link(page_files()[HOME], label="Build the demo", icon=":material/arrow_forward:")
+    _own_data()
+
+
+def first_wait() -> None:
+    finding("The first [[learner]] is being trained. Its ranking will appear here by itself.")
+    say(
+        "Each learner is trained on some [[domain|domains]] and then taken apart: for every class, "
+        "the [[unit|units]] that matter most form its [[circuit]]. A class whose circuit changes "
+        "from one domain to the next [[drift|drifts]], and [[CAS]] ranks learners by how little "
+        "that happens."
+    )
+    _own_data()
+
+
+def is_running(workspace: Workspace, study: str) -> bool:
+    return any(run.active for run in runs_of(workspace, study))
 
 
 def follow(study: StudyReader) -> None:
-    """Show the study's runs, and redraw the page as their results arrive."""
+    """Show the study's run, and redraw the page whenever another learner is ready."""
+    workspace, before = study.workspace, stages(study.learners)
+    runs = runs_of(workspace, study.name)
+    unfinished = before["waiting"] + before["ranked"]
+    running = any(run.active for run in runs)
+    if not running and (unfinished or (runs and runs[0].state == "failed")):
+        what = f"{unfinished} of {before.total()} learners are unfinished, and no run is at work."
+        _stopped(
+            workspace, runs[0] if runs else None, what if unfinished else "The last run failed."
+        )
+    if running or unfinished:
+        _poll(
+            workspace,
+            study.name,
+            lambda: stages(read_study(workspace, study.name).learners) != before,
+        )
 
 
 def offer_ratio(chosen: Selection) -> None:
-    notice("This learner has not been trained at [[r]] = {}.", chosen.missing_ratio)
+    assert chosen.missing_ratio
+    order = ExtendOrder(
+        study=chosen.study.name, learner=(chosen.learner.id,), ratio=(chosen.missing_ratio,)
+    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        notice(
+            "This learner has not been trained at [[r]] = {}, so r = {} is shown.",
+            chosen.missing_ratio,
+            chosen.learner.spec.ratio,
+        )
+        _offer(chosen.workspace, [order], "Train this one")
 
 
 def offer_more(chosen: Selection) -> None:
-    """Offer the run that would measure the chosen K."""
+    """If K is too large for a circuit or a noise floor, offer the run that measures more."""
+    setting = chosen.setting
+    with suppress(CasError):
+        stored = chosen.learner.table(chosen.fold.sources[0], setting.effect).k_max
+        if stored and 2 * setting.k > stored:
+            learners = tuple(learner.id for learner in chosen.pool.learners)
+            effect = () if setting.effect == "logit" else (setting.effect,)
+            order = ExtendOrder(
+                study=chosen.study.name, learner=learners, k=setting.k, effect=effect
+            )
+            _offer(chosen.workspace, [order], "Measure more")
+
+
+def _offer(workspace: Workspace, orders: Sequence[Order], label: str) -> None:
+    if not read_only():
+        busy = is_running(workspace, orders[0].study)
+        st.button(
+            label,
+            help="Wait for the run that is at work on this study." if busy else None,
+            disabled=busy,
+            on_click=_start,
+            args=(workspace, orders),
+        )
+
+
+def _start(workspace: Workspace, orders: Sequence[Order]) -> None:
+    """Several browsers may ask at once, and one run is enough."""
+    with _starting:
+        if not is_running(workspace, orders[0].study):
+            start_run(workspace, *orders)
+
+
+def _stopped(workspace: Workspace, run: RunStatus | None, what: str) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        reason = run.record.message if run and not read_only() else ""
+        (warning if reason else notice)("{} {}", what, message(reason))
+        if run:
+            _offer(workspace, orders_of(run.record), "Resume")
+
+
+def _poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> None:
+    was_running = is_running(workspace, study)
+
+    @st.fragment(run_every=_POLL_SECONDS)
+    def bar() -> None:
+        run = next((run for run in runs_of(workspace, study) if run.active), None)
+        try:
+            if has_news() or (run is not None) != was_running:
+                st.rerun()
+        except CasError:
+            st.rerun()  # the page will say what is wrong
+        if run:
+            st.progress(run.share, markdown_text(run.stage))
+
+    bar()
+
+
+def _own_data() -> None:
+    note("To study your own images, laid out as domain/class/image:")
+    st.code("cas run path/to/images --study mine --target all", language=None, width="content")

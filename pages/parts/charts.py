@@ -16,8 +16,15 @@ class Click(NamedTuple):
     custom: Any  # the point's `customdata`
 
 
-def chart(figure: go.Figure, name: str, on_click: Callable[[Click], None] | None = None) -> None:
+def chart(
+    figure: go.Figure,
+    name: str,
+    on_click: Callable[[Click], None] | None = None,
+    height: int | None = None,
+) -> None:
     """`name` names the image, and must be unique on the page. `on_click` works on heatmaps too."""
+    if height:
+        figure.layout.height = height
     zoom = [] if figure.layout.xaxis.fixedrange else ["resetScale2d"]
     config = {
         "modeBarButtons": [["toImage", *zoom]],

@@ -90,12 +90,18 @@ def _selection(workspace: Workspace, page_name: str) -> Selection | None:
         )
     study = read_study(workspace, name)
     activity.follow(study)
+    if not study.folds and activity.is_running(workspace, name):
+        activity.first_wait()
+        return None
     return select(study, st.query_params.to_dict() if asked in (name, None) else {})
 
 
 def _latest(workspace: Workspace, names: list[str]) -> str:
     """The study that was started last, but the demo only while there is no other."""
-    return max(names, key=lambda n: (n != "demo", workspace.study(n).manifest_path.stat().st_mtime))
+    return max(
+        names,
+        key=lambda n: (n != activity.DEMO.study, workspace.study(n).manifest_path.stat().st_mtime),
+    )
 
 
 def _notices(chosen: Selection) -> None:

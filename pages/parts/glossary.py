@@ -30,12 +30,20 @@ TERMS = {
     "signal-to-noise": "(observed drift − noise) / noise. Above 1, drift stands clear of chance.",
     "robust": "A class whose circuit is more like its own in the other domain than like any other "
     "class's, by more than the noise. It may drift and still be robust.",
+    "excess": "How far a pair's similarity lies above the typical pair's.",
+    "images": "The images behind the class's circuit, in the domain that has fewest.",
     "recall": "The share of a class's images that the learner names correctly.",
     "confused": "The share of two classes' images that the learner gives the other's name.",
     "source accuracy": "Accuracy on the source domains' validation images, each domain alike.",
     "held-out accuracy": "Accuracy on every image of the held-out domain. "
     "It is shown to check the ranking, and never used to make it.",
     "sufficiency": "How well a class is still recognised with only its circuit switched on.",
+    "path strength": "The geometric mean of a path's edges and its last unit's effect, each as a "
+    "share of its site's norm.",
+    "rank stability": "How well the pool's order at another setting agrees with its order now "
+    "(Spearman's ρ). 1 is the same order.",
+    "separation": "The chance that a class's circuit is more like its own in another domain than "
+    "two different classes' are alike. 1 is perfect and 0.5 is chance.",
     "K": "How many units of each site a circuit keeps: those with the largest effects.",
     "ε": "The weakest link that a circuit keeps.",
     "r": "How many times narrower an adapter is than the backbone. Each r is a learner of its own. "

@@ -17,6 +17,7 @@ from pages.parts.text import finding, note
 Item = TypeVar("Item")
 
 _ASK_SECONDS = 30
+_UNASKED_SECONDS = 3
 _QUIET_SECONDS = 0.6
 _REDRAW_SECONDS = 0.25
 
@@ -96,6 +97,18 @@ def tracked(items: Sequence[Item], label: str, matrices: int = 1) -> Iterator[It
     meter.slot.empty()
     meter.bar = None
     meter.plan("Comparing circuits", 1, 1)
+
+
+def agreed(what: str, seconds: float) -> bool:
+    """For work that a page can do without: true if it is quick, or was asked for at its cost."""
+    meter = _meter.get()
+    if seconds < _UNASKED_SECONDS and st.session_state.get(meter.key) is not False:
+        return True
+    label = f"{what} ({duration(seconds)})"
+    slot = st.empty()
+    if asked := slot.button(label, key=f"agree-{what}", on_click=meter.decide, args=(True,)):
+        slot.empty()
+    return asked
 
 
 def duration(seconds: float) -> str:

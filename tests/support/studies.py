@@ -9,6 +9,7 @@ from PIL import Image
 from cas_core.circuits.table import Activations
 from cas_core.data.catalog import Catalog
 from cas_core.data.folds import candidate_rows, image_set, make_fold, rows_of, sample_by_class
+from cas_core.data.verdicts import image_id
 from cas_core.spec.base import key_of
 from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import Extraction, Measurement
@@ -62,13 +63,14 @@ def write_study(
     if isinstance(classes, int):
         classes = [f"class {number:03}" for number in range(classes)]
     domains = sorted(domains)
-    catalog = _catalog(sorted(classes), domains, problems)
+    images, root = _images(sorted(classes), domains), workspace.path / "pictures" / name
+    if pictures:
+        images["id"] = [_write_picture(root / row.path, row.id) for row in images.itertuples()]
+    catalog = Catalog(images, "Planted images.", tuple(problems))
     study = workspace.study(name)
     study.create("Planted circuits.")
     study.write_catalog(catalog)
-    workspace.set_image_root(name, catalog.key, root := workspace.path / "pictures" / name)
-    if pictures:
-        _write_pictures(catalog, root)
+    workspace.set_image_root(name, catalog.key, root)
 
     specs = [LearnerSpec(backbone=b, regularizer=r, objective=o) for b, r, o in _POOL[:learners]]
     specs += [specs[0].replace(ratio=ratio) for ratio in ratios]
@@ -92,7 +94,7 @@ def write_study(
     return study
 
 
-def _catalog(classes, domains, problems, each=20):
+def _images(classes, domains, each=20):
     rows = [
         (f"{d}/{c}/{n}.png", domain, label, "val" if n < each // 2 else "train")
         for (d, domain), (c, label), n in product(
@@ -100,15 +102,13 @@ def _catalog(classes, domains, problems, each=20):
         )
     ]
     images = pd.DataFrame(rows, columns=["path", "domain", "label", "split"])
-    return Catalog(images.assign(id=images.index + 1), "Planted images.", tuple(problems))
+    return images.assign(id=images.index + 1)
 
 
-def _write_pictures(catalog, root):
-    for image in catalog.images.itertuples():
-        path = root / image.path
-        path.parent.mkdir(parents=True, exist_ok=True)
-        pixels = np.random.default_rng(image.id).integers(0, 255, (4, 4, 3), np.uint8)
-        Image.fromarray(pixels).save(path)
+def _write_picture(path, seed):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.random.default_rng(seed).integers(0, 255, (4, 4, 3), np.uint8)).save(path)
+    return image_id(path.read_bytes())
 
 
 def _write_results(folder, record, catalog, seed, options):

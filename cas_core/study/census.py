@@ -1,0 +1,40 @@
+"""How many images a fold's data has, and which files were skipped."""
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from cas_core.data.catalog import UNLABELLED
+from cas_core.study import memo
+from cas_core.study.pools import FoldResults
+from cas_core.study.reader import StudyReader
+
+
+class Census(NamedTuple):
+    counts: pd.DataFrame  # a row a class, and a column a domain with the sources first
+    by_split: pd.DataFrame  # `domain`, `class`, `images`, and a column for each split
+    skipped: pd.DataFrame  # `path` and `reason`
+    notes: tuple[str, ...]
+
+    @property
+    def images(self) -> int:
+        return int(self.by_split["images"].sum())
+
+
+def census(study: StudyReader, fold: FoldResults) -> Census:
+    record = fold.catalog
+
+    def count() -> Census:
+        catalog = study.catalog(record)
+        images = catalog.images.replace({"label": {UNLABELLED: "(no label)"}})
+        splits = pd.crosstab([images["domain"], images["label"].rename("class")], images["split"])
+        splits.insert(0, "images", splits.sum(axis=1))
+        domains = sorted(catalog.domains, key=lambda domain: domain not in fold.sources)
+        return Census(
+            catalog.counts.T[domains],
+            splits.reset_index().rename_axis(columns=None),
+            pd.DataFrame(list(map(vars, record.problems)), columns=["path", "reason"]),
+            record.notes,
+        )
+
+    return memo.remember(("census", record.key, record.notes, fold.sources), count)

@@ -1,0 +1,74 @@
+"""A study's images, wherever this workspace knows them to be."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cas_core.data.reader import ImageReader
+from cas_core.data.verdicts import image_id
+from cas_core.errors import CasError
+from cas_core.spec.base import key_of
+from cas_core.spec.learner import Preprocessing
+from cas_core.store.records import CatalogRecord
+from cas_core.study import memo
+from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader
+
+_LARGEST_THUMBNAIL = 128
+_CHECKED_IMAGES = 12
+
+
+def thumbnails(
+    study: StudyReader, learner: Learner, domain: str, ids: Sequence[int]
+) -> list[bytes]:
+    """JPEGs of images as the learner sees them."""
+    record = study.catalog_of(learner, domain)
+    reader = ImageReader(study.image_root(record))
+    seen = learner.spec.recipe.preprocessing
+    small = Preprocessing(size=min(seen.size, _LARGEST_THUMBNAIL), crop=seen.crop)
+
+    def thumbnail(image: int) -> bytes:
+        key = key_of("thumbnail", image, small)
+        if (content := study.workspace.derived.get(key)) is None:
+            images = study.catalog(record).images
+            content = reader.thumbnail(images["path"][images["id"] == image].iloc[0], small)
+            study.workspace.derived.set(key, content)
+        return content
+
+    return [memo.remember((reader.root, i, small), lambda i=i: thumbnail(int(i))) for i in ids]  # type: ignore[misc]
+
+
+def first_images(
+    study: StudyReader, learner: Learner, domain: str, count: int
+) -> dict[str, list[int]]:
+    """Some ids for each class. Ids are hashes, so the first are a fair draw."""
+    record = study.catalog_of(learner, domain)
+
+    def draw() -> dict[str, list[int]]:
+        images = study.catalog(record).images
+        first = images[images["domain"] == domain].groupby("label").head(count)
+        return first.groupby("label")["id"].agg(list).to_dict()
+
+    return memo.remember(("first images", record.key, domain, count), draw)
+
+
+def measured_images(learner: Learner, domain: str, cls: int) -> list[int]:
+    """The ids of the images that a class's circuit was measured on."""
+    sample = learner.sample(domain)
+    return sample.ids[sample.classes == cls].tolist()
+
+
+def relocate(study: StudyReader, record: CatalogRecord, typed: str) -> None:
+    """Remember where a catalog's images lie now, once a few have been found there unchanged."""
+    root = Path(typed.strip().strip("'\"")).expanduser()
+    if not typed.strip() or not root.is_dir():
+        raise CasError(f"There is no folder {typed.strip()!r} on the dashboard's machine.")
+    images = study.catalog(record).images
+    reader = ImageReader(root)
+    for image in images.iloc[:: max(len(images) // _CHECKED_IMAGES, 1)].itertuples():
+        try:
+            content = reader.read(image.path)
+        except CasError as error:
+            raise CasError(f"That folder should hold {image.path}. {error}") from error
+        if image_id(content) != image.id:
+            raise CasError(f"{image.path} in that folder is not the image that the study used.")
+    study.workspace.set_image_root(study.name, record.key, root)

@@ -1,0 +1,64 @@
+"""Which classes drift, and which are entangled."""
+
+import streamlit as st
+
+from cas_core.study.class_order import ORDERS, matching
+from pages.parts.activity import offer_more
+from pages.parts.drift_text import drift_finding, drift_summary
+from pages.parts.drift_views import cell_view, classes_view, domains_view, pairs_view
+from pages.parts.frame import page, section
+from pages.parts.links import bound, change, choice
+from pages.parts.similarity import MOST_LEGIBLE, legible_classes, similarity_map
+from pages.parts.text import finding, message, note, notice
+
+VIEWS = {"Classes": classes_view, "Pairs": pairs_view, "Class × domain": domains_view}
+NEIGHBOURS = 6
+
+with page("Drift") as chosen:
+    drift, count = chosen.drift, len(chosen.classes)
+    finding("{}", drift_finding(drift))
+    with st.container(gap="xsmall"):
+        if drift.why_no_floor:
+            with st.container(horizontal=True, vertical_alignment="center"):
+                notice("{} Nothing is marked.", message(drift.why_no_floor))
+                offer_more(chosen)
+        elif not drift.is_empty:
+            note("{}", drift_summary(drift))
+        if not drift.is_scored:
+            notice("This is a diagnosis on a [[held-out]] domain. It is no part of the score.")
+
+    search = st.query_params.get("find", "")
+    whole = count > MOST_LEGIBLE and st.query_params.get("all") == "1"
+    left, right = (st.container(), st.container()) if whole else st.columns(2, gap="medium")
+    with left:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            order = choice(chosen, "order", "Order the classes by", list(ORDERS))
+            st.text_input(
+                "Find a class",
+                placeholder="Find a class",
+                icon=":material/search:",
+                label_visibility="collapsed",
+                **bound("find", search, lambda text: change(chosen, find=text or None)),
+            )
+        found = matching(drift, search, NEIGHBOURS) if search else set()
+        wanted = found or set(range(count) if whole else legible_classes(chosen))
+        shown = [index for index in ORDERS[order](drift) if index in wanted]
+        similarity_map(chosen, 760 if whole and not found else 470, shown)
+        if search:
+            note(
+                "Matches for “{}”, and the classes most like them."
+                if found
+                else "No class's name holds “{}”.",
+                search,
+            )
+        elif count > MOST_LEGIBLE:
+            st.toggle(
+                f"Show all {count} classes"
+                + (": drag to zoom" if whole else f", not the {MOST_LEGIBLE} most notable"),
+                **bound("all", whole, lambda on: change(chosen, all=1 if on else None)),
+            )
+    with right, section():
+        cell_view(chosen)
+
+    with section():
+        VIEWS[choice(chosen, "view", "Details", list(VIEWS))](chosen, shown)

@@ -1,0 +1,67 @@
+"""What pages say about drift and entanglement. Nothing within the noise is called a finding."""
+
+import numpy as np
+
+from cas_core.study.drift import Drift
+from pages.parts.text import Markup, counted, listed, markup
+
+
+def between(drift: Drift) -> Markup:
+    if drift.pair:
+        return markup("from {} to {}", *drift.pair)
+    return markup("between the [[source]] domains")
+
+
+def drift_finding(drift: Drift) -> Markup:
+    """One sentence on the class that drifts most, if one does."""
+    worst = drift.order[0]
+    if drift.is_empty:
+        return markup(
+            "The [[circuit|circuits]] are empty: no unit has an [[effect]] on these images."
+        )
+    if drift.why_no_floor:
+        return markup("[[drift|Drift]] {} cannot be told from [[noise]] here.", between(drift))
+    if not drift.found.drifting.any():
+        return markup("No class [[drift|drifts]] beyond the [[noise]] {}.", between(drift))
+    return markup(
+        "<b>{}</b> [[drift|drifts]] most {}: its [[circuit]] changes by {:.0%}.",
+        drift.learner.classes[worst],
+        between(drift),
+        drift.drift[worst],
+    )
+
+
+def drift_summary(drift: Drift) -> Markup:
+    """How many classes drift and are robust, and the most entangled pair."""
+    found, pairs = drift.found, drift.class_pairs.query("entangled")
+    tested = int(np.isfinite(drift.floor.noise).sum())
+    drifting, robust = int(found.drifting.sum()), int(found.robust.sum())
+    entangled = markup("No pair is [[entangled]].")
+    if len(pairs):
+        names = listed(pairs.iloc[0][["class", "other"]])
+        which = "the only" if len(pairs) == 1 else f"the most alike of {len(pairs):,}"
+        entangled = markup("{} are {} [[entangled]] pair{}.", names, which, "s" * (len(pairs) > 1))
+    return markup(
+        "{} of {} {} beyond the [[noise]], and {} {} [[robust]]. {}",
+        drifting,
+        counted(tested, "class", "classes") + " tested" * (tested < len(found.drifting)),
+        "drifts" if drifting == 1 else "drift",
+        robust,
+        "is" if robust == 1 else "are",
+        entangled,
+    )
+
+
+def cell_verdict(drift: Drift, row: int, column: int) -> Markup:
+    """What one cell of S amounts to."""
+    value, found = drift.matrix[row, column], drift.found
+    if np.isnan(value):
+        return markup("One of the two has no images in that domain.")
+    if np.isnan(found.pair_noise[row, column]):
+        verdict = "with no [[noise]] floor to hold it against"
+    elif row == column:
+        verdict = "[[drift]] beyond the noise" if found.drifting[row] else "within the [[noise]]"
+    else:
+        verdict = "[[entangled]]" if found.entangled[row, column] else "not [[entangled]]"
+    opening = "[[similarity|Similarity]]" if drift.pair else "Mean [[similarity]]"
+    return markup(f"{opening} {{:.2f}}: {verdict}.", value)

@@ -1,0 +1,78 @@
+"""A study's images on a page, and the way to say where they are once they have moved."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import zip_longest
+
+import streamlit as st
+
+from cas_core.errors import CasError, Undefined
+from cas_core.store.records import CatalogRecord
+from cas_core.study.pictures import relocate, thumbnails
+from cas_core.study.selection import Selection
+from pages.parts.access import read_only
+from pages.parts.links import link
+from pages.parts.text import Markup, markup, message, note, notice, warning
+
+
+class ImagesMissing(CasError):
+    def __init__(self, cause: CasError, record: CatalogRecord) -> None:
+        super().__init__("The images are not available here." if read_only() else str(cause))
+        self.record = record
+
+
+def picture_row(
+    chosen: Selection, domain: str, ids: Sequence[int], captions: Sequence[str] = ()
+) -> Markup:
+    try:
+        pictures = thumbnails(chosen.study, chosen.learner, domain, ids)
+    except CasError as error:
+        raise ImagesMissing(error, chosen.study.catalog_of(chosen.learner, domain)) from error
+    figures = (
+        markup(
+            '<figure><img alt="An image from {}" src="data:image/jpeg;base64,{}">{}</figure>',
+            domain,
+            base64.b64encode(picture).decode(),
+            markup('<figcaption title="{0}">{0}</figcaption>', caption) if caption else "",
+        )
+        for picture, caption in zip_longest(pictures, captions)
+    )
+    return Markup(f'<div class="cas-pictures">{"".join(figures)}</div>')
+
+
+def picture_strip(
+    chosen: Selection, domain: str, ids: Sequence[int], captions: Sequence[str] = ()
+) -> None:
+    """Images in one row. For several rows, use `picture_row` inside one `images_or_link`."""
+    with images_or_link(chosen):
+        st.html(picture_row(chosen, domain, ids, captions))
+
+
+@contextmanager
+def images_or_link(chosen: Selection) -> Iterator[None]:
+    try:
+        yield
+    except ImagesMissing:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            note("The images are not where they were.")
+            if not read_only():
+                link(chosen, "Data", "Say where they are")
+    except Undefined as missing:
+        note("{}", message(missing))
+
+
+def ask_where(chosen: Selection, missing: ImagesMissing) -> None:
+    notice("{} Scores and circuits do not need them.", message(missing))
+    if read_only():
+        return
+    with st.form("relocate", border=False):
+        typed = st.text_input("Where are the images now?", placeholder="The data set's folder")
+        submitted = st.form_submit_button("Use this folder", type="primary")
+    if submitted:
+        try:
+            relocate(chosen.study, missing.record, typed)
+        except CasError as error:
+            warning("{}", message(error))
+        else:
+            st.rerun()

@@ -1,0 +1,112 @@
+"""The parts of the Ranking page: filters, the table, two learners side by side, and failures."""
+
+from functools import partial
+
+import pandas as pd
+import streamlit as st
+
+from cas_core.spec.names import objective_label
+from cas_core.study.drift import Drift
+from cas_core.study.selection import Selection
+from pages.parts.access import read_only
+from pages.parts.charts import chart
+from pages.parts.drift_text import drift_finding
+from pages.parts.frame import section
+from pages.parts.glossary import TERMS
+from pages.parts.links import bound, change
+from pages.parts.similarity import legible_classes, similarity_figure
+from pages.parts.tables import number, percent, table
+from pages.parts.text import heading, message, note, warning
+
+_FILTERS = {
+    "backbone": str,
+    "objective": objective_label,
+    "regularizer": lambda name: name.replace("_", " "),
+}
+_METRICS = {
+    "cas": ("CAS", "CAS", "{:.3f}"),
+    "source_accuracy": ("Source accuracy", "source accuracy", "{:.1%}"),
+    "target_accuracy": ("Held-out accuracy", "held-out accuracy", "{:.1%}"),
+}
+
+
+def filtered(chosen: Selection, rows: pd.DataFrame) -> pd.DataFrame:
+    """Draw a filter for each property in which learners differ, and apply them."""
+
+    def keep(name: str, values: list[str]) -> None:
+        change(chosen, **{name: ",".join(values) or None})
+
+    options = {name: sorted(set(rows[name])) for name in _FILTERS if rows[name].nunique() > 1}
+    if options:
+        for column, (name, values) in zip(st.columns(len(_FILTERS)), options.items(), strict=False):
+            kept = [value for value in values if value in st.query_params.get(name, "").split(",")]
+            column.multiselect(
+                name.capitalize(),
+                values,
+                format_func=_FILTERS[name],
+                placeholder=f"Every {name}",
+                label_visibility="collapsed",
+                **bound(name, kept, partial(keep, name)),
+            )
+            rows = rows[rows[name].isin(kept or values)]
+    return rows
+
+
+def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
+    columns = {
+        "rank": number("Rank", form="%d"),
+        "label": "Learner",
+        "cas": number("CAS", "CAS", "%.3f"),
+        "same_class": number("Same class", "same class", "%.3f"),
+        "other_class": number("Other class", "other class", "%.3f"),
+        "source_accuracy": percent("Source accuracy", "source accuracy"),
+    }
+    if chosen.fold.target:
+        columns["target_accuracy"] = percent("Held-out accuracy", "held-out accuracy")
+    if rows["cas"].isna().any():
+        columns["reason"] = "Why not ranked"
+    table(rows, "ranking", columns, lambda row: change(chosen, learner=row["learner"]), 12)
+
+
+def side_by_side(chosen: Selection, rows: pd.DataFrame) -> None:
+    by_id = rows.set_index("learner")
+    labels = by_id["label"].to_dict()
+    if len(labels) < 2:
+        note("A comparison needs two learners.")
+        return
+    first = chosen.learner.id if chosen.learner.id in labels else next(iter(labels))
+    rivals = [learner for learner in labels if learner != first]
+    second = asked if (asked := st.query_params.get("versus")) in rivals else rivals[0]
+    learners = {learner.id: learner for learner in chosen.pool.learners}
+    sides = (("learner", first, list(labels)), ("versus", second, rivals))
+    for column, (name, shown, options) in zip(st.columns(2, gap="medium"), sides, strict=True):
+        with column.container(border=True, height="stretch"), section():
+            st.selectbox(
+                name.capitalize(),
+                options,
+                format_func=labels.__getitem__,
+                label_visibility="collapsed",
+                **bound(f"side-{name}", shown, partial(_choose, chosen, name)),
+            )
+            with st.container(horizontal=True):
+                for key, (label, term, form) in _METRICS.items():
+                    if pd.notna(value := by_id.loc[shown, key]):
+                        st.metric(label, form.format(value), help=TERMS[term])
+            drift = Drift(learners[shown], chosen.setting, chosen.chosen_pair)
+            note("{}", drift_finding(drift))
+            figure, _, _ = similarity_figure(drift, legible_classes(chosen))
+            chart(figure, f"similarity-{name}", height=400)
+
+
+def failures(chosen: Selection) -> None:
+    failed = [(x, x.failure) for x in chosen.pool.learners if x.failure]
+    if failed:
+        heading("Failed learners")
+    for learner, failure in failed:
+        warning("<b>{}</b> failed. {}", chosen.labels[learner.id], message(failure.message))
+        if failure.log and not read_only():
+            st.expander("Its log").code(failure.log, language=None)
+
+
+def _choose(chosen: Selection, name: str, value: str) -> None:
+    change(chosen, **{name: value})

@@ -1,0 +1,71 @@
+"""The ranking of the chosen pool, and what pages say about it."""
+
+from contextlib import suppress
+
+import pandas as pd
+
+from cas_core.errors import CasError
+from cas_core.figures.ranking import ranking_bars
+from cas_core.study.labels import learner_labels
+from cas_core.study.ranking import ranking
+from cas_core.study.selection import Selection
+from pages.parts.charts import chart
+from pages.parts.links import change
+from pages.parts.progress import tracked
+from pages.parts.text import Markup, counted, markup
+
+
+def ranked(chosen: Selection) -> pd.DataFrame:
+    """The pool's ranking with a `label` for each learner, computed behind the progress bar."""
+    learners = chosen.pool.learners
+    for learner in tracked(learners, "Ranking", len(chosen.learner.source_pairs)):
+        with suppress(CasError):  # the ranking gives the reason
+            learner.alignment(chosen.setting)
+    rows = ranking([chosen.pool], chosen.setting)
+    return rows.assign(label=rows["learner"].map(learner_labels(learners)))
+
+
+def ranking_chart(chosen: Selection, rows: pd.DataFrame, height: int = 380) -> None:
+    """Bars of the best learners. A click on one chooses it."""
+    figure = ranking_bars(rows, chosen.learner.id, most=height // 30)
+    chart(figure, "ranking", lambda click: change(chosen, learner=click.custom), height)
+
+
+def leader(rows: pd.DataFrame) -> Markup:
+    """Who comes first among `rows`, of which at least one has a CAS. It has no full stop."""
+    scored = rows.dropna(subset="cas")
+    best = scored.iloc[0]
+    if len(scored) == 1:
+        template = "<b>{}</b>, with a [[CAS]] of {:.3f}, is the only [[learner]] ranked here"
+        return markup(template, best["label"], best["cas"])
+    level = int((scored["cas"] == best["cas"]).sum()) - 1
+    return markup(
+        "<b>{}</b> ranks first of {} [[learner|learners]], with a [[CAS]] of {:.3f}{}",
+        best["label"],
+        len(scored),
+        best["cas"],
+        f", level with {counted(level, 'other')}" if level else "",
+    )
+
+
+def held_out_check(rows: pd.DataFrame) -> Markup:
+    """How the first choice did on the held-out domain, well or badly."""
+    scored = rows.dropna(subset="cas")
+    first = scored.iloc[0]
+    if pd.isna(first["target_accuracy"]):
+        return markup("No [[held-out]] accuracy is there to check this order against.")
+    best = scored.loc[scored["target_accuracy"].idxmax()]
+    opening = markup(
+        "On [[held-out]] <b>{}</b> it is {:.1%} accurate", first["target"], first["target_accuracy"]
+    )
+    if len(scored) == 1:
+        return markup("{}.", opening)
+    if best["target_accuracy"] == first["target_accuracy"]:
+        return markup("{}, and none of the others does better.", opening)
+    template = "{}; <b>{}</b>, ranked {}, does better with {:.1%}."
+    return markup(template, opening, best["label"], best["rank"], best["target_accuracy"])
+
+
+def why_unranked(rows: pd.DataFrame) -> str:
+    """The commonest reason why no learner has a CAS."""
+    return f"No learner has a CAS. {rows['reason'].mode().iloc[0]}"
