@@ -112,6 +112,8 @@ def _write_picture(path, seed):
 
 
 def _write_results(folder, record, catalog, seed, options):
+    folder.write_trained({"head": np.zeros(1)}, {}, TrainingRecord())
+    folder.weights_path.unlink()  # there is no network, so no page may start a worker
     fold, classes = record.fold, len(record.fold.classes)
     rng = np.random.default_rng(seed)
     weakness = seed / (seed + 6)
@@ -143,4 +145,3 @@ def _write_results(folder, record, catalog, seed, options):
         )
         what = Measurement(kind="activations", extraction=record.extractions[0], **where)
         measurements.write_sample(folder, what, sample)
-    folder.write_trained({"head": np.zeros(1)}, {}, TrainingRecord())
