@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,6 +20,8 @@ from cas_core.extraction.measuring import measuring, over_images
 from cas_core.extraction.modes import MODES, ClassSample, LayerEffects
 from cas_core.extraction.outputs import Output
 from cas_core.extraction.passes import Pass
+from cas_core.extraction.residual import Folded, ResidualPass
+from cas_core.models.device import has_bfloat16
 from cas_core.models.network import Probed
 from cas_core.spec.measure import Extraction
 
@@ -42,10 +45,12 @@ def extract(
     features = [np.zeros((0, network.head.in_features), np.float32)]
     units = [[np.zeros((0, layer.width), np.float32)] for layer in layers]
     with measuring(network):
+        folded = Folded.of(network, _dtype(network.head.weight.device, settings))
+        start = partial(ResidualPass, folded) if folded else partial(Pass, network)
         for k in range(classes):
             output = Output(k, margin=settings.effect.startswith("margin"))
-            passes = list(
-                over_images(network, batches(k), lambda x, o=output: Pass(network, x, fills, o))
+            passes: list[Pass] = list(
+                over_images(network, batches(k), partial(start, fills=fills, output=output))
             )
             if passes:
                 _write_class(table, k, _measure(ClassSample(passes, settings.groups), settings))
@@ -76,6 +81,11 @@ def unit_means(network: Probed, batches: Iterable[Tensor]) -> tuple[Tensor, ...]
     if not count:
         raise CasError("There are no source images to take the units' means over.")
     return tuple(torch.stack(layer).sum(0).cpu() / count for layer in zip(*parts, strict=True))
+
+
+def _dtype(device: torch.device, settings: Extraction) -> torch.dtype:
+    wanted = settings.precision == "bfloat16"
+    return torch.bfloat16 if wanted and has_bfloat16(device) else torch.float32
 
 
 def _fills(network: Probed, settings: Extraction, means: Sequence[Tensor] | None) -> list[Tensor]:

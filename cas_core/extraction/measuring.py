@@ -20,7 +20,8 @@ _PASS_COPIES = 24
 def measuring(network: Probed) -> Iterator[None]:
     """Eval mode, no gradients, and true float32: an effect is a small difference of large sums."""
     backends = (torch.backends.cuda.matmul, torch.backends.cudnn)
-    was_training, had_tf32 = network.training, [backend.allow_tf32 for backend in backends]
+    had_tf32 = [backend.allow_tf32 for backend in backends]
+    modes = [(module, module.training) for module in network.modules()]
     network.eval()
     for backend in backends:
         backend.allow_tf32 = False
@@ -28,7 +29,8 @@ def measuring(network: Probed) -> Iterator[None]:
         with torch.no_grad():
             yield
     finally:
-        network.train(was_training)
+        for module, training in modes:
+            module.training = training
         for backend, allowed in zip(backends, had_tf32, strict=True):
             backend.allow_tf32 = allowed
 

@@ -33,6 +33,13 @@ def choose_device(name: str | None) -> torch.device:
     return torch.device(kind, int(index)) if colon else torch.device(kind)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies in bfloat16; emulation is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def batch_size(device: torch.device, item_bytes: float) -> int:
     """How many items, each needing `item_bytes` at its peak, to take at once."""
     if device.type == "cuda":

@@ -1,0 +1,106 @@
+"""Extraction's speed-up over one full forward pass an ablation, and its recall.
+
+The baseline makes one batched, no-grad pass of the same network for each unit and for each kept
+edge source. A sample of those passes is timed, before and after each of our runs. Our side
+includes the prefix and all preparation. Images come from CAS_TEST_PACS.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from pacs_learners import class_images, recall, trained
+from torch import Tensor
+
+from cas_core.circuits.layers import links
+from cas_core.circuits.table import EffectTable
+from cas_core.extraction.effects import extract
+from cas_core.extraction.measuring import measuring
+from cas_core.models.device import choose_device, has_bfloat16
+from cas_core.models.network import Network
+from cas_core.spec.measure import Extraction
+
+K = 30
+SIZE = 224
+CASES = ("resnet18:late", "resnet50:late", "resnet18:spread", "dinov2_small:late")
+
+
+def timed(work: Callable[[], Any], clock: Callable[[], float]) -> tuple[float, Any]:
+    start = clock()
+    result = work()
+    return clock() - start, result
+
+
+def rows_for(network: Network, images: list[Tensor], options: argparse.Namespace) -> list[dict]:
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    layers = network.layers
+    passes = sum(layer.width for layer in layers)
+    passes += sum(min(K, layers[source].width) for source, _ in links(layers))
+
+    def one_pass() -> None:
+        with measuring(network):
+            for batch in images:
+                network(network.backbone.prefix(batch)).cpu()
+
+    def ours(**settings: Any) -> EffectTable:
+        extraction = Extraction(k_max=K, **settings)
+        return extract(
+            network, lambda k: network.backbone.prefix(images[k]), len(images), extraction
+        )[0]
+
+    one_pass()  # the first call prepares kernels
+    truth = None if options.no_recall else ours(mode="exhaustive")
+    dtypes = ["float32", *(["bfloat16"] if has_bfloat16(images[0].device) else [])]
+    rows = []
+    for dtype, mode in product(dtypes, ("exact", "linear")):
+        before, _ = timed(one_pass, clock)
+        seconds, table = timed(lambda m=mode, d=dtype: ours(mode=m, precision=d), clock)
+        after, _ = timed(one_pass, clock)
+        rows.append(
+            {
+                "mode": mode,
+                "dtype": dtype,
+                "speedup": round(passes * (before + after) / 2 / seconds, 1),
+                "recall": truth and round(recall(table, truth), 4),
+                "seconds_per_image": round(seconds / sum(map(len, images)), 4),
+                "baseline_passes": passes,
+                "baseline_passes_timed": 2,
+            }
+        )
+    return rows
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, metavar="BACKBONE:SITES")
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--classes", type=int, default=2)
+    parser.add_argument("--images", type=int, default=8, help="for each class")
+    parser.add_argument("--device")
+    parser.add_argument("--keep", type=Path, help="a folder in which trained adapters are reused")
+    parser.add_argument("--cpu-time", action="store_true", help="steadier on a busy machine")
+    parser.add_argument("--no-recall", action="store_true", help="skip the exhaustive run")
+    options = parser.parse_args(arguments)
+    device = choose_device(options.device)
+    images = [
+        class_images("photo", k, slice(options.images), SIZE).to(device)
+        for k in range(options.classes)
+    ]
+    rows = []
+    for case in options.cases:
+        backbone, sites = case.split(":")
+        network = trained(backbone, sites, SIZE, device, options.keep)
+        for row in rows_for(network, images, options):
+            rows.append({"backbone": backbone, "sites": sites, **row})
+            if not options.json:
+                print("  ".join(f"{key} {value}" for key, value in rows[-1].items()), flush=True)
+    if options.json:
+        print(json.dumps(rows, indent=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,261 @@
+"""The fast path for ResNets: follow only the difference that an ablation makes.
+
+1. Replacing a unit moves its site by a rank-one term, amounts [h, w] ⊗ the unit's direction. The
+   next convolution needs only each tap's response to that direction.
+2. Further on the difference is dense. Batch norms fold into weights, biases drop out, and 3 × 3
+   convolutions take Winograd's form.
+3. A ReLU acts on the difference given its intact input, exactly or to first order.
+4. The last adapter is pooled before it is projected, so its own units need no pass at all.
+
+Nothing large is ever subtracted, which is what makes Winograd's form and bfloat16 safe here.
+"""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import torch
+from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+from torch import Tensor, nn
+
+from cas_core.extraction.convolutions import Convolution
+from cas_core.extraction.outputs import Output
+from cas_core.extraction.passes import Pass
+from cas_core.models.convnet import ConvNet
+from cas_core.models.device import batch_size, in_batches
+from cas_core.models.network import Network, Probed
+from cas_core.models.taps import Adapter
+
+# Takes a difference [n, m, h, w, c] through a ReLU whose intact input is [n, 1, h, w, c], in place.
+Gate = Callable[[Tensor, Tensor], Tensor]
+
+_CPU_TENSOR_BYTES = 24 * 2**20
+
+
+def _exact_gate(difference: Tensor, intact: Tensor) -> Tensor:
+    """relu(z + δ) − relu(z) = max(δ + min(z, 0), −max(z, 0))."""
+    return difference.add_(intact.clamp(max=0)).clamp_min_(intact.clamp(min=0).neg_())
+
+
+def _linear_gate(difference: Tensor, intact: Tensor) -> Tensor:
+    return difference.mul_((intact > 0).to(difference.dtype))
+
+
+class _Block(NamedTuple):
+    convolutions: list[Convolution]
+    relus: list[nn.Module]  # one after each convolution; the last follows the shortcut's sum
+    shortcut: Convolution | None
+
+
+def _fold(block: Any, dtype: torch.dtype) -> _Block | None:
+    """None for a block with more in it than convolutions, batch norms and ReLUs."""
+    if type(block) not in (BasicBlock, Bottleneck):
+        return None
+    plain = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity, nn.Sequential, type(block))
+    if any(type(part) not in plain for part in block.modules()):
+        return None
+    numbers = (1, 2, 3) if type(block) is Bottleneck else (1, 2)
+    pairs = [(getattr(block, f"conv{i}"), getattr(block, f"bn{i}")) for i in numbers]
+    return _Block(
+        [Convolution(conv, norm, dtype) for conv, norm in pairs],
+        [getattr(block, f"act{i}") for i in numbers],
+        Convolution(*block.downsample[-2:], dtype) if block.downsample else None,
+    )
+
+
+class Folded:
+    """A ResNet's weights as the fast path uses them, prepared once for all classes."""
+
+    def __init__(self, network: Network, stages: list[list[_Block]], dtype: torch.dtype) -> None:
+        self.network, self.dtype = network, dtype
+        self.stages = stages  # stages[i] leads from layer i to layer i + 1
+        self.readout = network.head.weight
+        if isinstance(network.projection, nn.Linear):
+            self.readout = self.readout @ network.projection.weight
+
+    @classmethod
+    def of(cls, network: Probed, dtype: torch.dtype) -> "Folded | None":
+        """None unless the network is a plain ResNet after its first site."""
+        if not isinstance(network, Network):
+            return None
+        model = network.backbone.model
+        averaged = isinstance(model, ResNet) and model.global_pool.pool_type == "avg"
+        if not (averaged or isinstance(model, ConvNet)):
+            return None
+        stages = [[_fold(block, dtype) for block in step.lead] for step in network.steps[1:]]
+        if any(block is None for stage in stages for block in stage):
+            return None
+        return cls(network, [list(filter(None, stage)) for stage in stages], dtype)
+
+
+class _Batch(NamedTuple):
+    """A grid of ablations in one layer: `units[slots[i, j]]` in image `images[i]`."""
+
+    images: Tensor  # [n]
+    slots: Tensor  # [n, m]
+
+
+class _Source(NamedTuple):
+    """What ablating each of m units of a layer sends into the next block."""
+
+    layer: int
+    amounts: Tensor  # [images, m, h, w]
+    directions: Tensor  # [m, channels]
+    responses: Tensor  # of the block's first convolution
+    shortcut_responses: Tensor | None
+
+
+class ResidualPass(Pass):
+    def __init__(
+        self, folded: Folded, prefixed: Tensor, fills: list[Tensor], output: Output
+    ) -> None:
+        self.folded = folded
+        self.taps = [step.tap for step in folded.network.steps]
+        self._intact: dict[nn.Module, Tensor] = {}  # the input of every ReLU, as [n, h, w, c]
+
+        def before_relu(relu: nn.Module, inputs: tuple[Tensor]) -> None:
+            self._intact[relu] = inputs[0].detach().permute(0, 2, 3, 1).to(folded.dtype, copy=True)
+
+        def after_down(down: nn.Module, inputs: tuple[Tensor], hidden: Tensor) -> None:
+            self._intact[down] = hidden.detach().to(folded.dtype)
+
+        with ExitStack() as hooks:
+            for relu in (r for stage in folded.stages for block in stage for r in block.relus):
+                hooks.enter_context(relu.register_forward_pre_hook(before_relu))
+            for tap in self.taps[1:]:
+                if isinstance(tap, Adapter):
+                    hooks.enter_context(tap.down.register_forward_hook(after_down))
+            super().__init__(folded.network, prefixed, fills, output)
+
+    def ablate(self, layer: int, units: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        count = len(self.logits)
+        pooled = self.logits.new_zeros(count, len(units), self.folded.readout.shape[1])
+        edges = self.logits.new_zeros(count, len(units), len(targets))
+        if layer == len(self.taps) - 1:
+            amounts = self.fills[layer][units, 0] - self.activations[layer][:, units]
+            pooled = amounts[..., None] * self._directions(layer, units)
+        else:
+            source = self._source(layer, units)
+
+            def measure(batch: _Batch) -> None:
+                cells = (batch.images[:, None], batch.slots)
+                pooled[cells], reached = self._to_features(source, batch)
+                edges[cells] = -reached[..., targets]
+
+            self._in_batches(source, measure)
+        logits = self.logits.repeat_interleave(len(units), dim=0)
+        nodes = self.output.fall(logits, pooled.flatten(0, 1) @ self.folded.readout.T)
+        return nodes.view(count, -1), edges
+
+    def linear_edges(self, layer: int, units: Tensor, targets: Tensor) -> Tensor:
+        edges = self.logits.new_zeros(len(self.logits), len(units), len(targets))
+        source, tap = self._source(layer, units), self.taps[layer + 1]
+
+        def measure(batch: _Batch) -> None:
+            difference = self._first_stage(source, batch, _linear_gate).flatten(2, 3)
+            if isinstance(tap, Adapter):
+                hidden = difference @ tap.down.weight[targets].T.to(difference)
+                reached = _linear_gate(hidden, self._at(tap.down, batch)[..., targets])
+            else:
+                reached = difference[..., targets]
+            edges[batch.images[:, None], batch.slots] = -reached.mean(2, dtype=torch.float32)
+
+        self._in_batches(source, measure)
+        return edges
+
+    def _directions(self, layer: int, units: Tensor) -> Tensor:
+        tap = self.taps[layer]
+        if isinstance(tap, Adapter):
+            return tap.up.weight.T[units]
+        return (units[:, None] == torch.arange(tap.width, device=units.device)).float()
+
+    def _source(self, layer: int, units: Tensor) -> _Source:
+        amounts = (self.fills[layer][units] - self.units[layer][:, :, units])[..., 0].mT
+        directions = self._directions(layer, units).to(self.folded.dtype)
+        first = self.folded.stages[layer][0]
+        return _Source(
+            layer,
+            amounts.unflatten(2, self.streams[layer].shape[2:]).to(directions),
+            directions,
+            first.convolutions[0].responses(directions),
+            first.shortcut.responses(directions) if first.shortcut else None,
+        )
+
+    def _in_batches(self, source: _Source, measure: Callable[[_Batch], None]) -> None:
+        """Cover every unit that is not silent, putting together images with about as many."""
+        active = source.amounts.flatten(2).any(2)
+        slots = active.to(torch.uint8).argsort(dim=1, descending=True, stable=True)
+        counts, images = active.sum(1).sort(descending=True, stable=True)
+        size = self._at_once(source.layer)
+        for start in range(0, slots.shape[1], size):
+            widths = [min(count - start, size) for count in counts.tolist() if count > start]
+
+            def run(rows: slice, start: int = start, widths: list[int] = widths) -> None:
+                chosen = images[rows]
+                measure(_Batch(chosen, slots[chosen, start : start + widths[rows.start]]))
+
+            if widths:
+                list(in_batches(run, len(widths), size // widths[0]))
+
+    def _at_once(self, layer: int) -> int:
+        largest = max(stream[0].nbytes for stream in self.streams[layer + 1 :])
+        size = batch_size(self.logits.device, 10 * largest)
+        if self.logits.device.type == "cpu":
+            return max(1, min(size, _CPU_TENSOR_BYTES // largest))
+        return size
+
+    def _at(self, module: nn.Module, batch: _Batch) -> Tensor:
+        return self._intact[module][batch.images, None]
+
+    def _first_stage(self, source: _Source, batch: _Batch, gate: Gate) -> Tensor:
+        """The difference [n, m, h, w, c] that arrives at the next site."""
+        first, *others = self.folded.stages[source.layer]
+        amounts = source.amounts[batch.images[:, None], batch.slots]
+        opened = first.convolutions[0].of_rank_one(amounts, source.responses[batch.slots])
+        difference = self._branch(first, opened, batch, gate)
+        if first.shortcut and source.shortcut_responses is not None:
+            responses = source.shortcut_responses[batch.slots]
+            difference += first.shortcut.of_rank_one(amounts, responses)
+        else:
+            difference.addcmul_(amounts[..., None], source.directions[batch.slots, None, None])
+        difference = gate(difference, self._at(first.relus[-1], batch))
+        return self._blocks(others, difference, batch, gate)
+
+    def _branch(self, block: _Block, opened: Tensor, batch: _Batch, gate: Gate) -> Tensor:
+        """A block's residual branch, from after its first convolution."""
+        for relu, convolution in zip(block.relus, block.convolutions[1:], strict=False):
+            opened = convolution(gate(opened, self._at(relu, batch)))
+        return opened
+
+    def _blocks(
+        self, blocks: list[_Block], difference: Tensor, batch: _Batch, gate: Gate
+    ) -> Tensor:
+        for block in blocks:
+            branch = self._branch(block, block.convolutions[0](difference), batch, gate)
+            branch += block.shortcut(difference) if block.shortcut else difference
+            difference = gate(branch, self._at(block.relus[-1], batch))
+        return difference
+
+    def _to_features(self, source: _Source, batch: _Batch) -> tuple[Tensor, Tensor]:
+        """The exact change [n, m, ·] in the pooled features, and in the next layer's a_v."""
+        difference = self._first_stage(source, batch, _exact_gate)
+        reached = []
+        for layer in range(source.layer + 1, len(self.taps)):
+            tap, tokens = self.taps[layer], difference.flatten(2, 3)
+            hidden = tokens
+            if isinstance(tap, Adapter):
+                hidden = _exact_gate(
+                    tokens @ tap.down.weight.T.to(tokens), self._at(tap.down, batch)
+                )
+            reached.append(hidden.mean(2, dtype=torch.float32))
+            if layer < len(self.taps) - 1:
+                if isinstance(tap, Adapter):
+                    tokens.view(-1, tokens.shape[-1]).addmm_(
+                        hidden.flatten(0, 2), tap.up.weight.T.to(tokens)
+                    )
+                stage = self.folded.stages[layer]
+                difference = self._blocks(stage, tokens.view_as(difference), batch, _exact_gate)
+        pooled = tokens.mean(2, dtype=torch.float32)
+        if isinstance(tap, Adapter):
+            pooled += reached[-1] @ tap.up.weight.T
+        return pooled, reached[0]
