@@ -1,5 +1,6 @@
 """From what a layout lists to what a study uses: one spelling a name, subsets, caps and notes."""
 
+import unicodedata
 from dataclasses import replace
 
 import pandas as pd
@@ -20,6 +21,8 @@ def unify_names(listing: Listing) -> Listing:
     """Give names that differ only in case, spaces, dashes or underscores one spelling."""
     rows, notes = listing.rows, list(listing.notes)
     for column, what in (("domain", "domain"), ("label", "class")):
+        composed = {name: unicodedata.normalize("NFC", name) for name in rows[column].unique()}
+        rows = _renamed(rows, column, composed)
         domains = rows.groupby(column)["domain"].nunique().to_dict()
         spellings: dict[str, list[str]] = {}
         # The spelling of most domains wins, and then lower case.
@@ -33,9 +36,14 @@ def unify_names(listing: Listing) -> Listing:
             if len(names) > 1 and (listing.typed or domains[names[-1]] < max(everywhere, 2))
         ]
         notes += [f"{some(names)} are one {what}, named {names[0]!r}." for names in merged]
-        if chosen := {name: names[0] for names in merged for name in names}:
-            rows = rows.assign(**{column: rows[column].map(chosen).fillna(rows[column])})
+        rows = _renamed(rows, column, {name: names[0] for names in merged for name in names})
     return replace(listing, rows=rows, notes=tuple(notes))
+
+
+def _renamed(rows: pd.DataFrame, column: str, names: dict[str, str]) -> pd.DataFrame:
+    if changed := {old: new for old, new in names.items() if old != new}:
+        return rows.assign(**{column: rows[column].map(changed).fillna(rows[column])})
+    return rows
 
 
 def select(rows: pd.DataFrame, options: DataOptions) -> pd.DataFrame:
@@ -92,6 +100,9 @@ def coverage_notes(images: pd.DataFrame, classes: list[str]) -> list[str]:
                 f"{domain}: fewer than {FEW_IMAGES} images of {some(few, 12)}, "
                 "too few for a noise floor."
             )
+        trained = rows.loc[rows["split"] == "train", "label"].unique()
+        if untrained := list(counts.index[counts > 0].difference(trained)):
+            notes.append(f"{domain}: no training images of {some(untrained, 12)}.")
         distinct = rows.drop_duplicates(["id", "label"])
         if disputed := list(distinct.loc[distinct["id"].duplicated(keep=False), "path"]):
             notes.append(f"{domain}: the same image lies in several classes: {some(disputed)}.")

@@ -56,4 +56,4 @@ def _draw(rows: pd.DataFrame) -> pd.Series:
     """A fifth of each class's distinct images: at least one, but never the only one."""
     rank = draw_order(rows["id"]).groupby(rows["label"]).rank(method="dense")
     distinct = rank.groupby(rows["label"]).transform("max")
-    return rank <= (distinct * VALIDATION_SHARE).round().clip(lower=1, upper=distinct - 1)
+    return (rank <= (distinct * VALIDATION_SHARE).round().clip(lower=1)) & (distinct > 1)

@@ -15,6 +15,9 @@ _HEADINGS = {
     "class": "class classname labelname category label target",
     "split": "split subset set partition",
 }
+_CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f]")
+_WHOLE_NUMBER = re.compile(r"\d+[.,]0+|\d([.,]\d+)?[eE]\+0\d|[０-９]+")
+_MISSING = re.compile(r"NA|NaN|nan|[nN]/[aA]|<NA>|#N/A|#[A-Z/0]+[!?]")
 _FILLER = re.compile(r"(^|[-_. ])(kfold|list|[0-9]+-of-[0-9]+.*|[0-9]{4,})$", re.IGNORECASE)
 _SPLIT_WORD = re.compile(rf"(?:^|[-_. ])({'|'.join(SPLIT_WORDS)})(?=$|[-_. ])", re.IGNORECASE)
 
@@ -33,8 +36,11 @@ def find_columns(file: Path, header: Sequence[str]) -> dict[str, int]:
 
 @lru_cache(maxsize=4096)  # also lets 600,000 rows share their strings
 def clean_name(cell: str) -> str:
-    """A name less stray spaces. A spreadsheet may have turned the label 3 into 3.0."""
-    return re.sub(r"^([0-9]+)[.,]0+$", r"\1", " ".join(cell.split()))
+    """A name less stray spaces; empty for a missing value. The label 3 may be saved as 3.0."""
+    name = " ".join(_CONTROLS.sub(" ", cell).split())
+    if _WHOLE_NUMBER.fullmatch(name):
+        return f"{float(name.replace(',', '.')):.0f}"
+    return "" if _MISSING.fullmatch(name) else name
 
 
 def split_named(word: str, where: str) -> str:

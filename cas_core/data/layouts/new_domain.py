@@ -19,8 +19,8 @@ def read_new_domain(tree: Tree, name: str, classes: Sequence[str]) -> Listing:
     for folder, place in places.items():
         # A split level may be named like a class: DomainNet has `train`.
         names = place.names if place.split and place.names else folder
-        forms = [form for form in map(name_form, names) if form in known]
-        labels[folder] = known[forms[-1]] if forms else UNLABELLED
+        matches = (inner if inner in classes else known.get(name_form(inner)) for inner in names)
+        labels[folder] = [UNLABELLED, *filter(None, matches)][-1]
     labelled = any(labels.values())
 
     records, problems = [], list(tree.problems)
@@ -30,7 +30,7 @@ def read_new_domain(tree: Tree, name: str, classes: Sequence[str]) -> Listing:
             problems += [Problem(path, "It lies in no known class's folder.") for path in paths]
         else:
             records += [(path, name, labels[folder], "") for path in paths]
-    notes = ()
+    notes: tuple[str, ...] = ()
     strangers = sorted({folder[-1] for folder, label in labels.items() if folder and not label})
     if strangers and len(labels) > 1:
         fate = "they were left out" if labelled else "the images count as unlabelled"

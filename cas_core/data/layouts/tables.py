@@ -113,7 +113,8 @@ def _class_names(rows: pd.DataFrame, folders: pd.Series) -> tuple[pd.Series, lis
         if names.setdefault((domain, label), folder) == folder:
             agreeing += count
     uses = Counter((domain, name_form(folder)) for (domain, _), folder in names.items())
-    if max(uses.values()) > 1 or "" in names.values() or agreeing < _AGREEMENT * len(rows):
+    one_to_one = max(uses.values()) == 1 and len({form for _, form in uses}) <= labels.nunique()
+    if not one_to_one or "" in names.values() or agreeing < _AGREEMENT * len(rows):
         return labels, []
     named = pd.Series([names[key] for key in zip(*map(list, keys), strict=True)], dtype=str)
     odd = rows.loc[named != folders, "path"].unique()

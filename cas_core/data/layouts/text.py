@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,10 +50,12 @@ def read_table(file: Path) -> Table | None:
     try:
         if file.stat().st_size > MAX_TABLE_BYTES:
             raise CasError(f"{file} is too large: the limit is {MAX_TABLE_BYTES >> 20} MB.")
-        text = from_bytes(file.read_bytes(), cp_isolation=_ENCODINGS).best()
+        # Paths are no prose, so the library's measures of plausible text must not decide.
+        readings = from_bytes(file.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf)
     except OSError as error:
         raise CasError(f"{file} cannot be read: {error.strerror}.") from error
-    lines = list(io.StringIO(str(text or ""), newline=None))
+    text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default="")
+    lines = list(io.StringIO(str(text), newline=None))
     return _manifest(file, lines) or _list(file, lines)
 
 
@@ -92,14 +95,14 @@ def _add_row(
     row = {role: cells[n].strip() if n < len(cells) else "" for role, n in columns.items()}
     if any("\n" in cell for cell in row.values()):
         raise CasError(f"{where}: a quote is never closed, or a cell holds a line break.")
+    row |= {role: clean_name(cell) for role, cell in row.items() if role != "path"}
     if "".join(cells[len(header) :]).strip():
         table.problems.append(Problem(where, "The row has more cells than the header."))
     elif empty := [role for role, cell in row.items() if not cell and role != "split"]:
         table.problems.append(Problem(where, f"The row has no {empty[0]}."))
     else:
         split = split_named(row.get("split", ""), where)
-        domain, label = clean_name(row.get("domain", "")), clean_name(row["class"])
-        table.entries.append(Entry(row["path"], domain, label, split))
+        table.entries.append(Entry(row["path"], row.get("domain", ""), row["class"], split))
 
 
 def _list(file: Path, lines: list[str]) -> Table | None:
@@ -110,8 +113,9 @@ def _list(file: Path, lines: list[str]) -> Table | None:
         if not line.strip(",;") or line.startswith("# "):
             continue
         written += 1
-        if len(line) <= _LONGEST_LINE and (match := _ENTRY.fullmatch(line)):
-            table.entries.append(Entry(match[1], "", clean_name(match[2]), ""))
+        match = _ENTRY.fullmatch(line) if len(line) <= _LONGEST_LINE else None
+        if match and (label := clean_name(match[2])):
+            table.entries.append(Entry(match[1], "", label, ""))
         elif table.entries or line.lower().endswith(IMAGE_SUFFIXES):
             where = f"{file.name}, line {number}"
             table.problems.append(Problem(where, "The line is not an image's path and a label."))
