@@ -39,7 +39,7 @@ def compare(
 
 def seconds_by_pair(first: Circuits, second: Circuits) -> float:
     """Roughly how long `compare` takes on every pair."""
-    return 5e-9 * len(first) * len(second) * edge_slots(first)
+    return 1e-8 * len(first) * len(second) * edge_slots(first)
 
 
 def normalised(circuits: Circuits, dtype: DTypeLike = np.float32) -> Circuits:

@@ -46,7 +46,7 @@ def similarity(first: Circuits, second: Circuits, pairs: Pairs, progress: Progre
 
 def estimated_seconds(first: Circuits, second: Circuits) -> float:
     nodes = np.outer(first.node_counts, second.node_counts)
-    return float(np.sum(1e-3 + 3e-2 * (nodes / 90**2) ** 1.2))
+    return float(np.sum(1e-3 + 4e-2 * (nodes / 90**2) ** 1.2))
 
 
 def _space(graph: Adjacency) -> _Space:

@@ -62,8 +62,8 @@ def estimated_seconds(first: Circuits, second: Circuits) -> float:
 def _seconds_by_unit(first: Circuits, second: Circuits) -> float:
     units = sum(layer.width for layer in first.layers)
     edges = edge_slots(first)
-    return 6e-5 * units + edges * (
-        2e-8 * (len(first) + len(second)) + 2e-10 * len(first) * len(second)
+    return 1.2e-4 * units + edges * (
+        2e-8 * (len(first) + len(second)) + 3e-10 * len(first) * len(second)
     )
 
 

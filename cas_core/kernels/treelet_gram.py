@@ -21,7 +21,7 @@ _SMALLEST_SHARE = 1e-2
 
 def gram_sums(first: Circuits, second: Circuits, progress: Progress) -> Matrix:
     """[5, c, c']: node, edge, fan-out, chain and fan-in, for normalised circuits."""
-    sums = np.zeros((6, len(first) * len(second)))
+    sums = np.zeros((6, len(first) * len(second)), np.float32)
     node, edge, fan_out, chain, fan_in, squares = sums
     for depth, layer in enumerate(first.layers):
         node += _matches(
@@ -42,7 +42,7 @@ def gram_sums(first: Circuits, second: Circuits, progress: Progress) -> Matrix:
             progress((depth + (unit + 1) / layer.width) / len(first.layers))
     for fans in (fan_out, fan_in):
         fans[:] = (fans - squares) / 2
-    return sums[:5].reshape(5, len(first), len(second))
+    return sums[:5].reshape(5, len(first), len(second)).astype(np.float64)
 
 
 def own_gram_sums(circuits: Circuits) -> tuple[Matrix, NDArray[np.bool_]]:
@@ -68,7 +68,8 @@ def own_gram_sums(circuits: Circuits) -> tuple[Matrix, NDArray[np.bool_]]:
         arriving[target] = ins
     fans = (sums[[2, 4]] - squares) / 2 * has_fans
     sums[[2, 4]] = fans
-    return sums[:5], (has_fans & (fans < _SMALLEST_SHARE * squares)).any(axis=0)
+    spoilt_out, spoilt_in = has_fans & (fans < _SMALLEST_SHARE * squares)
+    return sums[:5], spoilt_out | spoilt_in
 
 
 def _stars(circuits: Circuits, depth: int) -> Iterator[tuple[NDArray, dict[str, NDArray]]]:
@@ -76,19 +77,20 @@ def _stars(circuits: Circuits, depth: int) -> Iterator[tuple[NDArray, dict[str, 
     sides = {}
     for (source, target), weights in zip(links(circuits.layers), circuits.weights, strict=True):
         if source == depth:
-            sides["out"] = weights, target
+            sides["out"] = weights.reshape(-1, weights.shape[2]), target
         if target == depth:
-            sides["in"] = np.ascontiguousarray(weights.mT), source
+            sides["in"] = np.ascontiguousarray(weights.mT).reshape(-1, weights.shape[1]), source
+    far_units = [units.astype(np.intp) for units in circuits.units]
     units = circuits.units[depth]
     order = np.argsort(units, axis=None, kind="stable")
     ends = np.bincount(units.ravel(), minlength=circuits.layers[depth].width).cumsum()
     for places in np.split(order, ends[:-1]):
-        classes, slots = np.divmod(places, units.shape[1])
+        classes = places // units.shape[1]
         spread = {
             side: _spread(
-                weights[classes, slots], circuits.units[far][classes], circuits.layers[far].width
+                rows.take(places, 0), far_units[far].take(classes, 0), circuits.layers[far].width
             )
-            for side, (weights, far) in sides.items()
+            for side, (rows, far) in sides.items()
         }
         yield classes, spread
 
@@ -109,6 +111,6 @@ def _square(spread: NDArray) -> NDArray:
     return spread
 
 
-def _matches(ours: NDArray, theirs: NDArray) -> Matrix:
+def _matches(ours: NDArray, theirs: NDArray) -> NDArray[np.float32]:
     signed, sizes = ours @ theirs.mT
-    return ((signed + sizes) / 2).astype(np.float64).ravel()
+    return ((signed + sizes) / 2).ravel()

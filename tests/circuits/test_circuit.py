@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 from cas_core.circuits import blocks
 from cas_core.circuits.circuit import prune
-from cas_core.circuits.layers import Unit, links, unit_id
-from cas_core.errors import Undefined
+from cas_core.circuits.layers import Unit, links, parse_unit, unit_id
+from cas_core.errors import CasError, Undefined
 from tests.support.circuits import HEADS_AND_NEURONS
 from tests.support.tables import synthetic_table
 
@@ -75,3 +75,10 @@ def test_k_beyond_what_was_measured_is_never_clipped(table):
 def test_edges_join_successive_layers_of_one_kind():
     assert links(HEADS_AND_NEURONS) == [(0, 1), (1, 3), (2, 4), (3, 5), (4, 6)]
     assert unit_id(HEADS_AND_NEURONS, Unit(3, 2)) == "b/head/2"
+
+
+def test_a_name_leads_back_to_its_unit():
+    assert parse_unit(HEADS_AND_NEURONS, "b/neuron/4") == Unit(4, 4)
+    for name in ("b/neuron/5", "b/neuron/-1", "b/channel/0", ""):
+        with pytest.raises(CasError, match="no unit"):
+            parse_unit(HEADS_AND_NEURONS, name)
