@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import networkx as nx
 
-from cas_core.figures.circuit_scene import Emphasis, library_script, scene, view_asset
+from cas_core.figures.circuit_scene import Emphasis, library_script, scene, view_script, view_style
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -14,7 +14,8 @@ _PAGE = """<!doctype html>
 <meta name="viewport" content="width=device-width">
 <meta name="color-scheme" content="light dark">
 <meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:">
+  content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline';
+  img-src data:">
 <title>{title}</title>
 <style>
 body {{ max-width: 1100px; margin: 20px auto; padding: 0 20px; font: 15px system-ui, sans-serif; }}
@@ -52,9 +53,9 @@ def to_html(graph: nx.DiGraph, emphasis: Emphasis, title: str) -> str:
     return _PAGE.format(
         title=html.escape(title),
         setting=html.escape(setting),
-        style=view_asset("css"),
+        style=view_style(),
         library=library_script(),
-        view=view_asset("js"),
+        view=view_script(),
         # A name could otherwise close the script.
         scene=json.dumps(scene(graph, emphasis)).replace("<", "\\u003c"),
     )

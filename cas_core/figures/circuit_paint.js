@@ -1,8 +1,6 @@
 // What a circuit's canvas shows besides edges: units, bands and the legend.
 // Colour is always a sign. A status is a shape, a dash and a band, so it survives without colour.
 
-const POSITIVE = "#2f86d0";
-const NEGATIVE = "#e2711d";
 const DASHES = { shared: false, lost: [7, 4], gained: [1.5, 3.5], flipped: [9, 3, 2, 3] };
 const WORDS = { shared: "shared", lost: "lost", gained: "gained", flipped: "sign flipped" };
 // Corners on the unit circle, or none for a disc.
@@ -112,7 +110,7 @@ function paintLegend(ctx, theme, statuses, width, top = -1000) {
     ...statuses.map((status) => [sample(status), 33, WORDS[status]]),
     [glyph("shared", [POSITIVE], 5), 9, "positive"],
     [glyph("shared", [NEGATIVE], 5), 9, "negative"],
-    [sizes, 15, "|Δ| in its site"],
+    [sizes, 15, "|Δ|"],
   ];
   let [x, y] = [8, 12];
   for (const [mark, gap, text] of entries) {
@@ -120,7 +118,7 @@ function paintLegend(ctx, theme, statuses, width, top = -1000) {
     if (x + length > width) [x, y] = [8, y + 17];
     mark(x, top + y);
     paintText(ctx, theme, text, x + gap, top + y, { alpha: 0.8 });
-    x += length + 18;
+    x += length + 16;
   }
   return y + 9;
 }

@@ -5,14 +5,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import find_spec
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import networkx as nx
 
 from cas_core.circuits.graph import isolate
-from cas_core.figures.circuit_layout import arrange, edge_strengths, sites
+from cas_core.figures.circuit_layout import Edge, arrange, edge_strengths, sites
+from cas_core.figures.theme import BLUE, ORANGE
 
 DEFAULT_EDGES = 60
 _EDGES_OF_SELECTED = 12
@@ -32,10 +33,8 @@ class Emphasis:
 def scene(graph: nx.DiGraph, emphasis: Emphasis) -> dict[str, Any]:
     strengths = edge_strengths(graph)
     bands = arrange(graph, dict(islice(strengths.items(), DEFAULT_EDGES)))
-    within = isolate(graph, emphasis.isolated) if emphasis.isolated else graph
-    eligible = [edge for edge in strengths if within.has_edge(*edge)]
-    own = (edge for edge in eligible if emphasis.selected in edge)
-    drawn = dict.fromkeys([*eligible[: emphasis.edges], *islice(own, _EDGES_OF_SELECTED)])
+    drawn = _drawn(graph, strengths, emphasis)
+    in_focus = {*emphasis.isolated, *chain(*drawn)} if emphasis.isolated else graph
     sizes = _sizes(graph)
     return {
         "sides": list(dict.fromkeys([graph.graph["first"], graph.graph["second"]])),
@@ -49,7 +48,7 @@ def scene(graph: nx.DiGraph, emphasis: Emphasis) -> dict[str, Any]:
                 "values": [node["first"], node["second"]],
                 "sizes": sizes[unit],
                 "pinned": unit in emphasis.pinned,
-                "aside": unit not in within,
+                "aside": unit not in in_focus,
             }
             for unit, node in graph.nodes.items()
         },
@@ -77,11 +76,28 @@ def library_script() -> str:
     return script.read_text("utf-8").partition("//# sourceMappingURL")[0]
 
 
-@cache
-def view_asset(suffix: str) -> str:
-    """The view's own script (`js`) or style (`css`)."""
-    parts = sorted(Path(__file__).parent.glob(f"circuit_*.{suffix}"))
-    return "\n".join(part.read_text("utf-8") for part in parts)
+def view_script() -> str:
+    """It defines the class `CircuitView`."""
+    colours = f'const [POSITIVE, NEGATIVE] = ["{BLUE}", "{ORANGE}"];'
+    return "\n".join([colours, _asset("circuit_paint.js"), _asset("circuit_view.js")])
+
+
+def view_style() -> str:
+    return _asset("circuit_view.css")
+
+
+def _asset(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
+
+
+def _drawn(graph: nx.DiGraph, strengths: dict[Edge, float], emphasis: Emphasis) -> list[Edge]:
+    """The strongest edges, and the selected unit's own."""
+    if emphasis.isolated:
+        strongest = islice(edge_strengths(isolate(graph, emphasis.isolated)), emphasis.edges)
+        # Hiding edges can cut others off from the isolated units.
+        return list(isolate(graph.edge_subgraph(strongest), emphasis.isolated).edges)
+    own = islice((edge for edge in strengths if emphasis.selected in edge), _EDGES_OF_SELECTED)
+    return list(dict.fromkeys([*islice(strengths, emphasis.edges), *own]))
 
 
 def _sizes(graph: nx.DiGraph) -> dict[str, list[float]]:
@@ -101,6 +117,5 @@ def _note(drawn: int, total: int, isolated: bool) -> str:
     if not total:
         return "No edge is stronger than ε."
     if drawn == total:
-        return f"All {total:,} edges are drawn."
-    where = " on the isolated paths" if isolated else ""
-    return f"The {drawn:,} strongest edges{where} are drawn; {total - drawn:,} are hidden."
+        return f"All {total:,} edges"
+    return f"{drawn:,} {'isolated' if isolated else 'strongest'} edges, {total - drawn:,} hidden"

@@ -138,11 +138,13 @@ class CircuitView {
     const edges = this.scene.edges.filter((edge) => this.side === null || edge.values[this.side]);
     const touches = (edge) => edge.from === focus || edge.to === focus;
     const styled = edges.map((edge) => {
-      const plain = (0.25 + 0.5 * edge.strength) * (focus ? 0.45 : 1);
+      // In a diff, what has changed stands out from what has not.
+      const quiet = this.statuses.length && edge.status === "shared";
+      const plain = ((quiet ? 0.16 : 0.5) + 0.35 * edge.strength) * (focus ? 0.4 : 1);
       return {
         from: edge.from,
         to: edge.to,
-        width: 0.6 + 2.2 * edge.strength + (touches(edge) ? 0.7 : 0),
+        width: 0.6 + 1.7 * edge.strength + (touches(edge) ? 0.7 : 0),
         dashes: this.side === null && DASHES[edge.status],
         color: {
           color: signColour(edge.values[this.side ?? (edge.values[1] ? 1 : 0)]),

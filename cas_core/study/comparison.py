@@ -1,12 +1,16 @@
 """Two circuits of one learner in one graph, and what can be said of their difference."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 
+from cas_core.circuits.circuit import Circuits
 from cas_core.circuits.graph import circuit_graph, diff
+from cas_core.circuits.layers import Unit
+from cas_core.errors import Undefined
 from cas_core.scores.resampling import enough_images, require_groups
 from cas_core.spec.measure import Setting
 from cas_core.study import memo
@@ -52,10 +56,10 @@ def compare(learner: Learner, first: Side, second: Side, setting: Setting) -> nx
     return memo.remember(key, build).graph
 
 
-def finding(graph: nx.DiGraph) -> str:
-    """What became of the first circuit's units, in plain text."""
+def finding(graph: nx.DiGraph, stress: Callable[[str], str] = str) -> str:
+    """What became of the first circuit's units. Every name passes through `stress`."""
     about = graph.graph
-    first, second, label = about["first"], about["second"], about["first_class"]
+    first, second, label = (stress(about[name]) for name in ("first", "second", "first_class"))
     count = Counter(status for _, status in graph.nodes(data="status"))
     total = len(graph) - count["gained"]
     if not graph:
@@ -64,18 +68,13 @@ def finding(graph: nx.DiGraph) -> str:
         return f"The circuit of {first} has {total} units and {graph.number_of_edges():,} edges."
     if not total:
         return f"The circuit of {first} is empty, and that of {second} has {len(graph)} units."
-    if label != about["second_class"]:
+    if about["first_class"] != about["second_class"]:
+        shared = stress(f"shares {count['shared']} of its {total} units")
         opposed = f", and uses {count['flipped']} more with the opposite sign"
-        return (
-            f"The circuit of {first} shares {count['shared']} of its {total} units with that of "
-            f"{second}{opposed if count['flipped'] else ''}."
-        )
+        return f"The circuit of {first} {shared} with {second}{opposed * bool(count['flipped'])}."
+    lost = stress(f"loses {count['lost']} of its {total} units")
     flips = f", flips the sign of {count['flipped']}" if count["flipped"] else ""
-    cost = f" The lost units carry {lost_share(graph):.0%} of its effect." if count["lost"] else ""
-    return (
-        f"From {first} to {second}, {label} keeps {count['shared']} of its {total} units, "
-        f"loses {count['lost']}{flips} and gains {count['gained']}.{cost}"
-    )
+    return f"From {first} to {second}, {label} {lost}{flips} and gains {count['gained']}."
 
 
 def lost_share(graph: nx.DiGraph) -> float:
@@ -84,25 +83,29 @@ def lost_share(graph: nx.DiGraph) -> float:
     for node in graph.nodes.values():
         whole[node["layer"]] += abs(node["first"])
         lost[node["layer"]] += abs(node["first"]) * (node["status"] == "lost")
-    return float(np.mean([lost[layer] / total for layer, total in whole.items() if total]))
+    return float(np.mean([lost[layer] / total for layer, total in whole.items() if total] or 0))
 
 
 def lost_by_chance(learner: Learner, side: Side, setting: Setting) -> int | None:
-    """The units that a circuit loses between two halves of its own images, if it has enough."""
+    """The units that a circuit loses between two halves of its own images, if that can be told."""
     table, index = learner.table(side.domain, setting.effect), learner.classes.index(side.label)
-    require_groups(table, setting.k)
+    try:
+        require_groups(table, setting.k)
+    except Undefined:
+        return None
     if not enough_images(table)[index]:
         return None
     groups = tuple(range(len(table.counts)))
     even, odd = (learner.circuits(Part(side.domain, groups[i::2]), setting) for i in (0, 1))
-    kept = (
-        [
-            set(units[index][effects[index] != 0])
-            for units, effects in zip(c.units, c.effects, strict=True)
-        ]
-        for c in (even, odd)
-    )
-    return sum(len(ours - theirs) for ours, theirs in zip(*kept, strict=True))
+    return len(units_of(even, index) - units_of(odd, index))
+
+
+def units_of(circuits: Circuits, index: int) -> set[Unit]:
+    return {
+        Unit(layer, int(number))
+        for layer, (units, effects) in enumerate(zip(circuits.units, circuits.effects, strict=True))
+        for number in units[index][effects[index] != 0]
+    }
 
 
 def _title(side: Side, other: Side) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import networkx as nx
 import streamlit as st
 
-from cas_core.figures.circuit_scene import Emphasis, library_script, scene, view_asset
+from cas_core.figures.circuit_scene import Emphasis, library_script, scene, view_script, view_style
 
 _MOUNT = """
 export default async function ({ parentElement, data, setTriggerValue }) {
@@ -25,9 +25,7 @@ export default async function ({ parentElement, data, setTriggerValue }) {
 _library = st.components.v2.component(
     "vis_network", js=f"{library_script()}\nexport default () => {{}};"
 )
-_graph = st.components.v2.component(
-    "circuit_graph", js=view_asset("js") + _MOUNT, css=view_asset("css")
-)
+_graph = st.components.v2.component("circuit_graph", js=view_script() + _MOUNT, css=view_style())
 
 
 def circuit_graph(

@@ -1,0 +1,105 @@
+"""What a study knows of single units: their effects, edges, images, paths and names."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from itertools import pairwise
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+
+from cas_core.circuits.circuit import group_shares
+from cas_core.circuits.graph import strongest_paths
+from cas_core.circuits.layers import parse_unit
+from cas_core.errors import Undefined
+from cas_core.spec.names import Effect
+from cas_core.store.records import Edits
+from cas_core.store.study_folder import StudyFolder
+from cas_core.study.learner import Learner
+
+_STATUS_ORDER = ("lost", "flipped", "gained", "shared")
+
+
+def unit_table(graph: nx.DiGraph, names: Mapping[str, str]) -> pd.DataFrame:
+    """The units of a diff: the lost first, and the strongest of their site first among them."""
+    columns = ["layer", "status", "first", "second", "effect"]
+    table = pd.DataFrame(list(graph.nodes.values()), pd.Index(graph, name="unit"), columns)
+    size = table["effect"].abs()
+    table = table.assign(
+        name=[names.get(unit, "") for unit in graph],
+        order=table["status"].map(_STATUS_ORDER.index),
+        size=size / size.groupby(table["layer"]).transform("max"),
+    )
+    table = table.sort_values(["order", "size"], ascending=[True, False], kind="stable")
+    return _absent_as_missing(table.reset_index()[["unit", "name", "status", "first", "second"]])
+
+
+def edge_table(graph: nx.DiGraph, unit: str, count: int = 5) -> pd.DataFrame:
+    """A unit's strongest edges in, and then out. `unit` is the other end."""
+    rows = []
+    for direction, ends in (("in", graph.pred), ("out", graph.succ)):
+        edges = sorted(ends.get(unit, {}).items(), key=lambda item: -abs(item[1]["weight"]))
+        rows += [edge | {"direction": direction, "unit": other} for other, edge in edges[:count]]
+    columns = ["direction", "unit", "status", "first", "second"]
+    return _absent_as_missing(pd.DataFrame(rows, columns=columns))
+
+
+def path_table(graph: nx.DiGraph, through: Collection[str] = (), count: int = 5) -> pd.DataFrame:
+    """Each circuit's own strongest paths, and whether the other has all their edges, unflipped."""
+    rows = []
+    for title, side in {graph.graph[side]: side for side in ("first", "second")}.items():
+        circuit = nx.DiGraph()
+        circuit.add_nodes_from(
+            (unit, node | {"effect": node[side]})
+            for unit, node in graph.nodes.items()
+            if node[side]
+        )
+        circuit.add_weighted_edges_from(edge for edge in graph.edges(data=side) if edge[2])
+        for strength, units in strongest_paths(circuit, count, through):
+            shared = all(graph.edges[edge]["status"] == "shared" for edge in pairwise(units))
+            rows.append((title, units, strength, shared))
+    return pd.DataFrame(rows, columns=["circuit", "units", "strength", "shared"])
+
+
+def effects_by_class(learner: Learner, unit: str, effect: Effect) -> pd.DataFrame:
+    """Δ with a row for each measured domain and a column a class; NaN where it has no images."""
+    rows = {}
+    for domain in learner.domains:
+        with suppress(Undefined):
+            table = learner.table(domain, effect)
+            layer, number = parse_unit(table.layers, unit)
+            shares = group_shares(table)
+            mean = (shares * table.nodes[layer][:, :, number]).sum(axis=0)
+            rows[domain] = np.where(shares.any(axis=0), mean, np.nan)
+    return pd.DataFrame.from_dict(rows, "index", columns=learner.classes)
+
+
+def exciting_images(learner: Learner, unit: str, domain: str, count: int) -> pd.DataFrame:
+    """The measured images on which a unit is most active. One that leaves it silent is left out."""
+    layer, number = parse_unit(learner.table(domain).layers, unit)
+    sample = learner.sample(domain)
+    images = pd.DataFrame(
+        {
+            "id": sample.ids,
+            "label": np.array(learner.classes)[sample.classes],
+            "activation": sample.activations.units[layer][:, number].astype(float),
+        }
+    )
+    return images[images["activation"] != 0].nlargest(count, "activation")
+
+
+def name_unit(study: StudyFolder, learner_id: str, unit: str, name: str) -> None:
+    """Save a unit's name with the study. An empty name removes it."""
+
+    def change(edits: Edits) -> None:
+        names = edits.unit_names.setdefault(learner_id, {})
+        names[unit] = name.strip()
+        if not names[unit]:
+            del names[unit]
+
+    study.edit(change)
+
+
+def _absent_as_missing(table: pd.DataFrame) -> pd.DataFrame:
+    """A diff holds 0 for what a circuit lacks, which a table would pass off as a measurement."""
+    return table.replace({"first": {0: np.nan}, "second": {0: np.nan}})

@@ -1,0 +1,132 @@
+"""The lower half of the Tune page. Each view is computed only while it is shown."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+
+import streamlit as st
+
+from cas_core.figures.tuning import curves, k_epsilon_heatmap, kernel_strips
+from cas_core.spec.names import KERNELS, KernelName
+from cas_core.study import probes, tuning
+from cas_core.study.probes import Probe
+from cas_core.study.selection import Selection
+from cas_core.study.tuning import Sweep
+from pages.parts.activity import offer_more
+from pages.parts.charts import chart
+from pages.parts.controls import KERNEL_LABELS
+from pages.parts.links import change
+from pages.parts.progress import agreed, tracked
+from pages.parts.tables import number, percent, table
+from pages.parts.text import listed, message, note, say
+
+_TERMS = {
+    "cas": number("CAS", "CAS", "%.3f"),
+    "same_class": number("Same class", "same class"),
+    "other_class": number("Other class", "other class"),
+}
+
+
+def computed(chosen: Selection, wanted: Iterable[Probe], what: str) -> bool:
+    """Take the probes behind a progress bar or, if they are slow, offer to."""
+    if not (left := probes.pending(wanted)):
+        return True
+    if not agreed(what, probes.seconds(left, chosen.learner, chosen.setting)):
+        return False
+    for probe in tracked(left, what, len(chosen.learner.source_pairs)):
+        probe.numbers()
+    return True
+
+
+def _curves(chosen: Selection, along: Callable[[Selection], Sweep], symbol: str) -> None:
+    sweep = along(chosen)
+    if not computed(chosen, sweep.probes, f"Draw the curves along {symbol}"):
+        return
+    rows = sweep.table()
+    name = str(rows.columns[0])
+    current = {**dict(chosen.setting), "r": chosen.learner.spec.ratio}[name]
+    chart(
+        curves(rows, current, symbol),
+        "curves",
+        lambda click: change(chosen, **{name: click.custom}),
+    )
+    note(
+        "Click a point to go there. [[CAS]] is [[same class]] minus [[other class]], and cannot be "
+        "compared across settings: look for a plateau of [[signal-to-noise]] and "
+        "[[rank stability]] (of up to {} learners), not for its peak. {}",
+        tuning.MOST_RANKED,
+        "Move the r slider to train another r."
+        if name == "r"
+        else message(next(iter(rows["reason"].dropna()), "")),
+    )
+    if name == "k":
+        offer_more(chosen)
+    columns = {name: number(symbol, form="%g"), **_TERMS}
+    columns |= {
+        "units": number("Units", form="%.0f"),
+        "edges": number("Edges", form="%.0f"),
+        "signal_to_noise": number("Signal-to-noise", "signal-to-noise"),
+        "rank_stability": number("Rank stability", "rank stability"),
+        "source_accuracy": percent("Source accuracy", "source accuracy"),
+    }
+    if st.toggle("Show the numbers"):
+        table(rows, f"along-{name}", columns)
+
+
+def _map(chosen: Selection) -> None:
+    sweep = tuning.k_epsilon_map(chosen)
+    if computed(chosen, sweep.probes, "Draw the K × ε map"):
+        chart(
+            k_epsilon_heatmap(sweep.table(), chosen.setting.k, chosen.setting.epsilon),
+            "k-epsilon",
+            lambda click: change(chosen, k=int(click.custom[0]), epsilon=click.custom[1]),
+        )
+        note(
+            "[[CAS]] at each [[K]] and [[ε]]; the frame is where you are. Click a cell to go "
+            "there. Where neighbouring cells agree, the choice matters little."
+        )
+
+
+def _kernels(chosen: Selection) -> None:
+    verdict, results, offers = st.container(), st.container(), st.container(horizontal=True)
+    with offers:
+        ready: list[KernelName] = [
+            kernel
+            for kernel in KERNELS
+            if computed(
+                chosen,
+                tuning.by_kernel(chosen, [kernel]).probes,
+                f"Add the {KERNEL_LABELS[kernel]} kernel",
+            )
+        ]
+    rows = tuning.by_kernel(chosen, ready).table().dropna(subset="separation")
+    if rows.empty:
+        return
+    labels, best = rows["kernel"].map(KERNEL_LABELS), rows["separation"].max()
+    with verdict:
+        say(
+            "The best [[separation]] of same-class from other-class pairs is <b>{:.3f}</b>, by {}. "
+            "Kernels differ in scale, so compare this and not their CAS.",
+            best,
+            listed(labels[rows["separation"] == best]),
+        )
+    figure, numbers = results.columns(2, gap="medium")
+    with figure:
+        cells = {KERNEL_LABELS[k]: tuning.kernel_cells(chosen, k) for k in rows["kernel"]}
+        chart(kernel_strips(cells), "kernels")
+    with numbers:
+        columns = {"label": "Kernel", "separation": number("Separation", "separation", "%.3f")}
+        table(
+            rows.assign(label=labels),
+            "kernels",
+            columns | _TERMS,
+            lambda row: change(chosen, kernel=row["kernel"]),
+        )
+
+
+VIEWS: dict[str, Callable[[Selection], None]] = {
+    "Along K": partial(_curves, along=tuning.along_k, symbol="K"),
+    "Along r": partial(_curves, along=tuning.along_ratio, symbol="r"),
+    "Along ε": partial(_curves, along=tuning.along_epsilon, symbol="ε"),
+    "K × ε map": _map,
+    "Kernels": _kernels,
+}
