@@ -10,6 +10,7 @@ from cas_core.spec.names import choose
 from cas_core.store.workspace import Workspace
 from cas_core.study.ranking import ranking
 from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.seeds import over_seeds
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -40,6 +41,10 @@ class Study:
         study = self._read()
         pools = study.pools if target is None else study.fold(target).pools
         return ranking(pools, self._setting(setting))
+
+    def over_seeds(self, target: str | None = None, **setting: Any) -> pd.DataFrame:
+        """`ranking` with one row for learners that differ only in seed: means and deviations."""
+        return over_seeds(self.ranking(target, **setting), self._read().learners)
 
     def matrix(self, learner: str, first: str, second: str, **setting: Any) -> pd.DataFrame:
         """S, with the classes of the first domain as rows and those of the second as columns."""

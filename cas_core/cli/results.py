@@ -8,6 +8,7 @@ import pandas as pd
 from cas_core.api import open_study
 from cas_core.cli.options import json_option, setting_options, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
+from cas_core.study.seeds import AVERAGED, with_deviation
 
 _SHOWN = ["rank", "learner", "cas", "source_accuracy", "target_accuracy"]
 
@@ -20,14 +21,24 @@ _SHOWN = ["rank", "learner", "cas", "source_accuracy", "target_accuracy"]
 @workspace_option
 def rank(study: str, target: str | None, as_json: bool, **setting: Any) -> None:
     """Rank a study's learners by CAS, pool by pool."""
-    table = open_study(study, workspace().path).ranking(target, **setting)
+    opened = open_study(study, workspace().path)
+    table = opened.ranking(target, **setting)
     if as_json:
         print_json(table)
         return
+    means = opened.over_seeds(target, **setting)
     for pool, rows in table.groupby("pool", sort=False):
         print_table(rows[_SHOWN], f"Pool {pool}")
         for reason, learners in rows[rows["cas"].isna()].groupby("reason")["learner"]:
             note(f"{', '.join(learners)}: {reason}")
+        print()
+        _print_seeds(means[means["pool"] == pool])
+
+
+def _print_seeds(means: pd.DataFrame) -> None:
+    if (means["seeds"] > 1).any():
+        numbers = {name: with_deviation(means, name) for name in AVERAGED}
+        print_table(means[["learner", "seeds"]].assign(**numbers), "Mean ± deviation over seeds")
         print()
 
 

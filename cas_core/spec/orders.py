@@ -26,6 +26,7 @@ class Order(Settings):
 
     study: str = option(..., "The study's name.")
     device: str | None = option(None, "Such as cpu or cuda:1. Default: CUDA, else MPS, else CPU.")
+    scheduler: str | None = option(None, "A Dask scheduler, as in tcp://host:8786.")
 
     @field_validator("*", mode="before")
     @classmethod
@@ -106,13 +107,15 @@ class RunOrder(DataOrder):
 
 
 class ExtendOrder(MeasuringOrder):
-    """Measure more of a study's learners (all, unless named), or train them at another r."""
+    """Measure more of a study's learners (all, unless named), or train their twins."""
 
     verb = "extend"
     arguments = ("study", "learner")
 
     learner: tuple[str, ...] = ()
     ratio: tuple[PositiveInt, ...] = option((), "Train each learner's twin at this r.")
+    objective: tuple[Objective, ...] = option((), "Train each learner's twin with this objective.")
+    cirl: Overrides = option({}, "Change a CIRL setting of the twin, as in mask=false.")
 
 
 class DemoOrder(Order):

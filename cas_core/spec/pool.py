@@ -10,7 +10,7 @@ from cas_core.spec.dataset import DataOptions, Fold
 from cas_core.spec.learner import Cirl, LearnerSpec, Recipe
 from cas_core.spec.measure import Extraction
 from cas_core.spec.names import OBJECTIVES
-from cas_core.spec.orders import DataOrder, MeasuringOrder, RunOrder
+from cas_core.spec.orders import DataOrder, ExtendOrder, MeasuringOrder, RunOrder
 from cas_core.spec.presets import recipe_for
 
 # Raise it when training gives other weights for the same settings.
@@ -43,6 +43,16 @@ def learner_specs(order: RunOrder, weights: str | None = None) -> list[LearnerSp
         for seed in order.seed or (_DEFAULT.seed,)
     )
     return list(dict.fromkeys(specs))
+
+
+def twin_specs(order: ExtendOrder, spec: LearnerSpec) -> list[LearnerSpec]:
+    """`spec` with the order's changes; `spec` itself if there are none."""
+    objectives = order.objective or (spec.objective,)
+    cirl = spec.cirl.replace(**order.cirl)
+    return [
+        spec.replace(objective=objective, ratio=ratio, cirl=cirl if objective == "cirl" else Cirl())
+        for objective, ratio in product(objectives, order.ratio or (spec.ratio,))
+    ]
 
 
 def learner_id(spec: LearnerSpec, fold: Fold, target: str | None) -> str:

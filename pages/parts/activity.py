@@ -88,7 +88,7 @@ def offer_ratio(chosen: Selection) -> None:
             chosen.missing_ratio,
             chosen.learner.spec.ratio,
         )
-        _offer(chosen.workspace, [order], "Train this one")
+        offer(chosen.workspace, [order], "Train this one")
 
 
 def offer_more(chosen: Selection) -> None:
@@ -102,10 +102,10 @@ def offer_more(chosen: Selection) -> None:
             order = ExtendOrder(
                 study=chosen.study.name, learner=learners, k=setting.k, effect=effect
             )
-            _offer(chosen.workspace, [order], "Measure more")
+            offer(chosen.workspace, [order], "Measure more")
 
 
-def _offer(workspace: Workspace, orders: Sequence[Order], label: str) -> None:
+def offer(workspace: Workspace, orders: Sequence[Order], label: str) -> None:
     if not read_only():
         busy = is_running(workspace, orders[0].study)
         st.button(
@@ -129,7 +129,7 @@ def _stopped(workspace: Workspace, run: RunStatus | None, what: str) -> None:
         reason = run.record.message if run and not read_only() else ""
         (warning if reason else notice)("{} {}", what, message(reason))
         if run:
-            _offer(workspace, orders_of(run.record), "Resume")
+            offer(workspace, orders_of(run.record), "Resume")
 
 
 def _poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> None:

@@ -1,7 +1,9 @@
 """The frame that every page sets itself up with, because a deep link runs no other script."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 import streamlit as st
@@ -52,6 +54,8 @@ def page(name: str, sidebar: Sequence[Control] = EVERYTHING) -> Iterator[Selecti
 
 def set_up(name: str) -> None:
     """The title and the look alone, for a page that works without a study."""
+    # Streamlit makes the page `__main__`, which a spawned worker would run again unless so named.
+    sys.modules["__main__"].__spec__ = ModuleSpec("__main__", None)
     st.set_page_config(
         page_title=f"{name} · CAS",
         page_icon=str(_HERE / "icon.svg"),

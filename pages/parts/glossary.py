@@ -44,6 +44,22 @@ TERMS = {
     "(Spearman's ρ). 1 is the same order.",
     "separation": "The chance that a class's circuit is more like its own in another domain than "
     "two different classes' are alike. 1 is perfect and 0.5 is chance.",
+    "Grad-CAM": "A map of the regions whose late features raise a class's output most.",
+    "unit map": "Each unit's activation times the output's gradient, at each position. "
+    "A unit's map adds up to its effect on that image, to first order.",
+    "overlap": "With each map scaled to a total of 100%, the share that two maps have in the same "
+    "places. The rest has moved.",
+    "faithful": "The class is lost sooner when pixels are deleted in the map's order than in a "
+    "random map's: the gap between the curves' areas lies above its 95% interval over the images.",
+    "CIRL": "Causality inspired representation learning: training for features that ignore style, "
+    "are independent of each other, and each say something about the class.",
+    "intervention": "The image keeps its Fourier phase, which holds its shapes, and takes a share "
+    "λ of its amplitude, which holds its style, from a partner.",
+    "factorization": "CIRL's loss on the correlations between an image's features and its mix's.",
+    "independence": "The mean squared correlation between two different features, over the "
+    "sources' validation images. 0 means uncorrelated.",
+    "mask": "CIRL's adversary. It keeps the share κ of features that tell most, so that the others "
+    "are trained to tell more.",
     "K": "How many units of each site a circuit keeps: those with the largest effects.",
     "ε": "The weakest link that a circuit keeps.",
     "r": "How many times narrower an adapter is than the backbone. Each r is a learner of its own. "

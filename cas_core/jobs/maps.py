@@ -1,0 +1,92 @@
+"""Attention maps without torch: from the derived cache, or else from the warm worker."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from cas_core.data.shifts import Pixels
+from cas_core.errors import Undefined
+from cas_core.jobs.warm import ask
+from cas_core.scores.attention import Attention, Deletion
+from cas_core.spec.base import key_of
+from cas_core.store.files import Arrays
+from cas_core.study.gallery import Picture, partners, pixels_of
+from cas_core.study.learner import Learner
+from cas_core.study.map_columns import Column
+from cas_core.study.map_sheet import Sheet, cells_of
+from cas_core.study.reader import StudyReader
+
+# Raise it when the worker gives other answers to the same questions.
+_VERSION = 1
+
+
+def map_sheet(
+    study: StudyReader, columns: Iterable[Column], pictures: Sequence[Picture], cls: int | None
+) -> Sheet:
+    """Each column's maps of class `cls`, or of the predicted class. `columns` is read once."""
+    done, cells = [], []
+    for column in columns:
+        done.append(column)
+        answers = _by_domain(study, column, pictures, cls)
+        cells.append([cell for answer in answers for cell in cells_of(*answer)])
+    return Sheet(pictures, done, cells)
+
+
+def deletion_curves(
+    study: StudyReader, column: Column, pictures: Sequence[Picture], cls: int | None
+) -> Deletion:
+    parts = [
+        Deletion(**_answer(study, column.learner, "maps:delete", *answer))
+        for answer in _by_domain(study, column, pictures, cls)
+    ]
+    return Deletion(*np.concatenate(parts, axis=1))
+
+
+def mixed_sheet(
+    study: StudyReader,
+    columns: Sequence[Column],
+    pictures: Sequence[Picture],
+    cls: int,
+    share: float,
+) -> Sheet:
+    """Grad-CAM after each picture has taken `share` of its partner's Fourier amplitude.
+
+    The columns' learners must see images alike, as twins do.
+    """
+    first = columns[0].learner
+    pixels = pixels_of(pictures, first)
+    if share:
+        question = (pixels, pixels_of(partners(study, first, pictures), first), share)
+        key = key_of("maps:mix", _VERSION, _digest(question))
+        pixels = first.cache.arrays(key, lambda: ask("maps:mix", *question))["pixels"]
+    answers = (_answer(study, each.learner, "maps:attend", pixels, cls, None) for each in columns)
+    return Sheet(pictures, columns, [cells_of(pixels, Attention(**each)) for each in answers])
+
+
+def _by_domain(
+    study: StudyReader, column: Column, pictures: Sequence[Picture], cls: int | None
+) -> Iterator[tuple[Pixels, Attention]]:
+    for domain, group in groupby(pictures, lambda picture: picture.domain):
+        pixels = pixels_of(list(group), column.learner)
+        answer = _answer(study, column.learner, "maps:attend", pixels, cls, column.units(domain))
+        yield pixels, Attention(**answer)
+
+
+def _answer(study: StudyReader, learner: Learner, function: str, *question: Any) -> Arrays:
+    training = learner.folder.training()
+    if training is None or not learner.folder.has_weights():
+        raise Undefined(f"The study holds no weights for {learner.id}.")
+    key = key_of(function, _VERSION, learner.id, learner.spec, training.checksum, _digest(question))
+    address = (study.workspace.path, study.name, learner.id)
+    return learner.cache.arrays(key, lambda: ask(function, address, *question))
+
+
+def _digest(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_digest(part) for part in value]
+    if isinstance(value, np.ndarray):
+        return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+    return value

@@ -1,0 +1,127 @@
+"""The images that maps are drawn for: a study's own, their partners for mixing, and uploads."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import PurePath
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from PIL import Image
+
+from cas_core.data.folds import image_set, rows_of, validation_rows
+from cas_core.data.reader import ImageReader, decode, preprocess
+from cas_core.data.shifts import Pixels
+from cas_core.data.verdicts import image_id
+from cas_core.errors import Undefined
+from cas_core.spec.base import key_of
+from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader
+
+# From predictions [learners, images] and the true class to the images that are kept.
+Filter = Callable[[NDArray[np.int64], int], NDArray[np.bool_]]
+
+FILTERS: dict[str, Filter] = {
+    "All": lambda named, cls: np.ones(named.shape[1], bool),
+    "Mistakes": lambda named, cls: (named != cls).any(axis=0),
+    "Disagreements": lambda named, cls: (named != named[:1]).any(axis=0),
+}
+
+
+class Picture(NamedTuple):
+    id: int
+    domain: str  # whose circuits explain it
+    label: int | None
+    name: str
+    open: Callable[[], Image.Image]
+    uploaded: bool = False
+
+
+class Gallery:
+    """The images of one class in one domain that no learner trained on, and what each is named.
+
+    In a domain without labels, they are those that the first learner gives the class's name.
+    """
+
+    def __init__(
+        self, study: StudyReader, learners: Sequence[Learner], domain: str, cls: int
+    ) -> None:
+        self._study, self._learner, self._cls = study, learners[0], cls
+        self.domain = domain
+        fold = self._learner.fold
+        catalog = study.catalog(study.catalog_of(self._learner, domain))
+        rows = rows_of(catalog, fold, image_set(fold, domain)).drop_duplicates("id")
+        self.labelled = bool((rows["y"] >= 0).any())
+        if self.labelled:
+            self._rows = rows[rows["y"] == cls]
+        else:
+            self._rows = rows[_named(self._learner, domain, rows["id"]) == cls]
+        self._named = {}
+        for learner in learners:
+            with suppress(Undefined):
+                self._named[learner.id] = _named(learner, domain, self._rows["id"])
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def recall(self) -> dict[str, float]:
+        """By id, for the learners whose predictions are measured. Empty without labels."""
+        if not (self.labelled and len(self)):
+            return {}
+        return {key: float(np.mean(named == self._cls)) for key, named in self._named.items()}
+
+    def pictures(self, only: str = "All") -> list[Picture]:
+        """In the order of their ids, which are hashes: any start of the list is a fair draw."""
+        if only == "Mistakes" and not self.labelled:
+            raise Undefined(f"{self.domain!r} has no labels, so its mistakes are not known.")
+        named = np.array(list(self._named.values())).reshape(len(self._named), len(self))
+        return _pictures(self._study, self._learner, self._rows[FILTERS[only](named, self._cls)])
+
+
+def uploaded(name: str, content: bytes, domain: str) -> Picture:
+    """Raises a `CasError` for what is no image, is cut off or is too large."""
+    decode(content, reduced=True)
+    return Picture(image_id(content), domain, None, name, partial(decode, content), uploaded=True)
+
+
+def partners(study: StudyReader, learner: Learner, pictures: Sequence[Picture]) -> list[Picture]:
+    """For each, a fixed draw of the sources' validation images: in another style, if any is."""
+    rows = validation_rows(study.catalog(study.catalog_of(learner)), learner.fold)
+    if rows.empty:
+        raise Undefined("The sources have no validation image to mix with.")
+    drawn = []
+    for picture in pictures:
+        unlike = 2 * (rows["domain"] != picture.domain) + (rows["y"] != picture.label)
+        choices = rows[unlike == unlike.max()]
+        drawn += _pictures(study, learner, choices.iloc[[picture.id % len(choices)]])
+    return drawn
+
+
+def pixels_of(pictures: Sequence[Picture], learner: Learner) -> Pixels:
+    """What the learner sees, [n, size, size, 3]."""
+    preprocessing = learner.spec.recipe.preprocessing
+
+    def read() -> dict[str, Pixels]:
+        return {"pixels": np.stack([preprocess(each.open(), preprocessing) for each in pictures])}
+
+    key = key_of("pictures", [each.id for each in pictures], preprocessing)
+    return learner.cache.arrays(key, read)["pixels"]
+
+
+def _named(learner: Learner, domain: str, ids: pd.Series) -> NDArray[np.int64]:
+    found = learner.predictions(domain)
+    distinct, first = np.unique(found.ids, return_index=True)
+    return found.logits[first[np.searchsorted(distinct, ids)]].argmax(axis=1)
+
+
+def _pictures(study: StudyReader, learner: Learner, rows: pd.DataFrame) -> list[Picture]:
+    if rows.empty:
+        return []
+    reader = ImageReader(study.image_root(study.catalog_of(learner, rows["domain"].iloc[0])))
+    return [
+        Picture(key, domain, y if y >= 0 else None, PurePath(path).name, partial(reader.open, path))
+        for key, domain, y, path in rows[["id", "domain", "y", "path"]].itertuples(index=False)
+    ]

@@ -1,0 +1,27 @@
+"""Where the learners look, beside how they rank."""
+
+import streamlit as st
+
+from pages.parts.attention_controls import sidebar, toolbar
+from pages.parts.attention_state import read_state
+from pages.parts.attention_views import Slots, faithfulness_view, maps_view
+from pages.parts.cirl_panel import cirl_view
+from pages.parts.controls import class_box, learner_box, target_box
+from pages.parts.frame import page
+from pages.parts.links import choice
+
+VIEWS = {"Maps": maps_view, "Faithfulness": faithfulness_view, "CIRL": cirl_view}
+
+with page("Attention", sidebar=(target_box, learner_box, class_box)) as chosen:
+    headline = st.container()
+    tools = st.container(horizontal=True, vertical_alignment="center", key="cas-map-tools")
+    remarks, body, wait = st.container(key="cas-map-remarks"), st.container(), st.container()
+    with remarks:
+        state = read_state(chosen)
+    with tools:
+        view = choice(chosen, "view", "View", list(VIEWS))
+        state = toolbar(state, remarks, filters=view != "CIRL")
+    with st.sidebar:
+        sidebar(state)
+    with body:
+        VIEWS[view](state, Slots(headline, remarks, wait))
