@@ -47,7 +47,7 @@ def demo_workspace(tmp_path_factory):
 @pytest.fixture
 def workers_in_process(monkeypatch):
     """Run tasks in a thread of this process, which saves a new worker's import of torch."""
-    monkeypatch.setattr("cas_core.jobs.runner.local_executor", lambda: ThreadPoolExecutor(1))
+    monkeypatch.setattr("cas_core.jobs.executors.WorkerProcess", lambda: ThreadPoolExecutor(1))
 
 
 @pytest.fixture

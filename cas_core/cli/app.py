@@ -1,27 +1,115 @@
 """`cas app`: serves the dashboard."""
 
+import getpass
+import ipaddress
 import os
+import socket
 import sys
 from importlib.resources import files
 from pathlib import Path
 
 import click
+import psutil
 
 from cas_core.cli.options import workspace, workspace_option
+from cas_core.cli.output import note
+from cas_core.errors import CasError
 from cas_core.store.workspace import checkout
+
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_EVERY_INTERFACE = ("0.0.0.0", "::")
+_USUAL_PORTS = range(8501, 8601)
 
 
 @click.command()
 @click.option("--port", type=click.IntRange(1, 65535), help="Default: 8501, or the next free one.")
-@click.option("--host", help="The address to listen on. Default: this machine only.")
+@click.option("--host", default="127.0.0.1", help="Where to listen. Default: this machine only.")
+@click.option(
+    "--allow-host",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    help="Another name that browsers may reach it by, such as a proxy's. Repeatable.",
+)
+@click.option(
+    "--read-only/--allow-changes",
+    default=None,
+    help="No runs, edits or paths. It is the default when others can reach the dashboard.",
+)
 @workspace_option
-def app(port: int | None, host: str | None) -> None:
+def app(port: int | None, host: str, names: tuple[str, ...], read_only: bool | None) -> None:
     """Open the dashboard."""
+    host = host.strip().strip("[]")
+    port = _free_port(host, port)
+    shared = bool(names) or not _is_loopback(host)
+    if read_only is None:
+        read_only = shared or os.environ.get("CAS_READ_ONLY") == "1"
+    reachable = socket.gethostname() if host in _EVERY_INTERFACE else host
+    note(f"The dashboard is at http://{_bracketed(reachable)}:{port}{' (read-only)' * read_only}")
+    if shared and not read_only:
+        note("Anyone who can reach it may start runs, delete studies and read your images.")
+    if (over_ssh := "SSH_CONNECTION" in os.environ) and _is_loopback(host):
+        note(f"To reach it, run this on your own machine, and open http://localhost:{port} there:")
+        note(f"  {_tunnel(host, port)}")
+
     # An editable install holds a stale copy of the pages, so a checkout's own come first.
     folder = checkout() or Path(str(files("cas_dashboard") / "app.py")).parent
-    command = [sys.executable, "-m", "streamlit", "run", str(folder / "app.py")]
-    if port:
-        command += ["--server.port", str(port)]
-    if host:
-        command += ["--server.address", host]
-    os.execve(sys.executable, command, os.environ | {"CAS_WORKSPACE": str(workspace().path)})
+    # Flags outrank every configuration file and environment variable of Streamlit's.
+    flags = [
+        f"--server.address={host}",
+        f"--server.port={port}",
+        *(f"--server.allowedHosts={name}" for name in _allowed_hosts(host, names)),
+        "--server.enableCORS=true",
+        "--server.showEmailPrompt=false",
+        "--browser.gatherUsageStats=false",
+        "--logger.hideWelcomeMessage=true",
+        *["--server.headless=true"] * (over_ssh or shared),
+    ]
+    launcher = folder / "pages" / "parts" / "serve.py"
+    os.execve(
+        sys.executable,
+        [sys.executable, "-P", str(launcher), "run", str(folder / "app.py"), *flags],
+        os.environ | {"CAS_WORKSPACE": str(workspace().path), "CAS_READ_ONLY": str(int(read_only))},
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _free_port(host: str, asked: int | None) -> int:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for port in [asked] if asked else _USUAL_PORTS:
+        try:
+            socket.create_server((host, port), family=family).close()
+        except OSError as error:
+            cause = (error.strerror or str(error)).partition(" (while")[0]
+        else:
+            return port
+    raise CasError(f"Cannot listen on {_bracketed(host)}:{asked or _USUAL_PORTS[0]}: {cause}.")
+
+
+def _allowed_hosts(host: str, names: tuple[str, ...]) -> list[str]:
+    """Any other Host header is refused, or a web page could reach it by rebinding a name."""
+    own = [host]
+    if host in _EVERY_INTERFACE:
+        cards = psutil.net_if_addrs().values()
+        internet = (socket.AF_INET, socket.AF_INET6)
+        own = [a.address.partition("%")[0] for card in cards for a in card if a.family in internet]
+    if not _is_loopback(host):
+        own.append(socket.gethostname())
+    return list(dict.fromkeys([*_LOOPBACK_NAMES, *own, *names]))
+
+
+def _tunnel(host: str, port: int) -> str:
+    """SSH_CONNECTION ends with the address and the port that the user connected to."""
+    server, ssh_port = [socket.gethostname(), "22", *os.environ["SSH_CONNECTION"].split()][-2:]
+    through = "" if ssh_port == "22" else f" -p {ssh_port}"
+    return f"ssh -L {port}:{_bracketed(host)}:{port}{through} {getpass.getuser()}@{server}"
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from cas_core.cli import app, data, results, running
+from cas_core.cli import app, data, managing, results, running
 from cas_core.cli.options import workspace_option
 from cas_core.errors import CasError
 
@@ -22,7 +22,14 @@ def cas(context: click.Context) -> None:
         context.invoke(app.app)
 
 
-for command in (app.app, data.data, *running.COMMANDS, results.rank, results.matrix):
+for command in (
+    app.app,
+    data.data,
+    *running.COMMANDS,
+    *managing.COMMANDS,
+    results.rank,
+    results.matrix,
+):
     cas.add_command(command)
 
 

@@ -1,6 +1,8 @@
 """The commands that start work: one for each kind of order."""
 
 import inspect
+import shlex
+import signal
 from pathlib import Path
 from typing import Any, get_origin
 
@@ -8,15 +10,22 @@ import click
 
 from cas_core.cli.options import field_options, given, workspace, workspace_option
 from cas_core.cli.output import note, progress_line
+from cas_core.jobs.estimate import duration_words
+from cas_core.jobs.launch import start_run
 from cas_core.jobs.runner import PLANNERS, Runner, new_run
+from cas_core.jobs.runs import RunStatus
 from cas_core.spec.config import read_config
 from cas_core.spec.orders import Order
 
 
 def _command(kind: type[Order]) -> click.Command:
-    def carry_out(config: Path | None, **flags: Any) -> None:
+    def carry_out(config: Path | None, detach: bool, **flags: Any) -> None:
         written = read_config(config, kind) if config else {}
-        _run(kind.parse(**written | given(flags)))
+        typed = given(flags)
+        for name in written.keys() & typed.keys():
+            if isinstance(written[name], dict) and isinstance(typed[name], dict):
+                typed[name] = written[name] | typed[name]
+        (_detach if detach else _run)(kind.parse(**written | typed))
 
     fields = kind.model_fields
     arguments = [
@@ -33,23 +42,45 @@ def _command(kind: type[Order]) -> click.Command:
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
         help="A TOML file with these flags as keys. Typed flags win.",
     )
-    parameters = [*arguments, *flags, config]
+    detach = click.Option(
+        ["--detach"], is_flag=True, help="Run in the background, after the study's earlier runs."
+    )
+    parameters = [*arguments, *flags, config, detach]
     command = click.Command(kind.verb, callback=carry_out, params=parameters, help=kind.__doc__)
     return workspace_option(command)
 
 
+def _detach(order: Order) -> None:
+    study = shlex.quote(start_run(workspace(), order).study)
+    note(f"Started. Follow it with `cas runs {study}`, and stop it with `cas cancel {study}`.")
+
+
 def _run(order: Order) -> None:
-    with progress_line() as show:
-        folder = new_run(workspace(), [order])
-        status = Runner(workspace(), folder, lambda s: show(s.stage, s.share), note).run()
-    failed = {learner: task.failure for learner, task in status.tasks.items() if task.failure}
-    for learner, message in failed.items():
-        note(f"{learner} failed: {message}")
-    finished = len(status.tasks) - len(failed)
+    if hasattr(signal, "SIGHUP"):  # a run, and its workers, outlive a dropped SSH connection
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    folder = new_run(workspace(), [order])
+    try:
+        with progress_line() as show:
+            runner = Runner(workspace(), folder, lambda run: show(_line(run), run.share), note)
+            status = runner.run()
+    finally:
+        if not folder.record().learners:  # a mistake, or nothing to do
+            folder.discard()
+    for cause, learners in status.failures.items():
+        others = f" and {len(learners) - 1} more" if len(learners) > 1 else ""
+        note(f"{learners[0]}{others} failed: {cause}")
     if status.tasks:
-        note(f"Finished {finished} of {len(status.tasks)} learners. See `cas rank` or `cas app`.")
+        note(
+            f"Finished {len(status.finished)} of {len(status.tasks)} learners in "
+            f"{duration_words(status.seconds)}. See `cas rank` or `cas app`."
+        )
     else:
-        note(f"The study {order.study!r} is up to date.")
+        note(f"The study {folder.study!r} is up to date.")
+
+
+def _line(run: RunStatus) -> str:
+    left = run.seconds_left
+    return run.stage if left is None else f"{duration_words(left)} left. {run.stage}"
 
 
 COMMANDS = [_command(kind) for kind in PLANNERS]

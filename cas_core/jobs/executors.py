@@ -3,13 +3,38 @@
 import multiprocessing
 import os
 import threading
-from collections.abc import Iterator
-from concurrent.futures import Executor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any, cast
+from typing import Any
 
-from pebble import ProcessPool
+from pebble import ProcessExpired, ProcessPool
+
+from cas_core.spec.task import Machine
+
+POLL_SECONDS = 0.25
+DEATHS = (ProcessExpired, BrokenExecutor)  # of a worker process
+
+# Called while a run waits. It raises when the run has been cancelled.
+Tick = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Worker:
+    """Takes one task at a time."""
+
+    name: str
+    executor: Executor
+    machine: Machine
+    device: str
+
+
+@dataclass(frozen=True)
+class Crew:
+    present: Callable[[], list[Worker]]  # a cluster's workers come and go
+    attempts: int  # at a task whose workers keep dying
 
 
 def call(function: str, *arguments: Any) -> Any:
@@ -17,30 +42,48 @@ def call(function: str, *arguments: Any) -> Any:
     return resolve_name(f"cas_core.worker.{function}")(*arguments)
 
 
-def process_pool(workers: int) -> ProcessPool:
-    """A pool that outlives a crashed worker, and whose workers never outlive this process."""
-    context = multiprocessing.get_context("spawn")
-    return ProcessPool(workers, initializer=_end_with_parent, context=context)
+def result_of(future: Future[Any], tick: Tick) -> Any:
+    while not wait([future], POLL_SECONDS).done:
+        tick()
+    return future.result()
 
 
 @contextmanager
-def local_executor() -> Iterator[Executor]:
-    pool = process_pool(1)
-    try:
-        yield cast(Executor, _PoolExecutor(pool))
-    finally:
-        pool.stop()
-        pool.join()
+def local_crew(device: str | None, tick: Tick) -> Iterator[Crew]:
+    """One worker process for each visible GPU, or one in all."""
+    with ExitStack() as processes:
+        first = processes.enter_context(WorkerProcess())
+        machine = result_of(first.submit(call, "machine:describe", device), tick)
+        more = [processes.enter_context(WorkerProcess()) for _ in machine.devices[1:]]
+        workers = [
+            Worker(name, executor, machine, name)
+            for name, executor in zip(machine.devices, [first, *more], strict=True)
+        ]
+        yield Crew(lambda: workers, attempts=2)
 
 
-class _PoolExecutor:
-    """pebble's own `submit` takes a timeout, unlike every other executor's."""
+class WorkerProcess(Executor):
+    """One process, which is replaced when it dies, and never outlives this one."""
 
-    def __init__(self, pool: ProcessPool) -> None:
-        self._pool = pool
+    def __init__(self, timeout: float | None = None) -> None:
+        self._timeout = timeout
+        self._pool: ProcessPool | None = None
+        self._starting = threading.Lock()
 
-    def submit(self, function: Any, *arguments: Any) -> Any:
-        return self._pool.schedule(function, arguments)
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
+        with self._starting:
+            # pebble replaces a worker that dies at work, but gives up on one that dies idle.
+            if self._pool is None or not self._pool.active:
+                self.shutdown()
+                context: Any = multiprocessing.get_context("spawn")
+                self._pool = ProcessPool(1, initializer=_end_with_parent, context=context)
+            return self._pool.schedule(function, arguments, named, self._timeout)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Ends the process, even in the middle of a task."""
+        if self._pool is not None:
+            self._pool.stop()
+            self._pool.join()
 
 
 def _end_with_parent() -> None:

@@ -3,20 +3,24 @@
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 
-from cas_core.jobs.runner import Runner, new_run
+from cas_core.errors import CasError
+from cas_core.jobs.runner import Runner, new_run, orders_of
+from cas_core.jobs.runs import RunStatus
 from cas_core.spec.orders import Order
 from cas_core.store.run_folder import RunFolder
 from cas_core.store.workspace import Workspace
 
 
 def start_run(workspace: Workspace, *orders: Order) -> RunFolder:
-    """Returns at once; `runs_of` tells how the run is doing."""
+    """Returns at once; `runs_of` tells how the run is doing. It waits its turn at the study."""
     folder = new_run(workspace, orders)
     with folder.log_path.open("wb") as log:
         process = subprocess.Popen(
-            [sys.executable, "-m", __name__, workspace.path, folder.path],
+            # -P keeps the working directory, which may hold a stranger's files, out of imports.
+            [sys.executable, "-P", "-m", __name__, workspace.path, folder.path],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -26,5 +30,14 @@ def start_run(workspace: Workspace, *orders: Order) -> RunFolder:
     return folder
 
 
+def resume(workspace: Workspace, run: RunStatus) -> RunFolder:
+    """Give a run's orders again. What it finished is skipped, and what failed is tried again."""
+    return start_run(workspace, *orders_of(run.record))
+
+
 if __name__ == "__main__":
-    Runner(Workspace(Path(sys.argv[1])), RunFolder(Path(sys.argv[2])), warn=print).run()
+    workspace, folder = Workspace(Path(sys.argv[1])), RunFolder(Path(sys.argv[2]))
+    try:
+        Runner(workspace, folder, say=partial(print, flush=True)).run(queue=True)
+    except CasError as error:
+        sys.exit(str(error))

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cas_core.data.catalog import Catalog
 from cas_core.data.folds import image_set, make_fold
 from cas_core.data.scan import Scanned, locate, scan
 from cas_core.errors import CasError
 from cas_core.spec.measure import Extraction, Measurement
 from cas_core.spec.names import choose, normalise
 from cas_core.spec.orders import DataOrder, ExtendOrder, RunOrder
-from cas_core.spec.pool import data_options, extractions, learner_id, learner_specs
+from cas_core.spec.pool import data_options, extractions, learner_id, learner_specs, twin_specs
 from cas_core.spec.presets import PRESETS
 from cas_core.store.files import write_bytes
 from cas_core.store.records import LearnerRecord
@@ -33,23 +34,10 @@ class Wanted:
 def plan_run(workspace: Workspace, order: RunOrder, report: Report) -> list[Wanted]:
     weights = _read_weights(Path(order.weights)) if order.weights else None
     weights_key = weights and hashlib.sha256(weights).hexdigest()[:24]
-    specs = learner_specs(order, weights_key or None)
-    methods = [] if order.no_circuits else extractions(order, PRESETS[order.preset].extraction)
+    wanted_in = run_wishes(order, weights_key or None)
     scanned = read_data(workspace, order.data, order, report)
     catalog = scanned.catalog
-    wanted = []
-    for target in _targets(order.target, catalog.domains):
-        fold = make_fold(catalog, [domain for domain in catalog.domains if domain != target])
-        for spec in specs:
-            record = LearnerRecord(
-                origin="trained" if spec.ratio else "finetuned",
-                spec=spec,
-                fold=fold,
-                target=target,
-                catalog=catalog.key,
-                extractions=tuple(methods),
-            )
-            wanted.append(want(learner_id(spec, fold, target), record, catalog.fingerprints))
+    wanted = wanted_in(catalog)
 
     # Only now is the order known to be good, so a mistake leaves no study behind.
     study = workspace.study(order.study)
@@ -58,7 +46,31 @@ def plan_run(workspace: Workspace, order: RunOrder, report: Report) -> list[Want
     workspace.set_image_root(study.name, catalog.key, scanned.root)
     if weights and weights_key:
         write_bytes(study.weights_path(weights_key), weights)
-    return sorted(wanted, key=lambda each: each.record.spec.backbone)
+    return wanted
+
+
+def run_wishes(order: RunOrder, weights: str | None = None) -> Callable[[Catalog], list[Wanted]]:
+    """What an order wants of any catalog. Its settings are checked now, before the slow scan."""
+    specs = learner_specs(order, weights)
+    methods = [] if order.no_circuits else extractions(order, PRESETS[order.preset].extraction)
+
+    def wanted_in(catalog: Catalog) -> list[Wanted]:
+        wanted = []
+        for target in _targets(order.target, catalog.domains):
+            fold = make_fold(catalog, [domain for domain in catalog.domains if domain != target])
+            for spec in specs:
+                record = LearnerRecord(
+                    origin="trained" if spec.ratio else "finetuned",
+                    spec=spec,
+                    fold=fold,
+                    target=target,
+                    catalog=catalog.key,
+                    extractions=tuple(methods),
+                )
+                wanted.append(want(learner_id(spec, fold, target), record, catalog.fingerprints))
+        return sorted(wanted, key=lambda each: each.record.spec.backbone)
+
+    return wanted_in
 
 
 def plan_extension(workspace: Workspace, order: ExtendOrder, report: Report) -> list[Wanted]:
@@ -73,14 +85,15 @@ def plan_extension(workspace: Workspace, order: ExtendOrder, report: Report) -> 
         )
         if order.ratio and learner.spec.ratio is None:
             raise CasError(f"{learner.id} has no adapters, so it has no twin at another r.")
-        for ratio in order.ratio:
-            spec = learner.spec.replace(ratio=ratio)
-            twin = learner_id(spec, learner.fold, learner.target)
+        specs = twin_specs(order, learner.spec)
+        if learner.record.origin == "added" and specs != [learner.spec]:
+            raise CasError(f"{learner.id} was trained elsewhere, so it has no twin.")
+        for spec in specs:
+            same = spec == learner.spec
+            twin = learner.id if same else learner_id(spec, learner.fold, learner.target)
             wanted[twin] = want(
                 twin, record.model_copy(update={"spec": spec}), catalog.fingerprints
             )
-        if not order.ratio:
-            wanted[learner.id] = want(learner.id, record, catalog.fingerprints)
     return list(wanted.values())
 
 

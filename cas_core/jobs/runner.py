@@ -1,25 +1,37 @@
-"""Carries out a run: plans its orders, hands the tasks to workers, and records how it went."""
+"""Carries out a run.
+
+1. Hold the study, and mend what killed runs and damage left.
+2. Plan the orders, and find what is missing. If nothing is, no worker starts.
+3. Refuse what cannot fit, check the images, start and check the workers, and give the estimate.
+4. Enrol the learners, and dispatch their jobs.
+"""
 
 import os
+import shutil
 import socket
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, Future, wait
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from cas_core.errors import CasError
+from cas_core.jobs.costs import sizes_of
 from cas_core.jobs.demo import plan_demo
-from cas_core.jobs.executors import call, local_executor
+from cas_core.jobs.dispatch import Dispatcher
+from cas_core.jobs.estimate import Estimator, estimate_words
+from cas_core.jobs.executors import POLL_SECONDS, Crew, local_crew
 from cas_core.jobs.planning import Report, Wanted, plan_extension, plan_run
-from cas_core.jobs.runs import RunStatus, runs_of, status_of
-from cas_core.jobs.tasks import enrol
+from cas_core.jobs.runs import Held, RunStatus, holding, status_of
+from cas_core.jobs.tasks import Job, catalogs_for, check_images, enrol, merged, unfinished
+from cas_core.spec.config import anchored
 from cas_core.spec.orders import DemoOrder, ExtendOrder, Order, RunOrder
-from cas_core.spec.task import Task
-from cas_core.store.files import write_record
-from cas_core.store.records import Failure, now
-from cas_core.store.run_folder import Ordered, RunFolder, RunRecord, TaskProgress
+from cas_core.store.files import write_bytes, write_record
+from cas_core.store.records import now
+from cas_core.store.run_folder import Ordered, RunFolder, RunRecord
+from cas_core.store.space import explain, is_full
+from cas_core.store.upkeep import drop_damaged, mend_study
 from cas_core.store.workspace import Workspace
 
 PLANNERS: dict[type[Order], Callable[[Workspace, Any, Report], list[Wanted]]] = {
@@ -27,16 +39,20 @@ PLANNERS: dict[type[Order], Callable[[Workspace, Any, Report], list[Wanted]]] = 
     ExtendOrder: plan_extension,
     DemoOrder: plan_demo,
 }
-_POLL_SECONDS = 0.25
+_RESERVE_BYTES = 2**16
+
+
+class Cancelled(CasError):
+    """Someone asked the run to stop."""
 
 
 def new_run(workspace: Workspace, orders: Sequence[Order]) -> RunFolder:
-    """Record orders for one study, to be carried out together."""
-    folder = RunFolder.new(workspace, orders[0].study)
-    ordered = [
-        Ordered(verb=order.verb, values=order.model_dump(mode="json", exclude_defaults=True))
-        for order in orders
-    ]
+    """Record orders for one study, to be carried out together, now or from any other folder."""
+    folder = RunFolder.new(workspace, workspace.spelled(orders[0].study))
+    ordered = []
+    for order in orders:
+        values = order.model_dump(mode="json", exclude_defaults=True)
+        ordered.append(Ordered(verb=order.verb, values=anchored(values, Path.cwd())))
     write_record(folder.record_path, RunRecord(orders=ordered))
     return folder
 
@@ -52,87 +68,140 @@ class Runner:
         workspace: Workspace,
         folder: RunFolder,
         watch: Callable[[RunStatus], None] = lambda status: None,
-        warn: Report = lambda message: None,
+        say: Report = lambda message: None,
     ) -> None:
-        self._workspace, self._folder, self._watch, self._warn = workspace, folder, watch, warn
+        self._workspace, self._folder, self._watch, self._say = workspace, folder, watch, say
         self._record = folder.record()
         self._orders = orders_of(self._record)
-        self._study = workspace.study(self._orders[0].study)
+        self._study = workspace.study(folder.study)
+        self._watched_at = 0.0
 
-    def run(self) -> RunStatus:
-        """A learner's failure is recorded and stops no other; a `CasError` means that none ran."""
-        with self._folder.heartbeat():
-            self._update(state="running", host=socket.gethostname(), pid=os.getpid())
+    def run(self, queue: bool = False) -> RunStatus:
+        """A learner's failure is recorded and stops no other; a `CasError` ends the whole run.
+
+        With `queue` it waits for a run that holds the study, and otherwise it raises `Held`.
+        """
+        with self._folder.heartbeat(), ExitStack() as held:
             try:
-                with self._holding_study():
-                    self._carry_out()
-            except KeyboardInterrupt:
-                self._update(state="cancelled", ended=now())
+                self._update(state="running", host=socket.gethostname(), pid=os.getpid())
+                write_bytes(self._folder.reserve_path, os.urandom(_RESERVE_BYTES))
+                self._hold(held, queue)
+                self._carry_out()
+            except (KeyboardInterrupt, Cancelled):
+                self._end(state="cancelled", stage="Cancelled")
                 raise
             except Exception as error:
-                self._update(state="failed", ended=now(), message=str(error))
+                message = explain(error, self._workspace.path)
+                self._end(state="failed", stage="Failed", message=message)
+                if is_full(error):
+                    raise CasError(message) from error
                 raise
-            self._update(state="done", ended=now(), stage="Done")
+            self._end(state="done", stage="Done")
         return status_of(self._folder)
 
+    def _hold(self, held: ExitStack, queue: bool) -> None:
+        while True:
+            try:
+                held.enter_context(holding(self._workspace, self._study.name, self._folder))
+                break
+            except Held:
+                if not queue:
+                    raise
+            self._report("Waiting for the study's earlier run")
+            time.sleep(POLL_SECONDS)
+        if not self._study.path.exists():
+            held.callback(self._drop_empty_study)
+
     def _carry_out(self) -> None:
-        wanted = [
+        self._report("Planning")
+        mend_study(self._study, self._warn)
+        self._workspace.derived.sweep()
+        wanted = merged(
             each
             for order in self._orders
             for each in PLANNERS[type(order)](self._workspace, order, self._report)
-        ]
-        unfinished = enrol(self._study, wanted, self._warn)
-        self._update(learners=[each.id for each in unfinished], stage="Starting a worker")
-        if unfinished:
-            with local_executor() as executor:
-                self._execute(executor, unfinished)
-        failures = [task.failure for task in status_of(self._folder).tasks.values() if task.failure]
-        if failures and len(failures) == len(wanted):
-            raise CasError(failures[0])
+        )
+        for each in wanted:
+            self._report("Checking the results so far")
+            drop_damaged(self._study.learner(each.id), self._warn)
+        if jobs := unfinished(self._study, wanted):
+            self._work(jobs, wanted)
+        else:
+            self._enrol(wanted)
+        failures = status_of(self._folder).failures
+        if failures and sum(map(len, failures.values())) == len(wanted):
+            raise CasError(next(iter(failures)))
 
-    def _execute(self, executor: Executor, unfinished: list[Wanted]) -> None:
-        pending: dict[Future[None], str] = {}
-        for each in unfinished:
-            task = Task(
-                workspace=self._workspace.path,
-                study=self._study.name,
-                learner=each.id,
-                measurements=each.measurements,
-                progress=self._folder.progress_path(each.id),
-                device=self._orders[0].device,
-            )
-            pending[executor.submit(call, "task:run_task", task)] = each.id
-        while pending:
-            for future in wait(pending, _POLL_SECONDS).done:
-                learner = pending.pop(future)
-                if error := future.exception():
-                    self._lose(learner, error)
-            self._watch(status_of(self._folder))
+    def _work(self, jobs: list[Job], wanted: list[Wanted]) -> None:
+        workspace, study, order = self._workspace, self._study, self._orders[0]
+        catalogs = catalogs_for(study, jobs)
+        estimator = Estimator(workspace, study, jobs, sizes_of(catalogs))
+        estimator.refuse_what_cannot_fit()
+        images = tuple(check_images(workspace, study.name, c, self._report) for c in catalogs)
+        self._report("Waiting for the cluster's workers" if order.scheduler else "Starting workers")
+        with self._crew(order, images) as crew:
+            workers = crew.present()
+            machine = workers[0].machine
+            if not (order.device or order.scheduler):
+                estimator.speeds.local = machine
+            estimator.refuse_what_cannot_fit(machine)
+            estimate = estimator.estimate(machine, len(workers))
+            self._tell(estimate_words(estimate))
+            self._enrol(wanted)
+            self._update(learners=[job.id for job in jobs], estimate=estimate, working_since=now())
+            dispatcher = Dispatcher(workspace, self._folder, estimator, self._warn)
+            dispatcher.work_off(jobs, crew, self._report)
 
-    def _lose(self, learner: str, error: BaseException) -> None:
-        """A worker records its own failures, unless it dies."""
-        failure = Failure(message=f"Its worker died, perhaps for want of memory ({error}).")
-        write_record(self._study.learner(learner).failure_path, failure)
-        progress = TaskProgress(stage="Failed", share=1, failure=failure.message)
-        write_record(self._folder.progress_path(learner), progress)
+    def _crew(self, order: Order, images: tuple[Path, ...]) -> AbstractContextManager[Crew]:
+        if order.scheduler is None:
+            return local_crew(order.device, self._tick)
+        if find_spec("distributed") is None:
+            raise CasError("--scheduler needs Dask: pip install 'cas-dashboard[dask]'.")
+        from cas_core.jobs.cluster import Needs, cluster_crew
 
-    @contextmanager
-    def _holding_study(self) -> Iterator[None]:
-        try:
-            lock = FileLock(self._folder.path.parent / "lock").acquire(blocking=False)
-        except Timeout:
-            runs = runs_of(self._workspace, self._study.name)
-            others = [r.record for r in runs if r.state == "running" and r.folder != self._folder]
-            holder = f"process {others[-1].pid} on {others[-1].host}" if others else "another run"
-            raise CasError(
-                f"The study {self._study.name!r} is held by {holder}. Wait for it, or cancel it."
-            ) from None
-        with lock:
-            yield
+        needs = Needs(self._folder, images, order.device)
+        return cluster_crew(order.scheduler, needs, self._tick, self._warn)
+
+    def _enrol(self, wanted: list[Wanted]) -> None:
+        for each in wanted:
+            enrol(self._study.learner(each.id), each.record, self._warn)
+
+    def _drop_empty_study(self) -> None:
+        """A first run that never got to work leaves no study behind."""
+        if not (self._study.path / "learners").exists():
+            shutil.rmtree(self._study.path, ignore_errors=True)
+            self._workspace.locations_path(self._study.name).unlink(missing_ok=True)
 
     def _report(self, stage: str) -> None:
-        self._update(stage=stage)
-        self._watch(status_of(self._folder))
+        """A count within one stage changes too often to write each time."""
+        same = stage.partition(":")[0] == self._record.stage.partition(":")[0]
+        if stage != self._record.stage and (self._is_due() or not same):
+            self._update(stage=stage)
+        self._tick()
+
+    def _tick(self) -> None:
+        if self._folder.is_cancelled():
+            raise Cancelled("The run was cancelled. The same command resumes it.")
+        if self._is_due():
+            self._watched_at = time.monotonic()
+            with suppress(OSError):  # the terminal may be gone
+                self._watch(RunStatus(self._folder, self._record, "running"))
+
+    def _is_due(self) -> bool:
+        return time.monotonic() - self._watched_at >= POLL_SECONDS
+
+    def _warn(self, message: str) -> None:
+        self._tell(message)
+        self._update(notes=[*self._record.notes, message])
+
+    def _tell(self, message: str) -> None:
+        with suppress(OSError):
+            self._say(message)
+
+    def _end(self, **changes: Any) -> None:
+        with suppress(OSError):  # it is then shown as dead, and the first cause is still raised
+            self._folder.reserve_path.unlink(missing_ok=True)
+            self._update(ended=now(), **changes)
 
     def _update(self, **changes: Any) -> None:
         self._record = self._record.model_copy(update=changes)

@@ -1,9 +1,17 @@
-"""How a study's runs are doing, read from their files."""
+"""How runs are doing, read from their files."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
 from typing import Literal
 
+from filelock import Timeout
+
+from cas_core.errors import CasError
+from cas_core.store.files import DamagedFile
 from cas_core.store.records import now
 from cas_core.store.run_folder import RunFolder, RunRecord, TaskProgress
 from cas_core.store.workspace import Workspace
@@ -12,6 +20,12 @@ State = Literal["starting", "running", "done", "failed", "cancelled", "dead"]
 
 # A launched process needs this long at most to take over the record that was written for it.
 _LAUNCH = timedelta(seconds=60)
+# The estimate counts for as much as this many seconds of the run's own pace.
+_TRUST_SECONDS = 20
+
+
+class Held(CasError):
+    """Another process is working on the study."""
 
 
 @dataclass(frozen=True)
@@ -19,27 +33,64 @@ class RunStatus:
     folder: RunFolder
     record: RunRecord
     state: State
-    tasks: dict[str, TaskProgress]
+
+    @cached_property
+    def tasks(self) -> dict[str, TaskProgress]:
+        return {learner: self.folder.progress(learner) for learner in self.record.learners}
 
     @property
     def active(self) -> bool:
         return self.state in ("starting", "running")
 
     @property
+    def finished(self) -> list[str]:
+        return [name for name, task in self.tasks.items() if task.share == 1 and not task.failure]
+
+    @property
+    def failures(self) -> dict[str, list[str]]:
+        """Each cause once, with the learners that it stopped."""
+        causes: dict[str, list[str]] = {}
+        for name, task in self.tasks.items():
+            if task.failure:
+                causes.setdefault(task.failure, []).append(name)
+        return causes
+
+    @property
     def share(self) -> float:
+        """Of the estimated work."""
         if not self.tasks:
             return float(self.state == "done")
-        return sum(task.share for task in self.tasks.values()) / len(self.tasks)
+        estimate = self.record.estimate
+        weights = estimate.learners if estimate else dict.fromkeys(self.tasks, 1.0)
+        done = sum(task.share * weights[name] for name, task in self.tasks.items())
+        return min(1, done / sum(weights.values()))
+
+    @property
+    def seconds(self) -> float:
+        """How long it has taken. A dead run counts until its last sign of life."""
+        ended = now() if self.active else self.record.ended
+        last = ended.timestamp() if ended else _last_written(self.folder.path.rglob("*.json"))
+        return max(0, last - self.record.started.timestamp())
+
+    @property
+    def seconds_left(self) -> float | None:
+        """The estimate for what remains, corrected by the run's pace so far."""
+        estimate, since = self.record.estimate, self.record.working_since
+        if not (self.active and estimate and since):
+            return None
+        expected = estimate.seconds * self.share
+        pace = ((now() - since).total_seconds() + _TRUST_SECONDS) / (expected + _TRUST_SECONDS)
+        return (estimate.seconds - expected) * pace
 
     @property
     def stage(self) -> str:
         """What is happening now, in a few words."""
-        finished = sum(task.share == 1 for task in self.tasks.values())
+        ended = sum(task.share == 1 for task in self.tasks.values())
         busy = [(name, task) for name, task in self.tasks.items() if 0 < task.share < 1]
-        if not busy:
+        if not (busy and self.active):
             return self.record.stage
         name, task = busy[0]
-        return f"Learner {finished + 1} of {len(self.tasks)}, {name}: {task.stage}"
+        return f"Learner {ended + 1} of {len(self.tasks)}, {name}: {task.stage}"
 
 
 def status_of(folder: RunFolder) -> RunStatus:
@@ -50,10 +101,42 @@ def status_of(folder: RunFolder) -> RunStatus:
     if state == "running" and not folder.is_alive():
         record = folder.record()  # it may have ended well a moment ago
         state = "dead" if record.state == "running" else record.state
-    return RunStatus(folder, record, state, {x: folder.progress(x) for x in record.learners})
+    return RunStatus(folder, record, state)
 
 
 def runs_of(workspace: Workspace, study: str) -> list[RunStatus]:
     """The latest first."""
-    records = sorted(workspace.runs_path(study).glob("*/run.json"), reverse=True)
-    return [status_of(RunFolder(record.parent)) for record in records]
+    return _statuses(workspace.runs_path(study).glob("*/run.json"))
+
+
+def all_runs(workspace: Workspace) -> list[RunStatus]:
+    """Of every study, the latest first."""
+    return _statuses(workspace.path.glob("runs/*/*/run.json"))
+
+
+@contextmanager
+def holding(workspace: Workspace, study: str, asker: RunFolder | None = None) -> Iterator[None]:
+    """Hold a study for the block, or raise `Held`, which says who does."""
+    try:
+        lock = workspace.study_lock(study).acquire(blocking=False)
+    except Timeout:
+        others = [r for r in runs_of(workspace, study) if r.state == "running"]
+        records = [run.record for run in others if run.folder != asker]
+        holder = f"process {records[-1].pid} on {records[-1].host}" if records else "another run"
+        raise Held(
+            f"The study {study!r} is held by {holder}. Wait for it, or stop it with `cas cancel`."
+        ) from None
+    with lock:
+        yield
+
+
+def _statuses(records: Iterable[Path]) -> list[RunStatus]:
+    found = []
+    for path in sorted(records, key=lambda path: path.parent.name, reverse=True):
+        with suppress(FileNotFoundError, DamagedFile):  # a run's record is no result
+            found.append(status_of(RunFolder(path.parent)))
+    return found
+
+
+def _last_written(paths: Iterable[Path]) -> float:
+    return max((path.stat().st_mtime for path in paths), default=0)

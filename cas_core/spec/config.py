@@ -1,5 +1,6 @@
 """An order as a TOML file, whose keys are the command's flags."""
 
+import os
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -10,25 +11,46 @@ from cas_core.errors import CasError
 from cas_core.spec.names import choose
 from cas_core.spec.orders import Order
 
-_PATHS = ("data", "weights", "images")
+_PATHS = ("data", "weights", "images", "checkpoint", "folder")
 
 
 def read_config(path: Path, kind: type[Order]) -> dict[str, Any]:
     """The fields that a file sets. Its relative paths start from the file's own folder."""
     try:
-        written = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise CasError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    return anchored(parse_config(text, kind, str(path)), path.parent)
+
+
+def parse_config(text: str, kind: type[Order], source: str) -> dict[str, Any]:
+    try:
+        written = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        hint = " Put a path with backslashes in single quotes." if "\\" in str(error) else ""
-        raise CasError(f"{path} is not valid TOML: {error}.{hint}") from error
-    values = {choose("setting", key, kind.model_fields): value for key, value in written.items()}
-    for name in _PATHS:
-        if isinstance(values.get(name), str) and "://" not in values[name]:
-            values[name] = str(path.parent / Path(values[name]).expanduser())
+        hint = " Put a path with backslashes in single quotes." if "\\" in text else ""
+        raise CasError(f"{source} is not valid TOML: {error}.{hint}") from error
+    values = {}
+    for key, value in written.items():
+        name = choose("setting", key, kind.model_fields)
+        if name in values:
+            raise CasError(f"{source} sets {name.strip('_')!r} twice.")
+        values[name] = value
     return values
 
 
 def as_config(order: Order) -> str:
     values = order.model_dump(mode="json", exclude_defaults=True)
     return tomli_w.dumps({name.strip("_"): value for name, value in values.items()})
+
+
+def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """An order's values, with relative paths started from `folder`."""
+
+    def anchor(value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchor(each) for each in value]
+        if isinstance(value, str) and value.strip() and "://" not in value:
+            return str(folder / os.path.expanduser(value))  # noqa: PTH111 - it never raises
+        return value
+
+    return {name: anchor(value) if name in _PATHS else value for name, value in values.items()}

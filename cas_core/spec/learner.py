@@ -32,6 +32,7 @@ class Recipe(Settings):
     weight_decay: NonNegativeFloat = 0.0  # the `weight_decay` regularizer adds to it
     # The penalties' full weights. A short run needs less, or it ends before it has recovered.
     irm_weight: NonNegativeFloat = 100.0
+    irm_warmup: float = Field(0.1, ge=0, lt=1)  # the share of the steps before that weight
     coral_weight: NonNegativeFloat = 1.0
     dann_weight: NonNegativeFloat = 1.0
     # `cached` draws on `copies` seeded augmentations of each image, so the prefix is still shared.
@@ -59,7 +60,8 @@ class Cirl(Settings):
 
 class LearnerSpec(Settings):
     backbone: str = "resnet18"
-    weights: str | None = None  # the hash of weights kept in the study, in place of the hub's
+    # The hash of weights kept in the study, in place of the hub's. It becomes a file's name.
+    weights: str | None = Field(None, pattern=r"^[0-9a-f]+$")
     objective: Objective = "erm"
     regularizer: Regularizer = "none"
     ratio: PositiveInt | None = 4  # r; without it there are no adapters and every weight trains

@@ -1,6 +1,9 @@
-"""The plain data that is sent to a worker."""
+"""The plain data that passes between a run and its workers."""
 
 from pathlib import Path
+from typing import Literal
+
+from pydantic import Field
 
 from cas_core.spec.base import Settings
 from cas_core.spec.measure import Measurement
@@ -17,5 +20,25 @@ class Task(Settings):
     study: str
     learner: str
     measurements: tuple[Measurement, ...]
-    progress: Path | None = None
-    device: str | None = None
+    run: Path  # the run's folder, which takes the task's progress
+    device: str
+    training_share: float  # of the task's time, as estimated
+
+
+class Outcome(Settings):
+    """How a task ended. Workers return their failures, since a full disk could not store them."""
+
+    failure: str | None = None
+    log: str = ""
+    reach: Literal["learner", "prefix", "run"] = "learner"  # who else would fail in the same way
+    seconds: dict[str, float] = Field(default_factory=dict)  # by stage
+    sharded_images: int = 0
+
+
+class Machine(Settings):
+    """What a worker finds where it runs."""
+
+    name: str  # of the hardware; measured times are remembered under it
+    devices: tuple[str, ...]  # each takes one worker process
+    gflops: float  # of a matrix product on the first device
+    memory: int  # the host's, in bytes

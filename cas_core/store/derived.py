@@ -5,22 +5,28 @@ read, because a full disk under a writable map kills the process.
 """
 
 import os
+import shutil
 import sqlite3
+import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import diskcache
 import numpy as np
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from numpy.typing import NDArray
+from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from cas_core.store.files import Arrays, replacing
+from cas_core.store.files import PARTIAL_SUFFIX, Arrays, replacing
+from cas_core.store.space import free_bytes
+from cas_core.store.upkeep import bytes_in, files_in
 
 DEFAULT_LIMIT = 20 * 10**9
 _VALUES_SHARE = 0.1
+_LEFT_FREE = 10**9  # for results, which matter more
 _UNAVAILABLE = (OSError, sqlite3.Error, diskcache.Timeout)
 
 
@@ -37,6 +43,7 @@ class DerivedCache:
     def __init__(self, folder: Path, limit: int = DEFAULT_LIMIT) -> None:
         self.folder = folder
         self.limit = limit
+        self.tally = [0.0, 0.0]  # the seconds that this process spent on shards, and their rows
         self._values: diskcache.Cache | None = None
         self._room = 0
 
@@ -55,7 +62,8 @@ class DerivedCache:
 
     def arrays(self, key: str, compute: Callable[[], Arrays]) -> Arrays:
         if (stored := self.get(key)) is not None:
-            return load(stored)
+            with suppress(SafetensorError):
+                return load(stored)
         arrays = {name: np.asarray(array, order="C") for name, array in compute().items()}
         self.set(key, save(arrays))
         return arrays
@@ -65,42 +73,72 @@ class DerivedCache:
         path = self.folder / "shards" / f"{key}.npy"
         if (mapped := _map(path)) is not None:
             return mapped
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with FileLock(self.folder / "locks" / key):
+        # Without room, or with the cache deleted under us, the array is still good.
+        with ExitStack() as held:
+            with suppress(OSError):
+                self._create()
+                held.enter_context(self._lock(key))
             if (mapped := _map(path)) is not None:
                 return mapped
+            started = time.monotonic()
             array = compute()
-            # Without room, or with the cache deleted under us, the array is still good.
             with suppress(OSError):
-                self._make_room(array.nbytes)
-                with replacing(path) as partial, partial.open("wb") as file:
-                    np.save(file, array, allow_pickle=False)
+                self._store(path, array)
+            self.tally[0] += time.monotonic() - started
+            self.tally[1] += len(array)
         return array if (mapped := _map(path)) is None else mapped
 
-    def size(self) -> int:
-        return sum(stat.st_size for _, stat in _files(self.folder))
+    def sizes(self) -> dict[str, int]:
+        return {part: bytes_in(self.folder / part) for part in ("shards", "values")}
 
     def trim(self, size: int) -> None:
-        """Delete the shards that were used longest ago, until the rest take `size` bytes."""
-        shards = sorted(_files(self.folder / "shards"), key=lambda file: -file[1].st_mtime)
-        for path, stat in shards:
-            size -= stat.st_size
+        """Delete the shards that were used longest ago, and then the values, down to `size`."""
+        values = self.sizes()["values"]
+        self._trim_shards(size - values)
+        if values > size:
+            shutil.rmtree(self.folder / "values", ignore_errors=True)
+            shutil.rmtree(self.folder / "locks", ignore_errors=True)
+
+    def sweep(self) -> None:
+        """Delete the halves of shards that killed processes left."""
+        for path in self.folder.glob(f"shards/.*{PARTIAL_SUFFIX}"):
+            with suppress(Timeout, OSError), self._lock(path.name.split(".")[1]).acquire(0):
+                path.unlink()
+
+    def _store(self, path: Path, array: NDArray[Any]) -> None:
+        # Trim only now and then: listing every shard for each new one would be quadratic.
+        slack = self.limit // 100
+        room = int(self.limit * (1 - _VALUES_SHARE)) - array.nbytes - slack
+        if room < 0 or free_bytes(self.folder) < array.nbytes + _LEFT_FREE:
+            return
+        self._room -= array.nbytes
+        if self._room < 0:
+            self._trim_shards(room)
+            self._room = slack
+        with replacing(path) as partial, partial.open("wb") as file:
+            np.save(file, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave zeros of the right length
+
+    def _trim_shards(self, size: int) -> None:
+        shards = sorted(files_in(self.folder / "shards"), key=lambda file: -file[1].st_mtime)
+        for path, status in shards:
+            size -= status.st_size
             if size < 0:
                 path.unlink(missing_ok=True)
 
-    def _make_room(self, size: int) -> None:
-        """Trim now and then: listing every shard for each new one would be quadratic."""
-        slack = self.limit // 100
-        self._room -= size
-        if self._room < 0:
-            self.trim(int(self.limit * (1 - _VALUES_SHARE)) - size - slack)
-            self._room = slack
+    def _lock(self, key: str) -> FileLock:
+        return FileLock(self.folder / "locks" / key)
+
+    def _create(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def _open(self) -> diskcache.Cache:
-        if self._values is None:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = self.folder / "values"
+        if self._values is None or not folder.exists():
+            self._create()
             self._values = diskcache.Cache(
-                self.folder / "values", disk=_BytesOnly, size_limit=int(self.limit * _VALUES_SHARE)
+                folder, disk=_BytesOnly, size_limit=int(self.limit * _VALUES_SHARE)
             )
         return self._values
 
@@ -111,12 +149,3 @@ def _map(path: Path) -> NDArray[Any] | None:
         return np.load(path, mmap_mode="r", allow_pickle=False)
     except (OSError, ValueError, EOFError):
         return None
-
-
-def _files(folder: Path) -> list[tuple[Path, os.stat_result]]:
-    found = []
-    for parent, _, names in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            with suppress(FileNotFoundError):
-                found.append((path, path.stat()))
-    return found

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -21,15 +21,16 @@ Arrays = dict[str, NDArray[Any]]
 Record = TypeVar("Record", bound=BaseModel)
 
 PARTIAL_SUFFIX = ".partial"
+_REDO = "Run the study again to redo it."
 
 
 class DamagedFile(CasError):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path)
-        self.path = path
+    def __init__(self, path: Path, cause: str = "", remedy: str = _REDO) -> None:
+        super().__init__(path, cause, remedy)
+        self.path, self.cause, self.remedy = path, cause, remedy
 
     def __str__(self) -> str:
-        return f"{self.path} is damaged. Run the study again to redo it."
+        return f"{self.path} is damaged{self.cause and f' ({self.cause})'}. {self.remedy}"
 
 
 @contextmanager
@@ -55,9 +56,17 @@ def write_record(path: Path, record: BaseModel) -> None:
     write_bytes(path, record.model_dump_json(indent=1).encode())
 
 
-def read_record(path: Path, kind: type[Record]) -> Record:
-    with _naming_damage(path):
-        return kind.model_validate_json(path.read_bytes())
+def read_record(path: Path, kind: type[Record], remedy: str = _REDO) -> Record:
+    try:
+        return kind.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise DamagedFile(path, "it is not UTF-8 text", remedy) from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        raise DamagedFile(path, cause, remedy) from error
+    except CasError as error:  # a name that the settings do not know
+        raise DamagedFile(path, str(error).rstrip("."), remedy) from error
 
 
 def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], header: Any = None) -> None:

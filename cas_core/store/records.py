@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from cas_core.data.catalog import Problem
 from cas_core.spec.dataset import Fold
@@ -21,14 +21,19 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-class Manifest(BaseModel):
+class Versioned(BaseModel):
     format_version: int
+
+
+class Manifest(Versioned):
     created: datetime = Field(default_factory=now)
     description: str = ""
 
 
 class Edits(BaseModel):
     """What users change by hand. It is part of no key."""
+
+    model_config = ConfigDict(extra="forbid")  # or a misspelt key would be ignored, then lost
 
     default_setting: Setting = Setting()
     unit_names: dict[str, dict[str, str]] = {}  # learner → unit → name

@@ -1,6 +1,8 @@
 """A run's files. They name paths and processes, so they lie in the workspace, not in the study."""
 
 import secrets
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -9,7 +11,7 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
-from cas_core.store.files import read_record
+from cas_core.store.files import DamagedFile, read_record
 from cas_core.store.records import now
 from cas_core.store.workspace import Workspace
 
@@ -19,22 +21,37 @@ class Ordered(BaseModel):
     values: dict[str, Any]
 
 
+class Estimate(BaseModel):
+    seconds: float
+    machine: str
+    workers: int
+    measured: bool  # whether earlier runs on this machine stand behind the seconds
+    study_bytes: int
+    cache_bytes: int
+    learners: dict[str, float]  # the seconds of each
+
+
 class RunRecord(BaseModel):
     orders: list[Ordered]
     state: Literal["starting", "running", "done", "failed", "cancelled"] = "starting"
     started: datetime = Field(default_factory=now)
+    working_since: datetime | None = None  # when the first task went to a worker
     ended: datetime | None = None
     host: str = ""
     pid: int = 0
     stage: str = "Starting"
     learners: list[str] = []  # those with work to do
-    message: str = ""
+    estimate: Estimate | None = None
+    notes: list[str] = []
+    message: str = ""  # why the whole run failed
 
 
 class TaskProgress(BaseModel):
     stage: str = "Waiting"
     share: float = 0
     failure: str | None = None
+    log: str = ""
+    seconds: dict[str, float] = {}  # by stage, once the task is done
     history: dict[str, list[float]] = {}
 
 
@@ -47,6 +64,14 @@ class RunFolder:
         return cls(workspace.runs_path(study) / f"{now():%Y%m%d-%H%M%S.%f}-{secrets.token_hex(2)}")
 
     @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def study(self) -> str:
+        return self.path.parent.name
+
+    @property
     def record_path(self) -> Path:
         return self.path / "run.json"
 
@@ -54,15 +79,25 @@ class RunFolder:
     def log_path(self) -> Path:
         return self.path / "log.txt"
 
+    @property
+    def reserve_path(self) -> Path:
+        """Ballast, dropped at the end, so that a run can record why it ended on a full disk."""
+        return self.path / "reserve"
+
     def progress_path(self, learner: str) -> Path:
         return self.path / "tasks" / f"{learner}.json"
 
     def record(self) -> RunRecord:
-        return read_record(self.record_path, RunRecord)
+        record = read_record(self.record_path, RunRecord)
+        for order in record.orders:
+            order.values["study"] = self.study  # it may have been renamed
+        return record
 
     def progress(self, learner: str) -> TaskProgress:
-        path = self.progress_path(learner)
-        return read_record(path, TaskProgress) if path.exists() else TaskProgress()
+        try:
+            return read_record(self.progress_path(learner), TaskProgress)
+        except (FileNotFoundError, DamagedFile):
+            return TaskProgress()
 
     def heartbeat(self) -> FileLock:
         """Held by the run's process. The system releases it however that process ends."""
@@ -74,3 +109,15 @@ class RunFolder:
                 return False
         except Timeout:
             return True
+
+    def cancel(self) -> None:
+        """Ask the run to stop. A file reaches it from any machine, and never another process."""
+        (self.path / "cancel").touch()
+
+    def is_cancelled(self) -> bool:
+        return (self.path / "cancel").exists()
+
+    def discard(self) -> None:
+        with suppress(FileNotFoundError):
+            self.record_path.unlink()  # first, so that no reader finds half a run
+            shutil.rmtree(self.path)

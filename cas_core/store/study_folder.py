@@ -12,7 +12,14 @@ from cas_core.data.catalog import COLUMNS, Catalog
 from cas_core.errors import CasError
 from cas_core.store.files import read_record, write_bytes, write_record
 from cas_core.store.learner_folder import LearnerFolder
-from cas_core.store.records import FORMAT_VERSION, CatalogRecord, CatalogRows, Edits, Manifest
+from cas_core.store.records import (
+    FORMAT_VERSION,
+    CatalogRecord,
+    CatalogRows,
+    Edits,
+    Manifest,
+    Versioned,
+)
 
 _editing = Lock()
 
@@ -45,16 +52,19 @@ class StudyFolder:
             write_record(self.manifest_path, manifest)
 
     def manifest(self) -> Manifest:
-        manifest = read_record(self.manifest_path, Manifest)
-        if manifest.format_version > FORMAT_VERSION:
+        remedy = f'Restore it, or put {{"format_version": {FORMAT_VERSION}}} in it.'
+        # The version alone first: a later format may have changed every other field.
+        found = read_record(self.manifest_path, Versioned, remedy).format_version
+        if found > FORMAT_VERSION:
             raise CasError(
-                f"The study {self.name!r} has format {manifest.format_version}, and this version "
+                f"The study {self.name!r} has format {found}, and this version "
                 f"reads up to format {FORMAT_VERSION}. Upgrade cas-dashboard to open it."
             )
-        return manifest
+        return read_record(self.manifest_path, Manifest, remedy)
 
     def edits(self) -> Edits:
-        return read_record(self.edits_path, Edits) if self.edits_path.exists() else Edits()
+        remedy = "Mend it, or run the study again to set it aside."
+        return read_record(self.edits_path, Edits, remedy) if self.edits_path.exists() else Edits()
 
     def edit(self, change: Callable[[Edits], None]) -> None:
         with _editing:

@@ -2,17 +2,19 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import platformdirs
+from filelock import FileLock
 from pydantic import BaseModel
 
 from cas_core.errors import CasError
-from cas_core.spec.names import choose
-from cas_core.store.derived import DerivedCache
-from cas_core.store.files import read_record, write_record
+from cas_core.spec.names import choose, normalise
+from cas_core.store.derived import DEFAULT_LIMIT, DerivedCache
+from cas_core.store.files import DamagedFile, read_record, write_record
 from cas_core.store.study_folder import StudyFolder
 
 _STUDY_NAME = re.compile(r"\w([\w. -]{0,78}\w)?")
@@ -29,8 +31,12 @@ def checkout() -> Path | None:
 
 
 @cache
-def derived_cache(folder: Path) -> DerivedCache:
-    return DerivedCache(folder)
+def _derived_cache(folder: Path, gigabytes: str | None) -> DerivedCache:
+    if not gigabytes:
+        return DerivedCache(folder, DEFAULT_LIMIT)
+    if not re.fullmatch(r"\d+(\.\d+)?", gigabytes):
+        raise CasError(f"CAS_CACHE_GB takes a number of gigabytes, not {gigabytes!r}.")
+    return DerivedCache(folder, int(float(gigabytes) * 1e9))
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,13 @@ class Workspace:
 
     @property
     def derived(self) -> DerivedCache:
-        return derived_cache(self.path / "derived")
+        """It lies in `CAS_CACHE` where that is set, and takes at most `CAS_CACHE_GB`."""
+        folder = Path(os.environ.get("CAS_CACHE") or self.path).expanduser() / "derived"
+        return _derived_cache(folder, os.environ.get("CAS_CACHE_GB"))
+
+    @property
+    def speeds_path(self) -> Path:
+        return self.path / "speeds.json"
 
     def study_names(self) -> list[str]:
         names = (path.parent.name for path in self.path.glob("studies/*/study.json"))
@@ -62,6 +74,12 @@ class Workspace:
             )
         return StudyFolder(self.path / "studies" / name)
 
+    def spelled(self, name: str) -> str:
+        """The name of the study that `name` means: one that exists, or else a new one."""
+        names = self.study_names()
+        alike = (known for known in names if normalise(known) == normalise(name))
+        return name if self.study(name).name in names else next(alike, name)
+
     def existing_study(self, name: str) -> StudyFolder:
         names = self.study_names()
         if not names:
@@ -70,6 +88,10 @@ class Workspace:
 
     def runs_path(self, study: str) -> Path:
         return self.path / "runs" / self.study(study).name
+
+    def study_lock(self, study: str) -> FileLock:
+        """Held by whoever runs, renames or deletes a study, and released however that ends."""
+        return FileLock(self.path / "locks" / self.study(study).name)
 
     def locations_path(self, study: str) -> Path:
         return self.path / "locations" / f"{self.study(study).name}.json"
@@ -84,5 +106,6 @@ class Workspace:
         write_record(self.locations_path(study), locations)
 
     def _locations(self, study: str) -> _Locations:
-        path = self.locations_path(study)
-        return read_record(path, _Locations) if path.exists() else _Locations()
+        with suppress(FileNotFoundError, DamagedFile):  # the user is then asked again
+            return read_record(self.locations_path(study), _Locations)
+        return _Locations()

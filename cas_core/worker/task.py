@@ -1,79 +1,106 @@
 """Runs one task: trains a learner if need be, then takes its missing measurements."""
 
+import platform
+import threading
 import time
 import traceback
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
-from pathlib import Path
 
 from cas_core.errors import CasError
-from cas_core.spec.task import Task
+from cas_core.spec.task import Outcome, Task
 from cas_core.store.files import write_record
-from cas_core.store.records import Failure, TrainingRecord
-from cas_core.store.run_folder import TaskProgress
+from cas_core.store.records import TrainingRecord
+from cas_core.store.run_folder import RunFolder, TaskProgress
+from cas_core.store.space import explain, is_full
+from cas_core.store.upkeep import missing_measurements
 from cas_core.store.workspace import Workspace
 from cas_core.training.loop import train
 from cas_core.training.run import History
 from cas_core.worker.loaded import Loaded, as_arrays
 from cas_core.worker.measure import MEASURERS
 
-_TRAINING_SHARE = 0.5
 _SECONDS_BETWEEN_REPORTS = 0.5
 _PACKAGES = ("cas-dashboard", "torch", "timm", "numpy", "pillow")
 
+# Training seeds torch's global generator, and a Dask worker may have several threads.
+_one_at_a_time = threading.Lock()
+
 
 class _Reporter:
-    """Writes a task's progress, now and then."""
+    """Writes a task's progress now and then, and times its stages."""
 
-    def __init__(self, path: Path | None) -> None:
-        self._path, self._written_at = path, 0.0
-        self.progress = TaskProgress()
+    def __init__(self, task: Task) -> None:
+        self._run, self._learner = RunFolder(task.run), task.learner
+        self._tally = Workspace(task.workspace).derived.tally
+        self._progress, self._written_at = TaskProgress(), 0.0
+        self.seconds: dict[str, float] = defaultdict(float)
+        self.sharded_images = 0
 
-    def stage(self, name: str, start: float, end: float) -> None:
+    @contextmanager
+    def stage(self, kind: str, words: str, start: float, end: float) -> Iterator[None]:
+        """Shards are timed apart, because only the first learner that needs one computes it."""
         self._span = start, end
-        self.progress.stage, self.progress.share = name, start
+        self._progress.stage, self._progress.share = words, start
         self._write()
+        started, (seconds, images) = time.monotonic(), self._tally
+        yield
+        sharding = self._tally[0] - seconds
+        self.seconds["shards"] += sharding
+        self.seconds[kind] += max(0, time.monotonic() - started - sharding)
+        self.sharded_images += int(self._tally[1] - images)
 
     def advance(self, done: int, total: int, history: History | None = None) -> None:
         start, end = self._span
-        self.progress.share = start + (end - start) * done / (total + 1)
-        self.progress.history = history or self.progress.history
+        self._progress.share = start + (end - start) * done / (total + 1)
+        self._progress.history = history or self._progress.history
         if time.monotonic() - self._written_at > _SECONDS_BETWEEN_REPORTS:
             self._write()
 
     def _write(self) -> None:
+        # A run cannot kill a worker on another machine, so the task ends itself.
+        if self._run.is_cancelled() or not self._run.is_alive():
+            raise CasError("Its run has ended.")
         self._written_at = time.monotonic()
-        if self._path:
-            write_record(self._path, self.progress)
+        write_record(self._run.progress_path(self._learner), self._progress)
 
 
-def run_task(task: Task) -> None:
-    """A failure is stored with the learner rather than raised, so that it stops no other."""
-    reporter = _Reporter(task.progress)
-    try:
-        _carry_out(task, reporter)
-    except Exception as error:
-        message = str(error) if isinstance(error, CasError | OSError) else repr(error)
-        failure = Failure(message=message.splitlines()[0], log=traceback.format_exc())
-        folder = Workspace(task.workspace).study(task.study).learner(task.learner)
-        write_record(folder.failure_path, failure)
-        reporter.progress.failure = failure.message
-    reporter.stage("Failed" if reporter.progress.failure else "Done", 1, 1)
+def run_task(task: Task) -> Outcome:
+    reporter, reach = _Reporter(task), "learner"
+    with _one_at_a_time:
+        try:
+            loaded = Loaded(task.workspace, task.study, task.learner, task.device)
+            if loaded.learner.spec.ratio or not loaded.learner.folder.has_weights():
+                reach = "prefix"
+                with reporter.stage("backbone", "Preparing the backbone", 0.001, 0.001):
+                    _ = loaded.backbone
+                reach = "learner"
+            _carry_out(task, loaded, reporter)
+        except Exception as error:
+            return Outcome(
+                failure=explain(error, task.workspace),
+                log=traceback.format_exc(),
+                reach="run" if is_full(error) else reach,
+            )
+    return Outcome(seconds=reporter.seconds, sharded_images=reporter.sharded_images)
 
 
-def _carry_out(task: Task, reporter: _Reporter) -> None:
-    reporter.stage("Training", 0.01, _TRAINING_SHARE)
-    loaded = Loaded(task.workspace, task.study, task.learner, task.device)
+def _carry_out(task: Task, loaded: Loaded, reporter: _Reporter) -> None:
     folder = loaded.learner.folder
     if not folder.has_weights():
-        _train(loaded, reporter)
-    missing = [m for m in task.measurements if not folder.measurement_path(m).exists()]
+        with reporter.stage("training", "Training", 0.001, task.training_share):
+            _train(loaded, reporter)
+    missing = missing_measurements(folder, task.measurements)
     for index, what in enumerate(missing):
         start, end = (
-            _TRAINING_SHARE + (1 - _TRAINING_SHARE) * step / len(missing)
+            task.training_share + (1 - task.training_share) * step / len(missing)
             for step in (index, index + 1)
         )
-        reporter.stage(f"Measuring {what.kind} on {what.images.domain}", start, end)
-        MEASURERS[what.kind](loaded, what, reporter.advance)
+        words = f"Measuring {what.kind} on {what.images.domain}"
+        with reporter.stage(what.kind, words, start, end):
+            MEASURERS[what.kind](loaded, what, reporter.advance)
 
 
 def _train(loaded: Loaded, reporter: _Reporter) -> None:
@@ -90,7 +117,7 @@ def _train(loaded: Loaded, reporter: _Reporter) -> None:
         history=trained.history,
         seconds=time.monotonic() - started,
         device=loaded.device.type,
-        versions={package: version(package) for package in _PACKAGES},
+        versions={"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
     )
     learner.folder.write_trained(
         as_arrays(trained.network.own_state()), trained.diagnostics, record

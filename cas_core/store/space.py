@@ -1,0 +1,38 @@
+"""Room on the disk, and what to say when room or memory runs out."""
+
+import errno
+import shutil
+from pathlib import Path
+
+from cas_core.errors import CasError
+
+
+def free_bytes(path: Path) -> int:
+    """On the disk that holds `path`, or would."""
+    return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+
+
+def size_words(size: float) -> str:
+    unit, scale = next(
+        (unit, scale)
+        for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
+        if size >= scale or unit == "kB"
+    )
+    return f"{size / scale:.{1 if size < 10 * scale else 0}f} {unit}"
+
+
+def is_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def explain(error: BaseException, workspace: Path) -> str:
+    """One line on why work stopped."""
+    if is_full(error):
+        return (
+            f"The disk that holds {workspace} is full. Finished work is kept: make room "
+            "(`cas cache --clear` may help), and run the same command again."
+        )
+    if isinstance(error, MemoryError):
+        return "It ran out of memory. Use a smaller image size, batch size or backbone."
+    words = str(error) if isinstance(error, CasError | OSError) else repr(error)
+    return words.partition("\n")[0]
