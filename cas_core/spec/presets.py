@@ -11,18 +11,20 @@ from cas_core.spec.names import Preset
 class PresetSettings:
     recipe: Recipe  # for adapters on a frozen backbone
     finetuning: Recipe  # for training every weight
+    from_scratch: Recipe  # the same for `convnet`, which starts from random weights
     extraction: Extraction
 
 
 _QUICK = Recipe(
     preprocessing=Preprocessing(size=128),
     sites="late",
-    steps=100,
+    steps=80,
     batch_size=16,
     learning_rate=1e-3,
     head_rate_factor=3,
     schedule="cosine",
     irm_weight=3,
+    irm_warmup=0.5,
     dann_weight=0.3,
     augment="none",
 )
@@ -41,22 +43,33 @@ _CIRL = Recipe(
     jitter=0.4,
 )
 
+_QUICK_FROM_SCRATCH = _QUICK.replace(
+    steps=600, learning_rate=5e-3, head_rate_factor=1, augment="fresh"
+)
+
 PRESETS: dict[Preset, PresetSettings] = {
     "quick": PresetSettings(
         recipe=_QUICK,
         finetuning=_QUICK.replace(
             batch_size=11, learning_rate=3e-4, head_rate_factor=10, augment="fresh"
         ),
+        from_scratch=_QUICK_FROM_SCRATCH,
         extraction=Extraction(images_per_class=16),
     ),
-    "paper": PresetSettings(recipe=Recipe(), finetuning=_CIRL, extraction=Extraction()),
+    "paper": PresetSettings(
+        recipe=Recipe(),
+        finetuning=_CIRL,
+        from_scratch=_CIRL.replace(learning_rate=0.05, head_rate_factor=1),
+        extraction=Extraction(),
+    ),
 }
 
 
 def recipe_for(preset: Preset, backbone: str, finetune: bool = False) -> Recipe:
     """The recipe of a preset for one backbone, with adapters or with every weight training."""
-    recipe = PRESETS[preset].finetuning if finetune else PRESETS[preset].recipe
-    if backbone == "convnet":
-        # It is made for digits, which are small and change their meaning in a mirror.
-        return recipe.replace(preprocessing=Preprocessing(size=32), flip=False)
-    return recipe
+    settings = PRESETS[preset]
+    if backbone != "convnet":
+        return settings.finetuning if finetune else settings.recipe
+    recipe = settings.from_scratch if finetune else settings.recipe
+    # It is made for digits, which are small and change their meaning in a mirror.
+    return recipe.replace(preprocessing=Preprocessing(size=32), flip=False)

@@ -21,11 +21,11 @@ def irm_penalty(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 class Irm(Erm):
-    """The penalty weighs 1 for a tenth of the run, then in full, with the optimizer restarted."""
+    """The penalty weighs 1 during the warm-up, then in full, with the optimizer restarted."""
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.warmup = self.restart_at = context.steps // 10
+        self.warmup = self.restart_at = int(context.steps * context.spec.recipe.irm_warmup)
 
     def forward(self, batch: Batch, step: int) -> tuple[Tensor, Terms]:
         logits = self.context.head(self.context.encode(batch.inputs))
