@@ -1,9 +1,9 @@
 """One class's circuit as a networkx graph: building it, comparing two, and following paths."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from heapq import nlargest
 from math import hypot
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import networkx as nx
 import numpy as np
@@ -56,15 +56,12 @@ def diff(first: nx.DiGraph, second: nx.DiGraph) -> nx.DiGraph:
     Each has a `status`, its value in the `first` and the `second` circuit (0 where absent), and
     the larger of the two in size as its `effect` or `weight`.
     """
-    union = nx.compose(first, second)
-    for key, merged, before, after in (
-        ("effect", union.nodes, first.nodes, second.nodes),
-        ("weight", union.edges, first.edges, second.edges),
-    ):
-        for element, attributes in merged.items():
-            old, new = (side[element][key] if element in side else 0.0 for side in (before, after))
-            attributes.update(first=old, second=new, status=_status(old, new))
-            attributes[key] = max(old, new, key=abs)
+    union = nx.DiGraph()
+    nodes = dict(first.nodes(data=True)) | dict(second.nodes(data=True))
+    effects = [dict(graph.nodes(data="effect")) for graph in (first, second)]
+    union.add_nodes_from((unit, nodes[unit] | fate) for unit, fate in _fates("effect", *effects))
+    weights = [{(u, v): w for u, v, w in graph.edges(data="weight")} for graph in (first, second)]
+    union.add_edges_from((*edge, fate) for edge, fate in _fates("weight", *weights))
     return union
 
 
@@ -118,6 +115,13 @@ def isolate(graph: nx.DiGraph, units: Iterable[str]) -> nx.DiGraph:
         filter_node=lambda unit: unit in upstream or unit in downstream,
         filter_edge=lambda source, target: target in upstream or source in downstream,
     ).copy()
+
+
+def _fates(key: str, before: dict, after: dict) -> Iterator[tuple[Any, dict[str, Any]]]:
+    for element in before | after:
+        old, new = before.get(element, 0.0), after.get(element, 0.0)
+        larger = old if abs(old) >= abs(new) else new
+        yield element, {key: larger, "first": old, "second": new, "status": _status(old, new)}
 
 
 def _status(old: float, new: float) -> Status:

@@ -45,12 +45,8 @@ def similarity(
         first, second = signs_only(first), signs_only(second)
     dtype = np.float32 if size <= 2 else np.float64  # products of many matches underflow
     first, second = normalised(first, dtype), normalised(second, dtype)
-    every_pair = pairs.size == len(first) * len(second)
-    if (
-        size == 2
-        and every_pair
-        and _seconds_by_unit(first, second) < seconds_by_pair(first, second)
-    ):
+    quicker_by_unit = _seconds_by_unit(first, second) < seconds_by_pair(first, second)
+    if size == 2 and quicker_by_unit and pairs.size == len(first) * len(second):
         return _compare_by_unit(first, second, pairs, progress)
     return compare(partial(_tally, size=size), first, second, pairs, progress)
 
@@ -60,14 +56,14 @@ def estimated_seconds(first: Circuits, second: Circuits) -> float:
 
 
 def _seconds_by_unit(first: Circuits, second: Circuits) -> float:
+    """A loop over units, spreading each circuit's edges, and the products for each pair."""
     units = sum(layer.width for layer in first.layers)
-    edges = edge_slots(first)
-    return 1.2e-4 * units + edges * (
-        2e-8 * (len(first) + len(second)) + 3e-10 * len(first) * len(second)
-    )
+    an_edge = 2e-8 * (len(first) + len(second)) + 3e-10 * len(first) * len(second)
+    return 1.2e-4 * units + an_edge * edge_slots(first)
 
 
 def _compare_by_unit(first: Circuits, second: Circuits, pairs: Pairs, progress: Progress) -> Matrix:
+    """The quick way for many classes. Pairs whose fans it cannot resolve are taken again."""
     (first_own, first_spoilt), (second_own, second_spoilt) = map(own_gram_sums, (first, second))
     sums = gram_sums(first, second, progress)[:, pairs.rows, pairs.columns]
     spoilt = first_spoilt[pairs.rows] | second_spoilt[pairs.columns]
