@@ -7,19 +7,21 @@ import streamlit as st
 
 from cas_core.errors import Undefined
 from cas_core.figures.circuit_scene import Emphasis
+from cas_core.figures.heatmaps import Shading, heatmap, outline
 from cas_core.study.comparison import Side, compare
 from cas_core.study.selection import Selection
 from pages.parts import settings, sweeps
+from pages.parts.charts import chart
 from pages.parts.circuit_graph import circuit_graph
 from pages.parts.controls import COMPARISON, SLIDERS, SUBJECT, epsilon_label
 from pages.parts.frame import page, section
 from pages.parts.links import choice
 from pages.parts.rankings import ranked, ranking_chart
-from pages.parts.similarity import similarity_map
+from pages.parts.similarity import cell_of, choose_cell, legible_classes, similarity_axes
 from pages.parts.text import finding, heading, markup
 
 
-def opening(chosen: Selection, ranking: pd.DataFrame) -> None:
+def opening(chosen: Selection, cas: float, ranking: pd.DataFrame) -> None:
     learner, setting = chosen.learner, chosen.setting
     rank = ranking.set_index("learner").at[learner.id, "rank"]
     rivals = ranking["cas"].count()
@@ -28,19 +30,24 @@ def opening(chosen: Selection, ranking: pd.DataFrame) -> None:
         setting.k,
         epsilon_label(setting.epsilon),
         chosen.labels[learner.id],
-        learner.alignment(setting).cas,
+        cas,
         markup(" and ranks <b>{} of {}</b>", rank, rivals) if rivals > 1 else "",
     )
 
 
-def circuit(chosen: Selection) -> None:
-    # The class that drifts most changes with the sliders, and would take the picture with it.
-    steady = replace(chosen, setting=chosen.study.default_setting)
-    label = chosen.classes[steady.cls]
-    other = label if chosen.other is None else chosen.classes[chosen.other]
-    first, second = Side(steady.pair[0], label), Side(steady.pair[1], other)
-    graph = compare(chosen.learner, first, second, chosen.setting)
-    heading("The [[circuit]] of {}", " and ".join(dict.fromkeys([label, other])))
+def matrix(chosen: Selection, steady: Selection) -> None:
+    """Without the Drift page's marks, whose noise floors would take longer than S does."""
+    heading("The [[similarity]] of every two classes' circuits")
+    rows, columns = similarity_axes(chosen.drift, legible_classes(steady))
+    figure = heatmap(chosen.drift.matrix, rows, columns, Shading("similarity"))
+    outline(figure, rows, columns, cell_of(steady))
+    chart(figure, "similarity", lambda click: choose_cell(chosen, rows, click), height=290)
+
+
+def circuit(chosen: Selection, steady: Selection) -> None:
+    labels = [chosen.classes[index] for index in cell_of(steady)]
+    graph = compare(chosen.learner, *map(Side, steady.pair, labels), chosen.setting)
+    heading("The [[circuit]] of {}", " and ".join(dict.fromkeys(labels)))
     if not graph:
         raise Undefined("It is empty: removing a unit changes nothing on these images.")
     names = chosen.study.unit_names.get(chosen.learner.id, {})
@@ -52,17 +59,20 @@ with page("Tune", (*SUBJECT, *COMPARISON)) as chosen:
     for column, slider in zip(st.columns(3, gap="large"), SLIDERS, strict=True):
         with column:
             slider(chosen)
-    chosen.learner.alignment(chosen.setting)
+    cas = chosen.learner.alignment(chosen.setting).cas
+    # The class that drifts most changes with the sliders, and must not take the picture with it.
+    steady = replace(chosen, setting=chosen.study.default_setting.replace(kernel="treelet"))
+    left, right = (c.container(gap="xxsmall") for c in st.columns([4, 5], gap="medium"))
+    # Quickest first: each figure is sent as soon as it is made.
+    with left, section():
+        matrix(chosen, steady)
+    with right, section():
+        circuit(chosen, steady)
     ranking = ranked(chosen)
+    with left:
+        ranking_chart(chosen, ranking, height=200)
     with headline:
-        opening(chosen, ranking)
-    left, right = st.columns([4, 5], gap="medium")
-    with left.container(gap="xxsmall"):
-        heading("The [[similarity]] of every two classes' circuits")
-        similarity_map(chosen, height=290)
-        ranking_chart(chosen, ranking, height=190)
-    with right.container(gap="xsmall"), section():
-        circuit(chosen)
+        opening(chosen, cas, ranking)
 
     advice = st.container()
     settings.keep(chosen)

@@ -1,6 +1,7 @@
 """What the Circuits page adds to the selection: the chosen, pinned and knocked-out units."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 import networkx as nx
@@ -12,6 +13,7 @@ from cas_core.figures.circuit_scene import DEFAULT_EDGES, Emphasis
 from cas_core.study.comparison import Side, compare
 from cas_core.study.selection import Selection
 from pages.parts.links import change
+from pages.parts.text import listed, warning
 
 EDGE_COUNTS = (20, DEFAULT_EDGES, 150, 400, 2000)
 
@@ -52,19 +54,23 @@ class CircuitState:
         return f"{self.names[unit]} ({unit})" if unit in self.names else unit
 
     def select(self, unit: str | None) -> None:
-        change(self.chosen, unit=unit)
+        self._change(unit=unit)
 
     def set_units(self, name: str, units: Iterable[str]) -> None:
-        change(self.chosen, **{name: ",".join(dict.fromkeys(units)) or None})
+        self._change(**{name: ",".join(dict.fromkeys(units)) or None})
 
     def toggle(self, name: str, unit: str) -> None:
         """Put a unit into `pins` or `off`, or take it out."""
         units = getattr(self, name)
         self.set_units(name, [u for u in units if u != unit] if unit in units else [*units, unit])
 
+    def _change(self, **changes: str | None) -> None:
+        """Units belong to these circuits, so fix the class and domains that were a default."""
+        first, second = self.chosen.pair
+        change(self.chosen, cls=self.sides[0].label, first=first, second=second, **changes)
+
 
 def read_state(chosen: Selection) -> CircuitState:
-    """From the URL. Units that this learner does not have are passed over."""
     asked = st.query_params
     (first, second), label = chosen.pair, chosen.classes[chosen.cls]
     other = label if chosen.other is None else chosen.classes[chosen.other]
@@ -73,16 +79,7 @@ def read_state(chosen: Selection) -> CircuitState:
     graph = compare(chosen.learner, *sides, chosen.setting)
     layers = chosen.learner.circuits(first, chosen.setting).layers
 
-    def exists(unit: str) -> bool:
-        try:
-            return bool(parse_unit(layers, unit))
-        except CasError:
-            return False
-
-    unit, pins, off = (
-        list(filter(exists, dict.fromkeys(asked.get(name, "").split(","))))
-        for name in ("unit", "pins", "off")
-    )
+    unit, pins, off = (_units_in_url(name, layers) for name in ("unit", "pins", "off"))
     return CircuitState(
         chosen=chosen,
         sides=sides,
@@ -94,3 +91,17 @@ def read_state(chosen: Selection) -> CircuitState:
         isolating=asked.get("isolate") == "True",
         edges=next((n for n in EDGE_COUNTS if str(n) == asked.get("edges")), DEFAULT_EDGES),
     )
+
+
+def _units_in_url(name: str, layers: tuple[Layer, ...]) -> list[str]:
+    """Those that this learner lacks are named once, and then dropped from the URL."""
+    asked = list(filter(None, dict.fromkeys(st.query_params.get(name, "").split(","))))
+    known = []
+    for unit in asked:
+        with suppress(CasError):
+            parse_unit(layers, unit)
+            known.append(unit)
+    if known != asked:
+        warning("This learner has no unit {}.", listed(x for x in asked if x not in known))
+        st.query_params[name] = ",".join(known)
+    return known

@@ -33,11 +33,15 @@ def legible_classes(chosen: Selection) -> list[int]:
     return sorted(notable(chosen.drift, MOST_LEGIBLE, cell_of(chosen)))
 
 
-def similarity_figure(drift: Drift, shown: Sequence[int]) -> tuple[go.Figure, Axis, Axis]:
+def similarity_axes(drift: Drift, shown: Sequence[int]) -> tuple[Axis, Axis]:
     sources = drift.learner.fold.sources
     titles = [name if name in sources else f"{name} (held out)" for name in drift.pair or ()]
     first, second = titles or ("In one source domain", "In another")
-    rows, columns = (Axis(drift.learner.classes, title, shown) for title in (first, second))
+    return Axis(drift.learner.classes, first, shown), Axis(drift.learner.classes, second, shown)
+
+
+def similarity_figure(drift: Drift, shown: Sequence[int]) -> tuple[go.Figure, Axis, Axis]:
+    rows, columns = similarity_axes(drift, shown)
     marks = [drift_marks(np.diag(drift.found.drifting)), entanglement_marks(drift.found.entangled)]
     return heatmap(drift.matrix, rows, columns, Shading("similarity"), marks), rows, columns
 

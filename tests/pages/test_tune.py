@@ -1,0 +1,81 @@
+import re
+
+import pytest
+
+from cas_core.spec.measure import Setting
+from cas_core.study.reader import read_study
+from tests.support.browser import expect
+from tests.support.studies import write_study
+
+SMALL = {"classes": 3, "learners": 3, "widths": (23, 29, 31), "k_max": 20}
+
+
+def text_of(app):
+    return re.sub("<[^>]+>", "", " ".join(each.proto.body for each in app.get("html")))
+
+
+def button(app, label):
+    return next(each for each in app.button if each.label.startswith(label))
+
+
+def test_heatmap_circuit_and_ranking_follow_the_sliders(served, visit):
+    write_study(served, "tuned", ratios=(16,), **SMALL)
+    visitor = visit("Tune", study="tuned", k=8, view="K × ε map")
+    pool = read_study(served, "tuned").pools[0]
+    learner = next(each for each in pool.learners if each.spec.objective == "erm")
+
+    def shows(setting):
+        expect(visitor.page.locator(".cas-finding")).to_contain_text(f"K = {setting.k} ")
+        visitor.settle()
+        cell = visitor.plot("similarity").evaluate("plot => plot.calcdata[0][0].z[1][1]")
+        assert cell == pytest.approx(learner.mean_matrix(setting)[1, 1], abs=1e-3)
+        bars = visitor.plot("ranking").evaluate("plot => plot.data[0].x")
+        scores = sorted((each.alignment(setting).cas for each in pool.learners), reverse=True)
+        assert bars == pytest.approx(scores)
+        summary = visitor.page.locator(".circuit .stage").get_attribute("aria-label")
+        assert sum(map(int, re.findall(r"(\d+) (?:lost|shared|flipped)", summary))) == 3 * setting.k
+
+    figure = visitor.page.locator(".circuit").bounding_box()
+    assert figure["y"] + figure["height"] <= 720
+    visitor.nudge("k")
+    shows(Setting(k=7))
+    visitor.click_point("k-epsilon", 1, 3)
+    shows(Setting(k=5, epsilon=1e-3))
+    visitor.nudge("r", "End")
+    assert "r = 16" in visitor.finding
+
+
+def test_taking_the_suggestion_and_saving_it(workspace, run_page):
+    write_study(workspace, **SMALL)
+    app = run_page(workspace, "Tune", k=3)
+    k = int(re.search(r"Suggested setting.*?K = (\d+)", text_of(app))[1])
+    button(app, "Use this setting").click().run()
+    assert f"At K = {k} " in text_of(app) and f"--k {k} " in app.code[0].value and k != 3
+    button(app, "Save as default").click().run()
+    assert read_study(workspace, "planted").default_setting.k == k
+
+
+def test_a_slow_kernel_states_its_cost_and_waits(workspace, run_page, monkeypatch):
+    write_study(workspace, **SMALL)
+    monkeypatch.setattr("pages.parts.sweeps.KERNELS", ("treelet", "random_walk"))
+    monkeypatch.setattr("cas_core.kernels.random_walk.estimated_seconds", lambda *_: 100)
+    app = run_page(workspace, "Tune", k=4, view="Kernels")
+    assert list(app.dataframe[0].value["label"]) == ["Treelet"]
+    button(app, "Add the Random walk kernel (about 5 minutes)").click().run()
+    assert list(app.dataframe[0].value["label"]) == ["Treelet", "Random walk"]
+
+
+@pytest.mark.parametrize(
+    ("study", "link", "expected"),
+    [
+        ({}, {"k": 4, "epsilon": 0, "view": "Along ε"}, "ε = 0,"),
+        ({}, {"k": 4, "r": 2, "view": "Along r"}, "not been trained at r = 2"),
+        ({}, {"k": 21}, "beyond the 20 units"),
+        ({"images": 4, "waiting": 1}, {"k": 4}, "no class has 8 images"),
+        ({"images": 0}, {"k": 4}, "at least two classes with images"),
+        ({"domains": ("a", "b")}, {"k": 4}, "CAS needs two source domains"),
+    ],
+)
+def test_states(workspace, run_page, study, link, expected):
+    write_study(workspace, **SMALL | study)
+    assert expected in text_of(run_page(workspace, "Tune", **link))
