@@ -1,0 +1,38 @@
+"""Small folds and learners, for tests of feeds and training."""
+
+import torch
+
+from cas_core.data.folds import make_fold, training_rows, validation_rows
+from cas_core.data.reader import ImageReader
+from cas_core.data.scan import scan
+from cas_core.feeds.images import Images
+from cas_core.models.registry import load_backbone
+from cas_core.spec.learner import LearnerSpec, Preprocessing
+from cas_core.spec.presets import recipe_for
+from cas_core.store.derived import DerivedCache
+from cas_core.training.batches import TrainingData
+
+CLASSES = 3
+SIZE = Preprocessing(size=16)
+
+
+def fold_data(folder, cache, sources=("a", "b"), device="cpu", preprocessing=SIZE):
+    scanned = scan(folder)
+    catalog, fold = scanned.catalog, make_fold(scanned.catalog, sources)
+    images = Images(ImageReader(scanned.root), DerivedCache(cache), preprocessing, device)
+    return TrainingData(images, training_rows(catalog, fold), validation_rows(catalog, fold))
+
+
+def small_backbone(sites="late"):
+    return load_backbone("convnet", sites, SIZE.size, "random")
+
+
+def small_spec(objective="erm", ratio=4, **recipe):
+    recipe = {"preprocessing": SIZE, "steps": 4, "batch_size": 4, **recipe}
+    quick = recipe_for("quick", "convnet", finetune=ratio is None).replace(**recipe)
+    return LearnerSpec(backbone="convnet", objective=objective, ratio=ratio, recipe=quick)
+
+
+def same_weights(first, second):
+    first, second = first.own_state(), second.own_state()
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)

@@ -1,0 +1,140 @@
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from cas_core.spec import learner
+from cas_core.training.batches import Batch, Batches
+from cas_core.training.loop import train
+from cas_core.training.networks import seeded
+from cas_core.training.objectives.cirl import Cirl, factorization_loss, k_hot
+from cas_core.training.objectives.erm import Context
+from tests.support.training import CLASSES, small_spec
+
+
+def test_the_factorization_loss_equals_a_plain_implementation():
+    rng = np.random.default_rng(0)
+    first = rng.normal(size=(13, 5))
+    second = 3 * first + rng.normal(2, 2, (13, 5))
+    r = {(i, j): np.corrcoef(first[:, i], second[:, j])[0, 1] for i, j in np.ndindex(5, 5)}
+    diagonal = np.mean([(r[i, j] - 1) ** 2 for i, j in r if i == j])
+    off_diagonal = np.mean([r[i, j] ** 2 for i, j in r if i != j])
+    loss = factorization_loss(torch.tensor(first), torch.tensor(second))
+    assert loss.item() == pytest.approx(diagonal + 0.005 * off_diagonal, rel=1e-6)
+
+
+def test_a_dead_feature_leaves_the_gradient_finite():
+    features = torch.tensor([[0.0, 1], [0, 2], [0, 4]], requires_grad=True)
+    factorization_loss(features, features).backward()
+    assert features.grad.isfinite().all()
+
+
+@pytest.mark.parametrize(("width", "k"), [(128, 76), (512, 307), (512, 256), (2048, 1843)])
+def test_the_mask_sums_to_about_k_and_favours_high_scores(width, k):
+    with seeded(0):
+        scores = torch.randn(width).sort().values
+        mask = k_hot(scores.expand(32, width), k)
+    np.testing.assert_allclose(mask.sum(1), k, rtol=0.12)
+    assert mask.sum(1).mean() == pytest.approx(k, rel=0.05)
+    assert mask[:, -10:].mean() > 0.85 > 0.5 > mask[:, :10].mean()
+
+
+def toy(**settings):
+    with seeded(0):
+        encoder, head = nn.Linear(5, 11), nn.Linear(11, 3)
+        spec = learner.LearnerSpec(objective="cirl", cirl=learner.Cirl(**settings))
+        objective = Cirl(Context(spec, 100, 1, encoder, head))
+        return encoder, head, objective, Batch(torch.randn(14, 5), torch.arange(14) % 7 % 3, 1)
+
+
+def test_the_masker_and_the_encoder_each_get_only_their_own_losses_gradient():
+    encoder, head, objective, batch = toy()
+    with seeded(1):
+        total, _ = objective(batch, 50)
+    features = encoder(batch.inputs)
+    with seeded(1):
+        mask = k_hot(objective.masker(features.detach()), 6)
+    superior = cross_entropy(head(features * mask), batch.labels)
+    inferior = cross_entropy(objective.inferior(features * (1 - mask)), batch.labels)
+    factorization = factorization_loss(features[:7], features[7:])
+    for modules, loss in (
+        ([encoder, head, objective.inferior], (superior + inferior) / 2 + 5 * factorization),
+        ([objective.masker], (superior - inferior) / 2),
+    ):
+        parameters = list(nn.ModuleList(modules).parameters())
+        given, wanted = (
+            torch.autograd.grad(x, parameters, retain_graph=True) for x in (total, loss)
+        )
+        torch.testing.assert_close(given, wanted)
+
+
+def test_masks_are_off_and_the_factorization_is_weak_during_warm_up():
+    encoder, head, objective, batch = toy()
+    total, terms = objective(batch, 0)
+    total.backward()
+    assert terms["loss"] == cross_entropy(head(encoder(batch.inputs)), batch.labels)
+    assert all(parameter.grad is None for parameter in objective.masker.parameters())
+    weight = (total - (terms["loss"] + terms["inferior_loss"]) / 2) / terms["factorization"]
+    assert 0 < weight < 0.05
+
+
+def test_the_masker_learns_to_keep_the_features_that_tell_the_class():
+    _, head, objective, _ = toy(factorization=False, kappa=0.3)
+    objective.context = Context(objective.context.spec, 100, 1, lambda x: x, head)
+    optimizer = torch.optim.Adam([*head.parameters(), *objective.parameters()], 3e-3)
+    labels = torch.arange(48) % 3
+    with seeded(0), torch.no_grad():
+        for classifier in (head, objective.inferior):
+            classifier.weight.copy_(torch.eye(3, 11))
+        batch = Batch(0.3 * torch.randn(48, 11) + 2 * torch.eye(3, 11)[labels], labels, 1)
+    with seeded(0):
+        for step in range(10, 30):
+            optimizer.zero_grad()
+            objective(batch, step)[0].backward()
+            optimizer.step()
+        scores = objective.diagnose([batch])["mask_scores"]
+    assert set(scores.topk(3).indices.tolist()) == {0, 1, 2}
+
+
+@pytest.mark.parametrize("augment", ["none", "cached", "fresh"])
+def test_a_batch_pairs_each_image_with_its_own_intervened_copy(augment, sources, convnet):
+    def views(eta):
+        spec = small_spec("cirl", augment=augment).replace(cirl=learner.Cirl(eta=eta))
+        batch = next(Batches(spec, convnet, sources).at(range(1)))
+        assert torch.equal(*batch.labels.chunk(2))
+        originals, intervened = batch.inputs.chunk(2)
+        return (originals - intervened).norm() / originals.norm()
+
+    assert views(eta=0) < 1e-3 < 0.02 < views(eta=1)
+
+
+def test_every_combination_of_modules_trains_another_network(sources, convnet):
+    heads = set()
+    for intervention, factorization, mask in product([False, True], repeat=3):
+        cirl = learner.Cirl(intervention=intervention, factorization=factorization, mask=mask)
+        trained = train(small_spec("cirl", steps=2).replace(cirl=cirl), convnet, CLASSES, sources)
+        assert ("factorization" in trained.history) == factorization
+        assert ("mask_scores" in trained.diagnostics) == mask
+        heads.add(trained.network.taps[0].up.weight.detach().numpy().tobytes())
+    assert len(heads) == 8
+
+
+def test_diagnostics_follow_n_and_are_bounded(sources, convnet):
+    spec = small_spec("cirl").replace(cirl=learner.Cirl(features=200, kappa=0.5))
+    trained = train(spec, convnet, CLASSES, sources)
+    assert trained.network.head.in_features == 200
+    assert trained.diagnostics["correlation"].shape == (128, 128)
+    assert abs(trained.diagnostics["correlation"]).max() <= 1 + 1e-5
+    assert trained.diagnostics["mask_scores"].sum() == pytest.approx(100, rel=0.05)
+
+
+def test_factorization_makes_features_steadier_under_the_intervention(sources, convnet):
+    def steadiness(tau):
+        cirl = learner.Cirl(mask=False, tau=tau)
+        spec = small_spec("cirl", steps=20, batch_size=8).replace(cirl=cirl)
+        return train(spec, convnet, CLASSES, sources).diagnostics["correlation"].diagonal().mean()
+
+    assert steadiness(5) > steadiness(0) + 0.02
