@@ -1,5 +1,6 @@
-"""Convolutions for differences between two passes, laid out as [..., h, w, channels].
+"""Convolutions for differences between passes: [h, w, images, ablations, channels].
 
+With positions first, every step of Winograd's form is one plain matrix product.
 A difference has no use for biases, so a frozen batch norm is only a scale on the weights.
 """
 
@@ -9,6 +10,8 @@ from functools import cache, cached_property
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from cas_core.extraction.sparse import project
 
 # Winograd's rounding error grows with the tile; up to here it stays near 2e-5 of the result.
 _LARGEST_TILE = 7
@@ -34,60 +37,64 @@ def _transforms(tile: int) -> tuple[Tensor, Tensor, Tensor]:
     return data, kernel, result
 
 
+class Workspace:
+    """The precision, and scratch memory that all convolutions share.
+
+    Large fresh tensors cost a CPU a page fault every 4 kB, a third of the time here.
+    """
+
+    def __init__(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self._buffers: dict[str, Tensor] = {}
+
+    def scratch(self, name: str, like: Tensor, *shape: int) -> Tensor:
+        """Memory that lasts until the next call with this name."""
+        size = math.prod(shape)
+        if name not in self._buffers or len(self._buffers[name]) < size:
+            self._buffers[name] = like.new_empty(size)
+        return self._buffers[name][:size].view(shape)
+
+
 class Convolution:
     """`norm(conv(x))` without its constant term."""
 
-    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, dtype: torch.dtype) -> None:
+    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, workspace: Workspace) -> None:
         assert norm.running_var is not None
-        self.conv = conv
+        self.conv, self.workspace = conv, workspace
         scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-        self.weight = (conv.weight * scale[:, None, None, None]).to(dtype)
+        self.weight = (conv.weight * scale[:, None, None, None]).to(workspace.dtype)
         self._tiled_weights: dict[int, Tensor] = {}
 
     def __call__(self, maps: Tensor) -> Tensor:
-        conv, (height, width) = self.conv, maps.shape[-3:-1]
+        conv, (height, width) = self.conv, maps.shape[:2]
         plain = conv.stride == conv.dilation == (1, 1) and conv.groups == 1
-        tile = max(
-            size for size in range(1, _LARGEST_TILE + 1) if height % size == width % size == 0
-        )
-        tiles_pay = (
-            tile > 1 and conv.in_channels >= _FEWEST_CHANNELS and maps.dtype == torch.float32
-        )
-        batch = maps.flatten(0, -4)
-        if plain and conv.kernel_size == (3, 3) and conv.padding == (1, 1) and tiles_pay:
-            result = self._winograd(batch, tile)
-        elif plain and conv.kernel_size == (1, 1):
-            result = batch @ self.weight[:, :, 0, 0].T
-        else:
-            result = F.conv2d(
-                batch.permute(0, 3, 1, 2),
-                self.weight,
-                None,
-                conv.stride,
-                conv.padding,
-                conv.dilation,
-                conv.groups,
-            ).permute(0, 2, 3, 1)
-        return result.unflatten(0, maps.shape[:-3])
+        if plain and conv.kernel_size == (1, 1):
+            return project(maps, self._by_tap[:, 0])
+        tile = max(t for t in range(1, _LARGEST_TILE + 1) if height % t == width % t == 0)
+        tiles_pay = tile > 1 and conv.in_channels >= _FEWEST_CHANNELS
+        precise = maps.dtype == torch.float32
+        if plain and conv.kernel_size == (3, 3) and tiles_pay and precise:
+            return self._winograd(maps, tile)
+        batch = maps.flatten(2, 3).permute(2, 3, 0, 1).contiguous(memory_format=torch.channels_last)
+        result = self._slide(batch, self.weight, conv.groups)
+        return result.permute(2, 3, 0, 1).unflatten(2, maps.shape[2:4]).contiguous()
 
     def responses(self, directions: Tensor) -> Tensor:
         """What each tap of the kernel makes of each direction [m, channels]: [m, taps, outputs]."""
         return (directions @ self._by_tap.flatten(1)).unflatten(1, self._by_tap.shape[1:])
 
     def of_rank_one(self, amounts: Tensor, responses: Tensor) -> Tensor:
-        """The convolution of amounts [..., h, w] ⊗ a direction, given that one's `responses`."""
-        conv = self.conv
-        taps = torch.eye(responses.shape[-2], dtype=amounts.dtype, device=amounts.device)
-        patches = F.conv2d(
-            amounts.flatten(0, -3)[:, None],
-            taps.view(-1, 1, *conv.kernel_size),
-            None,
-            conv.stride,
-            conv.padding,
-            conv.dilation,
+        """The convolution of amounts [n, m, h, w] ⊗ directions, given their `responses`."""
+        taps = torch.eye(responses.shape[2], dtype=amounts.dtype, device=amounts.device)
+        patches = self._slide(
+            amounts.flatten(0, 1)[:, None], taps.view(-1, 1, *self.conv.kernel_size)
         )
-        result = patches.flatten(2).mT @ responses.flatten(0, -3)
-        return result.view(*amounts.shape[:-2], *patches.shape[2:], -1)
+        result = patches.flatten(2).mT @ responses.flatten(0, 1)
+        return result.transpose(0, 1).contiguous().view(*patches.shape[2:], *amounts.shape[:2], -1)
+
+    def _slide(self, batch: Tensor, weight: Tensor, groups: int = 1) -> Tensor:
+        conv = self.conv
+        return F.conv2d(batch, weight, None, conv.stride, conv.padding, conv.dilation, groups)
 
     @cached_property
     def _by_tap(self) -> Tensor:
@@ -95,20 +102,22 @@ class Convolution:
 
     def _winograd(self, maps: Tensor, tile: int) -> Tensor:
         """(tile + 2)² products for a tile and pair of channels, in place of 9 tile²."""
-        count, height, width, channels = maps.shape
+        height, width, *_, channels = maps.shape
         data, kernel, result = (matrix.to(maps) for matrix in _transforms(tile))
         if tile not in self._tiled_weights:
-            weights = kernel @ self.weight.flatten(2).permute(2, 1, 0).flatten(1)
-            self._tiled_weights[tile] = weights.unflatten(1, (channels, -1))
+            weights = kernel @ self.weight.flatten(0, 1).flatten(1).T
+            self._tiled_weights[tile] = weights.unflatten(1, (-1, channels)).mT
         if height == width == tile:  # the border is all padding
             data = data.unflatten(1, (tile + 2, tile + 2))[:, 1:-1, 1:-1].flatten(1)
-            tiles = maps.flatten(1, 2)
+            tiles = maps.reshape(tile**2, -1)
         else:
-            padded = F.pad(maps, (0, 0, 1, 1, 1, 1))
-            windows = padded.unfold(1, tile + 2, tile).unfold(2, tile + 2, tile)
-            tiles = windows.movedim(3, -1).reshape(-1, (tile + 2) ** 2, channels)
-        spectra = torch.bmm(data.expand(len(tiles), -1, -1), tiles)
-        products = torch.bmm(spectra.transpose(0, 1), self._tiled_weights[tile])
-        tiles = torch.bmm(result.expand(len(tiles), -1, -1), products.transpose(0, 1))
-        grid = tiles.view(count, height // tile, width // tile, tile, tile, -1)
-        return grid.transpose(2, 3).reshape(count, height, width, -1)
+            padded = F.pad(maps.flatten(2), (0, 0, 1, 1, 1, 1))
+            windows = padded.unfold(0, tile + 2, tile).unfold(1, tile + 2, tile)
+            tiles = windows.permute(3, 4, 0, 1, 2).reshape((tile + 2) ** 2, -1)
+        points, rows = len(data), tiles.shape[1] // channels
+        spectra = self.workspace.scratch("spectra", maps, points, rows, channels)
+        products = self.workspace.scratch("products", maps, points, rows, len(self.weight))
+        torch.mm(data, tiles, out=spectra.flatten(1))
+        torch.bmm(spectra, self._tiled_weights[tile], out=products)
+        grid = (result @ products.flatten(1)).view(tile, tile, height // tile, width // tile, -1)
+        return grid.permute(2, 0, 3, 1, 4).reshape(*maps.shape[:4], -1)

@@ -16,11 +16,12 @@ from torch import Tensor
 from cas_core.circuits.layers import Layer, links
 from cas_core.circuits.table import Activations, EffectTable
 from cas_core.errors import CasError
+from cas_core.extraction.folded import Folded
 from cas_core.extraction.measuring import measuring, over_images
 from cas_core.extraction.modes import MODES, ClassSample, LayerEffects
 from cas_core.extraction.outputs import Output
 from cas_core.extraction.passes import Pass
-from cas_core.extraction.residual import Folded, ResidualPass
+from cas_core.extraction.residual import ResidualPass
 from cas_core.models.device import has_bfloat16
 from cas_core.models.network import Probed
 from cas_core.spec.measure import Extraction

@@ -3,7 +3,7 @@
 1. Replacing a unit moves its site by a rank-one term, amounts [h, w] ⊗ the unit's direction. The
    next convolution needs only each tap's response to that direction.
 2. Further on the difference is dense. Batch norms fold into weights, biases drop out, and 3 × 3
-   convolutions take Winograd's form.
+   convolutions take Winograd's form. Channels that a ReLU has closed are skipped.
 3. A ReLU acts on the difference given its intact input, exactly or to first order.
 4. The last adapter is pooled before it is projected, so its own units need no pass at all.
 
@@ -12,21 +12,19 @@ Nothing large is ever subtracted, which is what makes Winograd's form and bfloat
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
-from cas_core.extraction.convolutions import Convolution
+from cas_core.extraction.folded import Block, Folded
 from cas_core.extraction.outputs import Output
 from cas_core.extraction.passes import Pass
-from cas_core.models.convnet import ConvNet
+from cas_core.extraction.sparse import project
 from cas_core.models.device import batch_size, in_batches
-from cas_core.models.network import Network, Probed
 from cas_core.models.taps import Adapter
 
-# Takes a difference [n, m, h, w, c] through a ReLU whose intact input is [n, 1, h, w, c], in place.
+# Takes a difference [h, w, n, m, c] through a ReLU whose intact input is [h, w, n, 1, c], in place.
 Gate = Callable[[Tensor, Tensor], Tensor]
 
 _CPU_TENSOR_BYTES = 24 * 2**20
@@ -39,53 +37,6 @@ def _exact_gate(difference: Tensor, intact: Tensor) -> Tensor:
 
 def _linear_gate(difference: Tensor, intact: Tensor) -> Tensor:
     return difference.mul_((intact > 0).to(difference.dtype))
-
-
-class _Block(NamedTuple):
-    convolutions: list[Convolution]
-    relus: list[nn.Module]  # one after each convolution; the last follows the shortcut's sum
-    shortcut: Convolution | None
-
-
-def _fold(block: Any, dtype: torch.dtype) -> _Block | None:
-    """None for a block with more in it than convolutions, batch norms and ReLUs."""
-    if type(block) not in (BasicBlock, Bottleneck):
-        return None
-    plain = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity, nn.Sequential, type(block))
-    if any(type(part) not in plain for part in block.modules()):
-        return None
-    numbers = (1, 2, 3) if type(block) is Bottleneck else (1, 2)
-    pairs = [(getattr(block, f"conv{i}"), getattr(block, f"bn{i}")) for i in numbers]
-    return _Block(
-        [Convolution(conv, norm, dtype) for conv, norm in pairs],
-        [getattr(block, f"act{i}") for i in numbers],
-        Convolution(*block.downsample[-2:], dtype) if block.downsample else None,
-    )
-
-
-class Folded:
-    """A ResNet's weights as the fast path uses them, prepared once for all classes."""
-
-    def __init__(self, network: Network, stages: list[list[_Block]], dtype: torch.dtype) -> None:
-        self.network, self.dtype = network, dtype
-        self.stages = stages  # stages[i] leads from layer i to layer i + 1
-        self.readout = network.head.weight
-        if isinstance(network.projection, nn.Linear):
-            self.readout = self.readout @ network.projection.weight
-
-    @classmethod
-    def of(cls, network: Probed, dtype: torch.dtype) -> "Folded | None":
-        """None unless the network is a plain ResNet after its first site."""
-        if not isinstance(network, Network):
-            return None
-        model = network.backbone.model
-        averaged = isinstance(model, ResNet) and model.global_pool.pool_type == "avg"
-        if not (averaged or isinstance(model, ConvNet)):
-            return None
-        stages = [[_fold(block, dtype) for block in step.lead] for step in network.steps[1:]]
-        if any(block is None for stage in stages for block in stage):
-            return None
-        return cls(network, [list(filter(None, stage)) for stage in stages], dtype)
 
 
 class _Batch(NamedTuple):
@@ -152,13 +103,13 @@ class ResidualPass(Pass):
         source, tap = self._source(layer, units), self.taps[layer + 1]
 
         def measure(batch: _Batch) -> None:
-            difference = self._first_stage(source, batch, _linear_gate).flatten(2, 3)
+            difference = self._first_stage(source, batch, _linear_gate).flatten(0, 1)
             if isinstance(tap, Adapter):
-                hidden = difference @ tap.down.weight[targets].T.to(difference)
+                hidden = difference @ self.folded.downs[layer + 1][:, targets]
                 reached = _linear_gate(hidden, self._at(tap.down, batch)[..., targets])
             else:
                 reached = difference[..., targets]
-            edges[batch.images[:, None], batch.slots] = -reached.mean(2, dtype=torch.float32)
+            edges[batch.images[:, None], batch.slots] = -reached.mean(0, dtype=torch.float32)
 
         self._in_batches(source, measure)
         return edges
@@ -205,10 +156,10 @@ class ResidualPass(Pass):
         return size
 
     def _at(self, module: nn.Module, batch: _Batch) -> Tensor:
-        return self._intact[module][batch.images, None]
+        return self._intact[module][batch.images].movedim(0, -2).contiguous()[..., None, :]
 
     def _first_stage(self, source: _Source, batch: _Batch, gate: Gate) -> Tensor:
-        """The difference [n, m, h, w, c] that arrives at the next site."""
+        """The difference [h, w, n, m, c] that arrives at the next site."""
         first, *others = self.folded.stages[source.layer]
         amounts = source.amounts[batch.images[:, None], batch.slots]
         opened = first.convolutions[0].of_rank_one(amounts, source.responses[batch.slots])
@@ -217,19 +168,19 @@ class ResidualPass(Pass):
             responses = source.shortcut_responses[batch.slots]
             difference += first.shortcut.of_rank_one(amounts, responses)
         else:
-            difference.addcmul_(amounts[..., None], source.directions[batch.slots, None, None])
+            difference.addcmul_(
+                amounts.permute(2, 3, 0, 1)[..., None], source.directions[batch.slots]
+            )
         difference = gate(difference, self._at(first.relus[-1], batch))
         return self._blocks(others, difference, batch, gate)
 
-    def _branch(self, block: _Block, opened: Tensor, batch: _Batch, gate: Gate) -> Tensor:
+    def _branch(self, block: Block, opened: Tensor, batch: _Batch, gate: Gate) -> Tensor:
         """A block's residual branch, from after its first convolution."""
         for relu, convolution in zip(block.relus, block.convolutions[1:], strict=False):
             opened = convolution(gate(opened, self._at(relu, batch)))
         return opened
 
-    def _blocks(
-        self, blocks: list[_Block], difference: Tensor, batch: _Batch, gate: Gate
-    ) -> Tensor:
+    def _blocks(self, blocks: list[Block], difference: Tensor, batch: _Batch, gate: Gate) -> Tensor:
         for block in blocks:
             branch = self._branch(block, block.convolutions[0](difference), batch, gate)
             branch += block.shortcut(difference) if block.shortcut else difference
@@ -241,21 +192,18 @@ class ResidualPass(Pass):
         difference = self._first_stage(source, batch, _exact_gate)
         reached = []
         for layer in range(source.layer + 1, len(self.taps)):
-            tap, tokens = self.taps[layer], difference.flatten(2, 3)
+            tap, tokens = self.taps[layer], difference.flatten(0, 1)
             hidden = tokens
             if isinstance(tap, Adapter):
-                hidden = _exact_gate(
-                    tokens @ tap.down.weight.T.to(tokens), self._at(tap.down, batch)
-                )
-            reached.append(hidden.mean(2, dtype=torch.float32))
+                hidden = project(tokens, self.folded.downs[layer])
+                hidden = _exact_gate(hidden, self._at(tap.down, batch))
+            reached.append(hidden.mean(0, dtype=torch.float32))
             if layer < len(self.taps) - 1:
                 if isinstance(tap, Adapter):
-                    tokens.view(-1, tokens.shape[-1]).addmm_(
-                        hidden.flatten(0, 2), tap.up.weight.T.to(tokens)
-                    )
+                    tokens += project(hidden, self.folded.ups[layer])
                 stage = self.folded.stages[layer]
                 difference = self._blocks(stage, tokens.view_as(difference), batch, _exact_gate)
-        pooled = tokens.mean(2, dtype=torch.float32)
+        pooled = tokens.mean(0, dtype=torch.float32)
         if isinstance(tap, Adapter):
             pooled += reached[-1] @ tap.up.weight.T
         return pooled, reached[0]

@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from cas_core.extraction.convolutions import Convolution
+from cas_core.extraction.convolutions import Convolution, Workspace
+from cas_core.extraction.sparse import project
 
 
 def layer(kernel=3, stride=1, dilation=1, groups=1):
@@ -15,9 +16,13 @@ def layer(kernel=3, stride=1, dilation=1, groups=1):
     return conv, norm
 
 
+def positions_first(maps):
+    return maps.permute(2, 3, 0, 1, 4).contiguous()
+
+
 def linear_part(conv, norm, maps):
     x = maps.flatten(0, 1).permute(0, 3, 1, 2)
-    return (norm(conv(x)) - norm(conv(0 * x))).permute(0, 2, 3, 1).unflatten(0, maps.shape[:2])
+    return (norm(conv(x)) - norm(conv(0 * x))).permute(2, 3, 0, 1).unflatten(2, maps.shape[:2])
 
 
 @pytest.mark.parametrize("size", [1, 2, 4, 7, 8, 11, 14])
@@ -27,7 +32,7 @@ def linear_part(conv, norm, maps):
 @torch.no_grad()
 def test_equals_torchs_convolution(size, shape):
     parts, maps = layer(**shape), torch.randn(2, 3, size, size, 96)
-    result = Convolution(*parts, torch.float32)(maps)
+    result = Convolution(*parts, Workspace(torch.float32))(positions_first(maps))
     torch.testing.assert_close(result, linear_part(*parts, maps), atol=3e-4, rtol=0)
 
 
@@ -35,9 +40,21 @@ def test_equals_torchs_convolution(size, shape):
 @torch.no_grad()
 def test_a_rank_one_input_needs_only_the_responses(shape):
     parts, amounts, directions = layer(**shape), torch.randn(2, 3, 7, 5), torch.randn(3, 96)
-    convolution = Convolution(*parts, torch.float32)
+    convolution = Convolution(*parts, Workspace(torch.float32))
     result = convolution.of_rank_one(
         amounts, convolution.responses(directions).expand(2, -1, -1, -1)
     )
     expected = linear_part(*parts, amounts[..., None] * directions[:, None, None])
     torch.testing.assert_close(result, expected, atol=2e-5, rtol=0)
+
+
+def test_skipping_closed_channels_changes_nothing():
+    torch.manual_seed(0)
+    difference = torch.randn(5, 2, 23, 700) * (torch.rand(5, 2, 1, 700) < 0.1)
+    difference[1, 0] = 0
+    difference[1, 0, :2, 3] = torch.tensor([-1.0, 1.0])
+    difference[2, 1] = 0
+    weight = torch.randn(700, 500)
+    expected = difference @ weight
+    weight[~difference.flatten(0, 2).any(0)] = torch.nan  # shows in a dense product
+    torch.testing.assert_close(project(difference, weight), expected, atol=1e-4, rtol=0)

@@ -10,11 +10,12 @@ from torch import nn
 
 from cas_core.extraction import effects
 from cas_core.extraction.effects import extract
+from cas_core.extraction.folded import Folded
 from cas_core.extraction.knockout import logits_without
 from cas_core.extraction.measuring import measuring
 from cas_core.extraction.outputs import Output
 from cas_core.extraction.passes import Pass
-from cas_core.extraction.residual import Folded, ResidualPass, _Batch
+from cas_core.extraction.residual import ResidualPass, _Batch
 from cas_core.models.backbone import Backbone
 from cas_core.models.network import Network
 from cas_core.spec.measure import Extraction

@@ -1,0 +1,66 @@
+"""A plain ResNet's blocks with their batch norms folded in, as the fast path runs them."""
+
+from typing import Any, NamedTuple
+
+import torch
+from timm.models.resnet import BasicBlock, Bottleneck, ResNet
+from torch import nn
+
+from cas_core.extraction.convolutions import Convolution, Workspace
+from cas_core.models.convnet import ConvNet
+from cas_core.models.network import Network, Probed
+from cas_core.models.taps import Adapter
+
+
+class Block(NamedTuple):
+    convolutions: list[Convolution]
+    relus: list[nn.Module]  # one after each convolution; the last follows the shortcut's sum
+    shortcut: Convolution | None
+
+
+def _fold(block: Any, workspace: Workspace) -> Block | None:
+    """None for a block with more in it than convolutions, batch norms and ReLUs."""
+    if type(block) not in (BasicBlock, Bottleneck):
+        return None
+    plain = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity, nn.Sequential, type(block))
+    if any(type(part) not in plain for part in block.modules()):
+        return None
+    numbers = (1, 2, 3) if type(block) is Bottleneck else (1, 2)
+    pairs = [(getattr(block, f"conv{i}"), getattr(block, f"bn{i}")) for i in numbers]
+    return Block(
+        [Convolution(conv, norm, workspace) for conv, norm in pairs],
+        [getattr(block, f"act{i}") for i in numbers],
+        Convolution(block.downsample[-2], block.downsample[-1], workspace)
+        if block.downsample
+        else None,
+    )
+
+
+class Folded:
+    """A ResNet's weights as the fast path uses them, prepared once for all classes."""
+
+    def __init__(self, network: Network, stages: list[list[Block]], dtype: torch.dtype) -> None:
+        self.network, self.dtype = network, dtype
+        self.stages = stages  # stages[i] leads from layer i to layer i + 1
+        adapters = [step.tap for step in network.steps if isinstance(step.tap, Adapter)]
+        # One for each layer, as [inputs, outputs]; none where the units are channels.
+        self.downs = [tap.down.weight.T.contiguous().to(dtype) for tap in adapters]
+        self.ups = [tap.up.weight.T.contiguous().to(dtype) for tap in adapters]
+        self.readout = network.head.weight
+        if isinstance(network.projection, nn.Linear):
+            self.readout = self.readout @ network.projection.weight
+
+    @classmethod
+    def of(cls, network: Probed, dtype: torch.dtype) -> "Folded | None":
+        """None unless the network is a plain ResNet after its first site."""
+        if not isinstance(network, Network):
+            return None
+        model = network.backbone.model
+        averaged = isinstance(model, ResNet) and model.global_pool.pool_type == "avg"
+        if not (averaged or isinstance(model, ConvNet)):
+            return None
+        workspace = Workspace(dtype)
+        stages = [[_fold(block, workspace) for block in step.lead] for step in network.steps[1:]]
+        if any(block is None for stage in stages for block in stage):
+            return None
+        return cls(network, [list(filter(None, stage)) for stage in stages], dtype)
