@@ -12,12 +12,13 @@ import numpy as np
 from cas_core.circuits.circuit import group_shares
 from cas_core.errors import Undefined
 from cas_core.kernels.registry import estimated_seconds
+from cas_core.scores.alignment import split_cells
 from cas_core.scores.drift import mean_floor, separation, signal_to_noise
 from cas_core.spec.measure import Setting
 from cas_core.store.files import DamagedFile
 from cas_core.study import memo
 from cas_core.study.drift import pair_floor
-from cas_core.study.learner import Learner
+from cas_core.study.learner import Learner, Matrix
 
 Numbers = dict[str, Any]
 
@@ -51,10 +52,24 @@ def cas(learner: Learner, setting: Setting) -> Numbers:
 
 
 def separating(learner: Learner, setting: Setting) -> Numbers:
-    """CAS, and how well the same-class cells of S stand apart from the others."""
+    """CAS, and how well the same-class cells of S stand apart from the others.
+
+    Separation is 1 for every kernel that never errs. The gap, in deviations, still orders those.
+    """
     numbers = cas(learner, setting)
     matrices = [learner.matrix(*pair, setting) for pair in learner.source_pairs]
-    return numbers | {"separation": float(np.mean([separation(each) for each in matrices]))}
+    numbers["separation"] = float(np.mean([separation(each) for each in matrices]))
+    same, other = source_cells(learner, setting)
+    if deviation := np.sqrt((same.var() + other.var()) / 2):
+        numbers["gap"] = float((same.mean() - other.mean()) / deviation)
+    return numbers
+
+
+def source_cells(learner: Learner, setting: Setting) -> tuple[Matrix, Matrix]:
+    """The same-class and the other-class cells of every pair of sources."""
+    cells = [split_cells(learner.matrix(*pair, setting)) for pair in learner.source_pairs]
+    same, other = (np.concatenate(each) for each in zip(*cells, strict=True))
+    return same, other
 
 
 def noise(learner: Learner, setting: Setting) -> Numbers:

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from cas_core.errors import Undefined
-from cas_core.scores.alignment import split_cells
 from cas_core.scores.correlation import spearman
 from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import Setting
@@ -90,7 +89,7 @@ def k_epsilon_map(chosen: Selection) -> Sweep:
 
 
 def by_kernel(chosen: Selection, kernels: Sequence[KernelName]) -> Sweep:
-    """How well each kernel tells a class's own circuit from other classes'."""
+    """How well each kernel tells a class's own circuit from other classes'; the best first."""
     taken = [
         Probe(probes.separating, chosen.learner, chosen.setting.replace(kernel=kernel))
         for kernel in kernels
@@ -98,17 +97,10 @@ def by_kernel(chosen: Selection, kernels: Sequence[KernelName]) -> Sweep:
 
     def table() -> pd.DataFrame:
         rows = [{"kernel": probe.setting.kernel} | probe.numbers() for probe in taken]
-        return _frame(rows, ["kernel", "separation", *_CURVES[:3]])
+        table = _frame(rows, ["kernel", "separation", "gap", *_CURVES[:3]])
+        return table.sort_values(["separation", "gap"], ascending=False, ignore_index=True)
 
     return Sweep(taken, table)
-
-
-def kernel_cells(chosen: Selection, kernel: KernelName) -> tuple[np.ndarray, np.ndarray]:
-    """The same-class and the other-class cells of every pair of sources."""
-    learner, setting = chosen.learner, chosen.setting.replace(kernel=kernel)
-    cells = [split_cells(learner.matrix(*pair, setting)) for pair in learner.source_pairs]
-    same, other = (np.concatenate(each) for each in zip(*cells, strict=True))
-    return same, other
 
 
 def save_default(study: StudyFolder, setting: Setting) -> None:

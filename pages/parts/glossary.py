@@ -60,6 +60,7 @@ TERMS = {
     "sources' validation images. 0 means uncorrelated.",
     "mask": "CIRL's adversary. It keeps the share κ of features that tell most, so that the others "
     "are trained to tell more.",
+    "gap": "Mean same-class minus mean other-class similarity, in standard deviations (d′).",
     "K": "How many units of each site a circuit keeps: those with the largest effects.",
     "ε": "The weakest link that a circuit keeps.",
     "r": "How many times narrower an adapter is than the backbone. Each r is a learner of its own. "

@@ -17,7 +17,7 @@ from pages.parts.controls import KERNEL_LABELS
 from pages.parts.links import change
 from pages.parts.progress import agreed, tracked
 from pages.parts.tables import number, percent, table
-from pages.parts.text import listed, message, note, say
+from pages.parts.text import markup, message, note, say
 
 _TERMS = {
     "cas": number("CAS", "CAS", "%.3f"),
@@ -101,26 +101,30 @@ def _kernels(chosen: Selection) -> None:
     rows = tuning.by_kernel(chosen, ready).table().dropna(subset="separation")
     if rows.empty:
         return
-    labels, best = rows["kernel"].map(KERNEL_LABELS), rows["separation"].max()
+    rows = rows.assign(label=rows["kernel"].map(KERNEL_LABELS))
+    best = rows.iloc[0]
     with verdict:
         say(
-            "The best [[separation]] of same-class from other-class pairs is <b>{:.3f}</b>, by {}. "
-            "Kernels differ in scale, so compare this and not their CAS.",
-            best,
-            listed(labels[rows["separation"] == best]),
+            "<b>{}</b> {}: a [[separation]] of {:.3f}{}. Kernels differ in scale, so their CAS is "
+            "no way to choose.",
+            best["label"],
+            "tells a class's own circuit from others' best" if len(rows) > 1 else "alone so far",
+            best["separation"],
+            markup(" and a [[gap]] of {:.1f}", best["gap"]) if best["gap"] > 0 else "",
         )
-    figure, numbers = results.columns(2, gap="medium")
+    figure, numbers = results.columns([4, 5], gap="medium")
     with figure:
-        cells = {KERNEL_LABELS[k]: tuning.kernel_cells(chosen, k) for k in rows["kernel"]}
+        cells = {
+            row.label: probes.source_cells(
+                chosen.learner, chosen.setting.replace(kernel=row.kernel)
+            )
+            for row in rows.itertuples()
+        }
         chart(kernel_strips(cells), "kernels")
     with numbers:
         columns = {"label": "Kernel", "separation": number("Separation", "separation", "%.3f")}
-        table(
-            rows.assign(label=labels),
-            "kernels",
-            columns | _TERMS,
-            lambda row: change(chosen, kernel=row["kernel"]),
-        )
+        columns |= {"gap": number("Gap", "gap", "%.1f"), **_TERMS}
+        table(rows, "kernels", columns, lambda row: change(chosen, kernel=row["kernel"]))
 
 
 VIEWS: dict[str, Callable[[Selection], None]] = {

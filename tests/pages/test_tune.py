@@ -62,7 +62,7 @@ def test_a_slow_kernel_states_its_cost_and_waits(workspace, run_page, monkeypatc
     app = run_page(workspace, "Tune", k=4, view="Kernels")
     assert list(app.dataframe[0].value["label"]) == ["Treelet"]
     button(app, "Add the Random walk kernel (about 5 minutes)").click().run()
-    assert list(app.dataframe[0].value["label"]) == ["Treelet", "Random walk"]
+    assert set(app.dataframe[0].value["label"]) == {"Treelet", "Random walk"}
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,8 @@ def test_separation_is_the_share_of_cell_pairs_in_the_right_order(workspace):
     write_study(workspace, learners=1, domains=("a", "b", "c"), drift=0.95, **SMALL)
     chosen = selection(workspace)
     for row in tuning.by_kernel(chosen, ["treelet", "random_walk"]).table().itertuples():
-        same, other = tuning.kernel_cells(chosen, row.kernel)
+        same, other = probes.source_cells(chosen.learner, Setting(k=10, kernel=row.kernel))
+        assert row.gap == pytest.approx(row.cas / np.sqrt((same.var() + other.var()) / 2))
         wins = [(s > o) + (s == o) / 2 for s in same for o in other]
         assert row.separation == pytest.approx(np.mean(wins)) and row.separation < 1
 
