@@ -8,9 +8,8 @@ import pandas as pd
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
 from cas_core.store.workspace import Workspace
-from cas_core.study.ranking import ranking
 from cas_core.study.reader import StudyReader, read_study
-from cas_core.study.seeds import over_seeds
+from cas_core.study.standings import standings
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -36,15 +35,13 @@ class Study:
     def __repr__(self) -> str:
         return f"<Study {self.name!r}>"
 
-    def ranking(self, target: str | None = None, **setting: Any) -> pd.DataFrame:
-        """One row a learner, best CAS first within each pool. `target` picks one fold."""
+    def ranking(
+        self, target: str | None = None, *, by: str = "cas", **setting: Any
+    ) -> pd.DataFrame:
+        """One row a learner, the best score `by` first within each pool. `target` picks a fold."""
         study = self._read()
         pools = study.pools if target is None else study.fold(target).pools
-        return ranking(pools, self._setting(setting))
-
-    def over_seeds(self, target: str | None = None, **setting: Any) -> pd.DataFrame:
-        """`ranking` with one row for learners that differ only in seed: means and deviations."""
-        return over_seeds(self.ranking(target, **setting), self._read().learners)
+        return standings(pools, study.setting(**setting), by)
 
     def matrix(self, learner: str, first: str, second: str, **setting: Any) -> pd.DataFrame:
         """S, with the classes of the first domain as rows and those of the second as columns."""
@@ -80,5 +77,4 @@ class Study:
         return read_study(self._workspace, self.name)
 
     def _setting(self, changes: dict[str, Any]) -> Setting:
-        typed = {name: value for name, value in changes.items() if value is not None}
-        return self._read().default_setting.replace(**typed)
+        return self._read().setting(**changes)

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from cas_core.cli import app, data, managing, results, running
+from cas_core.cli import app, data, evidence, managing, results, running
 from cas_core.cli.options import workspace_option
 from cas_core.errors import CasError
 
@@ -29,6 +29,7 @@ for command in (
     *managing.COMMANDS,
     results.rank,
     results.matrix,
+    evidence.backtest,
 ):
     cas.add_command(command)
 

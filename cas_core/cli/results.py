@@ -8,7 +8,10 @@ import pandas as pd
 from cas_core.api import open_study
 from cas_core.cli.options import json_option, setting_options, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
-from cas_core.study.seeds import AVERAGED, with_deviation
+from cas_core.spec.names import choose
+from cas_core.study.reader import read_study
+from cas_core.study.scores import SCORES
+from cas_core.study.seeds import AVERAGED, over_seeds, with_deviation
 
 _SHOWN = ["rank", "learner", "cas", "source_accuracy", "target_accuracy"]
 
@@ -16,23 +19,41 @@ _SHOWN = ["rank", "learner", "cas", "source_accuracy", "target_accuracy"]
 @click.command()
 @click.argument("study")
 @click.option("--target", metavar="DOMAIN", help="Only the fold that holds this domain out.")
+@click.option("--by", default="cas", metavar="SCORE", help=f"One of {', '.join(SCORES)}.")
 @setting_options
 @json_option
 @workspace_option
-def rank(study: str, target: str | None, as_json: bool, **setting: Any) -> None:
+def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any) -> None:
     """Rank a study's learners by CAS, pool by pool."""
-    opened = open_study(study, workspace().path)
-    table = opened.ranking(target, **setting)
+    by = choose("score", by, SCORES)
+    table = open_study(study, workspace().path).ranking(target, by=by, **setting)
     if as_json:
         print_json(table)
         return
-    means = opened.over_seeds(target, **setting)
+    means = over_seeds(table, read_study(workspace(), study).learners)
     for pool, rows in table.groupby("pool", sort=False):
-        print_table(rows[_SHOWN], f"Pool {pool}")
-        for reason, learners in rows[rows["cas"].isna()].groupby("reason")["learner"]:
-            note(f"{', '.join(learners)}: {reason}")
-        print()
+        _print_pool(str(pool), rows, by)
         _print_seeds(means[means["pool"] == pool])
+
+
+def _print_pool(pool: str, rows: pd.DataFrame, by: str) -> None:
+    spans = [
+        f"{row.best_rank}–{row.worst_rank}"
+        if isinstance(row.tied_with, list) and row.tied_with
+        else ""
+        for row in rows.itertuples()
+    ]
+    marks = rows["is_recommended"].map({True: "recommended", False: ""})
+    shown = rows[list(dict.fromkeys([*_SHOWN, by]))]
+    print_table(shown.assign(**{"tied for": spans, "": marks}), f"Pool {pool}")
+    if (rows["is_recommended"] & (rows["rank"] > 1)).any():
+        print("CAS and the recommended score disagree. `cas backtest` shows which did better.")
+    for reason, learners in rows[rows[by].isna()].groupby("reason")["learner"]:
+        note(f"{', '.join(learners)}: {reason}")
+    for learner, warnings in zip(rows["learner"], rows["warnings"], strict=True):
+        for warning in warnings:
+            note(f"Warning: {learner}: {warning}")
+    print()
 
 
 def _print_seeds(means: pd.DataFrame) -> None:

@@ -3,29 +3,37 @@
 import inspect
 import shlex
 import signal
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_origin
 
 import click
 
-from cas_core.cli.options import field_options, given, workspace, workspace_option
+from cas_core.cli.evidence import show_assessment
+from cas_core.cli.options import field_options, given, json_option, workspace, workspace_option
 from cas_core.cli.output import note, progress_line
 from cas_core.jobs.estimate import duration_words
 from cas_core.jobs.launch import start_run
 from cas_core.jobs.runner import PLANNERS, Runner, new_run
 from cas_core.jobs.runs import RunStatus
 from cas_core.spec.config import read_config
-from cas_core.spec.orders import Order
+from cas_core.spec.orders import AssessOrder, Order
+
+# What an order's command prints once its run has ended.
+_FINDINGS: dict[type[Order], Callable[[Any, bool], None]] = {AssessOrder: show_assessment}
 
 
 def _command(kind: type[Order]) -> click.Command:
-    def carry_out(config: Path | None, detach: bool, **flags: Any) -> None:
+    def carry_out(config: Path | None, detach: bool, as_json: bool = False, **flags: Any) -> None:
         written = read_config(config, kind) if config else {}
         typed = given(flags)
         for name in written.keys() & typed.keys():
             if isinstance(written[name], dict) and isinstance(typed[name], dict):
                 typed[name] = written[name] | typed[name]
-        (_detach if detach else _run)(kind.parse(**written | typed))
+        order = kind.parse(**written | typed)
+        (_detach if detach else _run)(order)
+        if kind in _FINDINGS and not detach:
+            _FINDINGS[kind](order, as_json)
 
     fields = kind.model_fields
     arguments = [
@@ -47,7 +55,7 @@ def _command(kind: type[Order]) -> click.Command:
     )
     parameters = [*arguments, *flags, config, detach]
     command = click.Command(kind.verb, callback=carry_out, params=parameters, help=kind.__doc__)
-    return workspace_option(command)
+    return workspace_option(json_option(command) if kind in _FINDINGS else command)
 
 
 def _detach(order: Order) -> None:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from cas_core.data.catalog import Catalog
 from cas_core.jobs.tasks import Job
 from cas_core.spec.backbones import backbone_cost
-from cas_core.spec.measure import Extraction, Measurement
+from cas_core.spec.measure import SUFFICIENCY_IMAGES, Extraction, Measurement
 
 # The images in each split of a domain, by the domain's fingerprint.
 Sizes = dict[str, Counter[str]]
@@ -127,6 +127,8 @@ class Cost:
             return self._training()
         if what.extraction is None:
             return self._predicting(self._images(what))
+        if what.kind == "sufficiency":
+            return self._predicting(SUFFICIENCY_IMAGES * self._classes) * (self._classes + 2)
         sites = len(self._widths)
         reruns = sum(
             _ablated(what.extraction, width) * (sites - 1 - site) / (sites - 1)

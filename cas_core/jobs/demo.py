@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from cas_core.data.digits import DESCRIPTION, write_digits
-from cas_core.jobs.planning import Report, Wanted, plan_run
+from cas_core.jobs.planning import Report, plan_run
+from cas_core.jobs.wanted import Wanted
 from cas_core.spec.orders import DemoOrder, RunOrder
 from cas_core.store.workspace import Workspace
 

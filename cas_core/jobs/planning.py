@@ -1,15 +1,14 @@
 """From an order to the learners and measurements that it wants."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from cas_core.data.catalog import Catalog
-from cas_core.data.folds import image_set, make_fold
+from cas_core.data.folds import make_fold
 from cas_core.data.scan import Scanned, locate, scan
 from cas_core.errors import CasError
-from cas_core.spec.measure import Extraction, Measurement
+from cas_core.jobs.wanted import Wanted, want
 from cas_core.spec.names import choose, normalise
 from cas_core.spec.orders import DataOrder, ExtendOrder, RunOrder
 from cas_core.spec.pool import data_options, extractions, learner_id, learner_specs, twin_specs
@@ -20,15 +19,6 @@ from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 
 Report = Callable[[str], None]
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """A learner, and all the measurements that it should have when the run ends."""
-
-    id: str
-    record: LearnerRecord
-    measurements: tuple[Measurement, ...]
 
 
 def plan_run(workspace: Workspace, order: RunOrder, report: Report) -> list[Wanted]:
@@ -67,7 +57,8 @@ def run_wishes(order: RunOrder, weights: str | None = None) -> Callable[[Catalog
                     catalog=catalog.key,
                     extractions=tuple(methods),
                 )
-                wanted.append(want(learner_id(spec, fold, target), record, catalog.fingerprints))
+                name = learner_id(spec, fold, target)
+                wanted.append(want(name, record, catalog.fingerprints, order))
         return sorted(wanted, key=lambda each: each.record.spec.backbone)
 
     return wanted_in
@@ -92,38 +83,17 @@ def plan_extension(workspace: Workspace, order: ExtendOrder, report: Report) -> 
             same = spec == learner.spec
             twin = learner.id if same else learner_id(spec, learner.fold, learner.target)
             wanted[twin] = want(
-                twin, record.model_copy(update={"spec": spec}), catalog.fingerprints
+                twin, record.model_copy(update={"spec": spec}), catalog.fingerprints, order
             )
     return list(wanted.values())
 
 
 def read_data(workspace: Workspace, data: str, order: DataOrder, report: Report) -> Scanned:
-    return scan(
-        locate(data),
-        data_options(order),
-        workspace.derived,
-        lambda done, total: report(f"Checking images: {done:,} of {total:,}"),
-    )
+    return scan(locate(data), data_options(order), workspace.derived, checking(report))
 
 
-def want(learner: str, record: LearnerRecord, fingerprints: dict[str, str]) -> Wanted:
-    """Predictions and effect tables on the given domains, sources first: they give the ranking."""
-    domains = sorted(fingerprints, key=lambda domain: domain not in record.fold.sources)
-    predictions = [
-        Measurement(
-            kind="predictions",
-            images=image_set(record.fold, domain),
-            fingerprint=fingerprints[domain],
-        )
-        for domain in domains
-    ]
-    return Wanted(learner, record, (*predictions, *_tables(predictions, record.extractions)))
-
-
-def _tables(predictions: list[Measurement], methods: Sequence[Extraction]) -> Iterator[Measurement]:
-    for extraction in methods:
-        for each in predictions:
-            yield each.replace(kind="effects", extraction=extraction)
+def checking(report: Report) -> Callable[[int, int], None]:
+    return lambda done, total: report(f"Checking images: {done:,} of {total:,}")
 
 
 def _targets(typed: Sequence[str], domains: Sequence[str]) -> list[str | None]:

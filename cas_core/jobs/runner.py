@@ -17,16 +17,18 @@ from pathlib import Path
 from typing import Any
 
 from cas_core.errors import CasError
+from cas_core.jobs.assess import plan_assessment
 from cas_core.jobs.costs import sizes_of
 from cas_core.jobs.demo import plan_demo
 from cas_core.jobs.dispatch import Dispatcher
 from cas_core.jobs.estimate import Estimator, estimate_words
 from cas_core.jobs.executors import POLL_SECONDS, Crew, local_crew
-from cas_core.jobs.planning import Report, Wanted, plan_extension, plan_run
+from cas_core.jobs.planning import Report, plan_extension, plan_run
 from cas_core.jobs.runs import Held, RunStatus, holding, status_of
 from cas_core.jobs.tasks import Job, catalogs_for, check_images, enrol, merged, unfinished
+from cas_core.jobs.wanted import Wanted
 from cas_core.spec.config import anchored
-from cas_core.spec.orders import DemoOrder, ExtendOrder, Order, RunOrder
+from cas_core.spec.orders import AssessOrder, DemoOrder, ExtendOrder, Order, RunOrder
 from cas_core.store.files import write_bytes, write_record
 from cas_core.store.records import now
 from cas_core.store.run_folder import Ordered, RunFolder, RunRecord
@@ -37,6 +39,7 @@ from cas_core.store.workspace import Workspace
 PLANNERS: dict[type[Order], Callable[[Workspace, Any, Report], list[Wanted]]] = {
     RunOrder: plan_run,
     ExtendOrder: plan_extension,
+    AssessOrder: plan_assessment,
     DemoOrder: plan_demo,
 }
 _RESERVE_BYTES = 2**16

@@ -9,7 +9,8 @@ from cas_core.data.catalog import Catalog
 from cas_core.data.rows import file_and_row
 from cas_core.data.verdicts import judge
 from cas_core.errors import CasError
-from cas_core.jobs.planning import Report, Wanted
+from cas_core.jobs.planning import Report, checking
+from cas_core.jobs.wanted import Wanted
 from cas_core.spec.base import key_of
 from cas_core.spec.measure import Measurement
 from cas_core.store.files import DamagedFile, write_record
@@ -109,7 +110,7 @@ def check_images(workspace: Workspace, study: str, catalog: Catalog, report: Rep
         root,
         paths,
         workspace.derived,
-        lambda done, total: report(f"Checking images: {done:,} of {total:,}"),
+        checking(report),
     )
     ids = catalog.images["id"].tolist()
     changed = [path for path, known in zip(paths, ids, strict=True) if verdicts[path] != known]

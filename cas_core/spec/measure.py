@@ -5,13 +5,13 @@ from typing import Literal
 from pydantic import Field, PositiveInt
 
 from cas_core.spec.base import Settings, key_of
-from cas_core.spec.names import Effect, KernelName, Mode
+from cas_core.spec.names import Effect, KernelName, Mode, ShiftKind
 
 
 class Shift(Settings):
     """A built-in change of style at a strength from 0 (none) to 1."""
 
-    kind: Literal["amplitude", "blur", "noise", "edges"]
+    kind: ShiftKind
     strength: float = Field(ge=0, le=1)
 
 
@@ -51,6 +51,8 @@ class Setting(Settings):
 
 
 MeasurementKind = Literal["predictions", "effects", "activations", "sufficiency", "projnorm"]
+
+SUFFICIENCY_IMAGES = 4  # of each class in each source
 
 # Raise a kind's version when the code that measures it gives other numbers.
 _VERSIONS: dict[MeasurementKind, int] = {

@@ -13,6 +13,7 @@ Sites = Literal["late", "spread"]
 Mode = Literal["exact", "linear", "exhaustive"]
 # What an effect measures (the logit or the margin) when a unit is set to zero, or to its mean.
 Effect = Literal["logit", "margin", "logit_mean", "margin_mean"]
+ShiftKind = Literal["amplitude", "blur", "noise", "edges"]
 Preset = Literal["quick", "paper"]
 
 OBJECTIVES: tuple[Objective, ...] = get_args(Objective)

@@ -1,15 +1,18 @@
 """Orders: what a user asks a run to do. Each field is a flag, and a key of the TOML file."""
 
 import shlex
+from pathlib import Path
 from typing import Any, ClassVar, get_origin
 
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationInfo, field_validator
 
 from cas_core.spec.backbones import backbone_name
 from cas_core.spec.base import Settings
-from cas_core.spec.names import Effect, Mode, Objective, Preset, Regularizer, Sites
+from cas_core.spec.names import Effect, Mode, Objective, Preset, Regularizer, ShiftKind, Sites
 
 Overrides = dict[str, bool | int | float | str]
+
+_PROJNORM = "Measure ProjNorm too, which trains each learner again."
 
 
 def option(default: Any, explanation: str) -> Any:
@@ -59,6 +62,8 @@ class MeasuringOrder(Order):
     k: PositiveInt | None = option(None, "Store 2K units a site or more, as noise floors need.")
     effect: tuple[Effect, ...] = option((), "An effect to measure besides the paper's `logit`.")
     mode: Mode | None = option(None, "How effects are measured. Default: the preset's.")
+    shift: tuple[ShiftKind, ...] = option((), "Measure one source under this shift, as it grows.")
+    projnorm: bool = option(False, _PROJNORM)
     extraction: Overrides = option({}, "Change an extraction setting, as in images_per_class=32.")
 
 
@@ -116,6 +121,21 @@ class ExtendOrder(MeasuringOrder):
     ratio: tuple[PositiveInt, ...] = option((), "Train each learner's twin at this r.")
     objective: tuple[Objective, ...] = option((), "Train each learner's twin with this objective.")
     cirl: Overrides = option({}, "Change a CIRL setting of the twin, as in mask=false.")
+
+
+class AssessOrder(Order):
+    """Hold a study's learners against a new folder of images, with or without labels."""
+
+    verb = "assess"
+    arguments = ("study", "folder")
+
+    folder: str
+    name: str | None = option(None, "The new domain's name. Default: the folder's.")
+    projnorm: bool = option(False, _PROJNORM)
+
+    @property
+    def domain(self) -> str:
+        return self.name or Path(self.folder).expanduser().resolve().name
 
 
 class DemoOrder(Order):

@@ -33,12 +33,9 @@ from cas_core.store.measurements import (
 from cas_core.store.records import Failure, LearnerRecord
 from cas_core.study import memo
 from cas_core.study.memo import Stamp
-from cas_core.study.watching import watcher
+from cas_core.study.watching import SLOW_SECONDS, progress_of
 
 Matrix = NDArray[np.float64]
-
-# Quicker matrices are not worth a trip to the disk, nor a progress bar.
-_SLOW_SECONDS = 0.1
 
 
 class Part(NamedTuple):
@@ -81,6 +78,12 @@ class Learner:
         return self.record.target
 
     @property
+    def held_out(self) -> str:
+        if self.target is None:
+            raise Undefined("No domain is held out.")
+        return self.target
+
+    @property
     def classes(self) -> tuple[str, ...]:
         return self.fold.classes
 
@@ -113,6 +116,9 @@ class Learner:
         which = "" if effect == "logit" else f" for the effect {effect!r}"
         raise Undefined(f"Its {kind} on {wanted.domain!r}{which} have not been measured yet.")
 
+    def has(self, kind: MeasurementKind, domain: str) -> bool:
+        return (kind, image_set(self.fold, domain), "logit") in self._index
+
     def predictions(self, images: str | ImageSet) -> Predictions:
         return memo.read(self.find("predictions", images), read_predictions)
 
@@ -134,9 +140,7 @@ class Learner:
         return float(np.mean([self.accuracy(source) for source in self.fold.sources]))
 
     def target_accuracy(self) -> float:
-        if self.target is None:
-            raise Undefined("No domain is held out.")
-        return self.accuracy(self.target)
+        return self.accuracy(self.held_out)
 
     def circuits(self, images: Images, setting: Setting) -> Circuits:
         return self._cut(images, setting)[0]
@@ -193,13 +197,8 @@ class Learner:
             return np.frombuffer(stored).reshape(len(self.classes), -1)
         (rows, has_row), (columns, has_column) = (self._cut(i, setting) for i in (first, second))
         seconds = estimated_seconds(setting.kernel, rows, columns)
-        slow = seconds > _SLOW_SECONDS
-        watch = watcher.get() if slow else None
-        progress = watch and (lambda share: watch(share, seconds))
-        if progress:
-            progress(0)
-        matrix = similarity(setting.kernel, rows, columns, progress)
+        matrix = similarity(setting.kernel, rows, columns, progress_of(seconds))
         matrix = np.where(has_row[:, None] & has_column, matrix, np.nan)
-        if slow:
+        if seconds > SLOW_SECONDS:
             self.cache.set(key, matrix.tobytes())
         return matrix

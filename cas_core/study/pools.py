@@ -77,7 +77,20 @@ def group(learners: Iterable[Learner], catalogs: list[CatalogRecord]) -> list[Fo
     return list(folds.values())
 
 
+def series_of(pools: Iterable[Pool]) -> list[list[Pool]]:
+    """Pools that differ only in their fold, and so are evidence for each other. Largest first."""
+    series: dict[str, list[Pool]] = {}
+    for pool in pools:
+        first = pool.learners[0]
+        series.setdefault(key_of(first.record.catalog, _manner(first)), []).append(pool)
+    return sorted(series.values(), key=lambda like: -sum(len(pool.learners) for pool in like))
+
+
+def _manner(learner: Learner) -> tuple[object, ...]:
+    return learner.record.origin, learner.spec.ratio, learner.spec.recipe, learner.method
+
+
 def _pool_name(learner: Learner) -> str:
     spec, origin = learner.spec, learner.record.origin
-    key = key_of(learner.fold, origin, spec.ratio, spec.recipe, learner.method)
+    key = key_of(learner.fold, *_manner(learner))
     return f"{learner.target or NO_TARGET}-{f'r{spec.ratio}' if spec.ratio else origin}-{key[:6]}"

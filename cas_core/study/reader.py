@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from cas_core.data.catalog import Catalog
 from cas_core.errors import CasError
+from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
 from cas_core.store.files import DamagedFile
 from cas_core.store.learner_folder import LearnerFolder, measurement_in
@@ -46,6 +48,11 @@ class StudyReader:
     @property
     def learners(self) -> list[Learner]:
         return [learner for fold in self.folds for learner in fold.learners]
+
+    def setting(self, **changes: Any) -> Setting:
+        """The study's default, with the changes that are not None."""
+        given = {name: value for name, value in changes.items() if value is not None}
+        return self.default_setting.replace(**given)
 
     def fold(self, name: str) -> FoldResults:
         folds = {fold.name: fold for fold in self.folds}

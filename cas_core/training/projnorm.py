@@ -7,7 +7,6 @@ source labels. The further apart the two end, the higher the error to expect on 
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import NDArray
 
@@ -21,7 +20,7 @@ _MOST_STEPS = 500
 
 
 def projnorm(
-    spec: LearnerSpec, backbone: Backbone, classes: int, sources: TrainingData, target: pd.DataFrame
+    spec: LearnerSpec, backbone: Backbone, classes: int, sources: TrainingData, target: TrainingData
 ) -> float:
     """The Euclidean distance, so lower is better. `target`'s `y` is the learner's prediction.
 
@@ -45,7 +44,7 @@ def projnorm(
         plain.replace(recipe=recipe.replace(batch_size=images_per_step)),
         backbone,
         classes,
-        replace(reference, training=target),
+        target,
     )
     return float(np.linalg.norm(from_target - from_sources))
 

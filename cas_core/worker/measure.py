@@ -4,21 +4,33 @@ from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
+from cas_core.circuits.circuit import prune
 from cas_core.data.folds import candidate_rows, image_set, rows_of, sample_by_class
 from cas_core.extraction.effects import extract, unit_means
+from cas_core.extraction.knockout import sufficiency
 from cas_core.extraction.measuring import measuring
 from cas_core.feeds.feed import Feed
-from cas_core.spec.measure import Extraction, ImageSet, Measurement, MeasurementKind
+from cas_core.spec.measure import (
+    SUFFICIENCY_IMAGES,
+    Extraction,
+    ImageSet,
+    Measurement,
+    MeasurementKind,
+)
 from cas_core.store.measurements import (
     Predictions,
     Sample,
     read_predictions,
+    read_table,
     write_predictions,
     write_sample,
     write_table,
 )
+from cas_core.training.batches import TrainingData
+from cas_core.training.projnorm import projnorm
 from cas_core.worker.loaded import Loaded
 
 Progress = Callable[[int, int], None]
@@ -41,9 +53,8 @@ def measure_effects(loaded: Loaded, what: Measurement, progress: Progress) -> No
     assert settings is not None
     rows = candidate_rows(loaded.catalog(what.images.domain), loaded.learner.fold, what.images)
     if (rows["y"] < 0).any():
-        predictions = folder.measurement_path(what.replace(kind="predictions", extraction=None))
-        rows = rows.assign(y=read_predictions(predictions).logits.argmax(axis=1))
-    sample, of_class = _sampled(loaded, rows, what.images, settings)
+        rows = rows.assign(y=_predicted(loaded, what))
+    sample, of_class = _sampled(loaded, rows, what.images, settings.images_per_class)
     means = _source_means(loaded, settings) if settings.effect.endswith("_mean") else None
     classes = len(loaded.learner.classes)
     table, activations = extract(loaded.network, of_class, classes, settings, means, progress)
@@ -56,11 +67,43 @@ def measure_effects(loaded: Loaded, what: Measurement, progress: Progress) -> No
     write_table(folder, what, table)  # last, since it marks the measurement as done
 
 
+def check_sufficiency(loaded: Loaded, what: Measurement, progress: Progress) -> None:
+    folder, setting = loaded.learner.folder, what.setting
+    assert setting is not None
+    table = read_table(folder.measurement_path(what.replace(kind="effects", setting=None)))
+    rows = candidate_rows(loaded.catalog(), loaded.learner.fold, what.images)
+    sample, of_class = _sampled(loaded, rows, what.images, SUFFICIENCY_IMAGES)
+    inputs = torch.cat([of_class(k) for k in sample["y"].unique()])
+    circuits = prune(table, setting.k, setting.epsilon)
+    found = sufficiency(loaded.network, [(inputs, sample["y"].to_numpy())], circuits)
+    arrays = {
+        f"{part}.{name}": values
+        for part, rates in found._asdict().items()
+        for name, values in rates._asdict().items()
+    }
+    folder.write_measurement(what, arrays | {"k": np.array(setting.k)})
+
+
+def measure_projnorm(loaded: Loaded, what: Measurement, progress: Progress) -> None:
+    learner, domain = loaded.learner, what.images.domain
+    rows = rows_of(loaded.catalog(domain), learner.fold, what.images)
+    target = TrainingData(loaded.images(domain), rows.assign(y=_predicted(loaded, what)), rows[:0])
+    classes = len(learner.classes)
+    distance = projnorm(learner.spec, loaded.backbone, classes, loaded.training_data, target)
+    learner.folder.write_measurement(what, {"distance": np.array(distance)})
+
+
+def _predicted(loaded: Loaded, what: Measurement) -> np.ndarray:
+    """The learner's class for each image of a measurement's set."""
+    predictions = what.replace(kind="predictions", extraction=None)
+    return read_predictions(loaded.learner.folder.measurement_path(predictions)).logits.argmax(1)
+
+
 def _sampled(
-    loaded: Loaded, rows: pd.DataFrame, images: ImageSet, settings: Extraction
+    loaded: Loaded, rows: pd.DataFrame, images: ImageSet, per_class: int
 ) -> tuple[pd.DataFrame, Callable[[int], Tensor]]:
     """The rows behind an effect table, and a function that gives one class's as inputs."""
-    sample = sample_by_class(rows, settings.images_per_class)
+    sample = sample_by_class(rows, per_class)
     feed: Feed = loaded.feed(rows, images.domain, images.shift)
 
     def of_class(k: int) -> Tensor:
@@ -75,7 +118,8 @@ def _source_means(loaded: Loaded, settings: Extraction) -> tuple[Tensor, ...]:
     fold = loaded.learner.fold
     sets = [image_set(fold, source) for source in fold.sources]
     samples = (
-        _sampled(loaded, candidate_rows(loaded.catalog(), fold, s), s, settings) for s in sets
+        _sampled(loaded, candidate_rows(loaded.catalog(), fold, s), s, settings.images_per_class)
+        for s in sets
     )
     batches = (of_class(k) for sample, of_class in samples for k in sample["y"].unique())
     return unit_means(loaded.network, batches)
@@ -84,4 +128,6 @@ def _source_means(loaded: Loaded, settings: Extraction) -> tuple[Tensor, ...]:
 MEASURERS: dict[MeasurementKind, Callable[[Loaded, Measurement, Progress], None]] = {
     "predictions": predict,
     "effects": measure_effects,
+    "sufficiency": check_sufficiency,
+    "projnorm": measure_projnorm,
 }

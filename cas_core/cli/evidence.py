@@ -1,0 +1,65 @@
+"""`cas backtest`, and what `cas assess` prints."""
+
+from typing import Any, get_args
+
+import click
+
+from cas_core.cli.options import json_option, setting_options, workspace, workspace_option
+from cas_core.cli.output import note, print_json, print_table
+from cas_core.spec.orders import AssessOrder
+from cas_core.study import backtest as backtesting
+from cas_core.study.assessment import Assessment
+from cas_core.study.pools import series_of
+from cas_core.study.reader import read_study
+from cas_core.study.scores import SCORES
+
+
+@click.command()
+@click.argument("name", metavar="STUDY")
+@click.option(
+    "--within",
+    type=click.Choice(get_args(backtesting.Within), case_sensitive=False),
+    help="Compare only learners that share it.",
+)
+@setting_options
+@json_option
+@workspace_option
+def backtest(name: str, within: backtesting.Within | None, as_json: bool, **setting: Any) -> None:
+    """Hold each score against held-out accuracy: Spearman's ρ, and its first choice's regret."""
+    study = read_study(workspace(), name)
+    rows = backtesting.backtest(study.pools, study.setting(**setting), within)
+    if as_json:
+        print_json(rows)
+        return
+    for pools in series_of(study.pools):
+        like = rows[rows["pool"].isin([pool.name for pool in pools])]
+        if like["spearman"].notna().any():
+            table = backtesting.summary(like).rename(lambda s: s + " *" * SCORES[s].needs_target)
+            title = f"Pools {', '.join(like['pool'].unique())}"
+            print_table(table.reset_index(names="score", allow_duplicates=True), title)
+            print("* needs images of the held-out domain\n")
+    for reason, scores in rows.groupby("reason", sort=False)["score"]:
+        note(f"No ρ in some pools for {', '.join(scores.unique())}: {reason}")
+
+
+def show_assessment(order: AssessOrder, as_json: bool) -> None:
+    study = read_study(workspace(), order.study)
+    assessment = Assessment(study, order.domain, study.default_setting)
+    learner = assessment.first_choice()
+    scores, predictions = assessment.scores(), assessment.predictions(learner)
+    drift = assessment.drift(learner) if learner.method else None
+    warnings = assessment.warnings(learner)
+    if as_json:
+        found = {"scores": scores, "predictions": predictions, "drift": drift, "warnings": warnings}
+        print_json({"domain": order.domain, "learner": learner.id, **found})
+        return
+    print_table(
+        scores.drop(columns="reason").dropna(axis=1, how="all"), f"Scores on {order.domain}"
+    )
+    counts = predictions["predicted"].value_counts().reset_index(name="images")
+    print_table(counts, f"\nPredictions of {learner.id}; --json lists them by image")
+    if drift is not None:
+        basis = "class" if predictions["label"].notna().all() else "predicted class"
+        print_table(drift, f"\nIts drift from the sources, by {basis}")
+    for warning in warnings:
+        note(f"Warning: {warning}")

@@ -1,0 +1,30 @@
+"""Plans the measurements of a domain that arrives after training."""
+
+from pathlib import Path
+
+from cas_core.data.scan import scan_new_domain
+from cas_core.errors import CasError
+from cas_core.jobs.planning import Report, checking
+from cas_core.jobs.wanted import Wanted, want
+from cas_core.spec.orders import AssessOrder
+from cas_core.store.workspace import Workspace
+from cas_core.study.reader import read_study
+
+
+def plan_assessment(workspace: Workspace, order: AssessOrder, report: Report) -> list[Wanted]:
+    study = read_study(workspace, order.study)
+    learners = [learner for learner in study.learners if learner.folder.has_weights()]
+    if not learners:
+        raise CasError(f"The study {study.name!r} holds no weights to run on new images.")
+    name = order.domain
+    if any(name in study.catalog_of(learner).domains for learner in learners):
+        raise CasError(f"The study already has a domain {name!r}. Give another with --name.")
+    classes = sorted({each for learner in learners for each in learner.classes})
+    folder = Path(order.folder).expanduser()
+    scanned = scan_new_domain(folder, name, classes, workspace.derived, checking(report))
+    study.folder.write_catalog(scanned.catalog, "assessed")
+    workspace.set_image_root(study.name, scanned.catalog.key, scanned.root)
+    return [
+        want(learner.id, learner.record, scanned.catalog.fingerprints, order)
+        for learner in learners
+    ]

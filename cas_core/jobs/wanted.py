@@ -1,0 +1,61 @@
+"""The measurements that an order wants of one learner."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cas_core.data.folds import image_set
+from cas_core.spec.measure import Measurement, Setting, Shift
+from cas_core.spec.orders import AssessOrder, MeasuringOrder
+from cas_core.store.records import LearnerRecord
+
+_SHIFT_STRENGTHS = (0.25, 0.5, 0.75, 1.0)
+# Checking every class's circuit takes c² passes. With more classes, the dashboard checks on demand.
+_MOST_CLASSES_CHECKED = 20
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A learner, and all the measurements that it should have when the run ends."""
+
+    id: str
+    record: LearnerRecord
+    measurements: tuple[Measurement, ...]
+
+
+def want(
+    learner: str,
+    record: LearnerRecord,
+    fingerprints: dict[str, str],
+    order: MeasuringOrder | AssessOrder,
+) -> Wanted:
+    """Measurements on the given domains, each after those it reads. Sources come first."""
+    fold = record.fold
+    plain = [
+        Measurement(
+            kind="predictions", images=image_set(fold, name), fingerprint=fingerprints[name]
+        )
+        for name in sorted(fingerprints, key=lambda name: name not in fold.sources)
+    ]
+    sources = [each for each in plain if each.images.domain in fold.sources]
+    predictions = plain + [
+        each.replace(images=each.images.replace(shift=Shift(kind=kind, strength=strength)))
+        for kind in (order.shift if isinstance(order, MeasuringOrder) else ())
+        for each in sources[:1]
+        for strength in _SHIFT_STRENGTHS
+    ]
+    tables = [
+        each.replace(kind="effects", extraction=extraction)
+        for extraction in record.extractions
+        for each in predictions
+    ]
+    retrained = plain[len(sources) :] if order.projnorm and record.origin != "added" else []
+    projnorms = [each.replace(kind="projnorm") for each in retrained]
+    return Wanted(learner, record, (*predictions, *tables, *_checks(record, sources), *projnorms))
+
+
+def _checks(record: LearnerRecord, sources: list[Measurement]) -> Iterator[Measurement]:
+    if record.extractions and len(record.fold.classes) <= _MOST_CLASSES_CHECKED:
+        extraction = record.extractions[0]
+        setting = Setting(k=min(Setting().k, extraction.k_max))
+        for each in sources:
+            yield each.replace(kind="sufficiency", extraction=extraction, setting=setting)

@@ -1,0 +1,62 @@
+"""Reasons not to take a learner's numbers at face value."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from cas_core.errors import Undefined
+from cas_core.scores.accuracy import Accuracy, accuracy, confusion
+from cas_core.store.files import DamagedFile, read_arrays
+from cas_core.study import memo
+from cas_core.study.learner import Learner
+
+# A circuit is sufficient if, alone, it keeps this share of recall minus false positives.
+SUFFICIENT_SHARE = 0.8
+
+
+def rates(learner: Learner, *domains: str) -> Accuracy:
+    """Accuracy, balanced accuracy and recall over these domains' images together."""
+    counts = [
+        confusion(found.labels, found.logits.argmax(axis=1), len(learner.classes))
+        for found in map(learner.predictions, domains)
+    ]
+    return accuracy(np.sum(counts, axis=0))
+
+
+def cautions(learner: Learner) -> list[str]:
+    found = []
+    for check in _CHECKS:
+        with suppress(Undefined, DamagedFile):
+            found.append(check(learner))
+    return [caution for caution in found if caution]
+
+
+def _no_better_than_the_largest_class(learner: Learner) -> str | None:
+    source = rates(learner, *learner.fold.sources)
+    if source.accuracy > source.majority:
+        return None
+    return (
+        f"It is no better than always naming the largest class ({source.accuracy:.0%} against "
+        f"{source.majority:.0%} on the sources)."
+    )
+
+
+def _circuits_do_not_suffice(learner: Learner) -> str | None:
+    checks = [memo.read(learner.find("sufficiency", s), read_arrays) for s in learner.fold.sources]
+    circuit, full = (
+        np.nanmean([c[f"{part}.recall"] - c[f"{part}.false_positive_rate"] for c in checks])
+        for part in ("circuit", "full")
+    )
+    if full <= 0 or circuit >= SUFFICIENT_SHARE * full:
+        return None
+    return (
+        f"Its circuits are not sufficient: at K = {checks[0]['k']}, with one class's circuit on, "
+        f"recall minus false positives falls from {full:.2f} to {circuit:.2f}."
+    )
+
+
+_CHECKS: tuple[Callable[[Learner], str | None], ...] = (
+    _no_better_than_the_largest_class,
+    _circuits_do_not_suffice,
+)

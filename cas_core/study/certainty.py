@@ -1,0 +1,78 @@
+"""How sure a pool's CAS ranking is: intervals, ties, signal-to-noise and the inversion bound."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cas_core.errors import Undefined
+from cas_core.scores.alignment import alignment
+from cas_core.scores.drift import signal_to_noise
+from cas_core.scores.uncertainty import cas_interval, inversion_bounds, rank_intervals, replicates
+from cas_core.spec.base import key_of
+from cas_core.spec.measure import Setting
+from cas_core.store.files import Arrays, DamagedFile
+from cas_core.study import memo
+from cas_core.study.drift import Drift
+from cas_core.study.learner import Learner, Matrix
+from cas_core.study.pools import Pool
+from cas_core.study.scores import measured
+
+COLUMNS = ["cas_low", "cas_high", "best_rank", "worst_rank", "tied_with", "signal_to_noise"]
+
+
+def certainty(pool: Pool, setting: Setting) -> pd.DataFrame:
+    """One row a learner: 95 % intervals over images, or the `interval_reason` why it has none."""
+    rows: dict[str, dict[str, Any]] = {}
+    sure: dict[str, tuple[float, Matrix]] = {}
+    for learner in pool.learners:
+        try:
+            sure[learner.id] = learner.alignment(setting).cas, learner_replicates(learner, setting)
+        except (Undefined, DamagedFile) as missing:
+            rows[learner.id] = {"interval_reason": str(missing)}
+    if sure:
+        ids = np.array(list(sure), object)
+        ranks = rank_intervals(*zip(*sure.values(), strict=True))
+        for index, (name, (cas, shares)) in enumerate(sure.items()):
+            low, high = cas_interval(cas, shares)
+            rows[name] = {
+                "cas_low": low,
+                "cas_high": high,
+                "best_rank": ranks.best[index],
+                "worst_rank": ranks.worst[index],
+                "tied_with": ids[ranks.tied[index]].tolist(),
+            }
+    table = pd.DataFrame(rows.values(), list(rows), [*COLUMNS, "interval_reason"])
+    ratios = measured(pool.learners, lambda x: signal_to_noise(Drift(x, setting).floor))
+    table = table.assign(signal_to_noise=ratios["value"])
+    return table.astype(
+        {"cas_low": float, "cas_high": float, "best_rank": "Int64", "worst_rank": "Int64"}
+    )
+
+
+def learner_replicates(learner: Learner, setting: Setting) -> Matrix:
+    sources = learner.fold.sources
+    stamps = [learner.find("effects", source, setting.effect) for source in sources]
+
+    def measure() -> Arrays:
+        tables = [learner.table(source, setting.effect) for source in sources]
+        return {"shares": replicates(tables, setting)}
+
+    key = key_of("replicates", stamps, setting)
+    return memo.remember(key, lambda: learner.cache.arrays(key, measure))["shares"]
+
+
+def pair_scores(pool: Pool, setting: Setting) -> pd.DataFrame:
+    """CAS of each pair of sources (columns), for the learners that have them all (rows)."""
+
+    def of(pair: tuple[str, str]) -> pd.Series:
+        return measured(pool.learners, lambda x: alignment(x.matrix(*pair, setting)).cas)["value"]
+
+    return pd.DataFrame({pair: of(pair) for pair in pool.learners[0].source_pairs}).dropna()
+
+
+def inversions(pool: Pool, setting: Setting) -> pd.DataFrame:
+    """For each two learners, a bound on the chance that other source domains would swap them."""
+    scores = pair_scores(pool, setting)
+    bounds = inversion_bounds(scores.to_numpy(), len(pool.learners[0].fold.sources))
+    return pd.DataFrame(bounds, scores.index, scores.index)
