@@ -32,13 +32,13 @@ with page("Overview") as chosen:
     with left.container(border=True, height="stretch"):
         heading("Which learner?")
         if rows["cas"].notna().any():
-            note("A higher [[CAS]] means circuits that hold across the sources. Click to choose.")
+            note("Higher [[CAS]]: circuits hold across the sources. Click a bar to look closer.")
             ranking_chart(chosen, rows, height=400)
         else:
             note("[[CAS]] compares a learner's circuits between two [[source]] domains or more.")
         link(chosen, "Ranking", "Compare the learners")
     with right.container(border=True, height="stretch"), section():
-        heading("Which classes, in {}?", chosen.labels[chosen.learner.id])
+        heading("Which classes, for {}?", chosen.labels[chosen.learner.id])
         note("{}", drift_finding(chosen.drift))
         similarity_map(chosen, height=400)
         if len(chosen.classes) > MOST_LEGIBLE:

@@ -4,7 +4,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from cas_core.figures.heatmaps import Axis
-from cas_core.figures.theme import BLUE, GREY, VERMILION, themed
+from cas_core.figures.theme import BLUE, FAINT, GREY, VERMILION, themed
 
 
 def drift_bars(classes: pd.DataFrame) -> go.Figure:
@@ -16,13 +16,13 @@ def drift_bars(classes: pd.DataFrame) -> go.Figure:
         "name": "noise",
         "x": rows["noise"].tolist(),
         "y": rows["label"].tolist(),
-        "marker": {"color": GREY, "opacity": 0.55},
+        "marker": {"color": GREY},
         "hovertemplate": "noise %{x:.2f}<extra></extra>",
     }
     bar = noise | {
         "name": "twice the noise",
         "base": rows["noise"].tolist(),
-        "marker": {"color": GREY, "opacity": 0.2},
+        "marker": {"color": FAINT},
         "hovertemplate": None,
         "hoverinfo": "skip",
     }
@@ -47,7 +47,7 @@ def drift_bars(classes: pd.DataFrame) -> go.Figure:
         bargap=0.45,
         xaxis={
             "title": {"text": "Drift, half against half"},
-            "range": [0, 1.02],
+            "rangemode": "tozero",
             "fixedrange": True,
         },
         yaxis={"type": "category", "autorange": "reversed", "showgrid": False, "fixedrange": True},

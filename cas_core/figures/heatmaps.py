@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from cas_core.figures.text import plotly_text
 from cas_core.figures.theme import BLUES, GREY, ORANGE, VERMILION, Scale, themed
 
-_MOST_NUMBERED = 12
+_MOST_NUMBERED = 10
 _MOST_SPACED = 40
 _MOST_MARKS = 1500
 _LONGEST_LABEL = 18
@@ -43,6 +43,7 @@ class Shading(NamedTuple):
     form: str = ".2f"
     scale: Scale = BLUES
     top: float = 1
+    zeros: bool = True  # whether a 0 is printed
 
 
 class Marks(NamedTuple):
@@ -67,7 +68,7 @@ def heatmap(
     cut = np.ix_(rows.order, columns.order)
     shown, x, y = values[cut].astype(np.float32), columns.labels, rows.labels
     size = max(shown.shape)
-    numbered = len(x) <= _MOST_NUMBERED and len(y) <= 2 * _MOST_NUMBERED
+    numbered = size <= _MOST_NUMBERED
     gap = 2 if size <= _MOST_NUMBERED else int(size <= _MOST_SPACED)
     cells = {
         "type": "heatmap",
@@ -90,26 +91,27 @@ def heatmap(
     traces: list[dict[str, Any]] = [cells]
     if numbered:
         # A heatmap's own text picks its colour as if the cells were opaque.
-        filled = ~np.isnan(shown)
+        filled = ~np.isnan(shown) & ((shown != 0) | shading.zeros)
         text = [format(value, shading.form) for value in shown[filled]]
         traces.append(_at(filled, x, y) | {"mode": "text", "text": text, "showlegend": False})
     for each in marks:
-        marker = {
-            "symbol": each.symbol,
-            "color": each.colour,
-            "size": 8 if size <= _MOST_SPACED else 5,
-            "angle": 180,
-            "standoff": 11 if numbered and len(y) <= _MOST_NUMBERED else 0,
+        marker = {"symbol": each.symbol, "color": each.colour, "size": 10, "angle": 180}
+        key = {"type": "scatter", "mode": "markers", "x": [None], "y": [None], "marker": marker}
+        # The legend has a trace of its own: it would copy the shift that clears a cell's number.
+        drawn = marker | {
+            "size": 10 if size <= _MOST_SPACED else 6,
+            "standoff": 13 if numbered else 0,
+            "line": {"color": "white", "width": 1 if size <= _MOST_SPACED else 0},
         }
-        where = _at(each.cells[cut], x, y)
-        traces.append(where | {"mode": "markers", "marker": marker, "name": each.name})
+        where = _at(each.cells[cut], x, y) | {"name": each.name, "showlegend": False}
+        traces += [key | {"name": each.name}, where | {"mode": "markers", "marker": drawn}]
     still = size <= _MOST_SPACED
     return themed(
         traces,
         xaxis=_layout(columns, still) | {"range": [-0.5, len(x) - 0.5], "autotickangles": [0, -45]},
         yaxis=_layout(rows, still) | {"range": [len(y) - 0.5, -0.5]},
         showlegend=bool(marks),
-        legend={"itemclick": False, "itemdoubleclick": False, "itemsizing": "constant"},
+        legend={"itemclick": False, "itemdoubleclick": False},
     )
 
 
@@ -138,7 +140,9 @@ def _at(cells: NDArray[np.bool_], x: list[str], y: list[str]) -> dict[str, Any]:
 def _layout(axis: Axis, still: bool) -> dict[str, Any]:
     return {
         "type": "category",
-        "title": {"text": plotly_text(axis.title), "standoff": 6},
+        "title": {"text": plotly_text(axis.title), "standoff": 12},
+        "showline": False,
+        "ticks": "",
         "showgrid": False,
         "fixedrange": still,
         "dtick": 1 if still else None,

@@ -24,9 +24,9 @@ def _by_clustering(drift: Drift) -> list[int]:
 
 
 ORDERS: dict[str, Callable[[Drift], list[int]]] = {
-    "Name": lambda drift: list(range(len(drift.matrix))),
-    "Drift": lambda drift: drift.order.tolist(),
-    "Clusters": _by_clustering,
+    "By name": lambda drift: list(range(len(drift.matrix))),
+    "By drift": lambda drift: drift.order.tolist(),
+    "Clustered": _by_clustering,
 }
 
 

@@ -9,13 +9,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cas_core.errors import Undefined
+from cas_core.kernels.registry import estimated_seconds
 from cas_core.scores.accuracy import confusion
 from cas_core.scores.drift import Findings, NoiseFloor, findings, mean_floor, noise_floor
 from cas_core.spec.base import key_of
 from cas_core.spec.measure import Setting
 from cas_core.store.files import Arrays
 from cas_core.study import memo
+from cas_core.study.extent import extent
 from cas_core.study.learner import Learner, Matrix
+from cas_core.study.watching import progress_of
 
 Pair = tuple[str, str]
 
@@ -162,7 +165,7 @@ class Drift:
             return self.confusion / self.confusion.sum(axis=1, keepdims=True)
 
     def _counts(self, domain: str) -> NDArray[np.int64]:
-        return self.learner.table(domain, self.setting.effect).counts.sum(axis=0)
+        return extent(self.learner, domain, self.setting.effect).images
 
     @cached_property
     def _floor_and_reason(self) -> tuple[NoiseFloor, str | None]:
@@ -181,13 +184,22 @@ def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:
     stamps = [learner.find("effects", domain, setting.effect) for domain in sorted(pair)]
 
     def measure() -> Arrays:
+        circuits = [learner.circuits(domain, setting) for domain in pair]
+        # Six diagonals, each a c-th of a matrix.
+        seconds = estimated_seconds(setting.kernel, *circuits) * 6 / len(learner.classes)
         first, second = (learner.table(domain, setting.effect) for domain in pair)
-        return noise_floor(first, second, setting)._asdict()
+        return noise_floor(first, second, setting, progress_of(seconds))._asdict()
 
-    def fetch() -> Arrays:
+    def fetch() -> Arrays | str:
+        """The floor, or why there is none: finding that out again would load both tables."""
         quick = setting.kernel == "treelet" and len(learner.classes) <= _MOST_QUICK_CLASSES
-        return (
-            measure() if quick else learner.cache.arrays(key_of("floor", stamps, setting), measure)
-        )
+        key = key_of("floor", stamps, setting)
+        try:
+            return measure() if quick else learner.cache.arrays(key, measure)
+        except Undefined as missing:
+            return str(missing)
 
-    return NoiseFloor(**memo.remember(("floor", *stamps, setting), fetch))
+    found = memo.remember(("floor", *stamps, setting), fetch)
+    if isinstance(found, str):
+        raise Undefined(found)
+    return NoiseFloor(**found)

@@ -3,8 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.names import objective_label
 from cas_core.study.learner import Learner
+
+_USUAL_RATIO = LearnerSpec().ratio
 
 
 def _modules(learner: Learner) -> str:
@@ -16,7 +19,7 @@ def _modules(learner: Learner) -> str:
 _DETAILS: tuple[Callable[[Learner], str], ...] = (
     lambda x: x.spec.backbone,
     lambda x: "" if x.spec.regularizer == "none" else x.spec.regularizer.replace("_", " "),
-    lambda x: f"r = {x.spec.ratio}" if x.spec.ratio else "fine-tuned",
+    lambda x: {None: "fine-tuned", _USUAL_RATIO: ""}.get(x.spec.ratio, f"r = {x.spec.ratio}"),
     lambda x: f"seed {x.spec.seed}",
     _modules,
     lambda x: "shuffled labels" if x.spec.shuffle_labels else "",

@@ -9,11 +9,17 @@ from typing import Any, NamedTuple, TypeVar
 
 Value = TypeVar("Value")
 
-_LIMIT = 600 * 2**20
+_LIMIT = 450 * 2**20  # for each shelf
 _OVERHEAD = 1024
+_LARGE = 16 * 2**20
 
-_entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-_size = 0
+
+class _Shelf(OrderedDict[Hashable, tuple[Any, int]]):
+    size = 0
+
+
+# Large values have their own shelf, or one huge table would push out every small result.
+_small, _large = _Shelf(), _Shelf()
 _lock = Lock()
 
 
@@ -32,24 +38,25 @@ class Stamp(NamedTuple):
 
 def remember(key: Hashable, compute: Callable[[], Value]) -> Value:
     """The value under `key`, computed if need be. It is shared: never change it."""
-    global _size
     with _lock:
-        if key in _entries:
-            _entries.move_to_end(key)
-            return _entries[key][0]
+        for shelf in (_small, _large):
+            if key in shelf:
+                shelf.move_to_end(key)
+                return shelf[key][0]
     value = compute()
+    size = _OVERHEAD + _bytes_in(value)
+    shelf = _large if size > _LARGE else _small
     with _lock:
-        if key not in _entries:
-            size = _OVERHEAD + _bytes_in(value)
-            _entries[key] = value, size
-            _size += size
-        while _size > _LIMIT:
-            _size -= _entries.popitem(last=False)[1][1]
+        if key not in shelf:
+            shelf[key] = value, size
+            shelf.size += size
+        while shelf.size > _LIMIT:
+            shelf.size -= shelf.popitem(last=False)[1][1]
     return value
 
 
 def holds(key: Hashable) -> bool:
-    return key in _entries
+    return key in _small or key in _large
 
 
 def read(stamp: Stamp, reader: Callable[[Path], Value]) -> Value:

@@ -1,20 +1,16 @@
 """A study's images, wherever this workspace knows them to be."""
 
 from collections.abc import Sequence
-from pathlib import Path
+from functools import partial
 
 from cas_core.data.reader import ImageReader
-from cas_core.data.verdicts import image_id
-from cas_core.errors import CasError
 from cas_core.spec.base import key_of
 from cas_core.spec.learner import Preprocessing
-from cas_core.store.records import CatalogRecord
 from cas_core.study import memo
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
 
 _LARGEST_THUMBNAIL = 128
-_CHECKED_IMAGES = 12
 
 
 def thumbnails(
@@ -34,7 +30,7 @@ def thumbnails(
             study.workspace.derived.set(key, content)
         return content
 
-    return [memo.remember((reader.root, i, small), lambda i=i: thumbnail(int(i))) for i in ids]  # type: ignore[misc]
+    return [memo.remember((reader.root, i, small), partial(thumbnail, int(i))) for i in ids]
 
 
 def first_images(
@@ -55,20 +51,3 @@ def measured_images(learner: Learner, domain: str, cls: int) -> list[int]:
     """The ids of the images that a class's circuit was measured on."""
     sample = learner.sample(domain)
     return sample.ids[sample.classes == cls].tolist()
-
-
-def relocate(study: StudyReader, record: CatalogRecord, typed: str) -> None:
-    """Remember where a catalog's images lie now, once a few have been found there unchanged."""
-    root = Path(typed.strip().strip("'\"")).expanduser()
-    if not typed.strip() or not root.is_dir():
-        raise CasError(f"There is no folder {typed.strip()!r} on the dashboard's machine.")
-    images = study.catalog(record).images
-    reader = ImageReader(root)
-    for image in images.iloc[:: max(len(images) // _CHECKED_IMAGES, 1)].itertuples():
-        try:
-            content = reader.read(image.path)
-        except CasError as error:
-            raise CasError(f"That folder should hold {image.path}. {error}") from error
-        if image_id(content) != image.id:
-            raise CasError(f"{image.path} in that folder is not the image that the study used.")
-    study.workspace.set_image_root(study.name, record.key, root)

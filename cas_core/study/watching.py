@@ -4,6 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from cas_core.kernels.pairs import Progress
+
+# Quicker work is not worth a progress bar, nor a trip to the disk.
+SLOW_SECONDS = 0.1
+
 # Called with the share of one matrix that is done, and that matrix's estimated seconds. The first
 # call comes before any work; an exception from it cancels the work.
 Watcher = Callable[[float, float], None]
@@ -18,3 +23,12 @@ def watching(callback: Watcher) -> Iterator[None]:
         yield
     finally:
         watcher.reset(token)
+
+
+def progress_of(seconds: float) -> Progress | None:
+    """Announce work of about this length to the watcher, if it is slow, and give its callback."""
+    watch = watcher.get()
+    if watch is None or seconds <= SLOW_SECONDS:
+        return None
+    watch(0, seconds)
+    return lambda share: watch(share, seconds)

@@ -13,6 +13,7 @@ from cas_core.jobs.runner import orders_of
 from cas_core.jobs.runs import RunStatus, runs_of
 from cas_core.spec.orders import DemoOrder, ExtendOrder, Order
 from cas_core.store.workspace import Workspace
+from cas_core.study.extent import extent
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.readiness import stages
 from cas_core.study.selection import Selection
@@ -95,7 +96,7 @@ def offer_more(chosen: Selection) -> None:
     """If K is too large for a circuit or a noise floor, offer the run that measures more."""
     setting = chosen.setting
     with suppress(CasError):
-        stored = chosen.learner.table(chosen.fold.sources[0], setting.effect).k_max
+        stored = extent(chosen.learner, chosen.fold.sources[0], setting.effect).k_max
         if stored and 2 * setting.k > stored:
             learners = tuple(learner.id for learner in chosen.pool.learners)
             effect = () if setting.effect == "logit" else (setting.effect,)
@@ -106,11 +107,14 @@ def offer_more(chosen: Selection) -> None:
 
 
 def offer(workspace: Workspace, orders: Sequence[Order], label: str) -> None:
+    """A button that starts a run, unless the dashboard is read-only."""
     if not read_only():
         busy = is_running(workspace, orders[0].study)
         st.button(
             label,
-            help="Wait for the run that is at work on this study." if busy else None,
+            help="Another run is at work on this study."
+            if busy
+            else markdown_text(orders[0].command()),
             disabled=busy,
             on_click=_start,
             args=(workspace, orders),

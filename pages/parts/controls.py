@@ -7,6 +7,7 @@ import streamlit as st
 from cas_core.errors import Undefined
 from cas_core.spec.names import EFFECTS, KERNELS
 from cas_core.study.drift import Pair
+from cas_core.study.extent import extent
 from cas_core.study.pools import NO_TARGET
 from cas_core.study.selection import Selection
 from pages.parts.glossary import TERMS
@@ -120,9 +121,8 @@ def effect_box(chosen: Selection) -> None:
 def k_slider(chosen: Selection) -> None:
     """It reaches beyond what was measured, so that a page can offer to measure more."""
     try:
-        table = chosen.learner.table(chosen.fold.sources[0], chosen.setting.effect)
-        widest = max(layer.width for layer in table.layers)
-        largest = min(widest, max(_LARGEST_K, table.k_max or widest))
+        _, k_max, widest = extent(chosen.learner, chosen.fold.sources[0], chosen.setting.effect)
+        largest = min(widest, max(_LARGEST_K, k_max or widest))
     except Undefined:
         largest = _LARGEST_K
     shown = in_url(chosen, "k", chosen.setting.k)

@@ -33,16 +33,11 @@ def cell_view(chosen: Selection) -> None:
     """The two circuits behind the chosen cell, and the images that they were measured on."""
     learner, cell = chosen.learner, cell_of(chosen)
     sides = [Side(d, chosen.classes[i]) for d, i in zip(chosen.pair, cell, strict=True)]
+    there = {"cls": sides[0].label, "first": sides[0].domain, "second": sides[1].domain}
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         note("{}", cell_verdict(chosen.drift, *cell))
-        link(
-            chosen,
-            "Circuits",
-            "See the units it loses" if chosen.other is None else "See the units they share",
-            cls=sides[0].label,
-            first=sides[0].domain,
-            second=sides[1].domain,
-        )
+        label = "See the units it loses" if chosen.other is None else "See the units they share"
+        link(chosen, "Circuits", label, **there)
     with images_or_link(chosen):
         halves = [
             markup(
@@ -59,6 +54,7 @@ def cell_view(chosen: Selection) -> None:
     graph = compare(learner, sides[0], sides[1], chosen.setting)
     names = chosen.study.unit_names.get(learner.id, {})
     circuit_graph(graph, Emphasis(names=names), key="cell", height=380)
+    link(chosen, "Attention", "See where the learner looks", **there)
 
 
 def classes_view(chosen: Selection, shown: Sequence[int]) -> None:
@@ -128,7 +124,7 @@ def domains_view(chosen: Selection, shown: Sequence[int]) -> None:
     drift, drifting, recall = (np.column_stack(values) for values in zip(*found, strict=True))
     rows = Axis(chosen.classes, shown=shown)
     columns = Axis([name if name in sources else f"held out: {name}" for name in chosen.domains])
-    height = 110 + 38 * len(shown) if len(shown) <= 12 else 620
+    height = min(110 + 44 * len(shown), 620)
 
     def pick(click: Click) -> None:
         row, column = rows.index_of(click.y), columns.index_of(click.x)
@@ -153,5 +149,7 @@ def domains_view(chosen: Selection, shown: Sequence[int]) -> None:
 def _confusions(chosen: Selection, shown: Sequence[int]) -> None:
     heading("What the learner really [[confused|confuses]]")
     rows, columns = (Axis(chosen.classes, title, shown) for title in ("True class", "Named as"))
-    figure = heatmap(chosen.drift.confusion_shares, rows, columns, Shading("share", ".0%"))
+    figure = heatmap(
+        chosen.drift.confusion_shares, rows, columns, Shading("share", ".0%", zeros=False)
+    )
     chart(figure, "confusion", lambda click: choose_cell(chosen, rows, click), 400)

@@ -8,8 +8,8 @@ from itertools import zip_longest
 import streamlit as st
 
 from cas_core.errors import CasError, Undefined
-from cas_core.store.records import CatalogRecord
-from cas_core.study.pictures import relocate, thumbnails
+from cas_core.jobs.studies import locate_images
+from cas_core.study.pictures import thumbnails
 from cas_core.study.selection import Selection
 from pages.parts.access import read_only
 from pages.parts.links import link
@@ -17,9 +17,7 @@ from pages.parts.text import Markup, markup, message, note, notice, warning
 
 
 class ImagesMissing(CasError):
-    def __init__(self, cause: CasError, record: CatalogRecord) -> None:
-        super().__init__("The images are not available here." if read_only() else str(cause))
-        self.record = record
+    """The images cannot be read. The rest of a page can still be shown."""
 
 
 def picture_row(
@@ -28,7 +26,8 @@ def picture_row(
     try:
         pictures = thumbnails(chosen.study, chosen.learner, domain, ids)
     except CasError as error:
-        raise ImagesMissing(error, chosen.study.catalog_of(chosen.learner, domain)) from error
+        reason = "The images are not available here." if read_only() else str(error)
+        raise ImagesMissing(reason) from error
     figures = (
         markup(
             '<figure><img alt="An image from {}" src="data:image/jpeg;base64,{}">{}</figure>',
@@ -71,7 +70,7 @@ def ask_where(chosen: Selection, missing: ImagesMissing) -> None:
         submitted = st.form_submit_button("Use this folder", type="primary")
     if submitted:
         try:
-            relocate(chosen.study, missing.record, typed)
+            locate_images(chosen.workspace, chosen.study.name, typed)
         except CasError as error:
             warning("{}", message(error))
         else:

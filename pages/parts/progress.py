@@ -36,19 +36,20 @@ class _Meter:
 
     def plan(self, label: str, steps: int, matrices: int) -> None:
         self.label, self.steps, self.matrices = label, max(steps, 1), max(matrices, 1)
-        self.done = 0.0
+        self.done = self.share = 0.0
         self.started = time.monotonic()
 
     def watch(self, share: float, seconds: float) -> None:
+        if share < self.share:  # the next matrix has begun
+            self.done += 1 / self.matrices
+        self.share = share
         left = seconds * max((self.steps - self.done) * self.matrices - share, 1 - share)
         if not share and not st.session_state.get(self.key, left < _ASK_SECONDS):
             raise _Paused(left)
         self.draw(self.done + share / self.matrices, left)
-        if share >= 1:
-            self.done += 1 / self.matrices
 
     def step(self, done: int) -> None:
-        self.done = done
+        self.done, self.share = done, 0
         left = (time.monotonic() - self.started) * (self.steps - done) / max(done, 1)
         self.draw(done, left)
 

@@ -7,6 +7,8 @@ import streamlit as st
 
 from cas_core.spec.names import objective_label
 from cas_core.study.drift import Drift
+from cas_core.study.labels import learner_labels
+from cas_core.study.seeds import over_seeds, with_deviation
 from cas_core.study.selection import Selection
 from pages.parts.access import read_only
 from pages.parts.charts import chart
@@ -24,9 +26,9 @@ _FILTERS = {
     "regularizer": lambda name: name.replace("_", " "),
 }
 _METRICS = {
-    "cas": ("CAS", "CAS", "{:.3f}"),
-    "source_accuracy": ("Source accuracy", "source accuracy", "{:.1%}"),
-    "target_accuracy": ("Held-out accuracy", "held-out accuracy", "{:.1%}"),
+    "cas": ("CAS", "CAS", ".3f"),
+    "source_accuracy": ("Source accuracy", "source accuracy", ".1%"),
+    "target_accuracy": ("Held-out accuracy", "held-out accuracy", ".1%"),
 }
 
 
@@ -66,6 +68,20 @@ def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
     if rows["cas"].isna().any():
         columns["reason"] = "Why not ranked"
     table(rows, "ranking", columns, lambda row: change(chosen, learner=row["learner"]), 12)
+    if rows["seed"].nunique() > 1:
+        _over_seeds(chosen, rows)
+
+
+def _over_seeds(chosen: Selection, rows: pd.DataFrame) -> None:
+    means = over_seeds(rows, chosen.pool.learners)
+    heading("Mean ± deviation over seeds")
+    firsts = [x for x in chosen.pool.learners if x.id in set(means["learner"])]
+    means["label"] = means["learner"].map(learner_labels(firsts))
+    columns = {"label": "Learner", "seeds": number("Seeds", form="%d")}
+    for name, (label, _, form) in _METRICS.items():
+        means[f"{name}_text"] = with_deviation(means, name, form)
+        columns[f"{name}_text"] = label
+    table(means, "seeds", columns)
 
 
 def side_by_side(chosen: Selection, rows: pd.DataFrame) -> None:
@@ -91,7 +107,7 @@ def side_by_side(chosen: Selection, rows: pd.DataFrame) -> None:
             with st.container(horizontal=True):
                 for key, (label, term, form) in _METRICS.items():
                     if pd.notna(value := by_id.loc[shown, key]):
-                        st.metric(label, form.format(value), help=TERMS[term])
+                        st.metric(label, format(value, form), help=TERMS[term])
             drift = Drift(learners[shown], chosen.setting, chosen.chosen_pair)
             note("{}", drift_finding(drift))
             figure, _, _ = similarity_figure(drift, legible_classes(chosen))

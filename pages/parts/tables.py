@@ -11,6 +11,7 @@ from pages.parts.glossary import TERMS
 
 _ROW_PIXELS = 32
 _MOST_ROWS_SENT = 2000
+_PERCENT = "%.1f%%"
 
 
 def table(
@@ -32,8 +33,9 @@ def table(
 
     with st.container(gap=None):
         st.dataframe(
-            (rows[list(columns)] if columns else rows).head(_MOST_ROWS_SENT),
+            _shown(rows, columns),
             key=key,
+            alt=f"Table: {name}",
             column_config=columns,
             hide_index=True,
             placeholder="–",
@@ -58,9 +60,20 @@ def table(
 
 
 def number(label: str, term: str | None = None, form: str = "%.2f") -> Any:
-    return st.column_config.NumberColumn(label, help=term and TERMS[term], format=form)
+    return st.column_config.NumberColumn(
+        label, help=term and TERMS[term], format=form, alignment="left"
+    )
 
 
 def percent(label: str, term: str | None = None) -> Any:
-    help = term and TERMS[term]
-    return st.column_config.NumberColumn(label, help=help, format="percent", step=0.001)
+    """For a fraction, which stays one in the download."""
+    return number(label, term, _PERCENT)
+
+
+def _shown(rows: pd.DataFrame, columns: Mapping[str, Any] | None) -> pd.DataFrame:
+    """Percentages are scaled here: Streamlit's own format cuts digits off rather than rounding."""
+    shown = (rows[list(columns)] if columns else rows).head(_MOST_ROWS_SENT)
+    for name, column in (columns or {}).items():
+        if isinstance(column, dict) and (column.get("type_config") or {}).get("format") == _PERCENT:
+            shown[name] = 100 * shown[name]
+    return shown

@@ -34,6 +34,11 @@ _CELL = """(plot, [x, y]) => {
   return [box.x + xaxis._offset + xaxis.d2p(x), box.y + yaxis._offset + yaxis.d2p(y)];
 }"""
 
+_THUMB = """(input) => {
+  const box = input.closest('[data-rac]').getBoundingClientRect();
+  return [box.x + box.width / 2, box.y + box.height / 2];
+}"""
+
 
 class Server:
     def __init__(self, process, port):
@@ -93,7 +98,7 @@ class Visitor:
 
     def __init__(self, browser, scheme="light"):
         self.context = browser.new_context(
-            viewport={"width": 1280, "height": 720}, color_scheme=scheme
+            viewport={"width": 1280, "height": 720}, color_scheme=scheme, reduced_motion="reduce"
         )
         self.page = self.context.new_page()
         self.page.set_default_timeout(PATIENCE * 1000)
@@ -123,6 +128,12 @@ class Visitor:
     def text(self):
         return self.page.get_by_test_id("stMain").inner_text()
 
+    @property
+    def sidebar(self):
+        """What each control of the sidebar is set to."""
+        inputs = self.page.get_by_test_id("stSidebar").locator("input")
+        return inputs.evaluate_all("inputs => inputs.map(input => input.value)")
+
     def follow(self, label):
         self.page.get_by_role("link", name=label).first.click()
         return self.settle()
@@ -141,6 +152,16 @@ class Visitor:
         """Move the slider that is bound to the parameter `name` by one step."""
         self.page.locator(f".st-key-bound-{name}").get_by_role("slider").press(key)
         return self.settle()
+
+    def drag(self, name, value):
+        """Drag a slider of whole numbers to `value`, and keep the mouse button down."""
+        slider = self.page.locator(f".st-key-bound-{name}").get_by_role("slider")
+        x, y = slider.evaluate(_THUMB)
+        self.page.mouse.move(x, y)
+        self.page.mouse.down()
+        while gap := value - int(slider.input_value()):
+            x += 0.5 * gap
+            self.page.mouse.move(x, y)
 
     def plot(self, name):
         return self.page.locator(f".st-key-chart-{name} .js-plotly-plot")

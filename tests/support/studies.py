@@ -46,6 +46,7 @@ def write_study(
     effects=("logit",),
     pictures=False,
     problems=(),
+    silent=False,
     **table,
 ):
     """Write a study and return its folder. Domains and classes are sorted, as a catalog's are.
@@ -58,6 +59,7 @@ def write_study(
     - `learners`: up to 48 a fold. The last `waiting` are untrained, and `failed` more have failed.
     - `ratios`: further values of r for the first learner.
     - `pictures`: write the image files too, under `<workspace>/pictures/<name>`.
+    - `silent`: no unit has any effect, so that every circuit is empty.
     - `table`: for `synthetic_table`, such as `k_max`, `widths`, `images`, `heads` or `drift`.
     """
     if isinstance(classes, int):
@@ -90,7 +92,7 @@ def write_study(
         if learners - waiting - failed <= seed < learners - waiting:
             write_record(folder.failure_path, Failure(message=FAILURE))
         elif not learners - waiting <= seed < learners:
-            _write_results(folder, record, catalog, seed, table)
+            _write_results(folder, record, catalog, seed, table, silent)
     return study
 
 
@@ -111,7 +113,7 @@ def _write_picture(path, seed):
     return image_id(path.read_bytes())
 
 
-def _write_results(folder, record, catalog, seed, options):
+def _write_results(folder, record, catalog, seed, options, silent):
     folder.write_trained({"head": np.zeros(1)}, {}, TrainingRecord())
     folder.weights_path.unlink()  # there is no network, so no page may start a worker
     fold, classes = record.fold, len(record.fold.classes)
@@ -132,6 +134,8 @@ def _write_results(folder, record, catalog, seed, options):
         for draw, extraction in enumerate(record.extractions):
             planted = {"drift": drift, "seed": seed, "domain": number, "sample": draw} | options
             table = synthetic_table(classes, **planted)
+            for effects in (*table.nodes, *table.edges) if silent else ():
+                effects[:] = 0
             what = Measurement(kind="effects", extraction=extraction, **where)
             measurements.write_table(folder, what, table)
 

@@ -1,0 +1,29 @@
+"""Reading a page that ran without a browser."""
+
+import html
+import json
+import re
+
+
+def said(app, style=""):
+    """The sentences of a page as a visitor reads them; with `style`, only those of that kind."""
+    bodies = (element.proto.body for element in app.get("html"))
+    wanted = (body for body in bodies if re.match(rf'<\w+ class="[^"]*cas-{style}', body))
+    return "\n".join(html.unescape(re.sub(r"<[^>]+>", "", body)) for body in wanted)
+
+
+def figure(app, name):
+    """A chart's Plotly JSON."""
+    (chart,) = (c for c in app.get("plotly_chart") if c.proto.id.endswith(f"figure-{name}"))
+    return json.loads(chart.proto.spec)
+
+
+def marked(app, name, mark):
+    """The cells of a heatmap that carry a mark, as (row, column)."""
+    traces = (trace for trace in figure(app, name)["data"] if trace.get("name") == mark)
+    return {cell for t in traces for cell in zip(t["y"], t["x"], strict=True) if cell[0]}
+
+
+def table(app, name):
+    (found,) = (t for t in app.dataframe if t.proto.alt == f"Table: {name}")
+    return found.value
