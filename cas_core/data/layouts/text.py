@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -50,12 +49,11 @@ def read_table(file: Path) -> Table | None:
     try:
         if file.stat().st_size > MAX_TABLE_BYTES:
             raise CasError(f"{file} is too large: the limit is {MAX_TABLE_BYTES >> 20} MB.")
-        # Paths are no prose, so the library's measures of plausible text must not decide.
-        readings = from_bytes(file.read_bytes(), cp_isolation=_ENCODINGS, threshold=math.inf)
+        # Paths are no prose, and look too messy for the usual threshold.
+        text = from_bytes(file.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best()
     except OSError as error:
         raise CasError(f"{file} cannot be read: {error.strerror}.") from error
-    text = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default="")
-    lines = list(io.StringIO(str(text), newline=None))
+    lines = list(io.StringIO(str(text or ""), newline=None))
     return _manifest(file, lines) or _list(file, lines)
 
 
