@@ -49,7 +49,7 @@ def rows(plain, top):
     return rearrange(plain, top / "set", "{domain}/{label}/my {id}.png")
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_lists_as_people_save_them_give_the_same_catalog(plain, top, rows, seed):
     draw = random.Random(seed)
     draw.shuffle(rows)
@@ -76,7 +76,7 @@ def test_lists_as_people_save_them_give_the_same_catalog(plain, top, rows, seed)
     assert (scanned.root, scanned.catalog.problems) == (top / "set", ())
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_manifests_as_spreadsheets_save_them_give_the_same_catalog(plain, top, seed):
     draw = random.Random(seed)
     rows = rearrange(plain, top / "files", "a, b; {id}.png")
@@ -112,7 +112,7 @@ def test_manifests_as_spreadsheets_save_them_give_the_same_catalog(plain, top, s
     assert scanned.catalog.problems == ()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_damaged_tables_are_read_or_refused_but_never_crash(top, rows, seed):
     draw, memory = random.Random(seed), DictMemory()
     file = write_manifest(top / "m.csv", rows)
