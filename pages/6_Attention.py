@@ -20,8 +20,8 @@ with page("Attention", sidebar=(target_box, learner_box, class_box)) as chosen:
         state = read_state(chosen)
     with tools:
         view = choice(chosen, "view", "View", list(VIEWS))
-        state = toolbar(state, remarks, filters=view != "CIRL")
+        state = toolbar(state, remarks, grid=view != "CIRL")
     with st.sidebar:
-        sidebar(state)
+        sidebar(state, grid=view != "CIRL")
     with body:
         VIEWS[view](state, Slots(headline, remarks, wait))

@@ -47,7 +47,7 @@ def dependence_chart(dependence: Mapping[str, pd.Series]) -> go.Figure:
     return themed(
         _lines(dependence, "%{y:.3f} at step %{x}"),
         xaxis=_axis("Training step"),
-        yaxis=_axis("Mean squared correlation", rangemode="tozero"),
+        yaxis=_axis("Dependence (0 is best)", rangemode="tozero"),
         showlegend=True,
         height=_HEIGHT,
     )
@@ -59,7 +59,9 @@ def correlation_chart(matrix: Values) -> go.Figure:
     cells["hovertemplate"] = "Feature %{y} with %{x} of the mix: %{z:.2f}<extra></extra>"
     return themed(
         [cells],
-        xaxis=_axis("Feature of the mix", showgrid=False, constrain="domain"),
+        xaxis=_axis(
+            "Feature of the mix", showgrid=False, constrain="domain", constraintoward="right"
+        ),
         yaxis=_axis(
             "Feature of the image",
             showgrid=False,

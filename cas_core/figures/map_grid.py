@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageColor
+from PIL import Image, ImageColor, ImageOps
 
 from cas_core.data.shifts import Pixels
 from cas_core.figures.theme import VERMILION
@@ -58,7 +58,9 @@ def painted(tile: Tile, opacity: float) -> Image.Image:
     palette = [np.interp(np.linspace(-1, 1, 255), list(_RAMP), channel) for channel in stops.T]
     heat = Image.fromarray((127 * (resampled(tile.heat, _SIDE) + 1)).round().astype(np.uint8))
     heat.putpalette(np.transpose(palette).astype(np.uint8).tobytes())
-    faded = Image.blend(image, image.convert("L").convert("RGB"), min(1.5 * opacity, 1))
+    faded = Image.blend(
+        image, ImageOps.autocontrast(image.convert("L"), 1).convert("RGB"), min(2 * opacity, 1)
+    )
     return Image.blend(faded, heat.convert("RGB"), opacity)
 
 

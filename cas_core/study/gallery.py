@@ -77,6 +77,8 @@ class Gallery:
         """In the order of their ids, which are hashes: any start of the list is a fair draw."""
         if only == "Mistakes" and not self.labelled:
             raise Undefined(f"{self.domain!r} has no labels, so its mistakes are not known.")
+        if only != "All" and not self._named:
+            raise Undefined(f"No predictions on {self.domain!r} have been measured yet.")
         named = np.array(list(self._named.values())).reshape(len(self._named), len(self))
         return _pictures(self._study, self._learner, self._rows[FILTERS[only](named, self._cls)])
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from cas_core.errors import CasError
 from cas_core.study.gallery import FILTERS, Picture, uploaded
@@ -19,8 +20,8 @@ _KINDS = {GRAD_CAM: "The whole network", CIRCUIT: "The class's circuit"}
 _PREDICTED = "Predicted class"
 
 
-def toolbar(state: MapState, remarks: DeltaGenerator, filters: bool) -> MapState:
-    """The choices above the grid. Without `filters`, only the upload is offered."""
+def toolbar(state: MapState, remarks: DeltaGenerator, grid: bool) -> MapState:
+    """The choices above the view. One without the `grid`'s columns takes only uploads."""
     chosen = state.chosen
     st.space("stretch")
     choices = st.container(horizontal=True, width="content")
@@ -32,7 +33,7 @@ def toolbar(state: MapState, remarks: DeltaGenerator, filters: bool) -> MapState
         )
     with remarks:
         state = replace(state, uploads=_usable(files or [], state.domains[-1]))
-    if not filters:
+    if not grid:
         return state
     with choices:
         if state.uploads:
@@ -43,18 +44,19 @@ def toolbar(state: MapState, remarks: DeltaGenerator, filters: bool) -> MapState
     return replace(state, predicted=explain == _PREDICTED)
 
 
-def sidebar(state: MapState) -> None:
+def sidebar(state: MapState, grid: bool) -> None:
     _domain_box(state)
-    _map_box(state)
-    if state.unit or state.kind == CIRCUIT:
-        k_slider(state.chosen)
-    if not state.unit:
-        _beside_box(state)
+    if grid:
+        _map_box(state)
+        if state.unit or state.kind == CIRCUIT:
+            k_slider(state.chosen)
+        if not state.unit:
+            _beside_box(state)
     opacity = in_url(state.chosen, "opacity", state.opacity)
     st.slider("Opacity of the maps", 0, 100, step=5, format="%d%%", **opacity)
 
 
-def _usable(files: list, domain: str) -> tuple[Picture, ...]:
+def _usable(files: list[UploadedFile], domain: str) -> tuple[Picture, ...]:
     pictures = []
     for file in files[:PICTURES]:
         try:

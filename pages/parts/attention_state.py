@@ -7,11 +7,11 @@ import streamlit as st
 
 from cas_core.circuits.layers import parse_unit
 from cas_core.errors import CasError
-from cas_core.study.gallery import Gallery, Picture
+from cas_core.study.gallery import Gallery, Picture, pixels_of
 from cas_core.study.learner import Learner
 from cas_core.study.map_columns import Column, ranked_columns, unit_columns, usual_learners
 from cas_core.study.selection import Selection
-from pages.parts.pictures import ImagesMissing
+from pages.parts.pictures import reading_images
 from pages.parts.text import message, warning
 
 PICTURES = 8
@@ -63,22 +63,20 @@ class MapState:
     def matches(self) -> list[list[Picture]]:
         """For each domain, all the images that pass the filter."""
         galleries = self.galleries
-        for domain in self.domains:
-            record = self.chosen.study.catalog_of(self.chosen.learner, domain)
-            try:
-                self.chosen.study.image_root(record)
-            except CasError as error:
-                raise ImagesMissing(error, record) from error
-        return [gallery.pictures(self.only) for gallery in galleries]
+        with reading_images():
+            return [gallery.pictures(self.only) for gallery in galleries]
 
     @cached_property
     def pictures(self) -> list[Picture]:
         if self.uploads:
             return list(self.uploads)
         each, shown = PICTURES // len(self.domains), []
-        for pictures in self.matches:
-            starts = range(0, max(len(pictures), 1), each)
-            shown += pictures[starts[self.turn % len(starts)] :][:each]
+        for matches in filter(None, self.matches):
+            starts = range(0, len(matches), each)
+            pictures = matches[starts[self.turn % len(starts)] :][:each]
+            with reading_images():  # before the worker is asked, whose errors mean other things
+                pixels_of(pictures, self.chosen.learner)
+            shown += pictures
         return shown
 
 

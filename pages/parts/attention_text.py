@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import pandas as pd
+
 from cas_core.scores.attention import Deletion, gap
 from cas_core.study.cirl import twins_of
 from cas_core.study.map_columns import Column
@@ -13,21 +15,25 @@ from pages.parts.text import Markup, counted, listed, markup
 def maps_finding(state: MapState, sheet: Sheet) -> Markup:
     if state.unit:
         return _unit_finding(state, sheet)
-    compared = _compared(state, sheet)
-    opening = _upload_names(sheet) if state.uploads else _recall(state, sheet, compared)
-    if len(compared) < 2:
+    numbers = _compared(state, sheet)
+    compared = [sheet.columns[number] for number in numbers]
+    if state.uploads:
+        opening, who = _upload_names(sheet), None
+    elif all(x.learner.id in gallery.recall for x in compared for gallery in state.galleries):
+        opening, who = _recall(state, compared), "they"
+    else:
+        opening, who = _description(state), None
+    # Maps of a cropped and of a whole image do not cover the same places.
+    if len(compared) < 2 or len({x.learner.spec.recipe.preprocessing.crop for x in compared}) > 1:
         return opening
-    first, second = (sheet.columns[number] for number in compared)
-    if len({x.learner.spec.recipe.preprocessing.crop for x in (first, second)}) > 1:
-        return opening
+    who = who or listed(column.heading.title for column in compared)
     return markup(
-        "{} On {}, {} share <b>{:.0%}</b> of their [[overlap|attention]].",
+        "{} On {}, {} share <b>{:.0%}</b> of their {}[[overlap|attention]].",
         opening,
         these(len(sheet.pictures)),
-        markup("{} and {}", first.heading.title, second.heading.title)
-        if state.uploads or not state.galleries[-1].recall
-        else ("their circuits" if first.circuit else "they"),
-        sheet.overlaps(*compared).mean(),
+        who,
+        sheet.overlaps(*numbers).mean(),
+        "circuits' " if compared[0].circuit else "",
     )
 
 
@@ -65,27 +71,26 @@ def _compared(state: MapState, sheet: Sheet) -> list[int]:
     return [ids.index(key) for key in twins] if len(twins) == 2 else sorted({0, len(ids) - 1})
 
 
-def _recall(state: MapState, sheet: Sheet, compared: list[int]) -> Markup:
-    gallery = state.galleries[-1]
-    first, *others = (sheet.columns[number] for number in compared)
-    if not all(column.learner.id in gallery.recall for column in (first, *others)):
-        template = "These are images of <b>{}</b> in {}."
-        if not gallery.labelled:
-            template = "These images were taken for <b>{}</b> in {}, which has no labels."
-        return markup(template, state.class_name, gallery.domain)
-    return markup(
-        "<b>{}</b> recognises {:.0%} of the {} of <b>{}</b> in {}{}.",
-        first.heading.title,
-        gallery.recall[first.learner.id],
-        counted(len(gallery), "image"),
-        state.class_name,
-        gallery.domain,
-        markup(
-            ", and <b>{}</b> {:.0%}", others[0].heading.title, gallery.recall[others[0].learner.id]
-        )
-        if others
-        else "",
+def _recall(state: MapState, compared: Sequence[Column]) -> Markup:
+    shown, *beside = state.galleries
+    (title, ours), *others = [
+        (x.heading.title, [f"{each.recall[x.learner.id]:.0%}" for each in state.galleries])
+        for x in compared
+    ]
+    first = markup(
+        "<b>{}</b> recognises {} of the {} of <b>{}</b> in {}{}",
+        *(title, ours[0], counted(len(shown), "image"), state.class_name, shown.domain),
+        f" and {ours[1]} in {beside[0].domain}" if beside else "",
     )
+    rest = (markup("; <b>{}</b>, {}", name, " and ".join(theirs)) for name, theirs in others)
+    return Markup(f"{first}{''.join(rest)}.")
+
+
+def _description(state: MapState) -> Markup:
+    template = "These are images of <b>{}</b> in {}."
+    if not all(gallery.labelled for gallery in state.galleries):
+        template = "These are images of <b>{}</b> in {} or, without a label, taken for it."
+    return markup(template, state.class_name, " and ".join(state.domains))
 
 
 def _upload_names(sheet: Sheet) -> Markup:
@@ -108,15 +113,8 @@ def _unit_finding(state: MapState, sheet: Sheet) -> Markup:
             "The [[unit]] <b>{}</b> does nothing for {} on {}.", name, cls, these(len(effects))
         )
     helps = effects.mean() > 0
-    domains = [picture.domain for picture in sheet.pictures]
-    means = (
-        markup(
-            "{:+.2g}{}",
-            effects[[d == domain for d in domains]].mean(),
-            f" in {domain}" * (len(state.domains) > 1 and not state.uploads),
-        )
-        for domain in dict.fromkeys(domains)
-    )
+    means = pd.Series(effects).groupby([x.domain for x in sheet.pictures], sort=False).mean()
+    form = "{1:+.2g} in {0}" if len(means) > 1 else "{1:+.2g}"
     return markup(
         "The [[unit]] <b>{}</b> {} {} on {} of {}. Its mean [[effect]] is {}.",
         name,
@@ -124,5 +122,5 @@ def _unit_finding(state: MapState, sheet: Sheet) -> Markup:
         cls,
         (effects > 0 if helps else effects < 0).sum(),
         counted(len(effects), "image"),
-        Markup(" and ".join(means)),
+        " and ".join(form.format(*each) for each in means.items()),
     )

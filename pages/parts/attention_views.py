@@ -64,11 +64,12 @@ def maps_view(state: MapState, slots: Slots) -> None:
             sheet = map_sheet(chosen.study, drawing, state.pictures, state.explained)
         slots.finding("{}", maps_finding(state, sheet))
         blocks = sheet.blocks()
-        draw_grid(state, blocks)
-        with st.container(horizontal=True, vertical_alignment="center"):
-            _legend(state, columns)
-            more_button(state)
-            download_button(state, blocks, "attention")
+        with st.container(gap="xxsmall"):
+            with st.container(horizontal=True, vertical_alignment="center", key="cas-map-legend"):
+                _legend(state, columns)
+                _more_button(state)
+                download_button(state, blocks, "attention")
+            draw_grid(state, blocks)
         if spans_pools(chosen.fold, columns):
             note("These learners lie in different [[pool|pools]], so their CAS do not compare.")
         if not twins_of(chosen.fold, chosen.learner).cirl:
@@ -103,9 +104,9 @@ def faithfulness_view(state: MapState, slots: Slots) -> None:
         with st.container(horizontal=True, vertical_alignment="center"):
             note(
                 "Pixels take the image's mean colour, the brightest on the map first. The random "
-                "map is the same map with its cells shuffled. A curve should fall soon."
+                "map is the same map, shuffled."
             )
-            more_button(state)
+            _more_button(state)
         numbers = {
             "maps": "Maps of",
             "area": number("Area under its curve", form="%.3f"),
@@ -133,10 +134,11 @@ def download_button(state: MapState, blocks: Sequence[Block], name: str) -> None
     )
 
 
-def more_button(state: MapState) -> None:
+def _more_button(state: MapState) -> None:
     if not state.uploads and max(map(len, state.matches)) > PICTURES // len(state.domains):
         st.button(
-            f"More of the {sum(map(len, state.matches)):,}",
+            f"Next of {sum(map(len, state.matches)):,} images",
+            type="tertiary",
             icon=":material/navigate_next:",
             icon_position="right",
             on_click=lambda: change(state.chosen, turn=state.turn + 1),

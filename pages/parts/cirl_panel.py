@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from cas_core.errors import Undefined
 from cas_core.figures.attention import (
@@ -14,6 +15,7 @@ from cas_core.figures.attention import (
 )
 from cas_core.jobs.maps import mixed_sheet
 from cas_core.scores.attention import gap
+from cas_core.spec.names import objective_label
 from cas_core.spec.orders import ExtendOrder
 from cas_core.study import cirl as records
 from cas_core.study.cirl import MODULES, twins_of
@@ -32,7 +34,7 @@ from pages.parts.frame import section
 from pages.parts.links import change, in_url
 from pages.parts.progress import tracked
 from pages.parts.tables import table
-from pages.parts.text import finding, heading, markup, note, notice, say
+from pages.parts.text import heading, listed, markup, note, notice, say
 
 SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 _USUAL_SHARE = 0.8
@@ -55,7 +57,7 @@ def cirl_view(state: MapState, slots: Slots) -> None:
     with above, explained_failure(state, slots):
         _mixes(state, slots, columns, movement)
     with independence, section():
-        heading("Are its features [[independence|independent]]? Lower is more so")
+        heading("Do its features become [[independence|independent]]?")
         series = {x.heading.title: records.dependence(x.learner) for x in columns}
         chart(dependence_chart(series), "independence")
     factorization, mask = st.columns(2, gap="medium")
@@ -73,7 +75,7 @@ def _mixes(
     state: MapState,
     slots: Slots,
     columns: Sequence[Column],
-    movement: st.delta_generator.DeltaGenerator,
+    movement: DeltaGenerator,
 ) -> None:
     chosen, pictures = state.chosen, state.pictures
     if not pictures:
@@ -103,6 +105,7 @@ def _mixes(
         if len(pictures) > 1:
             st.button(
                 f"Image {shown + 1} of {len(pictures)}",
+                type="tertiary",
                 icon=":material/navigate_next:",
                 icon_position="right",
                 on_click=lambda: change(chosen, image=shown + 1),
@@ -114,7 +117,7 @@ def _mixes(
         [column.heading.title for column in columns],
     )
     with movement:
-        heading("Does its gaze follow the style? Lower is steadier")
+        heading("How far does a change of style move its gaze?")
         chart(movement_chart(dict(means.items()), share), "movement")
 
 
@@ -141,7 +144,7 @@ def _mix_finding(slots: Slots, plain: Sheet, mixed: Sheet, share: float) -> None
 
 
 def _correlation(cirl: Learner) -> None:
-    heading("Do its features survive the mix, each by itself?")
+    heading("Does each feature survive the mix?")
     matrix = records.correlation(cirl)
     chart(correlation_chart(matrix), "correlation")
     note(
@@ -160,26 +163,24 @@ def _ablation(chosen: Selection, cirl: Learner) -> None:
         "target_accuracy": ("Held-out accuracy", ".1%"),
         "cas": ("CAS", ".3f"),
     }
-    shown = rows[[*MODULES, "seeds"]].assign(
-        learner=rows["objective"].str.upper(),
-        **{name: with_deviation(rows, name, form) for name, (_, form) in numbers.items()},
-    )
-    labels = {"learner": "Learner"} | {module: module.capitalize() for module in MODULES}
-    labels |= {name: label for name, (label, _) in numbers.items()} | {"seeds": "Seeds"}
-    table(shown, "ablation", labels)
+    shown = {
+        "Learner": rows["objective"].map(objective_label),
+        **{name.capitalize(): rows[name].map({True: "✓", False: "–"}) for name in MODULES},
+        **{label: with_deviation(rows, name, form) for name, (label, form) in numbers.items()},
+    }
+    table(rows.assign(**shown), "ablation", {x: x for x in shown} | {"seeds": "Seeds"})
     one_off = rows[rows[list(MODULES)].sum(axis=1) == len(MODULES) - 1]
     untried = [module for module in MODULES if one_off[module].all()]
     if untried:
         with st.container(horizontal=True, vertical_alignment="center"):
-            note("CIRL has not been trained without its {}.", ", nor without its ".join(untried))
+            note("Not yet left out by itself: {}.", listed(untried))
             switches = ({each: each != module for each in MODULES} for module in untried)
             orders = [_twin(chosen, cirl, "cirl").replace(cirl=each) for each in switches]
             offer(chosen.workspace, orders, "Train the ablation")
 
 
 def _offer_cirl(chosen: Selection, slots: Slots) -> None:
-    with slots.headline:
-        finding("No [[CIRL]] learner has been trained with this held-out domain yet.")
+    slots.finding("No [[CIRL]] learner has been trained on these sources yet.")
     say(
         "CIRL trains a learner to give the same features when an image's style is swapped for "
         "another's. With one beside its ERM twin, this view shows whether that steadies its gaze."

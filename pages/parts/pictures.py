@@ -20,14 +20,23 @@ class ImagesMissing(CasError):
     """The images cannot be read. The rest of a page can still be shown."""
 
 
-def picture_row(
-    chosen: Selection, domain: str, ids: Sequence[int], captions: Sequence[str] = ()
-) -> Markup:
+@contextmanager
+def reading_images() -> Iterator[None]:
+    """A file that cannot be read becomes `ImagesMissing`, with no path for a read-only visitor."""
     try:
-        pictures = thumbnails(chosen.study, chosen.learner, domain, ids)
+        yield
+    except Undefined:
+        raise
     except CasError as error:
         reason = "The images are not available here." if read_only() else str(error)
         raise ImagesMissing(reason) from error
+
+
+def picture_row(
+    chosen: Selection, domain: str, ids: Sequence[int], captions: Sequence[str] = ()
+) -> Markup:
+    with reading_images():
+        pictures = thumbnails(chosen.study, chosen.learner, domain, ids)
     figures = (
         markup(
             '<figure><img alt="An image from {}" src="data:image/jpeg;base64,{}">{}</figure>',

@@ -1,0 +1,168 @@
+import io
+import re
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from cas_core.api import open_study
+from cas_core.spec.measure import Setting
+from cas_core.study.map_columns import circuit_units
+from cas_core.study.reader import read_study
+from pages.parts import activity
+from tests.support.apps import figure, said, table
+from tests.support.browser import Visitor, expect, serving
+from tests.support.maps import answer_here, grid
+
+
+@pytest.fixture
+def demo(demo_workspace, workspace, monkeypatch):
+    answer_here(monkeypatch)
+    for part in ("studies", "locations"):
+        shutil.copytree(demo_workspace.path / part, workspace.path / part)
+    return read_study(workspace, "demo")
+
+
+@pytest.fixture
+def show(run_page, demo):
+    return lambda **params: run_page(demo.workspace, "Attention", **{"cls": "digit 1"} | params)
+
+
+@pytest.fixture
+def started(monkeypatch):
+    orders = []
+    monkeypatch.setattr(activity, "start_run", lambda workspace, *more: orders.extend(more))
+    return orders
+
+
+def press(app, label):
+    return next(button for button in app.button if button.label.startswith(label)).click().run()
+
+
+def encoded(image, form="PNG"):
+    image.save(content := io.BytesIO(), form)
+    return content.getvalue()
+
+
+def test_columns_follow_the_ranking_and_the_twins_stand_together(show, demo):
+    ranking = open_study("demo", demo.workspace.path).ranking().query("ratio == 4")
+    wanted = [f"{x.objective.upper()} #{x.rank} · CAS {x.cas:.3f}" for x in ranking.itertuples()]
+    app = show(beside=",".join(ranking["learner"][::-1]))
+    assert [block[0] for block in grid(app)] == [["street held out", *wanted]] * 2
+    for row in (row for block in grid(app) for row in block[1:]):
+        assert all(re.fullmatch(r"(digit 1|× digit [023]) \d+%", cell) for cell in row[1:])
+
+    app = show()
+    titles = [heading.split()[0] for heading in grid(app)[0][0]]
+    assert abs(titles.index("CIRL") - titles.index("ERM")) == 1
+    stored = demo.learner("convnet-cirl").predictions("street")
+    recall = np.mean(stored.logits.argmax(axis=1)[stored.labels == 1] == 1)
+    assert said(app, "finding").startswith(f"CIRL recognises {recall:.0%} of the 24 images")
+    assert grid(app) != grid(press(app, "Next of 24"))
+
+
+def test_a_link_from_a_unit_shows_it_in_both_domains(show, demo):
+    learner = demo.learner("convnet-coral")
+    unit = circuit_units(learner, "printed", 1, Setting())[0]
+    app = show(learner=learner.id, unit=unit, first="printed", second="collage")
+    assert [block[0][0] for block in grid(app)] == ["printed source", "collage source"]
+    assert grid(app)[0][0][1:] == [
+        "Grad-CAM the whole network",
+        "Circuit 30 units a site",
+        f"{unit} this unit alone",
+    ]
+    assert re.search(rf"{unit} .* in printed and \S+ in collage", said(app, "finding"))
+
+    app = show(unit="nowhere/neuron/1", opacity="-5", turn="x", domain="mars", beside="gone")
+    assert "no unit 'nowhere/neuron/1'" in said(app, "warning") and grid(app)
+
+
+def test_the_deletion_table_and_the_finding_agree(show):
+    app = show(view="Faithfulness", map="Circuit", explain="Predicted class")
+    rows = table(app, "deletion")
+    np.testing.assert_allclose(rows["gap"], rows["random_area"] - rows["area"], atol=1e-6)
+    assert ("are faithful" in said(app, "finding")) == (rows["gap"] > rows["margin"]).any()
+    assert {x["name"] for x in figure(app, "deletion-1")["data"]} == {"Its map", "Random map"}
+
+
+def test_the_cirl_view_shows_each_module_and_offers_the_ablation(show, started):
+    app = show(view="CIRL", mix="0.0")
+    ((headings, _),) = grid(app)
+    assert headings[2:5] == ["Mix λ = 0", "CIRL on the image", "CIRL on the mix: 0% moved"]
+    for name in ("movement", "independence"):
+        assert [trace["name"] for trace in figure(app, name)["data"]] == ["CIRL", "ERM"]
+    assert figure(app, "correlation")["data"] and figure(app, "mask")["data"]
+    assert table(app, "ablation")["Mask"].tolist() == ["–", "✓"]
+    press(app, "Train the ablation")
+    off = [[name for name, on in order.cirl.items() if not on] for order in started]
+    assert off == [["intervention"], ["factorization"], ["mask"]]
+
+
+def test_without_a_cirl_learner_its_run_is_offered(show, demo, started, monkeypatch):
+    shutil.rmtree(demo.learner("convnet-cirl").folder.path)
+    app = show(view="CIRL")
+    assert said(app, "finding").startswith("No CIRL learner")
+    press(app, "Train its CIRL twin")
+    assert [order.command() for order in started] == [app.code[0].value]
+    assert app.code[0].value.endswith(f"{demo.learner('convnet-erm-r4').id} --objective cirl")
+    monkeypatch.setenv("CAS_READ_ONLY", "1")
+    assert not show(view="CIRL").button
+
+
+def test_without_weights_the_others_are_shown_and_the_run_is_offered(show, demo, started):
+    cirl = demo.learner("convnet-cirl")
+    cirl.folder.weights_path.unlink()
+    app = show()
+    assert "no weights for CIRL" in said(app, "notice") and "CIRL" not in str(grid(app))
+    press(app, "Train 1 learner")
+    assert [order.learner for order in started] == [(cirl.id,)]
+    assert "need a learner's weights" in said(show(learner=cirl.id, beside="none"), "finding")
+
+
+def test_without_images_the_page_asks_where_they_are(show, demo, tmp_path, monkeypatch):
+    demo.workspace.set_image_root("demo", demo.catalogs[0].key, tmp_path / "gone")
+    app = show(view="CIRL")
+    assert "need the images" in said(app, "finding") and figure(app, "correlation")
+    assert show().text_input[0].label == "Where are the images now?"
+    monkeypatch.setenv("CAS_READ_ONLY", "1")
+    for root in (tmp_path / "gone", tmp_path):
+        demo.workspace.set_image_root("demo", demo.catalogs[0].key, root)
+        assert str(tmp_path) not in said(show())
+
+
+def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, browser):
+    with serving(demo_workspace) as server:
+        visitor = Visitor(browser).open(server.url("Attention", study="demo", cls="digit 1"))
+        page, tiles = visitor.page, visitor.page.locator(".cas-maps img")
+        boxes = tiles.evaluate_all("all => all.map(x => x.getBoundingClientRect().toJSON())")
+        assert len(boxes) >= 24 and sum(box["bottom"] < 720 for box in boxes) >= len(boxes) * 0.75
+        before = tiles.nth(1).get_attribute("src")
+        visitor.nudge("opacity")
+        expect(tiles.nth(1)).not_to_have_attribute("src", before)
+
+        noise = np.random.default_rng(0).integers(255, size=(60, 90, 3), dtype=np.uint8)
+        good = encoded(Image.fromarray(noise), "JPEG")
+        files = {
+            "<b>notes.png": b"no image",
+            "cut.jpg": good[: len(good) // 2],
+            "vast.png": encoded(Image.new("1", (9000, 9000))),
+            "good.jpg": good,
+            "heavy.png": bytes(21 * 2**20),
+        }
+        page.get_by_role("button", name="Upload").click()
+        page.locator("input[type=file]").set_input_files(
+            [{"name": n, "mimeType": "image/png", "buffer": b} for n, b in files.items()]
+        )
+        expect(page.locator(".cas-finding")).to_contain_text("Your image is taken for digit")
+        expect(page.locator(".cas-warning")).to_contain_text(
+            ["<b>notes.png was not used. This is not an image", "cut off", "too large"]
+        )
+        expect(page.get_by_text(re.compile(r"20(\.0)? ?MB or smaller")).first).to_be_attached()
+        page.keyboard.press("Escape")
+
+        page.get_by_test_id("stMain").get_by_text("CIRL", exact=True).first.click()
+        expect(page.locator(".cas-finding")).to_contain_text("When 80%")
+        assert "good.jpg" in visitor.settle().text
+        assert visitor.nudge("mix").finding.startswith("When 60%")
+        assert visitor.download(page.get_by_role("button", name="PNG")).startswith(b"\x89PNG")

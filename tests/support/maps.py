@@ -1,0 +1,36 @@
+"""For tests of attention maps: a worker in this process, and the grid read back as text."""
+
+import html
+import re
+
+from cas_core.worker import maps
+
+
+def answer_here(monkeypatch):
+    """Answer in this process. Gives the list of the functions that the worker is asked for."""
+    asked = []
+
+    def ask(function, *arguments):
+        asked.append(function)
+        return getattr(maps, function.removeprefix("maps:"))(*arguments)
+
+    monkeypatch.setattr("cas_core.jobs.maps.ask", ask)
+    monkeypatch.setattr("pages.parts.attention_views.warm_up", lambda: None)
+    return asked
+
+
+def grid(app):
+    """Each block as rows of text, the headings first. A wrong prediction starts with ×."""
+    (body,) = (
+        e.proto.body for e in app.get("html") if e.proto.body.startswith('<div class="cas-m')
+    )
+    blocks = []
+    for width, block in re.findall(r'--columns:(\d+)">(.*?)</div>', body):
+        cells = re.findall(r"<(?:header|figure).*?</(?:header|figure)>", block)
+        texts = ["× " * ('class="wrong"' in cell) + _text(cell) for cell in cells]
+        blocks.append([texts[at : at + int(width)] for at in range(0, len(texts), int(width))])
+    return blocks
+
+
+def _text(cell):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", cell)).split())
