@@ -12,15 +12,19 @@ import click
 from cas_core.cli.evidence import show_assessment
 from cas_core.cli.options import field_options, given, json_option, workspace, workspace_option
 from cas_core.cli.output import note, progress_line
+from cas_core.cli.results import show_added
 from cas_core.jobs.estimate import duration_words
 from cas_core.jobs.launch import start_run
 from cas_core.jobs.runner import PLANNERS, Runner, new_run
 from cas_core.jobs.runs import RunStatus
 from cas_core.spec.config import read_config
-from cas_core.spec.orders import AssessOrder, Order
+from cas_core.spec.orders import AddModelOrder, AssessOrder, Order
 
 # What an order's command prints once its run has ended.
-_FINDINGS: dict[type[Order], Callable[[Any, bool], None]] = {AssessOrder: show_assessment}
+_FINDINGS: dict[type[Order], Callable[[Any, bool], None]] = {
+    AddModelOrder: show_added,
+    AssessOrder: show_assessment,
+}
 
 
 def _command(kind: type[Order]) -> click.Command:

@@ -76,7 +76,7 @@ class WorkerProcess(Executor):
             if self._pool is None or not self._pool.active:
                 self.shutdown()
                 context: Any = multiprocessing.get_context("spawn")
-                self._pool = ProcessPool(1, initializer=_end_with_parent, context=context)
+                self._pool = ProcessPool(1, initializer=_prepare, context=context)
             return self._pool.schedule(function, arguments, named, self._timeout)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -86,10 +86,13 @@ class WorkerProcess(Executor):
             self._pool.join()
 
 
-def _end_with_parent() -> None:
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
+def _prepare() -> None:
+    # Huge pages spare torch many page faults. It reads this before its first allocation.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    threading.Thread(target=_end_with_parent, daemon=True).start()
 
-    threading.Thread(target=watch, daemon=True).start()
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -20,8 +20,8 @@ State = Literal["starting", "running", "done", "failed", "cancelled", "dead"]
 
 # A launched process needs this long at most to take over the record that was written for it.
 _LAUNCH = timedelta(seconds=60)
-# The estimate counts for as much as this many seconds of the run's own pace.
-_TRUST_SECONDS = 20
+# The estimate counts for as much as the run's own pace over this share of it.
+_TRUST = 0.1
 
 
 class Held(CasError):
@@ -78,9 +78,12 @@ class RunStatus:
         estimate, since = self.record.estimate, self.record.working_since
         if not (self.active and estimate and since):
             return None
-        expected = estimate.seconds * self.share
-        pace = ((now() - since).total_seconds() + _TRUST_SECONDS) / (expected + _TRUST_SECONDS)
-        return (estimate.seconds - expected) * pace
+        elapsed, expected = (now() - since).total_seconds(), estimate.seconds * self.share
+        # The first task computes shards without reporting, so until it ends the share says little.
+        if not self.finished and elapsed < estimate.seconds:
+            return estimate.seconds - elapsed
+        trust = _TRUST * estimate.seconds
+        return (estimate.seconds - expected) * (elapsed + trust) / (expected + trust)
 
     @property
     def stage(self) -> str:

@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -94,8 +95,10 @@ class RunFolder:
         return record
 
     def progress(self, learner: str) -> TaskProgress:
+        path = self.progress_path(learner)
         try:
-            return read_record(self.progress_path(learner), TaskProgress)
+            status = path.stat()
+            return _progress(path, status.st_ino, status.st_mtime_ns)
         except (FileNotFoundError, DamagedFile):
             return TaskProgress()
 
@@ -121,3 +124,9 @@ class RunFolder:
         with suppress(FileNotFoundError):
             self.record_path.unlink()  # first, so that no reader finds half a run
             shutil.rmtree(self.path)
+
+
+@lru_cache(maxsize=4096)
+def _progress(path: Path, *version: int) -> TaskProgress:
+    """A run is polled several times a second, and few of its tasks have changed."""
+    return read_record(path, TaskProgress)

@@ -29,11 +29,11 @@ def describe(device_name: str | None) -> Machine:
 
 
 def _gflops(device: torch.device) -> float:
-    """The best of a few matrix products, since any one may be interrupted."""
-    side = 512 if device.type == "cpu" else 4096
+    """The best of several short matrix products, since any one may be interrupted."""
+    side = 256 if device.type == "cpu" else 4096
     matrix = torch.ones(side, side, device=device)
     times: list[float] = []
-    while len(times) < 3 or sum(times[1:]) < _CALIBRATION_SECONDS:
+    while len(times) < 10 or sum(times[1:]) < _CALIBRATION_SECONDS:
         started = time.perf_counter()
         (matrix @ matrix)[0, 0].item()
         times.append(time.perf_counter() - started)

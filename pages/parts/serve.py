@@ -4,7 +4,7 @@ from streamlit import net_util
 from streamlit.web.cli import main
 
 if __name__ == "__main__":
-    # Streamlit asks a web service for this machine's public address whenever a request comes from
-    # an unknown origin, and no option turns that off.
-    net_util.get_external_ip = lambda: None
+    # Streamlit looks up this machine's addresses, the public one from a web service, whenever a
+    # request comes from an unknown origin. No option turns that off.
+    net_util.get_external_ip = net_util.get_internal_ip = lambda: None
     main(prog_name="streamlit")

@@ -1,0 +1,71 @@
+"""Listing, renaming, deleting and locating, through the command line."""
+
+import io
+import json
+import shutil
+
+import pytest
+
+from tests.support.images import write_shapes
+from tests.support.runs import stamps
+
+
+def test_studies_are_listed_even_when_one_cannot_be_opened(cas, finished, workspace):
+    shutil.copytree(finished.path, workspace.study("later").path)
+    workspace.study("later").manifest_path.write_text('{"format_version": 9}')
+    later, own = cas("list", "--json").json
+    assert "format 9" in later["reason"]
+    assert (own["trained"], own["domains"], own["last_run"]) == (2, ["a", "b", "c"], "done")
+    assert "not found" in cas("list").out
+
+
+def test_a_renamed_study_keeps_its_results_images_and_runs(cas, finished, workspace):
+    ranking = cas("rank", "s", "--k", 2, "--json").json
+    assert cas("rename", "s", "new name").status == 0
+    assert cas("rank", "new name", "--k", 2, "--json").json == ranking
+    assert [(s["study"], s["images"]) for s in cas("list", "--json").json] == [("new name", True)]
+    assert "--study 'new name'" in cas("runs", "--json").json[0]["commands"][0]
+
+
+@pytest.mark.parametrize("name", ["../out", "/tmp/out", "a/b", "..", ".hidden", "", "a\\b", "T"])
+def test_a_name_can_neither_leave_the_workspace_nor_replace_a_study(cas, finished, workspace, name):
+    shutil.copytree(finished.path, workspace.study("t").path)
+    before = stamps(workspace.path / "studies")
+    assert repr(name.lower()) in cas("rename", "s", name).mistake
+    assert stamps(workspace.path / "studies") == before
+
+
+@pytest.mark.parametrize(("typed", "left"), [("y\n", []), ("n\n", ["s"]), ("", ["s"])])
+def test_deleting_asks_first(cas, order, finished, workspace, monkeypatch, typed, left):
+    monkeypatch.setattr("sys.stdin", io.StringIO(typed))
+    assert cas("delete", "s").status == (0 if typed else 2)
+    assert workspace.study_names() == left
+    assert [run["study"] for run in cas("runs", "--json").json] == left
+    assert cas("data", "check", order.data).status == 0
+
+
+def test_a_strangers_study_reads_only_the_folder_that_is_confirmed(
+    cas, order, finished, workspace, tmp_path
+):
+    shutil.copytree(finished.path, workspace.study("theirs").path)
+    assert "images" in cas("extend", "theirs", "--k", 8).mistake
+    other = write_shapes(tmp_path / "other", classes=("bar", "dot"), per_class=5, seed=1)
+    assert "does not hold the images" in cas("locate", "theirs", other).mistake
+    assert "a, b, c" in cas("locate", "theirs", order.data).err
+    assert all(study["images"] for study in cas("list", "--json").json)
+
+
+def test_a_learner_cannot_name_weights_outside_its_study(cas, finished):
+    path = finished.learners()[0].record_path
+    record = json.loads(path.read_text())
+    record["spec"]["weights"] = "../../other/weights/x"
+    path.write_text(json.dumps(record))
+    assert len(cas("rank", "s", "--json").json) == 1
+
+
+def test_the_cache_is_shown_and_trimmed(cas, finished, workspace):
+    full = cas("cache", "--json").json
+    trimmed = cas("cache", "--trim", (full["values"] + full["shards"] / 2) / 1e9, "--json").json
+    assert 0 < trimmed["shards"] <= full["shards"] / 2
+    assert cas("cache", "--clear", "--json").json["bytes"] == 0
+    assert "20 GB" in cas("cache").out

@@ -1,0 +1,142 @@
+from unittest.mock import Mock
+
+import pytest
+
+from cas_core.jobs.estimate import Speeds
+from cas_core.jobs.runner import new_run, orders_of
+from cas_core.jobs.runs import runs_of
+from cas_core.jobs.studies import delete_study
+from cas_core.spec.orders import RunOrder
+from cas_core.spec.task import Machine
+from cas_core.store.files import write_record
+from cas_core.store.run_folder import TaskProgress
+from tests.support.apps import said
+from tests.support.images import write_shapes
+from tests.support.runs import eventually
+from tests.support.studies import write_study
+
+MACHINE = Machine(name="Test CPU", devices=("cpu",), gflops=50, memory=10**10)
+CURVE = {"step": [1, 2, 3], "loss": [2, 1, 0.5]}
+
+
+@pytest.fixture
+def shapes(tmp_path):
+    return write_shapes(tmp_path / "my shapes", classes=("bar", "dot"), per_class=5)
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Runs are recorded, but no process carries them out."""
+    monkeypatch.setattr("cas_core.jobs.launch.subprocess", Mock())
+
+
+def record_run(workspace, state, **tasks):
+    folder = new_run(workspace, [RunOrder(data="/secret/images", study="s")])
+    changes = {"state": state, "learners": list(tasks)}
+    write_record(folder.record_path, folder.record().model_copy(update=changes))
+    for learner, progress in tasks.items():
+        write_record(folder.progress_path(learner), progress)
+    return folder
+
+
+def press(app, label):
+    next(button for button in app.button if button.label == label).click().run()
+    assert not app.exception
+
+
+def test_the_form_gives_an_estimate_a_command_and_that_run(run_page, workspace, shapes, started):
+    Speeds(local=MACHINE).save(workspace)
+    app = run_page(workspace, "Runs")
+    app.text_input("new-data").set_value(str(shapes / "nowhere")).run()
+    assert "There is no folder" in said(app)
+
+    app.text_input("new-data").set_value(f'"{shapes}"').run()
+    app.multiselect("new-target").set_value(["a", "b"])
+    app.text_area("new-more").set_value("recipe.steps = 7").run()
+    assert "Found 30 images of 2 classes" in said(app)
+    assert app.metric[0].value == "8"
+    assert workspace.study_names() == []
+    command = app.code[0].value
+    press(app, "Start")
+    (order,) = orders_of(runs_of(workspace, "my shapes")[0].record)
+    assert (order.command(), order.target, order.recipe) == (command, ("a", "b"), {"steps": 7})
+    assert "is starting" in said(app)
+
+
+def test_what_cannot_fit_cannot_be_started(run_page, workspace, shapes, monkeypatch):
+    Speeds(local=MACHINE).save(workspace)
+    monkeypatch.setattr("cas_core.jobs.estimate.free_bytes", lambda path: 1000)
+    app = run_page(workspace, "Runs")
+    app.text_input("new-data").set_value(str(shapes)).run()
+    assert "has 1.0 kB free" in said(app)
+    assert "Start" not in [button.label for button in app.button]
+
+
+def test_a_dead_run_is_shown_as_dead_and_resumes(run_page, workspace, started):
+    record_run(workspace, "running", one=TaskProgress(share=1), two=TaskProgress(share=0.5))
+    app = run_page(workspace, "Runs")
+    assert "died with 1 of 2 learners done" in said(app)
+    press(app, "Resume")
+    again, dead = runs_of(workspace, "s")
+    assert again.record.orders == dead.record.orders
+
+
+def test_a_failure_shows_its_log_but_not_to_who_may_only_read(run_page, workspace, monkeypatch):
+    failed = TaskProgress(share=1, failure="No /secret/file.", log="Traceback in /secret/code")
+    record_run(workspace, "done", one=failed, two=TaskProgress(share=1, history=CURVE))
+    write_study(workspace, "s", learners=1)
+    app = run_page(workspace, "Runs")
+    assert "one failed. No /secret/file." in said(app)
+    assert "Traceback in /secret/code" in [code.value for code in app.code]
+    assert [button.label for button in app.button] == ["Retry"]
+
+    monkeypatch.setenv("CAS_READ_ONLY", "1")
+    for view in ("Progress", "New run", "Studies"):
+        app = run_page(workspace, "Runs", view=view)
+        assert "secret" not in said(app)
+        assert not [*app.button, *app.text_input, *app.code]
+
+
+def test_a_study_is_renamed_and_deleted_only_by_its_name(run_page, workspace):
+    write_study(workspace, "old", learners=1)
+    app = run_page(workspace, "Runs", view="Studies")
+    app.text_input[1].set_value("../new")
+    press(app, "Rename")
+    assert "Bad study name" in said(app)
+    app.text_input[1].set_value("new")
+    press(app, "Rename")
+    press(app, "Delete")
+    assert workspace.study_names() == ["new"]
+    app.text_input[2].set_value("new")
+    press(app, "Delete")
+    assert workspace.study_names() == []
+
+
+def test_a_run_started_in_a_browser_outlives_it_and_is_cancelled_from_another(
+    visit, served, shapes
+):
+    Speeds(local=MACHINE).save(served)
+    visitor = visit("Runs", view="New run")
+    page = visitor.page
+    page.get_by_text("More settings").click()
+    page.get_by_role("textbox", name="as TOML").fill(
+        'backbone = "convnet"\nrecipe = {steps = 2000, pretrain_steps = 2, batch_size = 2}'
+    )
+    page.get_by_role("textbox", name="Images").fill(str(shapes))
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Start").click()
+    try:
+        eventually(lambda: runs_of(served, "my shapes"))
+        page.goto("about:blank")
+        eventually(lambda: any(t.history for t in runs_of(served, "my shapes")[0].tasks.values()))
+        visitor.open(visitor.requests[0].partition("?")[0])
+        assert "my shapes is running: 0 of 4 learners done, about" in visitor.finding
+        assert visitor.plot("loss-curves").evaluate("plot => plot.data[0].y.length") > 0
+        page.get_by_role("button", name="Cancel").click()
+        page.get_by_role("button", name="Resume").wait_for()
+        assert "was cancelled" in visitor.finding
+    finally:
+        for run in runs_of(served, "my shapes"):
+            run.folder.cancel()
+        eventually(lambda: not any(run.active for run in runs_of(served, "my shapes")))
+        delete_study(served, "my shapes")
