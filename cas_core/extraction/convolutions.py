@@ -56,11 +56,13 @@ class Workspace:
 
 
 class Convolution:
-    """`norm(conv(x))` without its constant term."""
+    """`norm(conv(x))` without its constant term. Its result may lie in the workspace's `slot`."""
 
-    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, workspace: Workspace) -> None:
+    def __init__(
+        self, conv: nn.Conv2d, norm: nn.BatchNorm2d, workspace: Workspace, slot: str
+    ) -> None:
         assert norm.running_var is not None
-        self.conv, self.workspace = conv, workspace
+        self.conv, self.workspace, self.slot = conv, workspace, slot
         scale = norm.weight / (norm.running_var + norm.eps).sqrt()
         self.weight = (conv.weight * scale[:, None, None, None]).to(workspace.dtype)
         self._tiled_weights: dict[int, Tensor] = {}
@@ -69,7 +71,7 @@ class Convolution:
         conv, (height, width) = self.conv, maps.shape[:2]
         plain = conv.stride == conv.dilation == (1, 1) and conv.groups == 1
         if plain and conv.kernel_size == (1, 1):
-            return project(maps, self._by_tap[:, 0])
+            return project(maps, self._by_tap[:, 0], self._result_for(maps))
         tile = max(t for t in range(1, _LARGEST_TILE + 1) if height % t == width % t == 0)
         tiles_pay = tile > 1 and conv.in_channels >= _FEWEST_CHANNELS
         precise = maps.dtype == torch.float32
@@ -91,6 +93,9 @@ class Convolution:
         )
         result = patches.flatten(2).mT @ responses.flatten(0, 1)
         return result.transpose(0, 1).contiguous().view(*patches.shape[2:], *amounts.shape[:2], -1)
+
+    def _result_for(self, maps: Tensor) -> Tensor:
+        return self.workspace.scratch(self.slot, maps, *maps.shape[:4], len(self.weight))
 
     def _slide(self, batch: Tensor, weight: Tensor, groups: int = 1) -> Tensor:
         conv = self.conv
@@ -119,5 +124,6 @@ class Convolution:
         products = self.workspace.scratch("products", maps, points, rows, len(self.weight))
         torch.mm(data, tiles, out=spectra.flatten(1))
         torch.bmm(spectra, self._tiled_weights[tile], out=products)
-        grid = (result @ products.flatten(1)).view(tile, tile, height // tile, width // tile, -1)
+        tiles = torch.mm(result, products.flatten(1), out=self._result_for(maps).view(tile**2, -1))
+        grid = tiles.view(tile, tile, height // tile, width // tile, -1)
         return grid.permute(2, 0, 3, 1, 4).reshape(*maps.shape[:4], -1)

@@ -1,5 +1,6 @@
 """A plain ResNet's blocks with their batch norms folded in, as the fast path runs them."""
 
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import torch
@@ -18,7 +19,7 @@ class Block(NamedTuple):
     shortcut: Convolution | None
 
 
-def _fold(block: Any, workspace: Workspace) -> Block | None:
+def _fold(block: Any, workspace: Workspace, turn: int) -> Block | None:
     """None for a block with more in it than convolutions, batch norms and ReLUs."""
     if type(block) not in (BasicBlock, Bottleneck):
         return None
@@ -28,9 +29,9 @@ def _fold(block: Any, workspace: Workspace) -> Block | None:
     numbers = (1, 2, 3) if type(block) is Bottleneck else (1, 2)
     pairs = [(getattr(block, f"conv{i}"), getattr(block, f"bn{i}")) for i in numbers]
     return Block(
-        [Convolution(conv, norm, workspace) for conv, norm in pairs],
+        [Convolution(*pair, workspace, f"{turn}.{i}") for i, pair in enumerate(pairs)],
         [getattr(block, f"act{i}") for i in numbers],
-        Convolution(block.downsample[-2], block.downsample[-1], workspace)
+        Convolution(block.downsample[-2], block.downsample[-1], workspace, "addend")
         if block.downsample
         else None,
     )
@@ -39,13 +40,14 @@ def _fold(block: Any, workspace: Workspace) -> Block | None:
 class Folded:
     """A ResNet's weights as the fast path uses them, prepared once for all classes."""
 
-    def __init__(self, network: Network, stages: list[list[Block]], dtype: torch.dtype) -> None:
-        self.network, self.dtype = network, dtype
+    def __init__(self, network: Network, stages: list[list[Block]], workspace: Workspace) -> None:
+        self.network, self.workspace = network, workspace
+        self.dtype = workspace.dtype
         self.stages = stages  # stages[i] leads from layer i to layer i + 1
         adapters = [step.tap for step in network.steps if isinstance(step.tap, Adapter)]
         # One for each layer, as [inputs, outputs]; none where the units are channels.
-        self.downs = [tap.down.weight.T.contiguous().to(dtype) for tap in adapters]
-        self.ups = [tap.up.weight.T.contiguous().to(dtype) for tap in adapters]
+        self.downs = [tap.down.weight.T.contiguous().to(self.dtype) for tap in adapters]
+        self.ups = [tap.up.weight.T.contiguous().to(self.dtype) for tap in adapters]
         self.readout = network.head.weight
         if isinstance(network.projection, nn.Linear):
             self.readout = self.readout @ network.projection.weight
@@ -60,7 +62,10 @@ class Folded:
         if not (averaged or isinstance(model, ConvNet)):
             return None
         workspace = Workspace(dtype)
-        stages = [[_fold(block, workspace) for block in step.lead] for step in network.steps[1:]]
+        turns = cycle((0, 1))  # a block's result is the next one's input, so they take turns
+        stages = [
+            [_fold(b, workspace, next(turns)) for b in step.lead] for step in network.steps[1:]
+        ]
         if any(block is None for stage in stages for block in stage):
             return None
-        return cls(network, [list(filter(None, stage)) for stage in stages], dtype)
+        return cls(network, [list(filter(None, stage)) for stage in stages], workspace)

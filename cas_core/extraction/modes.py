@@ -11,6 +11,9 @@ from cas_core.extraction.passes import Pass
 from cas_core.spec.measure import Extraction
 from cas_core.spec.names import Mode
 
+# How many times its root-mean-square error the screen may have underrated a unit.
+_ERRORS_ALLOWED = 1.5
+
 
 class LayerEffects(NamedTuple):
     """One class's part of an effect table, for one layer."""
@@ -100,7 +103,7 @@ def _exhaustive(
 def _exact(sample: ClassSample, layer: int, targets: Tensor, settings: Extraction) -> LayerEffects:
     """Ablate the screen's top `k_max`, then any unit that its errors could have hidden.
 
-    The screen's worst error among the units ablated so far sets how far down to look, so the
+    The screen's error among the units ablated so far sets how far down to look, so the
     shortlist stays short where the screen is good and grows to the whole layer where it is not.
     """
     ablations = _Ablations(sample, layer, targets, sample.screened(layer))
@@ -114,8 +117,9 @@ def _exact(sample: ClassSample, layer: int, targets: Tensor, settings: Extractio
         effects = sample.overall(ablations.nodes)
         ranked = effects.abs().where(ablations.exact, -1).topk(min(settings.k_max, width)).values
         # The strongest units have large errors that say little about those near the cut.
-        near_cut = estimates.abs() <= ranked[len(ranked) // 2]
-        error = (effects - estimates).abs().where(near_cut, 0).max()
+        near_cut = ablations.exact & (estimates.abs() <= ranked[len(ranked) // 2])
+        squares = (effects - estimates).square() * near_cut
+        error = _ERRORS_ALLOWED * (squares.sum() / near_cut.sum().clamp(min=1)).sqrt()
         shortlist = (~ablations.exact & (estimates.abs() + error > ranked[-1])).nonzero()[:, 0]
     return ablations.keep(settings.k_max)
 

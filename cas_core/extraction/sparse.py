@@ -13,21 +13,23 @@ _CALL_COST = 600_000
 _FETCH_COST = 30
 
 
-def project(difference: Tensor, weight: Tensor) -> Tensor:
+def project(difference: Tensor, weight: Tensor, out: Tensor | None = None) -> Tensor:
     """`difference @ weight`, for [..., ablations, channels] and a contiguous weight."""
+    if out is None:
+        out = difference.new_empty(*difference.shape[:-1], weight.shape[1])
     ablations, channels = difference.shape[-2:]
     dense_cost = ablations * weight.numel()
     if difference.device.type != "cpu" or dense_cost < 12 * _CALL_COST:
-        return difference @ weight
+        return torch.matmul(difference, weight, out=out)
     cells = difference.reshape(-1, ablations, channels)
     is_open = (cells.amax(1) != 0) | (cells.amin(1) != 0)
     counts = is_open.sum(1).tolist()
     share = sum(counts) / is_open.numel()
     if _CALL_COST + share * (ablations + _FETCH_COST) * weight.numel() > dense_cost:
-        return difference @ weight
-    result = cells.new_empty(len(cells), ablations, weight.shape[1])
-    for cell, chosen, out in zip(cells, is_open.nonzero()[:, 1].split(counts), result, strict=True):
-        torch.mm(
-            cell.gather(1, chosen.expand(ablations, -1)), weight.index_select(0, chosen), out=out
-        )
-    return result.view(*difference.shape[:-1], -1)
+        return torch.matmul(difference, weight, out=out)
+    results = out.view(len(cells), ablations, -1)
+    channels_of = is_open.nonzero()[:, 1].split(counts)
+    for cell, chosen, result in zip(cells, channels_of, results, strict=True):
+        values = cell.gather(1, chosen.expand(ablations, -1))
+        torch.mm(values, weight.index_select(0, chosen), out=result)
+    return out

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cas_core.circuits.layers import Layer
 from cas_core.errors import CasError
+from cas_core.models.fitting import linear
 from cas_core.models.network import Edit, Probed, Trace, unchanged
 from cas_core.models.taps import as_tokens, shaped_like
 from cas_core.spec.names import choose
@@ -34,7 +35,7 @@ class LiveNetwork(Probed):
         heads = [(part, output) for part, output in calls if isinstance(part, nn.Linear)]
         if not heads or not isinstance(logits, Tensor) or not torch.equal(heads[-1][1], logits):
             raise CasError("The module must end in a linear layer whose output is its logits.")
-        self.head = heads[-1][0]
+        self.head = self._last = heads[-1][0]
 
         order = [part for part, _ in calls]
         for site in sites:
@@ -52,6 +53,12 @@ class LiveNetwork(Probed):
             for site in sites
         )
 
+    def keep_outputs(self, outputs: Sequence[int]) -> None:
+        """Give only these logits, in this order. The module keeps its own last layer."""
+        weight, bias = self._last.weight.detach(), self._last.bias
+        bias = weight.new_zeros(len(weight)) if bias is None else bias.detach()
+        self.head = linear(weight[list(outputs)], bias[list(outputs)])
+
     def trace(self, prefixed: Tensor, edit: Edit = unchanged) -> Trace:
         units, outputs, features = [], [], []
 
@@ -65,7 +72,7 @@ class LiveNetwork(Probed):
             for layer, site in enumerate(self._sites):
                 hooks.enter_context(site.register_forward_hook(partial(tap, layer)))
             hooks.enter_context(
-                self.head.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0]))
+                self._last.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0]))
             )
             self.module(prefixed)
         return Trace((prefixed,) * len(units), tuple(units), outputs[-1], features[-1])

@@ -12,7 +12,7 @@ from timm.models import MlpMixer, VisionTransformer
 from torch import Tensor, nn
 
 from cas_core.errors import CasError
-from cas_core.models.backbone import Backbone
+from cas_core.models.backbone import Backbone, Normalisation
 from cas_core.models.convnet import ConvNet
 from cas_core.models.huggingface import CHECKPOINTS, in_timm_format
 from cas_core.spec.backbones import backbone_name, family_of, unsupported
@@ -40,6 +40,7 @@ def load_backbone(
     sites: Sites,
     image_size: int,
     weights: Path | Literal["pretrained", "random"] = "pretrained",
+    normalisation: Normalisation | None = None,
 ) -> Backbone:
     """The frozen backbone, on the CPU. Random weights are the same at every call.
 
@@ -51,7 +52,7 @@ def load_backbone(
         model = _download(name) if weights == "pretrained" else create_model(name)
     if isinstance(weights, Path):
         _load(model, _read(weights), image_size)
-    return Backbone(model, sites, fit_input_size(model, image_size))
+    return Backbone(model, sites, fit_input_size(model, image_size), normalisation)
 
 
 def create_model(name: str, pretrained: bool = False) -> Any:

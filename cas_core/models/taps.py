@@ -100,11 +100,27 @@ class Heads(Tap):
         self.width = block.attn.num_heads
 
     def read(self, stream: Tensor) -> Tensor:
-        attention = self.block.attn
-        qkv = attention.qkv(self.block.norm1(stream)).unflatten(2, (3, self.width, -1))
+        attention, tokens = self.block.attn, self.block.norm1(stream)
+        if self.queries and isinstance(attention.k_norm, nn.Identity):
+            return self._read_for_few(tokens)
+        qkv = attention.qkv(tokens).unflatten(2, (3, self.width, -1))
         query, key, value = qkv.permute(2, 0, 3, 1, 4)
         query = attention.q_norm(query[:, :, : self.queries])
         return F.scaled_dot_product_attention(query, attention.k_norm(key), value).transpose(1, 2)
+
+    def _read_for_few(self, tokens: Tensor) -> Tensor:
+        """Carry the few queries to the tokens, and project what they gather: no keys or values.
+
+        The keys' bias shifts all of a query's scores alike, so it drops out.
+        """
+        attention = self.block.attn
+        _, to_key, to_value = attention.qkv.weight.unflatten(0, (3, self.width, -1))
+        query = attention.qkv(tokens[:, : self.queries]).unflatten(2, (3, self.width, -1))[:, :, 0]
+        probes = torch.einsum("nqhd,hdc->nqhc", attention.q_norm(query) * attention.scale, to_key)
+        shares = (probes.flatten(1, 2) @ tokens.mT).softmax(-1)
+        units = torch.einsum("nqhc,hdc->nqhd", (shares @ tokens).view_as(probes), to_value)
+        bias = attention.qkv.bias
+        return units if bias is None else units + bias.view(3, self.width, -1)[2]
 
     def write(self, stream: Tensor, units: Tensor) -> Tensor:
         attention = self.block.attn

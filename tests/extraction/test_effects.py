@@ -75,7 +75,7 @@ def test_exhaustive_keeps_the_strongest_and_exact_finds_them():
         assert truth.exact[layer][1].all()
         assert truth.kept[layer][1].tolist() == sorted(np.argsort(-np.abs(overall))[:8])
         assert table.kept[layer][1].tolist() == truth.kept[layer][1].tolist()
-        assert table.exact[layer][1].sum() < 20
+        assert table.exact[layer][1].sum() < network.layers[layer].width / 2
 
 
 def test_every_head_is_ablated():

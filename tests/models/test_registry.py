@@ -31,8 +31,7 @@ def test_cutting_a_model_leaves_its_features_as_they_were(name):
 
 
 def test_every_layout_has_a_tiny_model():
-    with torch.device("meta"):
-        models = [make() for make in TINY_MODELS.values()]
+    models = [tiny_model(name) for name in TINY_MODELS]
     assert all(any(isinstance(model, kind) for model in models) for kind in LAYOUTS)
 
 

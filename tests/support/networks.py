@@ -1,4 +1,7 @@
-"""Small networks with random weights, and a plain ablation to hold extraction against."""
+"""Small networks with random weights."""
+
+import copy
+from functools import cache
 
 import timm
 import torch
@@ -57,6 +60,11 @@ TINY_MODELS = {
 
 
 def tiny_model(name):
+    return copy.deepcopy(_drawn(name))
+
+
+@cache
+def _drawn(name):
     """Initial weights leave many branches at zero, so gains and biases are drawn afresh."""
     torch.manual_seed(0)
     model = TINY_MODELS[name]()
@@ -75,7 +83,9 @@ def tiny_model(name):
 
 def tiny_network(name, sites="late", ratio=4, size=SIZE, **options):
     """A network whose adapters act as if trained."""
-    network = Network(Backbone(tiny_model(name), sites, size), CLASSES, ratio, **options)
+    backbone = Backbone(tiny_model(name), sites, size)
+    torch.manual_seed(1)
+    network = Network(backbone, CLASSES, ratio, **options)
     for weight in network.taps.parameters():
         nn.init.normal_(weight, std=0.5 * weight.shape[-1] ** -0.5)
     return network.eval()
