@@ -9,8 +9,15 @@ from pages.parts.charts import chart
 from pages.parts.controls import COMPARISON, SLIDERS, learner_box, target_box
 from pages.parts.frame import page, section
 from pages.parts.links import change, choice, link
-from pages.parts.ranking_views import failures, filtered, side_by_side, table_view
-from pages.parts.rankings import held_out_check, leader, ranked, ranking_chart, why_unranked
+from pages.parts.ranking_views import cautioned, failures, filtered, side_by_side, table_view, ties
+from pages.parts.rankings import (
+    held_out_check,
+    leader,
+    ranked,
+    ranking_chart,
+    recommendation,
+    why_unranked,
+)
 from pages.parts.text import counted, finding, message, note
 
 VIEWS = {"Table": table_view, "Side by side": side_by_side}
@@ -23,7 +30,7 @@ with page("Ranking", sidebar=(target_box, learner_box, *SLIDERS, *COMPARISON)) a
     with headline:
         if scored:
             finding("{}{}.", leader(rows), " among those shown" * (len(rows) < len(everyone)))
-            note("{} CAS orders learners; it does not estimate accuracy.", held_out_check(rows))
+            note("{} {}", recommendation(rows), held_out_check(rows))
         elif rows.empty:
             finding("No [[learner]] passes these filters.")
         elif len(chosen.fold.sources) == 1:
@@ -47,9 +54,11 @@ with page("Ranking", sidebar=(target_box, learner_box, *SLIDERS, *COMPARISON)) a
             figure = accuracy_scatter(rows, *axis, chosen.learner.id)
             chart(figure, "accuracy", lambda click: change(chosen, learner=click.custom), 380)
 
+    verdict = st.container()
     if len(rows):
         with section():
             VIEWS[choice(chosen, "view", "Details", list(VIEWS))](chosen, rows)
+    cautioned(chosen, rows)
     failures(chosen)
     if others := len(chosen.fold.learners) - len(chosen.pool.learners):
         note(
@@ -57,3 +66,6 @@ with page("Ranking", sidebar=(target_box, learner_box, *SLIDERS, *COMPARISON)) a
             "Their CAS is not comparable: choose one in the sidebar to see its own ranking.",
             counted(others, "more learner"),
         )
+    if everyone["cas"].count() > 1:
+        with verdict, section():  # last, so that all else is on screen while it is computed
+            ties(chosen)

@@ -3,6 +3,7 @@
 from typing import Any, get_args
 
 import click
+import pandas as pd
 
 from cas_core.cli.options import json_option, setting_options, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
@@ -46,7 +47,8 @@ def show_assessment(order: AssessOrder, as_json: bool) -> None:
     study = read_study(workspace(), order.study)
     assessment = Assessment(study, order.domain, study.default_setting)
     learner = assessment.first_choice()
-    scores, predictions = assessment.scores(), assessment.predictions(learner)
+    scores = pd.concat(map(assessment.scores, study.folds))
+    predictions = assessment.predictions(learner)
     drift = assessment.drift(learner) if learner.method else None
     warnings = assessment.warnings(learner)
     if as_json:

@@ -65,10 +65,18 @@ def mean_floor(floors: Sequence[NoiseFloor]) -> NoiseFloor:
 
 def signal_to_noise(floor: NoiseFloor) -> float:
     """(observed − noise) / noise, of the means over classes."""
+    if np.isnan(floor.noise).all():
+        raise Undefined("Signal-to-noise needs a noise floor.")
     noise, observed = np.nanmean(floor.noise), np.nanmean(floor.observed)
     if noise < _ROUNDING:
         raise Undefined("Signal-to-noise is undefined: both halves give the same circuits.")
     return float((observed - noise) / noise)
+
+
+def class_ratios(floor: NoiseFloor) -> Matrix:
+    """Each class's signal-to-noise. A class drifts when it is above 1."""
+    noise = np.maximum(floor.noise, _ROUNDING)
+    return (floor.observed - noise) / noise
 
 
 def findings(similarities: Matrix, floor: NoiseFloor) -> Findings:
@@ -83,7 +91,7 @@ def findings(similarities: Matrix, floor: NoiseFloor) -> Findings:
     excess = others - np.median(split_cells(similarities)[1])
     noise = np.maximum(floor.noise, _ROUNDING)
     pair_noise = (noise[:, None] + noise) / 2
-    ratio = (floor.observed - noise) / noise
+    ratio = class_ratios(floor)
     return Findings(
         ratio > 1, margin > noise, excess > pair_noise, ratio, margin, excess, pair_noise
     )

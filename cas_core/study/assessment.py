@@ -6,12 +6,13 @@ import numpy as np
 import pandas as pd
 
 from cas_core.data.catalog import UNLABELLED
-from cas_core.scores.drift import mean_floor
+from cas_core.scores.drift import class_ratios, mean_floor
 from cas_core.scores.resampling import FEWEST_IMAGES
 from cas_core.spec.measure import Setting
 from cas_core.study.cautions import rates
 from cas_core.study.drift import Drift
 from cas_core.study.learner import Learner
+from cas_core.study.pools import FoldResults
 from cas_core.study.reader import StudyReader
 from cas_core.study.scores import SCORES, Scoring, measured, scored
 
@@ -27,21 +28,19 @@ class Assessment:
     domain: str
     setting: Setting
 
-    def scores(self) -> pd.DataFrame:
-        """One row a learner, fold by fold, the recommended first. Accuracy needs labels."""
-        tables = []
-        for fold in self.study.folds:
-            scoring = Scoring(fold.learners, self.setting, self.domain)
-            columns = {name: scored(scoring, name) for name in SHOWN_SCORES} | {
-                "accuracy": measured(fold.learners, lambda x: x.accuracy(self.domain)),
-                "balanced_accuracy": measured(fold.learners, self._balanced_accuracy),
-            }
-            table = pd.DataFrame({name: column["value"] for name, column in columns.items()})
-            reasons = pd.concat([column["reason"] for column in columns.values()], axis=1)
-            table["reason"] = [" ".join(r.dropna().unique()) or None for _, r in reasons.iterrows()]
-            table.insert(0, "target", fold.target)
-            tables.append(table.sort_values("recommended", ascending=False, kind="stable"))
-        return pd.concat(tables).reset_index(names="learner")
+    def scores(self, fold: FoldResults) -> pd.DataFrame:
+        """One row a learner, the recommended first. Accuracy needs labels."""
+        scoring = Scoring(fold.learners, self.setting, self.domain)
+        columns = {name: scored(scoring, name) for name in SHOWN_SCORES} | {
+            "accuracy": measured(fold.learners, lambda x: x.accuracy(self.domain)),
+            "balanced_accuracy": measured(fold.learners, self._balanced_accuracy),
+        }
+        table = pd.DataFrame({name: column["value"] for name, column in columns.items()})
+        reasons = pd.concat([column["reason"] for column in columns.values()], axis=1)
+        table["reason"] = [" ".join(r.dropna().unique()) or None for _, r in reasons.iterrows()]
+        table.insert(0, "target", fold.target)
+        table = table.sort_values("recommended", ascending=False, kind="stable")
+        return table.reset_index(names="learner")
 
     def first_choice(self) -> Learner:
         """The recommended learner, among those trained on the most domains."""
@@ -77,7 +76,7 @@ class Assessment:
                 "images": learner.table(self.domain, self.setting.effect).counts.sum(axis=0),
                 "drift": pd.DataFrame([pair.drift for pair in pairs]).mean(),
                 "noise": floor.noise,
-                "above_noise": np.mean([pair.found.drifting for pair in pairs], axis=0) > 0.5,
+                "above_noise": class_ratios(floor) > 1,
             }
         )
         return table.sort_values(["above_noise", "drift"], ascending=False, ignore_index=True)

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from cas_core.errors import Undefined
+from cas_core.kernels.registry import estimated_seconds
 from cas_core.scores.alignment import alignment
 from cas_core.scores.drift import signal_to_noise
 from cas_core.scores.uncertainty import cas_interval, inversion_bounds, rank_intervals, replicates
 from cas_core.spec.base import key_of
-from cas_core.spec.measure import Setting
+from cas_core.spec.measure import Extraction, Setting
 from cas_core.store.files import Arrays, DamagedFile
 from cas_core.study import memo
 from cas_core.study.drift import Drift
@@ -48,6 +49,15 @@ def certainty(pool: Pool, setting: Setting) -> pd.DataFrame:
     return table.astype(
         {"cas_low": float, "cas_high": float, "best_rank": "Int64", "worst_rank": "Int64"}
     )
+
+
+def certainty_seconds(pool: Pool, setting: Setting) -> float:
+    """About how long `certainty` takes when nothing is cached."""
+    learner = next((x for x in pool.learners if setting.effect in x.effects), pool.learners[0])
+    circuits = learner.circuits(learner.fold.sources[0], setting)
+    # A matrix for each group left out, and about three matrices' work for pruning and the noise.
+    matrices = len(learner.source_pairs) * ((learner.method or Extraction()).groups + 3)
+    return estimated_seconds(setting.kernel, circuits, circuits) * matrices * len(pool.learners)
 
 
 def learner_replicates(learner: Learner, setting: Setting) -> Matrix:

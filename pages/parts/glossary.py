@@ -61,6 +61,16 @@ TERMS = {
     "mask": "CIRL's adversary. It keeps the share κ of features that tell most, so that the others "
     "are trained to tell more.",
     "gap": "Mean same-class minus mean other-class similarity, in standard deviations (d′).",
+    "ρ": "Spearman's rank correlation: 1 is the same order, 0 no relation, −1 the reverse.",
+    "regret": "The best held-out accuracy in the pool, minus that of the score's first choice.",
+    "recommended": "The score that we would choose by. It is source accuracy, since no other "
+    "source-only score has been shown to beat that.",
+    "tied": "Two learners are tied when other images from the same domains could reverse them: "
+    "the 95% interval of their difference holds 0.",
+    "balanced accuracy": "The mean of the classes' recalls, so that a large class counts no more "
+    "than a small one.",
+    "inversion bound": "An estimated upper limit on the chance that other source domains would "
+    "swap two learners' order by CAS. It says nothing of their accuracy.",
     "K": "How many units of each site a circuit keeps: those with the largest effects.",
     "ε": "The weakest link that a circuit keeps.",
     "r": "How many times narrower an adapter is than the backbone. Each r is a learner of its own. "

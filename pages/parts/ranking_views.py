@@ -6,6 +6,8 @@ import pandas as pd
 import streamlit as st
 
 from cas_core.spec.names import objective_label
+from cas_core.study.cautions import cautions
+from cas_core.study.certainty import certainty_seconds
 from cas_core.study.drift import Drift
 from cas_core.study.labels import learner_labels
 from cas_core.study.seeds import over_seeds, with_deviation
@@ -15,11 +17,14 @@ from pages.parts.charts import chart
 from pages.parts.drift_text import drift_finding
 from pages.parts.frame import section
 from pages.parts.glossary import TERMS
-from pages.parts.links import bound, change
+from pages.parts.links import bound, change, link
+from pages.parts.progress import agreed
+from pages.parts.rankings import qualified, tie_sentence
 from pages.parts.similarity import legible_classes, similarity_figure
 from pages.parts.tables import number, percent, table
-from pages.parts.text import heading, message, note, warning
+from pages.parts.text import counted, heading, message, note, warning
 
+_MOST_WARNINGS_OPEN = 3
 _FILTERS = {
     "backbone": str,
     "objective": objective_label,
@@ -55,6 +60,7 @@ def filtered(chosen: Selection, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
+    rows = rows.assign(advice=rows["is_recommended"].map({True: "★ recommended", False: ""}))
     columns = {
         "rank": number("Rank", form="%d"),
         "label": "Learner",
@@ -65,6 +71,7 @@ def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
     }
     if chosen.fold.target:
         columns["target_accuracy"] = percent("Held-out accuracy", "held-out accuracy")
+    columns["advice"] = st.column_config.TextColumn("", help=TERMS["recommended"])
     if rows["cas"].isna().any():
         columns["reason"] = "Why not ranked"
     table(rows, "ranking", columns, lambda row: change(chosen, learner=row["learner"]), 12)
@@ -112,6 +119,26 @@ def side_by_side(chosen: Selection, rows: pd.DataFrame) -> None:
             note("{}", drift_finding(drift))
             figure, _, _ = similarity_figure(drift, legible_classes(chosen))
             chart(figure, f"similarity-{name}", height=400)
+
+
+def ties(chosen: Selection) -> None:
+    if agreed("Find the ties", certainty_seconds(chosen.pool, chosen.setting)):
+        rows = qualified(chosen)
+        with st.container(horizontal=True, vertical_alignment="center"):
+            if rows["cas_low"].notna().any():
+                note("{}", tie_sentence(rows))
+            else:
+                note("Ties cannot be found. {}", message(rows["interval_reason"].mode().iloc[0]))
+            link(chosen, "Evidence", "See the intervals", view="Ties")
+
+
+def cautioned(chosen: Selection, rows: pd.DataFrame) -> None:
+    shown = [x for x in chosen.pool.learners if x.id in set(rows["learner"])]
+    found = [(chosen.labels[x.id], caution) for x in shown for caution in cautions(x)]
+    if found:
+        with st.expander(counted(len(found), "warning"), len(found) <= _MOST_WARNINGS_OPEN):
+            for label, caution in found:
+                warning("<b>{}</b>: {}", label, message(caution))
 
 
 def failures(chosen: Selection) -> None:

@@ -1,28 +1,70 @@
 """The ranking of the chosen pool, and what pages say about it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import pandas as pd
 
 from cas_core.errors import CasError
 from cas_core.figures.ranking import ranking_bars
+from cas_core.study.certainty import learner_replicates
 from cas_core.study.labels import learner_labels
+from cas_core.study.learner import Learner
 from cas_core.study.ranking import ranking
 from cas_core.study.selection import Selection
+from cas_core.study.standings import standings, with_recommendation
 from pages.parts.charts import chart
 from pages.parts.links import change
 from pages.parts.progress import tracked
-from pages.parts.text import Markup, counted, markup
+from pages.parts.text import Markup, counted, listed, markup
 
 
 def ranked(chosen: Selection) -> pd.DataFrame:
     """The pool's ranking with a `label` for each learner, computed behind the progress bar."""
     learners = chosen.pool.learners
-    for learner in tracked(learners, "Ranking", len(chosen.learner.source_pairs)):
-        with suppress(CasError):  # the ranking gives the reason
-            learner.alignment(chosen.setting)
-    rows = ranking([chosen.pool], chosen.setting)
+    align(chosen, learners)
+    rows = with_recommendation(ranking([chosen.pool], chosen.setting), chosen.pool)
     return rows.assign(label=rows["learner"].map(learner_labels(learners)))
+
+
+def qualified(chosen: Selection) -> pd.DataFrame:
+    """As `ranked`, with intervals and ties, which take several times as long."""
+    learners = chosen.pool.learners
+    for learner in tracked(learners, "Finding ties"):
+        with suppress(CasError):
+            learner_replicates(learner, chosen.setting)
+    rows = standings([chosen.pool], chosen.setting)
+    return rows.assign(label=rows["learner"].map(learner_labels(learners)))
+
+
+def align(chosen: Selection, learners: Sequence[Learner]) -> None:
+    """Compute the learners' CAS behind the progress bar, so that later calls find it ready."""
+    for learner in tracked(learners, "Ranking", len(chosen.learner.source_pairs)):
+        with suppress(CasError):  # whoever asks for it gets the reason
+            learner.alignment(chosen.setting)
+
+
+def tie_sentence(rows: pd.DataFrame) -> Markup:
+    """Whether the first of `qualified` rows, of which some have an interval, is clearly first."""
+    best = rows.dropna(subset="cas_low").iloc[0]
+    rivals = rows.loc[rows["learner"].isin(best["tied_with"]), "label"]
+    if rivals.empty:
+        return markup(
+            "<b>{}</b> is first by more than chance: none is [[tied]] with it.", best["label"]
+        )
+    return markup("<b>{}</b> is [[tied]] for first with {}.", best["label"], listed(rivals))
+
+
+def recommendation(rows: pd.DataFrame) -> Markup:
+    """What the recommended score chooses among `rows`, and whether CAS agrees."""
+    advised = rows[rows["is_recommended"]]
+    if advised.empty:
+        return Markup()
+    if advised["rank"].eq(1).any():
+        return markup("It is the [[recommended]] learner too.")
+    return markup(
+        "The [[recommended]] score disagrees: it chooses <b>{}</b>.", advised["label"].item()
+    )
 
 
 def ranking_chart(chosen: Selection, rows: pd.DataFrame, height: int = 380) -> None:

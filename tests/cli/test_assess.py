@@ -1,0 +1,65 @@
+"""A new domain, a graded shift and ProjNorm, on the demo."""
+
+import shutil
+
+import pytest
+
+from cas_core.spec.measure import Setting
+from cas_core.study.graded import along_shift, shifts_of
+from cas_core.study.reader import read_study
+
+pytestmark = pytest.mark.usefixtures("workers_in_process")
+
+
+@pytest.fixture
+def demo(demo_workspace, workspace):
+    """The demo with its ERM learner alone."""
+    shutil.copytree(demo_workspace.path, workspace.path)
+    for folder in workspace.study("demo").learners():
+        if not folder.id.startswith("convnet-erm-r4"):
+            shutil.rmtree(folder.path)
+    return read_study(workspace, "demo")
+
+
+@pytest.fixture
+def street(demo):
+    return demo.image_root(demo.catalogs[-1]) / "street"
+
+
+def test_a_labelled_copy_of_the_held_out_domain_gets_its_accuracy(cas, demo, street, tmp_path):
+    (learner,) = demo.learners
+    trained_at = learner.folder.weights_path.stat().st_mtime_ns
+    shutil.copytree(street, tmp_path / "again")
+    found = cas("assess", "demo", tmp_path / "again", "--json").json
+    assert found["scores"][0]["accuracy"] == pytest.approx(learner.target_accuracy())
+    hits = [row["predicted"] == row["label"] for row in found["predictions"]]
+    assert sum(hits) / len(hits) == pytest.approx(learner.target_accuracy())
+    assert not any("mix" in warning for warning in found["warnings"])
+    assert learner.folder.weights_path.stat().st_mtime_ns == trained_at
+    assert "Predictions of" in cas("assess", "demo", tmp_path / "again").out
+
+
+def test_a_few_unlabelled_images_of_one_class_get_scores_and_warnings(cas, street, tmp_path):
+    shutil.copytree(street.with_name("printed") / "digit 1", tmp_path / "loose")
+    found = cas("assess", "demo", tmp_path / "loose", "--projnorm", "--json").json
+    (scores,) = found["scores"]
+    assert scores["accuracy"] is None
+    assert scores["projnorm"] < 0 < scores["atc"]
+    assert max(found["drift"], key=lambda row: row["images"])["class"] == "digit 1"
+    few, mix = found["warnings"]
+    assert "only 24 images" in few
+    assert "'digit 1'" in mix
+
+
+def test_a_name_that_the_study_has_is_refused(cas, street):
+    assert "--name" in cas("assess", "demo", street).mistake
+
+
+def test_circuits_part_ways_as_a_shift_grows_and_cas_stays(cas, demo, workspace):
+    before = cas("rank", "demo", "--json").json
+    assert cas("extend", "demo", "--shift", "noise").status == 0
+    (learner,) = read_study(workspace, "demo").learners
+    curve = along_shift(learner, *shifts_of(learner), Setting())
+    assert curve["step"].tolist() == [0, 0.25, 0.5, 0.75, 1]
+    assert curve["same_class"][0] > curve["same_class"][1] > curve["same_class"][4]
+    assert cas("rank", "demo", "--json").json == before

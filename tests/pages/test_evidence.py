@@ -1,0 +1,59 @@
+import pytest
+
+from cas_core.figures.evidence import latex_table
+from cas_core.spec.measure import Setting
+from cas_core.store.workspace import Workspace
+from cas_core.study import backtest
+from cas_core.study.reader import read_study
+from tests.support.apps import figure, said, table
+from tests.support.studies import write_study
+
+FOLDS = ("a_b", "c&d", "e")
+
+
+@pytest.fixture(scope="module")
+def folds(tmp_path_factory):
+    workspace = Workspace(tmp_path_factory.mktemp("folds"))
+    small = {"k_max": 16, "widths": (32, 32, 32)}
+    write_study(workspace, domains=(*FOLDS, "f"), targets=FOLDS, learners=5, **small)
+    return workspace
+
+
+def test_the_finding_is_the_back_tests_best_source_only_score(run_page, folds):
+    app = run_page(folds, "Evidence", k=8)
+    rows = backtest.backtest(read_study(folds, "planted").pools, Setting(k=8))
+    best = rows[~rows["needs_target"]].groupby("score")["spearman"].mean().max()
+    assert f"ρ = {best:.2f}" in said(app, "finding")
+    assert len(table(app, "backtest")) == len(rows)
+    assert [len(trace["x"]) for trace in figure(app, "score")["data"]] == [5, 5, 5]
+
+
+def test_the_latex_table_keeps_names_as_text(folds):
+    rows = backtest.backtest(read_study(folds, "planted").pools, Setting(k=8))
+    text = latex_table(backtest.summary(rows))
+    assert r"Score & a\_b & c\&d & e & mean $\rho$ & mean regret \\" in text
+    assert r"projnorm & -- & -- & -- & -- & -- \\" in text
+
+
+@pytest.mark.parametrize(
+    ("view", "words"),
+    [
+        ("Ties", "tied"),
+        ("Classes", "foretells its held-out recall"),
+        ("Accuracy estimate", "give or take"),
+        ("Source domains", "from 3."),
+        ("Graded shift", "keeps a similarity"),
+        ("New domain", "No new domain"),
+    ],
+)
+def test_each_view_opens_with_its_finding(run_page, folds, view, words):
+    assert words in said(run_page(folds, "Evidence", k=8, view=view), "finding")
+
+
+def test_the_ranking_marks_the_recommended_learner_and_says_who_is_tied(run_page, folds):
+    app = run_page(folds, "Ranking", k=8)
+    rows = table(app, "ranking")
+    (marked,) = rows.index[rows["advice"] != ""]
+    assert marked == rows["source_accuracy"].idxmax()
+    assert ("disagrees" in said(app)) == (rows.loc[marked, "rank"] > 1)
+    assert "tied" in said(app)
