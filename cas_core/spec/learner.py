@@ -13,7 +13,7 @@ Partners = Literal["any", "same_domain", "other_domain"]
 class Preprocessing(Settings):
     """How a picture becomes the square that a network sees."""
 
-    size: int = Field(224, ge=8, le=1024)
+    size: int = Field(default=224, ge=8, le=1024)
     crop: bool = False  # cut out the central square, rather than resize the whole picture
 
 
@@ -32,15 +32,15 @@ class Recipe(Settings):
     weight_decay: NonNegativeFloat = 0.0  # the `weight_decay` regularizer adds to it
     # The penalties' full weights. A short run needs less, or it ends before it has recovered.
     irm_weight: NonNegativeFloat = 100.0
-    irm_warmup: float = Field(0.1, ge=0, lt=1)  # the share of the steps before that weight
+    irm_warmup: float = Field(default=0.1, ge=0, lt=1)  # the share of the steps before that weight
     coral_weight: NonNegativeFloat = 1.0
     dann_weight: NonNegativeFloat = 1.0
     # `cached` draws on `copies` seeded augmentations of each image, so the prefix is still shared.
     augment: Literal["none", "cached", "fresh"] = "fresh"
     copies: PositiveInt = 2
-    smallest_crop: float = Field(0.7, gt=0, le=1)  # as a share of the area
+    smallest_crop: float = Field(default=0.7, gt=0, le=1)  # as a share of the area
     flip: bool = True
-    jitter: float = Field(0.3, ge=0, le=0.5)
+    jitter: float = Field(default=0.3, ge=0, le=0.5)
     balance_classes: bool = False
     pretrain_steps: PositiveInt = 600  # for `convnet`, which has no published weights
 
@@ -51,9 +51,9 @@ class Cirl(Settings):
     intervention: bool = True
     factorization: bool = True
     mask: bool = True
-    eta: float = Field(1.0, ge=0, le=1)  # the largest share of the partner's amplitude
-    tau: float = Field(5.0, ge=0)  # the factorization loss's weight
-    kappa: float = Field(0.6, gt=0, lt=1)  # the share of features that the mask keeps
+    eta: float = Field(default=1.0, ge=0, le=1)  # the largest share of the partner's amplitude
+    tau: float = Field(default=5.0, ge=0)  # the factorization loss's weight
+    kappa: float = Field(default=0.6, gt=0, lt=1)  # the share of features that the mask keeps
     features: PositiveInt | None = None  # N; the backbone's own width when unset
     partners: Partners = "any"
 
@@ -61,7 +61,7 @@ class Cirl(Settings):
 class LearnerSpec(Settings):
     backbone: str = "resnet18"
     # The hash of weights kept in the study, in place of the hub's. It becomes a file's name.
-    weights: str | None = Field(None, pattern=r"^[0-9a-f]+$")
+    weights: str | None = Field(default=None, pattern=r"^[0-9a-f]+$")
     objective: Objective = "erm"
     regularizer: Regularizer = "none"
     ratio: PositiveInt | None = 4  # r; without it there are no adapters and every weight trains

@@ -57,7 +57,7 @@ class Batches:
         self._rows, recipe = data.training[data.training["y"] >= 0], spec.recipe
         self._sampler = Sampler(self._rows, recipe.batch_size, recipe.balance_classes, spec.seed)
         self._domain_of, names = pd.factorize(self._rows["domain"], sort=True)
-        self.domains = len(names)
+        self.row_count, self.domains = len(self._rows), len(names)
         self._intervenes = spec.objective == "cirl" and spec.cirl.intervention
         shared = spec.ratio is not None and recipe.sites == "late" and recipe.augment != "fresh"
         self._inputs = self._from_copies if shared else self._from_pixels

@@ -65,7 +65,7 @@ def train(
     network = build_network(spec, backbone, classes).to(data.images.device)
     batches = Batches(spec, network.backbone, data)
     validation = Validation(spec, network, data)
-    steps, period = _length(spec.recipe, len(data.training), batches.domains)
+    steps, period = _length(spec.recipe, batches.row_count, batches.domains)
     run = Run(spec, network, steps, batches.domains)
     key = key_of(spec, backbone.identity, classes, data.key)
     if checkpoint is not None:

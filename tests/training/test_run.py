@@ -93,8 +93,10 @@ def test_a_step_leaves_no_tensor_on_the_cpu(objective, shapes_folder, sources):
     spec = small_spec(objective, augment="fresh")
     network = build_network(spec, small_backbone(), CLASSES).to("meta")
     batch = next(Batches(spec, network.backbone, data).at(range(1)))
-    terms = Run(spec, network, 4, 2).step(batch)
-    assert {tensor.device.type for tensor in (batch.labels, *terms.values())} == {"meta"}
+    run = Run(spec, network, 4, 2)
+    # Matrix products on meta do not raise, so the parameters are looked at too.
+    tensors = (batch.labels, *run.step(batch).values(), *run.objective.parameters())
+    assert {tensor.device.type for tensor in tensors} == {"meta"}
 
 
 @pytest.mark.gpu
