@@ -15,6 +15,7 @@ from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 90
+STREAMLIT = (sys.executable, "-m", "streamlit", "run", "app.py", "--server.port")
 
 expect.set_options(timeout=PATIENCE * 1000)
 
@@ -50,16 +51,16 @@ class Server:
 
 
 @contextmanager
-def serving(workspace, **environment):
-    """`streamlit run app.py` on a workspace, until the block ends."""
+def serving(workspace, command=STREAMLIT, folder=ROOT, **environment):
+    """The dashboard on a workspace, until the block ends. The port is added to `command`."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "streamlit", "run", "app.py", f"--server.port={port}"]
+    environment |= {"CAS_WORKSPACE": str(workspace.path), "STREAMLIT_SERVER_HEADLESS": "true"}
     process = psutil.Popen(
-        [*command, "--server.headless=true"],
-        cwd=ROOT,
-        env=os.environ | {"CAS_WORKSPACE": str(workspace.path)} | environment,
+        [*command, str(port)],
+        cwd=folder,
+        env=os.environ | environment,
         stdout=subprocess.DEVNULL,
     )
     try:
@@ -115,9 +116,9 @@ class Visitor:
         """Wait for the page to be drawn. Fail on a traceback, or a request to another host."""
         self.page.evaluate("window.calmSince = 0")
         self.page.wait_for_function(_SETTLED, polling=50)
-        assert not self.page.get_by_test_id("stException").all_inner_texts()
-        assert not self.errors
-        assert {urlsplit(url).hostname for url in self.requests} <= {"127.0.0.1", None}
+        problems = self.page.get_by_test_id("stException").all_inner_texts() + self.errors
+        problems += [u for u in self.requests if urlsplit(u).hostname not in ("127.0.0.1", None)]
+        assert not problems, problems
         return self
 
     @property

@@ -1,0 +1,46 @@
+"""The ways to install, in an environment that holds only the declared dependencies."""
+
+import venv
+
+import pytest
+
+from cas_core.store.workspace import Workspace
+from tests.support.browser import ROOT, Visitor, chromium, serving
+from tests.support.installed import build_wheel, call, run_a_study_and_visit_every_page
+
+pytestmark = pytest.mark.acceptance
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """The last commit, with the environment that `pip install -r requirements.txt` gives."""
+    folder = tmp_path_factory.mktemp("clone")
+    call("git", "clone", "--quiet", ROOT, folder)
+    venv.create(folder / ".venv", with_pip=True, symlinks=True)
+    call(".venv/bin/pip", "install", "--no-compile", "-r", "requirements.txt", cwd=folder)
+    return folder
+
+
+@pytest.fixture
+def browser():
+    with chromium() as running:
+        yield running
+
+
+def test_streamlit_run_builds_the_demo_behind_a_progress_bar(clone, browser):
+    workspace = Workspace(clone / "cache")
+    command = (clone / ".venv/bin/streamlit", "run", "app.py", "--server.port")
+    with serving(workspace, command, clone) as server:
+        page = Visitor(browser).open(server.url()).page
+        page.get_by_role("progressbar").first.wait_for()
+        page.locator(".js-plotly-plot").first.wait_for(timeout=300_000)
+        call(clone / ".venv/bin/cas", "cancel", "demo", "--workspace", workspace.path)
+    assert workspace.study_names() == ["demo"]
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_install_away_from_the_checkout_works(clone, source, tmp_path, browser):
+    pip = clone / ".venv/bin/pip"
+    call(pip, "uninstall", "--yes", "cas-dashboard")
+    call(pip, "install", build_wheel(tmp_path) if source == "wheel" else f"git+{clone.as_uri()}")
+    run_a_study_and_visit_every_page(clone / ".venv", tmp_path, browser)
