@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 import networkx as nx
 
 from cas_core.circuits.graph import isolate
-from cas_core.figures.circuit_layout import Edge, arrange, edge_strengths, sites
+from cas_core.figures.circuit_layout import Band, Edge, arrange, edge_strengths, sites
 from cas_core.figures.theme import BLUE, ORANGE
 
 DEFAULT_EDGES = 60
@@ -28,11 +28,11 @@ class Emphasis:
     pinned: Collection[str] = ()
     isolated: Collection[str] = ()  # only paths through these are drawn; all when empty
     edges: int = DEFAULT_EDGES
+    off: Collection[str] = ()  # knocked out
 
 
 def scene(graph: nx.DiGraph, emphasis: Emphasis) -> dict[str, Any]:
-    strengths = edge_strengths(graph)
-    bands = arrange(graph, dict(islice(strengths.items(), DEFAULT_EDGES)))
+    strengths, bands = _layout(graph)
     drawn = _drawn(graph, strengths, emphasis)
     in_focus = {*emphasis.isolated, *chain(*drawn)} if emphasis.isolated else graph
     sizes = _sizes(graph)
@@ -48,6 +48,7 @@ def scene(graph: nx.DiGraph, emphasis: Emphasis) -> dict[str, Any]:
                 "values": [node["first"], node["second"]],
                 "sizes": sizes[unit],
                 "pinned": unit in emphasis.pinned,
+                "off": unit in emphasis.off,
                 "aside": unit not in in_focus,
             }
             for unit, node in graph.nodes.items()
@@ -88,6 +89,12 @@ def view_style() -> str:
 
 def _asset(name: str) -> str:
     return Path(__file__).with_name(name).read_text("utf-8")
+
+
+@lru_cache(maxsize=2)
+def _layout(graph: nx.DiGraph) -> tuple[dict[Edge, float], list[Band]]:
+    strengths = edge_strengths(graph)
+    return strengths, arrange(graph, dict(islice(strengths.items(), DEFAULT_EDGES)))
 
 
 def _drawn(graph: nx.DiGraph, strengths: dict[Edge, float], emphasis: Emphasis) -> list[Edge]:

@@ -5,7 +5,7 @@ const HEADER = 20;
 const BAND_GAP = 3;
 const SMALLEST_BAND = 20;
 const LANE = 17;
-const LARGEST_RADIUS = 9;
+const [SMALLEST_RADIUS, LARGEST_RADIUS] = [3, 9];
 
 function element(parent, tag, className, text = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
@@ -79,6 +79,8 @@ class CircuitView {
     this.stage.onpointerleave = () => this.hover(null);
     // A plain wheel scrolls the page.
     this.stage.addEventListener("wheel", (event) => event.ctrlKey || event.stopPropagation(), true);
+    // The style animates the text's colour, so that a change of theme is heard of.
+    this.root.ontransitionend = () => this.network.redraw();
     new ResizeObserver(() => this.scene && this.place()).observe(this.stage);
   }
 
@@ -184,11 +186,11 @@ class CircuitView {
 
   // Returns what paints the unit's label, which must wait for the other units.
   paintUnit(ctx, theme, unit) {
-    const { values, sizes, status, name, number, pinned, aside } = this.scene.nodes[unit];
+    const { values, sizes, status, name, number, pinned, off, aside } = this.scene.nodes[unit];
     const { x, y, side, numbered } = this.frame.places[unit];
     const size = this.side === null ? Math.max(...sizes) : sizes[this.side];
     const shown = this.side === null ? values.filter(Boolean) : [values[this.side]];
-    const radius = Math.max(2.2, LARGEST_RADIUS * size ** 0.75) * this.frame.scale;
+    const radius = (SMALLEST_RADIUS + (LARGEST_RADIUS - SMALLEST_RADIUS) * size) * this.frame.scale;
     const absent = !shown[0];
     const marked = unit === this.scene.selected || unit === this.hovered;
     ctx.save();
@@ -203,6 +205,7 @@ class CircuitView {
       ctx.stroke();
     }
     ctx.restore();
+    if (off) paintText(ctx, theme, "×", x, y, { align: "center", size: 19, halo: true });
     const bold = marked || pinned || name;
     const prominent = numbered && size * this.network.getScale() ** 3 > 0.55;
     if (!bold && (absent || aside || !prominent)) return null;

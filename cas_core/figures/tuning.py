@@ -13,6 +13,7 @@ from cas_core.figures.theme import BLUE, BLUES, FAINT, GREEN, GREY, ORANGE, PURP
 _GAP = 0.06
 _MOST_DOTS = 300
 _FIXED = {"fixedrange": True, "automargin": True, "zeroline": False, "gridcolor": FAINT}
+_FIXED |= {"ticks": "", "showline": False}
 
 
 class _Line(NamedTuple):
@@ -58,7 +59,9 @@ _PANELS = [
     ),
 ]
 _ACCURACY = _Panel(
-    "Source accuracy", [_Line("source_accuracy", "source accuracy", BLUE)], {"tickformat": ".1%"}
+    "Source accuracy",
+    [_Line("source_accuracy", "source accuracy", BLUE)],
+    {"tickformat": ".1~%", "autorangeoptions": {"clipmax": 1.01}},
 )
 
 

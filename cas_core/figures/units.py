@@ -11,7 +11,7 @@ from cas_core.figures.theme import BLUE, DIVERGING, FAINT, GREY, VERMILION, them
 
 MOST_CLASSES = 12
 
-_FIXED = {"fixedrange": True, "automargin": True}
+_FIXED = {"fixedrange": True, "automargin": True, "ticks": "", "showline": False}
 
 
 def effect_map(effects: pd.DataFrame, chosen: list[str]) -> go.Figure:
@@ -99,7 +99,7 @@ def knock_out_arrows(table: pd.DataFrame) -> go.Figure:
     names = _ticks([plotly_text(name, 22) for name in classes])
     return themed(
         traces,
-        height=100 + 24 * len(classes),
+        height=120 + 26 * len(classes),
         yaxis=names | {"range": [len(classes) - 0.5, -0.5], "showgrid": True, "gridcolor": FAINT},
         **axes,
     )

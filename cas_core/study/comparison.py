@@ -88,16 +88,21 @@ def lost_share(graph: nx.DiGraph) -> float:
 
 def lost_by_chance(learner: Learner, side: Side, setting: Setting) -> int | None:
     """The units that a circuit loses between two halves of its own images, if that can be told."""
-    table, index = learner.table(side.domain, setting.effect), learner.classes.index(side.label)
-    try:
-        require_groups(table, setting.k)
-    except Undefined:
-        return None
-    if not enough_images(table)[index]:
-        return None
-    groups = tuple(range(len(table.counts)))
-    even, odd = (learner.circuits(Part(side.domain, groups[i::2]), setting) for i in (0, 1))
-    return len(units_of(even, index) - units_of(odd, index))
+
+    def count() -> int | None:
+        table, index = learner.table(side.domain, setting.effect), learner.classes.index(side.label)
+        try:
+            require_groups(table, setting.k)
+        except Undefined:
+            return None
+        if not enough_images(table)[index]:
+            return None
+        groups = tuple(range(len(table.counts)))
+        even, odd = (learner.circuits(Part(side.domain, groups[i::2]), setting) for i in (0, 1))
+        return len(units_of(even, index) - units_of(odd, index))
+
+    file = learner.find("effects", side.domain, setting.effect)
+    return memo.remember(("lost by chance", file, side, setting.k), count)
 
 
 def units_of(circuits: Circuits, index: int) -> set[Unit]:

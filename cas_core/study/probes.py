@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cas_core.circuits.circuit import group_shares
 from cas_core.errors import Undefined
 from cas_core.kernels.registry import estimated_seconds
 from cas_core.scores.alignment import split_cells
@@ -18,7 +17,9 @@ from cas_core.spec.measure import Setting
 from cas_core.store.files import DamagedFile
 from cas_core.study import memo
 from cas_core.study.drift import pair_floor
+from cas_core.study.extent import extent
 from cas_core.study.learner import Learner, Matrix
+from cas_core.study.units import node_effects
 
 Numbers = dict[str, Any]
 
@@ -92,11 +93,10 @@ def coverage(learner: Learner, setting: Setting) -> Numbers:
     """The mean share of a layer's ΣΔ² that K units hold. Kernels weigh by squares too."""
     shares: list[float] = []
     for source in learner.fold.sources:
-        table = learner.table(source, setting.effect)
-        kept = learner.circuits(source, setting).effects
-        for nodes, effects in zip(table.nodes, kept, strict=True):
-            whole = np.square(np.einsum("gc,gcu->cu", group_shares(table), nodes)).sum(axis=1)
-            shares.extend(np.square(effects).sum(axis=1)[whole > 0] / whole[whole > 0])
+        for effects in node_effects(learner, source, setting.effect).effects:
+            squares = -np.sort(-np.square(effects))
+            whole = squares.sum(axis=1)
+            shares.extend(squares[whole > 0, : setting.k].sum(axis=1) / whole[whole > 0])
     if not shares:
         raise Undefined("The circuits are empty: removing a unit changes nothing.")
     return {"coverage": float(np.mean(shares))}
@@ -109,18 +109,32 @@ def pending(probes: Iterable[Probe]) -> list[Probe]:
 
 def seconds(probes: Sequence[Probe], reference: Learner, setting: Setting) -> float:
     """Roughly what they cost. Cutting circuits can itself be slow, so one cut stands for all."""
+    # A noise floor compares six diagonals.
+    matrices = {size: 0, coverage: 0, noise: 6 / len(reference.classes)}
     total = 0.0
     with suppress(Undefined, DamagedFile):
-        source = reference.fold.sources[0]
-        table = reference.table(source, setting.effect)
-        k = min(setting.k, table.k_max or setting.k)
-        circuits = reference.circuits(source, setting.replace(k=k))
-        cutting = _SECONDS_A_STORED_EDGE * sum(edges.size for edges in table.edges)
+        stored = extent(reference, reference.fold.sources[0], setting.effect).k_max
+        k = min(setting.k, stored or setting.k)
         kernels = {probe.setting.kernel for probe in probes}
-        a_matrix = {kernel: estimated_seconds(kernel, circuits, circuits) for kernel in kernels}
-        # A noise floor compares six diagonals.
-        matrices = {size: 0, coverage: 0, noise: 6 / len(reference.classes)}
+        costs = {x: _costs(reference, setting.replace(k=k, kernel=x)) for x in kernels}
         for read, learner, at in probes:
-            comparing = matrices.get(read, 1) * a_matrix[at.kernel] * (at.k / k) ** 2
+            cutting, a_matrix = costs[at.kernel]
+            comparing = matrices.get(read, 1) * a_matrix * (at.k / k) ** 2
             total += len(learner.source_pairs) * (_OVERHEAD_SECONDS + cutting + comparing)
     return total
+
+
+def _costs(learner: Learner, setting: Setting) -> tuple[float, float]:
+    """The seconds for cutting one domain's circuits, and for one matrix."""
+    source = learner.fold.sources[0]
+
+    def estimate() -> tuple[float, float]:
+        circuits = learner.circuits(source, setting)
+        stored = sum(edges.size for edges in learner.table(source, setting.effect).edges)
+        return _SECONDS_A_STORED_EDGE * stored, estimated_seconds(
+            setting.kernel, circuits, circuits
+        )
+
+    return memo.remember(
+        ("costs", learner.find("effects", source, setting.effect), setting), estimate
+    )

@@ -1,8 +1,8 @@
 """A setting to start from, chosen on source domains alone. CAS plays no part in the choice.
 
 1. r: that of the fold's largest pool, unless another has a clearly better source accuracy.
-2. K: among those whose noise can be measured and that hold most of the effect, the smallest whose
-   signal-to-noise is close to the best.
+2. K: among those that keep at most half a site, hold most of the effect and have a noise floor,
+   the smallest whose signal-to-noise is close to the best.
 3. ε: the largest that leaves every link nearly all of its weight.
 """
 
@@ -14,6 +14,7 @@ import numpy as np
 from cas_core.errors import Undefined
 from cas_core.spec.measure import Setting
 from cas_core.study import probes
+from cas_core.study.extent import extent
 from cas_core.study.learner import Learner
 from cas_core.study.probes import Numbers, Probe
 from cas_core.study.selection import Selection
@@ -43,7 +44,7 @@ class Advisor:
             raise Undefined("No learner of this pool has circuits yet.")
         # K is judged with every edge kept, so that where the sliders stand does not matter.
         self._base = chosen.setting.replace(epsilon=0)
-        ks = min((measured_ks(each, self._base) for each in self._learners), key=max)
+        ks = _candidate_ks(twin or chosen.learner, self._base)
         self._by_k = {
             k: [
                 Probe(read, learner, self._base.replace(k=k))
@@ -74,7 +75,7 @@ def choose_k(by_k: dict[int, Numbers]) -> tuple[int, str]:
     enough = [k for k in candidates if coverage[k] >= _ENOUGH_EFFECT]
     if not enough:
         k = max(candidates)
-        limit = "whose noise can be measured" if clarity else "measured"
+        limit = "whose noise can be measured" if clarity else "that was tried"
         return k, (
             f"is the largest {limit}. It holds {coverage[k]:.1%} of the effect, short of the "
             f"{_ENOUGH_EFFECT:.0%} aimed for."
@@ -100,6 +101,12 @@ def choose_epsilon(kept: dict[float, float]) -> tuple[float, str]:
         f"is the largest that leaves each pair of sites {_ENOUGH_WEIGHT:.0%} of its edges' weight "
         f"({kept[epsilon]:.1%} at the least)."
     )
+
+
+def _candidate_ks(learner: Learner, setting: Setting) -> list[int]:
+    """Up to half a site. Beyond, all images are forced onto the same units, which hides noise."""
+    half = extent(learner, learner.fold.sources[0], setting.effect).widest // 2
+    return [k for k in measured_ks(learner, setting) if k <= half] or [1]
 
 
 def _weight_kept(learner: Learner, setting: Setting) -> Numbers:

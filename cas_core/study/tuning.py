@@ -15,6 +15,7 @@ from cas_core.spec.measure import Setting
 from cas_core.spec.names import KernelName
 from cas_core.store.study_folder import StudyFolder
 from cas_core.study import probes
+from cas_core.study.extent import extent
 from cas_core.study.learner import Learner
 from cas_core.study.pools import Pool
 from cas_core.study.probes import Numbers, Probe
@@ -42,8 +43,8 @@ class _Point(NamedTuple):
 
 def measured_ks(learner: Learner, setting: Setting) -> list[int]:
     """Round values of K, up to the largest that was measured."""
-    table = learner.table(learner.fold.sources[0], setting.effect)
-    largest = table.k_max or max(layer.width for layer in table.layers)
+    stored = extent(learner, learner.fold.sources[0], setting.effect)
+    largest = stored.k_max or stored.widest
     return [*(k for k in _KS if k < 0.9 * largest), largest]
 
 

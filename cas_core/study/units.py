@@ -1,23 +1,44 @@
 """What a study knows of single units: their effects, edges, images, paths and names."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from cas_core.circuits.circuit import group_shares
 from cas_core.circuits.graph import strongest_paths
-from cas_core.circuits.layers import parse_unit
+from cas_core.circuits.layers import Layer, parse_unit
 from cas_core.errors import Undefined
 from cas_core.spec.names import Effect
 from cas_core.store.records import Edits
 from cas_core.store.study_folder import StudyFolder
+from cas_core.study import memo
 from cas_core.study.learner import Learner
 
 _STATUS_ORDER = ("lost", "flipped", "gained", "shared")
+
+
+class NodeEffects(NamedTuple):
+    layers: tuple[Layer, ...]
+    effects: list[NDArray[np.float32]]  # one [c, width] a layer; NaN for a class with no images
+
+
+def node_effects(learner: Learner, domain: str, effect: Effect = "logit") -> NodeEffects:
+    """Δ of every unit, remembered apart from the table, whose edges may be huge."""
+
+    def read() -> NodeEffects:
+        table = learner.table(domain, effect)
+        shares = group_shares(table)
+        shares[:, ~shares.any(axis=0)] = np.nan
+        return NodeEffects(table.layers, [np.einsum("gc,gcu->cu", shares, x) for x in table.nodes])
+
+    return memo.remember(("node effects", learner.find("effects", domain, effect)), read)
 
 
 def unit_table(graph: nx.DiGraph, names: Mapping[str, str]) -> pd.DataFrame:
@@ -44,7 +65,8 @@ def edge_table(graph: nx.DiGraph, unit: str, count: int = 5) -> pd.DataFrame:
     return _absent_as_missing(pd.DataFrame(rows, columns=columns))
 
 
-def path_table(graph: nx.DiGraph, through: Collection[str] = (), count: int = 5) -> pd.DataFrame:
+@lru_cache(maxsize=2)
+def path_table(graph: nx.DiGraph, through: tuple[str, ...] = (), count: int = 5) -> pd.DataFrame:
     """Each circuit's own strongest paths, and whether the other has all their edges, unflipped."""
     rows = []
     for title, side in {graph.graph[side]: side for side in ("first", "second")}.items():
@@ -66,17 +88,15 @@ def effects_by_class(learner: Learner, unit: str, effect: Effect) -> pd.DataFram
     rows = {}
     for domain in learner.domains:
         with suppress(Undefined):
-            table = learner.table(domain, effect)
-            layer, number = parse_unit(table.layers, unit)
-            shares = group_shares(table)
-            mean = (shares * table.nodes[layer][:, :, number]).sum(axis=0)
-            rows[domain] = np.where(shares.any(axis=0), mean, np.nan)
+            layers, effects = node_effects(learner, domain, effect)
+            layer, number = parse_unit(layers, unit)
+            rows[domain] = effects[layer][:, number]
     return pd.DataFrame.from_dict(rows, "index", columns=learner.classes)
 
 
 def exciting_images(learner: Learner, unit: str, domain: str, count: int) -> pd.DataFrame:
     """The measured images on which a unit is most active. One that leaves it silent is left out."""
-    layer, number = parse_unit(learner.table(domain).layers, unit)
+    layer, number = parse_unit(node_effects(learner, domain).layers, unit)
     sample = learner.sample(domain)
     images = pd.DataFrame(
         {

@@ -12,6 +12,7 @@ from cas_core.errors import CasError
 from cas_core.figures.circuit_scene import DEFAULT_EDGES, Emphasis
 from cas_core.study.comparison import Side, compare
 from cas_core.study.selection import Selection
+from cas_core.study.units import node_effects
 from pages.parts.links import change
 from pages.parts.text import listed, warning
 
@@ -43,12 +44,12 @@ class CircuitState:
         return list(dict.fromkeys(side.domain for side in self.sides))
 
     @property
-    def isolated(self) -> list[str]:
-        return list(filter(None, [*self.pins, self.unit])) if self.isolating else []
+    def isolated(self) -> tuple[str, ...]:
+        return tuple(filter(None, [*self.pins, self.unit])) if self.isolating else ()
 
     @property
     def emphasis(self) -> Emphasis:
-        return Emphasis(self.names, self.unit, self.pins, self.isolated, self.edges)
+        return Emphasis(self.names, self.unit, self.pins, self.isolated, self.edges, self.off)
 
     def label(self, unit: str) -> str:
         return f"{self.names[unit]} ({unit})" if unit in self.names else unit
@@ -77,7 +78,7 @@ def read_state(chosen: Selection) -> CircuitState:
     within = other != label and asked.get("within") == "True"
     sides = Side(first, label), Side(first if within else second, other)
     graph = compare(chosen.learner, *sides, chosen.setting)
-    layers = chosen.learner.circuits(first, chosen.setting).layers
+    layers = node_effects(chosen.learner, first, chosen.setting.effect).layers
 
     unit, pins, off = (_units_in_url(name, layers) for name in ("unit", "pins", "off"))
     return CircuitState(

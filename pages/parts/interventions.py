@@ -45,7 +45,7 @@ def knock_out(state: CircuitState, headline: st.delta_generator.DeltaGenerator) 
     with figure:
         chart(knock_out_arrows(rows), "knock-out")
         note(
-            "[[recall|Recall]] on {}: a [[source]]'s validation images, up to {} a class.",
+            "[[recall|Recall]] on {}, up to {} a class. A [[source]]'s are validation images.",
             counted(rows["images"].sum(), "image"),
             IMAGES_A_CLASS,
         )

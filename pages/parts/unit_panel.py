@@ -12,12 +12,12 @@ from cas_core.study.selection import Selection
 from pages.parts.access import read_only
 from pages.parts.charts import chart
 from pages.parts.circuit_state import CircuitState
-from pages.parts.links import bound, in_url, link
+from pages.parts.links import bound, link
 from pages.parts.pictures import images_or_link, picture_row
 from pages.parts.tables import number, table
 from pages.parts.text import heading, note
 
-_IMAGES = 6
+_IMAGES = 8
 _LONGEST_NAME = 60
 _FATES = {
     "lost": "<b>Lost:</b> in the circuit of {0}, but not of {1}.",
@@ -39,7 +39,7 @@ def unit_panel(state: CircuitState) -> None:
         format_func=state.label,
         placeholder="Click a unit, or search for one",
         label_visibility="collapsed",
-        **in_url(state.chosen, "unit", state.unit),
+        **bound("unit", state.unit, state.select),
     )
     if state.unit:
         _chosen_unit(state, state.unit)
@@ -51,6 +51,8 @@ def unit_panel(state: CircuitState) -> None:
         lambda row: state.select(row["unit"]),
         visible_rows=11,
     )
+    if lost := rows["unit"][rows["status"] == "lost"].tolist():
+        st.button("Knock out every lost unit", on_click=state.set_units, args=("off", lost))
 
 
 def unit_details(state: CircuitState, unit: str) -> None:
@@ -66,7 +68,7 @@ def unit_details(state: CircuitState, unit: str) -> None:
         heading("Its strongest edges")
         rows = units.edge_table(state.graph, unit)
         if rows.empty:
-            note("It has no edge stronger than [[ε]] in these circuits.")
+            note("It has none in these circuits.")
             return
         columns = {"direction": "", "unit": "Unit", "status": "Status", **_values(state, "w")}
         table(rows, "edges", columns, lambda row: state.select(row["unit"]))

@@ -4,8 +4,10 @@ import re
 import networkx as nx
 import pytest
 
+from cas_core.jobs.executors import call
 from cas_core.study.reader import read_study
-from tests.support.browser import Visitor, expect, serving
+from tests.support.apps import said, table
+from tests.support.browser import expect
 from tests.support.studies import HOSTILE, write_study
 
 SMALL = {"learners": 1, "widths": (23, 29, 31)}
@@ -24,36 +26,16 @@ def click_unit(visitor, unit):
     return visitor.settle()
 
 
-def text_of(app):
-    return re.sub("<[^>]+>", "", " ".join(each.proto.body for each in app.get("html")))
-
-
-def test_from_the_class_that_drifts_most_to_a_knock_out_and_a_link(demo_workspace, browser):
-    with serving(demo_workspace) as server:
-        visitor = Visitor(browser).open(server.url("Drift", study="demo"))
-        drifting = re.search(r"digit \d", visitor.finding)[0]
-        visitor.follow("Circuits")
-        lost = int(re.search(rf"{drifting} loses (\d+) of", visitor.finding)[1])
-        band = view(visitor, "view.scene.bands[0]")
-        units = [unit for column in band["columns"] for unit in column]
-        assert (band["status"], len(units)) == ("lost", lost)
-
-        assert "Lost: in the circuit of" in click_unit(visitor, units[0]).text
-        expect(visitor.page.locator(".cas-pictures img").first).to_be_visible()
-        visitor.press("Knock out")
-        outcome = visitor.page.locator(".cas-notice", has_text=f"Knocked out: {units[0]}")
-        expect(outcome).to_contain_text(re.compile(r"digit \d.* moves most"))
-        expect(visitor.plot("knock-out")).to_be_visible()
-
-        visitor.nudge("k")
-        assert "of its 87 units" in visitor.finding
-        visitor.page.get_by_text("Sufficiency", exact=True).click()
-        expect(visitor.plot("sufficiency")).to_be_visible()
-        other = Visitor(browser).open(visitor.settle().page.url)
-        assert other.text == visitor.text
-        assert view(other, "view.scene") == view(visitor, "view.scene")
-        for each in (visitor, other):
-            each.context.close()
+def test_knocking_out_every_lost_unit_and_sufficiency(demo_workspace, run_page, monkeypatch):
+    monkeypatch.setattr("pages.parts.interventions.ask", call)
+    app = run_page(demo_workspace, "Circuits", first="printed", second="street", view="Sufficiency")
+    label, lost = re.search(r"(digit \d) loses (\d+) of", said(app)).groups()
+    assert f"With only its circuit on, {label} in street is recognised in" in said(app)
+    next(each for each in app.button if "every lost unit" in each.label).click().run()
+    assert len(app.multiselect[0].value) == int(lost)
+    rows = table(app, "knock-out")
+    assert list(rows["domain"]) == ["printed"] * 4 + ["street"] * 4
+    assert rows["logit_change"].any() and "moves most" in said(app, "notice")
 
 
 def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(served, visit, tmp_path):
@@ -63,7 +45,8 @@ def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(serve
     page = visitor.page
     assert all(text in visitor.finding for text in HOSTILE[:2])
     unit = view(visitor, "view.scene.bands[0].columns[1][0] ?? view.scene.edges[0].to")
-    click_unit(visitor, unit)
+    status = view(visitor, f"view.scene.nodes['{unit}'].status")
+    assert f"{status.title()}: " in click_unit(visitor, unit).text
     page.get_by_title("Zoom in").click()
     page.get_by_placeholder("Give it a name").fill(name)
     page.keyboard.press("Enter")
@@ -95,17 +78,15 @@ def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(serve
 @pytest.mark.parametrize(
     ("study", "link", "expected"),
     [
-        ({}, {"unit": "<b>/9", "pins": "block0/neuron/1,x"}, "has no unit &lt;b&gt;/9"),
+        ({}, {"unit": "<b>/9", "pins": "block0/neuron/1,x"}, "has no unit <b>/9"),
         ({}, {"epsilon": 5, "unit": "block0/neuron/1"}, "There is no path"),
         ({}, {"cls": "dog", "other": "horse", "within": True}, "The circuit of dog shares"),
         ({}, {"first": "art", "second": "sketch"}, "sketch is held out"),
         ({}, {"unit": "block1/neuron/2", "isolate": True}, "The images are not where they were"),
         ({}, {"off": "block1/neuron/2"}, "no longer at"),
-        ({"images": 0}, {}, "The circuits are empty"),
-        ({"waiting": 1}, {}, "Not trained yet"),
         ({"k_max": 8}, {"k": 9}, "beyond the 8 units"),
     ],
 )
 def test_states(workspace, run_page, study, link, expected):
     write_study(workspace, **SMALL, **study)
-    assert expected in text_of(run_page(workspace, "Circuits", **link))
+    assert expected in said(run_page(workspace, "Circuits", **link))

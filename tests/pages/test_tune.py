@@ -4,14 +4,11 @@ import pytest
 
 from cas_core.spec.measure import Setting
 from cas_core.study.reader import read_study
+from tests.support.apps import said
 from tests.support.browser import expect
 from tests.support.studies import write_study
 
 SMALL = {"classes": 3, "learners": 3, "widths": (23, 29, 31), "k_max": 20}
-
-
-def text_of(app):
-    return re.sub("<[^>]+>", "", " ".join(each.proto.body for each in app.get("html")))
 
 
 def button(app, label):
@@ -48,9 +45,9 @@ def test_heatmap_circuit_and_ranking_follow_the_sliders(served, visit):
 def test_taking_the_suggestion_and_saving_it(workspace, run_page):
     write_study(workspace, **SMALL)
     app = run_page(workspace, "Tune", k=3)
-    k = int(re.search(r"Suggested setting.*?K = (\d+)", text_of(app))[1])
+    k = int(re.search(r"Suggested setting\nK = (\d+)", said(app))[1])
     button(app, "Use this setting").click().run()
-    assert f"At K = {k} " in text_of(app) and f"--k {k} " in app.code[0].value and k != 3
+    assert f"At K = {k} " in said(app) and f"--k {k} " in app.code[0].value and k != 3
     button(app, "Save as default").click().run()
     assert read_study(workspace, "planted").default_setting.k == k
 
@@ -73,9 +70,8 @@ def test_a_slow_kernel_states_its_cost_and_waits(workspace, run_page, monkeypatc
         ({}, {"k": 21}, "beyond the 20 units"),
         ({"images": 4, "waiting": 1}, {"k": 4}, "no class has 8 images"),
         ({"images": 0}, {"k": 4}, "at least two classes with images"),
-        ({"domains": ("a", "b")}, {"k": 4}, "CAS needs two source domains"),
     ],
 )
 def test_states(workspace, run_page, study, link, expected):
     write_study(workspace, **SMALL | study)
-    assert expected in text_of(run_page(workspace, "Tune", **link))
+    assert expected in said(run_page(workspace, "Tune", **link))

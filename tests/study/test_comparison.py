@@ -101,7 +101,7 @@ def test_a_path_lies_whole_in_the_circuit_that_it_is_listed_for(learner):
         kept = top(mean_effects(learner, path.circuit, 0))
         assert len(path.units) == 3 and set(path.units) <= kept
     unit = paths["units"][4][1]
-    assert all(unit in path for path in units.path_table(graph, [unit])["units"])
+    assert all(unit in path for path in units.path_table(graph, (unit,))["units"])
 
 
 def test_names_are_saved_with_the_study_and_an_empty_one_is_removed(workspace, learner):

@@ -120,6 +120,20 @@ def test_the_suggestion_is_the_same_wherever_the_sliders_stand(workspace, chosen
     assert Advisor(moved).suggest() == Advisor(chosen).suggest()
 
 
+def test_coverage_is_the_circuits_share_of_the_squared_effects(chosen):
+    shares = [
+        (kept**2).sum(axis=1) / (nodes.mean(axis=0) ** 2).sum(axis=1)
+        for source in chosen.fold.sources
+        for kept, nodes in zip(
+            chosen.learner.circuits(source, chosen.setting).effects,
+            chosen.learner.table(source).nodes,
+            strict=True,
+        )
+    ]
+    found = probes.coverage(chosen.learner, chosen.setting)["coverage"]
+    assert found == pytest.approx(np.mean(shares), rel=1e-4)
+
+
 def test_the_suggestion_never_reads_cas(chosen, monkeypatch):
     monkeypatch.delattr(type(chosen.learner), "matrix")
     assert Advisor(chosen).suggest().setting.k in (2, 5, 10)

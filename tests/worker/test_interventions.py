@@ -22,7 +22,7 @@ def network(demo_workspace, learner):
 
 
 def test_knocking_a_unit_out_lowers_the_logit_by_its_stored_effect(learner, network):
-    domain = learner.fold.sources[0]
+    domain = "street"
     circuits = learner.circuits(domain, Setting(k=1))
     units = [Unit(layer, int(numbers[2, 0])) for layer, numbers in enumerate(circuits.units)]
     sample, stored = learner.sample(domain), learner.predictions(domain)
