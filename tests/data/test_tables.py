@@ -169,8 +169,8 @@ def test_a_class_that_is_never_trained_on_is_named(top, rows):
     assert "Real World: no training images of 'alarm clock'." in notes
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_byte_order_mark_settles_the_encoding(top, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_names_in_any_script_are_read_as_written(top, encoding):
     lines = [f"art/{'猫' if n == 1 else 'dog'}/{n * 7**20:x}.jpg 3" for n in range(40)]
     (top / "l.txt").write_text("\n".join(lines), encoding)
     assert [f"{entry.path} 3" for entry in text.read_table(top / "l.txt").entries] == lines

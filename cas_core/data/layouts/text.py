@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 from cas_core.data.catalog import Problem
 from cas_core.data.layouts.columns import clean_name, find_columns, split_named
@@ -18,7 +18,6 @@ from cas_core.data.limits import MAX_TABLE_BYTES
 from cas_core.errors import CasError
 
 TABLE_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _DELIMITERS = ",;\t|"
 _HEAD = 50  # the header, or a list's first entry, lies within so many lines
 _ENTRY = re.compile(
@@ -46,15 +45,18 @@ class Table:
 
 def read_table(file: Path) -> Table | None:
     """The manifest or list in a text file, if it is either."""
+    lines = read_lines(file)
+    return _manifest(file, lines) or _list(file, lines)
+
+
+def read_lines(file: Path) -> list[str]:
     try:
         if file.stat().st_size > MAX_TABLE_BYTES:
             raise CasError(f"{file} is too large: the limit is {MAX_TABLE_BYTES >> 20} MB.")
-        # Paths are no prose, and look too messy for the usual threshold.
-        text = from_bytes(file.read_bytes(), cp_isolation=_ENCODINGS, threshold=1.0).best()
+        text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
     except OSError as error:
         raise CasError(f"{file} cannot be read: {error.strerror}.") from error
-    lines = list(io.StringIO(str(text or ""), newline=None))
-    return _manifest(file, lines) or _list(file, lines)
+    return list(io.StringIO(text, newline=None))
 
 
 def _manifest(file: Path, lines: list[str]) -> Table | None:
