@@ -9,11 +9,16 @@ from cas_core.api import open_study
 from cas_core.cli.options import json_option, setting_options, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.spec.names import choose
+from cas_core.spec.orders import AddModelOrder
+from cas_core.study.drift import Drift
 from cas_core.study.reader import read_study
 from cas_core.study.scores import SCORES
 from cas_core.study.seeds import AVERAGED, over_seeds, with_deviation
+from cas_core.study.standings import standings
 
 _SHOWN = ["rank", "learner", "cas", "source_accuracy", "target_accuracy"]
+_DIAGNOSIS = ["class", "verdict", "drift", "signal_to_noise", "recall"]
+_CLASSES_SHOWN = 10
 
 
 @click.command()
@@ -34,6 +39,24 @@ def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any)
     for pool, rows in table.groupby("pool", sort=False):
         _print_pool(str(pool), rows, by)
         _print_seeds(means[means["pool"] == pool])
+
+
+def show_added(order: AddModelOrder, as_json: bool) -> None:
+    """The added models' ranking. A model that is alone in its pool gets a diagnosis."""
+    study = read_study(workspace(), order.study)
+    pools = {pool.name: pool for pool in study.pools if pool.learners[0].record.added}
+    table = standings(list(pools.values()), study.default_setting)
+    if as_json:
+        print_json(table)
+        return
+    for name, rows in table.groupby("pool", sort=False):
+        _print_pool(str(name), rows, "cas")
+        if len(rows) == 1 and rows["cas"].notna().all():
+            drift = Drift(pools[str(name)].learners[0], study.default_setting)
+            print_table(
+                drift.classes[_DIAGNOSIS].head(_CLASSES_SHOWN),
+                "Its classes, by drift between sources",
+            )
 
 
 def _print_pool(pool: str, rows: pd.DataFrame, by: str) -> None:

@@ -24,8 +24,9 @@ from cas_core.data.verdicts import Memory, Progress, judge
 from cas_core.errors import CasError
 from cas_core.spec.dataset import DataOptions
 
-__all__ = ["Memory", "Scanned", "locate", "scan", "scan_new_domain"]
+__all__ = ["ROW_ORDER", "Memory", "Scanned", "locate", "scan", "scan_new_domain"]
 
+ROW_ORDER = ["domain", "label", "id", "split", "path"]
 _EVERYTHING = DataOptions()
 
 
@@ -97,8 +98,7 @@ def _decoded(listing: Listing, memory: Memory | None, progress: Progress | None)
 
 
 def _catalogued(listing: Listing, classes: list[str]) -> Scanned:
-    order = ["domain", "label", "id", "split", "path"]
-    images = listing.rows[list(COLUMNS)].sort_values(order, ignore_index=True)
+    images = listing.rows[list(COLUMNS)].sort_values(ROW_ORDER, ignore_index=True)
     problems = tuple(sorted(listing.problems, key=lambda problem: problem.path))
     notes = (*listing.notes, *coverage_notes(images, classes))
     return Scanned(Catalog(images, listing.layout, problems, notes), listing.root)

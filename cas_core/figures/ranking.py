@@ -1,5 +1,7 @@
 """A pool's learners by CAS. Each figure takes rows of the ranking, with a `label` column."""
 
+from itertools import cycle
+
 import pandas as pd
 import plotly.graph_objects as go
 
@@ -47,7 +49,7 @@ def accuracy_scatter(
         {
             "type": "scatter",
             "mode": "markers",
-            "name": objective_label(objective),
+            "name": "Added models" if objective == "added" else objective_label(objective),
             "x": some["cas"].tolist(),
             "y": some[accuracy].tolist(),
             "customdata": some["learner"].tolist(),
@@ -55,8 +57,10 @@ def accuracy_scatter(
             "marker": {"color": colour, "symbol": symbol, "size": 11, "opacity": 0.9},
             "hovertemplate": "<b>%{text}</b><br>CAS %{x:.3f}<br>accuracy %{y:.1%}<extra></extra>",
         }
-        for objective, colour, symbol in zip(OBJECTIVES, CATEGORIES, SYMBOLS, strict=False)
-        if len(some := rows[rows["objective"] == objective])
+        for objective, colour, symbol in zip(
+            (*OBJECTIVES, "added"), cycle(CATEGORIES), cycle(SYMBOLS), strict=False
+        )
+        if len(some := rows[rows["objective"].fillna("added") == objective])
     ]
     own = rows[rows["learner"] == chosen]
     ring = {

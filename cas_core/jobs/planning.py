@@ -1,19 +1,20 @@
 """From an order to the learners and measurements that it wants."""
 
-import hashlib
 from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 
 from cas_core.data.catalog import Catalog
 from cas_core.data.folds import make_fold
 from cas_core.data.scan import Scanned, locate, scan
 from cas_core.errors import CasError
+from cas_core.jobs.checkpoints import intake
 from cas_core.jobs.wanted import Wanted, want
+from cas_core.spec.dataset import Fold
 from cas_core.spec.names import choose, normalise
 from cas_core.spec.orders import DataOrder, ExtendOrder, RunOrder
 from cas_core.spec.pool import data_options, extractions, learner_id, learner_specs, twin_specs
 from cas_core.spec.presets import PRESETS
-from cas_core.store.files import write_bytes
 from cas_core.store.records import LearnerRecord
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
@@ -22,20 +23,21 @@ Report = Callable[[str], None]
 
 
 def plan_run(workspace: Workspace, order: RunOrder, report: Report) -> list[Wanted]:
-    weights = _read_weights(Path(order.weights)) if order.weights else None
-    weights_key = weights and hashlib.sha256(weights).hexdigest()[:24]
-    wanted_in = run_wishes(order, weights_key or None)
-    scanned = read_data(workspace, order.data, order, report)
-    catalog = scanned.catalog
-    wanted = wanted_in(catalog)
+    study, weights = workspace.study(order.study), None
+    with intake(study, report) as take:
+        if order.weights:
+            spec = learner_specs(order)[0]
+            fitting = spec.backbone, spec.recipe.preprocessing.size
+            weights, _ = take("keep_backbone", Path(order.weights), *fitting)
+        wanted_in = run_wishes(order, weights)
+        scanned = read_data(workspace, order.data, order, report)
+        catalog = scanned.catalog
+        wanted = wanted_in(catalog)
 
     # Only now is the order known to be good, so a mistake leaves no study behind.
-    study = workspace.study(order.study)
     study.create()
     study.write_catalog(catalog)
     workspace.set_image_root(study.name, catalog.key, scanned.root)
-    if weights and weights_key:
-        write_bytes(study.weights_path(weights_key), weights)
     return wanted
 
 
@@ -46,8 +48,7 @@ def run_wishes(order: RunOrder, weights: str | None = None) -> Callable[[Catalog
 
     def wanted_in(catalog: Catalog) -> list[Wanted]:
         wanted = []
-        for target in _targets(order.target, catalog.domains):
-            fold = make_fold(catalog, [domain for domain in catalog.domains if domain != target])
+        for target, fold in _folds(order.target, catalog).items():
             for spec in specs:
                 record = LearnerRecord(
                     origin="trained" if spec.ratio else "finetuned",
@@ -68,6 +69,10 @@ def plan_extension(workspace: Workspace, order: ExtendOrder, report: Report) -> 
     study = read_study(workspace, order.study)
     wanted = {}
     for learner in map(study.learner, order.learner) if order.learner else study.learners:
+        if learner.record.added and learner.record.added.live_sites:
+            if order.learner:
+                raise CasError(f"{learner.id} is a live module. Measure more with `add_model`.")
+            continue
         catalog = study.catalog_of(learner)
         study.image_root(catalog)
         latest = learner.record.extractions[-1:] or (PRESETS["quick"].extraction,)
@@ -77,13 +82,17 @@ def plan_extension(workspace: Workspace, order: ExtendOrder, report: Report) -> 
         if order.ratio and learner.spec.ratio is None:
             raise CasError(f"{learner.id} has no adapters, so it has no twin at another r.")
         specs = twin_specs(order, learner.spec)
-        if learner.record.origin == "added" and specs != [learner.spec]:
+        if learner.record.origin == "added" and (order.target or specs != [learner.spec]):
             raise CasError(f"{learner.id} was trained elsewhere, so it has no twin.")
-        for spec in specs:
-            same = spec == learner.spec
-            twin = learner.id if same else learner_id(spec, learner.fold, learner.target)
+        folds = {learner.target: learner.fold}
+        if order.target:
+            folds = _folds(order.target, study.catalog(catalog))
+        for (target, fold), spec in product(folds.items(), specs):
+            same = (spec, fold, target) == (learner.spec, learner.fold, learner.target)
+            twin = learner.id if same else learner_id(spec, fold, target)
+            changes = {"spec": spec, "fold": fold, "target": target}
             wanted[twin] = want(
-                twin, record.model_copy(update={"spec": spec}), catalog.fingerprints, order
+                twin, record.model_copy(update=changes), catalog.fingerprints, order
             )
     return list(wanted.values())
 
@@ -96,6 +105,13 @@ def checking(report: Report) -> Callable[[int, int], None]:
     return lambda done, total: report(f"Checking images: {done:,} of {total:,}")
 
 
+def _folds(targets: Sequence[str], catalog: Catalog) -> dict[str | None, Fold]:
+    return {
+        target: make_fold(catalog, [domain for domain in catalog.domains if domain != target])
+        for target in _targets(targets, catalog.domains)
+    }
+
+
 def _targets(typed: Sequence[str], domains: Sequence[str]) -> list[str | None]:
     special: dict[str, list[str | None]] = {"all": list(domains), "none": [None]}
     targets: list[str | None] = []
@@ -105,9 +121,3 @@ def _targets(typed: Sequence[str], domains: Sequence[str]) -> list[str | None]:
         else:
             targets.append(choose("domain", name, domains))
     return list(dict.fromkeys(targets))
-
-
-def _read_weights(path: Path) -> bytes:
-    if path.suffix.lower() != ".safetensors" or not path.is_file():
-        raise CasError(f"--weights takes a safetensors file, and {path} is not one.")
-    return path.read_bytes()

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from cas_core.errors import CasError
+from cas_core.jobs.adding import plan_addition
 from cas_core.jobs.assess import plan_assessment
 from cas_core.jobs.costs import sizes_of
 from cas_core.jobs.demo import plan_demo
@@ -28,7 +29,7 @@ from cas_core.jobs.runs import Held, RunStatus, holding, status_of
 from cas_core.jobs.tasks import Job, catalogs_for, check_images, enrol, merged, unfinished
 from cas_core.jobs.wanted import Wanted
 from cas_core.spec.config import anchored
-from cas_core.spec.orders import AssessOrder, DemoOrder, ExtendOrder, Order, RunOrder
+from cas_core.spec.orders import AddModelOrder, AssessOrder, DemoOrder, ExtendOrder, Order, RunOrder
 from cas_core.store.files import write_bytes, write_record
 from cas_core.store.records import now
 from cas_core.store.run_folder import Ordered, RunFolder, RunRecord
@@ -38,6 +39,7 @@ from cas_core.store.workspace import Workspace
 
 PLANNERS: dict[type[Order], Callable[[Workspace, Any, Report], list[Wanted]]] = {
     RunOrder: plan_run,
+    AddModelOrder: plan_addition,
     ExtendOrder: plan_extension,
     AssessOrder: plan_assessment,
     DemoOrder: plan_demo,
@@ -94,7 +96,7 @@ class Runner:
                 self._end(state="cancelled", stage="Cancelled")
                 raise
             except Exception as error:
-                message = explain(error, self._workspace.path)
+                message = explain(error)
                 self._end(state="failed", stage="Failed", message=message)
                 if is_full(error):
                     raise CasError(message) from error
@@ -151,7 +153,10 @@ class Runner:
             estimate = estimator.estimate(machine, len(workers))
             self._tell(estimate_words(estimate))
             self._enrol(wanted)
-            self._update(learners=[job.id for job in jobs], estimate=estimate, working_since=now())
+            targets = {job.id: job.record.target for job in jobs}
+            self._update(
+                learners=list(targets), targets=targets, estimate=estimate, working_since=now()
+            )
             dispatcher = Dispatcher(workspace, self._folder, estimator, self._warn)
             dispatcher.work_off(jobs, crew, self._report)
 

@@ -66,7 +66,8 @@ def unfinished(study: StudyFolder, wanted: Iterable[Wanted]) -> list[Job]:
         folder = study.learner(each.id)
         missing = missing_measurements(folder, each.measurements)
         if missing or not folder.has_weights():
-            jobs.append(Job(each, not folder.has_weights(), tuple(missing)))
+            untrained = not (folder.has_weights() or each.record.added)
+            jobs.append(Job(each, untrained, tuple(missing)))
     return jobs
 
 
@@ -106,12 +107,7 @@ def check_images(workspace: Workspace, study: str, catalog: Catalog, report: Rep
     if root is None:
         raise CasError(f"Say where the images of {study!r} are, with `cas locate`.")
     paths = catalog.images["path"]
-    verdicts = judge(
-        root,
-        paths,
-        workspace.derived,
-        checking(report),
-    )
+    verdicts = judge(root, paths, workspace.derived, checking(report))
     ids = catalog.images["id"].tolist()
     changed = [path for path, known in zip(paths, ids, strict=True) if verdicts[path] != known]
     if changed:

@@ -11,7 +11,7 @@ from cas_core.errors import CasError
 from cas_core.spec.names import choose
 from cas_core.spec.orders import Order
 
-_PATHS = ("data", "weights", "images", "checkpoint", "folder")
+_PATHS = ("data", "weights", "images", "checkpoint", "folder", "class_list", "validation")
 
 
 def read_config(path: Path, kind: type[Order]) -> dict[str, Any]:

@@ -1,10 +1,18 @@
 """Orders: what a user asks a run to do. Each field is a flag, and a key of the TOML file."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Any, ClassVar, get_origin
 
-from pydantic import Field, NonNegativeInt, PositiveInt, ValidationInfo, field_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+)
 
 from cas_core.spec.backbones import backbone_name
 from cas_core.spec.base import Settings
@@ -98,7 +106,7 @@ class RunOrder(DataOrder):
     ratio: tuple[PositiveInt, ...] = option((), "r, by which adapters narrow. Default: 4.")
     seed: tuple[NonNegativeInt, ...] = option((), "Default: 0.")
     sites: Sites | None = option(None, "Where adapters sit. Default: the preset's.")
-    weights: str | None = option(None, "A safetensors file, in place of the backbone's download.")
+    weights: str | None = option(None, "A checkpoint, in place of the backbone's download.")
     finetune: bool = option(False, "Train the whole network. Its circuits are of channels.")
     shuffle_labels: bool = option(False, "Train a control that has nothing to learn.")
     no_circuits: bool = option(False, "Train and predict, but extract nothing.")
@@ -111,6 +119,51 @@ class RunOrder(DataOrder):
         return tuple(map(backbone_name, names))
 
 
+class AddingOrder(DataOrder):
+    """An order that brings a model from elsewhere, as a file or as a live module."""
+
+    data: str | None = option(None, "The images. Default: those that the study used last.")
+    trained_on: tuple[str, ...] = option((), "A domain that it was trained on, or `all`.")
+    target: str | None = option(
+        None, "The domain that it has not seen. Alone, it implies the rest."
+    )
+    class_order: tuple[str, ...] = option((), "Its outputs, as in dog,cat. Default: alphabetical.")
+    class_list: str | None = option(None, "A text file of its outputs' classes, one a line.")
+    validation: tuple[str, ...] = option((), "A list or folder of images that it did not train on.")
+    image_size: PositiveInt | None = option(None, "In pixels. Default: 224.")
+    mean: tuple[float, ...] = option((), "As in 0.5 or 0.485,0.456,0.406. Default: its library's.")
+    std: tuple[PositiveFloat, ...] = option((), "Like --mean.")
+
+    @field_validator("mean", "std", mode="before")
+    @classmethod
+    def _for_each_colour(cls, value: Any) -> Any:
+        typed = value if isinstance(value, list | tuple) else [value]
+        numbers = [word for each in typed for word in re.findall(r"[^\s,()\[\]]+", str(each))]
+        if len(numbers) not in (0, 1, 3):
+            raise ValueError("give one number, or three")
+        return numbers * 3 if len(numbers) == 1 else numbers
+
+
+class AddModelOrder(AddingOrder):
+    """Add models that were trained elsewhere, and measure their circuits of channels.
+
+    A checkpoint is safetensors or a state dict from torch.save. With --data, this starts a study.
+    """
+
+    verb = "add-model"
+    arguments = ("study", "checkpoint")
+
+    checkpoint: tuple[str, ...] = Field(min_length=1)
+    backbone: str = option(..., "The architecture, by timm's name, such as resnet50.")
+    sites: Sites | None = option(None, "Where its channels are read. Default: the preset's.")
+    ignore: tuple[str, ...] = option((), "Leave out the entries whose names contain this.")
+
+    @field_validator("backbone")
+    @classmethod
+    def _known_backbone(cls, name: str) -> str:
+        return backbone_name(name)
+
+
 class ExtendOrder(MeasuringOrder):
     """Measure more of a study's learners (all, unless named), or train their twins."""
 
@@ -118,6 +171,7 @@ class ExtendOrder(MeasuringOrder):
     arguments = ("study", "learner")
 
     learner: tuple[str, ...] = ()
+    target: tuple[str, ...] = option((), "Train each twin without this domain; `all` or `none`.")
     ratio: tuple[PositiveInt, ...] = option((), "Train each learner's twin at this r.")
     objective: tuple[Objective, ...] = option((), "Train each learner's twin with this objective.")
     cirl: Overrides = option({}, "Change a CIRL setting of the twin, as in mask=false.")

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from cas_core.data.catalog import Problem
+from cas_core.spec.added import Added
 from cas_core.spec.dataset import Fold
 from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import Extraction, Setting
@@ -74,6 +75,7 @@ class LearnerRecord(BaseModel):
     target: str | None
     catalog: Key
     extractions: tuple[Extraction, ...] = ()  # all that were asked for, the latest last
+    added: Added | None = None  # set when that is the origin
 
 
 class TrainingRecord(BaseModel):

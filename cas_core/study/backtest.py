@@ -26,11 +26,10 @@ _MOST_DRAWS = 10
 
 def outcomes(pool: Pool, setting: Setting, score: str) -> pd.DataFrame:
     """One row a learner: the score's `value` or `reason`, and held-out `accuracy`."""
-    specs = [learner.spec for learner in pool.learners]
     return scored(Scoring(pool.learners, setting, pool.target), score).assign(
         accuracy=measured(pool.learners, Learner.target_accuracy)["value"],
-        backbone=[spec.backbone for spec in specs],
-        objective=[spec.objective for spec in specs],
+        backbone=[learner.spec.backbone for learner in pool.learners],
+        objective=[learner.objective or "unknown" for learner in pool.learners],
     )
 
 

@@ -13,15 +13,22 @@ from cas_core.study.learner import Learner
 
 # A circuit is sufficient if, alone, it keeps this share of recall minus false positives.
 SUFFICIENT_SHARE = 0.8
+_NEAR_CHANCE = 0.15  # of the way from chance to perfect
+_REORDERING_GAIN = 0.25  # in accuracy
+_MOST_CLASSES_LISTED = 12
 
 
 def rates(learner: Learner, *domains: str) -> Accuracy:
     """Accuracy, balanced accuracy and recall over these domains' images together."""
+    return accuracy(_confusion(learner, domains))
+
+
+def _confusion(learner: Learner, domains: tuple[str, ...]) -> np.ndarray:
     counts = [
         confusion(found.labels, found.logits.argmax(axis=1), len(learner.classes))
         for found in map(learner.predictions, domains)
     ]
-    return accuracy(np.sum(counts, axis=0))
+    return np.sum(counts, axis=0)
 
 
 def cautions(learner: Learner) -> list[str]:
@@ -42,6 +49,41 @@ def _no_better_than_the_largest_class(learner: Learner) -> str | None:
     )
 
 
+def may_have_seen_validation(learner: Learner) -> str | None:
+    if learner.record.added is None or learner.record.added.validated:
+        return None
+    return (
+        "Its source accuracy may include training images, so no recommendation rests on it. "
+        "Name its validation images with --validation."
+    )
+
+
+def _class_order_looks_wrong(learner: Learner) -> str | None:
+    if learner.record.added is None:
+        return None
+    from scipy.optimize import linear_sum_assignment
+
+    counts, classes = _confusion(learner, learner.fold.sources), learner.classes
+    found, chance = accuracy(counts), 1 / len(classes)
+    _, answers = linear_sum_assignment(counts, maximize=True)
+    best = counts[range(len(classes)), answers].sum() / counts.sum()
+    if best > found.accuracy + _REORDERING_GAIN:
+        places = np.array(learner.record.added.outputs)[answers]
+        order = ",".join(classes[k] for k in np.argsort(places))
+        short = len(classes) <= _MOST_CLASSES_LISTED
+        return (
+            f"Its class order looks wrong: it is {found.accuracy:.0%} accurate on the sources, and "
+            f"would be {best:.0%} with {f'the order {order}' if short else 'another'}. "
+            "See --class-order."
+        )
+    if found.balanced > chance + _NEAR_CHANCE * (1 - chance):
+        return None
+    return (
+        f"Its accuracy on the sources is near chance ({found.balanced:.0%} against {chance:.0%}). "
+        "Check its class order, input size and normalisation."
+    )
+
+
 def _circuits_do_not_suffice(learner: Learner) -> str | None:
     checks = [memo.read(learner.find("sufficiency", s), read_arrays) for s in learner.fold.sources]
     circuit, full = (
@@ -57,6 +99,8 @@ def _circuits_do_not_suffice(learner: Learner) -> str | None:
 
 
 _CHECKS: tuple[Callable[[Learner], str | None], ...] = (
+    _class_order_looks_wrong,
+    may_have_seen_validation,
     _no_better_than_the_largest_class,
     _circuits_do_not_suffice,
 )

@@ -28,10 +28,11 @@ _DETAILS: tuple[Callable[[Learner], str], ...] = (
 
 def learner_labels(learners: Sequence[Learner]) -> dict[str, str]:
     """A distinct label for each learner's id, such as `CORAL · resnet50 · dropout`."""
-    varying = [detail for detail in _DETAILS if len(set(map(detail, learners))) > 1]
+    ours = [each for each in learners if not each.record.added]
+    varying = [detail for detail in _DETAILS if len(set(map(detail, ours))) > 1]
     labels = {
-        each.id: each.id
-        if each.record.origin == "added"
+        each.id: each.record.added.name
+        if each.record.added
         else " · ".join(
             filter(None, [objective_label(each.spec.objective), *(part(each) for part in varying)])
         )

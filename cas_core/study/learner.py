@@ -20,7 +20,7 @@ from cas_core.spec.base import key_of
 from cas_core.spec.dataset import Fold
 from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import Extraction, ImageSet, Measurement, MeasurementKind, Setting
-from cas_core.spec.names import Effect
+from cas_core.spec.names import Effect, Objective
 from cas_core.store.derived import DerivedCache
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.measurements import (
@@ -86,6 +86,11 @@ class Learner:
     @property
     def classes(self) -> tuple[str, ...]:
         return self.fold.classes
+
+    @property
+    def objective(self) -> Objective | None:
+        """Unknown for an added model, whose spec only holds the default."""
+        return None if self.record.added else self.spec.objective
 
     @property
     def unit_kind(self) -> Literal["adapter", "channel"]:

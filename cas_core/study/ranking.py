@@ -25,19 +25,19 @@ def ranking(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
         rows += members
     table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(_NUMBERS, float))
     table["rank"] = table.groupby("pool")["cas"].rank(method="min", ascending=False)
-    return table.astype({"rank": "Int64", "ratio": "Int64"})
+    return table.astype({"rank": "Int64", "ratio": "Int64", "seed": "Int64"})
 
 
 def _row(learner: Learner, setting: Setting) -> dict[str, Any]:
-    spec = learner.spec
+    spec, known = learner.spec, not learner.record.added
     row: dict[str, Any] = {
         "learner": learner.id,
         "target": learner.target,
         "backbone": spec.backbone,
-        "objective": spec.objective,
-        "regularizer": spec.regularizer,
+        "objective": learner.objective,
+        "regularizer": spec.regularizer if known else None,
         "ratio": spec.ratio,
-        "seed": spec.seed,
+        "seed": spec.seed if known else None,
         "unit_kind": learner.unit_kind,
         "status": "failed" if learner.failure else "trained" if learner.trained else "waiting",
     }

@@ -15,6 +15,7 @@ from cas_core.spec.measure import Setting
 from cas_core.spec.names import Effect
 from cas_core.store.files import DamagedFile, read_arrays
 from cas_core.study import memo
+from cas_core.study.cautions import may_have_seen_validation
 from cas_core.study.learner import Learner
 
 
@@ -111,6 +112,8 @@ def _projnorm(learner: Learner, scoring: Scoring) -> float:
 
 def recommended(learner: Learner) -> float:
     """Source validation accuracy: no other source-only score has been shown to beat it."""
+    if doubt := may_have_seen_validation(learner):
+        raise Undefined(doubt)
     return learner.source_accuracy()
 
 

@@ -15,7 +15,7 @@ from cas_core.data.reader import ImageReader
 from cas_core.errors import CasError
 from cas_core.feeds.feed import Feed
 from cas_core.feeds.images import Images
-from cas_core.models.backbone import Backbone
+from cas_core.models.backbone import Backbone, Normalisation
 from cas_core.models.device import choose_device
 from cas_core.models.network import Network
 from cas_core.models.registry import load_backbone
@@ -74,7 +74,10 @@ class Loaded:
         """As it was before this learner's training. Other learners share it."""
         spec = self.learner.spec
         size = spec.recipe.preprocessing.size
-        return _shared_backbone(spec.backbone, spec.recipe.sites, size, self._backbone_weights())
+        added = self.learner.record.added
+        colours = Normalisation(added.mean, added.std) if added else None
+        weights = self._backbone_weights()
+        return _shared_backbone(spec.backbone, spec.recipe.sites, size, weights, colours)
 
     @cached_property
     def network(self) -> Network:
@@ -82,7 +85,9 @@ class Loaded:
             raise CasError(f"The study holds no weights for {self.learner.id}.")
         state = read_arrays(self.learner.folder.weights_path)
         network = build_network(self.learner.spec, self.backbone, len(self.learner.classes))
-        network.load_own_state({name: torch.from_numpy(array) for name, array in state.items()})
+        # An added model's backbone is as it came, so its own file holds only the head.
+        kept = network.state_dict() if self.learner.record.added else {}
+        network.load_own_state(kept | {k: torch.from_numpy(array) for k, array in state.items()})
         return network.to(self.device).eval()
 
     def _backbone_weights(self) -> Path | Literal["pretrained", "random"]:

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from importlib.metadata import version
 
 from cas_core.errors import CasError
+from cas_core.spec.added import Added
 from cas_core.spec.task import Outcome, Task
-from cas_core.store.files import write_record
+from cas_core.store.files import read_arrays, write_record
 from cas_core.store.records import TrainingRecord
 from cas_core.store.run_folder import RunFolder, TaskProgress
 from cas_core.store.space import explain, is_full
@@ -72,7 +73,7 @@ def run_task(task: Task) -> Outcome:
     with _one_at_a_time:
         try:
             loaded = Loaded(task.workspace, task.study, task.learner, task.device)
-            if loaded.learner.spec.ratio or not loaded.learner.folder.has_weights():
+            if loaded.learner.record.origin != "added":
                 reach = "prefix"
                 with reporter.stage("backbone", "Preparing the backbone", 0.001, 0.001):
                     _ = loaded.backbone
@@ -80,7 +81,7 @@ def run_task(task: Task) -> Outcome:
             _carry_out(task, loaded, reporter)
         except Exception as error:
             return Outcome(
-                failure=explain(error, task.workspace),
+                failure=explain(error),
                 log=traceback.format_exc(),
                 reach="run" if is_full(error) else reach,
             )
@@ -89,6 +90,8 @@ def run_task(task: Task) -> Outcome:
 
 def _carry_out(task: Task, loaded: Loaded, reporter: _Reporter) -> None:
     folder = loaded.learner.folder
+    if (added := loaded.learner.record.added) and not folder.has_weights():
+        _write_head(loaded, added)
     if not folder.has_weights():
         with reporter.stage("training", "Training", 0.001, task.training_share):
             _train(loaded, reporter)
@@ -101,6 +104,18 @@ def _carry_out(task: Task, loaded: Loaded, reporter: _Reporter) -> None:
         words = f"Measuring {what.kind} on {what.images.domain}"
         with reporter.stage(what.kind, words, start, end):
             MEASURERS[what.kind](loaded, what, reporter.advance)
+
+
+def _write_head(loaded: Loaded, added: Added) -> None:
+    """An added model's classifier, with its outputs in the order of the fold's classes."""
+    path = loaded.study.folder.weights_path(str(loaded.learner.spec.weights))
+    if not path.exists():
+        raise CasError("Its weights are lost. Add it again with `cas add-model`.")
+    stored = read_arrays(path)
+    head = {
+        f"head.{name}": stored[f"fc.{name}"][list(added.outputs)] for name in ("weight", "bias")
+    }
+    loaded.learner.folder.write_trained(head, {}, TrainingRecord())
 
 
 def _train(loaded: Loaded, reporter: _Reporter) -> None:

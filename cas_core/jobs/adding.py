@@ -1,0 +1,183 @@
+"""Plans the measurements of models that were trained elsewhere."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from cas_core.data.class_lists import outputs_of, read_classes, typed_classes
+from cas_core.data.folds import make_fold
+from cas_core.data.named_validation import with_validation
+from cas_core.data.scan import Scanned
+from cas_core.errors import CasError
+from cas_core.jobs.checkpoints import intake
+from cas_core.jobs.planning import Report, read_data
+from cas_core.jobs.wanted import Wanted, want
+from cas_core.spec.added import Added, Found, added_id, added_key
+from cas_core.spec.dataset import DataOptions
+from cas_core.spec.learner import LearnerSpec, Preprocessing, Recipe
+from cas_core.spec.names import choose, normalise
+from cas_core.spec.orders import AddingOrder, AddModelOrder
+from cas_core.spec.pool import data_options, extractions
+from cas_core.spec.presets import PRESETS, recipe_for
+from cas_core.store.records import LearnerRecord
+from cas_core.store.workspace import Workspace
+from cas_core.study.reader import read_study
+
+# Training scripts give every run's file and folders the same names.
+_SAYS_NOTHING = re.compile(
+    r"((best|last|final|pytorch)[-_]?)?(model|checkpoints?|ckpt|weights)?([-_]?(best|last|final))?",
+    re.IGNORECASE,
+)
+
+
+def plan_addition(workspace: Workspace, order: AddModelOrder, report: Report) -> list[Wanted]:
+    usual_size = recipe_for("paper", order.backbone).preprocessing.size
+    addition = Addition(workspace, order, report, usual_size)
+    recipe = addition.recipe.replace(sites=order.sites or addition.recipe.sites)
+    fitting = order.backbone, recipe.preprocessing.size, order.ignore
+    wanted = {}
+    with intake(addition.study, report) as take:
+        for path in map(Path, order.checkpoint):
+            key, found = take("keep_model", path, *fitting)
+            spec = LearnerSpec(backbone=found.backbone, weights=key, ratio=None, recipe=recipe)
+            try:
+                each = addition.want(_name_of(path), spec, found)
+            except CasError as error:
+                raise CasError(f"{path}: {error}") from error
+            wanted.setdefault(each.id, each)
+        addition.record_data()
+    return list(wanted.values())
+
+
+class Addition:
+    """An order's data and options, which all its models share. Only `record_data` writes."""
+
+    def __init__(
+        self, workspace: Workspace, order: AddingOrder, report: Report, usual_size: int = 224
+    ) -> None:
+        if order.projnorm:
+            raise CasError("ProjNorm trains a learner again, so an added model cannot have it.")
+        if order.class_order and order.class_list:
+            raise CasError("Give either --class-order or --class-list.")
+        self._workspace, self._order = workspace, order
+        self.study = workspace.study(order.study)
+        preset = PRESETS[order.preset]
+        self._methods = tuple(extractions(order, preset.extraction))
+        preprocessing = Preprocessing.parse(size=order.image_size or usual_size, crop=order.crop)
+        self.recipe = Recipe(preprocessing=preprocessing, sites=preset.recipe.sites)
+        scanned = read_data(workspace, order.data, order, report) if order.data else self._latest()
+        self._root, self.catalog, self._validated = scanned.root, scanned.catalog, set[str]()
+        if order.validation:
+            places = [Path(place).expanduser() for place in order.validation]
+            self.catalog, self._validated = with_validation(scanned, places)
+        self._ids = {each.id.rpartition("-")[2]: each.id for each in self.study.learners()}
+
+    def want(
+        self, name: str, spec: LearnerSpec, found: Found, live_sites: Sequence[str] = ()
+    ) -> Wanted:
+        order, catalog = self._order, self.catalog
+        sources, target = _domains(order, found, catalog.domains)
+        if order.validation and (lacking := sorted(set(sources) - self._validated)):
+            raise CasError(
+                f"--validation names no image of {lacking[0]!r} that training did not see."
+            )
+        fold = make_fold(catalog, sources)
+        added = Added(
+            name=name,
+            mean=order.mean or found.mean,
+            std=order.std or found.std,
+            outputs=outputs_of(fold.classes, self._class_order(found.outputs)),
+            validated=bool(order.validation),
+            live_sites=tuple(live_sites),
+        )
+        record = LearnerRecord(
+            origin="added",
+            spec=spec,
+            fold=fold,
+            target=target,
+            catalog=catalog.key,
+            extractions=self._methods,
+            added=added,
+        )
+        key = added_key(added, spec, fold, target)
+        learner = self._ids.setdefault(key, added_id(name, key))
+        return want(learner, record, catalog.fingerprints, order)
+
+    def record_data(self) -> None:
+        self.study.create()
+        self.study.write_catalog(self.catalog)
+        self._workspace.set_image_root(self.study.name, self.catalog.key, self._root)
+
+    def _latest(self) -> Scanned:
+        records = [each for each in self.study.catalog_records() if each.role == "data"]
+        if not records:
+            raise CasError(f"There is no study {self.study.name!r} yet. Start it with --data.")
+        if data_options(self._order) != DataOptions():
+            raise CasError("Options that choose among the images need --data too.")
+        study = read_study(self._workspace, self.study.name)
+        return Scanned(study.catalog(records[-1]), study.image_root(records[-1]))
+
+    def _class_order(self, outputs: int) -> Sequence[str]:
+        order, classes = self._order, self.catalog.classes
+        if not (order.class_order or order.class_list):
+            if len(classes) != outputs:
+                raise CasError(
+                    f"It has {outputs} outputs, and the images have {len(classes)} classes. "
+                    "Name the outputs with --class-order or --class-list."
+                )
+            return classes
+        if order.class_list:
+            names = read_classes(Path(order.class_list).expanduser(), classes, outputs)
+        else:
+            names = typed_classes(order.class_order)
+        if len(names) != outputs:
+            raise CasError(f"It has {outputs} outputs, and the class order names {len(names)}.")
+        return names
+
+
+def _domains(
+    order: AddingOrder, found: Found, domains: Sequence[str]
+) -> tuple[list[str], str | None]:
+    """The sources and the held-out domain. Any further domain is measured all the same."""
+    target = choose("domain", order.target, domains) if order.target else None
+    if any(normalise(name) == "all" and name not in domains for name in order.trained_on):
+        sources = list(domains)
+    elif order.trained_on:
+        typed = order.trained_on if order.trained_on[0] in domains else _apart(order.trained_on)
+        sources = [choose("domain", name, domains) for name in typed]
+    elif found.held_out is not None:
+        sources = _domainbed_sources(found.held_out, found.source_count, domains)
+    elif target:
+        sources = [name for name in domains if name != target]
+    else:
+        raise CasError(
+            "Say which domains it was trained on, with --trained-on, or which it has not seen, "
+            f"with --target. The images have {', '.join(domains)}."
+        )
+    if target in sources:
+        raise CasError(f"It was trained on {target!r}, so that cannot be its --target.")
+    unseen = (name for name in domains if name not in sources)
+    return sorted(set(sources)), target or next(unseen, None)
+
+
+def _apart(typed: Sequence[str]) -> list[str]:
+    return [name for value in typed for name in value.split(",")]
+
+
+def _domainbed_sources(
+    held_out: Sequence[int], count: int | None, domains: Sequence[str]
+) -> list[str]:
+    sources = [name for index, name in enumerate(domains) if index not in held_out]
+    if len(sources) + len(set(held_out)) != len(domains) or count not in (None, len(sources)):
+        raise CasError(
+            f"Its test_envs {list(held_out)} count in other domains than these {len(domains)}. "
+            "Name its own with --trained-on."
+        )
+    return sources
+
+
+def _name_of(path: Path) -> str:
+    """The file's name, or else the nearest folder's that says something."""
+    stem = path.stem.removesuffix(".pth")  # of model.pth.tar
+    names = (stem, *(folder.name for folder in path.parents[:2]))
+    return next((name for name in names if not _SAYS_NOTHING.fullmatch(name)), stem)

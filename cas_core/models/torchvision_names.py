@@ -1,0 +1,85 @@
+"""What torchvision calls the weights of timm's models. Their ResNets agree already."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from timm.models import ConvNeXt, EfficientNet, VisionTransformer
+from timm.models.vgg import VGG
+
+# A pattern in timm's name, and what replaces it.
+Renames = list[tuple[str, str]]
+
+
+def _vgg(model: Any) -> Renames:
+    return [(r"^pre_logits\.fc1", "classifier.0"), (r"^pre_logits\.fc2", "classifier.3")]
+
+
+def _vit(model: Any) -> Renames:
+    return [
+        (r"^cls_token", "class_token"),
+        (r"^pos_embed", "encoder.pos_embedding"),
+        (r"^patch_embed\.proj", "conv_proj"),
+        (r"^norm\.", "encoder.ln."),
+        (r"^blocks\.", "encoder.layers.encoder_layer_"),
+        (r"\.norm(\d)", r".ln_\1"),
+        (r"attn\.qkv\.", "self_attention.in_proj_"),
+        (r"attn\.proj", "self_attention.out_proj"),
+        (r"mlp\.fc1", "mlp.0"),
+        (r"mlp\.fc2", "mlp.3"),
+    ]
+
+
+def _convnext(model: Any) -> Renames:
+    stages = range(len(model.stages))
+    return [
+        (r"^stem", "features.0"),
+        (r"^head\.norm", "classifier.0"),
+        *((rf"^stages\.{i}\.downsample", f"features.{2 * i}") for i in stages),
+        *((rf"^stages\.{i}\.blocks", f"features.{2 * i + 1}") for i in stages),
+        (r"gamma$", "layer_scale"),
+        (r"conv_dw", "block.0"),
+        (r"\.norm\.", ".block.2."),
+        (r"mlp\.fc1", "block.3"),
+        (r"mlp\.fc2", "block.5"),
+    ]
+
+
+def _mobilenet_v2(model: Any) -> Renames:
+    blocks = [(i, j) for i, stage in enumerate(model.blocks) for j in range(len(stage))]
+    last = len(blocks) + 1
+    renames = [
+        (r"^conv_stem", "features.0.0"),
+        (r"^bn1", "features.0.1"),
+        (r"^conv_head", f"features.{last}.0"),
+        (r"^bn2", f"features.{last}.1"),
+    ]
+    for number, (i, j) in enumerate(blocks, 1):
+        parts = {"conv_dw": "0.0", "bn1": "0.1", "conv_pw": "1", "bn2": "2"}
+        if number > 1:  # all but the first block expand their input
+            parts = {"conv_pw": "0.0", "bn1": "0.1", "conv_dw": "1.0", "bn2": "1.1"}
+            parts |= {"conv_pwl": "2", "bn3": "3"}
+        renames += [
+            (rf"^blocks\.{i}\.{j}\.{ours}\.", f"features.{number}.conv.{theirs}.")
+            for ours, theirs in parts.items()
+        ]
+    return renames
+
+
+_FAMILIES: dict[type, Callable[[Any], Renames]] = {
+    VGG: _vgg,
+    VisionTransformer: _vit,
+    ConvNeXt: _convnext,
+    EfficientNet: _mobilenet_v2,
+}
+
+
+def torchvision_names(model: Any) -> dict[str, str]:
+    """torchvision's name for each entry of the model's state dict."""
+    renames = _FAMILIES[type(model)](model) if type(model) in _FAMILIES else []
+    names = {}
+    for key in model.state_dict():
+        names[key] = key
+        for pattern, replacement in renames:
+            names[key] = re.sub(pattern, replacement, names[key])
+    return names
