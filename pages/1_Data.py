@@ -5,6 +5,7 @@ import streamlit as st
 from cas_core.figures.heatmaps import Axis, Shading, heatmap
 from cas_core.study.census import census
 from cas_core.study.pictures import first_images
+from cas_core.study.selection import Selection
 from pages.parts.charts import chart
 from pages.parts.controls import class_box, target_box
 from pages.parts.frame import page
@@ -15,7 +16,13 @@ from pages.parts.text import counted, finding, heading, markup, note, notice
 CLASSES_SHOWN = 10
 PICTURES_A_ROW = 12
 
-with page("Data", sidebar=(target_box, class_box)) as chosen:
+
+def class_box_if_many(chosen: Selection) -> None:
+    if len(chosen.classes) > CLASSES_SHOWN:
+        class_box(chosen, "The first few")
+
+
+with page("Data", sidebar=(target_box, class_box_if_many)) as chosen:
     found = census(chosen.study, chosen.fold)
     counts, skipped = found.counts, found.skipped
     finding(

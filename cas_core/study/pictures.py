@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 
-from cas_core.data.reader import ImageReader
 from cas_core.spec.base import key_of
 from cas_core.spec.learner import Preprocessing
 from cas_core.study import memo
@@ -18,7 +17,7 @@ def thumbnails(
 ) -> list[bytes]:
     """JPEGs of images as the learner sees them."""
     record = study.catalog_of(learner, domain)
-    reader = ImageReader(study.image_root(record))
+    reader = study.image_reader(record)
     seen = learner.spec.recipe.preprocessing
     small = Preprocessing(size=min(seen.size, _LARGEST_THUMBNAIL), crop=seen.crop)
 

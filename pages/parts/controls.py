@@ -83,11 +83,9 @@ def pair_box(chosen: Selection) -> None:
     st.selectbox("Domains", list(pairs), help=TERMS["domain"], **bound("pair", shown, choose))
 
 
-def class_box(chosen: Selection) -> None:
+def class_box(chosen: Selection, unset: str = "The one that drifts most") -> None:
     shown = in_url(chosen, "cls", chosen.params.get("cls"))
-    st.selectbox(
-        "Class", chosen.classes, index=None, placeholder="The one that drifts most", **shown
-    )
+    st.selectbox("Class", chosen.classes, index=None, placeholder=unset, **shown)
 
 
 def other_class_box(chosen: Selection) -> None:

@@ -42,7 +42,7 @@ def drift_summary(drift: Drift) -> Markup:
         which = "the only" if len(pairs) == 1 else f"the most alike of {len(pairs):,}"
         entangled = markup("{} are {} [[entangled]] pair{}.", names, which, "s" * (len(pairs) > 1))
     return markup(
-        "{} of {} {} beyond the [[noise]]; {} {} [[robust]], unlike any other class. {}",
+        "{} of {} {} beyond the [[noise]]; {} {} [[robust|robust (still unlike other classes)]]. {}",
         drifting,
         counted(tested, "class", "classes") + " tested" * (tested < len(found.drifting)),
         "drifts" if drifting == 1 else "drift",

@@ -8,7 +8,7 @@ from typing import Any
 
 import streamlit as st
 
-from cas_core.study.selection import NAMES, Selection
+from cas_core.study.selection import NAMES, Selection, select
 
 HOME = "Overview"
 
@@ -22,9 +22,12 @@ def page_files() -> dict[str, str]:
 
 def change(chosen: Selection, **changes: object) -> None:
     """Change the selection, or any parameter of the page's own. Call it from a callback."""
-    own = {name: value for name, value in st.query_params.items() if name not in NAMES}
-    kept = {name: value for name, value in own.items() if name not in changes}
-    st.query_params.from_dict(chosen.changed(**changes) | kept)
+    params = st.query_params.to_dict()
+    if params.get("study") == chosen.study.name:
+        # The widget may be left from an earlier run, and must not undo what has changed since.
+        chosen = select(chosen.study, params)
+    own = {name: value for name, value in params.items() if name not in (*NAMES, *changes)}
+    st.query_params.from_dict(chosen.changed(**changes) | own)
 
 
 def link(chosen: Selection, page: str, label: str, **changes: object) -> None:

@@ -54,10 +54,11 @@ class _Meter:
         self.draw(done, left)
 
     def draw(self, done: float, left: float) -> None:
-        """Streamlit interrupts a script only where it draws, so this is also where it stops."""
+        """Streamlit ends an outdated run where it reads the session's state, so always read it."""
+        cancelled = st.session_state.get(self.key) is False
         if time.monotonic() < self.next_drawing:
             return
-        if st.session_state.get(self.key) is False:
+        if cancelled:
             raise _Paused(left)
         self.next_drawing = time.monotonic() + _REDRAW_SECONDS
         if self.bar is None:

@@ -95,7 +95,7 @@ def held_out_check(rows: pd.DataFrame) -> Markup:
     scored = rows.dropna(subset="cas")
     first = scored.iloc[0]
     if pd.isna(first["target_accuracy"]):
-        return markup("No [[held-out]] accuracy is there to check this order against.")
+        return markup("There is no [[held-out]] accuracy to check this order against.")
     best = scored.loc[scored["target_accuracy"].idxmax()]
     opening = markup(
         "On [[held-out]] <b>{}</b> it is {:.1%} accurate", first["target"], first["target_accuracy"]

@@ -1,0 +1,100 @@
+"""What only a real browser shows. Every step also fails on a traceback or a foreign request."""
+
+import csv
+import io
+import shutil
+from urllib.parse import parse_qsl, urlsplit
+
+import numpy as np
+from playwright.sync_api import expect
+
+from cas_core.spec.measure import Setting
+from cas_core.study.comparison import Side, compare
+from cas_core.study.drift import Drift
+from cas_core.study.reader import read_study
+from pages.parts.links import page_files
+from tests.support.browser import Visitor, serving
+from tests.support.studies import HOSTILE, write_study
+
+
+def params_of(visitor):
+    return dict(parse_qsl(urlsplit(visitor.page.url).query))
+
+
+def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspace, served, visit):
+    shutil.copytree(demo_workspace.study("demo").path, served.study("demo").path)
+    shutil.copy(demo_workspace.locations_path("demo"), served.locations_path("demo"))
+    user = visit("", study="demo").follow("Drift")
+    learner = read_study(served, "demo").learner(params_of(user)["learner"])
+    drift = Drift(learner, Setting())
+    worst = int(np.argmax(np.where(drift.found.drifting, drift.drift, 0)))
+    name = learner.classes[worst]
+    assert user.finding.startswith(f"{name} drifts most")
+
+    user.click_point("similarity", 1, 0)
+    assert (params_of(user)["cls"], params_of(user)["other"]) == learner.classes[:2]
+    user.click_point("similarity", worst, worst).follow("See the units it loses")
+    sides = (Side(params_of(user)[end], name) for end in ("first", "second"))
+    graph = compare(learner, *sides, Setting())
+    lost = [unit for unit, status in graph.nodes(data="status") if status == "lost"]
+    assert name in user.finding
+    assert f"loses {len(lost)}" in user.finding
+
+    user.page.locator(".st-key-bound-unit input").click()
+    user.page.get_by_role("option").first.click()
+    user.settle().press("Knock out")
+    assert params_of(user)["off"] in lost
+    outcome = user.page.get_by_text("Knocked out:").inner_text()
+
+    before = user.finding
+    user.nudge("k")
+    expect(user.page.locator(".cas-finding")).not_to_have_text(before)
+    assert params_of(user.settle())["k"] == "29"
+
+    with serving(served) as cold:
+        link = urlsplit(user.page.url)
+        friend = visit(f"{cold.address}{link.path}?{link.query}")
+        assert friend.finding == user.finding
+        assert friend.page.get_by_text("Knocked out:").inner_text() == outcome
+        assert friend.sidebar == user.sidebar
+        assert {c.laddr.ip for c in cold.process.net_connections()} == {"127.0.0.1"}
+
+
+def test_names_appear_as_typed_and_stay_text_in_downloads(served, visit):
+    domains = (*HOSTILE[:3], ":smile: -> www.a.io")
+    write_study(served, "hostile", classes=HOSTILE, domains=domains, learners=2, drift={2: 0.8})
+    user = visit("Drift", study="hostile", first=HOSTILE[0], second=HOSTILE[1])
+    assert user.finding.startswith("=1+1 drifts most")
+    assert "from <img src=x> to ![a](b)" in user.finding
+    assert set(user.plot("similarity").locator(".ytick").all_text_contents()) == set(HOSTILE)
+    user.click_point("similarity", 0, 1)
+    assert [params_of(user)[name] for name in ("other", "cls")] == sorted(HOSTILE)[:2]
+
+    image = user.download(user.plot("similarity").locator(".modebar-btn[data-title^=Download]"))
+    assert image.startswith(b"\x89PNG")
+    saved = user.download(user.page.locator(".st-key-csv-classes button")).decode("utf-8-sig")
+    names = {row["class"] for row in csv.DictReader(io.StringIO(saved))}
+    assert names == set(HOSTILE) - {"=1+1"} | {"'=1+1"}
+    expect(user.page.get_by_label("Download as CSV")).to_be_hidden()
+
+    for page in page_files():
+        user.follow(page)
+        assert not user.page.locator("img[src=x], img[src=b], a[href*='a.io']").count()
+        assert "😄" not in user.text
+    assert params_of(user)["cls"] == "<img src=x>"
+    assert not [url for url in user.requests if url.endswith(("/x", "/b"))]
+
+
+def test_five_browsers_do_not_disturb_each_other(served, server, browser):
+    learner = read_study(served, "planted").pools[0].learners[0]
+    users = {k: Visitor(browser) for k in (6, 12, 18, 24, 30)}
+    for k, user in users.items():
+        user.page.goto(server.url("Ranking", study="planted", k=k), wait_until="commit")
+    for user in users.values():
+        user.page.locator(".st-key-bound-k").get_by_role("slider").press("ArrowLeft")
+    for k, user in users.items():
+        expect(user.plot("ranking")).to_contain_text(
+            f"{learner.alignment(Setting(k=k - 1)).cas:.3f}"
+        )
+        assert params_of(user.settle())["k"] == str(k - 1)
+        user.context.close()
