@@ -5,7 +5,7 @@ import streamlit as st
 from cas_core.errors import Undefined
 from cas_core.study.readiness import stage_of, stages
 from pages.parts.activity import first_wait, is_running
-from pages.parts.drift_text import drift_finding
+from pages.parts.drift_text import drift_finding, passed_over
 from pages.parts.frame import page, section
 from pages.parts.links import link
 from pages.parts.rankings import held_out_check, leader, ranked, ranking_chart, why_unranked
@@ -39,7 +39,7 @@ with page("Overview") as chosen:
         link(chosen, "Ranking", "Compare the learners")
     with right.container(border=True, height="stretch"), section():
         heading("Which classes, for {}?", chosen.labels[chosen.learner.id])
-        note("{}", drift_finding(chosen.drift))
+        note("{} {}", drift_finding(chosen.drift), passed_over(chosen.drift))
         similarity_map(chosen, height=400)
         if len(chosen.classes) > MOST_LEGIBLE:
             note("The {} most notable of {} classes.", MOST_LEGIBLE, len(chosen.classes))

@@ -43,7 +43,7 @@ with page("Drift") as chosen:
         found = matching(drift, search, NEIGHBOURS) if search else set()
         wanted = found or set(range(count) if whole else legible_classes(chosen))
         shown = [index for index in ORDERS[order](drift) if index in wanted]
-        similarity_map(chosen, 760 if whole and not found else 470, shown)
+        similarity_map(chosen, 620 if whole and not found else 470, shown)
         if search:
             note(
                 "Matches for “{}”, and the classes most like them."

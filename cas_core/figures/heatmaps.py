@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cas_core.figures.text import plotly_text
 from cas_core.figures.theme import BLUES, GREY, ORANGE, VERMILION, Scale, themed
 
+_MOST_ROOMY = 7
 _MOST_NUMBERED = 10
 _MOST_SPACED = 40
 _MOST_MARKS = 1500
@@ -99,17 +100,19 @@ def heatmap(
         key = {"type": "scatter", "mode": "markers", "x": [None], "y": [None], "marker": marker}
         # The legend has a trace of its own: it would copy the shift that clears a cell's number.
         drawn = marker | {
-            "size": 10 if size <= _MOST_SPACED else 6,
-            "standoff": 13 if numbered else 0,
-            "line": {"color": "white", "width": 1 if size <= _MOST_SPACED else 0},
+            "size": 10 if size <= _MOST_ROOMY else 7,
+            "standoff": numbered * (13 if size <= _MOST_ROOMY else 10),
+            "line": {"color": "white", "width": 0.7 if size <= _MOST_SPACED else 0},
         }
         where = _at(each.cells[cut], x, y) | {"name": each.name, "showlegend": False}
         traces += [key | {"name": each.name}, where | {"mode": "markers", "marker": drawn}]
+    angles = [0, -45 if len(x) <= _MOST_NUMBERED else -90]
     still = size <= _MOST_SPACED
     return themed(
         traces,
-        xaxis=_layout(columns, still) | {"range": [-0.5, len(x) - 0.5], "autotickangles": [0, -45]},
+        xaxis=_layout(columns, still) | {"range": [-0.5, len(x) - 0.5], "autotickangles": angles},
         yaxis=_layout(rows, still) | {"range": [len(y) - 0.5, -0.5]},
+        margin={"t": 36},
         showlegend=bool(marks),
         legend={"itemclick": False, "itemdoubleclick": False},
     )

@@ -31,6 +31,15 @@ def drift_finding(drift: Drift) -> Markup:
     )
 
 
+def passed_over(drift: Drift) -> Markup:
+    """Why the palest diagonal cell is not the finding, where it is not."""
+    palest = int(np.nanargmax(drift.drift))
+    if drift.found.drifting[palest] or not drift.found.drifting.any():
+        return Markup()
+    template = "<b>{}</b> changes more, but that may be [[noise|chance]]. "
+    return markup(template, drift.learner.classes[palest])
+
+
 def drift_summary(drift: Drift) -> Markup:
     """How many classes drift and are robust, and the most entangled pair."""
     found, pairs = drift.found, drift.class_pairs.query("entangled")
@@ -42,7 +51,9 @@ def drift_summary(drift: Drift) -> Markup:
         which = "the only" if len(pairs) == 1 else f"the most alike of {len(pairs):,}"
         entangled = markup("{} are {} [[entangled]] pair{}.", names, which, "s" * (len(pairs) > 1))
     return markup(
-        "{} of {} {} beyond the [[noise]]; {} {} [[robust|robust (still unlike other classes)]]. {}",
+        "{}{} of {} {} beyond the [[noise]]; "
+        "{} {} [[robust|robust (still unlike other classes)]]. {}",
+        passed_over(drift),
         drifting,
         counted(tested, "class", "classes") + " tested" * (tested < len(found.drifting)),
         "drifts" if drifting == 1 else "drift",

@@ -97,9 +97,8 @@ def held_out_check(rows: pd.DataFrame) -> Markup:
     if pd.isna(first["target_accuracy"]):
         return markup("There is no [[held-out]] accuracy to check this order against.")
     best = scored.loc[scored["target_accuracy"].idxmax()]
-    opening = markup(
-        "On [[held-out]] <b>{}</b> it is {:.1%} accurate", first["target"], first["target_accuracy"]
-    )
+    template = "<b>{}</b> is {:.1%} accurate on [[held-out]] {}"
+    opening = markup(template, *first[["label", "target_accuracy", "target"]])
     if len(scored) == 1:
         return markup("{}.", opening)
     if best["target_accuracy"] == first["target_accuracy"]:

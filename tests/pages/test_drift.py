@@ -47,6 +47,13 @@ def test_classes_too_small_for_a_floor_are_listed_apart(run_page, workspace):
     assert "dog" not in said(app, "finding")
 
 
+def test_a_paler_cell_than_the_finding_is_explained(run_page, workspace):
+    write_study(workspace, learners=1, drift={0: 0.9, 4: 0.5}, images=[4, *6 * [16]])
+    app = run_page(workspace, "Drift")
+    assert said(app, "finding").startswith("horse drifts most")
+    assert "dog changes more, but that may be chance" in said(app, "note")
+
+
 def test_the_held_out_domain_is_labelled(run_page, served):
     view = {"view": "Class × domain", "first": "art", "second": "sketch"}
     app = run_page(served, "Drift", study="planted", **view)
