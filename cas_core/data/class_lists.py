@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cas_core.data.layouts.columns import clean_name
+from cas_core.data.layouts.listing import name_form
 from cas_core.data.layouts.text import read_lines
 from cas_core.errors import CasError
-from cas_core.spec.names import normalise
 
 _SEPARATORS = r"[,;\t|]"
 _WRAPPING = " \"'[]{},;|"
 _NUMBERED = (
-    re.compile(r"""(?P<number>\d+)(\.0+)?["']?[\s,;|:.)=]+(?P<name>.+)"""),
+    re.compile(r"""(?P<number>\d+)(\.0+)?["']?[\s,;|:.)=]+(?P<name>[^,;|]+).*"""),
     re.compile(r"""(?P<name>.+?)[\s,;|:=]+["']?(?P<number>\d+)(\.0+)?"""),
 )
 
@@ -27,25 +27,25 @@ def read_classes(file: Path, known: Sequence[str], count: int) -> list[str]:
     lines = _names([line for line in read_lines(file) if not line.startswith("# ")])
     if lines and len(lines) < count and len(names := typed_classes(lines[-1:])) == count:
         lines = names
-    forms = set(map(normalise, known))
+    forms = set(map(name_form, known))
     title, lines = lines[:-count], lines[-count:]
-    names = lines if forms.intersection(map(normalise, lines)) else _by_number(file, lines)
+    names = lines if forms.intersection(map(name_form, lines)) else _by_number(file, lines)
     # What stands above the names is a title, unless it is more of them.
     above = (name for line in title for name in (line, *_numbered_names(line)))
-    return title + lines if forms.intersection(map(normalise, above)) else names
+    return title + lines if forms.intersection(map(name_form, above)) else names
 
 
 def outputs_of(classes: Sequence[str], order: Sequence[str]) -> tuple[int, ...]:
     """Each class's place in `order`, which may name other classes too."""
-    forms = [normalise(name) for name in order]
-    if missing := [name for name in classes if normalise(name) not in forms]:
-        known = set(map(normalise, classes))
-        strange = [name for name in order if normalise(name) not in known]
+    forms = [name_form(name) for name in order]
+    if missing := [name for name in classes if name_form(name) not in forms]:
+        known = set(map(name_form, classes))
+        strange = [name for name in order if name_form(name) not in known]
         hint = f" It has {strange[0]!r}, which the images lack." if strange else ""
         raise CasError(f"The class order lacks {missing[0]!r}.{hint}")
-    if twice := [name for name in classes if forms.count(normalise(name)) > 1]:
+    if twice := [name for name in classes if forms.count(name_form(name)) > 1]:
         raise CasError(f"The class order has {twice[0]!r} twice.")
-    return tuple(forms.index(normalise(name)) for name in classes)
+    return tuple(forms.index(name_form(name)) for name in classes)
 
 
 def _names(cells: Sequence[str]) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from unicodedata import normalize
 
 import pandas as pd
 
@@ -45,7 +46,7 @@ def _in_folder(scanned: Scanned, folder: Path) -> pd.Series:
 
 def _in_list(scanned: Scanned, file: Path) -> pd.Series:
     """A listed path may start above the data's root, or below it while it stays unambiguous."""
-    paths = scanned.catalog.images["path"].str.casefold()
+    paths = scanned.catalog.images["path"].str.normalize("NFC").str.casefold()
     whole = set(paths)
     ending: dict[str, list[str]] = {}
     for path in whole:
@@ -53,7 +54,7 @@ def _in_list(scanned: Scanned, file: Path) -> pd.Series:
             ending.setdefault(tail, []).append(path)
     named = set()
     for written in _listed(file):
-        path = re.sub(r"[\\/]+", "/", written).removeprefix("./").casefold()
+        path = re.sub(r"[\\/]+", "/", normalize("NFC", written)).removeprefix("./").casefold()
         matches = [tail for tail in _tails(path) if tail in whole][:1] or ending.get(path, [])
         if len(matches) > 1:
             first, second = sorted(matches)[:2]

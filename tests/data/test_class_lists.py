@@ -19,6 +19,7 @@ def outputs(tmp_path, text, classes=CLASSES, encoding="utf-8"):
         "dog, alarm clock, digit 1\n",
         '["dog", "alarm clock", "digit 1"]',
         "index;class\n1;alarm clock\n0;dog\n2;digit 1\n;\n",
+        "id,name,notes\n0,dog,pet\n1,alarm clock,\n2,digit 1,thin",
         "alarm clock 2\ndigit 1 3\ndog 1",
         '{\n "alarm clock": 1,\n "digit 1": 2,\n "dog": 0\n}',
         '{"alarm clock": 1, "digit 1": 2, "dog": 0}',
