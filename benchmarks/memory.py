@@ -44,6 +44,8 @@ def measure(count: int) -> dict[str, float]:
         write_images(Path(scratch, "images"), count)
         command = [_CAS, "run", f"{scratch}/images", "--workspace", f"{scratch}/workspace"]
         command += ["--study", "s", "--backbone", "convnet", "--target", "domain0"]
+        # By epoch, and with little pretraining, so that no fixed cost hides the growth.
+        command += ["--recipe", "epochs=1", "--recipe", "pretrain_steps=20"]
         started, cpu_before, peak = time.monotonic(), _cpu_seconds(), 0
         process = psutil.Popen(command, stdout=subprocess.DEVNULL)
         while process.poll() is None:

@@ -1,7 +1,6 @@
 """Workers on a Dask cluster. Importing this needs the `dask` extra.
 
-Each task is pinned to a worker that has been checked, so that an unfit one never gets work, and
-so that a worker keeps to the prefix that lies in its own cache.
+Each task is pinned to a worker that has been checked, so that an unfit one never gets work.
 """
 
 import os
@@ -20,6 +19,7 @@ from cas_core.errors import CasError
 from cas_core.jobs.executors import POLL_SECONDS, Crew, Tick, Worker, call
 from cas_core.spec.task import Machine
 from cas_core.store.run_folder import RunFolder
+from cas_core.store.space import explain
 
 _CONNECT_SECONDS = 10
 _PACKAGES = ("cas-dashboard", "torch", "timm")  # other versions may give other numbers
@@ -103,7 +103,7 @@ class _Pinned(Executor):
         self._executor = client.get_executor(workers=[address], resources=resources, pure=False)
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
-        return self._executor.submit(_with_local_cache, function, *arguments, **named)
+        return self._executor.submit(_on_worker, function, *arguments, **named)
 
 
 def check(needs: Needs) -> Machine:
@@ -118,7 +118,12 @@ def check(needs: Needs) -> Machine:
     return call("machine:describe", needs.device)
 
 
-def _with_local_cache(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+def _on_worker(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
     # The folder above the worker's own outlives it, and is shared by the workers of a node.
     os.environ.setdefault("CAS_CACHE", str(Path(get_worker().local_directory).parent / "cas"))
-    return function(*arguments, **named)
+    try:
+        return function(*arguments, **named)
+    except Exception as error:
+        cause = explain(error)
+    # Raised afresh: an error that the client cannot unpickle would leave it waiting for ever.
+    raise CasError(cause)

@@ -19,7 +19,7 @@ _PRETRAINING_BATCH = 48
 _BATCH = 32
 _WEIGHT_BYTES_PER_GFLOP = 12e6  # at 224 px; near enough for ResNets, ViTs and MobileNets
 _SHORTLIST = 1.3  # times k_max, for `exact`
-_ABLATION_SHARE = 0.5  # of the passes after a site that ablating one of its units takes
+_ABLATION_SHARE = 0.25  # of the passes after a site that ablating one of its units takes
 
 
 @dataclass(frozen=True)

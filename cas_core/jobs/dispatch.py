@@ -32,7 +32,6 @@ class Dispatcher:
         self._workspace, self._run, self._estimator, self._warn = workspace, run, estimator, warn
         self._waiting: list[Job] = []
         self._busy: dict[str, _Busy] = {}
-        self._last_prefix: dict[str, str] = {}
         self._deaths: Counter[str] = Counter()
 
     def work_off(self, jobs: Sequence[Job], crew: Crew, report: Report) -> None:
@@ -53,11 +52,8 @@ class Dispatcher:
                 time.sleep(POLL_SECONDS)
 
     def _start(self, worker: Worker) -> None:
-        """A worker keeps to one prefix while it can, since it has that loaded and cached."""
-        last = self._last_prefix.get(worker.name)
-        job = next((job for job in self._waiting if job.prefix == last), self._waiting[0])
-        self._waiting.remove(job)
-        self._last_prefix[worker.name] = job.prefix
+        """In the planner's order, which keeps learners with one prefix together."""
+        job = self._waiting.pop(0)
         task = Task(
             workspace=self._workspace.path,
             study=self._run.study,

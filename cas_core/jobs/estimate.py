@@ -21,7 +21,7 @@ from cas_core.store.space import free_bytes, size_words
 from cas_core.store.study_folder import StudyFolder
 from cas_core.store.workspace import Workspace
 
-_EFFICIENCY = 0.6  # of the matrix product's rate, which networks reach
+_EFFICIENCY = 0.5  # of the matrix product's rate, which networks reach
 _PASS_SECONDS = 0.002
 _DECODE_SECONDS = 0.002
 _MEMORY = 0.8  # the weight that earlier tasks keep when another ends
@@ -187,12 +187,16 @@ def duration_words(seconds: float) -> str:
     return f"{hours:.1f} h" if hours < 48 else f"{hours / 24:.1f} days"
 
 
+def hardware_words(estimate: Estimate) -> str:
+    several = estimate.workers > 1
+    return f"{estimate.workers} × {estimate.machine}" if several else f"one {estimate.machine}"
+
+
 def estimate_words(estimate: Estimate) -> str:
     count = len(estimate.learners)
-    where = f"{estimate.workers} × {estimate.machine}" if estimate.workers > 1 else estimate.machine
     return (
         f"{count} learner{'s' * (count != 1)} to do. Estimated time: "
-        f"{duration_words(estimate.seconds)} on {where}. Estimated disk use: "
-        f"{size_words(estimate.study_bytes)} of results and {size_words(estimate.cache_bytes)} "
-        "of cache."
+        f"{duration_words(estimate.seconds)} on {hardware_words(estimate)}. "
+        f"Estimated disk use: {size_words(estimate.study_bytes)} of results and "
+        f"{size_words(estimate.cache_bytes)} of cache."
     )

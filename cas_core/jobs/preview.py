@@ -1,32 +1,60 @@
 """What a run would cost on this machine. It adds nothing to any study."""
 
-from collections.abc import Sequence
+from pathlib import Path
 
 from cas_core.data.catalog import Catalog
+from cas_core.errors import CasError
 from cas_core.jobs.costs import sizes_of
 from cas_core.jobs.estimate import Estimator, Speeds
-from cas_core.jobs.tasks import unfinished
-from cas_core.jobs.wanted import Wanted
+from cas_core.jobs.planning import run_wishes
+from cas_core.jobs.tasks import Job, unfinished
 from cas_core.jobs.warm import ask
-from cas_core.spec.orders import Order
+from cas_core.spec.orders import AddModelOrder, DataOrder, RunOrder
+from cas_core.spec.presets import PRESETS, recipe_for
 from cas_core.spec.task import Machine
 from cas_core.store.run_folder import Estimate
 from cas_core.store.workspace import Workspace
 
 
 def preview(
-    workspace: Workspace, order: Order, wanted: Sequence[Wanted], catalog: Catalog
+    workspace: Workspace, order: RunOrder | AddModelOrder, catalog: Catalog
 ) -> Estimate | None:
     """None when nothing is left to do. What cannot fit is refused, as the run would be."""
     study = workspace.study(workspace.spelled(order.study))
     if study.exists():
         study.manifest()
-    if not (jobs := unfinished(study, wanted)):
+    if isinstance(order, RunOrder):
+        jobs, copied = unfinished(study, run_wishes(order)(catalog)), 0
+    else:
+        jobs, copied = _stand_ins(order, catalog), sum(map(_size, order.checkpoint))
+    if not jobs:
         return None
     machine = _machine(workspace, None if order.scheduler else order.device)
     estimator = Estimator(workspace, study, jobs, sizes_of([catalog]))
     estimator.refuse_what_cannot_fit(machine)
-    return estimator.estimate(machine, len(machine.devices))
+    estimate = estimator.estimate(machine, len(machine.devices))
+    return estimate.model_copy(update={"study_bytes": estimate.study_bytes + copied})
+
+
+def _stand_ins(order: AddModelOrder, catalog: Catalog) -> list[Job]:
+    """Only a worker can read a checkpoint. Measuring one costs what a fine-tuned learner's does."""
+    size = order.image_size or recipe_for("paper", order.backbone).preprocessing.size
+    shared = {name: getattr(order, name) for name in DataOrder.model_fields} | {"image_size": size}
+    alike = RunOrder(
+        data="",
+        backbone=(order.backbone,),
+        finetune=True,
+        sites=order.sites or PRESETS[order.preset].recipe.sites,
+        seed=tuple(range(len(order.checkpoint))),
+        **shared,
+    )
+    return [Job(each, False, each.measurements) for each in run_wishes(alike)(catalog)]
+
+
+def _size(checkpoint: str) -> int:
+    if not Path(checkpoint).is_file():
+        raise CasError(f"There is no checkpoint {checkpoint!r}.")
+    return Path(checkpoint).stat().st_size
 
 
 def _machine(workspace: Workspace, device: str | None) -> Machine:

@@ -42,6 +42,7 @@ class RunRecord(BaseModel):
     pid: int = 0
     stage: str = "Starting"
     learners: list[str] = []  # those with work to do
+    targets: dict[str, str | None] = {}  # their held-out domains
     estimate: Estimate | None = None
     notes: list[str] = []
     message: str = ""  # why the whole run failed

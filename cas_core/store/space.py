@@ -25,11 +25,11 @@ def is_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def explain(error: BaseException, workspace: Path) -> str:
+def explain(error: BaseException) -> str:
     """One line on why work stopped."""
     if is_full(error):
         return (
-            f"The disk that holds {workspace} is full. Finished work is kept: make room "
+            "The workspace's disk is full. Finished work is kept: make room "
             "(`cas cache --clear` may help), and run the same command again."
         )
     if isinstance(error, MemoryError):

@@ -5,7 +5,7 @@ import streamlit as st
 
 from cas_core.figures.loss_curves import MOST_CURVES, loss_curves
 from cas_core.figures.text import markdown_text
-from cas_core.jobs.estimate import duration_words
+from cas_core.jobs.estimate import duration_words, hardware_words
 from cas_core.jobs.launch import resume
 from cas_core.jobs.runner import orders_of
 from cas_core.jobs.runs import RunStatus, all_runs, runs_of, status_of
@@ -107,10 +107,10 @@ def _action(workspace: Workspace, run: RunStatus) -> None:
 
 
 def _timing(run: RunStatus) -> None:
-    taken = f"{'Running for' if run.active else 'It took'} {duration_words(run.seconds)}"
+    taken = f"{'Running for' if run.active else 'It ran for'} {duration_words(run.seconds)}"
     if estimate := run.record.estimate:
         seconds, size = duration_words(estimate.seconds), size_words(estimate.study_bytes)
-        note("{} on {}. Estimated: {} and {}.", taken, estimate.machine, seconds, size)
+        note("{} on {}. Estimated: {} and {}.", taken, hardware_words(estimate), seconds, size)
     else:
         note("{}.", taken)
 
@@ -133,7 +133,8 @@ def _learners(run: RunStatus) -> None:
     rows = pd.DataFrame(
         {
             "learner": name,
-            "stage": task.stage if run.active or task.share in (0, 1) else "Interrupted",
+            "held_out": run.record.targets.get(name),
+            "stage": task.stage if run.active or task.share == 1 else "Left to do",
             "progress": None if task.failure else task.share,
             "seconds": sum(task.seconds.values()) or None,
         }
@@ -144,12 +145,13 @@ def _learners(run: RunStatus) -> None:
     curves = {name: task.history for name, task in run.tasks.items() if "loss" in task.history}
     picked = st.session_state.get("picked-curve")
     shown = sorted(curves, key=lambda name: name == picked)[-MOST_CURVES:]
-    left, right = st.columns(2, gap="large")
+    left, right = st.columns([8, 7], gap="medium")
     with left:
         heading("[[learner|Learners]]")
         columns = {
             "learner": "Learner",
-            "stage": st.column_config.TextColumn("Stage", width=190),
+            "held_out": "Held out",
+            "stage": st.column_config.TextColumn("Stage", width=170),
             "progress": st.column_config.ProgressColumn(
                 "Progress", min_value=0, max_value=1, format=" ", width=80, color="blue"
             ),

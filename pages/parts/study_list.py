@@ -87,7 +87,7 @@ def _rename(workspace: Workspace, study: pd.Series) -> None:
 def _delete(workspace: Workspace, study: pd.Series) -> None:
     name = study["study"]
     heading("Delete it")
-    note("{} go for good. The images stay.", counted(study["learners"], "learner"))
+    note("It goes for good, with {}. The images stay.", counted(study["learners"], "learner"))
     typed = _asked("Name to confirm", "Delete", name, "Type its name to confirm")
     if typed == name:
         delete_study(workspace, name)

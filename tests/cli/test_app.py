@@ -60,6 +60,10 @@ def test_it_is_read_only_once_others_can_reach_it(launch, flags, read_only):
     assert "--server.allowedHosts=*" not in words
 
 
+def test_the_bare_command_opens_it_too(launch, cas):
+    assert "http://127.0.0.1:8501\n" in cas().err
+
+
 def test_over_ssh_it_prints_the_tunnel(launch, monkeypatch):
     assert "ssh" not in launch()[0]
     monkeypatch.setenv("SSH_CONNECTION", "192.0.2.1 50000 192.0.2.7 2222")

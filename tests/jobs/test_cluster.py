@@ -29,9 +29,7 @@ def stall(event, arguments):
         time.sleep(600)
 sys.addaudithook(stall)
 """
-BLIND = (
-    "import os; access = os.access; os.access = lambda p, m: '.png' not in str(p) and access(p, m)"
-)
+BLIND = "import os, posix; os.access = lambda p, m: '.png' not in str(p) and posix.access(p, m)"
 
 
 @contextmanager

@@ -63,6 +63,21 @@ def test_the_form_gives_an_estimate_a_command_and_that_run(run_page, workspace, 
     assert "is starting" in said(app)
 
 
+def test_checkpoints_are_offered_too(run_page, workspace, shapes, tmp_path, started):
+    Speeds(local=MACHINE).save(workspace)
+    app = run_page(workspace, "Runs")
+    app.text_input("new-data").set_value(str(shapes))
+    app.button_group("new-kind").set_value("Add checkpoints").run()
+    app.multiselect("new-trained-on").set_value(["a", "b"])
+    app.text_area("new-checkpoint").set_value(f"{tmp_path}/best.pt\n\n").run()
+    assert "There is no checkpoint" in said(app)
+    (tmp_path / "best.pt").touch()
+    press(app.run(), "Start")
+    (order,) = orders_of(runs_of(workspace, "my shapes")[0].record)
+    assert (order.verb, order.trained_on) == ("add-model", ("a", "b"))
+    assert order.checkpoint == (f"{tmp_path}/best.pt",)
+
+
 def test_what_cannot_fit_cannot_be_started(run_page, workspace, shapes, monkeypatch):
     Speeds(local=MACHINE).save(workspace)
     monkeypatch.setattr("cas_core.jobs.estimate.free_bytes", lambda path: 1000)
