@@ -41,7 +41,7 @@ def turn(visitor: Visitor, server: Server) -> tuple[float, float]:
     page = visitor.page
     page.evaluate(f"window.before = {SOURCES}[0]")
     cpu, start = cpu_seconds(server), time.perf_counter()
-    page.get_by_role("button", name="Next of").dispatch_event("click")
+    page.get_by_role("button", name="Next images").dispatch_event("click")
     page.wait_for_function(f"{SOURCES}[0] !== window.before && {SOURCES}.length === {TILES}")
     wall = time.perf_counter() - start
     visitor.settle()

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Sequence
+from functools import cache
 from html import escape
 from pathlib import Path
 from typing import NamedTuple
@@ -54,10 +55,8 @@ def painted(tile: Tile, opacity: float) -> Image.Image:
     image = Image.fromarray(tile.pixels).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
     if tile.heat is None:
         return image
-    stops = np.array([ImageColor.getrgb(colour) for colour in _RAMP.values()])
-    palette = [np.interp(np.linspace(-1, 1, 255), list(_RAMP), channel) for channel in stops.T]
     heat = Image.fromarray((127 * (resampled(tile.heat, _SIDE) + 1)).round().astype(np.uint8))
-    heat.putpalette(np.transpose(palette).astype(np.uint8).tobytes())
+    heat.putpalette(_palette())
     faded = Image.blend(
         image, ImageOps.autocontrast(image.convert("L"), 1).convert("RGB"), min(2 * opacity, 1)
     )
@@ -70,7 +69,8 @@ def grid_html(blocks: Sequence[Block], opacity: float) -> str:
     for headings, rows in blocks:
         cells = [*map(_heading, headings), *(_tile(tile, opacity) for row in rows for tile in row)]
         parts.append(f'<div style="--columns:{len(headings)}">{"".join(cells)}</div>')
-    return f'<div class="cas-maps">{"".join(parts)}</div>'
+    height = max(len(block.rows) for block in blocks)
+    return f'<div class="cas-maps" style="--rows:{height}">{"".join(parts)}</div>'
 
 
 def legend_html(signed: bool) -> str:
@@ -78,7 +78,8 @@ def legend_html(signed: bool) -> str:
     low = -1 if signed else 0
     stops = (f"{colour} {(at - low) / (1 - low):.0%}" for at, colour in _RAMP.items() if at >= low)
     ramp = f'<i style="background:linear-gradient(90deg,{",".join(stops)})"></i>'
-    return f'<span class="cas-ramp">{"against" if signed else "no evidence"}{ramp}for</span>'
+    ends = ("against", "in favour") if signed else ("none", "strong")
+    return f'<span class="cas-ramp">{ramp.join(ends)}</span>'
 
 
 def grid_png(blocks: Sequence[Block], opacity: float) -> bytes:
@@ -103,6 +104,13 @@ def grid_png(blocks: Sequence[Block], opacity: float) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=140)
     return content.getvalue()
+
+
+@cache
+def _palette() -> bytes:
+    stops = np.array([ImageColor.getrgb(colour) for colour in _RAMP.values()])
+    channels = [np.interp(np.linspace(-1, 1, 255), list(_RAMP), channel) for channel in stops.T]
+    return np.transpose(channels).astype(np.uint8).tobytes()
 
 
 def _heading(heading: Heading) -> str:

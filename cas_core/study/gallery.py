@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cas_core.data.folds import image_set, rows_of, validation_rows
-from cas_core.data.reader import ImageReader, decode, preprocess
+from cas_core.data.reader import decode, preprocess
 from cas_core.data.shifts import Pixels
 from cas_core.data.verdicts import image_id
 from cas_core.errors import Undefined
 from cas_core.spec.base import key_of
+from cas_core.store.thumbnails import Thumbnails
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
 
@@ -37,6 +38,7 @@ class Picture(NamedTuple):
     name: str
     open: Callable[[], Image.Image]
     uploaded: bool = False
+    thumbnail: bool = False  # its pixels are close to the image's, but not the same
 
 
 class Gallery:
@@ -109,7 +111,7 @@ def pixels_of(pictures: Sequence[Picture], learner: Learner) -> Pixels:
     def read() -> dict[str, Pixels]:
         return {"pixels": np.stack([preprocess(each.open(), preprocessing) for each in pictures])}
 
-    key = key_of("pictures", [each.id for each in pictures], preprocessing)
+    key = key_of("pictures", [(each.id, each.thumbnail) for each in pictures], preprocessing)
     return learner.cache.arrays(key, read)["pixels"]
 
 
@@ -122,8 +124,9 @@ def _named(learner: Learner, domain: str, ids: pd.Series) -> NDArray[np.int64]:
 def _pictures(study: StudyReader, learner: Learner, rows: pd.DataFrame) -> list[Picture]:
     if rows.empty:
         return []
-    reader = ImageReader(study.image_root(study.catalog_of(learner, rows["domain"].iloc[0])))
+    reader = study.image_reader(study.catalog_of(learner, rows["domain"].iloc[0]))
+    picture = partial(Picture, thumbnail=isinstance(reader, Thumbnails))
     return [
-        Picture(key, domain, y if y >= 0 else None, PurePath(path).name, partial(reader.open, path))
+        picture(key, domain, y if y >= 0 else None, PurePath(path).name, partial(reader.open, path))
         for key, domain, y, path in rows[["id", "domain", "y", "path"]].itertuples(index=False)
     ]

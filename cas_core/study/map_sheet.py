@@ -1,6 +1,6 @@
 """Maps of images × columns, what can be said of them, and their layout as a grid."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby
 from typing import NamedTuple
@@ -13,8 +13,8 @@ from cas_core.scores.attention import Attention, Values, overlap
 from cas_core.study.gallery import Picture
 from cas_core.study.map_columns import Column
 
-# Up to this many columns, two blocks fit side by side.
-_MOST_COLUMNS_HALVED = 4
+_TILES_ACROSS = 10
+_MOST_BLOCKS = 4
 
 
 class Cell(NamedTuple):
@@ -67,12 +67,12 @@ class Sheet:
         return np.array([cell.map.sum() for cell in self.cells[column]])
 
     def blocks(self) -> list[Block]:
-        """A block for each domain. One domain's pictures are split in two where that fits."""
+        """A block for each domain. One domain's pictures are split into as many as fit across."""
         originals = [
             _plain_tile(picture, cell.pixels, self.columns[0].learner.classes)
             for picture, cell in zip(self.pictures, self.cells[0], strict=True)
         ]
-        rows = list(zip(originals, *map(self._tiles, range(len(self.columns))), strict=True))
+        rows = list(zip(originals, *map(self.tiles, range(len(self.columns))), strict=True))
         headings = [column.heading for column in self.columns]
         return [
             Block([self._corner(numbers[0]), *headings], [rows[number] for number in numbers])
@@ -86,14 +86,15 @@ class Sheet:
         seen = picture.domain in self.columns[0].learner.fold.sources
         return Heading(picture.domain, "source" if seen else "held out")
 
-    def _parts(self) -> Iterator[Sequence[int]]:
+    def _parts(self) -> list[list[int]]:
         rows = range(len(self.pictures))
         parts = [list(part) for _, part in groupby(rows, lambda row: self.pictures[row].domain)]
-        if len(parts) == 1 < len(rows) and len(self.columns) <= _MOST_COLUMNS_HALVED:
-            return iter(np.array_split(rows, 2))
-        return iter(parts)
+        fitting = min(_TILES_ACROSS // (len(self.columns) + 1), _MOST_BLOCKS, len(rows))
+        if len(parts) == 1 < fitting:
+            return [part.tolist() for part in np.array_split(rows, fitting)]
+        return parts
 
-    def _tiles(self, number: int) -> list[Tile]:
+    def tiles(self, number: int) -> list[Tile]:
         column, cells = self.columns[number], self.cells[number]
         tiles = [
             _map_tile(cell, picture, column.learner.classes)

@@ -74,11 +74,8 @@ def maps_view(state: MapState, slots: Slots) -> None:
             note("These learners lie in different [[pool|pools]], so their CAS do not compare.")
         if not twins_of(chosen.fold, chosen.learner).cirl:
             note("No [[CIRL]] learner has been trained here. The CIRL view offers to train one.")
-        cell = (
-            dict(zip(("first", "second"), state.domains, strict=False)) if state.domains[1:] else {}
-        )
-        what = "this unit in its circuit" if state.unit else "the circuit of this class"
-        link(chosen, "Circuits", f"See {what}", cls=state.class_name, unit=state.unit, **cell)
+        if not state.uploads:
+            _circuits_link(state)
 
 
 def faithfulness_view(state: MapState, slots: Slots) -> None:
@@ -137,7 +134,7 @@ def download_button(state: MapState, blocks: Sequence[Block], name: str) -> None
 def _more_button(state: MapState) -> None:
     if not state.uploads and max(map(len, state.matches)) > PICTURES // len(state.domains):
         st.button(
-            f"Next of {sum(map(len, state.matches)):,} images",
+            f"Next images ({sum(map(len, state.matches)):,} in all)",
             type="tertiary",
             icon=":material/navigate_next:",
             icon_position="right",
@@ -185,9 +182,15 @@ def _ready_columns(state: MapState, slots: Slots) -> list[Column]:
 def _legend(state: MapState, columns: Sequence[Column]) -> None:
     signed = any(column.circuit for column in columns)
     note(
-        "{} {} for {}{}. Click one to enlarge it.",
+        "{} for {} {} {}Click one to enlarge it.",
+        markup("[[unit map|Evidence]]" if signed else "[[Grad-CAM|Evidence]]"),
+        "the predicted class" if state.predicted else markup("<b>{}</b>", state.class_name),
         Markup(legend_html(signed)),
-        markup("[[unit map|Units' effects]]" if signed else "[[Grad-CAM]]"),
-        "the predicted class" if state.predicted else state.class_name,
-        "" if state.unit else ", each map at its own scale",
+        "" if state.unit else "Each map has its own scale. ",
     )
+
+
+def _circuits_link(state: MapState) -> None:
+    pair = dict(zip(("first", "second"), state.domains, strict=True)) if state.domains[1:] else {}
+    what = "this unit in its circuit" if state.unit else "the circuit of this class"
+    link(state.chosen, "Circuits", f"See {what}", cls=state.class_name, unit=state.unit, **pair)

@@ -59,7 +59,7 @@ def test_columns_follow_the_ranking_and_the_twins_stand_together(show, demo):
     stored = demo.learner("convnet-cirl").predictions("street")
     recall = np.mean(stored.logits.argmax(axis=1)[stored.labels == 1] == 1)
     assert said(app, "finding").startswith(f"CIRL recognises {recall:.0%} of the 24 images")
-    assert grid(app) != grid(press(app, "Next of 24"))
+    assert grid(app) != grid(press(app, "Next images (24"))
 
 
 def test_a_link_from_a_unit_shows_it_in_both_domains(show, demo):
@@ -136,7 +136,7 @@ def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, bro
         visitor = Visitor(browser).open(server.url("Attention", study="demo", cls="digit 1"))
         page, tiles = visitor.page, visitor.page.locator(".cas-maps img")
         boxes = tiles.evaluate_all("all => all.map(x => x.getBoundingClientRect().toJSON())")
-        assert len(boxes) >= 24 and sum(box["bottom"] < 720 for box in boxes) >= len(boxes) * 0.75
+        assert len(boxes) >= 24 and max(box["bottom"] for box in boxes) < 720
         before = tiles.nth(1).get_attribute("src")
         visitor.nudge("opacity")
         expect(tiles.nth(1)).not_to_have_attribute("src", before)
@@ -164,5 +164,6 @@ def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, bro
         page.get_by_test_id("stMain").get_by_text("CIRL", exact=True).first.click()
         expect(page.locator(".cas-finding")).to_contain_text("When 80%")
         assert "good.jpg" in visitor.settle().text
-        assert visitor.nudge("mix").finding.startswith("When 60%")
+        visitor.nudge("mix")
+        expect(page.locator(".cas-finding")).to_contain_text("When 60%")
         assert visitor.download(page.get_by_role("button", name="PNG")).startswith(b"\x89PNG")
