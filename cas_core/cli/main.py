@@ -4,9 +4,10 @@ import sys
 
 import click
 
-from cas_core.cli import app, data, evidence, managing, results, running
+from cas_core.cli import app, data, evidence, managing, results, running, sharing
 from cas_core.cli.options import workspace_option
 from cas_core.errors import CasError
+from cas_core.store.space import explain
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -27,6 +28,7 @@ for command in (
     data.data,
     *running.COMMANDS,
     *managing.COMMANDS,
+    *sharing.COMMANDS,
     results.rank,
     results.matrix,
     evidence.backtest,
@@ -43,6 +45,6 @@ def main(arguments: list[str] | None = None) -> int:
     except click.ClickException as mistake:
         message = mistake.format_message()
     except (CasError, OSError) as mistake:
-        message = str(mistake)
+        message = explain(mistake)
     print(f"Error: {message}", file=sys.stderr)
     return 2

@@ -40,6 +40,10 @@ class StudyFolder:
     def edits_path(self) -> Path:
         return self.path / "edits.json"
 
+    @property
+    def thumbnails_path(self) -> Path:
+        return self.path / "thumbnails"
+
     def exists(self) -> bool:
         return self.manifest_path.exists()
 

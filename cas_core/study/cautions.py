@@ -20,10 +20,11 @@ _MOST_CLASSES_LISTED = 12
 
 def rates(learner: Learner, *domains: str) -> Accuracy:
     """Accuracy, balanced accuracy and recall over these domains' images together."""
-    return accuracy(_confusion(learner, domains))
+    return accuracy(confusion_in(learner, *domains))
 
 
-def _confusion(learner: Learner, domains: tuple[str, ...]) -> np.ndarray:
+def confusion_in(learner: Learner, *domains: str) -> np.ndarray:
+    """Counts [true, predicted] over these domains' images together."""
     counts = [
         confusion(found.labels, found.logits.argmax(axis=1), len(learner.classes))
         for found in map(learner.predictions, domains)
@@ -63,7 +64,7 @@ def _class_order_looks_wrong(learner: Learner) -> str | None:
         return None
     from scipy.optimize import linear_sum_assignment
 
-    counts, classes = _confusion(learner, learner.fold.sources), learner.classes
+    counts, classes = confusion_in(learner, *learner.fold.sources), learner.classes
     found, chance = accuracy(counts), 1 / len(classes)
     _, answers = linear_sum_assignment(counts, maximize=True)
     best = counts[range(len(classes)), answers].sum() / counts.sum()

@@ -1,6 +1,6 @@
 """Whether what is known of a class, or of two, foretells what happens in the held-out domain."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -44,13 +44,15 @@ SIGNALS = {
 }
 
 
-def signal_backtest(learners: Iterable[Learner], setting: Setting) -> pd.DataFrame:
+def signal_backtest(
+    learners: Iterable[Learner], setting: Setting, names: Collection[str] = SIGNALS
+) -> pd.DataFrame:
     """One row a signal and held-out domain: the mean over learners of ρ across classes or pairs."""
     rows = []
     for learner in learners:
-        for name, signal in SIGNALS.items():
+        for name in names:
             with suppress(Undefined, DamagedFile):
-                rows.append((name, learner.target, _correlation(signal, learner, setting)))
+                rows.append((name, learner.target, _correlation(SIGNALS[name], learner, setting)))
     if not rows:
         raise Undefined("This needs a labelled held-out domain, and three classes that differ.")
     table = pd.DataFrame(rows, columns=["signal", "target", "spearman"])

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cas_core.data.catalog import Catalog
+from cas_core.data.reader import ImageReader
 from cas_core.errors import CasError
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
@@ -15,6 +16,7 @@ from cas_core.store.files import DamagedFile
 from cas_core.store.learner_folder import LearnerFolder, measurement_in
 from cas_core.store.records import CatalogRecord
 from cas_core.store.study_folder import StudyFolder
+from cas_core.store.thumbnails import Thumbnails
 from cas_core.store.workspace import Workspace
 from cas_core.study import memo
 from cas_core.study.learner import Learner
@@ -88,6 +90,15 @@ class StudyReader:
         if not root.exists():
             raise CasError(f"The images of {self.name!r} are no longer at {root}.")
         return root
+
+    def image_reader(self, record: CatalogRecord) -> ImageReader:
+        """For showing images: the data set or, without it, the thumbnails that the study holds."""
+        try:
+            return ImageReader(self.image_root(record))
+        except CasError:
+            if not self.folder.thumbnails_path.exists():
+                raise
+            return Thumbnails(self.folder.thumbnails_path, self.catalog(record).images)
 
     def _views(self, folder: LearnerFolder) -> Iterator[Learner]:
         """The learner once for each way in which its circuits were measured."""

@@ -22,9 +22,10 @@ def standings(pools: Sequence[Pool], setting: Setting, by: str = "cas") -> pd.Da
 
 def with_recommendation(rows: pd.DataFrame, pool: Pool) -> pd.DataFrame:
     """A pool's `ranking` with the score `recommended`, and its first choice marked."""
-    scores = rows["learner"].map(measured(pool.learners, recommended)["value"])
+    scores, ids = measured(pool.learners, recommended)["value"], rows["learner"]
+    # Of equals the pool's first, as in the briefing: CAS's order would move with the sliders.
     first = scores.idxmax() if scores.notna().any() else None
-    return rows.assign(recommended=scores, is_recommended=rows.index == first)
+    return rows.assign(recommended=ids.map(scores), is_recommended=ids == first)
 
 
 def _of(pool: Pool, setting: Setting) -> pd.DataFrame:

@@ -1,0 +1,105 @@
+"""The commands that take results away: a report, a whole study, or one model."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cas_core.cli.options import Command, setting_options, workspace, workspace_option
+from cas_core.cli.output import note
+from cas_core.jobs.executors import call
+from cas_core.jobs.sharing import export_study, import_study
+from cas_core.report.choice import choice_in, deciding_fold
+from cas_core.store.archive import MOST_GIGABYTES
+from cas_core.store.files import write_bytes
+from cas_core.store.space import size_words
+from cas_core.study.reader import read_study
+
+_study_argument = click.argument("name", metavar="STUDY")
+_target_option = click.option(
+    "--target",
+    metavar="DOMAIN",
+    help="Take the model from the fold that holds this domain out. Default: from all domains.",
+)
+
+
+def _output_option(example: str) -> Callable[[Command], Command]:
+    return click.option(
+        "-o",
+        "--output",
+        required=True,
+        type=click.Path(dir_okay=False, path_type=Path),
+        help=f"The file to write, such as {example}.",
+    )
+
+
+@click.command()
+@_study_argument
+@_output_option("report.html")
+@click.option("--no-images", is_flag=True, help="Leave out images and attention maps.")
+@_target_option
+@setting_options
+@workspace_option
+def report(name: str, output: Path, no_images: bool, target: str | None, **setting: Any) -> None:
+    """Write the briefing and its evidence as one HTML file that needs no network."""
+    from cas_core.report.briefing import Briefing
+    from cas_core.report.document import report_html
+
+    study = read_study(workspace(), name)
+    briefing = Briefing(study, deciding_fold(study, target))
+    page = report_html(briefing, study.setting(**setting), images=not no_images)
+    write_bytes(output, page.encode())
+    _wrote(output)
+
+
+@click.command()
+@_study_argument
+@_output_option("study.zip")
+@click.option("--no-weights", is_flag=True, help="Leave out the weights. Scores need none.")
+@click.option("--thumbnails", is_flag=True, help="Add a small copy of every image.")
+@workspace_option
+def export(name: str, output: Path, no_weights: bool, thumbnails: bool) -> None:
+    """Pack a study into one zip file, for `cas import`."""
+    study = read_study(workspace(), name)
+    export_study(study, output, weights=not no_weights, thumbnails=thumbnails)
+    _wrote(output)
+
+
+@click.command("import")
+@click.argument("archive", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--study", metavar="NAME", help="Its name here. Default: the name that it had.")
+@click.option(
+    "--max-gb",
+    type=click.FloatRange(0, min_open=True),
+    default=MOST_GIGABYTES,
+    show_default=True,
+    help="Refuse an archive that unpacks to more.",
+)
+@workspace_option
+def import_(archive: Path, study: str | None, max_gb: float) -> None:
+    """Add the study in a file from `cas export`. No study is ever overwritten."""
+    note(f"Imported the study {import_study(workspace(), archive, study, max_gb)!r}.")
+
+
+@click.command("export-model")
+@_study_argument
+@click.argument("learner", required=False)
+@_output_option("model.safetensors")
+@_target_option
+@workspace_option
+def export_model(name: str, learner: str | None, output: Path, target: str | None) -> None:
+    """Write a learner as one file for `cas_core.load_model`. Default: the model to take."""
+    study = read_study(workspace(), name)
+    found = study.learner(learner) if learner else choice_in(deciding_fold(study, target)).learner
+    call("portable:save", study.workspace.path, study.name, found.id, output)
+    without = f", which was trained without {found.target!r}" if found.target else ""
+    note(f"The model is {found.id}{without}.")
+    _wrote(output)
+
+
+def _wrote(path: Path) -> None:
+    note(f"Wrote {path} ({size_words(path.stat().st_size)}).")
+
+
+COMMANDS = [report, export, import_, export_model]

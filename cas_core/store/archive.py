@@ -1,0 +1,111 @@
+"""A study as one zip file, whose top folder is the study's. An archive may come from a stranger."""
+
+import shutil
+import stat
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath, PureWindowsPath
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+
+from cas_core.errors import CasError
+from cas_core.store.files import replacing
+from cas_core.store.space import free_bytes, size_words
+from cas_core.store.study_folder import StudyFolder
+from cas_core.store.upkeep import files_in
+
+MOST_GIGABYTES = 20.0
+# A file takes this much of a disk however small it is, so countless empty ones are too large too.
+_BLOCK = 4096
+_SUFFIXES = (".json", ".safetensors")
+_MANIFEST = StudyFolder(Path()).manifest_path.name
+
+
+def study_files(study: StudyFolder, weights: bool) -> list[Path]:
+    """A study's results: neither its thumbnails, nor what an unfinished training left."""
+    learners = study.learners()
+    left_out = {learner.checkpoint_path for learner in learners}
+    left_out |= {study.thumbnails_path}
+    if not weights:
+        left_out |= {study.weights_path("any").parent, *(each.weights_path for each in learners)}
+    return sorted(
+        path
+        for path, status in files_in(study.path)
+        if stat.S_ISREG(status.st_mode) and _is_wanted(path) and not {path, path.parent} & left_out
+    )
+
+
+def write_archive(
+    path: Path, study: StudyFolder, files: Iterable[Path], thumbnails: Iterable[tuple[str, bytes]]
+) -> None:
+    top = study.path.parent
+    with replacing(path) as partial, ZipFile(partial, "w", strict_timestamps=False) as archive:
+        for file in files:
+            archive.write(file, file.relative_to(top), ZIP_DEFLATED, compresslevel=1)
+        for name, content in thumbnails:
+            archive.writestr((study.thumbnails_path / name).relative_to(top).as_posix(), content)
+
+
+class Archive:
+    """An open archive in which every path has been checked. Get one from `opened`."""
+
+    def __init__(self, file: ZipFile, path: Path) -> None:
+        self._file = file
+        members = [(_checked(member, path), member) for member in file.infolist()]
+        tops = [name.parent for name, _ in members if name.name == _MANIFEST]
+        if len(tops) != 1:
+            raise CasError(f"{path} holds {len(tops) or 'no'} studies, and should hold one.")
+        self.name = tops[0].name or path.stem
+        self._members = [
+            (name.relative_to(tops[0]), member)
+            for name, member in members
+            if name.is_relative_to(tops[0]) and _is_wanted(name) and not member.is_dir()
+        ]
+        # No member unpacks to more than it declares: zipfile stops there.
+        self.size = sum(max(member.file_size, _BLOCK) for _, member in self._members)
+
+    def unpack(self, folder: Path) -> None:
+        if self.size > free_bytes(folder):
+            raise CasError(f"The study takes {size_words(self.size)}, and the disk has less room.")
+        for name, member in self._members:
+            target = folder.joinpath(*name.parts)
+            if target.exists():
+                raise CasError(f"The archive holds {member.filename!r} twice.")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with self._file.open(member) as source, target.open("xb") as copy:
+                shutil.copyfileobj(source, copy)
+
+
+@contextmanager
+def opened(path: Path, most_gigabytes: float) -> Iterator[Archive]:
+    try:
+        with ZipFile(path) as file:
+            archive = Archive(file, path)
+            if archive.size > most_gigabytes * 1e9:
+                raise CasError(
+                    f"{path} unpacks to {size_words(archive.size)}, and the limit is "
+                    f"{most_gigabytes:g} GB. If you trust it, raise --max-gb."
+                )
+            yield archive
+    except (BadZipFile, EOFError, NotImplementedError, UnicodeDecodeError, zlib.error) as error:
+        raise CasError(f"{path} is damaged, or is no archive from `cas export`.") from error
+
+
+def _checked(member: ZipInfo, archive: Path) -> PureWindowsPath:
+    """Read as Windows would, where a path has the most ways to escape."""
+    name = PureWindowsPath(member.filename)
+    faults = {
+        "leads out of the study": name.anchor or ".." in name.parts or ":" in member.filename,
+        "is a link": stat.S_ISLNK(member.external_attr >> 16),
+        "is encrypted": member.flag_bits & 1,
+        # zipfile unpacks the other methods with no bound on memory.
+        "is not compressed by deflate": member.compress_type not in (ZIP_STORED, ZIP_DEFLATED),
+    }
+    for fault, found in faults.items():
+        if found:
+            raise CasError(f"{archive} is refused: {member.filename!r} {fault}.")
+    return name
+
+
+def _is_wanted(path: PurePath) -> bool:
+    return path.suffix in _SUFFIXES and not path.name.startswith(".")

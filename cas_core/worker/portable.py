@@ -1,0 +1,82 @@
+"""One learner as one safetensors file, and the classifier that such a file becomes."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cas_core.data.reader import decode, preprocess
+from cas_core.errors import CasError
+from cas_core.feeds.feed import as_images
+from cas_core.models.backbone import Normalisation
+from cas_core.models.registry import load_backbone
+from cas_core.spec.added import Mean, Std
+from cas_core.spec.base import Settings
+from cas_core.spec.learner import LearnerSpec
+from cas_core.store.files import DamagedFile, read_arrays, read_header, write_arrays
+from cas_core.store.records import FORMAT_VERSION
+from cas_core.training.networks import build_network
+from cas_core.worker.loaded import Loaded, as_arrays
+
+
+class Card(Settings):
+    """The file's header: all that is needed to build the network around its weights."""
+
+    format_version: int
+    learner: str
+    spec: LearnerSpec
+    classes: tuple[str, ...]
+    sources: tuple[str, ...]
+    mean: Mean
+    std: Std
+
+
+class Classifier(nn.Module):
+    """Takes images [n, 3, h, w] in 0..1, and gives a logit for each of its `classes`."""
+
+    def __init__(self, card: Card) -> None:
+        super().__init__()
+        recipe, colours = card.spec.recipe, Normalisation(card.mean, card.std)
+        self.classes = card.classes
+        self._preprocessing = recipe.preprocessing
+        size = recipe.preprocessing.size
+        backbone = load_backbone(card.spec.backbone, recipe.sites, size, "random", colours)
+        self.network = build_network(card.spec, backbone, len(card.classes))
+
+    def prepare(self, files: Iterable[str | Path]) -> Tensor:
+        """A batch of image files, decoded and resized as the study's were."""
+        images = (decode(Path(file).read_bytes()) for file in files)
+        pixels = np.stack([preprocess(image, self._preprocessing) for image in images])
+        return as_images(torch.from_numpy(pixels)).to(self.network.head.weight)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(self.network.backbone.prefix(images))
+
+
+def save(workspace: Path, study: str, learner: str, path: Path) -> None:
+    loaded = Loaded(workspace, study, learner, "cpu")
+    network, found = loaded.network, loaded.learner
+    card = Card(
+        format_version=FORMAT_VERSION,
+        learner=found.id,
+        spec=found.spec,
+        classes=found.classes,
+        sources=found.fold.sources,
+        mean=tuple(network.backbone.mean.flatten().tolist()),
+        std=tuple(network.backbone.std.flatten().tolist()),
+    )
+    write_arrays(path, as_arrays(network.state_dict()), card.model_dump(mode="json"))
+
+
+def load(path: Path) -> Classifier:
+    try:
+        header, state = read_header(path), read_arrays(path)
+        if header["format_version"] > FORMAT_VERSION:
+            raise CasError(f"{path} has a later format. Upgrade cas-dashboard to load it.")
+        classifier = Classifier(Card(**header))
+        classifier.network.load_state_dict({k: torch.from_numpy(v) for k, v in state.items()})
+    except (DamagedFile, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise CasError(f"{path} is damaged, or is no file from `cas export-model`.") from error
+    return classifier.eval().requires_grad_(False)
