@@ -18,7 +18,7 @@ from cas_core.spec.learner import LearnerSpec, Preprocessing, Recipe
 from cas_core.spec.names import choose, normalise
 from cas_core.spec.orders import AddingOrder, AddModelOrder
 from cas_core.spec.pool import data_options, extractions
-from cas_core.spec.presets import PRESETS, recipe_for
+from cas_core.spec.presets import PRESETS, extraction_for, recipe_for
 from cas_core.store.records import LearnerRecord
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
@@ -62,7 +62,7 @@ class Addition:
         self._workspace, self._order = workspace, order
         self.study = workspace.study(order.study)
         preset = PRESETS[order.preset]
-        self._methods = tuple(extractions(order, preset.extraction))
+        self._methods = tuple(extractions(order, extraction_for(order.preset, channels=True)))
         preprocessing = Preprocessing.parse(size=order.image_size or usual_size, crop=order.crop)
         self.recipe = Recipe(preprocessing=preprocessing, sites=preset.recipe.sites)
         scanned = read_data(workspace, order.data, order, report) if order.data else self._latest()

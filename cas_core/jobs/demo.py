@@ -1,7 +1,6 @@
 """The embedded demo: digits in four domains, built with no download."""
 
 from pathlib import Path
-from typing import Any
 
 from cas_core.data.digits import DESCRIPTION, write_digits
 from cas_core.jobs.planning import Report, plan_run
@@ -20,12 +19,10 @@ def plan_demo(workspace: Workspace, order: DemoOrder, report: Report) -> list[Wa
 
 
 def _runs(folder: Path, order: DemoOrder) -> list[RunOrder]:
-    """Every fold's ranking first, then the learners that make the r slider move."""
-    shared: dict[str, Any] = {"target": "all", "recipe": {}}
-    objectives = ("erm", "irm", "coral", "dann", "cirl")
-    ratios: tuple[int, ...] = (1, 16)
+    """The first fold also gets the learners that make the r slider move."""
+    run = RunOrder(data=str(folder), study=order.study, backbone=("convnet",))
     if order.small:
-        shared = {"target": "street", "recipe": {"pretrain_steps": 80, "steps": 30}}
-        objectives, ratios = ("erm", "coral", "cirl"), (16,)
-    run = RunOrder(data=str(folder), study=order.study, backbone=("convnet",), **shared)
-    return [run.replace(objective=objectives), run.replace(ratio=ratios)]
+        run = run.replace(target="street", recipe={"pretrain_steps": 80, "steps": 30})
+        return [run.replace(objective=("erm", "coral", "cirl")), run.replace(ratio=16)]
+    objectives = ("erm", "irm", "coral", "dann", "cirl")
+    return [run.replace(target=("none", "all"), objective=objectives), run.replace(ratio=(1, 16))]

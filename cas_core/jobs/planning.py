@@ -14,7 +14,7 @@ from cas_core.spec.dataset import Fold
 from cas_core.spec.names import choose, normalise
 from cas_core.spec.orders import DataOrder, ExtendOrder, RunOrder
 from cas_core.spec.pool import data_options, extractions, learner_id, learner_specs, twin_specs
-from cas_core.spec.presets import PRESETS
+from cas_core.spec.presets import extraction_for
 from cas_core.store.records import LearnerRecord
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
@@ -44,7 +44,8 @@ def plan_run(workspace: Workspace, order: RunOrder, report: Report) -> list[Want
 def run_wishes(order: RunOrder, weights: str | None = None) -> Callable[[Catalog], list[Wanted]]:
     """What an order wants of any catalog. Its settings are checked now, before the slow scan."""
     specs = learner_specs(order, weights)
-    methods = [] if order.no_circuits else extractions(order, PRESETS[order.preset].extraction)
+    base = extraction_for(order.preset, channels=order.finetune)
+    methods = [] if order.no_circuits else extractions(order, base)
 
     def wanted_in(catalog: Catalog) -> list[Wanted]:
         wanted = []
@@ -75,7 +76,9 @@ def plan_extension(workspace: Workspace, order: ExtendOrder, report: Report) -> 
             continue
         catalog = study.catalog_of(learner)
         study.image_root(catalog)
-        latest = learner.record.extractions[-1:] or (PRESETS["quick"].extraction,)
+        latest = learner.record.extractions[-1:] or (
+            extraction_for("quick", not learner.spec.ratio),
+        )
         record = learner.record.model_copy(
             update={"extractions": tuple(extractions(order, latest[0]))}
         )

@@ -54,7 +54,7 @@ PRESETS: dict[Preset, PresetSettings] = {
             batch_size=11, learning_rate=3e-4, head_rate_factor=10, augment="fresh"
         ),
         from_scratch=_QUICK_FROM_SCRATCH,
-        extraction=Extraction(images_per_class=16),
+        extraction=Extraction(mode="linear", images_per_class=16),
     ),
     "paper": PresetSettings(
         recipe=Recipe(),
@@ -63,6 +63,12 @@ PRESETS: dict[Preset, PresetSettings] = {
         extraction=Extraction(),
     ),
 }
+
+
+def extraction_for(preset: Preset, channels: bool) -> Extraction:
+    """Switching off a whole channel is too large a step to take to first order."""
+    extraction = PRESETS[preset].extraction
+    return extraction.replace(mode="exact") if channels else extraction
 
 
 def recipe_for(preset: Preset, backbone: str, finetune: bool = False) -> Recipe:
