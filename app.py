@@ -3,14 +3,16 @@
 import streamlit as st
 
 from cas_core.errors import Undefined
+from cas_core.report.drift_text import drift_finding, passed_over
+from cas_core.report.markup import counted, listed, markup
+from cas_core.report.similarity import MOST_LEGIBLE
 from cas_core.study.readiness import stage_of, stages
 from pages.parts.activity import first_wait, is_running
-from pages.parts.drift_text import drift_finding, passed_over
 from pages.parts.frame import page, section
 from pages.parts.links import link
 from pages.parts.rankings import held_out_check, leader, ranked, ranking_chart, why_unranked
-from pages.parts.similarity import MOST_LEGIBLE, similarity_map
-from pages.parts.text import counted, finding, heading, listed, markup, note, say
+from pages.parts.similarity import similarity_map
+from pages.parts.text import finding, heading, note, say
 
 with page("Overview") as chosen:
     study, fold = chosen.study, chosen.fold

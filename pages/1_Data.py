@@ -3,6 +3,7 @@
 import streamlit as st
 
 from cas_core.figures.heatmaps import Axis, Shading, heatmap
+from cas_core.report.markup import counted, markup
 from cas_core.study.census import census
 from cas_core.study.pictures import first_images
 from cas_core.study.selection import Selection
@@ -11,7 +12,7 @@ from pages.parts.controls import class_box, target_box
 from pages.parts.frame import page
 from pages.parts.pictures import ImagesMissing, ask_where, picture_row
 from pages.parts.tables import table
-from pages.parts.text import counted, finding, heading, markup, note, notice
+from pages.parts.text import finding, heading, note, notice
 
 CLASSES_SHOWN = 10
 PICTURES_A_ROW = 12

@@ -4,6 +4,7 @@ import streamlit as st
 
 from cas_core.errors import Undefined
 from cas_core.figures.ranking import accuracy_scatter
+from cas_core.report.markup import counted, message
 from pages.parts.activity import offer_more
 from pages.parts.charts import chart
 from pages.parts.controls import COMPARISON, SLIDERS, learner_box, target_box
@@ -18,7 +19,7 @@ from pages.parts.rankings import (
     recommendation,
     why_unranked,
 )
-from pages.parts.text import counted, finding, message, note
+from pages.parts.text import finding, note
 
 VIEWS = {"Table": table_view, "Side by side": side_by_side}
 

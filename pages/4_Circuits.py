@@ -3,6 +3,7 @@
 import streamlit as st
 
 from cas_core.figures.circuit_export import to_graphml, to_html, to_json
+from cas_core.report.markup import Markup, markup
 from cas_core.study import comparison
 from cas_core.study.units import path_table
 from pages.parts import interventions
@@ -12,7 +13,7 @@ from pages.parts.controls import COMPARISON, SLIDERS, SUBJECT, other_class_box
 from pages.parts.frame import page, section
 from pages.parts.links import bound, choice, in_url
 from pages.parts.tables import number, table
-from pages.parts.text import Markup, finding, heading, markup, note
+from pages.parts.text import finding, heading, note
 from pages.parts.unit_panel import unit_details, unit_panel
 
 

@@ -11,6 +11,7 @@ from cas_core.figures.text import markdown_text
 from cas_core.jobs.launch import start_run
 from cas_core.jobs.runner import orders_of
 from cas_core.jobs.runs import RunStatus, runs_of
+from cas_core.report.markup import message
 from cas_core.spec.orders import DemoOrder, ExtendOrder, Order
 from cas_core.store.workspace import Workspace
 from cas_core.study.extent import extent
@@ -19,7 +20,7 @@ from cas_core.study.readiness import stages
 from cas_core.study.selection import Selection
 from pages.parts.access import read_only
 from pages.parts.links import HOME, page_files
-from pages.parts.text import finding, message, note, notice, say, warning
+from pages.parts.text import finding, note, notice, say, warning
 
 DEMO = DemoOrder()
 _POLL_SECONDS = 2

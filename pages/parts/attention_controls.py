@@ -8,13 +8,14 @@ from streamlit.delta_generator import DeltaGenerator
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from cas_core.errors import CasError
+from cas_core.report.glossary import TERMS
+from cas_core.report.markup import message
 from cas_core.study.gallery import FILTERS, Picture, uploaded
 from cas_core.study.map_columns import circuit_units
 from pages.parts.attention_state import CIRCUIT, GRAD_CAM, PICTURES, MapState
 from pages.parts.controls import k_slider
-from pages.parts.glossary import TERMS
 from pages.parts.links import bound, change, choice, in_url
-from pages.parts.text import message, warning
+from pages.parts.text import warning
 
 _KINDS = {GRAD_CAM: "The whole network", CIRCUIT: "The class's circuit"}
 _PREDICTED = "Predicted class"

@@ -7,12 +7,13 @@ import streamlit as st
 
 from cas_core.circuits.layers import parse_unit
 from cas_core.errors import CasError
+from cas_core.report.markup import message
 from cas_core.study.gallery import Gallery, Picture, pixels_of
 from cas_core.study.learner import Learner
 from cas_core.study.map_columns import Column, ranked_columns, unit_columns, usual_learners
 from cas_core.study.selection import Selection
 from pages.parts.pictures import reading_images
-from pages.parts.text import message, warning
+from pages.parts.text import warning
 
 PICTURES = 8
 GRAD_CAM, CIRCUIT = "Grad-CAM", "Circuit"

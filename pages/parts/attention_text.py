@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from cas_core.report.markup import Markup, counted, listed, markup
 from cas_core.scores.attention import Deletion, gap
 from cas_core.study.cirl import twins_of
 from cas_core.study.map_columns import Column
 from cas_core.study.map_sheet import Sheet
 from pages.parts.attention_state import MapState
-from pages.parts.text import Markup, counted, listed, markup
 
 
 def maps_finding(state: MapState, sheet: Sheet) -> Markup:

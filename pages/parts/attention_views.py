@@ -13,6 +13,7 @@ from cas_core.figures.attention import deletion_chart
 from cas_core.figures.map_grid import STYLE, Block, grid_html, grid_png, legend_html
 from cas_core.jobs.maps import deletion_curves, map_sheet
 from cas_core.jobs.warm import warm_up
+from cas_core.report.markup import Markup, counted, listed, markup, message
 from cas_core.scores.attention import gap
 from cas_core.spec.orders import ExtendOrder
 from cas_core.study.cirl import twins_of
@@ -26,7 +27,7 @@ from pages.parts.links import change, link
 from pages.parts.pictures import ImagesMissing, ask_where
 from pages.parts.progress import tracked
 from pages.parts.tables import number, table
-from pages.parts.text import Markup, counted, finding, listed, markup, message, note, notice, say
+from pages.parts.text import finding, note, notice, say
 
 _CHARTS_A_ROW = 4
 _NONE_MATCH = {

@@ -6,6 +6,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from cas_core.errors import Undefined
 from cas_core.figures.evidence import correlations, latex_table, lines, score_scatter
+from cas_core.report.markup import counted, markup
 from cas_core.study import backtest
 from cas_core.study.class_signals import SIGNALS, signal_backtest
 from cas_core.study.labels import learner_labels
@@ -16,7 +17,7 @@ from pages.parts.charts import chart
 from pages.parts.links import choice, in_url
 from pages.parts.rankings import align
 from pages.parts.tables import number, percent, table
-from pages.parts.text import counted, finding, heading, markup, note
+from pages.parts.text import finding, heading, note
 
 _WITHIN: dict[str, backtest.Within | None] = {
     "Whole pool": None,

@@ -10,11 +10,12 @@ import streamlit as st
 from cas_core.circuits.layers import Layer, parse_unit
 from cas_core.errors import CasError
 from cas_core.figures.circuit_scene import DEFAULT_EDGES, Emphasis
+from cas_core.report.markup import listed
 from cas_core.study.comparison import Side, compare
 from cas_core.study.selection import Selection
 from cas_core.study.units import node_effects
 from pages.parts.links import change
-from pages.parts.text import listed, warning
+from pages.parts.text import warning
 
 EDGE_COUNTS = (20, DEFAULT_EDGES, 150, 400, 2000)
 

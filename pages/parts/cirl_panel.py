@@ -14,6 +14,7 @@ from cas_core.figures.attention import (
     movement_chart,
 )
 from cas_core.jobs.maps import mixed_sheet
+from cas_core.report.markup import listed, markup
 from cas_core.scores.attention import gap
 from cas_core.spec.names import objective_label
 from cas_core.spec.orders import ExtendOrder
@@ -34,7 +35,7 @@ from pages.parts.frame import section
 from pages.parts.links import change, in_url
 from pages.parts.progress import tracked
 from pages.parts.tables import table
-from pages.parts.text import heading, listed, markup, note, notice, say
+from pages.parts.text import heading, note, notice, say
 
 SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
 _USUAL_SHARE = 0.8

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import streamlit as st
 
 from cas_core.errors import Undefined
+from cas_core.report.glossary import TERMS
 from cas_core.spec.names import EFFECTS, KERNELS
 from cas_core.study.drift import Pair
 from cas_core.study.extent import extent
 from cas_core.study.pools import NO_TARGET
 from cas_core.study.selection import Selection
-from pages.parts.glossary import TERMS
 from pages.parts.links import bound, change, in_url
 
 Control = Callable[[Selection], None]

@@ -9,6 +9,10 @@ from cas_core.figures.circuit_scene import Emphasis
 from cas_core.figures.drift import drift_bars
 from cas_core.figures.heatmaps import Axis, Shading, drift_marks, heatmap
 from cas_core.figures.theme import ORANGES
+from cas_core.report.drift_text import cell_verdict
+from cas_core.report.glossary import TERMS
+from cas_core.report.markup import markup
+from cas_core.report.similarity import MOST_LEGIBLE
 from cas_core.scores.resampling import FEWEST_IMAGES
 from cas_core.study.comparison import Side, compare
 from cas_core.study.domains import by_domain
@@ -17,14 +21,12 @@ from cas_core.study.pictures import measured_images
 from cas_core.study.selection import Selection
 from pages.parts.charts import Click, chart
 from pages.parts.circuit_graph import circuit_graph
-from pages.parts.drift_text import cell_verdict
-from pages.parts.glossary import TERMS
 from pages.parts.links import change, link
 from pages.parts.pictures import images_or_link, picture_row
 from pages.parts.progress import tracked
-from pages.parts.similarity import MOST_LEGIBLE, cell_of, choose_cell
+from pages.parts.similarity import cell_of, choose_cell
 from pages.parts.tables import number, percent, table
-from pages.parts.text import heading, markup, note
+from pages.parts.text import heading, note
 
 _PICTURES = 4
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import streamlit as st
 
 from cas_core.errors import CasError, Undefined
+from cas_core.report.markup import SHARED_STYLE, message
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from cas_core.study.selection import Selection, select
@@ -16,10 +17,10 @@ from pages.parts import activity
 from pages.parts.controls import EVERYTHING, Control
 from pages.parts.links import bound, navigation
 from pages.parts.progress import metered
-from pages.parts.text import finding, message, notice, say, warning
+from pages.parts.text import finding, notice, say, warning
 
 _HERE = Path(__file__).parent
-_STYLE = f"<style>{(_HERE / 'style.css').read_text(encoding='utf-8')}</style>"
+_STYLE = f"<style>{SHARED_STYLE}{(_HERE / 'style.css').read_text(encoding='utf-8')}</style>"
 
 
 @contextmanager

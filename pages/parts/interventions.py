@@ -7,13 +7,14 @@ import streamlit as st
 from cas_core.circuits.layers import parse_unit
 from cas_core.figures.units import knock_out_arrows, sufficiency_bars
 from cas_core.jobs.warm import ask
+from cas_core.report.markup import counted, listed
 from cas_core.study import interventions, memo
 from cas_core.study.interventions import IMAGES_A_CLASS, Cases, Outcome
 from cas_core.study.selection import Selection
 from pages.parts.charts import chart
 from pages.parts.circuit_state import CircuitState
 from pages.parts.tables import number, percent, table
-from pages.parts.text import counted, listed, note, notice, say
+from pages.parts.text import note, notice, say
 
 
 def knock_out(state: CircuitState, headline: st.delta_generator.DeltaGenerator) -> None:

@@ -3,6 +3,7 @@
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from cas_core.report.markup import counted, listed, markup
 from cas_core.spec.orders import AssessOrder
 from cas_core.study.assessment import SHOWN_SCORES, Assessment
 from cas_core.study.scores import SCORES
@@ -12,7 +13,7 @@ from pages.parts.activity import offer
 from pages.parts.frame import section
 from pages.parts.links import in_url
 from pages.parts.tables import number, percent, table
-from pages.parts.text import counted, finding, heading, listed, markup, note, warning
+from pages.parts.text import finding, heading, note, warning
 
 
 def assessment(chosen: Selection, headline: DeltaGenerator) -> None:

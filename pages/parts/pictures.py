@@ -9,11 +9,12 @@ import streamlit as st
 
 from cas_core.errors import CasError, Undefined
 from cas_core.jobs.studies import locate_images
+from cas_core.report.markup import Markup, markup, message
 from cas_core.study.pictures import thumbnails
 from cas_core.study.selection import Selection
 from pages.parts.access import read_only
 from pages.parts.links import link
-from pages.parts.text import Markup, markup, message, note, notice, warning
+from pages.parts.text import note, notice, warning
 
 
 class ImagesMissing(CasError):

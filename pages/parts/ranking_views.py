@@ -5,6 +5,10 @@ from functools import partial
 import pandas as pd
 import streamlit as st
 
+from cas_core.report.drift_text import drift_finding
+from cas_core.report.glossary import TERMS
+from cas_core.report.markup import counted, message
+from cas_core.report.similarity import similarity_figure
 from cas_core.spec.names import objective_label
 from cas_core.study.cautions import cautions
 from cas_core.study.certainty import certainty_seconds
@@ -14,15 +18,13 @@ from cas_core.study.seeds import over_seeds, with_deviation
 from cas_core.study.selection import Selection
 from pages.parts.access import read_only
 from pages.parts.charts import chart
-from pages.parts.drift_text import drift_finding
 from pages.parts.frame import section
-from pages.parts.glossary import TERMS
 from pages.parts.links import bound, change, link
 from pages.parts.progress import agreed
 from pages.parts.rankings import qualified, tie_sentence
-from pages.parts.similarity import legible_classes, similarity_figure
+from pages.parts.similarity import legible_classes
 from pages.parts.tables import number, percent, table
-from pages.parts.text import counted, heading, message, note, warning
+from pages.parts.text import heading, note, warning
 
 _MOST_WARNINGS_OPEN = 3
 _FILTERS = {

@@ -7,6 +7,7 @@ import pandas as pd
 
 from cas_core.errors import CasError
 from cas_core.figures.ranking import ranking_bars
+from cas_core.report.markup import Markup, counted, listed, markup
 from cas_core.study.certainty import learner_replicates
 from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
@@ -16,7 +17,6 @@ from cas_core.study.standings import standings, with_recommendation
 from pages.parts.charts import chart
 from pages.parts.links import change
 from pages.parts.progress import tracked
-from pages.parts.text import Markup, counted, listed, markup
 
 
 def ranked(chosen: Selection) -> pd.DataFrame:

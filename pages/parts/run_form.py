@@ -13,6 +13,7 @@ from cas_core.jobs.launch import start_run
 from cas_core.jobs.planning import read_data
 from cas_core.jobs.preview import preview
 from cas_core.jobs.runs import runs_of
+from cas_core.report.markup import counted, listed
 from cas_core.spec.config import anchored, parse_config
 from cas_core.spec.orders import AddModelOrder, DataOrder, DemoOrder, Order, RunOrder
 from cas_core.spec.pool import data_options
@@ -22,7 +23,7 @@ from cas_core.store.workspace import Workspace
 from pages.parts.frame import section
 from pages.parts.run_choices import checkpoint_choices, kept, pool_choices
 from pages.parts.run_orders import equivalents, show
-from pages.parts.text import counted, finding, heading, listed, note, notice, say
+from pages.parts.text import finding, heading, note, notice, say
 
 _KINDS: dict[str, tuple[type[RunOrder | AddModelOrder], Callable[..., dict[str, Any]]]] = {
     "Train a pool": (RunOrder, pool_choices),

@@ -9,6 +9,7 @@ from cas_core.jobs.estimate import duration_words, hardware_words
 from cas_core.jobs.launch import resume
 from cas_core.jobs.runner import orders_of
 from cas_core.jobs.runs import RunStatus, all_runs, runs_of, status_of
+from cas_core.report.markup import counted, listed, message
 from cas_core.store.space import size_words
 from cas_core.store.workspace import Workspace
 from pages.parts.access import read_only
@@ -16,7 +17,7 @@ from pages.parts.charts import chart
 from pages.parts.links import HOME, bound, page_files
 from pages.parts.run_orders import equivalents, show
 from pages.parts.tables import table
-from pages.parts.text import counted, finding, heading, listed, message, note, notice, warning
+from pages.parts.text import finding, heading, note, notice, warning
 
 _POLL_SECONDS = 2
 _LOG_TAIL = 20_000

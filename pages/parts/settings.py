@@ -3,6 +3,7 @@
 import streamlit as st
 
 from cas_core.figures.text import markdown_text
+from cas_core.report.markup import message
 from cas_core.study.selection import Selection
 from cas_core.study.suggestion import Advisor
 from cas_core.study.tuning import rank_command, save_default
@@ -10,7 +11,7 @@ from pages.parts.access import read_only
 from pages.parts.controls import epsilon_label
 from pages.parts.links import change
 from pages.parts.sweeps import computed
-from pages.parts.text import heading, message, note, say
+from pages.parts.text import heading, note, say
 
 _COLUMNS = (5, 1)
 

@@ -4,13 +4,14 @@ import pandas as pd
 import streamlit as st
 
 from cas_core.jobs.studies import delete_study, list_studies, locate_images, rename_study
+from cas_core.report.markup import counted, message
 from cas_core.store.space import size_words
 from cas_core.store.workspace import Workspace
 from pages.parts.access import read_only
 from pages.parts.frame import section
 from pages.parts.links import bound
 from pages.parts.tables import table
-from pages.parts.text import counted, finding, heading, message, note, say, warning
+from pages.parts.text import finding, heading, note, say, warning
 
 _UNKNOWN = "Say where they lie, to see and measure them."
 _COLUMNS = {

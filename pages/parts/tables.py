@@ -7,7 +7,7 @@ import pandas as pd
 import streamlit as st
 
 from cas_core.figures.text import csv_bytes
-from pages.parts.glossary import TERMS
+from cas_core.report.glossary import TERMS
 
 _ROW_PIXELS = 32
 _MOST_ROWS_SENT = 2000

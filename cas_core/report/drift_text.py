@@ -1,9 +1,9 @@
-"""What pages say about drift and entanglement. Nothing within the noise is called a finding."""
+"""What pages and reports say about drift and entanglement. Nothing within the noise is called a finding."""
 
 import numpy as np
 
+from cas_core.report.markup import Markup, counted, listed, markup
 from cas_core.study.drift import Drift
-from pages.parts.text import Markup, counted, listed, markup
 
 
 def between(drift: Drift) -> Markup:

@@ -65,6 +65,8 @@ TERMS = {
     "regret": "The best held-out accuracy in the pool, minus that of the score's first choice.",
     "recommended": "The score that we would choose by. It is source accuracy, since no other "
     "source-only score has been shown to beat that.",
+    "tied on accuracy": "Chance alone would open a gap this wide more than one time in twenty, by "
+    "a paired test on the validation images.",
     "tied": "Two learners are tied when other images from the same domains could reverse them: "
     "the 95% interval of their difference holds 0.",
     "balanced accuracy": "The mean of the classes' recalls, so that a large class counts no more "
