@@ -7,7 +7,9 @@ import streamlit as st
 
 from cas_core.errors import Undefined
 from cas_core.figures.circuit_scene import Emphasis
-from cas_core.figures.heatmaps import Shading, heatmap, outline
+from cas_core.figures.heatmaps import Shading, heatmap, place
+from cas_core.report.markup import markup
+from cas_core.report.similarity import similarity_axes
 from cas_core.study.comparison import Side, compare
 from cas_core.study.selection import Selection
 from pages.parts import settings, sweeps
@@ -17,8 +19,8 @@ from pages.parts.controls import COMPARISON, SLIDERS, SUBJECT, epsilon_label
 from pages.parts.frame import page, section
 from pages.parts.links import choice
 from pages.parts.rankings import ranked, ranking_chart
-from pages.parts.similarity import cell_of, choose_cell, legible_classes, similarity_axes
-from pages.parts.text import finding, heading, markup
+from pages.parts.similarity import cell_of, choose_cell, legible_classes
+from pages.parts.text import finding, heading
 
 
 def opening(chosen: Selection, cas: float, ranking: pd.DataFrame) -> None:
@@ -40,13 +42,14 @@ def matrix(chosen: Selection, steady: Selection) -> None:
     heading("The [[similarity]] of every two classes' circuits")
     rows, columns = similarity_axes(chosen.drift, legible_classes(steady))
     figure = heatmap(chosen.drift.matrix, rows, columns, Shading("similarity"))
-    outline(figure, rows, columns, cell_of(steady))
-    chart(figure, "similarity", lambda click: choose_cell(chosen, rows, click), height=290)
+    framed = place(rows, columns, cell_of(steady))
+    chart(figure, "similarity", lambda click: choose_cell(chosen, rows, click), 290, framed)
 
 
 def circuit(chosen: Selection, steady: Selection) -> None:
     labels = [chosen.classes[index] for index in cell_of(steady)]
-    graph = compare(chosen.learner, *map(Side, steady.pair, labels), chosen.setting)
+    first, second = map(Side, steady.pair, labels)
+    graph = compare(chosen.learner, first, second, chosen.setting)
     heading("The [[circuit]] of {}", " and ".join(dict.fromkeys(labels)))
     if not graph:
         raise Undefined("It is empty: removing a unit changes nothing on these images.")

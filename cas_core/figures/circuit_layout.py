@@ -82,7 +82,8 @@ def arrange(graph: nx.DiGraph, edges: dict[Edge, float]) -> list[Band]:
 
 def heights(bands: list[Band]) -> dict[str, float]:
     """Each unit's distance from the top, in rows. A column's units fill their band evenly."""
-    height, top = {}, 0
+    height: dict[str, float] = {}
+    top = 0
     for band in bands:
         rows = max(map(len, band.columns))
         for units in band.columns:

@@ -80,7 +80,8 @@ def library_script() -> str:
 def view_script() -> str:
     """It defines the class `CircuitView`."""
     colours = f'const [POSITIVE, NEGATIVE] = ["{BLUE}", "{ORANGE}"];'
-    return "\n".join([colours, _asset("circuit_paint.js"), _asset("circuit_view.js")])
+    parts = (_asset(f"circuit_{part}.js") for part in ("places", "paint", "view"))
+    return "\n".join([colours, *parts])
 
 
 def view_style() -> str:

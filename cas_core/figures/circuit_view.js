@@ -1,47 +1,10 @@
 // Draws a scene from circuit_scene.py with vis-network. Users' text goes only through
 // textContent and the canvas, so it is never read as markup.
 
-const HEADER = 20;
-const BAND_GAP = 3;
-const SMALLEST_BAND = 20;
-const LANE = 17;
 const [SMALLEST_RADIUS, LARGEST_RADIUS] = [3, 9];
 
 function element(parent, tag, className, text = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
-}
-
-// Pixels for the scene's bands and units. Units that would touch are dealt into lanes.
-function measure(scene, width, height) {
-  const gutter = width < 520 ? 86 : 112;
-  const rows = scene.bands.map((band) => Math.max(...band.columns.map((units) => units.length)));
-  const spare = height - HEADER - rows.length * (SMALLEST_BAND + BAND_GAP);
-  const pitch = spare / rows.reduce((sum, count) => sum + count, 0);
-  const [left, right] = [gutter + 40, width - 62];
-  const step = (right - left) / Math.max(scene.sites.length - 1, 1);
-  const columns = scene.sites.map((_, column) => left + column * step);
-  const lanes = Math.min(Math.ceil(LANE / Math.max(pitch, 1)), 5);
-  const scale = Math.min(1, (lanes * pitch) / LANE + 0.15);
-  const [bands, places] = [[], {}];
-  let top = HEADER;
-  scene.bands.forEach((band, index) => {
-    const room = SMALLEST_BAND + pitch * rows[index];
-    band.columns.forEach((units, column) =>
-      units.forEach((unit, row) => {
-        const lane = units.length === 1 ? 0 : (row % lanes) - (lanes - 1) / 2;
-        places[unit] = {
-          x: columns[column] + lane * LANE * scale,
-          y: top + 6 + ((room - 12) * (row + 0.5)) / units.length,
-          // Only a unit at the edge of its column has room for a number beside it.
-          numbered: units.length === 1 || Math.abs(lane) === (lanes - 1) / 2,
-          side: lane < 0 ? -1 : 1,
-        };
-      }),
-    );
-    bands.push({ top, height: room });
-    top += room + BAND_GAP;
-  });
-  return { width, height, gutter, columns, bands, places, scale };
 }
 
 class CircuitView {
@@ -257,7 +220,17 @@ class CircuitView {
   }
 
   download() {
-    const href = this.stage.querySelector("canvas").toDataURL();
+    // The image says how many edges are hidden, as the page does.
+    const drawn = this.stage.querySelector("canvas");
+    const [theme, ratio] = [this.theme, drawn.width / this.frame.width];
+    const size = { width: drawn.width, height: drawn.height + 20 * ratio };
+    const ctx = Object.assign(document.createElement("canvas"), size).getContext("2d");
+    ctx.fillStyle = theme.paper;
+    ctx.fillRect(0, 0, size.width, size.height);
+    ctx.drawImage(drawn, 0, 0);
+    ctx.scale(ratio, ratio);
+    paintText(ctx, theme, this.scene.note, 3, drawn.height / ratio + 9, { alpha: 0.8 });
+    const href = ctx.canvas.toDataURL();
     Object.assign(document.createElement("a"), { href, download: "circuit.png" }).click();
   }
 }

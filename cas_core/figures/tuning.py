@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cas_core.figures.theme import BLUE, BLUES, FAINT, GREEN, GREY, ORANGE, PURPLE, themed
 
 _GAP = 0.06
+_FEW_EDGES = 0.01
 _MOST_DOTS = 300
 _FIXED = {"fixedrange": True, "automargin": True, "zeroline": False, "gridcolor": FAINT}
 _FIXED |= {"ticks": "", "showline": False}
@@ -114,13 +115,14 @@ def curves(table: pd.DataFrame, current: float, symbol: str) -> go.Figure:
 
 
 def k_epsilon_heatmap(table: pd.DataFrame, k: int, epsilon: float) -> go.Figure:
-    """CAS over K and ε. A cell's `customdata` is its K, ε and number of edges."""
+    """CAS over K and ε, starred where few edges are left. `customdata` is K, ε and the edges."""
     cas, edges = (table.pivot(index="epsilon", columns="k", values=v) for v in ("cas", "edges"))
     ks, epsilons = cas.columns.tolist(), cas.index.tolist()
     trace = {
         "type": "heatmap",
         "z": cas.to_numpy(float),
-        "texttemplate": "%{z:.2f}",
+        "text": np.where(edges < _FEW_EDGES * edges.max(), "*", ""),
+        "texttemplate": "%{z:.2f}%{text}",
         "customdata": [[[x, y, edges.at[y, x]] for x in ks] for y in epsilons],
         "hovertemplate": "K = %{customdata[0]}, ε = %{customdata[1]}<br>CAS %{z:.3f}"
         "<br>%{customdata[2]:,.0f} edges<extra></extra>",

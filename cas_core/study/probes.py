@@ -110,7 +110,7 @@ def pending(probes: Iterable[Probe]) -> list[Probe]:
 def seconds(probes: Sequence[Probe], reference: Learner, setting: Setting) -> float:
     """Roughly what they cost. Cutting circuits can itself be slow, so one cut stands for all."""
     # A noise floor compares six diagonals.
-    matrices = {size: 0, coverage: 0, noise: 6 / len(reference.classes)}
+    matrices: dict[object, float] = {size: 0, coverage: 0, noise: 6 / len(reference.classes)}
     total = 0.0
     with suppress(Undefined, DamagedFile):
         stored = extent(reference, reference.fold.sources[0], setting.effect).k_max

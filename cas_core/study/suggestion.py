@@ -96,10 +96,8 @@ def choose_epsilon(kept: dict[float, float]) -> tuple[float, str]:
     harmless = [epsilon for epsilon, share in kept.items() if share >= _ENOUGH_WEIGHT]
     if not harmless:
         return 0.0, "keeps every edge, since each threshold tried would thin out a site's edges."
-    epsilon = max(harmless)
-    return epsilon, (
-        f"is the largest that leaves each pair of sites {_ENOUGH_WEIGHT:.0%} of its edges' weight "
-        f"({kept[epsilon]:.1%} at the least)."
+    return max(harmless), (
+        f"is the largest that leaves each pair of sites {_ENOUGH_WEIGHT:.0%} of its edges' weight."
     )
 
 

@@ -66,7 +66,7 @@ def along_epsilon(chosen: Selection) -> Sweep:
 def along_ratio(chosen: Selection) -> Sweep:
     if not chosen.by_ratio:
         raise Undefined("This learner has no adapters, and so no r.")
-    points = {
+    points: dict[float, _Point] = {
         ratio: _Point(twin, chosen.study.pool_of(twin), chosen.setting)
         for ratio, twin in sorted(chosen.by_ratio.items())
     }
@@ -138,11 +138,11 @@ def _curves(chosen: Selection, name: str, points: Mapping[float, _Point]) -> Swe
         with suppress(Undefined):
             numbers["source_accuracy"] = points[value].learner.source_accuracy()
         with suppress(Undefined):
-            scores = (
+            present, moved = (
                 [order[key].numbers().get("cas", np.nan) for key in there[value]]
                 for order in (now, there[value])
             )
-            numbers["rank_stability"] = spearman(*scores).rho
+            numbers["rank_stability"] = spearman(present, moved).rho
         return numbers
 
     def table() -> pd.DataFrame:

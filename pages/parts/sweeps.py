@@ -6,6 +6,7 @@ from functools import partial
 import streamlit as st
 
 from cas_core.figures.tuning import curves, k_epsilon_heatmap, kernel_strips
+from cas_core.report.markup import markup, message
 from cas_core.spec.names import KERNELS, KernelName
 from cas_core.study import probes, tuning
 from cas_core.study.probes import Probe
@@ -17,7 +18,7 @@ from pages.parts.controls import KERNEL_LABELS
 from pages.parts.links import change
 from pages.parts.progress import agreed, tracked
 from pages.parts.tables import number, percent, table
-from pages.parts.text import markup, message, note, say
+from pages.parts.text import note, say
 
 _TERMS = {
     "cas": number("CAS", "CAS", "%.3f"),
@@ -82,7 +83,8 @@ def _map(chosen: Selection) -> None:
         )
         note(
             "[[CAS]] at each [[K]] and [[ε]]; the frame is where you are. Click a cell to go "
-            "there. Where neighbouring cells agree, the choice matters little."
+            "there. Where neighbouring cells agree, the choice matters little. At a *, under "
+            "1% of the edges are left, and CAS compares little but units."
         )
 
 
