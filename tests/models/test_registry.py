@@ -123,7 +123,8 @@ def test_files_that_do_not_fit_are_refused(tmp_path):
 @torch.no_grad()
 def test_hugging_face_checkpoints_give_the_transformers_librarys_features(name):
     transformers = pytest.importorskip("transformers")
-    theirs = transformers.AutoModel.from_pretrained(CHECKPOINTS[name].repository).eval()
+    repository = CHECKPOINTS[name].repository
+    theirs = transformers.AutoModel.from_pretrained(repository, use_kernels=False).eval()
     size = theirs.config.image_size
     backbone, pictures = load_backbone(name, "late", size), images(1, size)
     expected = theirs((pictures - backbone.mean) / backbone.std).last_hidden_state[:, 0]
