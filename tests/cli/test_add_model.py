@@ -151,7 +151,8 @@ def test_a_mistake_leaves_nothing_behind(add, workspace, checkpoint, model, tmp_
     assert files_of(workspace.study("s").path) == before
 
 
-def test_the_same_images_in_every_layout_give_the_same_cas(add, shapes, tmp_path):
+def test_the_same_images_in_every_layout_give_the_same_cas(add, tmp_path):
+    shapes = write_shapes(tmp_path / "folders", ("a", "b"), per_class=4)
     scanned = scan(shapes)
     rows = rearrange(scanned, tmp_path / "dassl", "{domain}/{split}/{label}/{id}.png")
     write_parquet(tmp_path / "hub/data.parquet", tmp_path / "dassl", rows, numbered=("label",))
@@ -166,7 +167,7 @@ def test_the_same_images_in_every_layout_give_the_same_cas(add, shapes, tmp_path
     scores, layouts = set(), set()
     for data in (shapes, *(tmp_path / name for name in ("dassl", "hub", "flat/all.csv", "lists"))):
         shutil.rmtree(tmp_path / "workspace", ignore_errors=True)  # or pixels would be shared
-        add(*RIGHT, data=data)
+        add("--trained-on", "all", data=data)
         scores.add(cas_core.open_study("s").ranking(k=4)["cas"].item())
         layouts.add(scan(data).catalog.layout)
     assert len(layouts) == 5
