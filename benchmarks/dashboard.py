@@ -16,15 +16,18 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from playwright.sync_api import Locator
 
 from cas_core.store.workspace import Workspace
 from tests.support.browser import Server, Visitor, chromium, serving
 from tests.support.studies import write_study
 
-_STOPWATCH = """(selector) => {
+_STOPWATCH = """(element) => {
+  const name = element.closest('[class*="st-key-chart-"]')?.className.match(/st-key-\\S+/)[0];
   const drawn = () => {
-    const plot = document.querySelector(selector), first = plot?._fullData?.[0];
-    return first && JSON.stringify([[...(first.z?.[0] ?? first.x)], plot.layout.shapes]);
+    if (!name) return element.getRootNode().view.scene;
+    const first = document.querySelector(`.${name} .js-plotly-plot`)?._fullData?.[0];
+    return first && JSON.stringify([...(first.z?.[0] ?? first.x)]);
   };
   const before = drawn(), frame = () => new Promise(requestAnimationFrame);
   window.redraw = new Promise((done) => addEventListener("pointerup", async () => {
@@ -37,9 +40,9 @@ _STOPWATCH = """(selector) => {
 }"""
 
 
-def timed_release(user: Visitor, chart: str) -> float:
-    """Release the button that is held down, and give the milliseconds until the chart changes."""
-    user.page.evaluate(_STOPWATCH, f".st-key-chart-{chart} .js-plotly-plot")
+def timed_release(user: Visitor, figure: Locator) -> float:
+    """Release the button that is held down, and give the milliseconds until the figure changes."""
+    figure.evaluate(_STOPWATCH)
     user.page.mouse.up()
     milliseconds = user.page.evaluate("window.redraw")
     user.settle()
@@ -48,13 +51,13 @@ def timed_release(user: Visitor, chart: str) -> float:
 
 def slide(user: Visitor, chart: str, k: int) -> float:
     user.drag("k", k)
-    return timed_release(user, chart)
+    return timed_release(user, user.plot(chart))
 
 
 def click(user: Visitor, row: int, column: int) -> float:
     user.point_at("similarity", column, row)
     user.page.mouse.down()
-    return timed_release(user, "similarity")
+    return timed_release(user, user.page.locator(".circuit .stage"))
 
 
 def report(what: str, milliseconds: list[float], goal: str = "") -> None:
@@ -67,7 +70,9 @@ def drift_page(server: Server, user: Visitor, options: argparse.Namespace, goal:
     steps = range(options.repeats)
     user.open(server.url("Drift", k=32))
     report("  slider to heatmap", [slide(user, "similarity", 31 - n) for n in steps], goal)
-    report("  click to heatmap", [click(user, 1 + n % 6, n // 6) for n in steps], goal)
+    report(
+        "  click on a cell to its circuits", [click(user, 1 + n % 6, n // 6) for n in steps], goal
+    )
 
 
 def tune_page(server: Server, user: Visitor, options: argparse.Namespace, goal: str) -> None:
@@ -107,7 +112,7 @@ def largest(server: Server, user: Visitor, options: argparse.Namespace, goal: st
             if n % 50 == 49:
                 slide(user, "similarity", 163 - n // 50)
             elif n % 10 == 9:
-                user.choose("cls", f"class {n % 5:03}")
+                user.follow("Ranking").follow("Drift")
             else:
                 click(user, 1 + n % 19, 1 + n % 17)
         now = server.process.memory_info().rss / 1e9
@@ -130,9 +135,14 @@ def peak_memory(process: psutil.Process) -> Iterator[Callable[[], float]]:
 
 
 CASES = {
-    "7": ("7 classes", {"classes": 7}, drift_page, "goal: 300 ms"),
+    "7": ("7 classes", {"pictures": True}, drift_page, "goal: 300 ms"),
     "tune": ("Tune, 7 classes, 4 learners", {"classes": 7}, tune_page, "goal: 300 ms"),
-    "65": ("65 classes", {"classes": 65, "learners": 1}, drift_page, "goal: 1000 ms"),
+    "65": (
+        "65 classes",
+        {"classes": 65, "learners": 1, "pictures": True},
+        drift_page,
+        "goal: 1000 ms",
+    ),
     "48": ("48 learners, 7 classes", {"learners": 48}, ranking_page, "goal: 1000 ms"),
     "345": (
         "345 classes, K = k_max = 164",
@@ -154,7 +164,7 @@ def main() -> None:
             print(title, flush=True)
             with tempfile.TemporaryDirectory() as folder:
                 workspace = Workspace(Path(folder))
-                write_study(workspace, pictures=True, **shape)
+                write_study(workspace, **shape)
                 with serving(workspace) as server:
                     user = Visitor(browser)
                     measure(server, user, options, goal)

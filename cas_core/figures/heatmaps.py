@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 
 from cas_core.figures.text import plotly_text
-from cas_core.figures.theme import BLUES, GREY, ORANGE, VERMILION, Scale, themed
+from cas_core.figures.theme import BLUES, ORANGE, VERMILION, Scale, themed
 
 _MOST_ROOMY = 7
 _MOST_NUMBERED = 10
@@ -118,12 +118,11 @@ def heatmap(
     )
 
 
-def outline(figure: go.Figure, rows: Axis, columns: Axis, cell: tuple[int, int]) -> None:
-    """Frame one cell, if it is shown."""
+def place(rows: Axis, columns: Axis, cell: tuple[int, int]) -> tuple[int, int] | None:
+    """The (x, y) at which a (row, column) is drawn, if it is."""
     if cell[0] in rows.order and cell[1] in columns.order:
-        y, x = rows.order.index(cell[0]), columns.order.index(cell[1])
-        box = {"x0": x - 0.5, "x1": x + 0.5, "y0": y - 0.5, "y1": y + 0.5}
-        figure.layout.shapes = [{"type": "rect", "line": {"color": GREY, "width": 2.5}, **box}]
+        return columns.order.index(cell[1]), rows.order.index(cell[0])
+    return None
 
 
 def _prefix(axis: Axis) -> str:

@@ -21,8 +21,12 @@ def chart(
     name: str,
     on_click: Callable[[Click], None] | None = None,
     height: int | None = None,
+    framed: tuple[int, int] | None = None,
 ) -> None:
-    """`name` names the image, and must be unique on the page. `on_click` works on heatmaps too."""
+    """`name` names the image, and must be unique on the page. `on_click` works on heatmaps too.
+
+    `framed` is the chosen cell of a clickable heatmap, as `heatmaps.place` gives it.
+    """
     if height:
         figure.layout.height = height
     zoom = [] if figure.layout.xaxis.fixedrange else ["resetScale2d"]
@@ -37,7 +41,7 @@ def chart(
             key = f"clicks-{name}"
             st.components.v2.component("clicks", js=_CLICKS)(
                 key=key,
-                data=f"st-key-chart-{name}",
+                data={"framed": framed},
                 height=0,
                 on_point_change=lambda: on_click(Click(*st.session_state[key].point)),
             )

@@ -33,6 +33,7 @@ def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspa
 
     user.click_point("similarity", 1, 0)
     assert (params_of(user)["cls"], params_of(user)["other"]) == learner.classes[:2]
+    expect(user.page.locator(".st-key-chart-similarity")).to_have_attribute("data-framed", "")
     user.click_point("similarity", worst, worst).follow("See the units it loses")
     sides = (Side(params_of(user)[end], name) for end in ("first", "second"))
     graph = compare(learner, *sides, Setting())
@@ -89,7 +90,7 @@ def test_five_browsers_do_not_disturb_each_other(served, server, browser):
     learner = read_study(served, "planted").pools[0].learners[0]
     users = {k: Visitor(browser) for k in (6, 12, 18, 24, 30)}
     for k, user in users.items():
-        user.page.goto(server.url("Ranking", study="planted", k=k), wait_until="commit")
+        user.open(server.url("Ranking", study="planted", k=k))
     for user in users.values():
         user.page.locator(".st-key-bound-k").get_by_role("slider").press("ArrowLeft")
     for k, user in users.items():
