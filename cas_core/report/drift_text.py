@@ -1,4 +1,4 @@
-"""What pages and reports say about drift and entanglement. Nothing within the noise is called a finding."""
+"""What is said of drift and entanglement. Nothing within the noise is called a finding."""
 
 import numpy as np
 

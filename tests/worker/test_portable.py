@@ -10,6 +10,8 @@ from cas_core import CasError, load_model
 from cas_core.study.reader import read_study
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "sharing.md").read_text(encoding="utf-8")
+# A run keeps the frozen part's activations in float16, and the exported model does not.
+CLOSE = 2e-3
 
 
 def held_out_files(study, learner):
@@ -32,7 +34,7 @@ def test_the_manuals_lines_give_the_stored_logits(
     (lines,) = re.findall(r"```python\n(.*?)```", MANUAL, re.S)
     exec(lines, names := {})
     stored = learner.predictions("street").logits[0]
-    np.testing.assert_allclose(names["logits"][0], stored, atol=1e-4)
+    np.testing.assert_allclose(names["logits"][0], stored, atol=CLOSE)
     assert capsys.readouterr().out == f"{learner.classes[stored.argmax()]}\n"
 
 
@@ -43,7 +45,7 @@ def test_a_named_learner_predicts_as_it_did(cas, demo_workspace, tmp_path, name)
     study, random_state = read_study(demo_workspace, "demo"), torch.get_rng_state()
     learner, model = study.learner(name), load_model(path)
     logits = model(model.prepare(held_out_files(study, learner)))
-    np.testing.assert_allclose(logits, learner.predictions("street").logits, atol=1e-4)
+    np.testing.assert_allclose(logits, learner.predictions("street").logits, atol=CLOSE)
     assert torch.equal(torch.get_rng_state(), random_state)
 
     path.write_bytes(path.read_bytes()[:-4] + b"oops")

@@ -1,0 +1,237 @@
+"""The briefing in plain words, each claim with the view behind it. Pages and reports draw it."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from cas_core.errors import Undefined
+from cas_core.report.briefing import Briefing
+from cas_core.report.markup import Markup, counted, joined, listed, markup, message
+from cas_core.report.risks import DRIFT, RECALL, confused_pairs
+from cas_core.report.trials import Hits, Trial
+from cas_core.spec.measure import Setting
+from cas_core.store.files import DamagedFile
+from cas_core.study.cautions import confusion_in
+from cas_core.study.drift import Drift
+from cas_core.study.learner import Learner
+
+_SIGNAL_WORDS = {RECALL: "[[recall]]", DRIFT: "[[drift]]"}
+_NOTHING_CHOSEN = dict.fromkeys(("first", "second", "cls", "other"))
+
+
+class View(NamedTuple):
+    page: str
+    params: dict[str, str | None]
+
+
+class Claim(NamedTuple):
+    subject: str  # users' text
+    text: Markup
+    view: View
+
+
+class Card(NamedTuple):
+    title: str
+    opening: Markup
+    claims: Sequence[Claim] = ()
+
+
+def verdict(briefing: Briefing) -> Markup:
+    try:
+        choice = briefing.choice
+    except Undefined as missing:
+        return message(missing)
+    label, count = briefing.labels[choice.learner.id], len(choice.ranked)
+    opening = "The best model so far is <b>{}</b>" if briefing.unseen else "Take <b>{}</b>"
+    return markup(
+        "{}: it is {:.1%} accurate on the [[domain|domains]] that it knows{}.",
+        markup(opening, label),
+        choice.learner.source_accuracy(),
+        f", first of {count}" if count > 1 else "",
+    )
+
+
+def ties(briefing: Briefing) -> Markup:
+    try:
+        choice = briefing.choice
+    except Undefined:
+        return markup("The risks below are those of {}.", briefing.labels[briefing.learner.id])
+    tied, images = choice.tied, counted(choice.images, "validation image")
+    if len(choice.ranked) == 1:
+        return markup("It is the only one with a score, measured on {}.", images)
+    if not tied:
+        return markup(
+            "Its lead over every other model is [[tied on accuracy|beyond chance]] on {}.", images
+        )
+    return markup(
+        "{} {} [[tied on accuracy|tied]] with it: {} cannot tell them apart.",
+        listed(briefing.labels[each.id] for each in tied),
+        "is" if len(tied) == 1 else "are",
+        images,
+    )
+
+
+def outlook(briefing: Briefing) -> Markup:
+    """What to expect of a new domain, from what the same advice reached on held-out ones."""
+    if not briefing.trials:
+        return markup("How it does on a new domain has not been tested.")
+    by_accuracy = sorted(briefing.trials, key=lambda trial: trial.accuracy)
+    ends = [
+        markup("<b>{:.0%}</b> ({})", trial.accuracy, trial.fold.target)
+        for trial in dict.fromkeys([by_accuracy[0], by_accuracy[-1]])
+    ]
+    fell = fmean(trial.validation - trial.accuracy for trial in briefing.trials) > 0.01
+    return markup(
+        "{}On a domain that it had never seen, a model chosen this way reached {}.",
+        "Expect less of a new domain. " * fell,
+        Markup(" to ".join(ends)),
+    )
+
+
+def lacks_model(briefing: Briefing) -> Markup:
+    return markup(
+        "No model to take has been trained on all {} domains yet: this one never saw {}.",
+        len(briefing.fold.catalog.domains),
+        listed(briefing.unseen),
+    )
+
+
+def lacks_evidence(briefing: Briefing) -> Markup:
+    missing = briefing.never_held_out
+    if not briefing.held_out_folds:
+        return markup("No domain has been [[held-out|held out]], so this advice is untested.")
+    return markup(
+        "The evidence is partial: {} {} never been [[held-out|held out]].",
+        listed(missing),
+        "has" if len(missing) == 1 else "have",
+    )
+
+
+def view_of(briefing: Briefing, page: str, learner: Learner | None = None, **params: str) -> View:
+    """A page on the briefing's learner, or on another one."""
+    learner = learner or briefing.learner
+    fold = next(fold for fold in briefing.study.folds if learner in fold.learners)
+    return View(page, _NOTHING_CHOSEN | {"target": fold.name, "learner": learner.id} | params)
+
+
+def classes_card(briefing: Briefing, setting: Setting) -> Card:
+    title, learner = "Classes at risk", briefing.learner
+    try:
+        counts, at_risk = confusion_in(learner, *learner.fold.sources), briefing.at_risk
+    except (Undefined, DamagedFile) as missing:
+        return Card(title, message(missing))
+    if not at_risk:
+        return Card(title, markup("None stands out: it names every validation image correctly."))
+    drift, claims = Drift(learner, setting), []
+    for index in at_risk:
+        name, right, images = learner.classes[index], counts[index, index], counts[index].sum()
+        recall = markup("<b>{:.0%}</b> of {:,} named correctly.", right / (images or 1), images)
+        text = joined([recall if images else "", _beside(_drift_words, drift, index)])
+        claims.append(Claim(name, text, view_of(briefing, "Drift", cls=name)))
+    return Card(title, _why_this_signal(briefing), claims)
+
+
+def pairs_card(briefing: Briefing, setting: Setting) -> Card:
+    title, learner = "Easily confused", briefing.learner
+    try:
+        pairs = confused_pairs(learner)
+    except (Undefined, DamagedFile) as missing:
+        return Card(title, message(missing))
+    if not pairs:
+        return Card(title, markup("It confuses no two classes on the validation images."))
+    drift, claims = Drift(learner, setting), []
+    for first, second, mistakes, images in pairs:
+        name, other = learner.classes[first], learner.classes[second]
+        mixed = markup("<b>{:,}</b> of {:,} images mixed up.", mistakes, images)
+        text = joined([mixed, _beside(_entanglement_words, drift, first, second)])
+        view = view_of(briefing, "Drift", cls=name, other=other, view="Pairs")
+        claims.append(Claim(f"{name} and {other}", text, view))
+    return Card(title, markup("By its real mistakes on the validation images."), claims)
+
+
+def trust_card(briefing: Briefing, setting: Setting) -> Card:
+    title, trials = "How sure is this?", briefing.trials
+    if not trials:
+        return Card(title, markup("Not known: no [[held-out]] domain has results to check it on."))
+    tested = briefing.evidence[0].learners[0]
+    scores, classes = (view_of(briefing, "Evidence", tested, view=v) for v in ("Scores", "Classes"))
+    claims = [
+        Claim("The model", _regret_words(trials), scores),
+        Claim("The classes", _hit_words([trial.classes for trial in trials]), classes),
+        Claim("The pairs", _hit_words([trial.pairs for trial in trials]), classes),
+    ]
+    opening = "The same advice, checked on {} [[held-out]] domain{}."
+    return Card(title, markup(opening, len(trials), "s" * (len(trials) > 1)), claims)
+
+
+CARDS = (classes_card, pairs_card, trust_card)
+
+
+def _why_this_signal(briefing: Briefing) -> Markup:
+    rho, signal = briefing.correlations, briefing.signal
+    words = _SIGNAL_WORDS[signal]
+    if rho.isna().any() or rho.index[0] != signal:
+        return markup(f"By {words} on the validation images.")
+    than = "better than" if rho.iloc[0] > max(rho.iloc[1], 0) else "no better than"
+    if rho.iloc[0] <= 0:
+        template = (
+            f"By {words}, though it foretold held-out trouble {than} chance ([[ρ]] {{:.2f}})."
+        )
+        return markup(template, rho.iloc[0])
+    rival = _SIGNAL_WORDS[rho.index[1]]
+    template = f"By {words}: it foretold trouble {than} {rival} ([[ρ]] {{:.2f}} to {{:.2f}})."
+    return markup(template, *rho)
+
+
+def _beside(words: Callable[..., Markup], drift: Drift, *classes: int) -> str:
+    """What circuits add to a claim, if they can be compared."""
+    with suppress(Undefined, DamagedFile):
+        if not drift.is_empty and not np.isnan(drift.matrix[classes[0], classes[-1]]):
+            return words(drift, *classes)
+    return ""
+
+
+def _drift_words(drift: Drift, index: int) -> Markup:
+    if drift.found.drifting[index]:
+        return markup("It [[drift|drifts]] by {:.0%}.", drift.drift[index])
+    if np.isnan(drift.floor.noise[index]):
+        return markup("[[drift|Drift]] untested.")
+    return markup("No clear [[drift]].")
+
+
+def _entanglement_words(drift: Drift, first: int, second: int) -> Markup:
+    cells = (first, second), (second, first)
+    if any(drift.found.entangled[cell] for cell in cells):
+        return markup("Also [[entangled]].")
+    if np.isnan(drift.found.pair_noise[first, second]):
+        return markup("[[entangled|Entanglement]] untested.")
+    return markup("Not [[entangled]].")
+
+
+def _regret_words(trials: Sequence[Trial]) -> Markup:
+    contested = [trial for trial in trials if trial.learners > 1]
+    if not contested:
+        return markup("There was no other to choose.")
+    regret = round(100 * fmean(trial.regret for trial in contested), 1)
+    blind = round(100 * fmean(trial.best - trial.blind for trial in contested), 1)
+    if not any(trial.regret for trial in contested):
+        return markup("<b>No other did better.</b> A blind pick lost {:.1f} points.", blind)
+    if regret < blind:
+        template = "<b>{:.1f} points</b> behind the best; a blind pick, {:.1f}."
+    else:
+        template = "<b>No better than a blind pick:</b> {:.1f} points behind the best, to {:.1f}."
+    return markup(template, regret, blind)
+
+
+def _hit_words(each_fold: Sequence[Hits]) -> Markup:
+    found, named, by_chance = map(sum, zip(*each_fold, strict=True))
+    if not named:
+        return markup("None was named, so there is nothing to check.")
+    if found > round(by_chance, 1):
+        template = "<b>{} of {}</b> were among the worst; by chance, {:.1f}."
+    else:
+        template = "<b>No better than chance:</b> {} of {} were among the worst, to {:.1f}."
+    return markup(template, found, named, by_chance)

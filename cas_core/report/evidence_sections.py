@@ -1,0 +1,140 @@
+"""The report's sections on all learners: the ranking, the back-test, and settings and limits."""
+
+from contextlib import suppress
+
+import pandas as pd
+
+from cas_core.errors import Undefined
+from cas_core.figures.evidence import correlations
+from cas_core.report.blocks import beside, caption, plot, table
+from cas_core.report.briefing import Briefing
+from cas_core.report.markup import Markup, counted, joined, listed, markup, message
+from cas_core.report.trial_table import trial_table
+from cas_core.spec.measure import Setting
+from cas_core.study.backtest import backtest, summary
+from cas_core.study.cautions import cautions
+from cas_core.study.learner import Learner
+from cas_core.study.ranking import ranking
+from cas_core.study.scores import SCORES
+
+_LIMITS = (
+    "The model is chosen by accuracy on validation images of the domains that it knows. That "
+    "figure is a little high, since the same images chose it, and is no forecast for a new domain.",
+    "The back-test rests on a few domains, and on models trained with one domain fewer. A new "
+    "domain may be harder than any of them.",
+    "[[CAS]] orders models within a [[pool]]. It is no estimate of accuracy.",
+    "[[drift|Drift]] and [[entangled|entanglement]] describe circuits. A class can drift and be "
+    "named correctly, and an entangled pair need not be confused.",
+)
+
+
+def models(briefing: Briefing, setting: Setting) -> Markup:
+    fold, advice = briefing.fold, {}
+    with suppress(Undefined):
+        advice = {each.id: "tied" for each in briefing.choice.tied}
+        advice[briefing.choice.learner.id] = "first choice"
+    rows = ranking(fold.pools, setting).drop_duplicates("learner")
+    rows["ranked"] = rows.groupby("pool")["rank"].transform("count")
+    rows["first"] = rows["learner"] == briefing.learner.id
+    rows = rows.sort_values(["first", "source_accuracy"], ascending=False)
+    columns = {"Model": "", "Advice": "", "[[source accuracy|On known domains]]": ".1%"}
+    columns |= {"[[held-out accuracy|On the held-out one]]": ".1%"} if fold.target else {}
+    columns |= {"[[CAS]]": ".3f", "CAS rank in its [[pool]]": "s"}
+    lines = (
+        (
+            markup("<b>{}</b>" if row.first else "{}", briefing.labels[row.learner]),
+            advice.get(row.learner, "" if row.status == "trained" else row.status),
+            row.source_accuracy,
+            *([row.target_accuracy] if fold.target else []),
+            row.cas,
+            None if pd.isna(row.rank) else f"{row.rank} of {row.ranked}",
+        )
+        for row in rows.itertuples()
+    )
+    opening = markup(
+        "<p>{} learned from {}. [[CAS]] is a second opinion that looks only at circuits: it is "
+        "higher where each class keeps its own circuit from one domain to the next.</p>",
+        counted(len(rows), "model"),
+        listed(fold.sources, most=8),
+    )
+    return joined([opening, table(columns, lines)])
+
+
+def back_test(briefing: Briefing, setting: Setting) -> Markup:
+    if not briefing.trials:
+        raise Undefined("A back-test needs results on a held-out domain, and there are none.")
+    parts = [
+        markup(
+            "<p>Each row leaves one domain out of training, gives the advice above from the other "
+            "domains alone, and then checks it on that domain.</p>"
+        ),
+        trial_table(briefing),
+    ]
+    rows = backtest(briefing.evidence, setting)
+    if rows["spearman"].notna().any():
+        parts += [markup("<h3>Would another score have chosen better?</h3>"), _scores(rows)]
+    return joined(parts)
+
+
+def settings(briefing: Briefing, setting: Setting) -> Markup:
+    learner, catalog = briefing.learner, briefing.fold.catalog
+    images = sum(sum(counts.values()) for counts in catalog.counts.values())
+    facts = {
+        "Data": markup(
+            "{} of {} in {}; {} skipped",
+            counted(images, "image"),
+            counted(len(catalog.classes), "class", "classes"),
+            listed(catalog.domains, most=12),
+            counted(len(catalog.problems), "file"),
+        ),
+        "Model": markup("<code>{}</code>", learner.id),
+        "Training": _training(learner),
+        "Circuits": _circuits(learner, setting),
+    }
+    terms = joined(markup("<dt>{}</dt><dd>{}</dd>", *fact) for fact in facts.items())
+    own = (markup("<b>This model:</b> {}", message(caution)) for caution in cautions(learner))
+    limits = joined(markup("<li>{}</li>", each) for each in (*own, *map(markup, _LIMITS)))
+    return markup("<dl>{}</dl><ul>{}</ul>", terms, limits)
+
+
+def _scores(rows: pd.DataFrame) -> Markup:
+    labels = {name: score.label + " *" * score.needs_target for name, score in SCORES.items()}
+    means = summary(rows).dropna(subset="mean ρ").sort_values("mean ρ", ascending=False)
+    lines = zip(means.index.map(labels), means["mean ρ"], 100 * means["mean regret"], strict=True)
+    figure = correlations(rows.assign(label=rows["score"].map(labels)))
+    columns = {"Score": "", "Mean [[ρ]]": ".2f", "[[regret|Regret]], points": ".1f"}
+    remark = caption(
+        "[[ρ]] is 1 where a score orders the models as their held-out accuracy does. It rests on "
+        "at most {} of one [[pool]] in each domain, so small gaps are chance. * needs images of "
+        "the held-out domain.",
+        counted(rows["learners"].max(), "model"),
+    )
+    return joined([beside(plot(figure, 130 + 25 * len(means)), table(columns, lines)), remark])
+
+
+def _training(learner: Learner) -> str:
+    spec, recipe = learner.spec, learner.spec.recipe
+    opening = f"{spec.backbone} at {recipe.preprocessing.size} px"
+    if learner.record.added:
+        return f"{opening}, trained elsewhere"
+    length = counted(recipe.steps, "step") if recipe.steps else counted(recipe.epochs, "epoch")
+    return (
+        f"{opening}, {f'adapters at r = {spec.ratio}' if spec.ratio else 'all weights'}; {length} "
+        f"of {recipe.batch_size} images a domain; learning rate {recipe.learning_rate:g}; "
+        f"seed {spec.seed}"
+    )
+
+
+def _circuits(learner: Learner, setting: Setting) -> Markup:
+    if learner.method is None:
+        return markup("Not measured")
+    return markup(
+        "[[K]] = {}, [[ε]] = {:g}, {} [[kernel]], [[effect]] <code>{}</code>; measured in the mode "
+        "<code>{}</code> on up to {} images a class",
+        setting.k,
+        setting.epsilon,
+        setting.kernel.replace("_", " "),
+        setting.effect,
+        learner.method.mode,
+        learner.method.images_per_class,
+    )

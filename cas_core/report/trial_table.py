@@ -1,0 +1,38 @@
+"""The back-test of the briefing's advice, fold by fold."""
+
+from cas_core.report.blocks import table
+from cas_core.report.briefing import Briefing
+from cas_core.report.markup import Markup
+from cas_core.report.trials import Hits
+
+_COLUMNS = {
+    "[[held-out|Held out]]": "",
+    "Model advised": "",
+    "On known domains": ".1%",
+    "On the held-out one": ".1%",
+    "The best there": ".1%",
+    "A blind pick": ".1%",
+    "Classes foretold": "s",
+    "Pairs foretold": "s",
+}
+
+
+def trial_table(briefing: Briefing) -> Markup:
+    rows = (
+        (
+            trial.fold.target,
+            briefing.labels[trial.learner.id],
+            trial.validation,
+            trial.accuracy,
+            trial.best,
+            trial.blind,
+            _share(trial.classes),
+            _share(trial.pairs),
+        )
+        for trial in briefing.trials
+    )
+    return table(_COLUMNS, rows)
+
+
+def _share(hits: Hits) -> str | None:
+    return f"{hits.found} of {hits.named}" if hits.named else None

@@ -1,0 +1,53 @@
+import html
+import re
+import shutil
+
+import pytest
+
+from tests.support.maps import answer_here
+from tests.support.studies import write_study
+
+SMALL = {"classes": 4, "learners": 2, "widths": (64, 64)}
+
+
+def written(cas, path, *arguments):
+    assert cas("report", *arguments, "-o", path).status == 0
+    return re.search("<main>(.*?)</main>", path.read_text(encoding="utf-8"), re.S)[1]
+
+
+def words(body):
+    return " ".join(html.unescape(re.sub(r"<[^>]+>", " ", body)).split())
+
+
+def test_the_demo_with_and_without_images(cas, demo_workspace, tmp_path, monkeypatch):
+    answer_here(monkeypatch)
+    path, flags = tmp_path / "report.html", ("--k", 12, "--workspace", demo_workspace.path)
+    body = written(cas, path, "demo", *flags)
+    assert path.stat().st_size < 7e6
+    assert body.count("data:image/jpeg") == 16
+    assert "K = 12" in words(body)
+    for row in cas("rank", "demo", "--json", *flags).json:
+        figures = f"{row['source_accuracy']:.1%} {row['target_accuracy']:.1%} {row['cas']:.3f}"
+        assert figures in words(body)
+    assert set(re.findall(r'href="#(\w+)"', body)) <= set(re.findall(r'id="(\w+)"', body))
+    assert "data:image" not in written(cas, path, "demo", "--no-images", *flags)
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ({}, "The images were not at hand"),
+        ({"waiting": 2}, "No model can be recommended. Not trained yet."),
+        ({"silent": True}, "The circuits are empty"),
+        ({"k_max": 16}, "K = 30 is beyond the 16 units"),
+        ({"domains": ("photo", "sketch")}, "class 000 drifts most from photo to sketch"),
+        ({"targets": [None]}, "A back-test needs results on a held-out domain"),
+        ({"classes": 30, "domains": "abc", "learners": 1}, "The 22 most notable of 30 classes"),
+    ],
+)
+def test_what_is_missing_is_said_and_no_folder_is_named(cas, workspace, tmp_path, options, said):
+    write_study(workspace, **SMALL | options)
+    shutil.rmtree(workspace.path / "pictures", ignore_errors=True)
+    body = written(cas, tmp_path / "report.html", "planted")
+    assert said in words(body)
+    assert str(tmp_path) not in body
