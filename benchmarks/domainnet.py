@@ -12,16 +12,16 @@ from cas_core.jobs.costs import Cost
 from cas_core.jobs.tasks import Job
 from cas_core.jobs.wanted import want
 from cas_core.spec.dataset import Fold
-from cas_core.spec.names import REGULARIZERS
+from cas_core.spec.names import REGULARIZERS, Preset
 from cas_core.spec.orders import RunOrder
 from cas_core.spec.pool import extractions, learner_specs
-from cas_core.spec.presets import PRESETS
+from cas_core.spec.presets import PRESETS, extraction_for
 from cas_core.store.records import LearnerRecord
 
 DOMAINS, CLASSES, IMAGES_PER_DOMAIN, K = "abcdef", 345, 100_000, 164
 
 
-def costs(preset: str) -> list[Cost]:
+def costs(preset: Preset) -> list[Cost]:
     order = RunOrder(
         data="",
         study="",
@@ -42,7 +42,7 @@ def costs(preset: str) -> list[Cost]:
             fold=fold,
             target=target,
             catalog="0",
-            extractions=extractions(order, PRESETS[preset].extraction),
+            extractions=extractions(order, extraction_for(preset, channels=False)),
         )
         wanted = want("", record, {domain: domain for domain in DOMAINS}, order)
         found.append(Cost(Job(wanted, True, wanted.measurements), dict.fromkeys(DOMAINS, splits)))

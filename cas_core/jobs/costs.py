@@ -19,6 +19,7 @@ _PRETRAINING_BATCH = 48
 _BATCH = 32
 _WEIGHT_BYTES_PER_GFLOP = 12e6  # at 224 px; near enough for ResNets, ViTs and MobileNets
 _SHORTLIST = 1.3  # times k_max, for `exact`
+_LINEAR_SHARE = 0.7  # of an ablation, for one unit's first-order edges
 _ABLATION_SHARE = 0.25  # of the passes after a site that ablating one of its units takes
 
 
@@ -165,6 +166,6 @@ class Cost:
 def _ablated(settings: Extraction, width: int) -> float:
     return {
         "exact": min(_SHORTLIST * settings.k_max, width),
-        "linear": min(settings.k_max, width),
+        "linear": _LINEAR_SHARE * min(settings.k_max, width),
         "exhaustive": settings.subset * width,
     }[settings.mode]

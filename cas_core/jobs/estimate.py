@@ -163,7 +163,8 @@ def _trained_prefixes(study: StudyFolder) -> Iterator[str]:
 def _key(cost: Cost, stage: str) -> str:
     spec = cost.job.record.spec
     units = "adapters" if spec.ratio else "channels"
-    return f"{spec.backbone} {spec.recipe.sites} {units} {stage}"
+    modes = {m.extraction.mode for m in cost.job.missing if m.extraction and stage == "effects"}
+    return " ".join([spec.backbone, spec.recipe.sites, units, stage, *sorted(modes)])
 
 
 def _modelled(work: Work, hardware: _Hardware) -> float:

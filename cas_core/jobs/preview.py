@@ -40,7 +40,7 @@ def _stand_ins(order: AddModelOrder, catalog: Catalog) -> list[Job]:
     """Only a worker can read a checkpoint. Measuring one costs what a fine-tuned learner's does."""
     size = order.image_size or recipe_for("paper", order.backbone).preprocessing.size
     shared = {name: getattr(order, name) for name in DataOrder.model_fields} | {"image_size": size}
-    alike = RunOrder(
+    alike = RunOrder.parse(
         data="",
         backbone=(order.backbone,),
         finetune=True,

@@ -8,6 +8,9 @@ from pydantic import Field
 from cas_core.spec.base import Settings
 from cas_core.spec.measure import Measurement
 
+# Who else would fail as a task did.
+Reach = Literal["learner", "prefix", "run"]
+
 
 class Task(Settings):
     """All that a run wants of one learner.
@@ -30,7 +33,7 @@ class Outcome(Settings):
 
     failure: str | None = None
     log: str = ""
-    reach: Literal["learner", "prefix", "run"] = "learner"  # who else would fail in the same way
+    reach: Reach = "learner"
     seconds: dict[str, float] = Field(default_factory=dict)  # by stage
     sharded_images: int = 0
 

@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from cas_core.errors import CasError
 from cas_core.spec.added import Added
-from cas_core.spec.task import Outcome, Task
+from cas_core.spec.task import Outcome, Reach, Task
 from cas_core.store.files import read_arrays, write_record
 from cas_core.store.records import TrainingRecord
 from cas_core.store.run_folder import RunFolder, TaskProgress
@@ -69,7 +69,8 @@ class _Reporter:
 
 
 def run_task(task: Task) -> Outcome:
-    reporter, reach = _Reporter(task), "learner"
+    reporter = _Reporter(task)
+    reach: Reach = "learner"
     with _one_at_a_time:
         try:
             loaded = Loaded(task.workspace, task.study, task.learner, task.device)

@@ -6,5 +6,6 @@ from streamlit.web.cli import main
 if __name__ == "__main__":
     # Streamlit looks up this machine's addresses, the public one from a web service, whenever a
     # request comes from an unknown origin. No option turns that off.
-    net_util.get_external_ip = net_util.get_internal_ip = lambda: None
+    for lookup in ("get_external_ip", "get_internal_ip"):
+        setattr(net_util, lookup, lambda: None)
     main(prog_name="streamlit")

@@ -135,7 +135,7 @@ def test_a_run_started_in_a_browser_outlives_it_and_is_cancelled_from_another(
     page = visitor.page
     page.get_by_text("More settings").click()
     page.get_by_role("textbox", name="as TOML").fill(
-        'backbone = "convnet"\nrecipe = {steps = 2000, pretrain_steps = 2, batch_size = 2}'
+        'backbone = "convnet"\nrecipe = {steps = 1000, pretrain_steps = 2, batch_size = 2}'
     )
     page.get_by_role("textbox", name="Images").fill(str(shapes))
     page.keyboard.press("Enter")
@@ -146,7 +146,7 @@ def test_a_run_started_in_a_browser_outlives_it_and_is_cancelled_from_another(
         eventually(lambda: any(t.history for t in runs_of(served, "my shapes")[0].tasks.values()))
         visitor.open(visitor.requests[0].partition("?")[0])
         assert "my shapes is running: 0 of 4 learners done, about" in visitor.finding
-        assert visitor.plot("loss-curves").evaluate("plot => plot.data[0].y.length") > 0
+        visitor.plot("loss-curves").locator(".legendtext", has_text="convnet-erm").wait_for()
         page.get_by_role("button", name="Cancel").click()
         page.get_by_role("button", name="Resume").wait_for()
         assert "was cancelled" in visitor.finding

@@ -14,7 +14,7 @@ from cas_core.store.derived import DerivedCache
 
 @pytest.fixture
 def cache(tmp_path):
-    return DerivedCache(tmp_path / "derived", limit=100_000)
+    return DerivedCache(tmp_path / "derived")
 
 
 def block(value):
@@ -29,6 +29,7 @@ def test_a_shard_is_computed_once_and_mapped_only_to_read(cache):
 
 
 def test_the_shards_used_longest_ago_make_room(cache):
+    cache.limit = 100_000
     for number in range(30):
         cache.shard(f"k{number}", block(number))
         os.utime(cache.folder / "shards" / f"k{number}.npy", (number, number))
