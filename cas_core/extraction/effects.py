@@ -74,7 +74,8 @@ def unit_means(network: Probed, batches: Iterable[Tensor]) -> tuple[Tensor, ...]
     def totals(prefixed: Tensor) -> list[Tensor]:
         return [units.mean(1).sum(0) for units in network.trace(prefixed).units]
 
-    count, parts = 0, []
+    count = 0
+    parts: list[list[Tensor]] = []
     with measuring(network):
         for prefixed in batches:
             count += len(prefixed)

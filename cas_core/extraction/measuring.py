@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ _PASS_COPIES = 24
 @contextmanager
 def measuring(network: Probed) -> Iterator[None]:
     """Eval mode, no gradients, and true float32: an effect is a small difference of large sums."""
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn)
+    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
     had_tf32 = [backend.allow_tf32 for backend in backends]
     modes = [(module, module.training) for module in network.modules()]
     network.eval()

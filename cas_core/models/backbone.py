@@ -104,7 +104,7 @@ class Backbone(nn.Module):
         digest = hashlib.sha256()
         for name, tensor in (*self.state_dict().items(), ("mean", self.mean), ("std", self.std)):
             digest.update(name.encode())
-            digest.update(tensor.cpu().contiguous().numpy())
+            digest.update(tensor.cpu().contiguous().numpy().tobytes())
         architecture = self.model.pretrained_cfg.get("architecture")
         sites = [site.name for site in self.sites]
         return key_of(architecture, digest.hexdigest(), sites, self.input_size)

@@ -56,8 +56,8 @@ class LiveNetwork(Probed):
     def keep_outputs(self, outputs: Sequence[int]) -> None:
         """Give only these logits, in this order. The module keeps its own last layer."""
         weight, bias = self._last.weight.detach(), self._last.bias
-        bias = weight.new_zeros(len(weight)) if bias is None else bias.detach()
-        self.head = linear(weight[list(outputs)], bias[list(outputs)])
+        offsets = weight.new_zeros(len(weight)) if bias is None else bias.detach()
+        self.head = linear(weight[list(outputs)], offsets[list(outputs)])
 
     def trace(self, prefixed: Tensor, edit: Edit = unchanged) -> Trace:
         units, outputs, features = [], [], []
