@@ -47,7 +47,7 @@ def unit_maps(
 
     def draw(run: _Pass) -> Tensor:
         slopes = torch.autograd.grad(run.logit, run.trace.units, retain_graph=True)
-        parts = []
+        parts: list[Tensor | None] = []
         for values, slope, chosen in zip(run.trace.units, slopes, units, strict=True):
             if not chosen.any():
                 continue
