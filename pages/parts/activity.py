@@ -39,7 +39,7 @@ def welcome(workspace: Workspace, page_name: str) -> None:
         return
     finding("There is no study here yet.")
     if runs and runs[0].state != "done":
-        _stopped(workspace, runs[0], "Building the demo stopped.")
+        _stopped(workspace, DEMO.study, runs[0], "Building the demo stopped.")
     elif not read_only():
         st.page_link(page_files()[HOME], label="Build the demo", icon=":material/arrow_forward:")
     _own_data()
@@ -68,9 +68,8 @@ def follow(study: StudyReader) -> None:
     running = any(run.active for run in runs)
     if not running and (unfinished or (runs and runs[0].state == "failed")):
         what = f"{unfinished} of {before.total()} learners are unfinished, and no run is at work."
-        _stopped(
-            workspace, runs[0] if runs else None, what if unfinished else "The last run failed."
-        )
+        stopped = runs[0] if runs and runs[0].state != "done" else None
+        _stopped(workspace, study.name, stopped, what if unfinished else "The last run failed.")
     if running or unfinished:
         _poll(
             workspace,
@@ -129,12 +128,11 @@ def _start(workspace: Workspace, orders: Sequence[Order]) -> None:
             start_run(workspace, *orders)
 
 
-def _stopped(workspace: Workspace, run: RunStatus | None, what: str) -> None:
+def _stopped(workspace: Workspace, study: str, run: RunStatus | None, what: str) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         reason = run.record.message if run and not read_only() else ""
         (warning if reason else notice)("{} {}", what, message(reason))
-        if run:
-            offer(workspace, orders_of(run.record), "Resume")
+        offer(workspace, orders_of(run.record) if run else [ExtendOrder(study=study)], "Resume")
 
 
 def _poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> None:
@@ -149,7 +147,7 @@ def _poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> Non
         except CasError:
             st.rerun()  # the page will say what is wrong
         if run:
-            st.progress(run.share, markdown_text(run.stage))
+            st.progress(run.share, markdown_text(f"Building the study “{study}”. {run.stage}"))
 
     bar()
 

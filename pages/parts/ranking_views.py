@@ -1,5 +1,6 @@
 """The parts of the Ranking page: filters, the table, two learners side by side, and failures."""
 
+from collections.abc import Callable
 from functools import partial
 
 import pandas as pd
@@ -27,7 +28,7 @@ from pages.parts.tables import number, percent, table
 from pages.parts.text import heading, note, warning
 
 _MOST_WARNINGS_OPEN = 3
-_FILTERS = {
+_FILTERS: dict[str, Callable[[str], str]] = {
     "backbone": str,
     "objective": objective_label,
     "regularizer": lambda name: name.replace("_", " "),
@@ -101,7 +102,7 @@ def side_by_side(chosen: Selection, rows: pd.DataFrame) -> None:
         return
     first = chosen.learner.id if chosen.learner.id in labels else next(iter(labels))
     rivals = [learner for learner in labels if learner != first]
-    second = asked if (asked := st.query_params.get("versus")) in rivals else rivals[0]
+    second = asked if (asked := st.query_params.get("versus", "")) in rivals else rivals[0]
     learners = {learner.id: learner for learner in chosen.pool.learners}
     sides = (("learner", first, list(labels)), ("versus", second, rivals))
     for column, (name, shown, options) in zip(st.columns(2, gap="medium"), sides, strict=True):
