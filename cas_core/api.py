@@ -7,15 +7,21 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
-from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
 from cas_core.spec.orders import AddingOrder
 from cas_core.store.workspace import Workspace
+from cas_core.study.drift import Drift
+from cas_core.study.labels import learner_labels
+from cas_core.study.ranking import ranking
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.standings import standings
 
 if TYPE_CHECKING:
     import networkx as nx
+    import plotly.graph_objects as go
+
+_NO_IMAGES = "A class has no image in one of the domains."
+_DIAGNOSIS = "A domain here is held out: this is a diagnosis, and no part of CAS."
 
 
 def open_study(name: str, workspace: str | Path | None = None) -> "Study":
@@ -82,22 +88,12 @@ class Study:
 
     def matrix(self, learner: str, first: str, second: str, **setting: Any) -> pd.DataFrame:
         """S, with the classes of the first domain as rows and those of the second as columns."""
-        found = self._read().learner(learner)
-        first, second = (choose("domain", name, found.domains) for name in (first, second))
-        table = pd.DataFrame(
-            found.matrix(first, second, self._setting(setting)),
-            index=pd.Index(found.classes, name=first),
-            columns=pd.Index(found.classes, name=second),
-            copy=True,
-        )
-        held_out = [name for name in (first, second) if name not in found.fold.sources]
+        drift = self._drift(learner, first, second, setting)
+        rows, columns = (pd.Index(drift.learner.classes, name=name) for name in drift.domains)
+        table = pd.DataFrame(drift.matrix, rows, columns, copy=True)
         table.attrs = {
-            "reason": "A class has no image in one of the domains."
-            if table.isna().any(axis=None)
-            else None,
-            "diagnosis": f"{held_out[0]!r} is held out: this is a diagnosis, and no part of CAS."
-            if held_out
-            else None,
+            "reason": _NO_IMAGES if table.isna().any(axis=None) else None,
+            "diagnosis": None if drift.is_scored else _DIAGNOSIS,
         }
         return table
 
@@ -105,13 +101,49 @@ class Study:
         """One class's circuit. Nodes have `site`, `kind`, `number` and `effect`; edges `weight`."""
         from cas_core.circuits.graph import circuit_graph
 
-        found = self._read().learner(learner)
-        circuits = found.circuits(choose("domain", domain, found.domains), self._setting(setting))
+        study = self._read()
+        found = study.learner(learner)
+        circuits = found.circuits(choose("domain", domain, found.domains), study.setting(**setting))
         index = found.classes.index(choose("class", class_name, found.classes))
         return circuit_graph(circuits, index)
+
+    def ranking_figure(self, target: str | None = None, **setting: Any) -> "go.Figure":
+        """Bars of CAS for the largest pool of a fold; by default, of the first fold."""
+        from cas_core.figures.ranking import ranking_bars
+
+        study = self._read()
+        pool = study.fold(target or next((fold.name for fold in study.folds), "none")).pools[0]
+        rows = ranking([pool], study.setting(**setting))
+        labels = rows["learner"].map(learner_labels(pool.learners))
+        return ranking_bars(rows.assign(label=labels), most=len(rows))
+
+    def matrix_figure(self, learner: str, first: str, second: str, **setting: Any) -> "go.Figure":
+        """S as a heatmap, with drifting and entangled cells marked."""
+        from cas_core.report.similarity import similarity_figure
+
+        drift = self._drift(learner, first, second, setting)
+        return similarity_figure(drift, range(len(drift.matrix)))[0]
+
+    def circuit_html(
+        self, learner: str, first: str, second: str, class_name: str, **setting: Any
+    ) -> str:
+        """A page that needs no network: one class's circuit in two domains, and what differs."""
+        from cas_core.figures.circuit_export import to_html
+        from cas_core.figures.circuit_scene import Emphasis
+        from cas_core.study.comparison import Side, compare, finding
+
+        drift = self._drift(learner, first, second, setting)
+        name = choose("class", class_name, drift.learner.classes)
+        one, other = (Side(domain, name) for domain in drift.domains)
+        graph = compare(drift.learner, one, other, drift.setting)
+        names = self._read().unit_names.get(drift.learner.id, {})
+        return to_html(graph, Emphasis(names=names), finding(graph))
 
     def _read(self) -> StudyReader:
         return read_study(self._workspace, self.name)
 
-    def _setting(self, changes: dict[str, Any]) -> Setting:
-        return self._read().setting(**changes)
+    def _drift(self, learner: str, first: str, second: str, setting: dict[str, Any]) -> Drift:
+        study = self._read()
+        found = study.learner(learner)
+        first, second = (choose("domain", name, found.domains) for name in (first, second))
+        return Drift(found, study.setting(**setting), (first, second))

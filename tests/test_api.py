@@ -1,4 +1,5 @@
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,3 +59,23 @@ def test_unknown_names_offer_the_nearest(study, demo_workspace):
         study.matrix("convnet-erm-r4", "print", "street")
     with pytest.raises(cas_core.CasError, match="2 learners start with"):
         study.matrix("convnet-erm", "printed", "street")
+
+
+def test_the_figures_show_the_same_numbers(study):
+    where, ranking = ("convnet-erm-r4", "printed", "street"), study.ranking(k=9)
+    bars = study.ranking_figure(k=9).data[0]
+    assert list(bars.x) == ranking.loc[ranking["ratio"] == 4, "cas"].tolist()
+    cells = study.matrix_figure(*where, k=9).data[0].z
+    np.testing.assert_allclose(cells, study.matrix(*where, k=9), atol=1e-3)
+    page = study.circuit_html(*where, "digit 1", k=3)
+    assert all(unit in page for unit in study.circuit(where[0], "street", "digit 1", k=3))
+
+
+def test_the_reference_example_runs(demo_workspace, monkeypatch, tmp_path):
+    text = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
+    monkeypatch.setenv("CAS_WORKSPACE", str(demo_workspace.path))
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(text.split("```python")[1].split("```")[0], names)
+    assert names["matrix"].shape == (4, 4)
+    assert "digit 3" in (tmp_path / "circuit.html").read_text(encoding="utf-8")
