@@ -35,7 +35,7 @@ def plan_addition(workspace: Workspace, order: AddModelOrder, report: Report) ->
     addition = Addition(workspace, order, report, usual_size)
     recipe = addition.recipe.replace(sites=order.sites or addition.recipe.sites)
     fitting = order.backbone, recipe.preprocessing.size, order.ignore
-    wanted = {}
+    wanted: dict[str, Wanted] = {}
     with intake(addition.study, report) as take:
         for path in map(Path, order.checkpoint):
             key, found = take("keep_model", path, *fitting)

@@ -69,5 +69,5 @@ def _identity(module: nn.Module) -> str:
     digest = hashlib.sha256(repr(module).encode())
     for name, tensor in (*module.named_parameters(), *module.named_buffers()):
         digest.update(name.encode())
-        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+        digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
     return digest.hexdigest()[:24]
