@@ -127,6 +127,7 @@ def test_a_study_is_renamed_and_deleted_only_by_its_name(run_page, workspace):
     assert workspace.study_names() == []
 
 
+@pytest.mark.acceptance
 def test_a_run_started_in_a_browser_outlives_it_and_is_cancelled_from_another(
     visit, served, shapes
 ):
