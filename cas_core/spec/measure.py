@@ -33,7 +33,7 @@ class Extraction(Settings):
     groups: PositiveInt = 4
     edge_dtype: Literal["float32", "float16"] = "float32"
     precision: Literal["float32", "bfloat16"] = "float32"  # bfloat16 needs hardware that has it
-    subset: float = Field(default=1.0, gt=0, le=1)  # the seeded share of units that `exhaustive` ablates
+    subset: float = Field(default=1.0, gt=0, le=1)  # the share of units that `exhaustive` ablates
 
     @property
     def method(self) -> "Extraction":

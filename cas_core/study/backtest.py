@@ -39,8 +39,8 @@ def backtest(pools: Iterable[Pool], setting: Setting, within: Within | None = No
     for pool in _held_out(pools):
         for name in score_names(pool.learners):
             table = outcomes(pool, setting, name)
-            named = {"score": name, "pool": pool.name, "target": pool.target}
-            named["needs_target"] = SCORES[name].needs_target  # type: ignore[assignment]
+            named: dict[str, Any] = {"score": name, "pool": pool.name, "target": pool.target}
+            named["needs_target"] = SCORES[name].needs_target
             parts = table.groupby(within) if within else [(None, table)]
             rows += [named | {"within": part} | _judged(members) for part, members in parts]
     return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(_NUMBERS, float))

@@ -33,7 +33,8 @@ def certainty(pool: Pool, setting: Setting) -> pd.DataFrame:
             rows[learner.id] = {"interval_reason": str(missing)}
     if sure:
         ids = np.array(list(sure), object)
-        ranks = rank_intervals(*zip(*sure.values(), strict=True))
+        scores, samples = zip(*sure.values(), strict=True)
+        ranks = rank_intervals(scores, samples)
         for index, (name, (cas, shares)) in enumerate(sure.items()):
             low, high = cas_interval(cas, shares)
             rows[name] = {

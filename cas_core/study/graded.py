@@ -1,6 +1,8 @@
 """How circuits change along a graded shift: a built-in one, or any ordered series of domains."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -34,15 +36,15 @@ def along_domains(learner: Learner, domains: Sequence[str], setting: Setting) ->
     return _along(learner, {domain: domain for domain in domains}, setting)
 
 
-def _along(
-    learner: Learner, steps: Mapping[float, ImageSet] | Mapping[str, str], setting: Setting
-) -> pd.DataFrame:
+def _along(learner: Learner, steps: Mapping[Any, str | ImageSet], setting: Setting) -> pd.DataFrame:
     start = next(iter(steps.values()))
     rows = [
         {
             "step": step,
             **alignment(learner.matrix(start, images, setting))._asdict(),
-            "accuracy": measured([learner], lambda x, on=images: x.accuracy(on))["value"].item(),
+            "accuracy": measured([learner], partial(Learner.accuracy, images=images))[
+                "value"
+            ].item(),
         }
         for step, images in steps.items()
     ]

@@ -193,7 +193,7 @@ class Learner:
         def cut() -> tuple[Circuits, NDArray[np.bool_]]:
             table = memo.read(stamp, read_table)
             circuits = prune(table, setting.k, setting.epsilon, groups)
-            return circuits, group_shares(table, groups).any(axis=0)
+            return circuits, group_shares(table, groups).sum(axis=0) > 0
 
         return memo.remember(("circuits", stamp, groups, setting.k, setting.epsilon), cut)
 

@@ -21,7 +21,7 @@ def ranking(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
     rows = []
     for pool in pools:
         members = [_row(learner, setting) | {"pool": pool.name} for learner in pool.learners]
-        members.sort(key=lambda row: -row.get("cas", -2))
+        members.sort(key=lambda row: -float(row.get("cas", -2)))
         rows += members
     table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(_NUMBERS, float))
     table["rank"] = table.groupby("pool")["cas"].rank(method="min", ascending=False)

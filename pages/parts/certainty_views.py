@@ -89,5 +89,7 @@ def _series(chosen: Selection) -> list[str]:
     domains = {str(index): name for index, name in enumerate(chosen.domains)}
     asked = [key for key in st.query_params.get("series", "").split(",") if key in domains]
     shown = bound("series", asked, lambda keys: change(chosen, series=",".join(keys) or None))
-    st.multiselect("Order", domains, format_func=domains.get, placeholder="Every domain", **shown)
+    st.multiselect(
+        "Order", domains, format_func=domains.__getitem__, placeholder="Every domain", **shown
+    )
     return [domains[key] for key in asked or domains]
