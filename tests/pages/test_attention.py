@@ -131,7 +131,7 @@ def test_without_images_the_page_asks_where_they_are(show, demo, tmp_path, monke
         assert str(tmp_path) not in said(show())
 
 
-def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, browser):
+def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, browser, tmp_path):
     with serving(demo_workspace) as server:
         visitor = Visitor(browser).open(server.url("Attention", study="demo", cls="digit 1"))
         page, tiles = visitor.page, visitor.page.locator(".cas-maps img")
@@ -151,9 +151,9 @@ def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, bro
             "heavy.png": bytes(21 * 2**20),
         }
         page.get_by_role("button", name="Upload").click()
-        page.locator("input[type=file]").set_input_files(
-            [{"name": n, "mimeType": "image/png", "buffer": b} for n, b in files.items()]
-        )
+        for name, content in files.items():
+            (tmp_path / name).write_bytes(content)
+        page.locator("input[type=file]").set_input_files([tmp_path / name for name in files])
         expect(page.locator(".cas-finding")).to_contain_text("Your image is taken for digit")
         expect(page.locator(".cas-warning")).to_contain_text(
             ["<b>notes.png was not used. This is not an image", "cut off", "too large"]
@@ -161,7 +161,7 @@ def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, bro
         expect(page.get_by_text(re.compile(r"20(\.0)? ?MB or smaller")).first).to_be_attached()
         page.keyboard.press("Escape")
 
-        page.get_by_test_id("stMain").get_by_text("CIRL", exact=True).first.click()
+        page.locator(".st-key-bound-view").get_by_text("CIRL").click()
         expect(page.locator(".cas-finding")).to_contain_text("When 80%")
         assert "good.jpg" in visitor.settle().text
         visitor.nudge("mix")
