@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 
 import pytest
 
@@ -21,7 +21,7 @@ from tests.support.runs import PATIENCE, eventually, results, stamps
 def test_a_rerun_starts_no_worker_and_writes_no_result(
     give, order, finished, workspace, monkeypatch
 ):
-    monkeypatch.setattr("cas_core.jobs.executors.WorkerProcess", None)
+    monkeypatch.setattr("cas_core.jobs.executors.WorkerProcess", Executor)  # it takes no work
     before = stamps(finished.path / "learners")
     assert "up to date" in give(order.replace(study="S")).err
     assert stamps(finished.path / "learners") == before
@@ -191,7 +191,7 @@ def test_a_disk_that_really_fills(give, order, workspace, undisturbed, monkeypat
 
 
 def test_what_cannot_fit_is_refused_before_a_worker_starts(give, order, workspace, monkeypatch):
-    monkeypatch.setattr("cas_core.jobs.executors.WorkerProcess", None)
+    monkeypatch.setattr("cas_core.jobs.executors.WorkerProcess", Executor)  # it takes no work
     monkeypatch.setattr("cas_core.jobs.estimate.free_bytes", lambda path: 50_000)
     assert "has 50 kB free" in give(order).mistake
     assert workspace.study_names() == []
