@@ -166,4 +166,5 @@ def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, bro
         assert "good.jpg" in visitor.settle().text
         visitor.nudge("mix")
         expect(page.locator(".cas-finding")).to_contain_text("When 60%")
-        assert visitor.download(page.get_by_role("button", name="PNG")).startswith(b"\x89PNG")
+        button = page.get_by_role("button", name="PNG", exact=True)
+        assert visitor.download(button).startswith(b"\x89PNG")
