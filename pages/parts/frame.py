@@ -15,7 +15,7 @@ from cas_core.study.reader import read_study
 from cas_core.study.selection import Selection, select
 from pages.parts import activity
 from pages.parts.controls import EVERYTHING, Control
-from pages.parts.links import bound, navigation
+from pages.parts.links import bound, keep_last_change, navigation
 from pages.parts.progress import metered
 from pages.parts.text import finding, notice, say, warning
 
@@ -27,6 +27,7 @@ _STYLE = f"<style>{SHARED_STYLE}{(_HERE / 'style.css').read_text(encoding='utf-8
 def page(name: str, sidebar: Sequence[Control] = EVERYTHING) -> Iterator[Selection]:
     """Draw the frame and give the selection. With nothing to select, say so and end the script."""
     set_up(name)
+    keep_last_change()
     workspace = Workspace.find()
     header, notices = st.container(), st.container(key="cas-notices")
     chosen = None

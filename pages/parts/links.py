@@ -11,6 +11,7 @@ import streamlit as st
 from cas_core.study.selection import NAMES, Selection, select
 
 HOME = "Overview"
+_CHANGED = "changed-url"
 
 
 @cache
@@ -27,7 +28,15 @@ def change(chosen: Selection, **changes: object) -> None:
         # The widget may be left from an earlier run, and must not undo what has changed since.
         chosen = select(chosen.study, params)
     own = {name: value for name, value in params.items() if name not in (*NAMES, *changes)}
-    st.query_params.from_dict(chosen.changed(**changes) | own)
+    st.session_state[_CHANGED] = chosen.changed(**changes) | own
+    st.query_params.from_dict(st.session_state[_CHANGED])
+
+
+def keep_last_change() -> None:
+    """A poll may deliver a widget's change just before a request that still has the old URL."""
+    params = st.session_state.pop(_CHANGED, None)
+    if params is not None and params != st.query_params.to_dict():
+        st.query_params.from_dict(params)
 
 
 def link(chosen: Selection, page: str, label: str, **changes: object) -> None:

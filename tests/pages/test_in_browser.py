@@ -94,10 +94,10 @@ def test_five_browsers_do_not_disturb_each_other(served, server, browser):
     for user in users.values():
         user.page.locator(".st-key-bound-k").get_by_role("slider").press("ArrowLeft")
     for k, user in users.items():
-        expect(user.plot("ranking")).to_contain_text(
-            f"{learner.alignment(Setting(k=k - 1)).cas:.3f}"
-        )
+        cas = learner.alignment(Setting(k=k - 1)).cas
+        expect(user.plot("ranking").first).to_contain_text(f"{cas:.3f}")
         assert params_of(user.settle())["k"] == str(k - 1)
+        expect(user.plot("ranking")).to_have_count(1)
         user.context.close()
 
 
