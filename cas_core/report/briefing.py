@@ -1,4 +1,4 @@
-"""What a study advises, and how that advice fared. `claims` puts it into words."""
+"""What a study advises, and how that advice fared. `advice` and `cards` put it into words."""
 
 from contextlib import suppress
 from dataclasses import dataclass

@@ -37,6 +37,7 @@ def heatmaps(briefing: Briefing, setting: Setting) -> Markup:
         axes = (Axis(learner.classes, title, shown) for title in ("True class", "Named as"))
         shading = Shading("share", ".0%", ORANGES, zeros=False)
         mistakes = heatmap(drift.confusion_shares, next(axes), next(axes), shading)
+        cut = caption("The {} most notable of {} classes.", len(shown), len(learner.classes))
         height = 400 if len(shown) <= 12 else 480
         panels[name] = joined(
             [
@@ -45,8 +46,7 @@ def heatmaps(briefing: Briefing, setting: Setting) -> Markup:
                     markup("<h3>How alike circuits are</h3>{}", _similarity(drift, shown, height)),
                     markup("<h3>What it names each class</h3>{}", plot(mistakes, height)),
                 ),
-                caption("The {} most notable of {} classes.", len(shown), len(learner.classes))
-                * (len(shown) < len(learner.classes)),
+                cut if len(shown) < len(learner.classes) else "",
             ]
         )
     opening = markup(

@@ -11,10 +11,10 @@ from plotly.offline import get_plotlyjs
 from cas_core.errors import Undefined
 from cas_core.figures import map_grid
 from cas_core.figures.circuit_scene import library_script, view_script, view_style
-from cas_core.report import circuit_sections, claims, evidence_sections
+from cas_core.report import advice, cards, circuit_sections, evidence_sections
 from cas_core.report.blocks import caption
 from cas_core.report.briefing import Briefing
-from cas_core.report.claims import Card, View
+from cas_core.report.cards import Card, View
 from cas_core.report.markup import SHARED_STYLE, Markup, joined, markup, message
 from cas_core.spec.measure import Setting
 from cas_core.store.files import DamagedFile
@@ -67,20 +67,7 @@ def report_html(briefing: Briefing, setting: Setting, *, images: bool) -> str:
 
 def _opening(briefing: Briefing, setting: Setting) -> Markup:
     study, today = briefing.study, date.today()
-    gaps = [
-        (claims.lacks_model(briefing), briefing.complete_run) if briefing.unseen else None,
-        (claims.lacks_evidence(briefing), briefing.evidence_run)
-        if briefing.never_held_out
-        else None,
-    ]
-    notices = (
-        markup(
-            '<p class="notice">{} {}</p>',
-            words,
-            message(f"`{run.command()}` adds that.") if run else "",
-        )
-        for words, run in filter(None, gaps)
-    )
+    notices = (markup('<p class="notice">{}</p>', x.with_command) for x in advice.gaps(briefing))
     return markup(
         "<header><b>{}</b><span>{} · CAS dashboard {}</span></header>{}"
         '<h1>{}</h1><p class="lead">{} {}</p>{}<div class="cards">{}</div>',
@@ -88,11 +75,11 @@ def _opening(briefing: Briefing, setting: Setting) -> Markup:
         f"{today.day} {today:%B %Y}",
         version("cas-dashboard"),
         caption("{}", study.description) if study.description else "",
-        claims.verdict(briefing),
-        claims.ties(briefing),
-        claims.outlook(briefing),
+        advice.verdict(briefing),
+        advice.ties(briefing),
+        advice.outlook(briefing),
         joined(notices),
-        joined(_card(write(briefing, setting)) for write in claims.CARDS),
+        joined(_card(write(briefing, setting)) for write in cards.CARDS),
     )
 
 

@@ -7,6 +7,7 @@ A template is trusted HTML in which `[[term]]` or `[[term|words]]` explains itse
 import html
 import re
 from collections.abc import Iterable
+from numbers import Number
 from pathlib import Path
 
 from cas_core.report.glossary import TERMS
@@ -49,7 +50,7 @@ def message(error: Exception | str) -> Markup:
 
 def _escaped(value: object) -> object:
     """Numbers stay numbers, so that `{:.2f}` works."""
-    if isinstance(value, Markup) or hasattr(value, "__float__"):
+    if isinstance(value, Markup | Number):
         return value
     return html.escape(str(value))
 

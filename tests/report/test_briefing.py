@@ -8,7 +8,7 @@ import pytest
 
 from cas_core.data.folds import image_set
 from cas_core.jobs.planning import plan_extension
-from cas_core.report import claims, risks
+from cas_core.report import advice, cards, risks
 from cas_core.report.briefing import Briefing
 from cas_core.report.choice import deciding_fold
 from cas_core.report.trials import hits
@@ -59,12 +59,12 @@ def steady(objective, domain, held_out):
 def test_advice_that_held(workspace):
     briefing = briefing_on(workspace, steady)
     assert briefing.learner.fold.sources == DOMAINS
-    assert read(claims.verdict(briefing)).startswith(f"Take IRM: it is {64 / 70:.1%} accurate")
+    assert read(advice.verdict(briefing)).startswith(f"Take IRM: it is {64 / 70:.1%} accurate")
     # Three disputed images give p = 1/4, and fifteen 1/16,384.
-    assert read(claims.ties(briefing)).startswith("CORAL is tied with it: 210 validation images")
-    assert (briefing.complete_run, briefing.evidence_run) == (None, None)
+    assert read(advice.ties(briefing)).startswith("CORAL is tied with it: 210 validation images")
+    assert not list(advice.gaps(briefing))
 
-    at_risk, confused, trust = (write(briefing, Setting()) for write in claims.CARDS)
+    at_risk, confused, trust = (write(briefing, Setting()) for write in cards.CARDS)
     assert list(claims_of(at_risk)) == ["guitar", "house", "elephant"]
     assert claims_of(at_risk)["guitar"] == "70% of 30 named correctly. No clear drift."
     assert claims_of(confused) == {
@@ -93,12 +93,12 @@ def test_advice_that_failed_says_so(workspace, monkeypatch):
     # As where drift takes too long to back-test.
     monkeypatch.setattr(risks, "_BUDGET_SECONDS", 0)
     briefing = briefing_on(workspace, treacherous)
-    assert read(claims.classes_card(briefing, Setting()).opening).startswith("By recall on the")
-    trust = claims_of(claims.trust_card(briefing, Setting()))
+    assert read(cards.classes_card(briefing, Setting()).opening).startswith("By recall on the")
+    trust = claims_of(cards.trust_card(briefing, Setting()))
     assert trust["The model"].startswith(f"No better than a blind pick: {100 * 8 / 140:.1f} points")
     assert trust["The classes"].startswith("No better than chance: 0 of 9")
     assert trust["The pairs"].startswith("No better than chance: 0 of 9")
-    outlook = read(claims.outlook(briefing))
+    outlook = read(advice.outlook(briefing))
     assert outlook.startswith("Expect less")
     assert outlook.endswith(f"{109 / 140:.0%} (sketch) to {112 / 140:.0%} (photo).")
 
@@ -108,7 +108,7 @@ def test_drift_names_the_classes_where_it_foretells_better(workspace):
         return {(DOG, PERSON): 10} if held_out else USUAL
 
     briefing = briefing_on(workspace, drifting)
-    card = claims.classes_card(briefing, Setting())
+    card = cards.classes_card(briefing, Setting())
     assert read(card.opening).startswith("By drift: it foretold trouble better than recall")
     assert card.claims[0].subject == "dog"
     assert read(card.claims[0].text).startswith("100% of 30 named correctly. It drifts by")
@@ -116,16 +116,16 @@ def test_drift_names_the_classes_where_it_foretells_better(workspace):
 
 def test_no_mistake_names_no_risk(workspace):
     briefing = briefing_on(workspace, lambda *_: {}, targets=[None])
-    assert not any(write(briefing, Setting()).claims for write in claims.CARDS)
-    assert "are tied with it" in read(claims.ties(briefing))
-    assert "untested" in claims.lacks_evidence(briefing)
+    assert not any(write(briefing, Setting()).claims for write in cards.CARDS)
+    assert "are tied with it" in read(advice.ties(briefing))
+    assert "untested" in next(advice.gaps(briefing)).text
     assert briefing.evidence_run.target == DOMAINS
 
 
 def test_what_is_missing_is_offered_from_the_stored_catalog(workspace):
     briefing = briefing_on(workspace, steady, targets=["sketch"], pictures=True)
-    assert read(claims.verdict(briefing)).startswith("The best model so far is IRM")
-    assert read(claims.lacks_model(briefing)).endswith("never saw sketch.")
+    assert read(advice.verdict(briefing)).startswith("The best model so far is IRM")
+    assert read(next(advice.gaps(briefing)).text).endswith("never saw sketch.")
     assert briefing.complete_run.command() == "cas extend planted --target none"
     for order, folds in (
         (briefing.complete_run, {None: DOMAINS}),

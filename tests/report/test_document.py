@@ -51,3 +51,4 @@ def test_what_is_missing_is_said_and_no_folder_is_named(cas, workspace, tmp_path
     body = written(cas, tmp_path / "report.html", "planted")
     assert said in words(body)
     assert str(tmp_path) not in body
+    assert "<" not in words(body)  # no markup was escaped twice

@@ -1,4 +1,4 @@
-"""The briefing in plain words, each claim with the view behind it. Pages and reports draw it."""
+"""The briefing's three cards: claims in plain words, each with the view behind it."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,7 +9,7 @@ import numpy as np
 
 from cas_core.errors import Undefined
 from cas_core.report.briefing import Briefing
-from cas_core.report.markup import Markup, counted, joined, listed, markup, message
+from cas_core.report.markup import Markup, joined, markup, message
 from cas_core.report.risks import DRIFT, RECALL, confused_pairs
 from cas_core.report.trials import Hits, Trial
 from cas_core.spec.measure import Setting
@@ -37,77 +37,6 @@ class Card(NamedTuple):
     title: str
     opening: Markup
     claims: Sequence[Claim] = ()
-
-
-def verdict(briefing: Briefing) -> Markup:
-    try:
-        choice = briefing.choice
-    except Undefined as missing:
-        return message(missing)
-    label, count = briefing.labels[choice.learner.id], len(choice.ranked)
-    opening = "The best model so far is <b>{}</b>" if briefing.unseen else "Take <b>{}</b>"
-    return markup(
-        "{}: it is {:.1%} accurate on the [[domain|domains]] that it knows{}.",
-        markup(opening, label),
-        choice.learner.source_accuracy(),
-        f", first of {count}" if count > 1 else "",
-    )
-
-
-def ties(briefing: Briefing) -> Markup:
-    try:
-        choice = briefing.choice
-    except Undefined:
-        return markup("The risks below are those of {}.", briefing.labels[briefing.learner.id])
-    tied, images = choice.tied, counted(choice.images, "validation image")
-    if len(choice.ranked) == 1:
-        return markup("It is the only one with a score, measured on {}.", images)
-    if not tied:
-        return markup(
-            "Its lead over every other model is [[tied on accuracy|beyond chance]] on {}.", images
-        )
-    return markup(
-        "{} {} [[tied on accuracy|tied]] with it: {} cannot tell them apart.",
-        listed(briefing.labels[each.id] for each in tied),
-        "is" if len(tied) == 1 else "are",
-        images,
-    )
-
-
-def outlook(briefing: Briefing) -> Markup:
-    """What to expect of a new domain, from what the same advice reached on held-out ones."""
-    if not briefing.trials:
-        return markup("How it does on a new domain has not been tested.")
-    by_accuracy = sorted(briefing.trials, key=lambda trial: trial.accuracy)
-    ends = [
-        markup("<b>{:.0%}</b> ({})", trial.accuracy, trial.fold.target)
-        for trial in dict.fromkeys([by_accuracy[0], by_accuracy[-1]])
-    ]
-    fell = fmean(trial.validation - trial.accuracy for trial in briefing.trials) > 0.01
-    return markup(
-        "{}On a domain that it had never seen, a model chosen this way reached {}.",
-        "Expect less of a new domain. " * fell,
-        Markup(" to ".join(ends)),
-    )
-
-
-def lacks_model(briefing: Briefing) -> Markup:
-    return markup(
-        "No model to take has been trained on all {} domains yet: this one never saw {}.",
-        len(briefing.fold.catalog.domains),
-        listed(briefing.unseen),
-    )
-
-
-def lacks_evidence(briefing: Briefing) -> Markup:
-    missing = briefing.never_held_out
-    if not briefing.held_out_folds:
-        return markup("No domain has been [[held-out|held out]], so this advice is untested.")
-    return markup(
-        "The evidence is partial: {} {} never been [[held-out|held out]].",
-        listed(missing),
-        "has" if len(missing) == 1 else "have",
-    )
 
 
 def view_of(briefing: Briefing, page: str, learner: Learner | None = None, **params: str) -> View:
