@@ -71,6 +71,14 @@ def learner_id(spec: LearnerSpec, fold: Fold, target: str | None) -> str:
     return "-".join(filter(None, words))
 
 
+def pretraining_key(spec: LearnerSpec, fold: Fold) -> str | None:
+    """Names the `convnet` that a fold trains for its adapter learners, if this is one of them."""
+    if spec.backbone != "convnet" or spec.weights or not spec.ratio:
+        return None
+    recipe = spec.recipe
+    return key_of(fold, recipe.preprocessing, recipe.pretrain_steps, recipe.balance_classes)
+
+
 def extractions(order: MeasuringOrder, base: Extraction) -> list[Extraction]:
     """`base` with the order's changes: once for the paper's effect, and once for each other."""
     changed = base.replace(**order.extraction)

@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from cas_core.errors import CasError
 from cas_core.spec.measure import Measurement
-from cas_core.store.files import PARTIAL_SUFFIX, DamagedFile, read_record
+from cas_core.spec.pool import pretraining_key
+from cas_core.store.files import PARTIAL_SUFFIX, DamagedFile, read_arrays, read_record
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.records import CatalogRecord, now
 from cas_core.store.study_folder import StudyFolder
@@ -37,6 +39,7 @@ def mend_study(study: StudyFolder, warn: Callable[[str], None]) -> None:
         except DamagedFile:
             warn(f"{path} is damaged. A run on the same data writes it again.")
             path.unlink()
+    _drop_lost_backbones(study, warn)
 
 
 def drop_damaged(folder: LearnerFolder, warn: Callable[[str], None]) -> None:
@@ -46,6 +49,24 @@ def drop_damaged(folder: LearnerFolder, warn: Callable[[str], None]) -> None:
         if path == folder.diagnostics_path:  # only training writes it
             folder.weights_path.unlink(missing_ok=True)
         path.unlink()
+
+
+def _drop_lost_backbones(study: StudyFolder, warn: Callable[[str], None]) -> None:
+    """Adapters fit only the `convnet` that they were trained on, so they are redone with it."""
+    trained_on: dict[Path, list[LearnerFolder]] = {}
+    for folder in study.learners():
+        with suppress(DamagedFile):
+            record = folder.record()
+            if key := pretraining_key(record.spec, record.fold):
+                trained_on.setdefault(study.weights_path(key), []).append(folder)
+    for path, folders in trained_on.items():
+        try:
+            read_arrays(path)
+        except (FileNotFoundError, DamagedFile):
+            if path.exists():
+                warn(f"{path} is damaged, and will be redone with the learners that use it.")
+            for lost in (*(folder.weights_path for folder in folders), path):
+                lost.unlink(missing_ok=True)
 
 
 def bytes_in(folder: Path) -> int:

@@ -11,21 +11,18 @@ from cas_core.training.loop import Progress, train
 _IMAGES_PER_STEP = 48
 
 
-def pretraining_recipe(recipe: Recipe) -> Recipe:
-    """All that the pretrained weights depend on, apart from the fold."""
-    return recipe_for("quick", "convnet", finetune=True).replace(
-        preprocessing=recipe.preprocessing,
-        steps=recipe.pretrain_steps,
-        balance_classes=recipe.balance_classes,
-    )
-
-
 def pretrain(
     recipe: Recipe, classes: int, data: TrainingData, progress: Progress | None = None
 ) -> dict[str, Tensor]:
     """The state dict of a `convnet` trained whole by ERM, from the same random start each time."""
     per_domain = max(1, _IMAGES_PER_STEP // data.training["domain"].nunique())
-    whole = pretraining_recipe(recipe).replace(batch_size=per_domain)
+    # What is taken from `recipe` must be part of `pretraining_key`.
+    whole = recipe_for("quick", "convnet", finetune=True).replace(
+        preprocessing=recipe.preprocessing,
+        steps=recipe.pretrain_steps,
+        batch_size=per_domain,
+        balance_classes=recipe.balance_classes,
+    )
     spec = LearnerSpec(backbone="convnet", ratio=None, recipe=whole)
     backbone = load_backbone(spec.backbone, whole.sites, whole.preprocessing.size, "random")
     trained = train(spec, backbone, classes, data, progress=progress).network.backbone

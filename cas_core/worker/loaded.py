@@ -19,14 +19,14 @@ from cas_core.models.backbone import Backbone, Normalisation
 from cas_core.models.device import choose_device
 from cas_core.models.network import Network
 from cas_core.models.registry import load_backbone
-from cas_core.spec.base import key_of
 from cas_core.spec.measure import Shift
-from cas_core.store.files import Arrays, DamagedFile, read_arrays, write_arrays
+from cas_core.spec.pool import pretraining_key
+from cas_core.store.files import Arrays, read_arrays, write_arrays
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from cas_core.training.batches import TrainingData
 from cas_core.training.networks import build_network
-from cas_core.training.pretrain import pretrain, pretraining_recipe
+from cas_core.training.pretrain import pretrain
 
 _shared_backbone = lru_cache(maxsize=3)(load_backbone)
 
@@ -90,26 +90,21 @@ class Loaded:
         network.load_own_state(kept | {k: torch.from_numpy(array) for k, array in state.items()})
         return network.to(self.device).eval()
 
+    def pretrain_if_first(self) -> None:
+        """The first of a fold's learners trains `convnet` on its sources, for all of them."""
+        spec = self.learner.spec
+        if key := pretraining_key(spec, self.learner.fold):
+            path = self.study.folder.weights_path(key)
+            with FileLock(self.study.workspace.runs_path(self.study.name) / f"{key}.lock"):
+                if not path.exists():
+                    state = pretrain(spec.recipe, len(self.learner.classes), self.training_data)
+                    write_arrays(path, as_arrays(state))
+
     def _backbone_weights(self) -> Path | Literal["pretrained", "random"]:
         spec = self.learner.spec
-        if spec.weights:
-            return self.study.folder.weights_path(spec.weights)
-        if spec.backbone != "convnet":
-            return "pretrained"
-        return self._pretrained_convnet() if spec.ratio else "random"
-
-    def _pretrained_convnet(self) -> Path:
-        """The first of a fold's learners trains it on that fold's sources, for all of them."""
-        recipe = self.learner.spec.recipe
-        key = key_of("convnet", self.learner.fold, pretraining_recipe(recipe))
-        path = self.study.folder.weights_path(key)
-        with FileLock(self.study.workspace.runs_path(self.study.name) / f"{key}.lock"):
-            try:
-                read_arrays(path)
-            except (FileNotFoundError, DamagedFile):
-                state = pretrain(recipe, len(self.learner.classes), self.training_data)
-                write_arrays(path, as_arrays(state))
-        return path
+        if key := spec.weights or pretraining_key(spec, self.learner.fold):
+            return self.study.folder.weights_path(key)
+        return "random" if spec.backbone == "convnet" else "pretrained"
 
 
 @lru_cache(maxsize=16)

@@ -77,6 +77,7 @@ def run_task(task: Task) -> Outcome:
             if loaded.learner.record.origin != "added":
                 reach = "prefix"
                 with reporter.stage("backbone", "Preparing the backbone", 0.001, 0.001):
+                    loaded.pretrain_if_first()
                     _ = loaded.backbone
                 reach = "learner"
             _carry_out(task, loaded, reporter)

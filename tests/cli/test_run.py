@@ -72,6 +72,15 @@ def test_a_rerun_does_only_what_is_missing(run, cas, shapes, workspace):
     assert [path.stat().st_mtime_ns for path in files] == written
 
 
+def test_a_damaged_backbone_is_named_and_redone(run, cas, shapes, workspace):
+    run(shapes, "--target", "c")
+    before = results(workspace, "s")
+    (backbone,) = workspace.study("s").path.glob("weights/*")
+    backbone.write_bytes(backbone.read_bytes()[:-1] + b"?")
+    assert backbone.name in cas("run", shapes, "--study", "s", "--target", "c", *TINY).err
+    assert results(workspace, "s") == before
+
+
 def test_two_domains_can_both_be_sources(run, shapes):
     (row,) = run(shapes, "--domain", "a", "--domain", "b")
     assert -1 <= row["cas"] <= 1
