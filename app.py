@@ -1,53 +1,44 @@
-"""The overview: which learner ranks first, and which class drifts most."""
+"""The overview is the briefing: which model to take, which classes are at risk, and how sure."""
 
 import streamlit as st
 
-from cas_core.errors import Undefined
-from cas_core.report.drift_text import drift_finding, passed_over
+from cas_core.report import advice, cards
 from cas_core.report.markup import counted, listed, markup
-from cas_core.report.similarity import MOST_LEGIBLE
 from cas_core.study.readiness import stage_of, stages
 from pages.parts.activity import first_wait, is_running
+from pages.parts.briefing import briefing_for, findings, trials
 from pages.parts.frame import page, section
 from pages.parts.links import link
-from pages.parts.rankings import held_out_check, leader, ranked, ranking_chart, why_unranked
-from pages.parts.similarity import similarity_map
+from pages.parts.overview_figures import drift_figure, ranking_figure
+from pages.parts.take_away import take_away
 from pages.parts.text import finding, heading, note, say
+from pages.parts.tour import tour_link
 
 with page("Overview") as chosen:
     study, fold = chosen.study, chosen.fold
-    nothing_yet = {stage_of(learner) for learner in fold.learners} <= {"waiting", "failed"}
+    briefing = briefing_for(chosen)
+    nothing_yet = {stage_of(learner) for learner in briefing.fold.learners} <= {"waiting", "failed"}
     if nothing_yet and is_running(chosen.workspace, study.name):
         first_wait()
         st.stop()
 
-    rows = ranked(chosen)
-    if rows["cas"].notna().any():
-        finding("{}.", leader(rows))
-        note("{}", held_out_check(rows))
-    elif len(fold.sources) == 1:
-        finding("With one [[source]] domain there is no ranking, only a diagnosis of [[drift]].")
-    else:
-        raise Undefined(why_unranked(rows))
+    finding("{}", advice.verdict(briefing))
+    evidence = st.container(key="cas-briefing")
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        tour_link(chosen)
+        link(chosen, "Ranking", "Compare the models", **cards.view_of(briefing, "Ranking").params)
+        st.space("stretch")
+        take_away(briefing, chosen.setting)
 
-    left, right = st.columns(2, gap="medium")
-    with left.container(border=True, height="stretch"):
-        heading("Which learner?")
-        if rows["cas"].notna().any():
-            note("Higher [[CAS]]: circuits hold across the sources. Click a bar to look closer.")
-            ranking_chart(chosen, rows, height=400)
-        else:
-            note("[[CAS]] compares a learner's circuits between two [[source]] domains or more.")
-        link(chosen, "Ranking", "Compare the learners")
-    with right.container(border=True, height="stretch"), section():
-        heading("Which classes, for {}?", chosen.labels[chosen.learner.id])
-        note("{} {}", drift_finding(chosen.drift), passed_over(chosen.drift))
-        similarity_map(chosen, height=400)
-        if len(chosen.classes) > MOST_LEGIBLE:
-            note("The {} most notable of {} classes.", MOST_LEGIBLE, len(chosen.classes))
-        if not chosen.drift.is_scored:
-            note("A diagnosis on a [[held-out]] domain: no part of the score.")
-        link(chosen, "Drift", "See why they drift")
+    figures = ranking_figure, drift_figure
+    for column, draw in zip(st.columns(2, border=True), figures, strict=True):
+        with column, section():
+            draw(chosen)
+
+    # The back-test reads every fold, so it is drawn into its place last.
+    with evidence, section():
+        findings(chosen, briefing)
+    trials(briefing)
 
     heading("About this study")
     count = stages(study.learners)

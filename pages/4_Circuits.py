@@ -39,7 +39,7 @@ def opening(state: CircuitState) -> None:
 
 def toolbar(state: CircuitState) -> None:
     chosen, graph, names = state.chosen, state.graph, state.names
-    with st.container(horizontal=True, vertical_alignment="center", gap="small"):
+    with st.container(key="cas-expert", horizontal=True, vertical_alignment="center", gap="small"):
         st.selectbox(
             "Edges drawn",
             EDGE_COUNTS,

@@ -8,6 +8,7 @@ from cas_core.errors import Undefined
 from cas_core.report.briefing import Briefing
 from cas_core.report.markup import Markup, counted, joined, listed, markup, message
 from cas_core.spec.orders import ExtendOrder
+from cas_core.study.cautions import cautions
 
 
 class Gap(NamedTuple):
@@ -30,12 +31,12 @@ def verdict(briefing: Briefing) -> Markup:
     except Undefined as missing:
         return message(missing)
     label, count = briefing.labels[choice.learner.id], len(choice.ranked)
-    opening = "The best model so far is <b>{}</b>" if briefing.unseen else "Take <b>{}</b>"
+    template = "The best so far is <b>{}</b>" if briefing.unseen else "Take <b>{}</b>"
     return markup(
-        "{}: it is {:.1%} accurate on the [[domain|domains]] that it knows{}.",
-        markup(opening, label),
+        "{}, {}: {:.1%} right on the [[domain|domains]] that it knows.",
+        markup(template, label),
+        f"the most accurate of {count} models" if count > 1 else "the only model with a score",
         choice.learner.source_accuracy(),
-        f", first of {count}" if count > 1 else "",
     )
 
 
@@ -46,7 +47,7 @@ def ties(briefing: Briefing) -> Markup:
         return markup("The risks below are those of {}.", briefing.labels[briefing.learner.id])
     tied, images = choice.tied, counted(choice.images, "validation image")
     if len(choice.ranked) == 1:
-        return markup("It is the only one with a score, measured on {}.", images)
+        return markup("That is measured on {}.", images)
     if not tied:
         return markup(
             "Its lead over every other model is [[tied on accuracy|beyond chance]] on {}.", images
@@ -76,6 +77,11 @@ def outlook(briefing: Briefing) -> Markup:
     )
 
 
+def warnings(briefing: Briefing) -> list[Markup]:
+    label = briefing.labels[briefing.learner.id]
+    return [markup("<b>{}</b>: {}", label, message(each)) for each in cautions(briefing.learner)]
+
+
 def gaps(briefing: Briefing) -> Iterator[Gap]:
     if briefing.unseen:
         yield Gap(_lacks_model(briefing), briefing.complete_run, "Train on all domains")
@@ -85,7 +91,7 @@ def gaps(briefing: Briefing) -> Iterator[Gap]:
 
 def _lacks_model(briefing: Briefing) -> Markup:
     return markup(
-        "No model to take has been trained on all {} domains yet: this one never saw {}.",
+        "The model to take should learn from all {} domains. There is none yet: this one lacks {}.",
         len(briefing.fold.catalog.domains),
         listed(briefing.unseen),
     )

@@ -40,7 +40,7 @@ def circuit(graph: nx.DiGraph, emphasis: Emphasis, height: int) -> Markup:
 
 
 def caption(template: str, *values: object) -> Markup:
-    return markup(f'<p class="note">{template}</p>', *values)
+    return markup(f'<p class="remark">{template}</p>', *values)
 
 
 def beside(*parts: Markup) -> Markup:

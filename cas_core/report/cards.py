@@ -101,18 +101,18 @@ CARDS = (classes_card, pairs_card, trust_card)
 
 def _why_this_signal(briefing: Briefing) -> Markup:
     rho, signal = briefing.correlations, briefing.signal
-    words = _SIGNAL_WORDS[signal]
+    words = markup(_SIGNAL_WORDS[signal])
     if rho.isna().any() or rho.index[0] != signal:
-        return markup(f"By {words} on the validation images.")
-    than = "better than" if rho.iloc[0] > max(rho.iloc[1], 0) else "no better than"
+        return markup("By {} on the validation images.", words)
     if rho.iloc[0] <= 0:
-        template = (
-            f"By {words}, though it foretold held-out trouble {than} chance ([[ρ]] {{:.2f}})."
-        )
-        return markup(template, rho.iloc[0])
-    rival = _SIGNAL_WORDS[rho.index[1]]
-    template = f"By {words}: it foretold trouble {than} {rival} ([[ρ]] {{:.2f}} to {{:.2f}})."
-    return markup(template, *rho)
+        return markup("By {}, though it was no guide here ([[ρ]] {:.2f}).", words, rho.iloc[0])
+    return markup(
+        "By {}, {} {} here ([[ρ]] {:.2f} against {:.2f}).",
+        words,
+        "a better guide than" if rho.iloc[0] > rho.iloc[1] else "as good a guide as",
+        markup(_SIGNAL_WORDS[rho.index[1]]),
+        *rho,
+    )
 
 
 def _beside(words: Callable[..., Markup], drift: Drift, *classes: int) -> str:
@@ -127,8 +127,8 @@ def _drift_words(drift: Drift, index: int) -> Markup:
     if drift.found.drifting[index]:
         return markup("It [[drift|drifts]] by {:.0%}.", drift.drift[index])
     if np.isnan(drift.floor.noise[index]):
-        return markup("[[drift|Drift]] untested.")
-    return markup("No clear [[drift]].")
+        return markup("Its [[drift]] of {:.0%} is untested.", drift.drift[index])
+    return markup("It [[drift|drifts]] by {:.0%}, perhaps by chance.", drift.drift[index])
 
 
 def _entanglement_words(drift: Drift, first: int, second: int) -> Markup:
@@ -147,20 +147,20 @@ def _regret_words(trials: Sequence[Trial]) -> Markup:
     regret = round(100 * fmean(trial.regret for trial in contested), 1)
     blind = round(100 * fmean(trial.best - trial.blind for trial in contested), 1)
     if not any(trial.regret for trial in contested):
-        return markup("<b>No other did better.</b> A blind pick lost {:.1f} points.", blind)
-    if regret < blind:
-        template = "<b>{:.1f} points</b> behind the best; a blind pick, {:.1f}."
-    else:
-        template = "<b>No better than a blind pick:</b> {:.1f} points behind the best, to {:.1f}."
-    return markup(template, regret, blind)
+        return markup("<b>No other did better;</b> a blind pick lost {:.1f} points.", blind)
+    poor = markup("<b>No better than a blind pick:</b> " * (regret >= blind))
+    template = "{}<b>{:.1f} points</b> behind the best; a blind pick lost {:.1f}."
+    return markup(template, poor, regret, blind)
 
 
 def _hit_words(each_fold: Sequence[Hits]) -> Markup:
     found, named, by_chance = map(sum, zip(*each_fold, strict=True))
     if not named:
         return markup("None was named, so there is nothing to check.")
-    if found > round(by_chance, 1):
-        template = "<b>{} of {}</b> were among the worst; by chance, {:.1f}."
-    else:
-        template = "<b>No better than chance:</b> {} of {} were among the worst, to {:.1f}."
-    return markup(template, found, named, by_chance)
+    # Chance alone varies by about the root of its count.
+    lead = found - round(by_chance, 1)
+    poor = f"<b>{'Hardly' if lead > 0 else 'No'} better than chance:</b> " * (
+        lead <= by_chance**0.5
+    )
+    template = "{}<b>{} of {}</b> were among the worst; chance gives {:.1f}."
+    return markup(template, markup(poor), found, named, by_chance)

@@ -67,14 +67,14 @@ def report_html(briefing: Briefing, setting: Setting, *, images: bool) -> str:
 
 def _opening(briefing: Briefing, setting: Setting) -> Markup:
     study, today = briefing.study, date.today()
-    notices = (markup('<p class="notice">{}</p>', x.with_command) for x in advice.gaps(briefing))
+    notices = [markup('<p class="notice warning">{}</p>', x) for x in advice.warnings(briefing)]
+    notices += [markup('<p class="notice">{}</p>', x.with_command) for x in advice.gaps(briefing)]
     return markup(
-        "<header><b>{}</b><span>{} · CAS dashboard {}</span></header>{}"
+        "<header><b>{}</b><span>{} · CAS dashboard {}</span></header>"
         '<h1>{}</h1><p class="lead">{} {}</p>{}<div class="cards">{}</div>',
         study.name,
         f"{today.day} {today:%B %Y}",
         version("cas-dashboard"),
-        caption("{}", study.description) if study.description else "",
         advice.verdict(briefing),
         advice.ties(briefing),
         advice.outlook(briefing),

@@ -8,11 +8,10 @@ from cas_core.errors import Undefined
 from cas_core.figures.evidence import correlations
 from cas_core.report.blocks import beside, caption, plot, table
 from cas_core.report.briefing import Briefing
-from cas_core.report.markup import Markup, counted, joined, listed, markup, message
+from cas_core.report.markup import Markup, counted, joined, listed, markup
 from cas_core.report.trial_table import trial_table
 from cas_core.spec.measure import Setting
 from cas_core.study.backtest import backtest, summary
-from cas_core.study.cautions import cautions
 from cas_core.study.learner import Learner
 from cas_core.study.ranking import ranking
 from cas_core.study.scores import SCORES
@@ -80,6 +79,7 @@ def settings(briefing: Briefing, setting: Setting) -> Markup:
     learner, catalog = briefing.learner, briefing.fold.catalog
     images = sum(sum(counts.values()) for counts in catalog.counts.values())
     facts = {
+        "Study": briefing.study.description,
         "Data": markup(
             "{} of {} in {}; {} skipped",
             counted(images, "image"),
@@ -91,9 +91,8 @@ def settings(briefing: Briefing, setting: Setting) -> Markup:
         "Training": _training(learner),
         "Circuits": _circuits(learner, setting),
     }
-    terms = joined(markup("<dt>{}</dt><dd>{}</dd>", *fact) for fact in facts.items())
-    own = (markup("<b>This model:</b> {}", message(caution)) for caution in cautions(learner))
-    limits = joined(markup("<li>{}</li>", each) for each in (*own, *map(markup, _LIMITS)))
+    terms = joined(markup("<dt>{}</dt><dd>{}</dd>", *fact) for fact in facts.items() if fact[1])
+    limits = joined(markup(f"<li>{limit}</li>") for limit in _LIMITS)
     return markup("<dl>{}</dl><ul>{}</ul>", terms, limits)
 
 

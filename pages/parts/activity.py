@@ -19,7 +19,8 @@ from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.readiness import stages
 from cas_core.study.selection import Selection
 from pages.parts.access import read_only
-from pages.parts.links import HOME, page_files
+from pages.parts.links import HOME, PRESENT, modes, page_files
+from pages.parts.spawning import hide_page_from_workers
 from pages.parts.text import finding, note, notice, say, warning
 
 DEMO = DemoOrder()
@@ -107,8 +108,8 @@ def offer_more(chosen: Selection) -> None:
 
 
 def offer(workspace: Workspace, orders: Sequence[Order], label: str) -> None:
-    """A button that starts a run, unless the dashboard is read-only."""
-    if not read_only():
+    """A button that starts a run, unless the dashboard is read-only or is presenting."""
+    if not (read_only() or PRESENT in modes()):
         busy = is_running(workspace, orders[0].study)
         st.button(
             label,
@@ -140,6 +141,7 @@ def _poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> Non
 
     @st.fragment(run_every=_POLL_SECONDS)
     def bar() -> None:
+        hide_page_from_workers()  # a report's download may start one at any moment
         run = next((run for run in runs_of(workspace, study) if run.active), None)
         try:
             if has_news() or (run is not None) != was_running:

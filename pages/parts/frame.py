@@ -1,26 +1,28 @@
 """The frame that every page sets itself up with, because a deep link runs no other script."""
 
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from importlib.machinery import ModuleSpec
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import streamlit as st
 
 from cas_core.errors import CasError, Undefined
+from cas_core.report.choice import choice_in
 from cas_core.report.markup import SHARED_STYLE, message
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from cas_core.study.selection import Selection, select
 from pages.parts import activity
 from pages.parts.controls import EVERYTHING, Control
-from pages.parts.links import bound, keep_last_change, navigation
+from pages.parts.links import HOME, PRESENT, bound, keep_last_change, modes, navigation
 from pages.parts.progress import metered
+from pages.parts.spawning import hide_page_from_workers
 from pages.parts.text import finding, notice, say, warning
+from pages.parts.tour import tour_bar
 
 _HERE = Path(__file__).parent
 _STYLE = f"<style>{SHARED_STYLE}{(_HERE / 'style.css').read_text(encoding='utf-8')}</style>"
+_PRESENTING = f"<style>{(_HERE / 'presenting.css').read_text(encoding='utf-8')}</style>"
 
 
 @contextmanager
@@ -48,6 +50,7 @@ def page(name: str, sidebar: Sequence[Control] = EVERYTHING) -> Iterator[Selecti
         _notices(chosen)
     with metered(chosen):
         try:
+            tour_bar(chosen, name)
             yield chosen
         except CasError as error:
             _nothing_to_show(error)
@@ -56,15 +59,14 @@ def page(name: str, sidebar: Sequence[Control] = EVERYTHING) -> Iterator[Selecti
 
 def set_up(name: str) -> None:
     """The title and the look alone, for a page that works without a study."""
-    # Streamlit makes the page `__main__`, which a spawned worker would run again unless so named.
-    sys.modules["__main__"].__spec__ = ModuleSpec("__main__", None)
+    hide_page_from_workers()
     st.set_page_config(
         page_title=f"{name} · CAS",
         page_icon=str(_HERE / "icon.svg"),
         layout="wide",
         initial_sidebar_state=250,
     )
-    st.html(_STYLE)
+    st.html(_STYLE + _PRESENTING * (PRESENT in modes()))
 
 
 @contextmanager
@@ -99,7 +101,12 @@ def _selection(workspace: Workspace, page_name: str) -> Selection | None:
     if not study.folds and activity.is_running(workspace, name):
         activity.first_wait()
         return None
-    return select(study, st.query_params.to_dict() if asked in (name, None) else {})
+    params = st.query_params.to_dict() if asked in (name, None) else {}
+    chosen = select(study, params)
+    if page_name == HOME and "learner" not in params:
+        with suppress(Undefined):  # the overview opens on the model that it advises
+            return select(study, params | {"learner": choice_in(chosen.fold).learner.id})
+    return chosen
 
 
 def _latest(workspace: Workspace, names: list[str]) -> str:

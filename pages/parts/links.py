@@ -11,6 +11,9 @@ import streamlit as st
 from cas_core.study.selection import NAMES, Selection, select
 
 HOME = "Overview"
+# Parameters that are no part of the selection, and that every link carries on.
+TOUR, PRESENT = "tour", "present"
+_EXPERT_PAGES = ("Tune", "Runs")
 _CHANGED = "changed-url"
 
 
@@ -39,6 +42,15 @@ def keep_last_change() -> None:
         st.query_params.from_dict(params)
 
 
+def modes() -> dict[str, str]:
+    return {name: "1" for name in (TOUR, PRESENT) if st.query_params.get(name) == "1"}
+
+
+def linked(chosen: Selection, **changes: object) -> dict[str, str]:
+    """A link's parameters: the selection and the modes, after `changes`."""
+    return chosen.changed(**(modes() | changes))
+
+
 def link(chosen: Selection, page: str, label: str, **changes: object) -> None:
     """A link to a page, if it exists, with the selection changed. `label` is Markdown."""
     if page in page_files():
@@ -47,7 +59,7 @@ def link(chosen: Selection, page: str, label: str, **changes: object) -> None:
             label=label,
             icon=":material/arrow_forward:",
             icon_position="right",
-            query_params=chosen.changed(**changes),
+            query_params=linked(chosen, **changes),
         )
 
 
@@ -73,7 +85,16 @@ def choice(chosen: Selection, name: str, label: str, options: list[str]) -> str:
 
 
 def navigation(current: str, params: dict[str, str]) -> None:
+    presenting = PRESENT in modes()
     with st.container(key="cas-navigation", horizontal=True, gap=None, wrap=False):
         for name, script in page_files().items():
-            label = f"**{name}**" if name == current else name
-            st.page_link(script, label=label, query_params=params)
+            if name == current or not (presenting and name in _EXPERT_PAGES):
+                label = f"**{name}**" if name == current else name
+                st.page_link(script, label=label, query_params=params | modes())
+        st.space("stretch")
+        others = {name: value for name, value in st.query_params.items() if name != PRESENT}
+        st.page_link(
+            page_files()[current],
+            label="Stop presenting" if presenting else "Present",
+            query_params=others if presenting else others | {PRESENT: "1"},
+        )

@@ -59,23 +59,25 @@ def steady(objective, domain, held_out):
 def test_advice_that_held(workspace):
     briefing = briefing_on(workspace, steady)
     assert briefing.learner.fold.sources == DOMAINS
-    assert read(advice.verdict(briefing)).startswith(f"Take IRM: it is {64 / 70:.1%} accurate")
+    assert read(advice.verdict(briefing)).startswith(
+        f"Take IRM, the most accurate of 3 models: {64 / 70:.1%} right"
+    )
     # Three disputed images give p = 1/4, and fifteen 1/16,384.
     assert read(advice.ties(briefing)).startswith("CORAL is tied with it: 210 validation images")
     assert not list(advice.gaps(briefing))
 
     at_risk, confused, trust = (write(briefing, Setting()) for write in cards.CARDS)
     assert list(claims_of(at_risk)) == ["guitar", "house", "elephant"]
-    assert claims_of(at_risk)["guitar"] == "70% of 30 named correctly. No clear drift."
+    assert re.fullmatch(r"70% of 30 named .* perhaps by chance.", claims_of(at_risk)["guitar"])
     assert claims_of(confused) == {
         "guitar and horse": "9 of 60 images mixed up. Not entangled.",
         "house and person": "6 of 60 images mixed up. Not entangled.",
         "elephant and giraffe": "3 of 60 images mixed up. Also entangled.",
     }
     assert claims_of(trust) == {
-        "The model": f"No other did better. A blind pick lost {100 * 2 / 140:.1f} points.",
-        "The classes": f"9 of 9 were among the worst; by chance, {9 * 3 / 7:.1f}.",
-        "The pairs": f"9 of 9 were among the worst; by chance, {9 * 3 / 21:.1f}.",
+        "The model": f"No other did better; a blind pick lost {100 * 2 / 140:.1f} points.",
+        "The classes": f"9 of 9 were among the worst; chance gives {9 * 3 / 7:.1f}.",
+        "The pairs": f"9 of 9 were among the worst; chance gives {9 * 3 / 21:.1f}.",
     }
     rows = signal_backtest([x for pool in briefing.evidence for x in pool.learners], Setting())
     means = rows.groupby("signal")["spearman"].mean()
@@ -109,7 +111,7 @@ def test_drift_names_the_classes_where_it_foretells_better(workspace):
 
     briefing = briefing_on(workspace, drifting)
     card = cards.classes_card(briefing, Setting())
-    assert read(card.opening).startswith("By drift: it foretold trouble better than recall")
+    assert read(card.opening).startswith("By drift, a better guide than recall")
     assert card.claims[0].subject == "dog"
     assert read(card.claims[0].text).startswith("100% of 30 named correctly. It drifts by")
 
@@ -124,8 +126,8 @@ def test_no_mistake_names_no_risk(workspace):
 
 def test_what_is_missing_is_offered_from_the_stored_catalog(workspace):
     briefing = briefing_on(workspace, steady, targets=["sketch"], pictures=True)
-    assert read(advice.verdict(briefing)).startswith("The best model so far is IRM")
-    assert read(next(advice.gaps(briefing)).text).endswith("never saw sketch.")
+    assert read(advice.verdict(briefing)).startswith("The best so far is IRM")
+    assert read(next(advice.gaps(briefing)).text).endswith("lacks sketch.")
     assert briefing.complete_run.command() == "cas extend planted --target none"
     for order, folds in (
         (briefing.complete_run, {None: DOMAINS}),

@@ -1,0 +1,56 @@
+"""The briefing's way through a browser: the tour, presentation mode and the report."""
+
+from urllib.parse import parse_qsl, urlsplit
+
+from playwright.sync_api import expect
+
+from pages.parts.tour import STEPS
+from tests.support.studies import HOSTILE, write_study
+
+CLASSES = (*HOSTILE, "</script>{0}[[K]]")
+
+
+def test_a_presentation_from_the_briefing_to_the_report(served, visit, tmp_path):
+    domains = (*HOSTILE[:2], '"><a href=x>')
+    options = {"learners": 2, "widths": (64, 64), "pictures": True}
+    write_study(
+        served, "shown", classes=CLASSES, domains=domains, targets=[domains[0], None], **options
+    )
+    user = visit("", study="shown")
+    verdict = user.finding
+    assert verdict.startswith("Take ")
+    user.press("Take it away")
+    report = tmp_path / "report.html"
+    report.write_bytes(user.download(user.page.get_by_role("button", name="Download the report")))
+    user.page.keyboard.press("Escape")
+
+    user.follow("Present").follow("Take the tour")
+    for number, (page, step) in enumerate(STEPS.items(), 1):
+        assert urlsplit(user.page.url).path == f"/{page}"
+        assert f"{number} of 5. {step.title}." in user.text
+        expect(user.page.get_by_test_id("stSidebar")).to_be_hidden()
+        expect(user.page.get_by_role("link", name="Tune")).to_have_count(0)
+        user.follow("Next" if number < len(STEPS) else "To the briefing")
+    assert user.finding == verdict
+    user.follow("Stop presenting")
+    assert not {"tour", "present"} & set(dict(parse_qsl(urlsplit(user.page.url).query)))
+    expect(user.page.get_by_test_id("stSidebar")).to_be_visible()
+
+    page, complaints = user.page, []
+    page.goto("about:blank")
+    page.on("console", lambda message: complaints.append(message.text))
+    user.requests.clear()
+    user.context.set_offline(True)
+    page.goto(report.as_uri())
+    assert page.locator("h1").inner_text() == verdict
+    for section in ("#Drift", "#Circuits"):
+        page.locator(f"{section} select").select_option(index=1)
+    heatmap = page.locator("#Drift .plot:visible").first
+    assert set(heatmap.locator(".ytick").all_text_contents()) == set(CLASSES)
+    heatmap.hover()
+    expect(heatmap.locator(".hovertext")).to_contain_text("similarity")
+    expect(page.locator("#Circuits .stage:visible canvas")).to_be_visible()
+    assert not page.locator("img[src=x], a[href=x]").count()
+    assert page.pdf().startswith(b"%PDF")
+    assert {url for url in user.requests if not url.startswith("data:")} == {report.as_uri()}
+    assert not (user.errors or complaints)
