@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cas_core.errors import Undefined
 from cas_core.report.briefing import Briefing
-from cas_core.report.markup import Markup, counted, joined, listed, markup, message
+from cas_core.report.markup import Markup, counted, listed, markup, message
 from cas_core.spec.orders import ExtendOrder
 from cas_core.study.cautions import cautions
 
@@ -18,12 +18,6 @@ class Gap(NamedTuple):
     run: ExtendOrder | None  # what adds it, where anything can
     action: str
 
-    @property
-    def with_command(self) -> Markup:
-        return joined(
-            [self.text, message(f"`{self.run.command()}` adds that.") if self.run else ""]
-        )
-
 
 def verdict(briefing: Briefing) -> Markup:
     try:
@@ -31,11 +25,13 @@ def verdict(briefing: Briefing) -> Markup:
     except Undefined as missing:
         return message(missing)
     label, count = briefing.labels[choice.learner.id], len(choice.ranked)
+    level = (choice.scores == choice.scores.max()).sum() > 1
+    place = "as accurate as any" if level else "the most accurate"
     template = "The best so far is <b>{}</b>" if briefing.unseen else "Take <b>{}</b>"
     return markup(
         "{}, {}: {:.1%} right on the [[domain|domains]] that it knows.",
         markup(template, label),
-        f"the most accurate of {count} models" if count > 1 else "the only model with a score",
+        f"{place} of {count} models" if count > 1 else "the only model with a score",
         choice.learner.source_accuracy(),
     )
 

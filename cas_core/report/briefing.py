@@ -87,7 +87,7 @@ class Briefing:
 
     @property
     def complete_run(self) -> ExtendOrder | None:
-        """What trains the fold's learners on every domain, where that is missing and possible."""
+        """What trains the learners' twins on every domain, where that is missing and possible."""
         is_a_domain = NO_TARGET in self.fold.catalog.domains
         return self._twins([NO_TARGET]) if self.unseen and not is_a_domain else None
 
@@ -98,8 +98,8 @@ class Briefing:
 
     def _twins(self, targets: list[str]) -> ExtendOrder | None:
         ours = [each for each in self.fold.learners if not each.record.added]
-        plans = {(each.spec, each.record.catalog) for each in ours}
-        everyone = all((each.spec, each.record.catalog) in plans for each in self.study.learners)
+        records = (each.record for each in self.study.learners)
+        everyone = all(not x.added and x.catalog == self.fold.catalog.key for x in records)
         named = () if everyone else tuple(each.id for each in ours)
         order = ExtendOrder(study=self.study.name, learner=named, target=tuple(targets))
         return order if ours else None

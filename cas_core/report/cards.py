@@ -148,9 +148,9 @@ def _regret_words(trials: Sequence[Trial]) -> Markup:
     blind = round(100 * fmean(trial.best - trial.blind for trial in contested), 1)
     if not any(trial.regret for trial in contested):
         return markup("<b>No other did better;</b> a blind pick lost {:.1f} points.", blind)
-    poor = markup("<b>No better than a blind pick:</b> " * (regret >= blind))
-    template = "{}<b>{:.1f} points</b> behind the best; a blind pick lost {:.1f}."
-    return markup(template, poor, regret, blind)
+    doubt = "No better than a blind pick" if regret >= blind else ""
+    figure = _stressed(doubt, f"{regret:.1f} points")
+    return markup("{} behind the best; a blind pick lost {:.1f}.", figure, blind)
 
 
 def _hit_words(each_fold: Sequence[Hits]) -> Markup:
@@ -159,8 +159,11 @@ def _hit_words(each_fold: Sequence[Hits]) -> Markup:
         return markup("None was named, so there is nothing to check.")
     # Chance alone varies by about the root of its count.
     lead = found - round(by_chance, 1)
-    poor = f"<b>{'Hardly' if lead > 0 else 'No'} better than chance:</b> " * (
-        lead <= by_chance**0.5
-    )
-    template = "{}<b>{} of {}</b> were among the worst; chance gives {:.1f}."
-    return markup(template, markup(poor), found, named, by_chance)
+    doubt = f"{'Hardly' if lead > 0 else 'No'} better than chance" if lead <= by_chance**0.5 else ""
+    figure = _stressed(doubt, f"{found} of {named}")
+    return markup("{} were among the worst; chance gives {:.1f}.", figure, by_chance)
+
+
+def _stressed(doubt: str, figure: str) -> Markup:
+    """Bad news comes first, and takes the bold from the figure."""
+    return markup("<b>{}:</b> {}", doubt, figure) if doubt else markup("<b>{}</b>", figure)

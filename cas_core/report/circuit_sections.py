@@ -69,7 +69,7 @@ def circuit_diffs(briefing: Briefing, setting: Setting) -> Markup:
         graph = comparison.compare(learner, first, second, setting)
         said = Markup(comparison.finding(graph, lambda text: markup("<b>{}</b>", text)))
         lost = comparison.lost_by_chance(learner, first, setting)
-        chance = " By [[noise|chance]], {} differ between two halves of the images in {}."
+        chance = " By [[noise|chance]] it loses {} between two halves of the images in {}."
         words = markup("{}{}", said, "" if lost is None else markup(chance, lost, first.domain))
         panels[name] = markup("<p>{}</p>{}", words, circuit(graph, emphasis, 460) if graph else "")
     return switch("Class", panels)

@@ -68,7 +68,7 @@ def report_html(briefing: Briefing, setting: Setting, *, images: bool) -> str:
 def _opening(briefing: Briefing, setting: Setting) -> Markup:
     study, today = briefing.study, date.today()
     notices = [markup('<p class="notice warning">{}</p>', x) for x in advice.warnings(briefing)]
-    notices += [markup('<p class="notice">{}</p>', x.with_command) for x in advice.gaps(briefing)]
+    notices += map(_gap, advice.gaps(briefing))
     return markup(
         "<header><b>{}</b><span>{} · CAS dashboard {}</span></header>"
         '<h1>{}</h1><p class="lead">{} {}</p>{}<div class="cards">{}</div>',
@@ -81,6 +81,11 @@ def _opening(briefing: Briefing, setting: Setting) -> Markup:
         joined(notices),
         joined(_card(write(briefing, setting)) for write in cards.CARDS),
     )
+
+
+def _gap(gap: advice.Gap) -> Markup:
+    remedy = markup("To add that, run <code>{}</code>.", gap.run.command()) if gap.run else ""
+    return markup('<p class="notice">{} {}</p>', gap.text, remedy)
 
 
 def _card(card: Card) -> Markup:

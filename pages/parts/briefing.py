@@ -51,7 +51,7 @@ def _offer(briefing: Briefing, gap: advice.Gap) -> None:
     try:
         briefing.study.image_root(briefing.fold.catalog)
     except CasError:
-        notice("{} {}", gap.with_command, "It needs the images." if gap.run else "")
+        notice("{} {}", gap.text, "Adding that needs the data set." if gap.run else "")
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         notice("{}", gap.text)

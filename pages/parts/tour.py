@@ -28,8 +28,8 @@ def _images(chosen: Selection) -> Markup:
 
 def _heatmap(chosen: Selection) -> Markup:
     return markup(
-        "For each class, <b>{}</b> relies on a few of its parts: a [[circuit]]. A dark diagonal "
-        "means the same parts in every domain. The paler a cell there, the more that class "
+        "For each class, <b>{}</b> relies on a few of its parts: a [[circuit]]. A blue diagonal "
+        "means the same parts in every domain. The fainter a cell there, the more that class "
         "[[drift|drifts]]. Click one to follow it.",
         chosen.labels[chosen.learner.id],
     )

@@ -119,6 +119,7 @@ def test_drift_names_the_classes_where_it_foretells_better(workspace):
 def test_no_mistake_names_no_risk(workspace):
     briefing = briefing_on(workspace, lambda *_: {}, targets=[None])
     assert not any(write(briefing, Setting()).claims for write in cards.CARDS)
+    assert "as accurate as any of 3 models: 100.0%" in advice.verdict(briefing)
     assert "are tied with it" in read(advice.ties(briefing))
     assert "untested" in next(advice.gaps(briefing)).text
     assert briefing.evidence_run.target == DOMAINS
