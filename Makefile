@@ -26,11 +26,12 @@ browser: .venv/installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-# Compiling every module of torch and its companions would double the wait.
 .venv/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --no-compile -e .
+	$(BIN)/pip install $(PIP_FLAGS) -e .
+	$(BIN)/python -m compileall -q cas_core pages
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --no-compile -e '.[dev]'
+	$(BIN)/pip install $(PIP_FLAGS) -e '.[dev]'
+	$(BIN)/python -m compileall -q cas_core pages
 	touch $@ .venv/installed

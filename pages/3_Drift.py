@@ -8,7 +8,7 @@ from cas_core.report.similarity import MOST_LEGIBLE
 from cas_core.study.class_order import ORDERS, matching
 from pages.parts.activity import offer_more
 from pages.parts.drift_views import cell_view, classes_view, domains_view, pairs_view
-from pages.parts.frame import page, section
+from pages.parts.frame import finish_frame, page, section
 from pages.parts.links import bound, change, choice
 from pages.parts.similarity import legible_classes, similarity_map
 from pages.parts.text import finding, note, notice
@@ -16,7 +16,7 @@ from pages.parts.text import finding, note, notice
 VIEWS = {"Classes": classes_view, "Pairs": pairs_view, "Class × domain": domains_view}
 NEIGHBOURS = 6
 
-with page("Drift") as chosen:
+with page("Drift", figures_first=True) as chosen:
     drift, count = chosen.drift, len(chosen.classes)
     finding("{}", drift_finding(drift))
     with st.container(gap="xsmall"):
@@ -61,6 +61,7 @@ with page("Drift") as chosen:
             )
     with right, section():
         cell_view(chosen)
+    finish_frame()
 
     with section():
         VIEWS[choice(chosen, "view", "Details", list(VIEWS))](chosen, shown)

@@ -16,7 +16,7 @@ from pages.parts import settings, sweeps
 from pages.parts.charts import chart
 from pages.parts.circuit_graph import circuit_graph
 from pages.parts.controls import COMPARISON, SLIDERS, SUBJECT, epsilon_label
-from pages.parts.frame import page, section
+from pages.parts.frame import finish_frame, page, section
 from pages.parts.links import choice
 from pages.parts.rankings import ranked, ranking_chart
 from pages.parts.similarity import cell_of, choose_cell, legible_classes
@@ -57,7 +57,7 @@ def circuit(chosen: Selection, steady: Selection) -> None:
     circuit_graph(graph, Emphasis(names), key="graph", height=475)
 
 
-with page("Tune", (*SUBJECT, *COMPARISON)) as chosen:
+with page("Tune", (*SUBJECT, *COMPARISON), figures_first=True) as chosen:
     headline = st.container()
     for column, slider in zip(st.columns(3, gap="large"), SLIDERS, strict=True):
         with column:
@@ -76,6 +76,7 @@ with page("Tune", (*SUBJECT, *COMPARISON)) as chosen:
         ranking_chart(chosen, ranking, height=200)
     with headline:
         opening(chosen, cas, ranking)
+    finish_frame()
 
     advice = st.container()
     settings.keep(chosen)

@@ -49,6 +49,17 @@ class Circuits:
         return sum(counts, np.zeros(len(self), np.int64))
 
 
+def concatenated(parts: Sequence[Circuits]) -> Circuits:
+    """The circuits of one learner and K, one set after another."""
+
+    def joined(name: str) -> tuple[NDArray, ...]:
+        return tuple(
+            map(np.concatenate, zip(*(getattr(part, name) for part in parts), strict=True))
+        )
+
+    return Circuits(parts[0].layers, joined("units"), joined("effects"), joined("weights"))
+
+
 def group_shares(table: EffectTable, groups: Sequence[int] | None = None) -> NDArray[np.float32]:
     """Each group's weight [G, c] in the mean over `groups`, which may repeat; all by default."""
     counts = table.counts

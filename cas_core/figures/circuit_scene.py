@@ -69,12 +69,16 @@ def scene(graph: nx.DiGraph, emphasis: Emphasis) -> dict[str, Any]:
 
 
 @cache
-def library_script() -> str:
+def library_path() -> Path:
     """The vis-network that pyvis bundles. Importing pyvis itself would load IPython."""
     spec = find_spec("pyvis")
     assert spec and spec.origin
-    script = next(Path(spec.origin).parent.glob("lib/vis-9.1*/vis-network.min.js"))
-    return script.read_text("utf-8").partition("//# sourceMappingURL")[0]
+    return next(Path(spec.origin).parent.glob("lib/vis-9.1*/vis-network.min.js"))
+
+
+@cache
+def library_script() -> str:
+    return library_path().read_text("utf-8").partition("//# sourceMappingURL")[0]
 
 
 def view_script() -> str:

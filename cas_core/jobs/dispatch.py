@@ -32,6 +32,7 @@ class Dispatcher:
         self._workspace, self._run, self._estimator, self._warn = workspace, run, estimator, warn
         self._waiting: list[Job] = []
         self._busy: dict[str, _Busy] = {}
+        self._last_prefix: dict[str, str] = {}
         self._deaths: Counter[str] = Counter()
 
     def work_off(self, jobs: Sequence[Job], crew: Crew, report: Report) -> None:
@@ -52,8 +53,12 @@ class Dispatcher:
                 time.sleep(POLL_SECONDS)
 
     def _start(self, worker: Worker) -> None:
-        """In the planner's order, which keeps learners with one prefix together."""
-        job = self._waiting.pop(0)
+        """A worker keeps to its prefix, then takes one whose shards it need not wait for."""
+        last = self._last_prefix.get(worker.name)
+        taken = {busy.job.prefix for busy in self._busy.values()}
+        job = min(self._waiting, key=lambda job: (job.prefix != last, job.prefix in taken))
+        self._waiting.remove(job)
+        self._last_prefix[worker.name] = job.prefix
         task = Task(
             workspace=self._workspace.path,
             study=self._run.study,

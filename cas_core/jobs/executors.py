@@ -49,15 +49,18 @@ def result_of(future: Future[Any], tick: Tick) -> Any:
 
 
 @contextmanager
-def local_crew(device: str | None, tick: Tick) -> Iterator[Crew]:
-    """One worker process for each visible GPU, or one in all."""
+def local_crew(device: str | None, tick: Tick, most_on_cpu: int = 1) -> Iterator[Crew]:
+    """One worker process for each visible GPU. A CPU gets one a core, up to `most_on_cpu`."""
     with ExitStack() as processes:
         first = processes.enter_context(WorkerProcess())
         machine = result_of(first.submit(call, "machine:describe", device), tick)
-        more = [processes.enter_context(WorkerProcess()) for _ in machine.devices[1:]]
+        devices = {name: name for name in machine.devices}
+        if "cpu" in devices:
+            devices |= {f"cpu {n + 1}": "cpu" for n in range(1, min(machine.threads, most_on_cpu))}
+        more = [processes.enter_context(WorkerProcess()) for _ in range(1, len(devices))]
         workers = [
-            Worker(name, executor, machine, name)
-            for name, executor in zip(machine.devices, [first, *more], strict=True)
+            Worker(name, executor, machine, devices[name])
+            for name, executor in zip(devices, [first, *more], strict=True)
         ]
         yield Crew(lambda: workers, attempts=2)
 

@@ -144,7 +144,7 @@ class Runner:
         estimator.refuse_what_cannot_fit()
         images = tuple(check_images(workspace, study.name, c, self._report) for c in catalogs)
         self._report("Waiting for the cluster's workers" if order.scheduler else "Starting workers")
-        with self._crew(order, images) as crew:
+        with self._crew(order, images, jobs) as crew:
             workers = crew.present()
             machine = workers[0].machine
             if not (order.device or order.scheduler):
@@ -160,9 +160,13 @@ class Runner:
             dispatcher = Dispatcher(workspace, self._folder, estimator, self._warn)
             dispatcher.work_off(jobs, crew, self._report)
 
-    def _crew(self, order: Order, images: tuple[Path, ...]) -> AbstractContextManager[Crew]:
+    def _crew(
+        self, order: Order, images: tuple[Path, ...], jobs: list[Job]
+    ) -> AbstractContextManager[Crew]:
         if order.scheduler is None:
-            return local_crew(order.device, self._tick)
+            small = all(job.record.spec.single_threaded for job in jobs)
+            prefixes = len({job.prefix for job in jobs})
+            return local_crew(order.device, self._tick, prefixes if small else 1)
         if find_spec("distributed") is None:
             raise CasError("--scheduler needs Dask: pip install 'cas-dashboard[dask]'.")
         from cas_core.jobs.cluster import Needs, cluster_crew

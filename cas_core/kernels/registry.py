@@ -22,12 +22,9 @@ def similarity(
     return _compare(kernel, first, second, all_pairs(*shape), progress).reshape(shape)
 
 
-def same_class_similarity(
-    kernel: KernelName, first: Circuits, second: Circuits, progress: Progress | None = None
-) -> Matrix:
-    """The diagonal of S alone, at a c-th of its cost."""
-    classes = np.arange(len(first))
-    return _compare(kernel, first, second, Pairs(classes, classes), progress)
+def similarity_among(kernel: KernelName, circuits: Circuits, pairs: Pairs) -> Matrix:
+    """κ for some pairs of one set."""
+    return _compare(kernel, circuits, circuits, pairs, None)
 
 
 def estimated_seconds(kernel: KernelName, first: Circuits, second: Circuits) -> float:

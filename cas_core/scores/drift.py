@@ -6,17 +6,21 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cas_core.circuits.circuit import Circuits, prune
+from cas_core.circuits.blocks import batches
+from cas_core.circuits.circuit import Circuits, concatenated, prune
 from cas_core.circuits.table import EffectTable
 from cas_core.errors import Undefined
-from cas_core.kernels.pairs import Matrix, Progress
-from cas_core.kernels.registry import same_class_similarity
+from cas_core.kernels.matching import edge_slots
+from cas_core.kernels.pairs import Matrix, Pairs, Progress
+from cas_core.kernels.registry import similarity_among
 from cas_core.scores.alignment import split_cells
 from cas_core.scores.resampling import FEWEST_IMAGES, enough_images, require_groups
 from cas_core.spec.measure import Setting
 
 # Kernels round at about this size, so a smaller noise or difference is taken to be none.
 _ROUNDING = 1e-5
+# Of the two domains' four halves: the pairs within a domain, then those across.
+_HALF_PAIRS = np.array([(0, 1), (2, 3), (0, 2), (0, 3), (1, 2), (1, 3)])
 
 
 class NoiseFloor(NamedTuple):
@@ -42,18 +46,24 @@ def noise_floor(
     first: EffectTable, second: EffectTable, setting: Setting, progress: Progress | None = None
 ) -> NoiseFloor:
     """Compare half with half, so that noise and observed drift rest on equally many images."""
-    (a, b), (x, y) = _halves(first, setting), _halves(second, setting)
+    halves = (*_halves(first, setting), *_halves(second, setting))
     measurable = enough_images(first) & enough_images(second)
     if not measurable.any():
         raise Undefined(
             f"Noise cannot be measured: no class has {FEWEST_IMAGES} images in both domains."
         )
-    comparisons = [(a, b), (x, y), (a, x), (a, y), (b, x), (b, y)]
-    distances = np.empty((len(comparisons), len(measurable)))
-    for done, (ours, theirs) in enumerate(comparisons):
-        distances[done] = 1 - same_class_similarity(setting.kernel, ours, theirs)
+    classes = np.arange(len(measurable))
+    distances = np.empty((len(_HALF_PAIRS), len(classes)))
+    for batch in batches(len(classes), len(halves) * edge_slots(halves[0])):
+        some = classes[batch]
+        rows, columns = (len(some) * _HALF_PAIRS.T[:, :, None] + np.arange(len(some))).reshape(
+            2, -1
+        )
+        circuits = concatenated([half.select(some) for half in halves])
+        alike = similarity_among(setting.kernel, circuits, Pairs(rows, columns))
+        distances[:, batch] = 1 - alike.reshape(-1, len(some))
         if progress:
-            progress((done + 1) / len(comparisons))
+            progress((some[-1] + 1) / len(classes))
     distances[:, ~measurable] = np.nan
     return NoiseFloor(distances[:2].mean(axis=0), distances[2:].mean(axis=0))
 

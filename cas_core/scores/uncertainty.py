@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import stdtrit
 
 from cas_core.circuits.circuit import prune
 from cas_core.circuits.table import EffectTable
@@ -98,6 +97,8 @@ def inversion_bounds(pair_cas: ArrayLike, domains: int) -> Matrix:
 
 def _reach(shares: Matrix, level: float) -> Matrix:
     """Half an interval's width for [..., G, c], with Satterthwaite's degrees of freedom."""
+    from scipy.special import stdtrit  # every command would pay for its import
+
     groups = shares.shape[-2]
     by_class = (groups - 1) * shares.var(axis=-2)
     variance, spread = by_class.sum(axis=-1), np.sum(by_class**2, axis=-1)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtr, ndtri, softmax
 
 from cas_core.errors import Undefined
 from cas_core.kernels.pairs import Matrix
@@ -23,7 +22,8 @@ def atc(source_logits: ArrayLike, source_labels: ArrayLike, target_logits: Array
 
 def nuclear_norm(target_logits: ArrayLike) -> float:
     """1 when predictions are certain and spread evenly over the classes."""
-    probabilities = softmax(_checked(target_logits), axis=1)
+    logits = _checked(target_logits)
+    probabilities = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
     images, classes = probabilities.shape
     return float(np.linalg.norm(probabilities, "nuc") / np.sqrt(images * min(images, classes)))
 
@@ -36,6 +36,8 @@ def aline_d(
     Predicted classes are [learners, images], on the same images for every learner. A learner whose
     usable pairs do not determine its estimate gets NaN.
     """
+    from scipy.special import ndtr, ndtri  # every command would pay for its import
+
     source, target = np.asarray(source_predicted), np.asarray(target_predicted)
     if len(source) < 3:
         raise Undefined(f"ALine-D needs at least three learners, and has {len(source)}.")

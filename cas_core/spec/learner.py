@@ -69,3 +69,8 @@ class LearnerSpec(Settings):
     recipe: Recipe = Recipe()
     cirl: Cirl = Cirl()
     shuffle_labels: bool = False  # a control that has nothing to learn
+
+    @property
+    def single_threaded(self) -> bool:
+        """`convnet`'s operations are too small to share out, so its folds take a core each."""
+        return self.backbone == "convnet"

@@ -43,5 +43,6 @@ class Machine(Settings):
 
     name: str  # of the hardware; measured times are remembered under it
     devices: tuple[str, ...]  # each takes one worker process
+    threads: int = 1  # that torch would use on the CPU
     gflops: float  # of a matrix product on the first device
     memory: int  # the host's, in bytes

@@ -23,6 +23,7 @@ def describe(device_name: str | None) -> Machine:
     return Machine(
         name=name,
         devices=tuple(devices),
+        threads=torch.get_num_threads(),
         gflops=_gflops(device),
         memory=psutil.virtual_memory().total,
     )

@@ -6,8 +6,10 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
+
+import torch
 
 from cas_core.errors import CasError
 from cas_core.spec.added import Added
@@ -71,9 +73,12 @@ class _Reporter:
 def run_task(task: Task) -> Outcome:
     reporter = _Reporter(task)
     reach: Reach = "learner"
-    with _one_at_a_time:
+    with _one_at_a_time, ExitStack() as undo:
         try:
             loaded = Loaded(task.workspace, task.study, task.learner, task.device)
+            if loaded.learner.spec.single_threaded:
+                undo.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(1)
             if loaded.learner.record.origin != "added":
                 reach = "prefix"
                 with reporter.stage("backbone", "Preparing the backbone", 0.001, 0.001):

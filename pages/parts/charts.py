@@ -4,10 +4,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import plotly
 import plotly.graph_objects as go
 import streamlit as st
 
-_CLICKS = (Path(__file__).parent / "clicks.js").read_text(encoding="utf-8")
+from pages.parts.scripts import LOADER, served
+
+_SCRIPT = LOADER + (Path(__file__).parent / "chart.js").read_text(encoding="utf-8")
+_PLOTLY = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
+_USUAL_HEIGHT = 450
 
 
 class Click(NamedTuple):
@@ -27,21 +32,26 @@ def chart(
 
     `framed` is the chosen cell of a clickable heatmap, as `heatmaps.place` gives it.
     """
-    if height:
-        figure.layout.height = height
+    height = height or figure.layout.height or _USUAL_HEIGHT
     zoom = [] if figure.layout.xaxis.fixedrange else ["resetScale2d"]
     config = {
         "modeBarButtons": [["toImage", *zoom]],
         "toImageButtonOptions": {"filename": name, "scale": 2},
+        "displaylogo": False,
+        "showSendToCloud": False,
         "showTips": False,
     }
-    with st.container(key=f"chart-{name}", gap=None):
-        st.plotly_chart(figure, key=f"figure-{name}", config=config)
-        if on_click:
-            key = f"clicks-{name}"
-            st.components.v2.component("clicks", js=_CLICKS)(
-                key=key,
-                data={"framed": framed},
-                height=0,
-                on_point_change=lambda: on_click(Click(*st.session_state[key].point)),
-            )
+    key = f"chart-{name}"
+    st.components.v2.component("chart", js=_SCRIPT, isolate_styles=False)(
+        key=key,
+        data={
+            "figure": figure.to_json(validate=False),
+            "library": served(_PLOTLY),
+            "config": config,
+            "height": height,
+            "framed": framed,
+            "clickable": on_click is not None,
+        },
+        height=height,
+        on_point_change=lambda: on_click and on_click(Click(*st.session_state[key].point)),
+    )

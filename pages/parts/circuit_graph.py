@@ -5,12 +5,13 @@ from collections.abc import Callable
 import networkx as nx
 import streamlit as st
 
-from cas_core.figures.circuit_scene import Emphasis, library_script, scene, view_script, view_style
+from cas_core.figures.circuit_scene import Emphasis, library_path, scene, view_script, view_style
+from pages.parts.scripts import LOADER, served
 
 _MOUNT = """
 export default async function ({ parentElement, data, setTriggerValue }) {
   parentElement.latest = { data, setTriggerValue };
-  while (!globalThis.vis?.Network) await new Promise(requestAnimationFrame);
+  await loaded(data.library);
   const view = (parentElement.view ??= new CircuitView(parentElement, (unit) => {
     view.show({ ...view.scene, selected: unit });
     parentElement.latest.setTriggerValue("click", { unit });
@@ -20,12 +21,7 @@ export default async function ({ parentElement, data, setTriggerValue }) {
 }
 """
 
-# A component's script is sent with each change of its data. The library is one of its own, which
-# never changes, so the browser receives it once.
-_library = st.components.v2.component(
-    "vis_network", js=f"{library_script()}\nexport default () => {{}};"
-)
-_graph = st.components.v2.component("circuit_graph", js=view_script() + _MOUNT, css=view_style())
+_SCRIPT, _STYLE = LOADER + view_script() + _MOUNT, view_style()
 
 
 def circuit_graph(
@@ -37,11 +33,9 @@ def circuit_graph(
     on_click: Callable[[str | None], None] = lambda unit: None,
 ) -> None:
     """Draw a diff. `on_click` gets the unit, or None for the background, before the next run."""
-    with st.container(gap=None):
-        _library(key=f"{key}_library")
-        _graph(
-            key=key,
-            data={"scene": scene(graph, emphasis), "height": height},
-            height=height,
-            on_click_change=lambda: on_click(st.session_state[key]["click"]["unit"]),
-        )
+    st.components.v2.component("circuit_graph", js=_SCRIPT, css=_STYLE)(
+        key=key,
+        data={"scene": scene(graph, emphasis), "height": height, "library": served(library_path())},
+        height=height,
+        on_click_change=lambda: on_click(st.session_state[key]["click"]["unit"]),
+    )

@@ -1,7 +1,11 @@
 """The frame that every page sets itself up with, because a deep link runs no other script."""
 
-from collections.abc import Iterator, Sequence
+import gc
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
 from pathlib import Path
 
 import streamlit as st
@@ -23,11 +27,24 @@ from pages.parts.tour import tour_bar
 _HERE = Path(__file__).parent
 _STYLE = f"<style>{SHARED_STYLE}{(_HERE / 'style.css').read_text(encoding='utf-8')}</style>"
 _PRESENTING = f"<style>{(_HERE / 'presenting.css').read_text(encoding='utf-8')}</style>"
+_FRAMED = "framed-page"
+_draw_controls: ContextVar[Callable[[], None]] = ContextVar("draw_controls")
+
+# The thread that sends figures waits this long for the page's thread, many times for each one.
+sys.setswitchinterval(0.0005)
+# A full collection would walk every imported module, which takes as long as a page does.
+gc.freeze()
 
 
 @contextmanager
-def page(name: str, sidebar: Sequence[Control] = EVERYTHING) -> Iterator[Selection]:
-    """Draw the frame and give the selection. With nothing to select, say so and end the script."""
+def page(
+    name: str, sidebar: Sequence[Control] = EVERYTHING, figures_first: bool = False
+) -> Iterator[Selection]:
+    """Draw the frame and give the selection. With nothing to select, say so and end the script.
+
+    With `figures_first`, a frame that is on screen already is brought up to date only at
+    `finish_frame()`: the browser takes as long over it as over the figure that a user waits for.
+    """
     set_up(name)
     keep_last_change()
     workspace = Workspace.find()
@@ -38,14 +55,24 @@ def page(name: str, sidebar: Sequence[Control] = EVERYTHING) -> Iterator[Selecti
             chosen = _selection(workspace, name)
     except CasError as error:
         _nothing_to_show(error)
-    with header:
-        navigation(name, chosen.params if chosen else st.query_params.to_dict())
     if chosen is None:
+        with header:
+            navigation(name, st.query_params.to_dict())
         st.stop()
-    with st.sidebar:
-        for control in sidebar:
-            with section():
-                control(chosen)
+
+    @cache
+    def draw_controls() -> None:
+        with header:
+            navigation(name, chosen.params)
+        with st.sidebar:
+            for control in sidebar:
+                with section():
+                    control(chosen)
+        st.session_state[_FRAMED] = name
+
+    _draw_controls.set(draw_controls)
+    if not (figures_first and st.session_state.get(_FRAMED) == name):
+        draw_controls()
     with notices:
         _notices(chosen)
     with metered(chosen):
@@ -55,6 +82,11 @@ def page(name: str, sidebar: Sequence[Control] = EVERYTHING) -> Iterator[Selecti
         except CasError as error:
             _nothing_to_show(error)
             activity.offer_more(chosen)
+    draw_controls()
+
+
+def finish_frame() -> None:
+    _draw_controls.get()()
 
 
 def set_up(name: str) -> None:

@@ -17,7 +17,7 @@ def clone(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clone")
     call("git", "clone", "--quiet", ROOT, folder)
     venv.create(folder / ".venv", with_pip=True, symlinks=True)
-    call(".venv/bin/pip", "install", "--no-compile", "-r", "requirements.txt", cwd=folder)
+    call(".venv/bin/pip", "install", "-r", "requirements.txt", cwd=folder)
     return folder
 
 

@@ -54,7 +54,8 @@ def test_held_out_images_reach_neither_weights_nor_cas(run, shapes, workspace, t
     (after,) = run(shapes, "--target", "c", "--objective", "coral", study="after")
 
     assert before["cas"] is not None
-    assert before | {"target_accuracy": 0} == after | {"target_accuracy": 0}
+    held_out = {"target_accuracy": None, "target_balanced_accuracy": None}
+    assert before | held_out == after | held_out
     old, new = (read_study(workspace, name).learners[0] for name in ("before", "after"))
     assert old.folder.weights_path.read_bytes() == new.folder.weights_path.read_bytes()
     assert (len(old.predictions("c").ids), len(new.predictions("c").ids)) == (24, 10)

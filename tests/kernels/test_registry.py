@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from cas_core.circuits.circuit import prune
+from cas_core.circuits.circuit import concatenated, prune
 from cas_core.circuits.layers import links
 from cas_core.errors import CasError, Undefined
-from cas_core.kernels.registry import estimated_seconds, same_class_similarity, similarity
+from cas_core.kernels.pairs import Pairs
+from cas_core.kernels.registry import estimated_seconds, similarity, similarity_among
 from cas_core.spec.names import KERNELS
 from tests.support.circuits import HEADS_AND_NEURONS, NEURONS, random_circuits
 from tests.support.tables import synthetic_table
@@ -37,14 +38,15 @@ def test_symmetric_in_range_and_one_on_itself(kernel, layers, density):
     assert matrix.dtype == np.float64
     assert 0 <= matrix.min() < matrix.max() < 1
     assert_allclose(similarity(kernel, second, first), matrix.T, atol=1e-6)
-    assert_allclose(same_class_similarity(kernel, first, first), 1, atol=1e-6)
+    assert_allclose(similarity(kernel, first, first).diagonal(), 1, atol=1e-6)
 
 
-def test_the_diagonal_alone_is_that_of_the_matrix(kernel):
+def test_some_pairs_alone_are_those_cells_of_the_matrix(kernel):
     first, second = random_circuits(3, 3), random_circuits(3, 4)
+    rows, columns = np.array([0, 2, 2]), np.array([1, 0, 2])
     assert_allclose(
-        same_class_similarity(kernel, first, second),
-        similarity(kernel, first, second).diagonal(),
+        similarity_among(kernel, concatenated([first, second]), Pairs(rows, columns + 3)),
+        similarity(kernel, first, second)[rows, columns],
         atol=1e-6,
     )
 
@@ -62,7 +64,7 @@ def test_falls_when_only_the_edges_change(kernel):
     flipped = tuple(-weights for weights in circuits.weights)
     for weights in (circuits_of(1).weights, flipped):
         changed = replace(circuits, weights=weights)
-        assert same_class_similarity(kernel, circuits, changed).max() < 0.8
+        assert similarity(kernel, circuits, changed).diagonal().max() < 0.8
 
 
 @pytest.mark.parametrize(("heads", "layer"), [(0, 0), (0, 1), (0, 2), (12, 2), (12, 3)])
@@ -71,7 +73,7 @@ def test_falls_when_only_one_layer_changes(kernel, heads, layer):
     units = list(circuits.units)
     units[layer] = np.roll(units[layer], 5, axis=1)
     changed = replace(circuits, units=tuple(units))
-    assert same_class_similarity(kernel, circuits, changed).max() < (0.95 if heads else 0.9)
+    assert similarity(kernel, circuits, changed).diagonal().max() < (0.95 if heads else 0.9)
 
 
 def test_ignores_each_sites_scale_and_the_order_of_slots(kernel):

@@ -159,7 +159,9 @@ def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, bro
             ["<b>notes.png was not used. This is not an image", "cut off", "too large"]
         )
         expect(page.get_by_text(re.compile(r"20(\.0)? ?MB or smaller")).first).to_be_attached()
+        visitor.settle()
         page.keyboard.press("Escape")
+        expect(page.locator("input[type=file]")).to_have_count(0)
 
         page.locator(".st-key-bound-view").get_by_text("CIRL").click()
         expect(page.locator(".cas-finding")).to_contain_text("When 80%")

@@ -8,7 +8,7 @@ from sklearn.decomposition import PCA
 
 from cas_core.circuits.circuit import prune
 from cas_core.errors import Undefined
-from cas_core.kernels.registry import same_class_similarity
+from cas_core.kernels.registry import similarity
 from cas_core.scores.representations import linear_cka, pair_by_class, rsa, svcca
 from tests.support.tables import synthetic_table
 
@@ -53,7 +53,7 @@ def test_rerouted_units_keep_cka_at_one_but_not_the_kernel():
     assert linear_cka(features, features @ ortho_group.rvs(11, random_state=0)) == pytest.approx(1)
     circuits = prune(synthetic_table(2), 30, 1e-4)
     rerouted = replace(circuits, units=tuple(127 - units for units in circuits.units))
-    assert same_class_similarity("treelet", circuits, rerouted).max() < 0.1
+    assert similarity("treelet", circuits, rerouted).diagonal().max() < 0.1
 
 
 def test_pairs_share_a_class_and_use_an_image_once():

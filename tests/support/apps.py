@@ -14,8 +14,8 @@ def said(app, style=""):
 
 def figure(app, name):
     """A chart's Plotly JSON."""
-    (chart,) = (c for c in app.get("plotly_chart") if c.proto.id.endswith(f"figure-{name}"))
-    return json.loads(chart.proto.spec)
+    (chart,) = (c for c in app.get("bidi_component") if c.proto.id.endswith(f"chart-{name}"))
+    return json.loads(json.loads(chart.proto.json)["figure"])
 
 
 def marked(app, name, mark):

@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from bs4 import UnicodeDammit
-
 from cas_core.data.catalog import Problem
 from cas_core.data.layouts.columns import clean_name, find_columns, split_named
 from cas_core.data.layouts.tree import IMAGE_SUFFIXES
@@ -50,6 +48,8 @@ def read_table(file: Path) -> Table | None:
 
 
 def read_lines(file: Path) -> list[str]:
+    from bs4 import UnicodeDammit  # most data sets have no text file to pay its import for
+
     try:
         if file.stat().st_size > MAX_TABLE_BYTES:
             raise CasError(f"{file} is too large: the limit is {MAX_TABLE_BYTES >> 20} MB.")
