@@ -33,7 +33,7 @@ _STOPWATCH = """(element) => {
   window.redraw = new Promise((done) => addEventListener("pointerup", async () => {
     const start = performance.now();
     const waiting = () => [undefined, before].includes(drawn());
-    while (waiting() && performance.now() - start < 120e3) await frame();
+    while (waiting() && performance.now() - start < 30e3) await frame();
     await frame();
     done(performance.now() - start);
   }, { once: true, capture: true }));

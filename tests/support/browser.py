@@ -172,6 +172,8 @@ class Visitor:
         self.plot(name).scroll_into_view_if_needed()
         self.page.mouse.move(*self.plot(name).evaluate(_CELL, [x, y]), steps=2)
         self.plot(name).locator(".hovertext").wait_for()
+        # Plotly clicks what it last hovered over, and looks only every 50 ms.
+        self.page.wait_for_timeout(120)
 
     def click_point(self, name, x, y):
         self.point_at(name, x, y)
