@@ -22,7 +22,7 @@ def correlations(rows: pd.DataFrame) -> go.Figure:
     bars = {
         "type": "bar",
         "orientation": "h",
-        "name": "mean",
+        "showlegend": False,
         "x": means.tolist(),
         "y": [plotly_text(label) for label in means.index],
         "marker": {"color": GREY, "opacity": 0.3, "cornerradius": 3},

@@ -59,7 +59,7 @@ def noise_floor(
         rows, columns = (len(some) * _HALF_PAIRS.T[:, :, None] + np.arange(len(some))).reshape(
             2, -1
         )
-        circuits = concatenated([half.select(some) for half in halves])
+        circuits = concatenated([half.select(some.tolist()) for half in halves])
         alike = similarity_among(setting.kernel, circuits, Pairs(rows, columns))
         distances[:, batch] = 1 - alike.reshape(-1, len(some))
         if progress:

@@ -24,6 +24,7 @@ _WITHIN: dict[str, backtest.Within | None] = {
     "Within a backbone": "backbone",
     "Within an objective": "objective",
 }
+_USEFUL_RHO = 0.5
 _SEES_TARGET = "* needs images of the [[held-out]] domain, though not their labels."
 
 
@@ -141,7 +142,9 @@ def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
     source_only = judged[[not SCORES[name].needs_target for name in judged.index]]
     best = (source_only if len(source_only) else judged)["mean ρ"].idxmax()
     finding(
-        "<b>{}</b> orders learners most like their held-out accuracy, at [[ρ]] = {:.2f}{}.",
+        "<b>{}</b> orders learners most like their held-out accuracy, at [[ρ]] = {:.2f}{}."
+        if summary.loc[best, "mean ρ"] >= _USEFUL_RHO
+        else "No score foretells held-out accuracy well: <b>{}</b> is best at [[ρ]] = {:.2f}{}.",
         SCORES[best].label,
         summary.loc[best, "mean ρ"],
         "" if best == "cas" else markup("; [[CAS]] reaches {}", _rho(summary.loc["cas", "mean ρ"])),

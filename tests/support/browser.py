@@ -25,7 +25,7 @@ _SETTLED = """() => {
   const busy = app?.dataset.testScriptState !== 'notRunning'
     || !document.querySelector('.st-key-cas-navigation a')
     || document.querySelector('[data-testid=stSkeleton], [data-stale=true]')
-    || [...document.querySelectorAll('.cas-chart')].some(c => !c.querySelector('.main-svg'));
+    || document.querySelector('[class*="st-key-chart-"]:not(:has(.main-svg))');
   if (busy || !window.calmSince) window.calmSince = performance.now();
   return performance.now() - window.calmSince > 300;
 }"""
