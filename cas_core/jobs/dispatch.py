@@ -52,11 +52,19 @@ class Dispatcher:
             elif self._waiting:
                 time.sleep(POLL_SECONDS)
 
-    def _start(self, worker: Worker) -> None:
-        """A worker keeps to its prefix, then takes one whose shards it need not wait for."""
+    def _next_for(self, worker: Worker) -> Job:
+        """In the planner's order, which keeps learners with one prefix together.
+
+        Each fold of `convnet` waits for its own pretraining, so those go to a worker each.
+        """
+        if not self._waiting[0].record.spec.single_threaded:
+            return self._waiting[0]
         last = self._last_prefix.get(worker.name)
         taken = {busy.job.prefix for busy in self._busy.values()}
-        job = min(self._waiting, key=lambda job: (job.prefix != last, job.prefix in taken))
+        return min(self._waiting, key=lambda job: (job.prefix != last, job.prefix in taken))
+
+    def _start(self, worker: Worker) -> None:
+        job = self._next_for(worker)
         self._waiting.remove(job)
         self._last_prefix[worker.name] = job.prefix
         task = Task(

@@ -77,7 +77,7 @@ def test_a_damaged_backbone_is_named_and_redone(run, cas, shapes, workspace):
     run(shapes, "--target", "c")
     before = results(workspace, "s")
     (backbone,) = workspace.study("s").path.glob("weights/*")
-    backbone.write_bytes(backbone.read_bytes()[:-1] + b"?")
+    backbone.write_bytes(backbone.read_bytes()[:-4] + b"oops")
     assert backbone.name in cas("run", shapes, "--study", "s", "--target", "c", *TINY).err
     assert results(workspace, "s") == before
 

@@ -39,6 +39,14 @@ def test_every_gpu_works_and_each_prefix_is_finished_before_the_next(pretend, or
         assert backbones == ["resnet18"] * 2 + ["resnet50"] * 2
 
 
+def test_each_fold_of_convnet_stays_with_one_worker(pretend, order, workspace):
+    tasks = []
+    pretend(order.replace(target=("a", "b")), lambda task: tasks.append(task) or Outcome())
+    study = workspace.study("s")
+    shares = {(task.device, study.learner(task.learner).record().target) for task in tasks}
+    assert shares == {("cuda:0", "a"), ("cuda:1", "b")}
+
+
 def test_a_learner_that_keeps_killing_its_worker_fails_alone(pretend, order, workspace):
     tried = []
 

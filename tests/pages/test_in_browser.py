@@ -33,7 +33,7 @@ def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspa
 
     user.click_point("similarity", 1, 0)
     assert (params_of(user)["cls"], params_of(user)["other"]) == learner.classes[:2]
-    expect(user.page.locator(".st-key-chart-similarity")).to_have_attribute("data-framed", "")
+    expect(user.page.locator(".st-key-chart-similarity [data-framed]")).to_be_visible()
     user.click_point("similarity", worst, worst).follow("See the units it loses")
     sides = (Side(params_of(user)[end], name) for end in ("first", "second"))
     graph = compare(learner, *sides, Setting())
