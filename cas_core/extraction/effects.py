@@ -46,8 +46,9 @@ def extract(
     features = [np.zeros((0, network.head.in_features), np.float32)]
     units = [[np.zeros((0, layer.width), np.float32)] for layer in layers]
     with measuring(network):
-        folded = Folded.of(network, _dtype(network.head.weight.device, settings))
-        start = partial(ResidualPass, folded) if folded else partial(Pass, network)
+        dtype = _dtype(network.head.weight.device, settings)
+        folded = Folded.of(network, dtype)
+        start = partial(ResidualPass, folded) if folded else partial(Pass, network, dtype=dtype)
         for k in range(classes):
             output = Output(k, margin=settings.effect.startswith("margin"))
             passes: list[Pass] = list(

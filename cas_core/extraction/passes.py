@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from cas_core.circuits.layers import links
 from cas_core.extraction.outputs import Output
@@ -34,13 +35,19 @@ class Pass:
     """The intact pass of n images, screened. It ablates by running the rest of the network again.
 
     `fills`, one [width, depth] a layer, are what an ablated unit is set to. `screened` holds the
-    first-order node effects, one [n, width] a layer. Use it with gradients off.
+    first-order node effects, one [n, width] a layer. Use it with gradients off. Only first-order
+    edges are taken in `dtype`: they alone subtract nothing.
     """
 
     def __init__(
-        self, network: Probed, prefixed: Tensor, fills: list[Tensor], output: Output
+        self,
+        network: Probed,
+        prefixed: Tensor,
+        fills: list[Tensor],
+        output: Output,
+        dtype: torch.dtype = torch.float32,
     ) -> None:
-        self.network, self.fills, self.output = network, fills, output
+        self.network, self.fills, self.output, self.dtype = network, fills, output, dtype
         self.successor = dict(links(network.layers))
         with torch.enable_grad():
             trace = network.trace(prefixed.detach().requires_grad_())
@@ -75,7 +82,9 @@ class Pass:
 
         def measure(rows: slice) -> Tensor:
             sources = self.units[layer][rows].detach().requires_grad_()
-            with torch.enable_grad():
+            rough = torch.autocast(sources.device.type, torch.bfloat16, self.dtype != torch.float32)
+            # Fused attention would compute its weights again in each of the many backward passes.
+            with torch.enable_grad(), rough, sdpa_kernel(SDPBackend.MATH):
                 _, reached = self._resume(layer, self.streams[layer][rows], sources, targets)
                 totals = reached.sum(0).unbind()
             gaps = (sources - self.fills[layer])[:, :, units]

@@ -43,6 +43,7 @@ class Recipe(Settings):
     jitter: float = Field(default=0.3, ge=0, le=0.5)
     balance_classes: bool = False
     pretrain_steps: PositiveInt = 600  # for `convnet`, which has no published weights
+    cpu_precision: Literal["float32", "bfloat16"] = "float32"  # where the CPU has it
 
 
 class Cirl(Settings):

@@ -83,7 +83,7 @@ class Batches:
                 domains = self._domain_of[indices]
                 partners = images[draw_partners(domains, domains, spec.cirl.partners, rng)]
                 images = torch.cat([images, intervene(images, partners, spec.cirl, rng)])
-            with mixed_precision(images.device):
+            with mixed_precision(images.device, spec.recipe):
                 inputs = self._backbone.prefix(images)
             yield indices, inputs
 

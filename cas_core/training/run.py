@@ -124,7 +124,7 @@ class Run:
 
     def _encode(self, inputs: Tensor) -> Tensor:
         pieces = inputs.split(self._piece or len(inputs))
-        with mixed_precision(self.device):
+        with mixed_precision(self.device, self.spec.recipe):
             if len(pieces) == 1:
                 return self.network.features(inputs).float()
             # Each piece is recomputed in the backward pass, so penalties still see the whole batch.
