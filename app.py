@@ -7,6 +7,7 @@ from cas_core.report.markup import counted, listed, markup
 from cas_core.study.readiness import stage_of, stages
 from pages.parts.activity import first_wait, is_running
 from pages.parts.briefing import briefing_for, findings, trials
+from pages.parts.example import introduce, rebuilding
 from pages.parts.frame import page, section
 from pages.parts.links import link
 from pages.parts.overview_figures import drift_figure, ranking_figure
@@ -22,6 +23,8 @@ with page("Overview") as chosen:
         first_wait()
         st.stop()
 
+    if study.is_abridged:
+        introduce(chosen)
     finding("{}", advice.verdict(briefing))
     evidence = st.container(key="cas-briefing")
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
@@ -53,4 +56,7 @@ with page("Overview") as chosen:
     )
     if study.description:
         note("{}", study.description)
-    link(chosen, "Data", "Look at the images")
+    if study.is_abridged:
+        rebuilding(chosen)
+    else:
+        link(chosen, "Data", "Look at the images")

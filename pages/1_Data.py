@@ -9,6 +9,7 @@ from cas_core.study.pictures import first_images
 from cas_core.study.selection import Selection
 from pages.parts.charts import chart
 from pages.parts.controls import class_box, target_box
+from pages.parts.example import numbers_only, rebuilding
 from pages.parts.frame import page
 from pages.parts.pictures import ImagesMissing, ask_where, picture_row
 from pages.parts.tables import table
@@ -65,7 +66,11 @@ with page("Data", sidebar=(target_box, class_box_if_many)) as chosen:
             grid = f"grid-template-columns: fit-content(7rem) repeat({len(roles)}, minmax(0, 1fr))"
             st.html(f'<div class="cas-gallery" style="{grid}"><i></i>{"".join(cells)}</div>')
         except ImagesMissing as missing:
-            ask_where(chosen, missing)
+            if chosen.study.is_abridged:
+                numbers_only(chosen, "Data")
+                rebuilding(chosen)
+            else:
+                ask_where(chosen, missing)
     with numbers:
         heading("Images by class and domain")
         shading = Shading("images", ",.0f", top=1.6 * largest)

@@ -8,7 +8,7 @@ from cas_core.report.markup import counted, message
 from pages.parts.activity import offer_more
 from pages.parts.charts import chart
 from pages.parts.controls import COMPARISON, SLIDERS, learner_box, target_box
-from pages.parts.frame import page, section
+from pages.parts.frame import finish_frame, page, section
 from pages.parts.links import change, choice, link
 from pages.parts.ranking_views import cautioned, failures, filtered, side_by_side, table_view, ties
 from pages.parts.rankings import (
@@ -22,8 +22,9 @@ from pages.parts.rankings import (
 from pages.parts.text import finding, note
 
 VIEWS = {"Table": table_view, "Side by side": side_by_side}
+SIDEBAR = (target_box, learner_box, *SLIDERS, *COMPARISON)
 
-with page("Ranking", sidebar=(target_box, learner_box, *SLIDERS, *COMPARISON)) as chosen:
+with page("Ranking", SIDEBAR, figures_first=True) as chosen:
     everyone = ranked(chosen)
     headline = st.container(gap="xsmall")
     rows = filtered(chosen, everyone)
@@ -55,6 +56,7 @@ with page("Ranking", sidebar=(target_box, learner_box, *SLIDERS, *COMPARISON)) a
             figure = accuracy_scatter(rows, *axis, chosen.learner.id)
             chart(figure, "accuracy", lambda click: change(chosen, learner=click.custom), 380)
 
+    finish_frame()
     verdict = st.container()
     if len(rows):
         with section():

@@ -7,12 +7,20 @@ from pages.parts.attention_state import read_state
 from pages.parts.attention_views import Slots, faithfulness_view, maps_view
 from pages.parts.cirl_panel import cirl_view
 from pages.parts.controls import class_box, learner_box, target_box
+from pages.parts.example import numbers_only, rebuilding
 from pages.parts.frame import page
 from pages.parts.links import choice
+from pages.parts.text import finding
 
 VIEWS = {"Maps": maps_view, "Faithfulness": faithfulness_view, "CIRL": cirl_view}
 
 with page("Attention", sidebar=(target_box, learner_box, class_box)) as chosen:
+    if chosen.learner.summary:
+        finding("[[Grad-CAM|Attention maps]] show where in an image each learner looks.")
+        numbers_only(chosen, "Attention")
+        rebuilding(chosen)
+        st.stop()
+
     headline = st.container()
     tools = st.container(horizontal=True, vertical_alignment="center", key="cas-map-tools")
     remarks, body, wait = st.container(key="cas-map-remarks"), st.container(), st.container()

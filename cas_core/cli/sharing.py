@@ -8,6 +8,7 @@ import click
 
 from cas_core.cli.options import Command, setting_options, workspace, workspace_option
 from cas_core.cli.output import note
+from cas_core.jobs.example import install_example
 from cas_core.jobs.executors import call
 from cas_core.jobs.sharing import export_study, import_study
 from cas_core.report.choice import choice_in, deciding_fold
@@ -82,6 +83,13 @@ def import_(archive: Path, study: str | None, max_gb: float) -> None:
     note(f"Imported the study {import_study(workspace(), archive, study, max_gb)!r}.")
 
 
+@click.command()
+@workspace_option
+def example() -> None:
+    """Add the PACS example that is shipped. The dashboard adds it to an empty workspace."""
+    note(f"Added the study {install_example(workspace())!r}.")
+
+
 @click.command("export-model")
 @_study_argument
 @click.argument("learner", required=False)
@@ -102,4 +110,4 @@ def _wrote(path: Path) -> None:
     note(f"Wrote {path} ({size_words(path.stat().st_size)}).")
 
 
-COMMANDS = [report, export, import_, export_model]
+COMMANDS = [report, export, import_, example, export_model]

@@ -1,5 +1,6 @@
 """Starts a run in a process of its own, which outlives the dashboard and the terminal."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -9,7 +10,7 @@ from pathlib import Path
 from cas_core.errors import CasError
 from cas_core.jobs.runner import Runner, new_run, orders_of
 from cas_core.jobs.runs import RunStatus
-from cas_core.spec.orders import Order
+from cas_core.spec.orders import DemoOrder, Order
 from cas_core.store.run_folder import RunFolder
 from cas_core.store.workspace import Workspace
 
@@ -37,6 +38,8 @@ def resume(workspace: Workspace, run: RunStatus) -> RunFolder:
 
 if __name__ == "__main__":
     workspace, folder = Workspace(Path(sys.argv[1])), RunFolder(Path(sys.argv[2]))
+    if isinstance(orders_of(folder.record())[0], DemoOrder) and hasattr(os, "nice"):
+        os.nice(10)  # it builds while its user looks at something else
     try:
         Runner(workspace, folder, say=partial(print, flush=True)).run(queue=True)
     except CasError as error:

@@ -23,13 +23,22 @@ from cas_core.jobs.costs import sizes_of
 from cas_core.jobs.demo import plan_demo
 from cas_core.jobs.dispatch import Dispatcher
 from cas_core.jobs.estimate import Estimator, estimate_words
+from cas_core.jobs.example import plan_example
 from cas_core.jobs.executors import POLL_SECONDS, Crew, local_crew
 from cas_core.jobs.planning import Report, plan_extension, plan_run
 from cas_core.jobs.runs import Held, RunStatus, holding, status_of
 from cas_core.jobs.tasks import Job, catalogs_for, check_images, enrol, merged, unfinished
 from cas_core.jobs.wanted import Wanted
 from cas_core.spec.config import anchored
-from cas_core.spec.orders import AddModelOrder, AssessOrder, DemoOrder, ExtendOrder, Order, RunOrder
+from cas_core.spec.orders import (
+    AddModelOrder,
+    AssessOrder,
+    DemoOrder,
+    ExtendOrder,
+    Order,
+    RebuildExampleOrder,
+    RunOrder,
+)
 from cas_core.store.files import write_bytes, write_record
 from cas_core.store.records import now
 from cas_core.store.run_folder import Ordered, RunFolder, RunRecord
@@ -43,6 +52,7 @@ PLANNERS: dict[type[Order], Callable[[Workspace, Any, Report], list[Wanted]]] = 
     ExtendOrder: plan_extension,
     AssessOrder: plan_assessment,
     DemoOrder: plan_demo,
+    RebuildExampleOrder: plan_example,
 }
 _RESERVE_BYTES = 2**16
 

@@ -50,7 +50,9 @@ class Setting(Settings):
     effect: Effect = "logit"
 
 
-MeasurementKind = Literal["predictions", "effects", "activations", "sufficiency", "projnorm"]
+MeasurementKind = Literal[
+    "predictions", "effects", "activations", "sufficiency", "projnorm", "summary"
+]
 
 SUFFICIENCY_IMAGES = 4  # of each class in each source
 
@@ -61,6 +63,7 @@ _VERSIONS: dict[MeasurementKind, int] = {
     "activations": 1,
     "sufficiency": 1,
     "projnorm": 1,
+    "summary": 1,
 }
 
 

@@ -20,6 +20,7 @@ from cas_core.spec.names import Effect, Mode, Objective, Preset, Regularizer, Sh
 
 Overrides = dict[str, bool | int | float | str]
 
+EXAMPLE = "pacs-example"
 _PROJNORM = "Measure ProjNorm too, which trains each learner again."
 
 
@@ -200,3 +201,13 @@ class DemoOrder(Order):
 
     study: str = option("demo", "The study's name. Default: demo.")
     small: bool = option(False, "One fold of four digits, built in seconds.")
+
+
+class RebuildExampleOrder(Order):
+    """Train the shipped example's learners on a copy of PACS, which brings its images and maps."""
+
+    verb = "rebuild-example"
+    arguments = ("data",)
+
+    data: str
+    study: str = option(EXAMPLE, f"The study's name. Default: {EXAMPLE}.")

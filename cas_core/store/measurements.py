@@ -39,7 +39,8 @@ def write_predictions(folder: LearnerFolder, what: Measurement, found: Predictio
 
 
 def read_predictions(path: Path) -> Predictions:
-    return Predictions(**read_arrays(path))
+    arrays = read_arrays(path)
+    return Predictions(**arrays | {"logits": arrays["logits"].astype(np.float32, copy=False)})
 
 
 def write_table(folder: LearnerFolder, what: Measurement, table: EffectTable) -> None:
@@ -51,6 +52,8 @@ def write_table(folder: LearnerFolder, what: Measurement, table: EffectTable) ->
 
 def read_table(path: Path) -> EffectTable:
     arrays = read_arrays(path)
+    # An abridged study stores float16, in which squares would underflow.
+    arrays |= _numbered("nodes", [np.asarray(x, np.float32) for x in _sequence("nodes", arrays)])
     return EffectTable(
         layers=tuple(Layer(*layer) for layer in read_header(path)["layers"]),
         counts=arrays["counts"],

@@ -18,6 +18,7 @@ from cas_core.study.drift import Drift
 from cas_core.study.learner import Learner, Matrix
 from cas_core.study.pools import Pool
 from cas_core.study.scores import measured
+from cas_core.study.summary import REPLICATES, kept
 
 COLUMNS = ["cas_low", "cas_high", "best_rank", "worst_rank", "tied_with", "signal_to_noise"]
 
@@ -62,6 +63,8 @@ def certainty_seconds(pool: Pool, setting: Setting) -> float:
 
 
 def learner_replicates(learner: Learner, setting: Setting) -> Matrix:
+    if (stored := kept(learner, REPLICATES, setting)) is not None:
+        return stored
     sources = learner.fold.sources
     stamps = [learner.find("effects", source, setting.effect) for source in sources]
 

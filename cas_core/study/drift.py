@@ -18,6 +18,7 @@ from cas_core.store.files import Arrays
 from cas_core.study import memo
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner, Matrix
+from cas_core.study.summary import floor_name, kept
 from cas_core.study.watching import progress_of
 
 Pair = tuple[str, str]
@@ -182,6 +183,8 @@ class Drift:
 
 def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:
     stamps = [learner.find("effects", domain, setting.effect) for domain in sorted(pair)]
+    if (stored := kept(learner, floor_name(learner, pair), setting)) is not None:
+        return NoiseFloor(*stored)
 
     def measure() -> Arrays:
         circuits = [learner.circuits(domain, setting) for domain in pair]

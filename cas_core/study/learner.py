@@ -105,6 +105,11 @@ class Learner:
         """The kinds of effect that have been measured."""
         return tuple(dict.fromkeys(m.extraction.effect for m in self.files if m.extraction))
 
+    @cached_property
+    def summary(self) -> Measurement | None:
+        """Only an abridged learner has one."""
+        return next((each for each in self.files if each.kind == "summary"), None)
+
     def find(
         self, kind: MeasurementKind, images: str | ImageSet, effect: Effect = "logit"
     ) -> Stamp:

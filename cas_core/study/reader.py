@@ -51,6 +51,11 @@ class StudyReader:
     def learners(self) -> list[Learner]:
         return [learner for fold in self.folds for learner in fold.learners]
 
+    @property
+    def is_abridged(self) -> bool:
+        """Whether it is the shipped example, or what is left of that while it is rebuilt."""
+        return any(learner.summary for learner in self.learners)
+
     def setting(self, **changes: Any) -> Setting:
         """The study's default, with the changes that are not None."""
         given = {name: value for name, value in changes.items() if value is not None}

@@ -17,6 +17,13 @@ from cas_core.store.files import DamagedFile, read_arrays
 from cas_core.study import memo
 from cas_core.study.cautions import may_have_seen_validation
 from cas_core.study.learner import Learner
+from cas_core.study.summary import kept
+
+FEATURE_SCORES: dict[str, Callable[[Any, Any], float]] = {
+    "cka": linear_cka,
+    "svcca": svcca,
+    "rsa": rsa,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,8 +75,11 @@ def _cas(label: str, effect: Effect) -> Score:
     return Score(label, measure, effect=effect)
 
 
-def _feature_likeness(compare: Callable[[Any, Any], float], learner: Learner, _: Scoring) -> float:
+def _feature_likeness(name: str, learner: Learner, _: Scoring) -> float:
     """The mean over pairs of sources, on images of one class paired at random."""
+    if (stored := kept(learner, name)) is not None:
+        return float(stored)
+    compare = FEATURE_SCORES[name]
 
     def between(pair: tuple[str, str]) -> float:
         first, second = map(learner.sample, pair)
@@ -127,9 +137,9 @@ SCORES: dict[str, Score] = {
     "worst_source_accuracy": Score(
         "Worst source accuracy", lambda learner, _: min(map(learner.accuracy, learner.fold.sources))
     ),
-    "cka": Score("CKA", partial(_feature_likeness, linear_cka)),
-    "svcca": Score("SVCCA", partial(_feature_likeness, svcca)),
-    "rsa": Score("RSA", partial(_feature_likeness, rsa)),
+    "cka": Score("CKA", partial(_feature_likeness, "cka")),
+    "svcca": Score("SVCCA", partial(_feature_likeness, "svcca")),
+    "rsa": Score("RSA", partial(_feature_likeness, "rsa")),
     "atc": Score("ATC", _atc, needs_target=True),
     "aline_d": Score("ALine-D", _aline_d, needs_target=True),
     "projnorm": Score("ProjNorm", _projnorm, needs_target=True),

@@ -12,14 +12,14 @@ from cas_core.jobs.launch import start_run
 from cas_core.jobs.runner import orders_of
 from cas_core.jobs.runs import RunStatus, runs_of
 from cas_core.report.markup import message
-from cas_core.spec.orders import DemoOrder, ExtendOrder, Order
+from cas_core.spec.orders import AssessOrder, DemoOrder, ExtendOrder, Order
 from cas_core.store.workspace import Workspace
 from cas_core.study.extent import extent
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.readiness import stages
 from cas_core.study.selection import Selection
 from pages.parts.access import read_only
-from pages.parts.links import HOME, PRESENT, modes, page_files
+from pages.parts.links import PRESENT, link, modes
 from pages.parts.spawning import hide_page_from_workers
 from pages.parts.text import finding, note, notice, say, warning
 
@@ -28,22 +28,14 @@ _POLL_SECONDS = 2
 _starting = Lock()
 
 
-def welcome(workspace: Workspace, page_name: str) -> None:
-    """What a page shows while there is no study. The overview starts the demo."""
-    runs = runs_of(workspace, DEMO.study)
-    if page_name == HOME and not read_only() and (not runs or runs[0].state == "done"):
-        _start(workspace, [DEMO])
-        runs = runs_of(workspace, DEMO.study)
-    if runs and runs[0].active:
-        _poll(workspace, DEMO.study, lambda: bool(workspace.study_names()))
+def welcome(workspace: Workspace) -> None:
+    """What a page shows while there is no study, or the demo has only just been started."""
+    if is_running(workspace, DEMO.study):
+        poll(workspace, DEMO.study, workspace.study(DEMO.study).exists)
         first_wait()
-        return
-    finding("There is no study here yet.")
-    if runs and runs[0].state != "done":
-        _stopped(workspace, DEMO.study, runs[0], "Building the demo stopped.")
-    elif not read_only():
-        st.page_link(page_files()[HOME], label="Build the demo", icon=":material/arrow_forward:")
-    _own_data()
+    else:
+        finding("There is no study here yet.")
+        _own_data()
 
 
 def first_wait() -> None:
@@ -72,14 +64,14 @@ def follow(study: StudyReader) -> None:
         stopped = runs[0] if runs and runs[0].state != "done" else None
         _stopped(workspace, study.name, stopped, what if unfinished else "The last run failed.")
     if running or unfinished:
-        _poll(
+        poll(
             workspace,
             study.name,
             lambda: stages(read_study(workspace, study.name).learners) != before,
         )
 
 
-def offer_ratio(chosen: Selection) -> None:
+def offer_ratio(chosen: Selection, page: str) -> None:
     assert chosen.missing_ratio
     order = ExtendOrder(
         study=chosen.study.name, learner=(chosen.learner.id,), ratio=(chosen.missing_ratio,)
@@ -91,6 +83,9 @@ def offer_ratio(chosen: Selection) -> None:
             chosen.learner.spec.ratio,
         )
         offer(chosen.workspace, [order], "Train this one")
+        if others := [x.id for x in chosen.fold.learners if x.spec.ratio == chosen.missing_ratio]:
+            label = markdown_text(f"See {chosen.labels[others[0]]}")
+            link(chosen, page, label, learner=others[0])
 
 
 def offer_more(chosen: Selection) -> None:
@@ -109,7 +104,7 @@ def offer_more(chosen: Selection) -> None:
 
 def offer(workspace: Workspace, orders: Sequence[Order], label: str) -> None:
     """A button that starts a run, unless the dashboard is read-only or is presenting."""
-    if not (read_only() or PRESENT in modes()):
+    if not (read_only() or PRESENT in modes() or _lacks_the_means(workspace, orders[0])):
         busy = is_running(workspace, orders[0].study)
         st.button(
             label,
@@ -117,16 +112,22 @@ def offer(workspace: Workspace, orders: Sequence[Order], label: str) -> None:
             if busy
             else markdown_text(orders[0].command()),
             disabled=busy,
-            on_click=_start,
+            on_click=start,
             args=(workspace, orders),
         )
 
 
-def _start(workspace: Workspace, orders: Sequence[Order]) -> None:
+def start(workspace: Workspace, orders: Sequence[Order]) -> None:
     """Several browsers may ask at once, and one run is enough."""
     with _starting:
         if not is_running(workspace, orders[0].study):
             start_run(workspace, *orders)
+
+
+def _lacks_the_means(workspace: Workspace, order: Order) -> bool:
+    """An abridged study has neither the images nor the weights that these orders build on."""
+    builds_on = isinstance(order, ExtendOrder | AssessOrder)
+    return builds_on and read_study(workspace, order.study).is_abridged
 
 
 def _stopped(workspace: Workspace, study: str, run: RunStatus | None, what: str) -> None:
@@ -136,7 +137,7 @@ def _stopped(workspace: Workspace, study: str, run: RunStatus | None, what: str)
         offer(workspace, orders_of(run.record) if run else [ExtendOrder(study=study)], "Resume")
 
 
-def _poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> None:
+def poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> None:
     was_running = is_running(workspace, study)
 
     @st.fragment(run_every=_POLL_SECONDS)

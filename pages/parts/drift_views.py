@@ -40,7 +40,7 @@ def cell_view(chosen: Selection) -> None:
         note("{}", cell_verdict(chosen.drift, *cell))
         label = "See the units it loses" if chosen.other is None else "See the units they share"
         link(chosen, "Circuits", label, **there)
-    with images_or_link(chosen):
+    with images_or_link(chosen, "Drift"):
         halves = [
             markup(
                 "<div><p><b>{}</b> in {}</p>{}</div>",

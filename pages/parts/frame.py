@@ -13,11 +13,14 @@ import streamlit as st
 from cas_core.errors import CasError, Undefined
 from cas_core.report.choice import choice_in
 from cas_core.report.markup import SHARED_STYLE, message
+from cas_core.spec.orders import EXAMPLE
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from cas_core.study.selection import Selection, select
 from pages.parts import activity
+from pages.parts.activity import DEMO
 from pages.parts.controls import EVERYTHING, Control
+from pages.parts.example import furnish
 from pages.parts.links import HOME, PRESENT, bound, keep_last_change, modes, navigation
 from pages.parts.progress import metered
 from pages.parts.spawning import hide_page_from_workers
@@ -74,7 +77,7 @@ def page(
     if not (figures_first and st.session_state.get(_FRAMED) == name):
         draw_controls()
     with notices:
-        _notices(chosen)
+        _notices(chosen, name)
     with metered(chosen):
         try:
             tour_bar(chosen, name)
@@ -111,11 +114,12 @@ def section() -> Iterator[None]:
 
 
 def _selection(workspace: Workspace, page_name: str) -> Selection | None:
-    names = workspace.study_names()
-    if not names:
-        activity.welcome(workspace, page_name)
+    furnish(workspace)
+    names, asked = workspace.study_names(), st.query_params.get("study")
+    awaited = asked == DEMO.study and asked not in names and activity.is_running(workspace, asked)
+    if awaited or not names:
+        activity.welcome(workspace)
         return None
-    asked = st.query_params.get("study")
     name = asked if asked in names else _latest(workspace, names)
     st.sidebar.selectbox(
         "Study",
@@ -142,14 +146,19 @@ def _selection(workspace: Workspace, page_name: str) -> Selection | None:
 
 
 def _latest(workspace: Workspace, names: list[str]) -> str:
-    """The study that was started last, but the demo only while there is no other."""
-    return max(
-        names,
-        key=lambda n: (n != activity.DEMO.study, workspace.study(n).manifest_path.stat().st_mtime),
-    )
+    """The user's own that was started last, else the example, else the demo."""
+
+    def order(name: str) -> tuple[bool, bool, float]:
+        return (
+            name != DEMO.study,
+            name != EXAMPLE,
+            workspace.study(name).manifest_path.stat().st_mtime,
+        )
+
+    return max(names, key=order)
 
 
-def _notices(chosen: Selection) -> None:
+def _notices(chosen: Selection, page_name: str) -> None:
     if chosen.stale:
         warning(
             "This link names {}, which this study does not have. The default is shown instead.",
@@ -159,7 +168,7 @@ def _notices(chosen: Selection) -> None:
         names = ", ".join(str(path.relative_to(chosen.study.folder.path)) for path in damaged[:3])
         warning("Some files are damaged and left out: {}. Run the study again to redo them.", names)
     if chosen.missing_ratio:
-        activity.offer_ratio(chosen)
+        activity.offer_ratio(chosen, page_name)
 
 
 def _nothing_to_show(error: CasError) -> None:

@@ -13,6 +13,7 @@ from cas_core.study.interventions import IMAGES_A_CLASS, Cases, Outcome
 from cas_core.study.selection import Selection
 from pages.parts.charts import chart
 from pages.parts.circuit_state import CircuitState
+from pages.parts.example import numbers_only
 from pages.parts.tables import number, percent, table
 from pages.parts.text import note, notice, say
 
@@ -20,6 +21,10 @@ from pages.parts.text import note, notice, say
 def knock_out(state: CircuitState, headline: st.delta_generator.DeltaGenerator) -> None:
     """The sentence goes into `headline`, which is in view when the button is pressed."""
     chosen = state.chosen
+    if chosen.learner.summary:
+        with headline:
+            numbers_only(chosen, "Circuits")
+        return
     off = [parse_unit(state.layers, unit) for unit in state.off]
     with headline:
         rows = interventions.knock_out(
@@ -64,6 +69,9 @@ def knock_out(state: CircuitState, headline: st.delta_generator.DeltaGenerator) 
 
 def sufficiency(state: CircuitState) -> None:
     chosen = state.chosen
+    if chosen.learner.summary:
+        numbers_only(chosen, "Circuits")
+        return
     rows = interventions.sufficiency(
         chosen.learner, dict.fromkeys(state.sides), chosen.setting, partial(_switch_off, chosen)
     )

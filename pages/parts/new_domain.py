@@ -10,6 +10,7 @@ from cas_core.study.scores import SCORES
 from cas_core.study.selection import Selection
 from pages.parts.access import read_only
 from pages.parts.activity import offer
+from pages.parts.example import numbers_only
 from pages.parts.frame import section
 from pages.parts.links import in_url
 from pages.parts.tables import number, percent, table
@@ -18,7 +19,9 @@ from pages.parts.text import finding, heading, note, warning
 
 def assessment(chosen: Selection, headline: DeltaGenerator) -> None:
     names = list(chosen.study.assessed)
-    if not read_only():
+    if chosen.study.is_abridged:
+        numbers_only(chosen, "Evidence")
+    elif not read_only():
         with st.container(horizontal=True, vertical_alignment="bottom"):
             folder = st.text_input("A folder of new images", placeholder="/path/to/images").strip()
             if folder:

@@ -13,6 +13,7 @@ from cas_core.report.markup import Markup, markup, message
 from cas_core.study.pictures import thumbnails
 from cas_core.study.selection import Selection
 from pages.parts.access import read_only
+from pages.parts.example import numbers_only
 from pages.parts.links import link
 from pages.parts.text import note, notice, warning
 
@@ -50,25 +51,20 @@ def picture_row(
     return Markup(f'<div class="cas-pictures">{"".join(figures)}</div>')
 
 
-def picture_strip(
-    chosen: Selection, domain: str, ids: Sequence[int], captions: Sequence[str] = ()
-) -> None:
-    """Images in one row. For several rows, use `picture_row` inside one `images_or_link`."""
-    with images_or_link(chosen):
-        st.html(picture_row(chosen, domain, ids, captions))
-
-
 @contextmanager
-def images_or_link(chosen: Selection) -> Iterator[None]:
+def images_or_link(chosen: Selection, page: str) -> Iterator[None]:
     try:
         yield
-    except ImagesMissing:
-        with st.container(horizontal=True, vertical_alignment="center"):
-            note("The images are not where they were.")
-            if not read_only():
-                link(chosen, "Data", "Say where they are")
-    except Undefined as missing:
-        note("{}", message(missing))
+    except (ImagesMissing, Undefined) as missing:
+        if chosen.learner.summary:
+            numbers_only(chosen, page)
+        elif isinstance(missing, Undefined):
+            note("{}", message(missing))
+        else:
+            with st.container(horizontal=True, vertical_alignment="center"):
+                note("The images are not where they were.")
+                if not read_only():
+                    link(chosen, "Data", "Say where they are")
 
 
 def ask_where(chosen: Selection, missing: ImagesMissing) -> None:

@@ -14,7 +14,8 @@ def take_away(briefing: Briefing, setting: Setting) -> None:
     name = briefing.study.name
     with st.popover("Take it away", icon=":material/download:"):
         note("This briefing and its evidence as one file, to read offline or to print.")
-        images = st.checkbox("With images and attention maps", value=True)
+        whole = not briefing.study.is_abridged
+        images = whole and st.checkbox("With images and attention maps", value=True)
 
         def report() -> str:
             from cas_core.report.document import report_html
@@ -24,7 +25,7 @@ def take_away(briefing: Briefing, setting: Setting) -> None:
         st.download_button(
             "Download the report", report, f"{name}.html", on_click="ignore", type="primary"
         )
-        if not read_only():
+        if whole and not read_only():
             note("The model as one file, and the whole study for a colleague:")
             commands = (
                 ["cas", "export-model", name, briefing.learner.id, "-o", "model.safetensors"],

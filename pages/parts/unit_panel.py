@@ -61,7 +61,7 @@ def unit_details(state: CircuitState, unit: str) -> None:
     pictures, edges = st.columns([3, 2], gap="medium")
     with pictures:
         heading("The images that excite {} most", state.names.get(unit, unit))
-        with images_or_link(chosen):
+        with images_or_link(chosen, "Circuits"):
             for domain in chosen.domains:
                 _exciting(chosen, unit, domain)
     with edges:

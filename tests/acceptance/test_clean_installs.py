@@ -1,5 +1,6 @@
 """The ways to install, in an environment that holds only the declared dependencies."""
 
+import time
 import venv
 
 import pytest
@@ -27,15 +28,18 @@ def browser():
         yield running
 
 
-def test_streamlit_run_builds_the_demo_behind_a_progress_bar(clone, browser):
+def test_streamlit_run_shows_the_example_and_builds_the_demo(clone, browser):
     workspace = Workspace(clone / "cache")
     command = (clone / ".venv/bin/streamlit", "run", "app.py", "--server.port")
     with serving(workspace, command, clone) as server:
-        page = Visitor(browser).open(server.url()).page
-        page.get_by_role("progressbar").first.wait_for()
+        user = Visitor(browser).open(server.url())
+        print(f"The example is on screen {time.time() - server.process.create_time():.1f} s in.")
+        assert user.finding.startswith("Take ")
+        user.page.get_by_role("progressbar").first.wait_for()
+        page = user.follow("The digits demo").page
         page.locator(".js-plotly-plot").first.wait_for(timeout=300_000)
         call(clone / ".venv/bin/cas", "cancel", "demo", "--workspace", workspace.path)
-    assert workspace.study_names() == ["demo"]
+    assert workspace.study_names() == ["demo", "pacs-example"]
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

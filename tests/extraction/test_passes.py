@@ -63,13 +63,17 @@ def test_the_fast_path_equals_the_general_one(mode, monkeypatch):
     assert_close(fast, table_of(network, 224, mode=mode), 1e-3)
 
 
-@pytest.mark.parametrize("mode", ["exact", "linear"])
-def test_bfloat16_stays_within_two_percent(mode, monkeypatch):
-    network = tiny_network("bottleneck")
+# The ViT's forward pass is rounded too, and among so few positions one ReLU that flips shows.
+@pytest.mark.parametrize(
+    ("family", "mode", "tolerance"),
+    [("bottleneck", "exact", 0.02), ("bottleneck", "linear", 0.02), ("vit", "linear", 0.1)],
+)
+def test_bfloat16_stays_close(family, mode, tolerance, monkeypatch):
+    network = tiny_network(family)
     monkeypatch.setattr(effects, "has_bfloat16", lambda _: True)
     rough, fine = table_of(network, mode=mode, precision="bfloat16"), table_of(network, mode=mode)
-    assert_close(rough, fine, 0.02)
-    assert not np.array_equal(rough[-1], fine[-1])
+    assert_close(rough, fine, tolerance)
+    assert not all(map(np.array_equal, rough, fine))
 
 
 def test_tf32_is_off_only_while_measuring(monkeypatch):

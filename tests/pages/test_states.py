@@ -37,11 +37,12 @@ def started(monkeypatch):
 
 
 @every_page
-def test_without_a_study(run_page, workspace, page, started):
+def test_without_a_study(run_page, workspace, page, monkeypatch):
+    monkeypatch.setenv("CAS_READ_ONLY", "1")  # or the example would be added
     app = run_page(workspace, page)
     assert "no study" in said(app, "finding")
     assert "cas run" in app.code[0].value
-    assert [order.verb for order in started] == (["demo"] if page == "Overview" else [])
+    assert not workspace.study_names()
 
 
 @every_page

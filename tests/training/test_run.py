@@ -4,7 +4,7 @@ import torch
 from cas_core.errors import CasError
 from cas_core.models.network import Network
 from cas_core.spec.names import OBJECTIVES
-from cas_core.training import loop
+from cas_core.training import loop, precision
 from cas_core.training.batches import Batches
 from cas_core.training.loop import train
 from cas_core.training.networks import build_network
@@ -125,3 +125,14 @@ def test_activations_on_cuda_equal_the_cpus(shapes_folder, sources, tmp_path):
     )
     assert given.is_cuda
     assert (given.cpu() - expected).norm() < 0.01 * expected.norm()
+
+
+@pytest.mark.parametrize("capable", [True, False])
+def test_a_cpu_trains_in_bfloat16_where_it_can(capable, convnet, sources, monkeypatch):
+    monkeypatch.setattr(precision, "has_bfloat16", lambda _: capable)
+    rough, fine = (
+        train(small_spec(cpu_precision=name), convnet, CLASSES, sources)
+        for name in ("bfloat16", "float32")
+    )
+    assert same_weights(rough.network, fine.network) != capable
+    assert rough.history["loss"] == pytest.approx(fine.history["loss"], rel=0.02)

@@ -1,0 +1,140 @@
+"""Abridges a study to the example that is shipped: numbers only, and small.
+
+    cas rebuild-example PACS_FOLDER
+    python -m experiments.example pacs-example
+
+A learner keeps its predictions and one float16 group of effects at `k_max` 32. What needs more is
+stored at the default setting. Two featured learners keep every group and unit.
+"""
+
+import argparse
+import shutil
+from collections.abc import Collection
+from dataclasses import replace
+from itertools import combinations_with_replacement
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from cas_core.circuits.circuit import group_shares
+from cas_core.circuits.layers import links
+from cas_core.circuits.table import EffectTable
+from cas_core.jobs.example import ARCHIVE, DESCRIPTION
+from cas_core.report.choice import choice_in, deciding_fold
+from cas_core.spec.measure import Extraction
+from cas_core.store.archive import study_files, write_archive
+from cas_core.store.files import Arrays, write_record
+from cas_core.store.learner_folder import LearnerFolder
+from cas_core.store.measurements import write_predictions, write_table
+from cas_core.store.records import TrainingRecord
+from cas_core.store.study_folder import StudyFolder
+from cas_core.store.workspace import Workspace
+from cas_core.study.certainty import learner_replicates
+from cas_core.study.drift import pair_floor
+from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.scores import FEATURE_SCORES, SCORES, Scoring
+from cas_core.study.selection import select
+from cas_core.study.summary import REPLICATES, floor_name
+
+K_MAX = 32
+
+
+def abridge(study: StudyReader, copy: StudyFolder, featured: Collection[str]) -> None:
+    copy.create(DESCRIPTION)
+    shutil.copytree(study.folder.path / "catalogs", copy.path / "catalogs")
+    for learner in study.learners:
+        _abridge_learner(study, learner, copy.learner(learner.id), learner.id in featured)
+
+
+def featured_in(study: StudyReader) -> list[str]:
+    """Those that the pages open on, and the next best if these are one."""
+    first, *others = (each.id for each in choice_in(deciding_fold(study)).ranked)
+    return list(dict.fromkeys([first, select(study, {}).learner.id, *others]))[:2]
+
+
+def merged(table: EffectTable, k_max: int) -> EffectTable:
+    """All groups as one, with the `k_max` strongest units of each layer."""
+    shares = group_shares(table)
+    classes = np.arange(shares.shape[1])[:, None]
+    nodes = [np.einsum("gc,gcu->cu", shares, each) for each in table.nodes]
+    slots = [
+        np.sort(np.argsort(-np.abs(effects[classes, kept]), axis=1, kind="stable")[:, :k_max])
+        for effects, kept in zip(nodes, table.kept, strict=True)
+    ]
+    edges = [
+        np.einsum("gc,gcuv->cuv", shares, each)[
+            classes[..., None], slots[source][..., None], slots[target][:, None]
+        ]
+        for (source, target), each in zip(links(table.layers), table.edges, strict=True)
+    ]
+    return replace(
+        table,
+        counts=table.counts.sum(axis=0, keepdims=True),
+        nodes=tuple(each[None].astype(np.float16) for each in nodes),
+        kept=tuple(kept[classes, slot] for kept, slot in zip(table.kept, slots, strict=True)),
+        edges=tuple(each[None] for each in edges),
+    )
+
+
+def halved(table: EffectTable) -> EffectTable:
+    """With float16 edges, each class's scaled to the top of that range."""
+    scales = [np.abs(each).max(axis=(0, 2, 3)) / np.float32(2**15) for each in table.edges]
+    scales = [np.where(each > 0, each, np.float32(1)) for each in scales]
+    edges = zip(table.edges, scales, strict=True)
+    return replace(
+        table,
+        edges=tuple((each / scale[:, None, None]).astype(np.float16) for each, scale in edges),
+        edge_scales=tuple(map(np.multiply, table.edge_scales, scales)),
+    )
+
+
+def _abridge_learner(
+    study: StudyReader, learner: Learner, folder: LearnerFolder, featured: bool
+) -> None:
+    extraction = (learner.method or Extraction()).replace(edge_dtype="float16")
+    extraction = extraction if featured else extraction.replace(k_max=K_MAX)
+    record = learner.record.model_copy(update={"extractions": (extraction,)})
+    write_record(folder.record_path, record)
+    # Without the weights' checksum, training it again replaces all that is written here.
+    training = learner.folder.training() or TrainingRecord()
+    write_record(folder.training_path, training.model_copy(update={"checksum": 0}))
+
+    predicted = [m for m in learner.files if m.kind == "predictions" and not m.images.shift]
+    for what in predicted:
+        found, table = learner.predictions(what.images), learner.table(what.images)
+        write_predictions(folder, what, replace(found, logits=_rounded(found.logits)))
+        table = halved(table if featured else merged(table, K_MAX))
+        write_table(folder, what.replace(kind="effects", extraction=extraction), table)
+    for what in (m for m in learner.files if m.kind == "sufficiency"):
+        shutil.copy(learner.files[what].path, folder.measurement_path(what))
+    summary = predicted[0].replace(kind="summary", setting=study.default_setting)
+    folder.write_measurement(summary, _summary(study, learner, featured))
+
+
+def _rounded(logits: np.ndarray) -> np.ndarray:
+    """In float16. The largest becomes 0, where rounding cannot bring another level with it."""
+    return (logits - logits.max(axis=1, keepdims=True)).astype(np.float16)
+
+
+def _summary(study: StudyReader, learner: Learner, featured: bool) -> Arrays:
+    setting = study.default_setting
+    scoring = Scoring([learner], setting, None)
+    arrays = {name: np.array(SCORES[name].measure(learner, scoring)) for name in FEATURE_SCORES}
+    if not featured:
+        arrays[REPLICATES] = learner_replicates(learner, setting)
+        for pair in combinations_with_replacement(learner.domains, 2):
+            arrays[floor_name(learner, pair)] = np.array(pair_floor(learner, pair, setting))
+    return arrays
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study")
+    whole = read_study(Workspace.find(), parser.parse_args().study)
+    with TemporaryDirectory() as scratch:
+        short = StudyFolder(Path(scratch, ARCHIVE.stem))
+        abridge(whole, short, featured_in(whole))
+        write_archive(ARCHIVE, short, study_files(short, weights=False), ())
+    print(f"{ARCHIVE}: {ARCHIVE.stat().st_size / 1e6:.1f} MB")

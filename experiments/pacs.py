@@ -1,0 +1,38 @@
+"""The CAS paper's two PACS tables, and the likely causes of the gap to them.
+
+    python -m experiments.pacs PACS_FOLDER            # three backbones at `quick`, for a laptop
+    python -m experiments.pacs PACS_FOLDER --paper    # the paper's recipe on every image, for GPUs
+
+It resumes where it stopped. `--only STEP` runs some steps; with no folder it only prints.
+"""
+
+import argparse
+
+from cas_core.jobs.runner import Runner, new_run
+from cas_core.spec.orders import RunOrder
+from cas_core.store.workspace import Workspace
+from experiments import pacs_runs
+from experiments.pacs_tables import tables
+
+
+def carry_out(workspace: Workspace, orders: list[RunOrder], scheduler: str | None) -> None:
+    orders = [order.replace(scheduler=scheduler) for order in orders]
+    print(*(order.command() for order in orders), sep="\n", flush=True)
+    status = Runner(workspace, new_run(workspace, orders), say=print).run(queue=True)
+    if status.failures:
+        raise SystemExit(f"Some learners failed: {status.failures}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?")
+    parser.add_argument("--paper", action="store_true")
+    parser.add_argument("--only", action="append", choices=pacs_runs.steps(pacs_runs.laptop("")))
+    parser.add_argument("--scheduler", help="a Dask scheduler, as for `cas run`")
+    given = parser.parse_args()
+    if given.data:
+        steps = pacs_runs.steps((pacs_runs.paper if given.paper else pacs_runs.laptop)(given.data))
+        for name in given.only or steps:
+            carry_out(Workspace.find(), steps[name], given.scheduler)
+    for title, table in tables(Workspace.find()):
+        print(f"\n{title}\n{table.round(2).to_string()}")

@@ -1,0 +1,71 @@
+"""An abridged study says what the whole one did."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from cas_core.circuits.circuit import prune
+from cas_core.kernels.registry import similarity
+from cas_core.spec.measure import Setting
+from cas_core.study.backtest import backtest
+from cas_core.study.drift import Drift
+from cas_core.study.reader import read_study
+from cas_core.study.standings import standings
+from experiments.example import abridge, featured_in, halved, merged
+from tests.support.studies import write_study
+from tests.support.tables import synthetic_table
+
+
+@pytest.fixture
+def studies(workspace):
+    write_study(workspace, classes=5, targets=(None, "sketch"), widths=(96, 80, 24), heads=3)
+    whole = read_study(workspace, "planted")
+    abridge(whole, workspace.study("short"), featured_in(whole))
+    return whole, read_study(workspace, "short")
+
+
+@pytest.mark.parametrize("k", [1, 7, 32])
+def test_a_merged_table_holds_the_same_circuits(k):
+    table = synthetic_table(5, widths=(96, 80, 24), images=13)
+    whole, short = (prune(each, k, 0) for each in (table, halved(merged(table, 32))))
+    assert np.allclose(similarity("treelet", short, whole).diagonal(), 1, atol=1e-4)
+    for ours, theirs in zip(
+        short.effects + short.weights, whole.effects + whole.weights, strict=True
+    ):
+        assert np.allclose(*(np.sort(x.reshape(5, -1)) for x in (ours, theirs)), 2e-3, 1e-7)
+
+
+def test_ranks_ties_noise_and_the_back_test_are_kept(studies):
+    whole, short = studies
+    assert short.is_abridged and not whole.is_abridged
+    for table in (standings, backtest):
+        ours, theirs = (table(study.pools, Setting()) for study in (short, whole))
+        pd.testing.assert_frame_equal(ours, theirs, atol=2e-3)
+    for learner in whole.learners:
+        for pair in (None, ("sketch", "art"), ("art", "art")):
+            ours, theirs = (Drift(x, Setting(), pair) for x in (short.learner(learner.id), learner))
+            assert np.allclose(ours.floor, theirs.floor, atol=1e-3)
+
+
+def test_only_a_featured_learner_has_noise_at_another_setting(studies):
+    whole, short = studies
+    reasons = {x.id: Drift(x, Setting(k=10)).why_no_floor for x in short.learners}
+    assert {key for key, reason in reasons.items() if not reason} == set(featured_in(whole))
+    assert all("only for K = 30" in reason for reason in reasons.values() if reason)
+
+
+def test_running_an_abridged_study_again_makes_it_whole(
+    demo_workspace, workspace, cas, workers_in_process
+):
+    demo, short = read_study(demo_workspace, "demo"), workspace.study("demo")
+    abridge(demo, short, ())
+    shutil.copytree(demo.folder.path / "weights", short.path / "weights")
+    learner = demo.learner("convnet-erm-r16")
+    workspace.set_image_root("demo", demo.catalogs[0].key, demo.image_root(demo.catalogs[0]))
+    assert cas("extend", "demo", learner.id, "--extraction", "k_max=64").status == 0
+    again = read_study(workspace, "demo").learner(learner.id)
+    assert again.summary is None
+    assert len(again.table("printed").counts) == 4
+    assert len(again.sample("printed").ids)
