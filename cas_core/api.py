@@ -14,6 +14,7 @@ from cas_core.study.drift import Drift
 from cas_core.study.labels import learner_labels
 from cas_core.study.ranking import ranking
 from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.scores import SCORES, cas_name
 from cas_core.study.standings import standings
 
 if TYPE_CHECKING:
@@ -26,8 +27,7 @@ _DIAGNOSIS = "A domain here is held out: this is a diagnosis, and no part of CAS
 
 def open_study(name: str, workspace: str | Path | None = None) -> "Study":
     """Open a study by its name in the workspace. Opening writes nothing."""
-    found = Workspace.find(workspace)
-    return Study(found, read_study(found, name).name)
+    return Study(name, workspace)
 
 
 def add_model(
@@ -51,7 +51,7 @@ def add_model(
     values = to_jsonable_python(options)  # paths become text
     order = AddingOrder.parse(study=found.spelled(study), **values)
     add_live(found, order, module, sites, name or type(module).__name__)
-    return Study(found, order.study)
+    return Study(order.study, found.path)
 
 
 def load_model(path: str | Path) -> Any:
@@ -71,9 +71,9 @@ class Study:
     study's default. A learner is named by its id, or by a start of it that no other has.
     """
 
-    def __init__(self, workspace: Workspace, name: str) -> None:
-        self._workspace = workspace
-        self.name = name
+    def __init__(self, name: str, workspace: str | Path | None = None) -> None:
+        self._workspace = Workspace.find(workspace)
+        self.name = read_study(self._workspace, name).name
 
     def __repr__(self) -> str:
         return f"<Study {self.name!r}>"
@@ -81,10 +81,18 @@ class Study:
     def ranking(
         self, target: str | None = None, *, by: str = "cas", **setting: Any
     ) -> pd.DataFrame:
-        """One row a learner, the best score `by` first within each pool. `target` picks a fold."""
+        """One row a learner, the best score `by` first within each pool. `target` picks folds.
+
+        `cas` stays the paper's score: another `effect` adds its own column, and orders by it.
+        """
         study = self._read()
-        pools = study.pools if target is None else study.fold(target).pools
-        return standings(pools, study.setting(**setting), by)
+        pools, chosen = study.pools, study.setting(**setting)
+        if target is not None:
+            name = study.fold(target).name
+            pools = [p for f in study.folds if name in (f.name, f.target) for p in f.pools]
+        by = choose("score", by, SCORES)
+        by = cas_name(chosen.effect) if by == "cas" else by
+        return standings(pools, chosen.replace(effect="logit"), by)
 
     def matrix(self, learner: str, first: str, second: str, **setting: Any) -> pd.DataFrame:
         """S, with the classes of the first domain as rows and those of the second as columns."""

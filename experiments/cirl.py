@@ -12,18 +12,18 @@ import sys
 import pandas as pd
 
 from cas_core.cli.main import main as cas
+from cas_core.spec.learner import CIRL_MODULES
 from cas_core.store.workspace import Workspace
 from cas_core.study.learner import Learner
 from cas_core.study.reader import read_study
 
 SEEDS = (0, 1, 2)
-MODULES = ("intervention", "factorization", "mask")
 
 
 def train(data: str, study: str, ablation: bool, flags: list[str]) -> None:
     pools = [["--objective", "erm", "--objective", "cirl"]]
     if ablation:
-        pools += [["--objective", "cirl", "--cirl", f"{module}=false"] for module in MODULES]
+        pools += [["--objective", "cirl", "--cirl", f"{module}=false"] for module in CIRL_MODULES]
     for seed in SEEDS:
         for pool in pools:
             common = ["--study", study, "--target", "all", "--no-circuits", "--seed", str(seed)]
@@ -32,7 +32,7 @@ def train(data: str, study: str, ablation: bool, flags: list[str]) -> None:
 
 
 def method_of(learner: Learner) -> str:
-    off = [f"without {module}" for module in MODULES if not getattr(learner.spec.cirl, module)]
+    off = [f"without {module}" for module in learner.spec.cirl.switched_off]
     return " ".join([learner.spec.objective.upper(), *off])
 
 

@@ -34,6 +34,7 @@ from cas_core.study.certainty import learner_replicates
 from cas_core.study.drift import pair_floor
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.recommended import sturdiness_of
 from cas_core.study.scores import FEATURE_SCORES, SCORES, Scoring
 from cas_core.study.selection import select
 from cas_core.study.summary import REPLICATES, floor_name
@@ -122,6 +123,7 @@ def _summary(study: StudyReader, learner: Learner, featured: bool) -> Arrays:
     setting = study.default_setting
     scoring = Scoring([learner], setting, None)
     arrays = {name: np.array(SCORES[name].measure(learner, scoring)) for name in FEATURE_SCORES}
+    arrays |= {f"recommended.{k}": np.array(v) for k, v in sturdiness_of(learner)._asdict().items()}
     if not featured:
         arrays[REPLICATES] = learner_replicates(learner, setting)
         for pair in combinations_with_replacement(learner.domains, 2):

@@ -30,9 +30,10 @@ if __name__ == "__main__":
     parser.add_argument("--only", action="append", choices=pacs_runs.steps(pacs_runs.laptop("")))
     parser.add_argument("--scheduler", help="a Dask scheduler, as for `cas run`")
     given = parser.parse_args()
+    base = (pacs_runs.paper if given.paper else pacs_runs.laptop)(given.data or "")
     if given.data:
-        steps = pacs_runs.steps((pacs_runs.paper if given.paper else pacs_runs.laptop)(given.data))
-        for name in given.only or steps:
-            carry_out(Workspace.find(), steps[name], given.scheduler)
-    for title, table in tables(Workspace.find()):
+        steps = pacs_runs.steps(base)
+        for orders in filter(None, map(steps.get, given.only or steps)):
+            carry_out(Workspace.find(), orders, given.scheduler)
+    for title, table in tables(Workspace.find(), base.study):
         print(f"\n{title}\n{table.round(2).to_string()}")

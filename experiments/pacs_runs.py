@@ -5,7 +5,7 @@ from itertools import product
 from cas_core.jobs.example import BACKBONES, example_pool, fold_runs, ratio_run
 from cas_core.spec.orders import RunOrder
 
-POOL, ONE_FOLD, CONTROLS = "pacs", "pacs-one-fold", "pacs-controls"
+ONE_FOLD, CONTROLS = "-one-fold", "-controls"  # the ends of the other studies' names
 # `recommended` was designed on the first two, and frozen before the others were looked at.
 TARGETS = ("sketch", "art_painting", "cartoon", "photo")
 VARIANTS = ("margin", "logit_mean", "margin_mean")
@@ -18,13 +18,18 @@ CAUSES = {
 
 
 def laptop(data: str) -> RunOrder:
-    return example_pool(data, POOL)
+    return example_pool(data, "pacs")
 
 
 def paper(data: str) -> RunOrder:
     regularizers = ("none", "dropout", "weight_decay")
     return laptop(data).replace(
-        preset="paper", regularizer=regularizers, max_per_class=None, recipe={}, extraction={}
+        study="pacs-paper",
+        preset="paper",
+        regularizer=regularizers,
+        max_per_class=None,
+        recipe={},
+        extraction={},
     )
 
 
@@ -32,10 +37,14 @@ def steps(base: RunOrder) -> dict[str, list[RunOrder]]:
     first = base.replace(target=TARGETS[0])
     # Enough units for CAS at the default K, though not for a noise floor.
     narrow = base.extraction | {"k_max": 30}
-    side = first.replace(study=ONE_FOLD, extraction=narrow)
+    side = first.replace(study=base.study + ONE_FOLD, extraction=narrow)
+    causes = []
     if base.preset == "quick":
         side = side.replace(backbone=BACKBONES[0], regularizer=("none", "dropout"))
-    control = base.replace(study=CONTROLS, objective="erm", regularizer=(), shuffle_labels=True)
+        causes = [side.replace(recipe=base.recipe | change) for change in CAUSES.values()]
+    control = base.replace(
+        study=base.study + CONTROLS, objective="erm", regularizer=(), shuffle_labels=True
+    )
     return {
         **{target: fold_runs(base.replace(target=target)) for target in TARGETS},
         "example": [*fold_runs(base.replace(target="none")), ratio_run(base)],
@@ -47,7 +56,7 @@ def steps(base: RunOrder) -> dict[str, list[RunOrder]]:
             side.replace(extraction=base.extraction | {"k_max": 164}),
             side.replace(ratio=(1, 16)),
         ],
-        "causes": [side.replace(recipe=base.recipe | change) for change in CAUSES.values()],
+        "causes": causes,
         "effects": [first.replace(effect=VARIANTS, extraction=narrow)],
         "projnorm": [first.replace(projnorm=True)],
     }

@@ -17,7 +17,7 @@ from cas_core.study.class_signals import signal_backtest
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.scores import SCORES, Scoring, measured, scored
-from experiments.pacs_runs import CAUSES, CONTROLS, ONE_FOLD, POOL, TARGETS
+from experiments.pacs_runs import CAUSES, CONTROLS, ONE_FOLD, TARGETS
 
 Table = tuple[str, pd.DataFrame]
 DEFAULT = Setting()
@@ -29,19 +29,20 @@ SETTINGS = {
 }
 
 
-def tables(workspace: Workspace) -> Iterator[Table]:
-    studies = {name: read_study(workspace, name) for name in workspace.study_names()}
-    pools = {f.target: f.pools[0].learners for f in studies[POOL].folds if f.target}
+def tables(workspace: Workspace, name: str) -> Iterator[Table]:
+    pools = {fold.name: fold.pools[0].learners for fold in read_study(workspace, name).folds}
     pools = {target: pools[target] for target in TARGETS if target in pools}
     yield "Scores", by_score(pools)
     yield "Accuracy", accuracies(pools)
     signals = signal_backtest((x for pool in pools.values() for x in pool), DEFAULT)
     signals = signals.pivot(index="signal", columns="target", values="spearman")
     yield "Classes", signals.assign(mean=signals.mean(axis=1))
-    if ONE_FOLD in studies:
-        yield from on_one_fold(studies[ONE_FOLD], pools[TARGETS[0]][0].spec.recipe)
-    if CONTROLS in studies:
-        yield "Controls ranked last", controls(pools, studies[CONTROLS])
+    if workspace.study(name + ONE_FOLD).exists():
+        yield from on_one_fold(
+            read_study(workspace, name + ONE_FOLD), pools[TARGETS[0]][0].spec.recipe
+        )
+    if workspace.study(name + CONTROLS).exists():
+        yield "Controls ranked last", controls(pools, read_study(workspace, name + CONTROLS))
 
 
 def by_score(pools: dict[str, Sequence[Learner]]) -> pd.DataFrame:

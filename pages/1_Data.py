@@ -3,8 +3,8 @@
 import streamlit as st
 
 from cas_core.figures.heatmaps import Axis, Shading, heatmap
-from cas_core.report.markup import counted, markup
-from cas_core.study.census import census
+from cas_core.report.markup import counted, listed, markup
+from cas_core.study.census import census, topped_up
 from cas_core.study.pictures import first_images
 from cas_core.study.selection import Selection
 from pages.parts.charts import chart
@@ -85,5 +85,7 @@ with page("Data", sidebar=(target_box, class_box_if_many)) as chosen:
         heading("Skipped files")
         table(skipped, "skipped", {"path": "File", "reason": "Why it was skipped"})
     heading("All counts")
+    if short := topped_up(found, chosen.learner):
+        note("Training images top up the circuits of {}, for want of others.", listed(short))
     note("{}", chosen.fold.catalog.layout)
     table(found.by_split, "counts", {name: name.capitalize() for name in found.by_split})

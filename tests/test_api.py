@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import cas_core
+from tests.support.studies import write_study
 
 SOURCES = ("collage", "handwritten", "printed")
 
@@ -79,3 +80,11 @@ def test_the_reference_example_runs(demo_workspace, monkeypatch, tmp_path):
     exec(text.split("```python")[1].split("```")[0], names)
     assert names["matrix"].shape == (4, 4)
     assert "digit 3" in (tmp_path / "circuit.html").read_text(encoding="utf-8")
+
+
+def test_cas_stays_the_papers_score_under_another_effect(workspace):
+    write_study(workspace, classes=3, effects=("logit", "margin"), widths=(64, 64))
+    study = cas_core.open_study("planted")
+    plain, varied = (study.ranking(effect=e).set_index("learner") for e in ("logit", "margin"))
+    assert varied["cas"].to_dict() == plain["cas"].to_dict() != varied["cas_margin"].to_dict()
+    assert varied["cas_margin"].is_monotonic_decreasing

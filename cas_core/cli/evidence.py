@@ -5,7 +5,13 @@ from typing import Any, get_args
 import click
 import pandas as pd
 
-from cas_core.cli.options import json_option, setting_options, workspace, workspace_option
+from cas_core.cli.options import (
+    comparison_options,
+    json_option,
+    opened,
+    workspace,
+    workspace_option,
+)
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.spec.orders import AssessOrder
 from cas_core.study import backtest as backtesting
@@ -22,12 +28,12 @@ from cas_core.study.scores import SCORES
     type=click.Choice(get_args(backtesting.Within), case_sensitive=False),
     help="Compare only learners that share it.",
 )
-@setting_options
+@comparison_options
 @json_option
 @workspace_option
 def backtest(name: str, within: backtesting.Within | None, as_json: bool, **setting: Any) -> None:
     """Hold each score against held-out accuracy: Spearman's ρ, and its first choice's regret."""
-    study = read_study(workspace(), name)
+    study = opened(name)
     rows = backtesting.backtest(study.pools, study.setting(**setting), within)
     if as_json:
         print_json(rows)

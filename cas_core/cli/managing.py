@@ -14,8 +14,7 @@ from cas_core.jobs.executors import POLL_SECONDS
 from cas_core.jobs.runner import orders_of
 from cas_core.jobs.runs import RunStatus, all_runs, runs_of, status_of
 from cas_core.jobs.studies import delete_study, list_studies, locate_images, rename_study
-from cas_core.store.space import size_words
-from cas_core.store.upkeep import bytes_in
+from cas_core.store.space import bytes_in, size_words
 
 _STOP_SECONDS = 15
 

@@ -7,10 +7,12 @@ import click
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.spec.names import EFFECTS, KERNELS
 from cas_core.spec.orders import flag_of
 from cas_core.store.workspace import Workspace
+from cas_core.study.reader import StudyReader, read_study
 
 Command = Callable[..., Any]
 
@@ -35,10 +37,21 @@ def workspace() -> Workspace:
     return Workspace.find(click.get_current_context().meta.get("workspace"))
 
 
+def opened(name: str) -> StudyReader:
+    study = read_study(workspace(), name)
+    for path in study.damaged:
+        note(f"Warning: {path} is damaged, and left out. Run the study again to redo it.")
+    return study
+
+
 def setting_options(command: Command) -> Command:
+    effect = click.option("--effect", metavar="|".join(EFFECTS), help="What an effect measures.")
+    return comparison_options(effect(command))
+
+
+def comparison_options(command: Command) -> Command:
     """Each flag that is left out takes the study's default."""
     for add in (
-        click.option("--effect", metavar="|".join(EFFECTS), help="What an effect measures."),
         click.option("--kernel", metavar="|".join(KERNELS), help="How circuits are compared."),
         click.option("--epsilon", type=float, help="ε: weaker edges are dropped."),
         click.option("--k", type=int, help="K: the units kept in each site."),

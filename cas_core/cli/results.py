@@ -1,24 +1,39 @@
 """The commands that read a study."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import click
 import pandas as pd
 
 from cas_core.api import open_study
-from cas_core.cli.options import json_option, setting_options, workspace, workspace_option
+from cas_core.cli.options import json_option, opened, setting_options, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
+from cas_core.errors import CasError
+from cas_core.jobs.estimate import duration_words
+from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
 from cas_core.spec.orders import AddModelOrder
+from cas_core.study.certainty import certainty_seconds
 from cas_core.study.drift import Drift
+from cas_core.study.pools import Pool
 from cas_core.study.reader import read_study
-from cas_core.study.scores import SCORES
+from cas_core.study.scores import SCORES, cas_name
 from cas_core.study.seeds import AVERAGED, over_seeds, with_deviation
 from cas_core.study.standings import standings
 
-_SHOWN = ["rank", "learner", "cas", "source_accuracy", "target_accuracy"]
+_SHOWN = [
+    "rank",
+    "learner",
+    "cas",
+    "source_accuracy",
+    "source_balanced_accuracy",
+    "target_accuracy",
+]
 _DIAGNOSIS = ["class", "verdict", "drift", "signal_to_noise", "recall"]
 _CLASSES_SHOWN = 10
+_UNANNOUNCED_SECONDS = 20
 
 
 @click.command()
@@ -30,12 +45,15 @@ _CLASSES_SHOWN = 10
 @workspace_option
 def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any) -> None:
     """Rank a study's learners by CAS, pool by pool."""
-    by = choose("score", by, SCORES)
+    by, found = choose("score", by, SCORES), opened(study)
+    chosen = found.setting(**setting)
+    by = cas_name(chosen.effect) if by == "cas" else by
+    _state_cost(found.pools if target is None else found.fold(target).pools, chosen)
     table = open_study(study, workspace().path).ranking(target, by=by, **setting)
     if as_json:
         print_json(table)
         return
-    means = over_seeds(table, read_study(workspace(), study).learners)
+    means = over_seeds(table, found.learners)
     for pool, rows in table.groupby("pool", sort=False):
         _print_pool(str(pool), rows, by)
         _print_seeds(means[means["pool"] == pool])
@@ -59,6 +77,14 @@ def show_added(order: AddModelOrder, as_json: bool) -> None:
             )
 
 
+def _state_cost(pools: Sequence[Pool], setting: Setting) -> None:
+    with suppress(CasError):
+        if (
+            seconds := sum(certainty_seconds(pool, setting) for pool in pools)
+        ) > _UNANNOUNCED_SECONDS:
+            note(f"This takes up to about {duration_words(seconds)}. Ctrl-C keeps finished parts.")
+
+
 def _print_pool(pool: str, rows: pd.DataFrame, by: str) -> None:
     spans = [
         f"{row.best_rank}–{row.worst_rank}"
@@ -68,6 +94,7 @@ def _print_pool(pool: str, rows: pd.DataFrame, by: str) -> None:
     ]
     marks = rows["is_recommended"].map({True: "recommended", False: ""})
     shown = rows[list(dict.fromkeys([*_SHOWN, by]))]
+    shown = shown.rename(columns={"source_balanced_accuracy": "balanced"})
     print_table(shown.assign(**{"tied for": spans, "": marks}), f"Pool {pool}")
     if (rows["is_recommended"] & (rows["rank"] > 1)).any():
         print("CAS and the recommended score disagree. `cas backtest` shows which did better.")
@@ -99,11 +126,10 @@ def matrix(
 ) -> None:
     """Print S: each class's circuit in one domain (rows) against each in another (columns)."""
     table = open_study(study, workspace().path).matrix(learner, first, second, **setting)
-    reason = table.attrs["reason"]
     if as_json:
-        print_json({"classes": table.index, "matrix": table.to_numpy(), "reason": reason})
+        print_json({"classes": table.index, "matrix": table.to_numpy(), **table.attrs})
         return
     corner = pd.Series(table.index, table.index, name=f"{table.index.name} \\ {table.columns.name}")
     print_table(pd.concat([corner, table], axis=1))
-    for remark in filter(None, (reason, table.attrs["diagnosis"])):
+    for remark in filter(None, table.attrs.values()):
         note(remark)

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from cas_core.cli.options import Command, setting_options, workspace, workspace_option
+from cas_core.cli.options import Command, opened, setting_options, workspace, workspace_option
 from cas_core.cli.output import note
+from cas_core.errors import CasError
 from cas_core.jobs.example import install_example
 from cas_core.jobs.executors import call
 from cas_core.jobs.sharing import export_study, import_study
@@ -15,7 +16,6 @@ from cas_core.report.choice import choice_in, deciding_fold
 from cas_core.store.archive import MOST_GIGABYTES
 from cas_core.store.files import write_bytes
 from cas_core.store.space import size_words
-from cas_core.study.reader import read_study
 
 _study_argument = click.argument("name", metavar="STUDY")
 _target_option = click.option(
@@ -47,7 +47,7 @@ def report(name: str, output: Path, no_images: bool, target: str | None, **setti
     from cas_core.report.briefing import Briefing
     from cas_core.report.document import report_html
 
-    study = read_study(workspace(), name)
+    study = opened(name)
     briefing = Briefing(study, deciding_fold(study, target))
     page = report_html(briefing, study.setting(**setting), images=not no_images)
     write_bytes(output, page.encode())
@@ -62,7 +62,7 @@ def report(name: str, output: Path, no_images: bool, target: str | None, **setti
 @workspace_option
 def export(name: str, output: Path, no_weights: bool, thumbnails: bool) -> None:
     """Pack a study into one zip file, for `cas import`."""
-    study = read_study(workspace(), name)
+    study = opened(name)
     export_study(study, output, weights=not no_weights, thumbnails=thumbnails)
     _wrote(output)
 
@@ -98,7 +98,9 @@ def example() -> None:
 @workspace_option
 def export_model(name: str, learner: str | None, output: Path, target: str | None) -> None:
     """Write a learner as one file for `cas_core.load_model`. Default: the model to take."""
-    study = read_study(workspace(), name)
+    study = opened(name)
+    if learner and target:
+        raise CasError("Name a learner or a --target, not both.")
     found = study.learner(learner) if learner else choice_in(deciding_fold(study, target)).learner
     call("portable:save", study.workspace.path, study.name, found.id, output)
     without = f", which was trained without {found.target!r}" if found.target else ""

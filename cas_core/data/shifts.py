@@ -17,6 +17,8 @@ Random = np.random.Generator
 
 _MOST_BLUR = 0.04  # the Gaussian's deviation, as a share of the image's side
 _MOST_NOISE = 80  # the deviation, in grey levels
+# Under `mixed` an image's id picks one of these, at this share of the strength.
+_MIXED = (("edges", 1.0), ("amplitude", 0.75), ("blur", 0.5), ("noise", 0.5))
 
 
 def apply_shift(pixels: Pixels, ids: Iterable[int], shift: Shift) -> Pixels:
@@ -25,7 +27,10 @@ def apply_shift(pixels: Pixels, ids: Iterable[int], shift: Shift) -> Pixels:
     if shift.strength > 0:
         for image, identity in zip(shifted, ids, strict=True):
             random = np.random.default_rng(int(identity))
-            image[:] = _SHIFTS[shift.kind](image, shift.strength, random).round().clip(0, 255)
+            kind, share = (
+                _MIXED[identity % len(_MIXED)] if shift.kind == "mixed" else (shift.kind, 1)
+            )
+            image[:] = _SHIFTS[kind](image, share * shift.strength, random).round().clip(0, 255)
     return shifted
 
 

@@ -37,7 +37,7 @@ def _transforms(tile: int) -> tuple[Tensor, Tensor, Tensor]:
     return data, kernel, result
 
 
-class Workspace:
+class Scratch:
     """The precision, and scratch memory that all convolutions share.
 
     Large fresh tensors cost a CPU a page fault every 4 kB, a third of the time here.
@@ -47,7 +47,7 @@ class Workspace:
         self.dtype = dtype
         self._buffers: dict[str, Tensor] = {}
 
-    def scratch(self, name: str, like: Tensor, *shape: int) -> Tensor:
+    def take(self, name: str, like: Tensor, *shape: int) -> Tensor:
         """Memory that lasts until the next call with this name."""
         size = math.prod(shape)
         if name not in self._buffers or len(self._buffers[name]) < size:
@@ -56,15 +56,13 @@ class Workspace:
 
 
 class Convolution:
-    """`norm(conv(x))` without its constant term. Its result may lie in the workspace's `slot`."""
+    """`norm(conv(x))` without its constant term. Its result may lie in the scratch's `slot`."""
 
-    def __init__(
-        self, conv: nn.Conv2d, norm: nn.BatchNorm2d, workspace: Workspace, slot: str
-    ) -> None:
+    def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, scratch: Scratch, slot: str) -> None:
         assert norm.running_var is not None
-        self.conv, self.workspace, self.slot = conv, workspace, slot
+        self.conv, self.scratch, self.slot = conv, scratch, slot
         scale = norm.weight / (norm.running_var + norm.eps).sqrt()
-        self.weight = (conv.weight * scale[:, None, None, None]).to(workspace.dtype)
+        self.weight = (conv.weight * scale[:, None, None, None]).to(scratch.dtype)
         self._tiled_weights: dict[int, Tensor] = {}
 
     def __call__(self, maps: Tensor) -> Tensor:
@@ -95,7 +93,7 @@ class Convolution:
         return result.transpose(0, 1).contiguous().view(*patches.shape[2:], *amounts.shape[:2], -1)
 
     def _result_for(self, maps: Tensor) -> Tensor:
-        return self.workspace.scratch(self.slot, maps, *maps.shape[:4], len(self.weight))
+        return self.scratch.take(self.slot, maps, *maps.shape[:4], len(self.weight))
 
     def _slide(self, batch: Tensor, weight: Tensor, groups: int = 1) -> Tensor:
         conv = self.conv
@@ -120,8 +118,8 @@ class Convolution:
             windows = padded.unfold(0, tile + 2, tile).unfold(1, tile + 2, tile)
             tiles = windows.permute(3, 4, 0, 1, 2).reshape((tile + 2) ** 2, -1)
         points, rows = len(data), tiles.shape[1] // channels
-        spectra = self.workspace.scratch("spectra", maps, points, rows, channels)
-        products = self.workspace.scratch("products", maps, points, rows, len(self.weight))
+        spectra = self.scratch.take("spectra", maps, points, rows, channels)
+        products = self.scratch.take("products", maps, points, rows, len(self.weight))
         torch.mm(data, tiles, out=spectra.flatten(1))
         torch.bmm(spectra, self._tiled_weights[tile], out=products)
         tiles = torch.mm(result, products.flatten(1), out=self._result_for(maps).view(tile**2, -1))

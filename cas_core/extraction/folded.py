@@ -7,7 +7,7 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 
-from cas_core.extraction.convolutions import Convolution, Workspace
+from cas_core.extraction.convolutions import Convolution, Scratch
 from cas_core.models.convnet import ConvNet
 from cas_core.models.network import Network, Probed
 from cas_core.models.taps import Adapter
@@ -19,7 +19,7 @@ class Block(NamedTuple):
     shortcut: Convolution | None
 
 
-def _fold(block: Any, workspace: Workspace, turn: int) -> Block | None:
+def _fold(block: Any, scratch: Scratch, turn: int) -> Block | None:
     """None for a block with more in it than convolutions, batch norms and ReLUs."""
     if type(block) not in (BasicBlock, Bottleneck):
         return None
@@ -29,9 +29,9 @@ def _fold(block: Any, workspace: Workspace, turn: int) -> Block | None:
     numbers = (1, 2, 3) if type(block) is Bottleneck else (1, 2)
     pairs = [(getattr(block, f"conv{i}"), getattr(block, f"bn{i}")) for i in numbers]
     return Block(
-        [Convolution(*pair, workspace, f"{turn}.{i}") for i, pair in enumerate(pairs)],
+        [Convolution(*pair, scratch, f"{turn}.{i}") for i, pair in enumerate(pairs)],
         [getattr(block, f"act{i}") for i in numbers],
-        Convolution(block.downsample[-2], block.downsample[-1], workspace, "addend")
+        Convolution(block.downsample[-2], block.downsample[-1], scratch, "addend")
         if block.downsample
         else None,
     )
@@ -40,9 +40,9 @@ def _fold(block: Any, workspace: Workspace, turn: int) -> Block | None:
 class Folded:
     """A ResNet's weights as the fast path uses them, prepared once for all classes."""
 
-    def __init__(self, network: Network, stages: list[list[Block]], workspace: Workspace) -> None:
-        self.network, self.workspace = network, workspace
-        self.dtype = workspace.dtype
+    def __init__(self, network: Network, stages: list[list[Block]], scratch: Scratch) -> None:
+        self.network, self.scratch = network, scratch
+        self.dtype = scratch.dtype
         self.stages = stages  # stages[i] leads from layer i to layer i + 1
         adapters = [step.tap for step in network.steps if isinstance(step.tap, Adapter)]
         # One for each layer, as [inputs, outputs]; none where the units are channels.
@@ -61,11 +61,9 @@ class Folded:
         averaged = isinstance(model, ResNet) and model.global_pool.pool_type == "avg"
         if not (averaged or isinstance(model, ConvNet)):
             return None
-        workspace = Workspace(dtype)
+        scratch = Scratch(dtype)
         turns = cycle((0, 1))  # a block's result is the next one's input, so they take turns
-        stages = [
-            [_fold(b, workspace, next(turns)) for b in step.lead] for step in network.steps[1:]
-        ]
+        stages = [[_fold(b, scratch, next(turns)) for b in step.lead] for step in network.steps[1:]]
         if any(block is None for stage in stages for block in stage):
             return None
-        return cls(network, [list(filter(None, stage)) for stage in stages], workspace)
+        return cls(network, [list(filter(None, stage)) for stage in stages], scratch)

@@ -24,7 +24,7 @@ class Pairs(NamedTuple):
     units: Tensor
 
 
-class Shift(NamedTuple):
+class Change(NamedTuple):
     """Ablated less intact, for each of r ablations."""
 
     logits: Tensor  # [r, c]
@@ -103,7 +103,7 @@ class Pass:
         largest = max(part[0].nbytes for part in (*self.streams[layer:], *self.units[layer:]))
         return batch_size(self.logits.device, _WORKING_COPIES * largest)
 
-    def _shift(self, pairs: Pairs, targets: Tensor) -> Shift:
+    def _shift(self, pairs: Pairs, targets: Tensor) -> Change:
         layer, images, units = pairs
         edited = self.units[layer][images]
         edited[torch.arange(len(units), device=units.device), :, units] = self.fills[layer][
@@ -112,7 +112,7 @@ class Pass:
         features, reached = self._resume(layer, self.streams[layer][images], edited, targets)
         if len(targets):
             reached = reached - self.activations[self.successor[layer]][:, targets][images]
-        return Shift((features - self.features[images]) @ self.network.head.weight.T, reached)
+        return Change((features - self.features[images]) @ self.network.head.weight.T, reached)
 
     def _resume(
         self, layer: int, stream: Tensor, units: Tensor, targets: Tensor

@@ -200,7 +200,7 @@ class ResidualPass(Pass):
             reached.append(hidden.mean(0, dtype=torch.float32))
             if layer < len(self.taps) - 1:
                 if isinstance(tap, Adapter):
-                    addend = self.folded.workspace.scratch("addend", tokens, *tokens.shape)
+                    addend = self.folded.scratch.take("addend", tokens, *tokens.shape)
                     tokens += project(hidden, self.folded.ups[layer], addend)
                 stage = self.folded.stages[layer]
                 difference = self._blocks(stage, tokens.view_as(difference), batch, _exact_gate)

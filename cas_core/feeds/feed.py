@@ -28,10 +28,6 @@ class Feed:
     def take(self, indices: ArrayLike) -> Tensor:
         return self._finish(self._stored.gather(indices))
 
-    def batches(self, size: int) -> Iterator[Tensor]:
-        """Every image in the rows' order. `apply` is faster on more images than the cache holds."""
-        return self._stream(np.arange(len(self)), size)
-
     @torch.no_grad()
     def apply(
         self, function: Callable[[Tensor], Tensor], size: int, indices: ArrayLike | None = None

@@ -7,13 +7,15 @@ from cas_core.errors import CasError
 from cas_core.jobs.planning import Report, checking
 from cas_core.jobs.wanted import Wanted, want
 from cas_core.spec.orders import AssessOrder
+from cas_core.spec.pool import pretraining_key
 from cas_core.store.workspace import Workspace
-from cas_core.study.reader import read_study
+from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader, read_study
 
 
 def plan_assessment(workspace: Workspace, order: AssessOrder, report: Report) -> list[Wanted]:
     study = read_study(workspace, order.study)
-    learners = [learner for learner in study.learners if learner.folder.has_weights()]
+    learners = [learner for learner in study.learners if _can_run(study, learner)]
     if not learners:
         raise CasError(f"The study {study.name!r} holds no weights to run on new images.")
     name = order.domain
@@ -28,3 +30,8 @@ def plan_assessment(workspace: Workspace, order: AssessOrder, report: Report) ->
         want(learner.id, learner.record, scanned.catalog.fingerprints, order)
         for learner in learners
     ]
+
+
+def _can_run(study: StudyReader, learner: Learner) -> bool:
+    key = learner.spec.weights or pretraining_key(learner.spec, learner.fold)
+    return learner.folder.has_weights() and (not key or study.folder.weights_path(key).exists())

@@ -10,6 +10,7 @@ from cas_core.data.catalog import Catalog
 from cas_core.jobs.tasks import Job
 from cas_core.spec.backbones import backbone_cost
 from cas_core.spec.measure import SUFFICIENCY_IMAGES, Extraction, Measurement
+from cas_core.spec.pool import pretraining_key
 
 # The images in each split of a domain, by the domain's fingerprint.
 Sizes = dict[str, Counter[str]]
@@ -71,7 +72,7 @@ class Cost:
 
     def pretraining(self) -> Work:
         """Done once for all the learners with this prefix."""
-        if self._spec.backbone != "convnet" or self._spec.weights or not self._spec.ratio:
+        if not pretraining_key(self._spec, self.job.record.fold):
             return Work()
         whole = self._backbone.prefix_gflops + self._backbone.suffix_gflops
         return Work(3 * whole * _PRETRAINING_BATCH, 6) * self._recipe.pretrain_steps
@@ -80,7 +81,7 @@ class Cost:
         """The images that go to the cache, in sets that other jobs may share."""
         fingerprints = self.job.record.fold.fingerprints
         sets: dict[tuple[object, ...], int] = {
-            (what.fingerprint, what.images.shift): self._sizes[what.fingerprint].total()
+            (what.fingerprint, what.images.shift): self._sharded_images(what)
             for what in self.job.missing
         }
         if self.job.untrained:
@@ -137,6 +138,14 @@ class Cost:
         )
         image = self._forward + self._suffix * (1 + _ABLATION_SHARE * reruns)
         return Work(image * self._images(what), 3 * sites * self._classes)
+
+    def _sharded_images(self, what: Measurement) -> int:
+        shifted = what.images.shift is not None
+        return (
+            self._sizes[what.fingerprint]["val"]
+            if shifted
+            else self._sizes[what.fingerprint].total()
+        )
 
     def _images(self, what: Measurement) -> int:
         splits = self._sizes[what.fingerprint]

@@ -75,7 +75,9 @@ class Estimator:
                 f"{self._workspace.path} has {size_words(free)} free. Make room "
                 "(`cas cache --clear` may help), or run fewer learners or a smaller --k."
             )
-        largest = max(size for cost in self._costs.values() for size in cost.file_bytes())
+        largest = max(
+            (size for cost in self._costs.values() for size in cost.file_bytes()), default=0
+        )
         if machine and largest * _COPIES_IN_MEMORY > machine.memory:
             raise CasError(
                 f"This run needs about {size_words(largest * _COPIES_IN_MEMORY)} of memory for one "

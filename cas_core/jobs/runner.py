@@ -27,7 +27,15 @@ from cas_core.jobs.example import plan_example
 from cas_core.jobs.executors import POLL_SECONDS, Crew, local_crew
 from cas_core.jobs.planning import Report, plan_extension, plan_run
 from cas_core.jobs.runs import Held, RunStatus, holding, status_of
-from cas_core.jobs.tasks import Job, catalogs_for, check_images, enrol, merged, unfinished
+from cas_core.jobs.tasks import (
+    Job,
+    catalogs_for,
+    check_images,
+    enrol,
+    merged,
+    reads_images,
+    unfinished,
+)
 from cas_core.jobs.wanted import Wanted
 from cas_core.spec.config import anchored
 from cas_core.spec.orders import (
@@ -43,7 +51,7 @@ from cas_core.store.files import write_bytes, write_record
 from cas_core.store.records import now
 from cas_core.store.run_folder import Ordered, RunFolder, RunRecord
 from cas_core.store.space import explain, is_full
-from cas_core.store.upkeep import drop_damaged, mend_study
+from cas_core.store.upkeep import drop_damaged, drop_lost_backbones, mend_study
 from cas_core.store.workspace import Workspace
 
 PLANNERS: dict[type[Order], Callable[[Workspace, Any, Report], list[Wanted]]] = {
@@ -136,6 +144,7 @@ class Runner:
             for order in self._orders
             for each in PLANNERS[type(order)](self._workspace, order, self._report)
         )
+        drop_lost_backbones(self._study, (each.record for each in wanted), self._warn)
         for each in wanted:
             self._report("Checking the results so far")
             drop_damaged(self._study.learner(each.id), self._warn)
@@ -152,7 +161,8 @@ class Runner:
         catalogs = catalogs_for(study, jobs)
         estimator = Estimator(workspace, study, jobs, sizes_of(catalogs))
         estimator.refuse_what_cannot_fit()
-        images = tuple(check_images(workspace, study.name, c, self._report) for c in catalogs)
+        read = (c for c in catalogs if any(reads_images(job, c) for job in jobs))
+        images = tuple(check_images(workspace, study.name, c, self._report) for c in read)
         self._report("Waiting for the cluster's workers" if order.scheduler else "Starting workers")
         with self._crew(order, images, jobs) as crew:
             workers = crew.present()

@@ -63,7 +63,7 @@ class RunStatus:
         estimate = self.record.estimate
         weights = estimate.learners if estimate else dict.fromkeys(self.tasks, 1.0)
         done = sum(task.share * weights[name] for name, task in self.tasks.items())
-        return min(1, done / sum(weights.values()))
+        return min(1, done / (sum(weights.values()) or 1))
 
     @property
     def seconds(self) -> float:

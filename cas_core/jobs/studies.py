@@ -15,7 +15,7 @@ from cas_core.data.reader import ImageReader
 from cas_core.data.verdicts import image_id
 from cas_core.errors import CasError
 from cas_core.jobs.runs import Held, holding, runs_of
-from cas_core.store.upkeep import bytes_in
+from cas_core.store.space import bytes_in
 from cas_core.store.workspace import Workspace
 
 _IMAGES_COMPARED = 5  # of each domain; a run compares them all
@@ -87,7 +87,7 @@ def _described(workspace: Workspace, name: str) -> dict[str, Any]:
     row = {
         "study": name,
         "learners": len(learners),
-        "trained": sum(learner.has_weights() for learner in learners),
+        "trained": sum(learner.training_path.exists() for learner in learners),
         "domains": [],
         "bytes": bytes_in(study.path),
         "last_run": runs[0].state if runs else None,

@@ -87,7 +87,7 @@ def enrol(folder: LearnerFolder, record: LearnerRecord, warn: Report) -> None:
 
 
 def catalogs_for(study: StudyFolder, jobs: list[Job]) -> list[Catalog]:
-    """Those that the jobs read images from."""
+    """Those that the jobs train on or measure."""
     own = {job.record.catalog for job in jobs}
     measured = {what.fingerprint for job in jobs for what in job.missing}
     return [
@@ -96,6 +96,15 @@ def catalogs_for(study: StudyFolder, jobs: list[Job]) -> list[Catalog]:
         if record.key in own
         or (record.role == "assessed" and measured.intersection(record.fingerprints.values()))
     ]
+
+
+def reads_images(job: Job, catalog: Catalog) -> bool:
+    measured = {(what.images.domain, what.fingerprint) for what in job.missing}
+    if measured & catalog.fingerprints.items():
+        return True
+    return job.record.catalog == catalog.key and (
+        job.untrained or any(map(_reads_sources, job.missing))
+    )
 
 
 def check_images(workspace: Workspace, study: str, catalog: Catalog, report: Report) -> Path:
@@ -116,6 +125,12 @@ def check_images(workspace: Workspace, study: str, catalog: Catalog, report: Rep
             f"{changed[0]!r}. Restore them, or use `cas run` for results on the new data."
         )
     return root / file_and_row(paths.iloc[0])[0]
+
+
+def _reads_sources(what: Measurement) -> bool:
+    """Whether it needs the source images too, whichever domain it measures."""
+    means = what.extraction is not None and what.extraction.effect.endswith("_mean")
+    return means or what.kind == "projnorm"
 
 
 def _keeping(earlier: LearnerRecord, record: LearnerRecord) -> LearnerRecord:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cas_core.data.folds import image_set
-from cas_core.spec.measure import Measurement, Setting, Shift
+from cas_core.spec.measure import RESTYLED, Measurement, Setting, Shift
 from cas_core.spec.orders import AssessOrder, MeasuringOrder
 from cas_core.store.records import LearnerRecord
 
@@ -50,7 +50,9 @@ def want(
     ]
     retrained = plain[len(sources) :] if order.projnorm and record.origin != "added" else []
     projnorms = [each.replace(kind="projnorm") for each in retrained]
-    return Wanted(learner, record, (*predictions, *tables, *_checks(record, sources), *projnorms))
+    restyled = [each.replace(images=each.images.replace(shift=RESTYLED)) for each in sources]
+    every = (*sources, *restyled, *predictions, *tables, *_checks(record, sources), *projnorms)
+    return Wanted(learner, record, tuple(dict.fromkeys(every)))
 
 
 def _checks(record: LearnerRecord, sources: list[Measurement]) -> Iterator[Measurement]:

@@ -109,6 +109,11 @@ class Backbone(nn.Module):
         sites = [site.name for site in self.sites]
         return key_of(architecture, digest.hexdigest(), sites, self.input_size)
 
+    @cached_property
+    def magnitude(self) -> float:
+        """Σ|w|: it tells other weights apart, and unlike a hash it survives rounding."""
+        return sum(float(weight.detach().abs().sum()) for weight in self.parameters())
+
     def prefix(self, images: Tensor) -> Tensor:
         """The stream before the first unit, for images [n, 3, h, w] in 0..1."""
         size = (self.input_size, self.input_size)

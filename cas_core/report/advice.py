@@ -26,12 +26,12 @@ def verdict(briefing: Briefing) -> Markup:
         return message(missing)
     label, count = briefing.labels[choice.learner.id], len(choice.ranked)
     level = (choice.scores == choice.scores.max()).sum() > 1
-    place = "as accurate as any" if level else "the most accurate"
+    place = "as [[recommended|sturdy]] as any" if level else "the [[recommended|sturdiest]]"
     template = "The best so far is <b>{}</b>" if briefing.unseen else "Take <b>{}</b>"
     return markup(
         "{}, {}: {:.1%} right on the [[domain|domains]] that it knows.",
         markup(template, label),
-        f"{place} of {count} models" if count > 1 else "the only model with a score",
+        markup(place + " of {} models", count) if count > 1 else "the only model with a score",
         choice.learner.source_accuracy(),
     )
 
@@ -46,10 +46,10 @@ def ties(briefing: Briefing) -> Markup:
         return markup("That is measured on {}.", images)
     if not tied:
         return markup(
-            "Its lead over every other model is [[tied on accuracy|beyond chance]] on {}.", images
+            "Its lead over every other model is [[tied in sturdiness|beyond chance]] on {}.", images
         )
     return markup(
-        "{} {} [[tied on accuracy|tied]] with it: {} cannot tell them apart.",
+        "{} {} [[tied in sturdiness|tied]] with it: {} cannot tell them apart.",
         listed(briefing.labels[each.id] for each in tied),
         "is" if len(tied) == 1 else "are",
         images,

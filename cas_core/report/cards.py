@@ -14,9 +14,9 @@ from cas_core.report.risks import DRIFT, RECALL, confused_pairs
 from cas_core.report.trials import Hits, Trial
 from cas_core.spec.measure import Setting
 from cas_core.store.files import DamagedFile
-from cas_core.study.cautions import confusion_in
 from cas_core.study.drift import Drift
 from cas_core.study.learner import Learner
+from cas_core.study.rates import confusion_in
 
 _SIGNAL_WORDS = {RECALL: "[[recall]]", DRIFT: "[[drift]]"}
 _NOTHING_CHOSEN = dict.fromkeys(("first", "second", "cls", "other"))

@@ -7,11 +7,12 @@ from functools import cached_property
 import pandas as pd
 
 from cas_core.errors import Undefined
-from cas_core.scores.paired import Correct, paired_test
+from cas_core.scores.sturdiness import lead_p_value
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
 from cas_core.study.reader import StudyReader
-from cas_core.study.scores import measured, recommended
+from cas_core.study.recommended import recommended, sturdiness_of
+from cas_core.study.scores import measured
 
 _LEVEL = 0.05
 
@@ -27,17 +28,17 @@ class Choice:
 
     @cached_property
     def tied(self) -> list[Learner]:
-        """The others whose validation accuracy a paired test cannot tell from the first's."""
-        best = _correct(self.learner)
-        return [each for each in self.ranked[1:] if paired_test(best, _correct(each)) > _LEVEL]
+        """The others whose right answers a paired test cannot show to be fewer."""
+        best = sturdiness_of(self.learner).hits
+        return [x for x in self.ranked[1:] if lead_p_value(best, sturdiness_of(x).hits) > _LEVEL]
 
     @property
     def images(self) -> int:
-        return sum(map(len, _correct(self.learner)))
+        return len(sturdiness_of(self.learner).hits)
 
 
 def choice_in(fold: FoldResults) -> Choice:
-    """Accuracy needs no circuit, so it compares all of a fold's pools."""
+    """The score needs no circuit, so it compares all of a fold's pools."""
     table = measured(fold.learners, recommended)
     scores = table["value"].dropna().sort_values(ascending=False, kind="stable")
     if scores.empty:
@@ -48,8 +49,9 @@ def choice_in(fold: FoldResults) -> Choice:
 
 def complete_fold(study: StudyReader) -> FoldResults | None:
     """The fold that learns from every domain of the latest data, once it has a choice."""
-    domains = set(study.folds[0].catalog.domains)
-    return _first_with_choice([fold for fold in study.folds if set(fold.sources) == domains])
+    latest = study.folds[0].catalog.fingerprints
+    current = (fold for fold in study.folds if fold.catalog.fingerprints == latest)
+    return _first_with_choice([fold for fold in current if set(fold.sources) == set(latest)])
 
 
 def deciding_fold(study: StudyReader, target: str | None = None) -> FoldResults:
@@ -67,8 +69,3 @@ def _first_with_choice(folds: list[FoldResults]) -> FoldResults | None:
             choice_in(fold)
             return fold
     return None
-
-
-def _correct(learner: Learner) -> Correct:
-    found = map(learner.predictions, learner.fold.sources)
-    return [(each.logits.argmax(axis=1) == each.labels)[each.labels >= 0] for each in found]

@@ -110,7 +110,7 @@ def _drifts(learner: Learner, setting: Setting) -> dict[str, Drift]:
     """The mean over the sources, then the pairs of domains that are measured."""
     drifts = {"Mean of source pairs": Drift(learner, setting)} if learner.source_pairs else {}
     sources = learner.fold.sources
-    for pair in combinations(dict.fromkeys([*sources, *learner.domains]), 2):
+    for pair in combinations(learner.sources_first, 2):
         if len(drifts) < _MOST_VIEWS and all(learner.has("effects", domain) for domain in pair):
             name = " → ".join(pair) + " (held out)" * (pair[1] not in sources)
             drifts[name] = Drift(learner, setting, pair)

@@ -14,11 +14,12 @@ from cas_core.spec.measure import Setting
 from cas_core.study.backtest import backtest, summary
 from cas_core.study.learner import Learner
 from cas_core.study.ranking import ranking
-from cas_core.study.scores import SCORES
+from cas_core.study.recommended import recommended
+from cas_core.study.scores import SCORES, measured
 
 _LIMITS = (
-    "The model is chosen by accuracy on validation images of the domains that it knows. That "
-    "figure is a little high, since the same images chose it, and is no forecast for a new domain.",
+    "The model is chosen on validation images of the domains that it knows. Its accuracy there "
+    "is a little high, since the same images chose it, and is no forecast for a new domain.",
     "The back-test rests on a few domains, and on models trained with one domain fewer. A new "
     "domain may be harder than any of them.",
     "[[CAS]] orders models within a [[pool]]. It is no estimate of accuracy.",
@@ -35,14 +36,17 @@ def models(briefing: Briefing, setting: Setting) -> Markup:
     rows = ranking(fold.pools, setting).drop_duplicates("learner")
     rows["ranked"] = rows.groupby("pool")["rank"].transform("count")
     rows["first"] = rows["learner"] == briefing.learner.id
-    rows = rows.sort_values(["first", "source_accuracy"], ascending=False)
-    columns = {"Model": "", "Advice": "", "[[source accuracy|On known domains]]": ".1%"}
+    rows["score"] = rows["learner"].map(measured(fold.learners, recommended)["value"])
+    rows = rows.sort_values(["first", "score"], ascending=False)
+    columns = {"Model": "", "Advice": "", "[[recommended|Sturdiness]]": ".3f"}
+    columns |= {"[[source accuracy|On known domains]]": ".1%"}
     columns |= {"[[held-out accuracy|On the held-out one]]": ".1%"} if fold.target else {}
     columns |= {"[[CAS]]": ".3f", "CAS rank in its [[pool]]": "s"}
     lines = (
         (
             markup("<b>{}</b>" if row.first else "{}", briefing.labels[row.learner]),
             advice.get(row.learner, "" if row.status == "trained" else row.status),
+            row.score,
             row.source_accuracy,
             *([row.target_accuracy] if fold.target else []),
             row.cas,
@@ -65,7 +69,8 @@ def back_test(briefing: Briefing, setting: Setting) -> Markup:
     parts = [
         markup(
             "<p>Each row leaves one domain out of training, gives the advice above from the other "
-            "domains alone, and then checks it on that domain.</p>"
+            "domains alone, and then checks it on that domain. Whether recall or drift names the "
+            "classes was chosen on all these rows, which flatters their count a little.</p>"
         ),
         trial_table(briefing),
     ]

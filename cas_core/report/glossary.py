@@ -63,10 +63,11 @@ TERMS = {
     "gap": "Mean same-class minus mean other-class similarity, in standard deviations (d′).",
     "ρ": "Spearman's rank correlation: 1 is the same order, 0 no relation, −1 the reverse.",
     "regret": "The best held-out accuracy in the pool, minus that of the score's first choice.",
-    "recommended": "The score that we would choose by. It is source accuracy, since no other "
-    "source-only score has been shown to beat that.",
-    "tied on accuracy": "Chance alone would open a gap this wide more than one time in twenty, by "
-    "a paired test on the validation images.",
+    "recommended": "The score that we would choose by: the probability that a learner gives "
+    "the right class on the sources' validation images, mostly after they are turned into line "
+    "drawings, retextured, blurred or made noisy. Its confidence is calibrated first.",
+    "tied in sturdiness": "Chance alone would open a gap this wide more than one time in twenty, "
+    "by a paired test on the validation images.",
     "tied": "Two learners are tied when other images from the same domains could reverse them: "
     "the 95% interval of their difference holds 0.",
     "balanced accuracy": "The mean of the classes' recalls, so that a large class counts no more "

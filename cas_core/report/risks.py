@@ -13,10 +13,10 @@ from cas_core.kernels.registry import estimated_seconds
 from cas_core.spec.base import key_of
 from cas_core.spec.measure import Setting
 from cas_core.store.files import Arrays, DamagedFile
-from cas_core.study.cautions import confusion_in
 from cas_core.study.class_signals import SIGNALS, signal_backtest
 from cas_core.study.learner import Learner, Matrix
-from cas_core.study.pools import Pool
+from cas_core.study.pools import Pool, spread
+from cas_core.study.rates import confusion_in
 
 NAMED = 3
 RECALL, DRIFT = "source_recall", "source_drift"
@@ -80,13 +80,8 @@ def _affordable(pools: Sequence[Pool], setting: Setting) -> list[Learner]:
             circuits = learner.circuits(learner.fold.sources[0], setting)
             seconds = estimated_seconds(setting.kernel, circuits, circuits) + _READING_SECONDS
             each = int(_BUDGET_SECONDS / (seconds * len(pools) * max(len(learner.source_pairs), 1)))
-            return [x for pool in pools for x in _spread(pool.learners, each)]
+            return [x for pool in pools for x in spread(pool.learners, each)]
     return []
-
-
-def _spread(learners: Sequence[Learner], count: int) -> list[Learner]:
-    places = np.linspace(0, len(learners) - 1, min(count, len(learners)))
-    return [learners[round(place)] for place in places]
 
 
 def _pairs(learner: Learner, domains: Sequence[str]) -> np.ndarray:

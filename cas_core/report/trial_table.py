@@ -1,5 +1,7 @@
 """The back-test of the briefing's advice, fold by fold."""
 
+import pandas as pd
+
 from cas_core.report.blocks import table
 from cas_core.report.briefing import Briefing
 from cas_core.report.markup import Markup
@@ -18,7 +20,15 @@ _COLUMNS = {
 
 
 def trial_table(briefing: Briefing) -> Markup:
-    rows = (
+    return table(_COLUMNS, _rows(briefing))
+
+
+def trial_frame(briefing: Briefing) -> pd.DataFrame:
+    return pd.DataFrame(_rows(briefing), columns=["Held out", *list(_COLUMNS)[1:]])
+
+
+def _rows(briefing: Briefing) -> list[tuple[object, ...]]:
+    return [
         (
             trial.fold.target,
             briefing.labels[trial.learner.id],
@@ -30,8 +40,7 @@ def trial_table(briefing: Briefing) -> Markup:
             _share(trial.pairs),
         )
         for trial in briefing.trials
-    )
-    return table(_COLUMNS, rows)
+    ]
 
 
 def _share(hits: Hits) -> str | None:

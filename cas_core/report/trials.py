@@ -8,9 +8,9 @@ import numpy as np
 from cas_core.report.choice import choice_in
 from cas_core.report.risks import class_trouble, pair_trouble, worst
 from cas_core.spec.measure import Setting
-from cas_core.study.cautions import rates
 from cas_core.study.learner import Learner, Matrix
 from cas_core.study.pools import FoldResults
+from cas_core.study.rates import rates
 from cas_core.study.scores import measured
 
 

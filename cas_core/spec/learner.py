@@ -8,6 +8,7 @@ from cas_core.spec.base import Settings
 from cas_core.spec.names import Objective, Regularizer, Sites
 
 Partners = Literal["any", "same_domain", "other_domain"]
+CIRL_MODULES = ("intervention", "factorization", "mask")
 
 
 class Preprocessing(Settings):
@@ -57,6 +58,10 @@ class Cirl(Settings):
     kappa: float = Field(default=0.6, gt=0, lt=1)  # the share of features that the mask keeps
     features: PositiveInt | None = None  # N; the backbone's own width when unset
     partners: Partners = "any"
+
+    @property
+    def switched_off(self) -> list[str]:
+        return [module for module in CIRL_MODULES if not getattr(self, module)]
 
 
 class LearnerSpec(Settings):

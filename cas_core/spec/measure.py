@@ -15,6 +15,9 @@ class Shift(Settings):
     strength: float = Field(ge=0, le=1)
 
 
+RESTYLED = Shift(kind="mixed", strength=1)  # what the `recommended` score is measured under
+
+
 class ImageSet(Settings):
     """Some of one domain's images. A shifted set is never a source."""
 

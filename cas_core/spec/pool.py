@@ -42,7 +42,10 @@ def learner_specs(order: RunOrder, weights: str | None = None) -> list[LearnerSp
         for backbone, objective, regularizer, ratio in _combinations(order)
         for seed in order.seed or (_DEFAULT.seed,)
     )
-    return list(dict.fromkeys(specs))
+    distinct = list(dict.fromkeys(specs))
+    if order.cirl and all(spec.objective != "cirl" for spec in distinct):
+        raise CasError("--cirl changes CIRL's learners, and there are none. Add --objective cirl.")
+    return distinct
 
 
 def twin_specs(order: ExtendOrder, spec: LearnerSpec) -> list[LearnerSpec]:
@@ -57,11 +60,10 @@ def twin_specs(order: ExtendOrder, spec: LearnerSpec) -> list[LearnerSpec]:
 
 def learner_id(spec: LearnerSpec, fold: Fold, target: str | None) -> str:
     """A readable name, and the start of the key of all that determines the weights."""
-    modules = ("intervention", "factorization", "mask")
     words = [
         spec.backbone,
         spec.objective,
-        *(f"no_{module}" for module in modules if not getattr(spec.cirl, module)),
+        *(f"no_{module}" for module in spec.cirl.switched_off),
         spec.regularizer if spec.regularizer != "none" else "",
         "shuffled" if spec.shuffle_labels else "",
         f"r{spec.ratio}" if spec.ratio else "finetuned",
@@ -82,6 +84,8 @@ def pretraining_key(spec: LearnerSpec, fold: Fold) -> str | None:
 def extractions(order: MeasuringOrder, base: Extraction) -> list[Extraction]:
     """`base` with the order's changes: once for the paper's effect, and once for each other."""
     changed = base.replace(**order.extraction)
+    if changed.effect != base.effect:
+        raise CasError("Name another effect with --effect.")
     changed = changed.replace(
         mode=order.mode or changed.mode, k_max=max(changed.k_max, 2 * (order.k or 0))
     )

@@ -10,9 +10,8 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from cas_core.errors import CasError
 from cas_core.store.files import replacing
-from cas_core.store.space import free_bytes, size_words
+from cas_core.store.space import files_in, free_bytes, size_words
 from cas_core.store.study_folder import StudyFolder
-from cas_core.store.upkeep import files_in
 
 MOST_GIGABYTES = 20.0
 # A file takes this much of a disk however small it is, so countless empty ones are too large too.

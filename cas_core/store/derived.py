@@ -21,8 +21,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from cas_core.store.files import PARTIAL_SUFFIX, Arrays, replacing
-from cas_core.store.space import free_bytes
-from cas_core.store.upkeep import bytes_in, files_in
+from cas_core.store.space import bytes_in, files_in, free_bytes
 
 DEFAULT_LIMIT = 20 * 10**9
 _VALUES_SHARE = 0.1

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from cas_core.errors import CasError
 from cas_core.spec.measure import Measurement
 from cas_core.store.files import (
     Arrays,
@@ -107,5 +108,5 @@ def measurement_in(path: Path) -> Measurement:
     """What a measurement's file says it holds."""
     try:
         return Measurement(**read_header(path)["measurement"])
-    except (ValueError, KeyError, TypeError) as error:
+    except (CasError, ValueError, KeyError, TypeError) as error:
         raise DamagedFile(path) from error

@@ -82,6 +82,7 @@ class TrainingRecord(BaseModel):
     """Written after the weights: it marks a learner as trained."""
 
     checksum: int = 0  # of the weights that the learner's measurements were taken with
+    backbone_magnitude: float | None = None  # of the frozen weights that adapters were fitted to
     history: dict[str, list[float]] = {}
     seconds: float = 0
     device: str = ""

@@ -1,7 +1,9 @@
 """Room on the disk, and what to say when room or memory runs out."""
 
 import errno
+import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 from cas_core.errors import CasError
@@ -10,6 +12,20 @@ from cas_core.errors import CasError
 def free_bytes(path: Path) -> int:
     """On the disk that holds `path`, or would."""
     return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(status.st_size for _, status in files_in(folder))
+
+
+def files_in(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """Links are not followed, and files may come and go meanwhile."""
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            try:
+                yield path, path.lstat()
+            except FileNotFoundError:
+                continue
 
 
 def size_words(size: float) -> str:

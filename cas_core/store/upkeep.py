@@ -10,7 +10,7 @@ from cas_core.spec.measure import Measurement
 from cas_core.spec.pool import pretraining_key
 from cas_core.store.files import PARTIAL_SUFFIX, DamagedFile, read_arrays, read_record
 from cas_core.store.learner_folder import LearnerFolder
-from cas_core.store.records import CatalogRecord, now
+from cas_core.store.records import CatalogRecord, LearnerRecord, now
 from cas_core.store.study_folder import StudyFolder
 
 
@@ -39,7 +39,6 @@ def mend_study(study: StudyFolder, warn: Callable[[str], None]) -> None:
         except DamagedFile:
             warn(f"{path} is damaged. A run on the same data writes it again.")
             path.unlink()
-    _drop_lost_backbones(study, warn)
 
 
 def drop_damaged(folder: LearnerFolder, warn: Callable[[str], None]) -> None:
@@ -51,36 +50,26 @@ def drop_damaged(folder: LearnerFolder, warn: Callable[[str], None]) -> None:
         path.unlink()
 
 
-def _drop_lost_backbones(study: StudyFolder, warn: Callable[[str], None]) -> None:
+def drop_lost_backbones(
+    study: StudyFolder, wanted: Iterable[LearnerRecord], warn: Callable[[str], None]
+) -> None:
     """Adapters fit only the `convnet` that they were trained on, so they are redone with it."""
+    needed = {pretraining_key(record.spec, record.fold) for record in wanted}
     trained_on: dict[Path, list[LearnerFolder]] = {}
     for folder in study.learners():
         with suppress(DamagedFile):
             record = folder.record()
-            if key := pretraining_key(record.spec, record.fold):
+            if (key := pretraining_key(record.spec, record.fold)) and key in needed:
                 trained_on.setdefault(study.weights_path(key), []).append(folder)
     for path, folders in trained_on.items():
         try:
             read_arrays(path)
         except (FileNotFoundError, DamagedFile):
-            if path.exists():
-                warn(f"{path} is damaged, and will be redone with the learners that use it.")
+            if path.exists() or any(folder.has_weights() for folder in folders):
+                state = "damaged" if path.exists() else "missing"
+                warn(f"{path} is {state}, and will be redone with the learners that use it.")
             for lost in (*(folder.weights_path for folder in folders), path):
                 lost.unlink(missing_ok=True)
-
-
-def bytes_in(folder: Path) -> int:
-    return sum(status.st_size for _, status in files_in(folder))
-
-
-def files_in(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """Links are not followed, and files may come and go meanwhile."""
-    for parent, _, names in os.walk(folder):
-        for path in (Path(parent, name) for name in names):
-            try:
-                yield path, path.lstat()
-            except FileNotFoundError:
-                continue
 
 
 def _files(measurement: Measurement) -> Iterator[Measurement]:

@@ -9,10 +9,10 @@ from cas_core.data.catalog import UNLABELLED
 from cas_core.scores.drift import class_ratios, mean_floor
 from cas_core.scores.resampling import FEWEST_IMAGES
 from cas_core.spec.measure import Setting
-from cas_core.study.cautions import rates
 from cas_core.study.drift import Drift
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
+from cas_core.study.rates import rates
 from cas_core.study.reader import StudyReader
 from cas_core.study.scores import SCORES, Scoring, measured, scored
 
@@ -76,10 +76,10 @@ class Assessment:
                 "images": learner.table(self.domain, self.setting.effect).counts.sum(axis=0),
                 "drift": pd.DataFrame([pair.drift for pair in pairs]).mean(),
                 "noise": floor.noise,
-                "above_noise": class_ratios(floor) > 1,
+                "drifting": class_ratios(floor) > 1,
             }
         )
-        return table.sort_values(["above_noise", "drift"], ascending=False, ignore_index=True)
+        return table.sort_values(["drifting", "drift"], ascending=False, ignore_index=True)
 
     def warnings(self, learner: Learner) -> list[str]:
         found, classes = learner.predictions(self.domain), len(learner.classes)

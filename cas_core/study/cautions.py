@@ -6,30 +6,17 @@ from contextlib import suppress
 import numpy as np
 
 from cas_core.errors import Undefined
-from cas_core.scores.accuracy import Accuracy, accuracy, confusion
+from cas_core.scores.accuracy import accuracy
 from cas_core.store.files import DamagedFile, read_arrays
 from cas_core.study import memo
 from cas_core.study.learner import Learner
+from cas_core.study.rates import confusion_in, rates
 
 # A circuit is sufficient if, alone, it keeps this share of recall minus false positives.
 SUFFICIENT_SHARE = 0.8
 _NEAR_CHANCE = 0.15  # of the way from chance to perfect
 _REORDERING_GAIN = 0.25  # in accuracy
 _MOST_CLASSES_LISTED = 12
-
-
-def rates(learner: Learner, *domains: str) -> Accuracy:
-    """Accuracy, balanced accuracy and recall over these domains' images together."""
-    return accuracy(confusion_in(learner, *domains))
-
-
-def confusion_in(learner: Learner, *domains: str) -> np.ndarray:
-    """Counts [true, predicted] over these domains' images together."""
-    counts = [
-        confusion(found.labels, found.logits.argmax(axis=1), len(learner.classes))
-        for found in map(learner.predictions, domains)
-    ]
-    return np.sum(counts, axis=0)
 
 
 def cautions(learner: Learner) -> list[str]:

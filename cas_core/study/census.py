@@ -6,6 +6,7 @@ import pandas as pd
 
 from cas_core.data.catalog import UNLABELLED
 from cas_core.study import memo
+from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
 from cas_core.study.reader import StudyReader
 
@@ -19,6 +20,14 @@ class Census(NamedTuple):
     @property
     def images(self) -> int:
         return int(self.by_split["images"].sum())
+
+
+def topped_up(found: Census, learner: Learner) -> list[str]:
+    """The source classes whose circuits are measured on some training images too."""
+    rows = found.by_split[found.by_split["domain"].isin(learner.fold.sources)]
+    wanted = learner.method.images_per_class if learner.method else 0
+    short = rows[(rows.get("val", 0) < wanted) & (rows["train"] > 0)]
+    return [f"{name} in {domain}" for domain, name in short[["domain", "class"]].to_numpy()]
 
 
 def census(study: StudyReader, fold: FoldResults) -> Census:

@@ -26,13 +26,18 @@ COLUMNS = ["cas_low", "cas_high", "best_rank", "worst_rank", "tied_with", "signa
 def certainty(pool: Pool, setting: Setting) -> pd.DataFrame:
     """One row a learner: 95 % intervals over images, or the `interval_reason` why it has none."""
     rows: dict[str, dict[str, Any]] = {}
+    ranked: dict[str, float] = {}
     sure: dict[str, tuple[float, Matrix]] = {}
     for learner in pool.learners:
         try:
-            sure[learner.id] = learner.alignment(setting).cas, learner_replicates(learner, setting)
+            ranked[learner.id] = learner.alignment(setting).cas
+            sure[learner.id] = ranked[learner.id], learner_replicates(learner, setting)
         except (Undefined, DamagedFile) as missing:
             rows[learner.id] = {"interval_reason": str(missing)}
-    if sure:
+    if unsure := [name for name in ranked if name not in sure]:
+        # Ranks among the others alone would pass for ranks in the pool.
+        rows |= dict.fromkeys(sure, rows[unsure[0]])
+    elif sure:
         ids = np.array(list(sure), object)
         scores, samples = zip(*sure.values(), strict=True)
         ranks = rank_intervals(scores, samples)

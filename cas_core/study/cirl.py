@@ -7,15 +7,13 @@ import pandas as pd
 
 from cas_core.errors import Undefined
 from cas_core.scores.attention import Values
-from cas_core.spec.learner import Cirl, LearnerSpec
+from cas_core.spec.learner import CIRL_MODULES, Cirl, LearnerSpec
 from cas_core.spec.measure import Setting
 from cas_core.store.files import read_arrays
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
 from cas_core.study.ranking import ranking
 from cas_core.study.seeds import over_seeds
-
-MODULES = ("intervention", "factorization", "mask")
 
 
 class Twins(NamedTuple):
@@ -70,8 +68,8 @@ def ablation(fold: FoldResults, cirl: Learner, setting: Setting) -> pd.DataFrame
     pool = next(pool for pool in fold.pools if cirl.id in {each.id for each in pool.learners})
     ranked = ranking([pool], setting)
     table = over_seeds(ranked[ranked["learner"].isin(variants)], variants.values())
-    table[list(MODULES)] = [_switches(variants[each].spec) for each in table["learner"]]
-    order = table[list(MODULES)].sum(axis=1).argsort(kind="stable")
+    table[list(CIRL_MODULES)] = [_switches(variants[each].spec) for each in table["learner"]]
+    order = table[list(CIRL_MODULES)].sum(axis=1).argsort(kind="stable")
     return table.iloc[order].reset_index(drop=True)
 
 
@@ -80,11 +78,11 @@ def _as_erm(spec: LearnerSpec) -> LearnerSpec:
 
 
 def _switches(spec: LearnerSpec) -> Sequence[bool]:
-    return [spec.objective == "cirl" and getattr(spec.cirl, module) for module in MODULES]
+    return [spec.objective == "cirl" and getattr(spec.cirl, module) for module in CIRL_MODULES]
 
 
 def _without_switches(spec: LearnerSpec) -> LearnerSpec:
-    whole = spec.cirl.model_copy(update=dict.fromkeys(MODULES, True))
+    whole = spec.cirl.model_copy(update=dict.fromkeys(CIRL_MODULES, True))
     return spec.model_copy(update={"seed": 0, "cirl": whole})
 
 

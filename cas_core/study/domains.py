@@ -25,7 +25,7 @@ def by_domain(learner: Learner, domain: str, setting: Setting) -> ByDomain:
     """A source is held against the other sources alone, so no held-out image reaches its column."""
     drift = np.full(len(learner.classes), np.nan)
     drifting = np.zeros(len(drift), bool)
-    order = list(dict.fromkeys([*learner.fold.sources, *learner.domains]))
+    order = learner.sources_first
     pairs = [
         (source, domain) if order.index(source) < order.index(domain) else (domain, source)
         for source in learner.fold.sources

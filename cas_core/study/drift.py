@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from cas_core.errors import Undefined
 from cas_core.kernels.registry import estimated_seconds
-from cas_core.scores.accuracy import confusion
 from cas_core.scores.drift import Findings, NoiseFloor, findings, mean_floor, noise_floor
 from cas_core.spec.base import key_of
 from cas_core.spec.measure import Setting
@@ -18,6 +17,7 @@ from cas_core.store.files import Arrays
 from cas_core.study import memo
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner, Matrix
+from cas_core.study.rates import confusion_in
 from cas_core.study.summary import floor_name, kept
 from cas_core.study.watching import progress_of
 
@@ -150,15 +150,8 @@ class Drift:
     @cached_property
     def confusion(self) -> NDArray[np.int64]:
         """Counts [true, predicted] over these domains, or those of them that are predicted yet."""
-        size = len(self.learner.classes)
-        counts = np.zeros((size, size), np.int64)
-        for domain in self.domains:
-            try:
-                found = self.learner.predictions(domain)
-            except Undefined:
-                continue
-            counts += confusion(found.labels, found.logits.argmax(axis=1), size)
-        return counts
+        predicted = (name for name in self.domains if self.learner.has("predictions", name))
+        return confusion_in(self.learner, *predicted)
 
     @property
     def confusion_shares(self) -> Matrix:

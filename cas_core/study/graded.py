@@ -15,7 +15,7 @@ from cas_core.study.scores import measured
 
 def shifts_of(learner: Learner) -> list[str]:
     """The built-in shifts that were measured."""
-    return sorted({m.images.shift.kind for m in learner.files if m.images.shift})
+    return sorted({m.images.shift.kind for m in learner.files if m.extraction and m.images.shift})
 
 
 def along_shift(learner: Learner, kind: str, setting: Setting) -> pd.DataFrame:

@@ -12,7 +12,7 @@ _USUAL_RATIO = LearnerSpec().ratio
 
 def _modules(learner: Learner) -> str:
     cirl = learner.spec.cirl
-    off = [name for name in ("intervention", "factorization", "mask") if not getattr(cirl, name)]
+    off = cirl.switched_off
     return f"no {', '.join(off)}" if off else ""
 
 

@@ -97,6 +97,11 @@ class Learner:
         return "channel" if self.spec.ratio is None else "adapter"
 
     @property
+    def sources_first(self) -> list[str]:
+        """The sources, then the domains that are no part of the score."""
+        return list(dict.fromkeys([*self.fold.sources, *self.domains]))
+
+    @property
     def source_pairs(self) -> list[tuple[str, str]]:
         return list(combinations(self.fold.sources, 2))
 
@@ -124,6 +129,7 @@ class Learner:
         if kind == "effects" and self.method is None:
             raise Undefined("It was run without circuits.")
         which = "" if effect == "logit" else f" for the effect {effect!r}"
+        which += " under a shift" * bool(wanted.shift)
         raise Undefined(f"Its {kind} on {wanted.domain!r}{which} have not been measured yet.")
 
     def has(self, kind: MeasurementKind, domain: str) -> bool:

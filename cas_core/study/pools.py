@@ -1,7 +1,9 @@
 """Folds and pools: which learners may be held against each other."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from cas_core.spec.base import key_of
 from cas_core.store.records import CatalogRecord
@@ -84,6 +86,13 @@ def series_of(pools: Iterable[Pool]) -> list[list[Pool]]:
         first = pool.learners[0]
         series.setdefault(key_of(first.record.catalog, _manner(first)), []).append(pool)
     return sorted(series.values(), key=lambda like: -sum(len(pool.learners) for pool in like))
+
+
+def spread(learners: Sequence[Learner], most: int) -> list[Learner]:
+    """Up to `most` of those with circuits, evenly spaced, so that every backbone is among them."""
+    measured = [learner for learner in learners if learner.effects]
+    places = np.linspace(0, len(measured) - 1, min(most, len(measured))).round()
+    return [measured[int(place)] for place in places]
 
 
 def _manner(learner: Learner) -> tuple[object, ...]:

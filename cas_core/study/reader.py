@@ -14,7 +14,7 @@ from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
 from cas_core.store.files import DamagedFile
 from cas_core.store.learner_folder import LearnerFolder, measurement_in
-from cas_core.store.records import CatalogRecord
+from cas_core.store.records import CatalogRecord, LearnerRecord
 from cas_core.store.study_folder import StudyFolder
 from cas_core.store.thumbnails import Thumbnails
 from cas_core.store.workspace import Workspace
@@ -40,7 +40,8 @@ class StudyReader:
         learner_folders = folder.learners()
         self.catalogs = folder.catalog_records()
         self.assessed = {c.domains[0]: c for c in self.catalogs if c.role == "assessed"}
-        learners = [view for each in learner_folders for view in self._views(each)]
+        records = self._records(learner_folders)
+        learners = [view for each in records.items() for view in self._views(*each)]
         self.folds = group(learners, self.catalogs)
 
     @property
@@ -53,8 +54,8 @@ class StudyReader:
 
     @property
     def is_abridged(self) -> bool:
-        """Whether it is the shipped example, or what is left of that while it is rebuilt."""
-        return any(learner.summary for learner in self.learners)
+        """Whether it is the shipped example, and has not been rebuilt."""
+        return any(x.summary for fold in self.folds[:1] for x in fold.learners)
 
     def setting(self, **changes: Any) -> Setting:
         """The study's default, with the changes that are not None."""
@@ -105,17 +106,34 @@ class StudyReader:
                 raise
             return Thumbnails(self.folder.thumbnails_path, self.catalog(record).images)
 
-    def _views(self, folder: LearnerFolder) -> Iterator[Learner]:
+    def _records(self, folders: list[LearnerFolder]) -> dict[LearnerFolder, LearnerRecord]:
+        """A fold's learners all take its latest catalog, so that one set of images tests them."""
+        age = [catalog.key for catalog in self.catalogs]
+        records, latest = {}, dict[object, str]()
+        for folder in folders:
+            try:
+                record = folder.record()
+            except DamagedFile as damage:
+                self.damaged.append(damage.path)
+                continue
+            if record.catalog not in age:
+                self.damaged.append(folder.record_path)
+                continue
+            records[folder], fold = record, (record.fold, record.target)
+            latest[fold] = max(record.catalog, latest.get(fold, record.catalog), key=age.index)
+        return {
+            folder: record.model_copy(update={"catalog": latest[record.fold, record.target]})
+            for folder, record in records.items()
+        }
+
+    def _views(self, folder: LearnerFolder, record: LearnerRecord) -> Iterator[Learner]:
         """The learner once for each way in which its circuits were measured."""
         try:
-            record, failure = folder.record(), folder.failure()
+            failure = folder.failure()
         except DamagedFile as damage:
             self.damaged.append(damage.path)
             return
-        catalog = next((c for c in self.catalogs if c.key == record.catalog), None)
-        if catalog is None:
-            self.damaged.append(folder.record_path)
-            return
+        catalog = next(c for c in self.catalogs if c.key == record.catalog)
         assessed = {domain: c.fingerprints[domain] for domain, c in self.assessed.items()}
         fingerprints = assessed | catalog.fingerprints
         files = {}

@@ -15,8 +15,8 @@ from cas_core.spec.measure import Setting
 from cas_core.spec.names import Effect
 from cas_core.store.files import DamagedFile, read_arrays
 from cas_core.study import memo
-from cas_core.study.cautions import may_have_seen_validation
 from cas_core.study.learner import Learner
+from cas_core.study.recommended import recommended
 from cas_core.study.summary import kept
 
 FEATURE_SCORES: dict[str, Callable[[Any, Any], float]] = {
@@ -120,13 +120,6 @@ def _projnorm(learner: Learner, scoring: Scoring) -> float:
     return -float(memo.read(learner.find("projnorm", scoring.target), read_arrays)["distance"])
 
 
-def recommended(learner: Learner) -> float:
-    """Source validation accuracy: no other source-only score has been shown to beat it."""
-    if doubt := may_have_seen_validation(learner):
-        raise Undefined(doubt)
-    return learner.source_accuracy()
-
-
 SCORES: dict[str, Score] = {
     "recommended": Score("Recommended", lambda learner, _: recommended(learner)),
     "cas": _cas("CAS", "logit"),
@@ -149,6 +142,10 @@ SCORES: dict[str, Score] = {
         needs_target=True,
     ),
 }
+
+
+def cas_name(effect: Effect) -> str:
+    return next(name for name, score in SCORES.items() if score.effect == effect)
 
 
 def score_names(learners: Iterable[Learner]) -> list[str]:

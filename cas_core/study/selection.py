@@ -76,8 +76,7 @@ class Selection:
 
     @property
     def domains(self) -> list[str]:
-        """The sources, then the domains that are no part of the score."""
-        return _domains(self.learner)
+        return self.learner.sources_first
 
     @property
     def pairs(self) -> list[Pair]:
@@ -153,7 +152,7 @@ def select(study: StudyReader, params: Params) -> Selection:
     first, second = (named(name, "domain", learner.domains) for name in ("first", "second"))
     pair = (first, second) if first and second else None
     if not pair and not learner.source_pairs:
-        pair = next(combinations(_domains(learner), 2), None)
+        pair = next(combinations(learner.sources_first, 2), None)
     cls, other = (named(name, "class", fold.classes) for name in ("cls", "other"))
 
     setting = study.default_setting
@@ -174,10 +173,6 @@ def select(study: StudyReader, params: Params) -> Selection:
         missing_ratio=missing_ratio,
         stale=tuple(stale),
     )
-
-
-def _domains(learner: Learner) -> list[str]:
-    return list(dict.fromkeys([*learner.fold.sources, *learner.domains]))
 
 
 def _has_results(fold: FoldResults) -> bool:

@@ -6,11 +6,13 @@ import pandas as pd
 
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
-from cas_core.study.cautions import cautions, rates
+from cas_core.study.cautions import cautions
 from cas_core.study.certainty import certainty
 from cas_core.study.pools import Pool
 from cas_core.study.ranking import ranking
-from cas_core.study.scores import SCORES, Scoring, measured, recommended, scored
+from cas_core.study.rates import rates, source_balanced_accuracy
+from cas_core.study.recommended import recommended
+from cas_core.study.scores import SCORES, Scoring, measured, scored
 
 
 def standings(pools: Sequence[Pool], setting: Setting, by: str = "cas") -> pd.DataFrame:
@@ -31,7 +33,7 @@ def with_recommendation(rows: pd.DataFrame, pool: Pool) -> pd.DataFrame:
 def _of(pool: Pool, setting: Setting) -> pd.DataFrame:
     learners = pool.learners
     balanced = {
-        "source_balanced_accuracy": lambda x: rates(x, *x.fold.sources).balanced,
+        "source_balanced_accuracy": source_balanced_accuracy,
         "target_balanced_accuracy": lambda x: rates(x, x.held_out).balanced,
     }
     extras = certainty(pool, setting).assign(

@@ -16,9 +16,11 @@ from cas_core.spec.measure import Setting
 from cas_core.study import probes
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner
+from cas_core.study.pools import spread
 from cas_core.study.probes import Numbers, Probe
 from cas_core.study.selection import Selection
-from cas_core.study.tuning import EPSILONS, measured_ks, spread
+from cas_core.study.summary import has_groups
+from cas_core.study.tuning import EPSILONS, measured_ks
 
 _MOST_LEARNERS = 4
 _ENOUGH_EFFECT = 0.8
@@ -39,12 +41,17 @@ class Advisor:
         self.ratio, self._why_ratio = _choose_ratio(chosen)
         twin = chosen.by_ratio.get(self.ratio or 0)
         pool = chosen.study.pool_of(twin) if twin else chosen.pool
-        self._learners = spread(pool.learners, _MOST_LEARNERS)
+        whole = list(filter(has_groups, pool.learners))
+        if not whole:
+            raise Undefined("This pool is abridged, and keeps too little to suggest a setting.")
+        self._learners = spread(whole, _MOST_LEARNERS)
         if not self._learners:
             raise Undefined("No learner of this pool has circuits yet.")
         # K is judged with every edge kept, so that where the sliders stand does not matter.
         self._base = chosen.setting.replace(epsilon=0)
-        ks = _candidate_ks(twin or chosen.learner, self._base)
+        ks = _candidate_ks(
+            self._learners[0] if chosen.study.is_abridged else twin or chosen.learner, self._base
+        )
         self._by_k = {
             k: [
                 Probe(read, learner, self._base.replace(k=k))

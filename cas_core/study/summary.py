@@ -26,7 +26,11 @@ def kept(learner: Learner, name: str, setting: Setting | None = None) -> NDArray
     stored = learner.summary.setting
     if value is not None and setting and stored and setting != stored:
         raise Undefined(
-            f"This learner is abridged, and keeps its noise only for K = {stored.k}, "
+            f"The example keeps most learners' noise only for K = {stored.k}, "
             f"ε = {stored.epsilon:g} and the {stored.kernel} kernel."
         )
     return value
+
+
+def has_groups(learner: Learner) -> bool:
+    return kept(learner, REPLICATES) is None

@@ -17,7 +17,7 @@ from cas_core.store.study_folder import StudyFolder
 from cas_core.study import probes
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner
-from cas_core.study.pools import Pool
+from cas_core.study.pools import Pool, spread
 from cas_core.study.probes import Numbers, Probe
 from cas_core.study.selection import Selection
 
@@ -46,13 +46,6 @@ def measured_ks(learner: Learner, setting: Setting) -> list[int]:
     stored = extent(learner, learner.fold.sources[0], setting.effect)
     largest = stored.k_max or stored.widest
     return [*(k for k in _KS if k < 0.9 * largest), largest]
-
-
-def spread(learners: Sequence[Learner], most: int) -> list[Learner]:
-    """Up to `most` of those with circuits, evenly spaced, so that every backbone is among them."""
-    measured = [learner for learner in learners if learner.effects]
-    places = np.linspace(0, len(measured) - 1, min(most, len(measured))).round()
-    return [measured[int(place)] for place in places]
 
 
 def along_k(chosen: Selection) -> Sweep:

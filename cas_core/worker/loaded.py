@@ -1,5 +1,6 @@
 """A stored learner, brought to life in a worker: its network, and its images as tensors."""
 
+import math
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
@@ -83,6 +84,7 @@ class Loaded:
     def network(self) -> Network:
         if not self.learner.folder.has_weights():
             raise CasError(f"The study holds no weights for {self.learner.id}.")
+        self._require_same_backbone()
         state = read_arrays(self.learner.folder.weights_path)
         network = build_network(self.learner.spec, self.backbone, len(self.learner.classes))
         # An added model's backbone is as it came, so its own file holds only the head.
@@ -99,6 +101,16 @@ class Loaded:
                 if not path.exists():
                     state = pretrain(spec.recipe, len(self.learner.classes), self.training_data)
                     write_arrays(path, as_arrays(state))
+
+    def _require_same_backbone(self) -> None:
+        """A hub may publish other weights under the same name."""
+        training = self.learner.folder.training()
+        fitted_to = training.backbone_magnitude if training else None
+        if fitted_to and not math.isclose(fitted_to, self.backbone.magnitude, rel_tol=1e-4):
+            raise CasError(
+                f"The weights of {self.learner.spec.backbone} are not those that "
+                f"{self.learner.id} was trained on. Its training.json names the versions it used."
+            )
 
     def _backbone_weights(self) -> Path | Literal["pretrained", "random"]:
         spec = self.learner.spec

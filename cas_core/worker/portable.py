@@ -77,6 +77,8 @@ def load(path: Path) -> Classifier:
             raise CasError(f"{path} has a later format. Upgrade cas-dashboard to load it.")
         classifier = Classifier(Card(**header))
         classifier.network.load_state_dict({k: torch.from_numpy(v) for k, v in state.items()})
+    except OSError as error:
+        raise CasError(f"Cannot read {path}: {error}") from error
     except (DamagedFile, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise CasError(f"{path} is damaged, or is no file from `cas export-model`.") from error
     return classifier.eval().requires_grad_(False)

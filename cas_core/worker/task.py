@@ -136,6 +136,7 @@ def _train(loaded: Loaded, reporter: _Reporter) -> None:
         reporter.advance,
     )
     record = TrainingRecord(
+        backbone_magnitude=loaded.backbone.magnitude if learner.spec.ratio else None,
         history=trained.history,
         seconds=time.monotonic() - started,
         device=loaded.device.type,

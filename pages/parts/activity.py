@@ -104,7 +104,9 @@ def offer_more(chosen: Selection) -> None:
 
 def offer(workspace: Workspace, orders: Sequence[Order], label: str) -> None:
     """A button that starts a run, unless the dashboard is read-only or is presenting."""
-    if not (read_only() or PRESENT in modes() or _lacks_the_means(workspace, orders[0])):
+    if _lacks_the_means(workspace, orders[0]):
+        note("The example ships as numbers only, so no run can add to it.")
+    elif not (read_only() or PRESENT in modes()):
         busy = is_running(workspace, orders[0].study)
         st.button(
             label,

@@ -161,6 +161,10 @@ def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
 def _like(chosen: Selection) -> list[Pool]:
     """The chosen pool and its like in the other folds, with their CAS computed behind the bar."""
     like = next(pools for pools in series_of(chosen.study.pools) if chosen.pool in pools)
+    tested = [pools for pools in series_of(chosen.study.pools) if any(x.target for x in pools)]
+    if tested and like not in tested:
+        note("This learner's [[pool]] has no like with a held-out domain. The largest is shown.")
+        like = tested[0]
     align(chosen, [learner for pool in like for learner in pool.learners])
     return like
 

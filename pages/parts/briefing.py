@@ -7,10 +7,11 @@ from cas_core.figures.text import markdown_text
 from cas_core.report import advice, cards
 from cas_core.report.briefing import Briefing, briefing_of
 from cas_core.report.choice import complete_fold
-from cas_core.report.trial_table import trial_table
+from cas_core.report.trial_table import trial_frame, trial_table
 from cas_core.study.selection import Selection
 from pages.parts.activity import offer
 from pages.parts.links import link
+from pages.parts.tables import csv_button
 from pages.parts.text import heading, note, notice, say, warning
 
 
@@ -35,7 +36,9 @@ def trials(briefing: Briefing) -> None:
     if briefing.trials:
         heading("The back-test, domain by domain")
         note("Each row gives the advice without one domain, and then checks it on that domain.")
-        st.html(trial_table(briefing))
+        with st.container(gap=None):
+            st.html(trial_table(briefing))
+            csv_button(trial_frame(briefing), "advice")
 
 
 def _card(chosen: Selection, card: cards.Card) -> None:

@@ -16,10 +16,11 @@ from cas_core.figures.attention import (
 from cas_core.jobs.maps import mixed_sheet
 from cas_core.report.markup import listed, markup
 from cas_core.scores.attention import gap
+from cas_core.spec.learner import CIRL_MODULES
 from cas_core.spec.names import objective_label
 from cas_core.spec.orders import ExtendOrder
 from cas_core.study import cirl as records
-from cas_core.study.cirl import MODULES, twins_of
+from cas_core.study.cirl import twins_of
 from cas_core.study.gallery import partners, pixels_of
 from cas_core.study.learner import Learner
 from cas_core.study.map_columns import Column, ranked_columns
@@ -166,16 +167,16 @@ def _ablation(chosen: Selection, cirl: Learner) -> None:
     }
     shown = {
         "Learner": rows["objective"].map(objective_label),
-        **{name.capitalize(): rows[name].map({True: "✓", False: "–"}) for name in MODULES},
+        **{name.capitalize(): rows[name].map({True: "✓", False: "–"}) for name in CIRL_MODULES},
         **{label: with_deviation(rows, name, form) for name, (label, form) in numbers.items()},
     }
     table(rows.assign(**shown), "ablation", {x: x for x in shown} | {"seeds": "Seeds"})
-    one_off = rows[rows[list(MODULES)].sum(axis=1) == len(MODULES) - 1]
-    untried = [module for module in MODULES if one_off[module].all()]
+    one_off = rows[rows[list(CIRL_MODULES)].sum(axis=1) == len(CIRL_MODULES) - 1]
+    untried = [module for module in CIRL_MODULES if one_off[module].all()]
     if untried:
         with st.container(horizontal=True, vertical_alignment="center"):
             note("Not yet left out by itself: {}.", listed(untried))
-            switches = ({each: each != module for each in MODULES} for module in untried)
+            switches = ({each: each != module for each in CIRL_MODULES} for module in untried)
             orders = [_twin(chosen, cirl, "cirl").replace(cirl=each) for each in switches]
             offer(chosen.workspace, orders, "Train the ablation")
 

@@ -6,7 +6,7 @@ import streamlit as st
 
 from cas_core.errors import Undefined
 from cas_core.report.glossary import TERMS
-from cas_core.spec.names import EFFECTS, KERNELS
+from cas_core.spec.names import EFFECTS, KERNEL_LABELS, KERNELS
 from cas_core.study.drift import Pair
 from cas_core.study.extent import extent
 from cas_core.study.pools import NO_TARGET
@@ -16,12 +16,6 @@ from pages.parts.links import bound, change, in_url
 Control = Callable[[Selection], None]
 
 EPSILONS = (0.0, 1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
-KERNEL_LABELS = {
-    "treelet": "Treelet",
-    "random_walk": "Random walk",
-    "transport": "Optimal transport",
-    "wl": "Weisfeiler-Lehman",
-}
 EFFECT_LABELS = {
     "logit": "Logit, unit at zero",
     "margin": "Margin, unit at zero",

@@ -49,6 +49,6 @@ def rebuilding(chosen: Selection) -> None:
 def _demo_link(chosen: Selection, page: str, label: str) -> None:
     workspace = chosen.workspace
     if workspace.study(DEMO.study).exists() or activity.is_running(workspace, DEMO.study):
-        link(chosen, page, label, study=DEMO.study)
+        link(chosen, page, label, study=DEMO.study, view=st.query_params.get("view"))
     else:
         activity.offer(workspace, [DEMO], "Build the digits demo")

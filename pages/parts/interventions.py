@@ -14,6 +14,7 @@ from cas_core.study.selection import Selection
 from pages.parts.charts import chart
 from pages.parts.circuit_state import CircuitState
 from pages.parts.example import numbers_only
+from pages.parts.pictures import reading_images
 from pages.parts.tables import number, percent, table
 from pages.parts.text import note, notice, say
 
@@ -99,7 +100,8 @@ def _switch_off(chosen: Selection, domain: str, cases: Cases) -> Outcome:
 
     def run() -> Outcome:
         # Say that the images have moved before a worker takes seconds to start.
-        study.image_root(study.catalog_of(learner, domain))
+        with reading_images():
+            study.image_root(study.catalog_of(learner, domain))
         with st.spinner("Running the network. The first answer takes longest.", show_time=True):
             where = chosen.workspace.path, study.name, learner.id, domain
             return ask("interventions:switch_off", *where, cases)

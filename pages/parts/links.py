@@ -29,7 +29,7 @@ def change(chosen: Selection, **changes: object) -> None:
     params = st.query_params.to_dict()
     if params.get("study") == chosen.study.name:
         # The widget may be left from an earlier run, and must not undo what has changed since.
-        chosen = select(chosen.study, params)
+        chosen = select(chosen.study, {"learner": chosen.learner.id} | params)
     own = {name: value for name, value in params.items() if name not in (*NAMES, *changes)}
     st.session_state[_CHANGED] = chosen.changed(**changes) | own
     st.query_params.from_dict(st.session_state[_CHANGED])

@@ -66,7 +66,7 @@ def _findings(chosen: Selection, found: Assessment, headline: DeltaGenerator) ->
     with left, section():
         heading("[[drift|Drift]] by {}", "class" if labelled else "predicted class")
         drift = found.drift(learner)
-        drifting = drift.loc[drift["above_noise"], "class"]
+        drifting = drift.loc[drift["drifting"], "class"]
         note("Clear of the [[noise]]: {}.", listed(drifting) or "none")
         columns = {"class": "Class", "images": "Images", "drift": number("Drift", "drift")}
         table(drift, "new-drift", columns | {"noise": number("Noise", "noise")})

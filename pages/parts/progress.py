@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import streamlit as st
 
+from cas_core.spec.names import KERNEL_LABELS
 from cas_core.study.selection import Selection
 from cas_core.study.watching import watching
-from pages.parts.controls import KERNEL_LABELS
 from pages.parts.links import change
 from pages.parts.text import finding, note
 

@@ -15,6 +15,8 @@ from cas_core.study.cautions import cautions
 from cas_core.study.certainty import certainty_seconds
 from cas_core.study.drift import Drift
 from cas_core.study.labels import learner_labels
+from cas_core.study.rates import source_balanced_accuracy
+from cas_core.study.scores import measured
 from cas_core.study.seeds import over_seeds, with_deviation
 from cas_core.study.selection import Selection
 from pages.parts.access import read_only
@@ -63,7 +65,11 @@ def filtered(chosen: Selection, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
-    rows = rows.assign(advice=rows["is_recommended"].map({True: "★ recommended", False: ""}))
+    balanced = measured(chosen.pool.learners, source_balanced_accuracy)["value"]
+    rows = rows.assign(
+        balanced=rows["learner"].map(balanced),
+        advice=rows["is_recommended"].map({True: "★ recommended", False: ""}),
+    )
     columns = {
         "rank": number("Rank", form="%d"),
         "label": "Learner",
@@ -71,6 +77,7 @@ def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
         "same_class": number("Same class", "same class", "%.3f"),
         "other_class": number("Other class", "other class", "%.3f"),
         "source_accuracy": percent("Source accuracy", "source accuracy"),
+        "balanced": percent("Balanced", "balanced accuracy"),
     }
     if chosen.fold.target:
         columns["target_accuracy"] = percent("Held-out accuracy", "held-out accuracy")
@@ -149,7 +156,8 @@ def failures(chosen: Selection) -> None:
     if failed:
         heading("Failed learners")
     for learner, failure in failed:
-        warning("<b>{}</b> failed. {}", chosen.labels[learner.id], message(failure.message))
+        cause = "" if read_only() else message(failure.message)  # it may name a path
+        warning("<b>{}</b> failed. {}", chosen.labels[learner.id], cause)
         if failure.log and not read_only():
             st.expander("Its log").code(failure.log, language=None)
 

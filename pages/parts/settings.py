@@ -46,7 +46,7 @@ def keep(chosen: Selection) -> None:
     action.button(
         "It is the default" if saved else "Save as default",
         help="The study's default K, ε and kernel serve every page, command and report.",
-        disabled=saved or read_only(),
+        disabled=saved or read_only() or chosen.study.is_abridged,
         width="stretch",
         on_click=_save,
         args=(chosen,),

@@ -7,14 +7,13 @@ import streamlit as st
 
 from cas_core.figures.tuning import curves, k_epsilon_heatmap, kernel_strips
 from cas_core.report.markup import markup, message
-from cas_core.spec.names import KERNELS, KernelName
+from cas_core.spec.names import KERNEL_LABELS, KERNELS, KernelName
 from cas_core.study import probes, tuning
 from cas_core.study.probes import Probe
 from cas_core.study.selection import Selection
 from cas_core.study.tuning import Sweep
 from pages.parts.activity import offer_more
 from pages.parts.charts import chart
-from pages.parts.controls import KERNEL_LABELS
 from pages.parts.links import change
 from pages.parts.progress import agreed, tracked
 from pages.parts.tables import number, percent, table

@@ -47,16 +47,20 @@ def table(
             selection_mode="single-cell",
         )
         cut = len(rows) > _MOST_ROWS_SENT
-        st.download_button(
-            f"CSV of all {len(rows):,} rows" if cut else "CSV",
-            lambda: csv_bytes(rows),
-            f"{name}.csv",
-            "text/csv",
-            key=f"csv-{name}",
-            on_click="ignore",
-            type="tertiary",
-            icon=":material/download:",
-        )
+        csv_button(rows, name, f"CSV of all {len(rows):,} rows" if cut else "CSV")
+
+
+def csv_button(rows: pd.DataFrame, name: str, label: str = "CSV") -> None:
+    st.download_button(
+        label,
+        lambda: csv_bytes(rows),
+        f"{name}.csv",
+        "text/csv",
+        key=f"csv-{name}",
+        on_click="ignore",
+        type="tertiary",
+        icon=":material/download:",
+    )
 
 
 def number(label: str, term: str | None = None, form: str = "%.2f") -> Any:

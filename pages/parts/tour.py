@@ -19,8 +19,8 @@ class Step(NamedTuple):
 def _images(chosen: Selection) -> Markup:
     target = chosen.fold.target
     return markup(
-        "Each row is one class, and each column one [[domain]]. The models learned from {}. Will "
-        "they know the same things in a style that they have never seen{}?",
+        "The same classes come in several styles, or [[domain|domains]]. The models learned from "
+        "{}. Will they know them in a style that they have never seen{}?",
         listed(chosen.fold.sources),
         markup(", such as <b>{}</b>", target) if target else "",
     )
@@ -46,6 +46,11 @@ def _circuit(chosen: Selection) -> Markup:
 
 
 def _attention(chosen: Selection) -> Markup:
+    if chosen.study.is_abridged:
+        return markup(
+            "A model that looks at the thing itself has less to lose in a new domain than one "
+            "that looks at its background. Maps need images: see them on the demo, or go on."
+        )
     return markup(
         "Bright regions speak for <b>{}</b>. A model that looks at the thing itself has less to "
         "lose in a new domain than one that looks at its background. A × marks a wrong answer.",

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from cas_core.spec.measure import Setting
+from cas_core.store.files import write_record
 from cas_core.study.graded import along_shift, shifts_of
 from cas_core.study.reader import read_study
 
@@ -63,3 +64,23 @@ def test_circuits_part_ways_as_a_shift_grows_and_cas_stays(cas, demo, workspace)
     assert curve["step"].tolist() == [0, 0.25, 0.5, 0.75, 1]
     assert curve["same_class"][0] > curve["same_class"][1] > curve["same_class"][4]
     assert cas("rank", "demo", "--json").json == before
+
+
+def test_a_new_domain_needs_no_source_images(cas, demo, street, tmp_path):
+    shutil.copytree(street, tmp_path / "again")
+    demo.workspace.locations_path("demo").unlink()
+    assert cas("assess", "demo", tmp_path / "again", "--json").json["scores"][0]["accuracy"] > 0
+
+
+def test_a_missing_backbone_costs_no_trained_weights(cas, demo, street):
+    shutil.rmtree(demo.folder.path / "weights")
+    assert "no weights" in cas("assess", "demo", street, "--name", "again").mistake
+    assert demo.learners[0].folder.has_weights()
+
+
+def test_other_backbone_weights_are_refused(cas, demo, street):
+    folder = demo.learners[0].folder
+    training = folder.training()
+    training.backbone_magnitude *= 1.001
+    write_record(folder.training_path, training)
+    assert "are not those" in cas("assess", "demo", street, "--name", "again").mistake

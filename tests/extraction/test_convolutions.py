@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from cas_core.extraction.convolutions import Convolution, Workspace
+from cas_core.extraction.convolutions import Convolution, Scratch
 from cas_core.extraction.sparse import project
 
 
@@ -32,7 +32,7 @@ def linear_part(conv, norm, maps):
 @torch.no_grad()
 def test_equals_torchs_convolution(size, shape):
     parts, maps = layer(**shape), torch.randn(2, 3, size, size, 96)
-    result = Convolution(*parts, Workspace(torch.float32), "result")(positions_first(maps))
+    result = Convolution(*parts, Scratch(torch.float32), "result")(positions_first(maps))
     torch.testing.assert_close(result, linear_part(*parts, maps), atol=3e-4, rtol=0)
 
 
@@ -40,7 +40,7 @@ def test_equals_torchs_convolution(size, shape):
 @torch.no_grad()
 def test_a_rank_one_input_needs_only_the_responses(shape):
     parts, amounts, directions = layer(**shape), torch.randn(2, 3, 7, 5), torch.randn(3, 96)
-    convolution = Convolution(*parts, Workspace(torch.float32), "result")
+    convolution = Convolution(*parts, Scratch(torch.float32), "result")
     result = convolution.of_rank_one(
         amounts, convolution.responses(directions).expand(2, -1, -1, -1)
     )

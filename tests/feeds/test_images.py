@@ -62,7 +62,7 @@ def test_a_feed_gives_each_rows_prefix_however_it_is_read(images, reader, rows):
     whole = everything(feed)
     torch.testing.assert_close(whole, expected, rtol=1e-3, atol=1e-6)
     assert torch.equal(feed.take([40, 2, 40, 17]), whole[[40, 2, 40, 17]])
-    assert torch.equal(torch.cat(list(feed.batches(7))), whole)
+    assert torch.equal(feed.apply(torch.clone, 7), whole)
     assert torch.equal(feed.apply(torch.neg, 7), -whole)
     assert torch.equal(feed.apply(torch.neg, 2, [3, 11, 30]), -whole[[3, 11, 30]])
 
@@ -103,7 +103,7 @@ def test_a_fine_tuned_backbone_never_reads_the_frozen_ones_shards(images, reader
     everything(images.feed(rows, backbone))
     tuned = Network(backbone, 3, None).eval().backbone
     next(tuned.parameters()).data.mul_(2)
-    given = torch.cat(list(images.feed(rows, tuned).batches(16)))
+    given = images.feed(rows, tuned).apply(torch.clone, 16)
     torch.testing.assert_close(given, plain_prefix(tuned, reader, rows))
     assert not given.requires_grad
 

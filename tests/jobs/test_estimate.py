@@ -11,7 +11,7 @@ from cas_core.spec.task import Machine, Outcome
 from cas_core.store.files import write_record
 from cas_core.store.records import now
 from cas_core.store.run_folder import TaskProgress
-from cas_core.store.upkeep import bytes_in
+from cas_core.store.space import bytes_in
 
 MACHINE = Machine(name="Test", devices=("cpu",), gflops=50, memory=10**10)
 

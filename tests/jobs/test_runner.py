@@ -230,3 +230,23 @@ def test_a_run_can_be_given_again_from_any_folder(order, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder = new_run(Workspace(tmp_path), [order.replace(data="pictures")])
     assert folder.record().orders[0].values["data"] == str(tmp_path / "pictures")
+
+
+def test_a_pool_is_never_tested_on_two_sets_of_held_out_images(
+    give, cas, order, finished, tmp_path
+):
+    data = shutil.copytree(order.data, tmp_path / "data")
+    min((data / order.target[0]).glob("*/*")).unlink()
+    assert give(order.replace(data=str(data), objective="irm")).status == 0
+    rows = cas("rank", "s", "--k", 2, "--json").json
+    assert len({row["pool"] for row in rows}) == 1 < len(rows)
+    assert [row["objective"] for row in rows if row["target_accuracy"] is not None] == ["irm"]
+    assert cas("backtest", "s", "--k", 2).status == 0
+    assert cas("extend", "s").status == 0
+    assert None not in [row["target_accuracy"] for row in cas("rank", "s", "--json").json]
+
+
+def test_a_damaged_record_is_named_by_the_commands_that_read(cas, finished):
+    path = finished.learners()[0].record_path
+    path.write_text("{")
+    assert f"{path} is damaged" in cas("rank", "s", "--k", 2).err

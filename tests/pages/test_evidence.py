@@ -1,5 +1,6 @@
 import pytest
 
+from cas_core import open_study
 from cas_core.figures.evidence import latex_table
 from cas_core.spec.measure import Setting
 from cas_core.store.workspace import Workspace
@@ -54,6 +55,7 @@ def test_the_ranking_marks_the_recommended_learner_and_says_who_is_tied(run_page
     app = run_page(folds, "Ranking", k=8)
     rows = table(app, "ranking")
     (marked,) = rows.index[rows["advice"] != ""]
-    assert marked == rows["source_accuracy"].idxmax()
+    scores = open_study("planted", folds.path).ranking(k=8).set_index("cas")["recommended"]
+    assert marked == rows["cas"].map(scores).idxmax()
     assert ("disagrees" in said(app)) == (rows.loc[marked, "rank"] > 1)
     assert "tied" in said(app)

@@ -12,7 +12,7 @@ from cas_core.report import advice, cards, risks
 from cas_core.report.briefing import Briefing
 from cas_core.report.choice import deciding_fold
 from cas_core.report.trials import hits
-from cas_core.spec.measure import Measurement, Setting
+from cas_core.spec.measure import RESTYLED, Measurement, Setting
 from cas_core.store.measurements import Predictions, write_predictions
 from cas_core.study.class_signals import signal_backtest
 from cas_core.study.reader import read_study
@@ -38,7 +38,11 @@ def briefing_on(workspace, mistakes, **options):
             images = image_set(learner.fold, domain)
             what = Measurement(kind="predictions", images=images, fingerprint=fingerprint)
             logits = np.eye(7, dtype=np.float32)[named]
-            write_predictions(learner.folder, what, Predictions(found.ids, found.labels, logits))
+            restyled = [what.replace(images=images.replace(shift=RESTYLED))]
+            for each in [what, *restyled * (domain != learner.target)]:
+                write_predictions(
+                    learner.folder, each, Predictions(found.ids, found.labels, logits)
+                )
     study = read_study(workspace, "planted")
     return Briefing(study, deciding_fold(study))
 
@@ -60,9 +64,9 @@ def test_advice_that_held(workspace):
     briefing = briefing_on(workspace, steady)
     assert briefing.learner.fold.sources == DOMAINS
     assert read(advice.verdict(briefing)).startswith(
-        f"Take IRM, the most accurate of 3 models: {64 / 70:.1%} right"
+        f"Take IRM, the sturdiest of 3 models: {64 / 70:.1%} right"
     )
-    # Three disputed images give p = 1/4, and fifteen 1/16,384.
+    # Three disputed images give z = √3, and fifteen √15.
     assert read(advice.ties(briefing)).startswith("CORAL is tied with it: 210 validation images")
     assert not list(advice.gaps(briefing))
 
@@ -119,7 +123,7 @@ def test_drift_names_the_classes_where_it_foretells_better(workspace):
 def test_no_mistake_names_no_risk(workspace):
     briefing = briefing_on(workspace, lambda *_: {}, targets=[None])
     assert not any(write(briefing, Setting()).claims for write in cards.CARDS)
-    assert "as accurate as any of 3 models: 100.0%" in advice.verdict(briefing)
+    assert "as sturdy as any of 3 models: 100.0%" in read(advice.verdict(briefing))
     assert "are tied with it" in read(advice.ties(briefing))
     assert "untested" in next(advice.gaps(briefing)).text
     assert briefing.evidence_run.target == DOMAINS

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from cas_core.store.upkeep import bytes_in
+from cas_core.store.space import bytes_in
 from cas_core.study.reader import read_study
 from tests.fixtures.write_format_1 import FOLDER
 from tests.support.runs import stamps

@@ -8,16 +8,18 @@ import pytest
 from scipy.stats import spearmanr
 from sklearn.metrics import confusion_matrix
 
+from cas_core.data.folds import image_set
 from cas_core.errors import Undefined
 from cas_core.spec.measure import Measurement, Setting
 from cas_core.store.measurements import Predictions, write_predictions
 from cas_core.store.workspace import Workspace
 from cas_core.study import backtest
-from cas_core.study.cautions import cautions, rates
+from cas_core.study.cautions import cautions
 from cas_core.study.certainty import inversions
 from cas_core.study.class_signals import signal_backtest
 from cas_core.study.graded import along_domains
 from cas_core.study.pools import series_of
+from cas_core.study.rates import rates
 from cas_core.study.reader import read_study
 from cas_core.study.scores import SCORES, Scoring, score_names, scored
 from cas_core.study.standings import standings
@@ -41,7 +43,8 @@ def planted(workspace, **options):
 
 
 def measurement(learner, kind, domain):
-    return next(m for m in learner.files if (m.kind, m.images.domain) == (kind, domain))
+    images = image_set(learner.fold, domain)
+    return next(m for m in learner.files if (m.kind, m.images) == (kind, images))
 
 
 def test_rho_and_regret_equal_those_worked_out_from_the_ranking(study):

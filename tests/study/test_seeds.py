@@ -5,8 +5,9 @@ import statistics
 
 import pytest
 
+from cas_core.spec.learner import CIRL_MODULES
 from cas_core.spec.measure import Setting
-from cas_core.study.cirl import MODULES, ablation, twins_of
+from cas_core.study.cirl import ablation, twins_of
 from cas_core.study.ranking import ranking
 from cas_core.study.reader import read_study
 from cas_core.study.seeds import over_seeds
@@ -38,7 +39,7 @@ def test_seeds_are_taken_together_but_an_ablation_is_not(cas, workspace, workers
         cirl, twin = twins_of(fold, learner)
         assert twin.id == plain.id and cirl.spec.cirl.mask == learner.spec.cirl.mask
     table = ablation(fold, cirl, Setting(k=2))
-    assert table[[*MODULES, "seeds"]].to_numpy(int).tolist() == [
+    assert table[[*CIRL_MODULES, "seeds"]].to_numpy(int).tolist() == [
         [0, 0, 0, 3],
         [1, 1, 0, 1],
         [1, 1, 1, 1],

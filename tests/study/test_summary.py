@@ -69,3 +69,9 @@ def test_running_an_abridged_study_again_makes_it_whole(
     assert again.summary is None
     assert len(again.table("printed").counts) == 4
     assert len(again.sample("printed").ids)
+
+
+def test_two_featured_learners_do_not_pass_for_the_pool(studies):
+    rows = standings(studies[1].pools, Setting(k=10))
+    assert rows["cas"].notna().all() and rows["best_rank"].isna().all()
+    assert rows["interval_reason"].str.contains("only for K = 30").all()

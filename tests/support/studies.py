@@ -1,5 +1,6 @@
 """Studies with planted results, written through the store, for pages and benchmarks."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -12,7 +13,7 @@ from cas_core.data.folds import candidate_rows, image_set, make_fold, rows_of, s
 from cas_core.data.verdicts import image_id
 from cas_core.spec.base import key_of
 from cas_core.spec.learner import LearnerSpec
-from cas_core.spec.measure import Extraction, Measurement
+from cas_core.spec.measure import RESTYLED, Extraction, Measurement
 from cas_core.store import measurements
 from cas_core.store.files import write_record
 from cas_core.store.records import Failure, LearnerRecord, TrainingRecord
@@ -130,6 +131,11 @@ def _write_results(folder, record, catalog, seed, options, silent):
         logits[np.arange(len(rows)), named] += (4 if domain in fold.sources else 2.5) - weakness
         found = measurements.Predictions(rows["id"].to_numpy(), labels, logits)
         measurements.write_predictions(folder, Measurement(kind="predictions", **where), found)
+        if domain in fold.sources:
+            restyled = Measurement(
+                kind="predictions", **where | {"images": images.replace(shift=RESTYLED)}
+            )
+            measurements.write_predictions(folder, restyled, replace(found, logits=logits / 2))
 
         for draw, extraction in enumerate(record.extractions):
             planted = {"drift": drift, "seed": seed, "domain": number, "sample": draw} | options
