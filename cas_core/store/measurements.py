@@ -40,7 +40,8 @@ def write_predictions(folder: LearnerFolder, what: Measurement, found: Predictio
 
 def read_predictions(path: Path) -> Predictions:
     arrays = read_arrays(path)
-    return Predictions(**arrays | {"logits": arrays["logits"].astype(np.float32, copy=False)})
+    logits = arrays["logits"].astype(np.float32, copy=False)
+    return Predictions(arrays["ids"], arrays["labels"], logits)
 
 
 def write_table(folder: LearnerFolder, what: Measurement, table: EffectTable) -> None:
