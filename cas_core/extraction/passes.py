@@ -1,5 +1,6 @@
 """One batch's way through any network, and what changes when a unit is replaced."""
 
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -82,9 +83,10 @@ class Pass:
 
         def measure(rows: slice) -> Tensor:
             sources = self.units[layer][rows].detach().requires_grad_()
-            rough = torch.autocast(sources.device.type, torch.bfloat16, self.dtype != torch.float32)
+            exact = self.dtype == torch.float32
+            precision = nullcontext() if exact else torch.autocast(sources.device.type, self.dtype)
             # Fused attention would compute its weights again in each of the many backward passes.
-            with torch.enable_grad(), rough, sdpa_kernel(SDPBackend.MATH):
+            with torch.enable_grad(), precision, sdpa_kernel(SDPBackend.MATH):
                 _, reached = self._resume(layer, self.streams[layer][rows], sources, targets)
                 totals = reached.sum(0).unbind()
             gaps = (sources - self.fills[layer])[:, :, units]

@@ -24,8 +24,9 @@ def params_of(visitor):
 def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspace, served, visit):
     shutil.copytree(demo_workspace.study("demo").path, served.study("demo").path)
     shutil.copy(demo_workspace.locations_path("demo"), served.locations_path("demo"))
-    user = visit("", study="demo").follow("Drift")
-    learner = read_study(served, "demo").learner(params_of(user)["learner"])
+    # At r = 16 a circuit holds its whole site, and so has no unit to lose.
+    learner = read_study(served, "demo").learner("convnet-erm-r4")
+    user = visit("", study="demo", learner=learner.id).follow("Drift")
     drift = Drift(learner, Setting())
     worst = int(np.argmax(np.where(drift.found.drifting, drift.drift, 0)))
     name = learner.classes[worst]

@@ -8,6 +8,7 @@ import torch
 
 from cas_core import CasError, load_model
 from cas_core.study.reader import read_study
+from cas_core.study.recommended import recommended
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "sharing.md").read_text(encoding="utf-8")
 # A run keeps the frozen part's activations in float16, and the exported model does not.
@@ -27,7 +28,7 @@ def test_the_manuals_lines_give_the_stored_logits(
     (command,) = re.findall(r"```sh\ncas (export-model .*)\n", MANUAL)
     told = cas(*command.split(), "--workspace", demo_workspace.path).err
     study = read_study(demo_workspace, "demo")
-    learner = max(study.folds[0].learners, key=lambda each: each.source_accuracy())
+    learner = max(study.folds[0].learners, key=recommended)
     assert f"{learner.id}, which was trained without 'street'" in told
 
     shutil.copy(held_out_files(study, learner)[0], "picture.png")
