@@ -51,6 +51,6 @@ def fold_runs(pool: RunOrder) -> list[RunOrder]:
 
 
 def ratio_run(pool: RunOrder) -> RunOrder:
-    """The learners that make the r slider move."""
-    backbones = BACKBONES[0], BACKBONES[-1]
-    return pool.replace(target="none", backbone=backbones, objective="erm", ratio=(1, 16))
+    """Twins of the learners that the pages open on, so that the r slider moves."""
+    objectives = ("erm", "dann")
+    return pool.replace(target="none", backbone=BACKBONES[-1], objective=objectives, ratio=(1, 16))
