@@ -51,6 +51,5 @@ def fold_runs(pool: RunOrder) -> list[RunOrder]:
 
 
 def ratio_run(pool: RunOrder) -> RunOrder:
-    """Twins of the learners that the pages open on, so that the r slider moves."""
-    objectives = ("erm", "dann")
-    return pool.replace(target="none", backbone=BACKBONES[-1], objective=objectives, ratio=(1, 16))
+    """Twins of the model to take, which the overview opens on, so that the r slider moves."""
+    return pool.replace(target="none", backbone=BACKBONES[-1], objective="dann", ratio=(1, 16))
