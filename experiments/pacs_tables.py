@@ -14,6 +14,7 @@ from cas_core.spec.learner import Recipe
 from cas_core.spec.measure import Setting
 from cas_core.store.workspace import Workspace
 from cas_core.study.class_signals import signal_backtest
+from cas_core.study.heads import neuron_cas
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.scores import SCORES, Scoring, measured, scored
@@ -21,6 +22,7 @@ from experiments.pacs_runs import CAUSES, CONTROLS, ONE_FOLD, TARGETS
 
 Table = tuple[str, pd.DataFrame]
 DEFAULT = Setting()
+UNWEIGHTED = "cas, unweighted"
 SETTINGS = {
     "K=5": {"k": 5},
     "K=164": {"k": 164},
@@ -33,6 +35,7 @@ def tables(workspace: Workspace, name: str) -> Iterator[Table]:
     pools = {fold.name: fold.pools[0].learners for fold in read_study(workspace, name).folds}
     pools = {target: pools[target] for target in TARGETS if target in pools}
     yield "Scores", by_score(pools)
+    yield "By backbone", by_backbone(pools)
     yield "Accuracy", accuracies(pools)
     signals = signal_backtest((x for pool in pools.values() for x in pool), DEFAULT)
     signals = signals.pivot(index="signal", columns="target", values="spearman")
@@ -48,15 +51,29 @@ def tables(workspace: Workspace, name: str) -> Iterator[Table]:
 def by_score(pools: dict[str, Sequence[Learner]]) -> pd.DataFrame:
     """ρ by fold, then means over the folds that have the score."""
     rows = {}
-    for name in SCORES:
+    for name in (*SCORES, UNWEIGHTED):
         folds = pd.DataFrame(
-            {
-                target: judged(pool, scored(Scoring(pool, DEFAULT, target), name)["value"])
-                for target, pool in pools.items()
-            }
+            {target: judged(pool, _values(pool, target, name)) for target, pool in pools.items()}
         )
         rows[name] = pd.concat([folds.loc["ρ"], folds.mean(axis=1)])
     return pd.DataFrame(rows).T.dropna(how="all")
+
+
+def _values(pool: Sequence[Learner], target: str, name: str) -> pd.Series:
+    if name == UNWEIGHTED:
+        return measured(pool, unweighted_cas)["value"]
+    return scored(Scoring(pool, DEFAULT, target), name)["value"]
+
+
+def by_backbone(pools: dict[str, Sequence[Learner]]) -> pd.DataFrame:
+    rows = [
+        {"backbone": x.spec.backbone, "held-out accuracy": 100 * x.target_accuracy()}
+        | x.alignment(DEFAULT)._asdict()
+        | {"cas_neurons": neuron_cas(x, DEFAULT)}
+        for pool in pools.values()
+        for x in pool
+    ]
+    return pd.DataFrame(rows).groupby("backbone").mean()
 
 
 def judged(learners: Sequence[Learner], values: pd.Series) -> pd.Series:

@@ -12,7 +12,7 @@ from pages.parts.controls import class_box, target_box
 from pages.parts.example import numbers_only, rebuilding
 from pages.parts.frame import page
 from pages.parts.pictures import ImagesMissing, ask_where, picture_row
-from pages.parts.tables import table
+from pages.parts.tables import number, table
 from pages.parts.text import finding, heading, note, notice
 
 CLASSES_SHOWN = 10
@@ -88,4 +88,5 @@ with page("Data", sidebar=(target_box, class_box_if_many)) as chosen:
     if short := topped_up(found, chosen.learner):
         note("Training images top up the circuits of {}, for want of others.", listed(short))
     note("{}", chosen.fold.catalog.layout)
-    table(found.by_split, "counts", {name: name.capitalize() for name in found.by_split})
+    counted_in = {name: number(name.capitalize(), form="%d") for name in found.by_split.columns[2:]}
+    table(found.by_split, "counts", {"domain": "Domain", "class": "Class"} | counted_in)

@@ -5,6 +5,7 @@ import streamlit as st
 from cas_core.errors import Undefined
 from cas_core.figures.ranking import accuracy_scatter
 from cas_core.report.markup import counted, message
+from cas_core.study.heads import UNEVEN_HEADS, have_uneven_heads
 from pages.parts.activity import offer_more
 from pages.parts.charts import chart
 from pages.parts.controls import COMPARISON, SLIDERS, learner_box, target_box
@@ -19,7 +20,7 @@ from pages.parts.rankings import (
     recommendation,
     why_unranked,
 )
-from pages.parts.text import finding, note
+from pages.parts.text import finding, note, notice
 
 VIEWS = {"Table": table_view, "Side by side": side_by_side}
 SIDEBAR = (target_box, learner_box, *SLIDERS, *COMPARISON)
@@ -58,6 +59,10 @@ with page("Ranking", SIDEBAR, figures_first=True) as chosen:
 
     finish_frame()
     verdict = st.container()
+    if have_uneven_heads(x for x in chosen.pool.learners if x.id in set(rows["learner"])):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            notice("{}", UNEVEN_HEADS)
+            link(chosen, "Evidence", "Compare the scores", view="Scores")
     if len(rows):
         with section():
             VIEWS[choice(chosen, "view", "Details", list(VIEWS))](chosen, rows)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.circuits.blocks import batches, take_columns
-from cas_core.circuits.layers import Layer, links
+from cas_core.circuits.layers import Layer, UnitKind, links
 from cas_core.circuits.table import EffectTable
 from cas_core.errors import Undefined
 
@@ -37,6 +37,16 @@ class Circuits:
             tuple(units[rows] for units in self.units),
             tuple(effects[rows] for effects in self.effects),
             tuple(weights[rows] for weights in self.weights),
+        )
+
+    def without(self, kind: UnitKind) -> "Circuits":
+        kept = [index for index, layer in enumerate(self.layers) if layer.kind != kind]
+        edges = zip(links(self.layers), self.weights, strict=True)
+        return Circuits(
+            tuple(self.layers[index] for index in kept),
+            tuple(self.units[index] for index in kept),
+            tuple(self.effects[index] for index in kept),
+            tuple(weights for (source, _), weights in edges if source in kept),
         )
 
     @property

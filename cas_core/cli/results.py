@@ -17,6 +17,7 @@ from cas_core.spec.names import choose
 from cas_core.spec.orders import AddModelOrder
 from cas_core.study.certainty import certainty_seconds
 from cas_core.study.drift import Drift
+from cas_core.study.heads import UNEVEN_HEADS, have_uneven_heads
 from cas_core.study.pools import Pool
 from cas_core.study.reader import read_study
 from cas_core.study.scores import SCORES, cas_name
@@ -48,7 +49,8 @@ def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any)
     by, found = choose("score", by, SCORES), opened(study)
     chosen = found.setting(**setting)
     by = cas_name(chosen.effect) if by == "cas" else by
-    _state_cost(found.pools if target is None else found.fold(target).pools, chosen)
+    pools = found.pools if target is None else found.fold(target).pools
+    _state_cost(pools, chosen)
     table = open_study(study, workspace().path).ranking(target, by=by, **setting)
     if as_json:
         print_json(table)
@@ -57,6 +59,8 @@ def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any)
     for pool, rows in table.groupby("pool", sort=False):
         _print_pool(str(pool), rows, by)
         _print_seeds(means[means["pool"] == pool])
+    if SCORES[by].effect and any(have_uneven_heads(pool.learners) for pool in pools):
+        note(f"Warning: {UNEVEN_HEADS}")
 
 
 def show_added(order: AddModelOrder, as_json: bool) -> None:

@@ -22,7 +22,8 @@ _LIMITS = (
     "is a little high, since the same images chose it, and is no forecast for a new domain.",
     "The back-test rests on a few domains, and on models trained with one domain fewer. A new "
     "domain may be harder than any of them.",
-    "[[CAS]] orders models within a [[pool]]. It is no estimate of accuracy.",
+    "[[CAS]] orders models within a [[pool]]. It is no estimate of accuracy, and tends to be lower "
+    "for a transformer, whose classes share their attention heads.",
     "[[drift|Drift]] and [[entangled|entanglement]] describe circuits. A class can drift and be "
     "named correctly, and an entangled pair need not be confused.",
 )

@@ -1,6 +1,6 @@
 """Every score by which learners can be ordered. Each is oriented so that higher is better."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -15,6 +15,7 @@ from cas_core.spec.measure import Setting
 from cas_core.spec.names import Effect
 from cas_core.store.files import DamagedFile, read_arrays
 from cas_core.study import memo
+from cas_core.study.heads import neuron_cas, with_heads
 from cas_core.study.learner import Learner
 from cas_core.study.recommended import recommended
 from cas_core.study.summary import kept
@@ -65,7 +66,7 @@ class Score:
     label: str
     measure: Callable[[Learner, Scoring], float]
     needs_target: bool = False  # it sees the held-out domain's images, but never their labels
-    effect: Effect | None = None  # set for the scores that compare circuits
+    effect: Effect | None = None  # set for CAS on each kind of effect
 
 
 def _cas(label: str, effect: Effect) -> Score:
@@ -126,6 +127,10 @@ SCORES: dict[str, Score] = {
     "cas_margin": _cas("CAS on the margin", "margin"),
     "cas_logit_mean": _cas("CAS, units set to their mean", "logit_mean"),
     "cas_margin_mean": _cas("CAS on the margin, units set to their mean", "margin_mean"),
+    "cas_neurons": Score(
+        "CAS without heads",
+        lambda learner, scoring: neuron_cas(learner, scoring.setting.replace(effect="logit")),
+    ),
     "source_accuracy": Score("Source accuracy", lambda learner, _: learner.source_accuracy()),
     "worst_source_accuracy": Score(
         "Worst source accuracy", lambda learner, _: min(map(learner.accuracy, learner.fold.sources))
@@ -148,10 +153,11 @@ def cas_name(effect: Effect) -> str:
     return next(name for name, score in SCORES.items() if score.effect == effect)
 
 
-def score_names(learners: Iterable[Learner]) -> list[str]:
+def score_names(learners: Sequence[Learner]) -> list[str]:
     """Every score but the variants of CAS that none of these learners was measured for."""
     effects = {None, "logit", *(effect for learner in learners for effect in learner.effects)}
-    return [name for name, score in SCORES.items() if score.effect in effects]
+    names = [name for name, score in SCORES.items() if score.effect in effects]
+    return [name for name in names if name != "cas_neurons" or any(with_heads(learners))]
 
 
 def scored(scoring: Scoring, name: str) -> pd.DataFrame:

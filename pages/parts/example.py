@@ -41,7 +41,7 @@ def numbers_only(chosen: Selection, page: str) -> None:
 
 
 def rebuilding(chosen: Selection) -> None:
-    note("With a copy of PACS, this rebuilds it with images and maps, in a few hours on two CPU cores:")
+    note("With a copy of PACS, this rebuilds it with images and maps, in a few hours:")
     words = ["cas", "rebuild-example", "path/to/PACS", "--study", chosen.study.name]
     st.code(shlex.join(words), language=None, width="content")
 

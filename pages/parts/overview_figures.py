@@ -15,7 +15,8 @@ def ranking_figure(chosen: Selection) -> None:
     heading("A second opinion, from circuits alone")
     rows = ranked(chosen)
     if rows["cas"].notna().any():
-        note("{}. {}", leader(rows), held_out_check(rows) if chosen.fold.target else "")
+        unchecked = "CAS may not foretell accuracy, so the advice above does not rest on it."
+        note("{}. {}", leader(rows), held_out_check(rows) if chosen.fold.target else unchecked)
         ranking_chart(chosen, rows, height=400)
         link(chosen, "Ranking", "See the whole ranking")
     elif len(chosen.fold.sources) == 1:

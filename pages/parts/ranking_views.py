@@ -68,11 +68,12 @@ def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
     balanced = measured(chosen.pool.learners, source_balanced_accuracy)["value"]
     rows = rows.assign(
         balanced=rows["learner"].map(balanced),
-        advice=rows["is_recommended"].map({True: "★ recommended", False: ""}),
+        advice=rows["is_recommended"].map({True: "★", False: ""}),
     )
     columns = {
         "rank": number("Rank", form="%d"),
         "label": "Learner",
+        "advice": st.column_config.TextColumn("Take", width=56, help=TERMS["recommended"]),
         "cas": number("CAS", "CAS", "%.3f"),
         "same_class": number("Same class", "same class", "%.3f"),
         "other_class": number("Other class", "other class", "%.3f"),
@@ -81,7 +82,6 @@ def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
     }
     if chosen.fold.target:
         columns["target_accuracy"] = percent("Held-out accuracy", "held-out accuracy")
-    columns["advice"] = st.column_config.TextColumn("", help=TERMS["recommended"])
     if rows["cas"].isna().any():
         columns["reason"] = "Why not ranked"
     table(rows, "ranking", columns, lambda row: change(chosen, learner=row["learner"]), 12)
