@@ -86,9 +86,15 @@ def halved(table: EffectTable) -> EffectTable:
     edges = zip(table.edges, scales, strict=True)
     return replace(
         table,
-        edges=tuple((each / scale[:, None, None]).astype(np.float16) for each, scale in edges),
+        edges=tuple(coarse(each / scale[:, None, None]) for each, scale in edges),
         edge_scales=tuple(map(np.multiply, table.edge_scales, scales)),
     )
+
+
+def coarse(values: np.ndarray) -> np.ndarray:
+    """In float16, rounded to the eight bits that bfloat16 measured, so that the archive shrinks."""
+    bits = values.astype(np.float16).view(np.uint16)
+    return ((bits + 4) >> 3 << 3).view(np.float16)
 
 
 def _abridge_learner(
@@ -138,5 +144,5 @@ if __name__ == "__main__":
     with TemporaryDirectory() as scratch:
         short = StudyFolder(Path(scratch, ARCHIVE.stem))
         abridge(whole, short, featured_in(whole))
-        write_archive(ARCHIVE, short, study_files(short, weights=False), ())
+        write_archive(ARCHIVE, short, study_files(short, weights=False), (), compression=9)
     print(f"{ARCHIVE}: {ARCHIVE.stat().st_size / 1e6:.1f} MB")

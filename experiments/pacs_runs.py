@@ -34,29 +34,28 @@ def paper(data: str) -> RunOrder:
 
 
 def steps(base: RunOrder) -> dict[str, list[RunOrder]]:
-    first = base.replace(target=TARGETS[0])
-    # Enough units for CAS at the default K, though not for a noise floor.
-    narrow = base.extraction | {"k_max": 30}
-    side = first.replace(study=base.study + ONE_FOLD, extraction=narrow)
-    causes = []
-    if base.preset == "quick":
-        side = side.replace(backbone=BACKBONES[0], regularizer=("none", "dropout"))
-        causes = [side.replace(recipe=base.recipe | change) for change in CAUSES.values()]
-    control = base.replace(
-        study=base.study + CONTROLS, objective="erm", regularizer=(), shuffle_labels=True
+    # In float32, which every CPU has, and with enough units for CAS at the default K.
+    plain = base.replace(recipe={}, extraction={"k_max": 30})
+    side = plain.replace(study=base.study + ONE_FOLD, target=TARGETS[0])
+    control = plain.replace(
+        study=base.study + CONTROLS,
+        target=TARGETS,
+        objective="erm",
+        regularizer=(),
+        shuffle_labels=True,
     )
+    causes, projected = [], base.replace(target=TARGETS)
+    if base.preset == "quick":
+        side = projected = side.replace(backbone=BACKBONES[0], regularizer=("none", "dropout"))
+        control = control.replace(backbone=BACKBONES[0])
+        causes = [side.replace(recipe=change) for change in CAUSES.values()]
     return {
         **{target: fold_runs(base.replace(target=target)) for target in TARGETS},
         "example": [*fold_runs(base.replace(target="none")), ratio_run(base)],
-        "controls": [
-            control.replace(target=t, backbone=b, extraction=narrow, no_circuits=b != BACKBONES[0])
-            for t, b in product(TARGETS, BACKBONES)
-        ],
-        "settings": [
-            side.replace(extraction=base.extraction | {"k_max": 164}),
-            side.replace(ratio=(1, 16)),
-        ],
+        "controls": [control],
+        "settings": [side.replace(extraction={"k_max": 164})],
+        "ratios": [side.replace(ratio=(1, 16))],
         "causes": causes,
-        "effects": [first.replace(effect=VARIANTS, extraction=narrow)],
-        "projnorm": [first.replace(projnorm=True)],
+        "effects": [side.replace(effect=VARIANTS)],
+        "projnorm": [projected.replace(projnorm=True)],
     }

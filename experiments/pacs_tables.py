@@ -113,7 +113,7 @@ def on_one_fold(study: StudyReader, plain: Recipe) -> Iterator[Table]:
     """Each pool differs from the plain one in a single thing."""
 
     def pool(ratio: int = 4, **changes: object) -> list[Learner]:
-        wanted = ratio, plain.replace(**changes)
+        wanted = ratio, plain.replace(cpu_precision="float32", **changes)
         return [x for x in study.learners if (x.spec.ratio, x.spec.recipe) == wanted]
 
     columns = {"default": _summary(pool())}
@@ -122,6 +122,7 @@ def on_one_fold(study: StudyReader, plain: Recipe) -> Iterator[Table]:
         for n, c in SETTINGS.items()
     }
     columns |= {f"r={ratio}": _summary(pool(ratio)) for ratio in (1, 16)}
+    yield "Scores on one fold", by_score({TARGETS[0]: pool()})
     yield "Settings", pd.DataFrame(columns)
     rows = {"None": columns["default"], "Unweighted kernel": _summary(pool(), unweighted_cas)}
     rows |= {name: _summary(pool(**change)) for name, change in CAUSES.items()}

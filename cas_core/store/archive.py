@@ -35,12 +35,16 @@ def study_files(study: StudyFolder, weights: bool) -> list[Path]:
 
 
 def write_archive(
-    path: Path, study: StudyFolder, files: Iterable[Path], thumbnails: Iterable[tuple[str, bytes]]
+    path: Path,
+    study: StudyFolder,
+    files: Iterable[Path],
+    thumbnails: Iterable[tuple[str, bytes]],
+    compression: int = 1,
 ) -> None:
     top = study.path.parent
     with replacing(path) as partial, ZipFile(partial, "w", strict_timestamps=False) as archive:
         for file in files:
-            archive.write(file, file.relative_to(top), ZIP_DEFLATED, compresslevel=1)
+            archive.write(file, file.relative_to(top), ZIP_DEFLATED, compresslevel=compression)
         for name, content in thumbnails:
             archive.writestr((study.thumbnails_path / name).relative_to(top).as_posix(), content)
 
