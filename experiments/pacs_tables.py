@@ -35,6 +35,8 @@ def tables(workspace: Workspace, name: str) -> Iterator[Table]:
     pools = {fold.name: fold.pools[0].learners for fold in read_study(workspace, name).folds}
     pools = {target: pools[target] for target in TARGETS if target in pools}
     yield "Scores", by_score(pools)
+    resnets = {t: [x for x in p if x.spec.backbone.startswith("resnet")] for t, p in pools.items()}
+    yield "Scores among ResNets", by_score(resnets)
     yield "By backbone", by_backbone(pools)
     yield "Accuracy", accuracies(pools)
     signals = signal_backtest((x for pool in pools.values() for x in pool), DEFAULT)
