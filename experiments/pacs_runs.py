@@ -1,6 +1,5 @@
 """The runs behind `pacs.py`: what each step adds to which study."""
 
-
 from cas_core.jobs.example import BACKBONES, example_pool, fold_runs, ratio_run
 from cas_core.spec.orders import RunOrder
 
