@@ -31,10 +31,10 @@ def test_a_merged_table_holds_the_same_circuits(k):
     table = synthetic_table(5, widths=(96, 80, 24), images=13)
     whole, short = (prune(each, k, 0) for each in (table, halved(merged(table, 32))))
     assert np.allclose(similarity("treelet", short, whole).diagonal(), 1, atol=1e-4)
-    for ours, theirs in zip(
-        short.effects + short.weights, whole.effects + whole.weights, strict=True
-    ):
-        assert np.allclose(*(np.sort(x.reshape(5, -1)) for x in (ours, theirs)), 2e-3, 1e-7)
+    # Effects keep float16's eleven bits; edges are rounded again, to eight.
+    for part, error in (("effects", 2**-10), ("weights", 2**-8 + 2**-10)):
+        for ours, theirs in zip(getattr(short, part), getattr(whole, part), strict=True):
+            assert np.allclose(*(np.sort(x.reshape(5, -1)) for x in (ours, theirs)), error, 1e-7)
 
 
 def test_ranks_ties_noise_and_the_back_test_are_kept(studies):
@@ -42,11 +42,18 @@ def test_ranks_ties_noise_and_the_back_test_are_kept(studies):
     assert short.is_abridged and not whole.is_abridged
     for table in (standings, backtest):
         ours, theirs = (table(study.pools, Setting()) for study in (short, whole))
-        pd.testing.assert_frame_equal(ours, theirs, atol=2e-3)
+        # Signal-to-noise divides by a small spread, which magnifies the edges' rounding.
+        ratio = ours.columns.intersection(["signal_to_noise"])
+        pd.testing.assert_frame_equal(ours[ratio], theirs[ratio], rtol=0.02)
+        pd.testing.assert_frame_equal(*(x.drop(columns=ratio) for x in (ours, theirs)), atol=2e-3)
     for learner in whole.learners:
         for pair in (None, ("sketch", "art"), ("art", "art")):
             ours, theirs = (Drift(x, Setting(), pair) for x in (short.learner(learner.id), learner))
-            assert np.allclose(ours.floor, theirs.floor, atol=1e-3)
+            # Rounding carries an odd edge across ε, and that moves a small circuit by a step.
+            assert np.allclose(ours.floor, theirs.floor, atol=5e-3)
+    for key in featured_in(whole):
+        ours, theirs = (Drift(study.learner(key), Setting(epsilon=0)) for study in (short, whole))
+        assert np.allclose(ours.floor, theirs.floor, atol=1e-3)
 
 
 def test_only_a_featured_learner_has_noise_at_another_setting(studies):
