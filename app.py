@@ -5,15 +5,15 @@ import streamlit as st
 from cas_core.report import advice, cards
 from cas_core.report.markup import counted, listed, markup
 from cas_core.study.readiness import stage_of, stages
-from pages.parts.activity import first_wait, is_running
-from pages.parts.briefing import briefing_for, findings, trials
-from pages.parts.example import introduce, rebuilding
-from pages.parts.frame import page, section
-from pages.parts.links import link
-from pages.parts.overview_figures import drift_figure, ranking_figure
-from pages.parts.take_away import take_away
-from pages.parts.text import finding, heading, note, say
-from pages.parts.tour import tour_link
+from pages.parts.shell.activity import first_wait, is_running
+from pages.parts.shell.example import introduce, rebuilding
+from pages.parts.shell.frame import page, section
+from pages.parts.shell.links import link
+from pages.parts.shell.tour import tour_link
+from pages.parts.views.overview.briefing import briefing_for, findings, trials
+from pages.parts.views.overview.figures import drift_figure, ranking_figure
+from pages.parts.views.overview.take_away import take_away
+from pages.parts.widgets.text import finding, heading, note, say
 
 with page("Overview") as chosen:
     study, fold = chosen.study, chosen.fold

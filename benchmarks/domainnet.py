@@ -8,21 +8,21 @@ import heapq
 from collections import Counter
 from itertools import product
 
-from cas_core.jobs.costs import Cost
-from cas_core.jobs.tasks import Job
-from cas_core.jobs.wanted import want
+from cas_core.jobs.execution.costs import Cost
+from cas_core.jobs.planning.tasks import Job
+from cas_core.jobs.planning.wanted import want
 from cas_core.spec.dataset import Fold
 from cas_core.spec.names import REGULARIZERS, Preset
-from cas_core.spec.orders import RunOrder
 from cas_core.spec.pool import extractions, learner_specs
 from cas_core.spec.presets import PRESETS, extraction_for
+from cas_core.spec.requests.training import RunRequest
 from cas_core.store.records import LearnerRecord
 
 DOMAINS, CLASSES, IMAGES_PER_DOMAIN, K = "abcdef", 345, 100_000, 164
 
 
 def costs(preset: Preset) -> list[Cost]:
-    order = RunOrder(
+    request = RunRequest(
         data="",
         study="",
         preset=preset,
@@ -33,7 +33,7 @@ def costs(preset: Preset) -> list[Cost]:
     )
     splits = Counter(train=IMAGES_PER_DOMAIN * 4 // 5, val=IMAGES_PER_DOMAIN // 5)
     found = []
-    for spec, target in product(learner_specs(order), DOMAINS):
+    for spec, target in product(learner_specs(request), DOMAINS):
         sources = tuple(DOMAINS.replace(target, ""))
         fold = Fold(sources=sources, fingerprints=sources, classes=tuple(map(str, range(CLASSES))))
         record = LearnerRecord(
@@ -42,9 +42,9 @@ def costs(preset: Preset) -> list[Cost]:
             fold=fold,
             target=target,
             catalog="0",
-            extractions=extractions(order, extraction_for(preset, channels=False)),
+            extractions=extractions(request, extraction_for(preset, channels=False)),
         )
-        wanted = want("", record, {domain: domain for domain in DOMAINS}, order)
+        wanted = want("", record, {domain: domain for domain in DOMAINS}, request)
         found.append(Cost(Job(wanted, True, wanted.measurements), dict.fromkeys(DOMAINS, splits)))
     return found
 

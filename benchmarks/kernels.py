@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from cas_core.circuits.circuit import Circuits, prune
 from cas_core.kernels.registry import estimated_seconds, similarity
-from cas_core.scores.alignment import alignment
+from cas_core.metrics.alignment import alignment
 from cas_core.spec.names import KERNELS, KernelName
 from tests.support.circuits import (
     enumerated_stars,

@@ -20,9 +20,9 @@ from cas_core.circuits.circuit import prune
 from cas_core.circuits.table import EffectTable
 from cas_core.extraction.effects import extract
 from cas_core.kernels.registry import similarity
+from cas_core.metrics.alignment import alignment
 from cas_core.models.device import choose_device
 from cas_core.models.network import Network
-from cas_core.scores.alignment import alignment
 from cas_core.spec.measure import Extraction
 
 SIZE = 128

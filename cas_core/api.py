@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 from pydantic_core import to_jsonable_python
 
+from cas_core.analysis.classes.drift import Drift
+from cas_core.analysis.models.ranking import ranking
+from cas_core.analysis.models.scores import SCORES, cas_name
+from cas_core.analysis.models.standings import standings
 from cas_core.spec.names import choose
-from cas_core.spec.orders import AddingOrder
+from cas_core.spec.requests.adding import AddingRequest
 from cas_core.store.workspace import Workspace
-from cas_core.study.drift import Drift
 from cas_core.study.labels import learner_labels
-from cas_core.study.ranking import ranking
 from cas_core.study.reader import StudyReader, read_study
-from cas_core.study.scores import SCORES, cas_name
-from cas_core.study.standings import standings
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -49,9 +49,9 @@ def add_model(
 
     found = Workspace.find(workspace)
     values = to_jsonable_python(options)  # paths become text
-    order = AddingOrder.parse(study=found.spelled(study), **values)
-    add_live(found, order, module, sites, name or type(module).__name__)
-    return Study(order.study, found.path)
+    request = AddingRequest.parse(study=found.spelled(study), **values)
+    add_live(found, request, module, sites, name or type(module).__name__)
+    return Study(request.study, found.path)
 
 
 def load_model(path: str | Path) -> Any:
@@ -59,7 +59,7 @@ def load_model(path: str | Path) -> Any:
 
     It gives a logit for each of its `classes`, for a batch from its `prepare(image_files)`.
     """
-    from cas_core.jobs.executors import call
+    from cas_core.jobs.execution.executors import call
 
     return call("portable:load", Path(path))
 
@@ -83,7 +83,7 @@ class Study:
     ) -> pd.DataFrame:
         """One row a learner, the best score `by` first within each pool. `target` picks folds.
 
-        `cas` stays the paper's score: another `effect` adds its own column, and orders by it.
+        `cas` stays the paper's score: another `effect` adds its own column, and requests by it.
         """
         study = self._read()
         pools, chosen = study.pools, study.setting(**setting)
@@ -127,7 +127,7 @@ class Study:
 
     def matrix_figure(self, learner: str, first: str, second: str, **setting: Any) -> "go.Figure":
         """S as a heatmap, with drifting and entangled cells marked."""
-        from cas_core.report.similarity import similarity_figure
+        from cas_core.figures.similarity import similarity_figure
 
         drift = self._drift(learner, first, second, setting)
         return similarity_figure(drift, range(len(drift.matrix)))[0]
@@ -136,9 +136,9 @@ class Study:
         self, learner: str, first: str, second: str, class_name: str, **setting: Any
     ) -> str:
         """A page that needs no network: one class's circuit in two domains, and what differs."""
+        from cas_core.analysis.circuits.comparison import Side, compare, finding
         from cas_core.figures.circuit_export import to_html
         from cas_core.figures.circuit_scene import Emphasis
-        from cas_core.study.comparison import Side, compare, finding
 
         drift = self._drift(learner, first, second, setting)
         name = choose("class", class_name, drift.learner.classes)

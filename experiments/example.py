@@ -17,11 +17,15 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from cas_core.analysis.classes.drift import pair_floor
+from cas_core.analysis.models.certainty import learner_replicates
+from cas_core.analysis.models.choice import choice_in, deciding_fold
+from cas_core.analysis.models.recommended import sturdiness_of
+from cas_core.analysis.models.scores import FEATURE_SCORES, SCORES, Scoring
 from cas_core.circuits.circuit import group_shares
 from cas_core.circuits.layers import links
 from cas_core.circuits.table import EffectTable
-from cas_core.jobs.example import ARCHIVE, DESCRIPTION
-from cas_core.report.choice import choice_in, deciding_fold
+from cas_core.jobs.planning.example import ARCHIVE, DESCRIPTION
 from cas_core.spec.measure import Extraction
 from cas_core.store.archive import study_files, write_archive
 from cas_core.store.files import Arrays, write_record
@@ -30,14 +34,10 @@ from cas_core.store.measurements import write_predictions, write_table
 from cas_core.store.records import TrainingRecord
 from cas_core.store.study_folder import StudyFolder
 from cas_core.store.workspace import Workspace
-from cas_core.study.certainty import learner_replicates
-from cas_core.study.drift import pair_floor
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
-from cas_core.study.recommended import sturdiness_of
-from cas_core.study.scores import FEATURE_SCORES, SCORES, Scoring
-from cas_core.study.selection import select
 from cas_core.study.summary import REPLICATES, floor_name
+from pages.parts.shell.selection import select
 
 K_MAX = 32
 

@@ -8,17 +8,17 @@ It resumes where it stopped. `--only STEP` runs some steps; with no folder it on
 
 import argparse
 
-from cas_core.jobs.runner import Runner, new_run
-from cas_core.spec.orders import RunOrder
+from cas_core.jobs.execution.runner import Runner, new_run
+from cas_core.spec.requests.training import RunRequest
 from cas_core.store.workspace import Workspace
 from experiments import pacs_runs
 from experiments.pacs_tables import tables
 
 
-def carry_out(workspace: Workspace, orders: list[RunOrder], scheduler: str | None) -> None:
-    orders = [order.replace(scheduler=scheduler) for order in orders]
-    print(*(order.command() for order in orders), sep="\n", flush=True)
-    status = Runner(workspace, new_run(workspace, orders), say=print).run(queue=True)
+def carry_out(workspace: Workspace, requests: list[RunRequest], scheduler: str | None) -> None:
+    requests = [request.replace(scheduler=scheduler) for request in requests]
+    print(*(request.command() for request in requests), sep="\n", flush=True)
+    status = Runner(workspace, new_run(workspace, requests), say=print).run(queue=True)
     if status.failures:
         raise SystemExit(f"Some learners failed: {status.failures}")
 
@@ -33,7 +33,7 @@ if __name__ == "__main__":
     base = (pacs_runs.paper if given.paper else pacs_runs.laptop)(given.data or "")
     if given.data:
         steps = pacs_runs.steps(base)
-        for orders in filter(None, map(steps.get, given.only or steps)):
-            carry_out(Workspace.find(), orders, given.scheduler)
+        for requests in filter(None, map(steps.get, given.only or steps)):
+            carry_out(Workspace.find(), requests, given.scheduler)
     for title, table in tables(Workspace.find(), base.study):
         print(f"\n{title}\n{table.round(2).to_string()}")

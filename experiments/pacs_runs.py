@@ -1,7 +1,7 @@
 """The runs behind `pacs.py`: what each step adds to which study."""
 
-from cas_core.jobs.example import BACKBONES, example_pool, fold_runs, ratio_run
-from cas_core.spec.orders import RunOrder
+from cas_core.jobs.planning.example import BACKBONES, example_pool, fold_runs, ratio_run
+from cas_core.spec.requests.training import RunRequest
 
 ONE_FOLD, CONTROLS = "-one-fold", "-controls"  # the ends of the other studies' names
 # `recommended` was designed on the first two, and frozen before the others were looked at.
@@ -15,11 +15,11 @@ CAUSES = {
 }
 
 
-def laptop(data: str) -> RunOrder:
+def laptop(data: str) -> RunRequest:
     return example_pool(data, "pacs")
 
 
-def paper(data: str) -> RunOrder:
+def paper(data: str) -> RunRequest:
     regularizers = ("none", "dropout", "weight_decay")
     return laptop(data).replace(
         study="pacs-paper",
@@ -31,7 +31,7 @@ def paper(data: str) -> RunOrder:
     )
 
 
-def steps(base: RunOrder) -> dict[str, list[RunOrder]]:
+def steps(base: RunRequest) -> dict[str, list[RunRequest]]:
     # In float32, which every CPU has, and with enough units for CAS at the default K.
     plain = base.replace(recipe={}, extraction={"k_max": 30})
     side = plain.replace(study=base.study + ONE_FOLD, target=TARGETS[0])

@@ -6,18 +6,18 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from cas_core.analysis.classes.class_signals import signal_backtest
+from cas_core.analysis.models.heads import neuron_cas
+from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
 from cas_core.kernels import treelet
 from cas_core.kernels.pairs import all_pairs
-from cas_core.scores.alignment import alignment
-from cas_core.scores.backtest import regret
+from cas_core.metrics.alignment import alignment
+from cas_core.metrics.backtest import regret
 from cas_core.spec.learner import Recipe
 from cas_core.spec.measure import Setting
 from cas_core.store.workspace import Workspace
-from cas_core.study.class_signals import signal_backtest
-from cas_core.study.heads import neuron_cas
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
-from cas_core.study.scores import SCORES, Scoring, measured, scored
 from experiments.pacs_runs import CAUSES, CONTROLS, ONE_FOLD, TARGETS
 
 Table = tuple[str, pd.DataFrame]

@@ -6,14 +6,14 @@ from cas_core.figures.heatmaps import Axis, Shading, heatmap
 from cas_core.report.markup import counted, listed, markup
 from cas_core.study.census import census, topped_up
 from cas_core.study.pictures import first_images
-from cas_core.study.selection import Selection
-from pages.parts.charts import chart
-from pages.parts.controls import class_box, target_box
-from pages.parts.example import numbers_only, rebuilding
-from pages.parts.frame import page
-from pages.parts.pictures import ImagesMissing, ask_where, picture_row
-from pages.parts.tables import number, table
-from pages.parts.text import finding, heading, note, notice
+from pages.parts.shell.controls import class_box, target_box
+from pages.parts.shell.example import numbers_only, rebuilding
+from pages.parts.shell.frame import page
+from pages.parts.shell.selection import Selection
+from pages.parts.widgets.charts import chart
+from pages.parts.widgets.pictures import ImagesMissing, ask_where, picture_row
+from pages.parts.widgets.tables import number, table
+from pages.parts.widgets.text import finding, heading, note, notice
 
 CLASSES_SHOWN = 10
 PICTURES_A_ROW = 12

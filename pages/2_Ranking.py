@@ -2,17 +2,24 @@
 
 import streamlit as st
 
+from cas_core.analysis.models.heads import UNEVEN_HEADS, have_uneven_heads
 from cas_core.errors import Undefined
 from cas_core.figures.ranking import accuracy_scatter
 from cas_core.report.markup import counted, message
-from cas_core.study.heads import UNEVEN_HEADS, have_uneven_heads
-from pages.parts.activity import offer_more
-from pages.parts.charts import chart
-from pages.parts.controls import COMPARISON, SLIDERS, learner_box, target_box
-from pages.parts.frame import finish_frame, page, section
-from pages.parts.links import change, choice, link
-from pages.parts.ranking_views import cautioned, failures, filtered, side_by_side, table_view, ties
-from pages.parts.rankings import (
+from pages.parts.shell.activity import offer_more
+from pages.parts.shell.controls import COMPARISON, SLIDERS, learner_box, target_box
+from pages.parts.shell.frame import finish_frame, page, section
+from pages.parts.shell.links import change, choice, link
+from pages.parts.views.ranking.table import (
+    cautioned,
+    failures,
+    filtered,
+    side_by_side,
+    table_view,
+    ties,
+)
+from pages.parts.widgets.charts import chart
+from pages.parts.widgets.rankings import (
     held_out_check,
     leader,
     ranked,
@@ -20,7 +27,7 @@ from pages.parts.rankings import (
     recommendation,
     why_unranked,
 )
-from pages.parts.text import finding, note, notice
+from pages.parts.widgets.text import finding, note, notice
 
 VIEWS = {"Table": table_view, "Side by side": side_by_side}
 SIDEBAR = (target_box, learner_box, *SLIDERS, *COMPARISON)

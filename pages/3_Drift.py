@@ -2,16 +2,16 @@
 
 import streamlit as st
 
+from cas_core.analysis.classes.class_order import ORDERS, matching
+from cas_core.figures.similarity import MOST_LEGIBLE
 from cas_core.report.drift_text import drift_finding, drift_summary
 from cas_core.report.markup import message
-from cas_core.report.similarity import MOST_LEGIBLE
-from cas_core.study.class_order import ORDERS, matching
-from pages.parts.activity import offer_more
-from pages.parts.drift_views import cell_view, classes_view, domains_view, pairs_view
-from pages.parts.frame import finish_frame, page, section
-from pages.parts.links import bound, change, choice
-from pages.parts.similarity import legible_classes, similarity_map
-from pages.parts.text import finding, note, notice
+from pages.parts.shell.activity import offer_more
+from pages.parts.shell.frame import finish_frame, page, section
+from pages.parts.shell.links import bound, change, choice
+from pages.parts.views.drift.panels import cell_view, classes_view, domains_view, pairs_view
+from pages.parts.widgets.similarity import legible_classes, similarity_map
+from pages.parts.widgets.text import finding, note, notice
 
 VIEWS = {"Classes": classes_view, "Pairs": pairs_view, "Class × domain": domains_view}
 NEIGHBOURS = 6

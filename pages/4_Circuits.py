@@ -2,19 +2,19 @@
 
 import streamlit as st
 
+from cas_core.analysis.circuits import comparison
+from cas_core.analysis.circuits.units import path_table
 from cas_core.figures.circuit_export import to_graphml, to_html, to_json
 from cas_core.report.markup import Markup, markup
-from cas_core.study import comparison
-from cas_core.study.units import path_table
-from pages.parts import interventions
-from pages.parts.circuit_graph import circuit_graph
-from pages.parts.circuit_state import EDGE_COUNTS, CircuitState, read_state
-from pages.parts.controls import COMPARISON, SLIDERS, SUBJECT, other_class_box
-from pages.parts.frame import page, section
-from pages.parts.links import bound, choice, in_url
-from pages.parts.tables import number, table
-from pages.parts.text import finding, heading, note
-from pages.parts.unit_panel import unit_details, unit_panel
+from pages.parts.shell.controls import COMPARISON, SLIDERS, SUBJECT, other_class_box
+from pages.parts.shell.frame import page, section
+from pages.parts.shell.links import bound, choice, in_url
+from pages.parts.views.circuits import interventions
+from pages.parts.views.circuits.state import EDGE_COUNTS, CircuitState, read_state
+from pages.parts.views.circuits.unit_panel import unit_details, unit_panel
+from pages.parts.widgets.circuit_graph import circuit_graph
+from pages.parts.widgets.tables import number, table
+from pages.parts.widgets.text import finding, heading, note
 
 
 def opening(state: CircuitState) -> None:

@@ -5,22 +5,22 @@ from dataclasses import replace
 import pandas as pd
 import streamlit as st
 
+from cas_core.analysis.circuits.comparison import Side, compare
 from cas_core.errors import Undefined
 from cas_core.figures.circuit_scene import Emphasis
 from cas_core.figures.heatmaps import Shading, heatmap, place
+from cas_core.figures.similarity import similarity_axes
 from cas_core.report.markup import markup
-from cas_core.report.similarity import similarity_axes
-from cas_core.study.comparison import Side, compare
-from cas_core.study.selection import Selection
-from pages.parts import settings, sweeps
-from pages.parts.charts import chart
-from pages.parts.circuit_graph import circuit_graph
-from pages.parts.controls import COMPARISON, SLIDERS, SUBJECT, epsilon_label
-from pages.parts.frame import finish_frame, page, section
-from pages.parts.links import choice
-from pages.parts.rankings import ranked, ranking_chart
-from pages.parts.similarity import cell_of, choose_cell, legible_classes
-from pages.parts.text import finding, heading
+from pages.parts.shell.controls import COMPARISON, SLIDERS, SUBJECT, epsilon_label
+from pages.parts.shell.frame import finish_frame, page, section
+from pages.parts.shell.links import choice
+from pages.parts.shell.selection import Selection
+from pages.parts.views.tune import settings, sweeps
+from pages.parts.widgets.charts import chart
+from pages.parts.widgets.circuit_graph import circuit_graph
+from pages.parts.widgets.rankings import ranked, ranking_chart
+from pages.parts.widgets.similarity import cell_of, choose_cell, legible_classes
+from pages.parts.widgets.text import finding, heading
 
 
 def opening(chosen: Selection, cas: float, ranking: pd.DataFrame) -> None:

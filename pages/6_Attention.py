@@ -2,15 +2,15 @@
 
 import streamlit as st
 
-from pages.parts.attention_controls import sidebar, toolbar
-from pages.parts.attention_state import read_state
-from pages.parts.attention_views import Slots, faithfulness_view, maps_view
-from pages.parts.cirl_panel import cirl_view
-from pages.parts.controls import class_box, learner_box, target_box
-from pages.parts.example import numbers_only, rebuilding
-from pages.parts.frame import page
-from pages.parts.links import choice
-from pages.parts.text import finding
+from pages.parts.shell.controls import class_box, learner_box, target_box
+from pages.parts.shell.example import numbers_only, rebuilding
+from pages.parts.shell.frame import page
+from pages.parts.shell.links import choice
+from pages.parts.views.attention.cirl_panel import cirl_view
+from pages.parts.views.attention.controls import sidebar, toolbar
+from pages.parts.views.attention.maps import Slots, faithfulness_view, maps_view
+from pages.parts.views.attention.state import read_state
+from pages.parts.widgets.text import finding
 
 VIEWS = {"Maps": maps_view, "Faithfulness": faithfulness_view, "CIRL": cirl_view}
 

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from pages.parts import backtest_views, certainty_views, new_domain
-from pages.parts.controls import COMPARISON, SLIDERS, learner_box, target_box
-from pages.parts.frame import page
-from pages.parts.links import choice
+from pages.parts.shell.controls import COMPARISON, SLIDERS, learner_box, target_box
+from pages.parts.shell.frame import page
+from pages.parts.shell.links import choice
+from pages.parts.views.evidence import backtest_views, certainty_views, new_domain
 
 VIEWS = {
     "Scores": backtest_views.scores,

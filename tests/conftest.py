@@ -9,8 +9,8 @@ import pytest
 from filelock import FileLock
 
 from cas_core.cli.main import main
-from cas_core.jobs.runner import Runner, new_run
-from cas_core.spec.orders import DemoOrder
+from cas_core.jobs.execution.runner import Runner, new_run
+from cas_core.spec.requests.shipped import DemoRequest
 from cas_core.store.workspace import Workspace
 
 
@@ -37,7 +37,7 @@ def demo_workspace(tmp_path_factory):
     built = Workspace.find(os.environ.get("CAS_TEST_DEMO") or shared / "built-demo")
     with FileLock(shared / "built-demo.lock"):
         if not built.study("demo").exists():
-            status = Runner(built, new_run(built, [DemoOrder(small=True)])).run()
+            status = Runner(built, new_run(built, [DemoRequest(small=True)])).run()
             assert [task.failure for task in status.tasks.values() if task.failure] == []
     copy = Workspace.find(tmp_path_factory.mktemp("demo"))
     shutil.copytree(built.path, copy.path, dirs_exist_ok=True)
@@ -47,7 +47,9 @@ def demo_workspace(tmp_path_factory):
 @pytest.fixture
 def workers_in_process(monkeypatch):
     """Run tasks in a thread of this process, which saves a new worker's import of torch."""
-    monkeypatch.setattr("cas_core.jobs.executors.WorkerProcess", lambda: ThreadPoolExecutor(1))
+    monkeypatch.setattr(
+        "cas_core.jobs.execution.executors.WorkerProcess", lambda: ThreadPoolExecutor(1)
+    )
 
 
 @pytest.fixture

@@ -65,7 +65,7 @@ def app(port: int | None, host: str, names: tuple[str, ...], read_only: bool | N
         "--logger.hideWelcomeMessage=true",
         *["--server.headless=true"] * (over_ssh or shared),
     ]
-    launcher = folder / "pages" / "parts" / "serve.py"
+    launcher = folder / "pages" / "parts" / "shell" / "serve.py"
     os.execve(
         sys.executable,
         [sys.executable, "-P", str(launcher), "run", str(folder / "app.py"), *flags],

@@ -7,8 +7,8 @@ import click
 
 from cas_core.cli.options import field_options, given, json_option, workspace, workspace_option
 from cas_core.cli.output import print_json, print_table, progress_line
-from cas_core.jobs.planning import read_data
-from cas_core.spec.orders import DataOrder
+from cas_core.jobs.planning.runs import read_data
+from cas_core.spec.requests.data import DataRequest
 
 
 @click.group()
@@ -17,16 +17,16 @@ def data() -> None:
 
 
 @data.command(
-    params=field_options(DataOrder, ["domain", "class_", "max_per_class", "layout", "images"])
+    params=field_options(DataRequest, ["domain", "class_", "max_per_class", "layout", "images"])
 )
 @click.argument("location", metavar="DATA")
 @json_option
 @workspace_option
 def check(location: str, as_json: bool, **options: Any) -> None:
     """Decode every file, and show what is usable."""
-    order = DataOrder.parse(study="", **given(options))
+    request = DataRequest.parse(study="", **given(options))
     with progress_line() as show:
-        catalog = read_data(workspace(), location, order, lambda stage: show(stage, 0)).catalog
+        catalog = read_data(workspace(), location, request, lambda stage: show(stage, 0)).catalog
     if as_json:
         print_json(
             {

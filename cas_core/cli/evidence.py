@@ -5,6 +5,9 @@ from typing import Any, get_args
 import click
 import pandas as pd
 
+from cas_core.analysis.classes.assessment import Assessment
+from cas_core.analysis.models import backtest as backtesting
+from cas_core.analysis.models.scores import SCORES
 from cas_core.cli.options import (
     comparison_options,
     json_option,
@@ -13,12 +16,9 @@ from cas_core.cli.options import (
     workspace_option,
 )
 from cas_core.cli.output import note, print_json, print_table
-from cas_core.spec.orders import AssessOrder
-from cas_core.study import backtest as backtesting
-from cas_core.study.assessment import Assessment
+from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.study.pools import series_of
 from cas_core.study.reader import read_study
-from cas_core.study.scores import SCORES
 
 
 @click.command()
@@ -49,9 +49,9 @@ def backtest(name: str, within: backtesting.Within | None, as_json: bool, **sett
         note(f"No ρ in some pools for {', '.join(scores.unique())}: {reason}")
 
 
-def show_assessment(order: AssessOrder, as_json: bool) -> None:
-    study = read_study(workspace(), order.study)
-    assessment = Assessment(study, order.domain, study.default_setting)
+def show_assessment(request: AssessRequest, as_json: bool) -> None:
+    study = read_study(workspace(), request.study)
+    assessment = Assessment(study, request.domain, study.default_setting)
     learner = assessment.first_choice()
     scores = pd.concat(map(assessment.scores, study.folds))
     predictions = assessment.predictions(learner)
@@ -59,10 +59,10 @@ def show_assessment(order: AssessOrder, as_json: bool) -> None:
     warnings = assessment.warnings(learner)
     if as_json:
         found = {"scores": scores, "predictions": predictions, "drift": drift, "warnings": warnings}
-        print_json({"domain": order.domain, "learner": learner.id, **found})
+        print_json({"domain": request.domain, "learner": learner.id, **found})
         return
     print_table(
-        scores.drop(columns="reason").dropna(axis=1, how="all"), f"Scores on {order.domain}"
+        scores.drop(columns="reason").dropna(axis=1, how="all"), f"Scores on {request.domain}"
     )
     counts = predictions["predicted"].value_counts().reset_index(name="images")
     print_table(counts, f"\nPredictions of {learner.id}; --json lists them by image")

@@ -9,10 +9,10 @@ import pandas as pd
 from cas_core.cli.options import json_option, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.errors import CasError
-from cas_core.jobs.estimate import duration_words
-from cas_core.jobs.executors import POLL_SECONDS
-from cas_core.jobs.runner import orders_of
-from cas_core.jobs.runs import RunStatus, all_runs, runs_of, status_of
+from cas_core.jobs.execution.estimate import duration_words
+from cas_core.jobs.execution.executors import POLL_SECONDS
+from cas_core.jobs.execution.runner import requests_of
+from cas_core.jobs.execution.status import RunStatus, all_runs, runs_of, status_of
 from cas_core.jobs.studies import delete_study, list_studies, locate_images, rename_study
 from cas_core.store.space import bytes_in, size_words
 
@@ -153,7 +153,7 @@ def _facts(run: RunStatus) -> dict[str, object]:
         "failures": run.failures,
         "message": run.record.message,
         "notes": run.record.notes,
-        "commands": [order.command() for order in orders_of(run.record)],
+        "commands": [request.command() for request in requests_of(run.record)],
     }
 
 

@@ -1,4 +1,4 @@
-"""Flags that several commands share, and flags made from the fields of an order."""
+"""Flags that several commands share, and flags made from the fields of a request."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, get_args, get_origin
@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.spec.names import EFFECTS, KERNELS
-from cas_core.spec.orders import flag_of
+from cas_core.spec.requests.base import flag_of
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import StudyReader, read_study
 

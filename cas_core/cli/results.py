@@ -7,22 +7,22 @@ from typing import Any
 import click
 import pandas as pd
 
+from cas_core.analysis.classes.drift import Drift
+from cas_core.analysis.models.certainty import certainty_seconds
+from cas_core.analysis.models.heads import UNEVEN_HEADS, have_uneven_heads
+from cas_core.analysis.models.scores import SCORES, cas_name
+from cas_core.analysis.models.seeds import AVERAGED, over_seeds, with_deviation
+from cas_core.analysis.models.standings import standings
 from cas_core.api import open_study
 from cas_core.cli.options import json_option, opened, setting_options, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.errors import CasError
-from cas_core.jobs.estimate import duration_words
+from cas_core.jobs.execution.estimate import duration_words
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
-from cas_core.spec.orders import AddModelOrder
-from cas_core.study.certainty import certainty_seconds
-from cas_core.study.drift import Drift
-from cas_core.study.heads import UNEVEN_HEADS, have_uneven_heads
+from cas_core.spec.requests.adding import AddModelRequest
 from cas_core.study.pools import Pool
 from cas_core.study.reader import read_study
-from cas_core.study.scores import SCORES, cas_name
-from cas_core.study.seeds import AVERAGED, over_seeds, with_deviation
-from cas_core.study.standings import standings
 
 _SHOWN = [
     "rank",
@@ -63,9 +63,9 @@ def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any)
         note(f"Warning: {UNEVEN_HEADS}")
 
 
-def show_added(order: AddModelOrder, as_json: bool) -> None:
+def show_added(request: AddModelRequest, as_json: bool) -> None:
     """The added models' ranking. A model that is alone in its pool gets a diagnosis."""
-    study = read_study(workspace(), order.study)
+    study = read_study(workspace(), request.study)
     pools = {pool.name: pool for pool in study.pools if pool.learners[0].record.added}
     table = standings(list(pools.values()), study.default_setting)
     if as_json:

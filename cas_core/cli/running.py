@@ -1,4 +1,4 @@
-"""The commands that start work: one for each kind of order."""
+"""The commands that start work: one for each kind of request."""
 
 import inspect
 import shlex
@@ -13,31 +13,33 @@ from cas_core.cli.evidence import show_assessment
 from cas_core.cli.options import field_options, given, json_option, workspace, workspace_option
 from cas_core.cli.output import note, progress_line
 from cas_core.cli.results import show_added
-from cas_core.jobs.estimate import duration_words
-from cas_core.jobs.launch import start_run
-from cas_core.jobs.runner import PLANNERS, Runner, new_run
-from cas_core.jobs.runs import RunStatus
+from cas_core.jobs.execution.estimate import duration_words
+from cas_core.jobs.execution.launch import start_run
+from cas_core.jobs.execution.runner import PLANNERS, Runner, new_run
+from cas_core.jobs.execution.status import RunStatus
 from cas_core.spec.config import read_config
-from cas_core.spec.orders import AddModelOrder, AssessOrder, Order
+from cas_core.spec.requests.adding import AddModelRequest
+from cas_core.spec.requests.assessing import AssessRequest
+from cas_core.spec.requests.base import Request
 
-# What an order's command prints once its run has ended.
-_FINDINGS: dict[type[Order], Callable[[Any, bool], None]] = {
-    AddModelOrder: show_added,
-    AssessOrder: show_assessment,
+# What a request's command prints once its run has ended.
+_FINDINGS: dict[type[Request], Callable[[Any, bool], None]] = {
+    AddModelRequest: show_added,
+    AssessRequest: show_assessment,
 }
 
 
-def _command(kind: type[Order]) -> click.Command:
+def _command(kind: type[Request]) -> click.Command:
     def carry_out(config: Path | None, detach: bool, as_json: bool = False, **flags: Any) -> None:
         written = read_config(config, kind) if config else {}
         typed = given(flags)
         for name in written.keys() & typed.keys():
             if isinstance(written[name], dict) and isinstance(typed[name], dict):
                 typed[name] = written[name] | typed[name]
-        order = kind.parse(**written | typed)
-        (_detach if detach else _run)(order)
+        request = kind.parse(**written | typed)
+        (_detach if detach else _run)(request)
         if kind in _FINDINGS and not detach:
-            _FINDINGS[kind](order, as_json)
+            _FINDINGS[kind](request, as_json)
 
     fields = kind.model_fields
     arguments = [
@@ -62,15 +64,15 @@ def _command(kind: type[Order]) -> click.Command:
     return workspace_option(json_option(command) if kind in _FINDINGS else command)
 
 
-def _detach(order: Order) -> None:
-    study = shlex.quote(start_run(workspace(), order).study)
+def _detach(request: Request) -> None:
+    study = shlex.quote(start_run(workspace(), request).study)
     note(f"Started. Follow it with `cas runs {study}`, and stop it with `cas cancel {study}`.")
 
 
-def _run(order: Order) -> None:
+def _run(request: Request) -> None:
     if hasattr(signal, "SIGHUP"):  # a run, and its workers, outlive a dropped SSH connection
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    folder = new_run(workspace(), [order])
+    folder = new_run(workspace(), [request])
     try:
         with progress_line() as show:
             runner = Runner(workspace(), folder, lambda run: show(_line(run), run.share), note)

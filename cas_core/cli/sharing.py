@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
+from cas_core.analysis.models.choice import choice_in, deciding_fold
 from cas_core.cli.options import Command, opened, setting_options, workspace, workspace_option
 from cas_core.cli.output import note
 from cas_core.errors import CasError
-from cas_core.jobs.example import install_example
-from cas_core.jobs.executors import call
+from cas_core.jobs.execution.executors import call
+from cas_core.jobs.planning.example import install_example
 from cas_core.jobs.sharing import export_study, import_study
-from cas_core.report.choice import choice_in, deciding_fold
 from cas_core.store.archive import MOST_GIGABYTES
 from cas_core.store.files import write_bytes
 from cas_core.store.space import size_words
@@ -44,7 +44,7 @@ def _output_option(example: str) -> Callable[[Command], Command]:
 @workspace_option
 def report(name: str, output: Path, no_images: bool, target: str | None, **setting: Any) -> None:
     """Write the briefing and its evidence as one HTML file that needs no network."""
-    from cas_core.report.briefing import Briefing
+    from cas_core.analysis.models.briefing import Briefing
     from cas_core.report.document import report_html
 
     study = opened(name)

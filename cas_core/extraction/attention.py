@@ -20,9 +20,9 @@ from torch.nn import functional as F
 
 from cas_core.errors import CasError, Undefined
 from cas_core.extraction.measuring import measuring, over_images
+from cas_core.metrics.attention import Attention
 from cas_core.models.network import Probed
 from cas_core.models.taps import as_tokens
-from cas_core.scores.attention import Attention
 
 
 def grad_cam(network: Probed, prefixed: Tensor, cls: int | None = None) -> Attention:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from cas_core.extraction.attention import enlarged
-from cas_core.scores.attention import DELETED, Attention, Deletion, Values
+from cas_core.metrics.attention import DELETED, Attention, Deletion, Values
 
 _SHUFFLES = 2
 

@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 
 from cas_core.figures.text import plotly_text
 from cas_core.figures.theme import BLUE, CATEGORIES, DIVERGING, GREY, SYMBOLS, themed
-from cas_core.scores.attention import DELETED, Deletion, Values
+from cas_core.metrics.attention import DELETED, Deletion, Values
 
 _HEIGHT = 250
 

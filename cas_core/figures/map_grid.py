@@ -13,7 +13,7 @@ from PIL import Image, ImageColor, ImageOps
 
 from cas_core.data.shifts import Pixels
 from cas_core.figures.theme import VERMILION
-from cas_core.scores.attention import Values, resampled
+from cas_core.metrics.attention import Values, resampled
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from cas_core.analysis.attention.gallery import Picture, partners, pixels_of
+from cas_core.analysis.attention.map_columns import Column
+from cas_core.analysis.attention.map_sheet import Sheet, cells_of
 from cas_core.data.shifts import Pixels
 from cas_core.errors import Undefined
-from cas_core.jobs.warm import ask
-from cas_core.scores.attention import Attention, Deletion
+from cas_core.jobs.execution.warm import ask
+from cas_core.metrics.attention import Attention, Deletion
 from cas_core.spec.base import key_of
 from cas_core.store.files import Arrays
-from cas_core.study.gallery import Picture, partners, pixels_of
 from cas_core.study.learner import Learner
-from cas_core.study.map_columns import Column
-from cas_core.study.map_sheet import Sheet, cells_of
 from cas_core.study.reader import StudyReader
 
 # Raise it when the worker gives other answers to the same questions.

@@ -4,48 +4,52 @@ from pathlib import Path
 
 from cas_core.data.catalog import Catalog
 from cas_core.errors import CasError
-from cas_core.jobs.costs import sizes_of
-from cas_core.jobs.estimate import Estimator, Speeds
-from cas_core.jobs.planning import run_wishes
-from cas_core.jobs.tasks import Job, unfinished
-from cas_core.jobs.warm import ask
-from cas_core.spec.orders import AddModelOrder, DataOrder, RunOrder
+from cas_core.jobs.execution.costs import sizes_of
+from cas_core.jobs.execution.estimate import Estimator, Speeds
+from cas_core.jobs.execution.warm import ask
+from cas_core.jobs.planning.runs import run_wishes
+from cas_core.jobs.planning.tasks import Job, unfinished
 from cas_core.spec.presets import PRESETS, recipe_for
+from cas_core.spec.requests.adding import AddModelRequest
+from cas_core.spec.requests.data import DataRequest
+from cas_core.spec.requests.training import RunRequest
 from cas_core.spec.task import Machine
 from cas_core.store.run_folder import Estimate
 from cas_core.store.workspace import Workspace
 
 
 def preview(
-    workspace: Workspace, order: RunOrder | AddModelOrder, catalog: Catalog
+    workspace: Workspace, request: RunRequest | AddModelRequest, catalog: Catalog
 ) -> Estimate | None:
     """None when nothing is left to do. What cannot fit is refused, as the run would be."""
-    study = workspace.study(workspace.spelled(order.study))
+    study = workspace.study(workspace.spelled(request.study))
     if study.exists():
         study.manifest()
-    if isinstance(order, RunOrder):
-        jobs, copied = unfinished(study, run_wishes(order)(catalog)), 0
+    if isinstance(request, RunRequest):
+        jobs, copied = unfinished(study, run_wishes(request)(catalog)), 0
     else:
-        jobs, copied = _stand_ins(order, catalog), sum(map(_size, order.checkpoint))
+        jobs, copied = _stand_ins(request, catalog), sum(map(_size, request.checkpoint))
     if not jobs:
         return None
-    machine = _machine(workspace, None if order.scheduler else order.device)
+    machine = _machine(workspace, None if request.scheduler else request.device)
     estimator = Estimator(workspace, study, jobs, sizes_of([catalog]))
     estimator.refuse_what_cannot_fit(machine)
     estimate = estimator.estimate(machine, len(machine.devices))
     return estimate.model_copy(update={"study_bytes": estimate.study_bytes + copied})
 
 
-def _stand_ins(order: AddModelOrder, catalog: Catalog) -> list[Job]:
+def _stand_ins(request: AddModelRequest, catalog: Catalog) -> list[Job]:
     """Only a worker can read a checkpoint. Measuring one costs what a fine-tuned learner's does."""
-    size = order.image_size or recipe_for("paper", order.backbone).preprocessing.size
-    shared = {name: getattr(order, name) for name in DataOrder.model_fields} | {"image_size": size}
-    alike = RunOrder.parse(
+    size = request.image_size or recipe_for("paper", request.backbone).preprocessing.size
+    shared = {name: getattr(request, name) for name in DataRequest.model_fields} | {
+        "image_size": size
+    }
+    alike = RunRequest.parse(
         data="",
-        backbone=(order.backbone,),
+        backbone=(request.backbone,),
         finetune=True,
-        sites=order.sites or PRESETS[order.preset].recipe.sites,
-        seed=tuple(range(len(order.checkpoint))),
+        sites=request.sites or PRESETS[request.preset].recipe.sites,
+        seed=tuple(range(len(request.checkpoint))),
         **shared,
     )
     return [Job(each, False, each.measurements) for each in run_wishes(alike)(catalog)]

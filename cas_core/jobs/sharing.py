@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cas_core.errors import CasError
-from cas_core.jobs.runs import holding
+from cas_core.jobs.execution.status import holding
 from cas_core.spec.learner import Preprocessing
 from cas_core.store.archive import opened, study_files, write_archive
 from cas_core.store.files import DamagedFile

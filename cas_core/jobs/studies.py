@@ -14,7 +14,7 @@ from cas_core.data.locate import locate
 from cas_core.data.reader import ImageReader
 from cas_core.data.verdicts import image_id
 from cas_core.errors import CasError
-from cas_core.jobs.runs import Held, holding, runs_of
+from cas_core.jobs.execution.status import Held, holding, runs_of
 from cas_core.store.space import bytes_in
 from cas_core.store.workspace import Workspace
 

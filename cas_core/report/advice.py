@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
 
+from cas_core.analysis.models.briefing import Briefing
+from cas_core.analysis.models.cautions import cautions
 from cas_core.errors import Undefined
-from cas_core.report.briefing import Briefing
 from cas_core.report.markup import Markup, counted, listed, markup, message
-from cas_core.spec.orders import ExtendOrder
-from cas_core.study.cautions import cautions
+from cas_core.spec.requests.training import ExtendRequest
 
 
 class Gap(NamedTuple):
     """A kind of fold that the study lacks."""
 
     text: Markup
-    run: ExtendOrder | None  # what adds it, where anything can
+    run: ExtendRequest | None  # what adds it, where anything can
     action: str
 
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cas_core.analysis.classes.drift import Drift
+from cas_core.analysis.classes.rates import confusion_in
+from cas_core.analysis.classes.risks import DRIFT, RECALL, confused_pairs
+from cas_core.analysis.models.briefing import Briefing
+from cas_core.analysis.models.trials import Hits, Trial
 from cas_core.errors import Undefined
-from cas_core.report.briefing import Briefing
 from cas_core.report.markup import Markup, joined, markup, message
-from cas_core.report.risks import DRIFT, RECALL, confused_pairs
-from cas_core.report.trials import Hits, Trial
 from cas_core.spec.measure import Setting
 from cas_core.store.files import DamagedFile
-from cas_core.study.drift import Drift
 from cas_core.study.learner import Learner
-from cas_core.study.rates import confusion_in
 
 _SIGNAL_WORDS = {RECALL: "[[recall]]", DRIFT: "[[drift]]"}
 _NOTHING_CHOSEN = dict.fromkeys(("first", "second", "cls", "other"))

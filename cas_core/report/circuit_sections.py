@@ -3,26 +3,26 @@
 from contextlib import suppress
 from itertools import combinations
 
+from cas_core.analysis.attention.gallery import Gallery, Picture, pixels_of
+from cas_core.analysis.attention.map_columns import Column
+from cas_core.analysis.circuits import comparison
+from cas_core.analysis.circuits.comparison import Side
+from cas_core.analysis.classes.class_order import notable
+from cas_core.analysis.classes.drift import Drift
+from cas_core.analysis.classes.risks import NAMED, confused_pairs
+from cas_core.analysis.models.briefing import Briefing
 from cas_core.errors import CasError, Undefined
 from cas_core.figures.circuit_scene import Emphasis
 from cas_core.figures.heatmaps import Axis, Shading, heatmap
 from cas_core.figures.map_grid import Block, Heading, Tile, grid_html, legend_html
+from cas_core.figures.similarity import MOST_LEGIBLE, similarity_figure
 from cas_core.figures.theme import ORANGES
 from cas_core.jobs.maps import map_sheet
 from cas_core.report.blocks import beside, caption, circuit, plot, switch
-from cas_core.report.briefing import Briefing
 from cas_core.report.drift_text import drift_finding
 from cas_core.report.markup import Markup, joined, markup
-from cas_core.report.risks import NAMED, confused_pairs
-from cas_core.report.similarity import MOST_LEGIBLE, similarity_figure
 from cas_core.spec.measure import Setting
-from cas_core.study import comparison
-from cas_core.study.class_order import notable
-from cas_core.study.comparison import Side
-from cas_core.study.drift import Drift
-from cas_core.study.gallery import Gallery, Picture, pixels_of
 from cas_core.study.learner import Learner
-from cas_core.study.map_columns import Column
 
 _MOST_VIEWS = 16
 _MOST_DOMAINS = 6

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from plotly.offline import get_plotlyjs
 
+from cas_core.analysis.models.briefing import Briefing
 from cas_core.errors import Undefined
 from cas_core.figures import map_grid
 from cas_core.figures.circuit_scene import library_script, view_script, view_style
 from cas_core.report import advice, cards, circuit_sections, evidence_sections
 from cas_core.report.blocks import caption
-from cas_core.report.briefing import Briefing
 from cas_core.report.cards import Card, View
 from cas_core.report.markup import SHARED_STYLE, Markup, joined, markup, message
 from cas_core.spec.measure import Setting

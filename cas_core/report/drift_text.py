@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from cas_core.analysis.classes.drift import Drift
 from cas_core.report.markup import Markup, counted, listed, markup
-from cas_core.study.drift import Drift
 
 
 def between(drift: Drift) -> Markup:

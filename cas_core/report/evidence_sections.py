@@ -4,18 +4,18 @@ from contextlib import suppress
 
 import pandas as pd
 
+from cas_core.analysis.models.backtest import backtest, summary
+from cas_core.analysis.models.briefing import Briefing
+from cas_core.analysis.models.ranking import ranking
+from cas_core.analysis.models.recommended import recommended
+from cas_core.analysis.models.scores import SCORES, measured
 from cas_core.errors import Undefined
 from cas_core.figures.evidence import correlations
 from cas_core.report.blocks import beside, caption, plot, table
-from cas_core.report.briefing import Briefing
 from cas_core.report.markup import Markup, counted, joined, listed, markup
 from cas_core.report.trial_table import trial_table
 from cas_core.spec.measure import Setting
-from cas_core.study.backtest import backtest, summary
 from cas_core.study.learner import Learner
-from cas_core.study.ranking import ranking
-from cas_core.study.recommended import recommended
-from cas_core.study.scores import SCORES, measured
 
 _LIMITS = (
     "The model is chosen on validation images of the domains that it knows. Its accuracy there "

@@ -2,10 +2,10 @@
 
 import pandas as pd
 
+from cas_core.analysis.models.briefing import Briefing
+from cas_core.analysis.models.trials import Hits
 from cas_core.report.blocks import table
-from cas_core.report.briefing import Briefing
 from cas_core.report.markup import Markup
-from cas_core.report.trials import Hits
 
 _COLUMNS = {
     "[[held-out|Held out]]": "",

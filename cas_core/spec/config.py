@@ -1,4 +1,4 @@
-"""An order as a TOML file, whose keys are the command's flags."""
+"""A request as a TOML file, whose keys are the command's flags."""
 
 import os
 import tomllib
@@ -9,12 +9,12 @@ import tomli_w
 
 from cas_core.errors import CasError
 from cas_core.spec.names import choose
-from cas_core.spec.orders import Order
+from cas_core.spec.requests.base import Request
 
 _PATHS = ("data", "weights", "images", "checkpoint", "folder", "class_list", "validation")
 
 
-def read_config(path: Path, kind: type[Order]) -> dict[str, Any]:
+def read_config(path: Path, kind: type[Request]) -> dict[str, Any]:
     """The fields that a file sets. Its relative paths start from the file's own folder."""
     try:
         text = path.read_text(encoding="utf-8-sig")
@@ -23,7 +23,7 @@ def read_config(path: Path, kind: type[Order]) -> dict[str, Any]:
     return anchored(parse_config(text, kind, str(path)), path.parent)
 
 
-def parse_config(text: str, kind: type[Order], source: str) -> dict[str, Any]:
+def parse_config(text: str, kind: type[Request], source: str) -> dict[str, Any]:
     try:
         written = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -38,13 +38,13 @@ def parse_config(text: str, kind: type[Order], source: str) -> dict[str, Any]:
     return values
 
 
-def as_config(order: Order) -> str:
-    values = order.model_dump(mode="json", exclude_defaults=True)
+def as_config(request: Request) -> str:
+    values = request.model_dump(mode="json", exclude_defaults=True)
     return tomli_w.dumps({name.strip("_"): value for name, value in values.items()})
 
 
 def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """An order's values, with relative paths started from `folder`."""
+    """A request's values, with relative paths started from `folder`."""
 
     def anchor(value: Any) -> Any:
         if isinstance(value, list):

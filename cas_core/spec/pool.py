@@ -1,4 +1,4 @@
-"""From an order to the learners that it asks for, and the way to measure them."""
+"""From a request to the learners that it asks for, and the way to measure them."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -10,8 +10,10 @@ from cas_core.spec.dataset import DataOptions, Fold
 from cas_core.spec.learner import Cirl, LearnerSpec, Recipe
 from cas_core.spec.measure import Extraction
 from cas_core.spec.names import OBJECTIVES
-from cas_core.spec.orders import DataOrder, ExtendOrder, MeasuringOrder, RunOrder
 from cas_core.spec.presets import recipe_for
+from cas_core.spec.requests.base import MeasuringRequest
+from cas_core.spec.requests.data import DataRequest
+from cas_core.spec.requests.training import ExtendRequest, RunRequest
 
 # Raise it when training gives other weights for the same settings.
 _TRAINING_VERSION = 1
@@ -20,41 +22,41 @@ _SLIDER_RATIOS = (1, 16)
 _FINETUNED_OBJECTIVES = ("erm", "cirl")
 
 
-def learner_specs(order: RunOrder, weights: str | None = None) -> list[LearnerSpec]:
+def learner_specs(request: RunRequest, weights: str | None = None) -> list[LearnerSpec]:
     """The learners of one fold. Those that share a backbone, and so a prefix, are adjacent."""
-    if order.finetune and order.ratio:
+    if request.finetune and request.ratio:
         raise CasError("--finetune trains a network without adapters, so it takes no --ratio.")
-    if order.weights and len(order.backbone) > 1:
+    if request.weights and len(request.backbone) > 1:
         raise CasError("--weights holds one backbone's weights, so name only that --backbone.")
-    cirl = Cirl.parse(**order.cirl)
+    cirl = Cirl.parse(**request.cirl)
     specs = (
         LearnerSpec(
             backbone=backbone,
             weights=weights,
             objective=objective,
             regularizer=regularizer,
-            ratio=None if order.finetune else ratio,
+            ratio=None if request.finetune else ratio,
             seed=seed,
-            recipe=_recipe(order, backbone),
+            recipe=_recipe(request, backbone),
             cirl=cirl if objective == "cirl" else Cirl(),
-            shuffle_labels=order.shuffle_labels,
+            shuffle_labels=request.shuffle_labels,
         )
-        for backbone, objective, regularizer, ratio in _combinations(order)
-        for seed in order.seed or (_DEFAULT.seed,)
+        for backbone, objective, regularizer, ratio in _combinations(request)
+        for seed in request.seed or (_DEFAULT.seed,)
     )
     distinct = list(dict.fromkeys(specs))
-    if order.cirl and all(spec.objective != "cirl" for spec in distinct):
+    if request.cirl and all(spec.objective != "cirl" for spec in distinct):
         raise CasError("--cirl changes CIRL's learners, and there are none. Add --objective cirl.")
     return distinct
 
 
-def twin_specs(order: ExtendOrder, spec: LearnerSpec) -> list[LearnerSpec]:
-    """`spec` with the order's changes; `spec` itself if there are none."""
-    objectives = order.objective or (spec.objective,)
-    cirl = spec.cirl.replace(**order.cirl)
+def twin_specs(request: ExtendRequest, spec: LearnerSpec) -> list[LearnerSpec]:
+    """`spec` with the request's changes; `spec` itself if there are none."""
+    objectives = request.objective or (spec.objective,)
+    cirl = spec.cirl.replace(**request.cirl)
     return [
         spec.replace(objective=objective, ratio=ratio, cirl=cirl if objective == "cirl" else Cirl())
-        for objective, ratio in product(objectives, order.ratio or (spec.ratio,))
+        for objective, ratio in product(objectives, request.ratio or (spec.ratio,))
     ]
 
 
@@ -81,34 +83,34 @@ def pretraining_key(spec: LearnerSpec, fold: Fold) -> str | None:
     return key_of(fold, recipe.preprocessing, recipe.pretrain_steps, recipe.balance_classes)
 
 
-def extractions(order: MeasuringOrder, base: Extraction) -> list[Extraction]:
-    """`base` with the order's changes: once for the paper's effect, and once for each other."""
-    changed = base.replace(**order.extraction)
+def extractions(request: MeasuringRequest, base: Extraction) -> list[Extraction]:
+    """`base` with the request's changes: once for the paper's effect, and once for each other."""
+    changed = base.replace(**request.extraction)
     if changed.effect != base.effect:
         raise CasError("Name another effect with --effect.")
     changed = changed.replace(
-        mode=order.mode or changed.mode, k_max=max(changed.k_max, 2 * (order.k or 0))
+        mode=request.mode or changed.mode, k_max=max(changed.k_max, 2 * (request.k or 0))
     )
-    return [changed.replace(effect=effect) for effect in dict.fromkeys(("logit", *order.effect))]
+    return [changed.replace(effect=effect) for effect in dict.fromkeys(("logit", *request.effect))]
 
 
-def data_options(order: DataOrder) -> DataOptions:
+def data_options(request: DataRequest) -> DataOptions:
     return DataOptions(
-        domains=order.domain,
-        classes=order.class_,
-        max_per_class=order.max_per_class,
-        layout=order.layout,
-        images=order.images,
+        domains=request.domain,
+        classes=request.class_,
+        max_per_class=request.max_per_class,
+        layout=request.layout,
+        images=request.images,
     )
 
 
-def _combinations(order: RunOrder) -> Iterator[tuple[Any, ...]]:
-    backbones = order.backbone or (_DEFAULT.backbone,)
-    regularizers = order.regularizer or (_DEFAULT.regularizer,)
-    ratios = order.ratio or (_DEFAULT.ratio,)
-    if order.backbone or order.objective or order.regularizer or order.ratio:
-        yield from product(backbones, order.objective or ("erm",), regularizers, ratios)
-    elif order.finetune:
+def _combinations(request: RunRequest) -> Iterator[tuple[Any, ...]]:
+    backbones = request.backbone or (_DEFAULT.backbone,)
+    regularizers = request.regularizer or (_DEFAULT.regularizer,)
+    ratios = request.ratio or (_DEFAULT.ratio,)
+    if request.backbone or request.objective or request.regularizer or request.ratio:
+        yield from product(backbones, request.objective or ("erm",), regularizers, ratios)
+    elif request.finetune:
         yield from product(backbones, _FINETUNED_OBJECTIVES, regularizers, ratios)
     else:
         # With nothing named, give every page and slider something to show.
@@ -116,12 +118,12 @@ def _combinations(order: RunOrder) -> Iterator[tuple[Any, ...]]:
         yield from product(backbones, ("erm",), regularizers, _SLIDER_RATIOS)
 
 
-def _recipe(order: RunOrder, backbone: str) -> Recipe:
-    recipe = recipe_for(order.preset, backbone, order.finetune)
-    size = order.image_size or recipe.preprocessing.size
+def _recipe(request: RunRequest, backbone: str) -> Recipe:
+    recipe = recipe_for(request.preset, backbone, request.finetune)
+    size = request.image_size or recipe.preprocessing.size
     recipe = recipe.replace(
-        preprocessing=recipe.preprocessing.replace(size=size, crop=order.crop),
-        sites=order.sites or recipe.sites,
-        steps=None if "epochs" in order.recipe else recipe.steps,
+        preprocessing=recipe.preprocessing.replace(size=size, crop=request.crop),
+        sites=request.sites or recipe.sites,
+        steps=None if "epochs" in request.recipe else recipe.steps,
     )
-    return recipe.replace(**order.recipe)
+    return recipe.replace(**request.recipe)

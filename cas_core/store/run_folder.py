@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from cas_core.store.files import DamagedFile, read_record
 from cas_core.store.records import now
 from cas_core.store.workspace import Workspace
 
 
-class Ordered(BaseModel):
+class Requested(BaseModel):
     verb: str
     values: dict[str, Any]
 
@@ -33,7 +33,9 @@ class Estimate(BaseModel):
 
 
 class RunRecord(BaseModel):
-    orders: list[Ordered]
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    requests: list[Requested] = Field(validation_alias="orders", serialization_alias="orders")
     state: Literal["starting", "running", "done", "failed", "cancelled"] = "starting"
     started: datetime = Field(default_factory=now)
     working_since: datetime | None = None  # when the first task went to a worker
@@ -91,8 +93,8 @@ class RunFolder:
 
     def record(self) -> RunRecord:
         record = read_record(self.record_path, RunRecord)
-        for order in record.orders:
-            order.values["study"] = self.study  # it may have been renamed
+        for request in record.requests:
+            request.values["study"] = self.study  # it may have been renamed
         return record
 
     def progress(self, learner: str) -> TaskProgress:

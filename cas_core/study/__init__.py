@@ -1,1 +1,1 @@
-"""Reading a study. Nothing here starts work."""
+"""Opens a study: folds, pools, learners, measurements. It holds no opinion and draws nothing."""

@@ -15,7 +15,7 @@ from cas_core.circuits.table import EffectTable
 from cas_core.data.folds import image_set
 from cas_core.errors import Undefined
 from cas_core.kernels.registry import estimated_seconds, similarity
-from cas_core.scores.alignment import Alignment, alignment
+from cas_core.metrics.alignment import Alignment, alignment
 from cas_core.spec.base import key_of
 from cas_core.spec.dataset import Fold
 from cas_core.spec.learner import LearnerSpec

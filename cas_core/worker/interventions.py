@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from cas_core.analysis.circuits.interventions import IMAGES_A_CLASS, Outcome
 from cas_core.circuits.layers import Unit
 from cas_core.data.folds import image_set, rows_of, sample_by_class
 from cas_core.errors import Undefined
 from cas_core.extraction.knockout import logits_without
-from cas_core.study.interventions import IMAGES_A_CLASS, Outcome
 from cas_core.worker.loaded import warm
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cas_core.analysis.attention.map_columns import Units
 from cas_core.data.shifts import Pixels
 from cas_core.extraction.attention import grad_cam, unit_maps
 from cas_core.extraction.deletion import deletion
@@ -14,10 +15,9 @@ from cas_core.extraction.measuring import measuring
 from cas_core.feeds.feed import as_images
 from cas_core.feeds.flow import halving
 from cas_core.feeds.fourier import mix_amplitude
+from cas_core.metrics.attention import Attention
 from cas_core.models.backbone import Backbone
-from cas_core.scores.attention import Attention
 from cas_core.store.files import Arrays
-from cas_core.study.map_columns import Units
 from cas_core.worker.loaded import warm
 
 Address = tuple[Path, str, str]  # workspace, study and learner

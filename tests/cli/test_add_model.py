@@ -93,7 +93,7 @@ def test_a_rerun_starts_no_worker_and_damage_is_mended(add, workspace, checkpoin
     assert add(*RIGHT, "--json").json == first
     assert weights.read_bytes() == whole
 
-    monkeypatch.setattr("cas_core.jobs.executors.call", None)
+    monkeypatch.setattr("cas_core.jobs.execution.executors.call", None)
     renamed = checkpoint.rename(checkpoint.with_name("other.pth"))
     assert add(*RIGHT, "--json", files=[renamed], data=None).json == first
 

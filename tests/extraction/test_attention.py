@@ -12,10 +12,10 @@ from cas_core.circuits.layers import Unit
 from cas_core.errors import CasError
 from cas_core.extraction.attention import enlarged, grad_cam, unit_maps
 from cas_core.extraction.deletion import deletion
+from cas_core.metrics.attention import DELETED, gap, overlap
 from cas_core.models.backbone import Backbone
 from cas_core.models.live import LiveNetwork
 from cas_core.models.network import Network
-from cas_core.scores.attention import DELETED, gap, overlap
 from tests.support.networks import CLASSES, TINY_MODELS, images, tiny_model, tiny_network
 
 TOKEN_FAMILIES = {"vit", "vit_pooled", "vit_parallel", "dinov2", "deit", "mixer"}

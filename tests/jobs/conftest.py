@@ -4,26 +4,28 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cas_core.jobs.runner import Runner, new_run
+from cas_core.jobs.execution.runner import Runner, new_run
 from cas_core.store.workspace import Workspace
 from tests.support.images import write_shapes
-from tests.support.runs import tiny_order
+from tests.support.runs import tiny_request
 
 
 @pytest.fixture(scope="session")
-def order(tmp_path_factory):
+def tiny_run(tmp_path_factory):
     """Its images are shared: leave them as they are."""
     folder = tmp_path_factory.mktemp("shapes")
-    return tiny_order(write_shapes(folder, classes=("bar", "dot"), per_class=5))
+    return tiny_request(write_shapes(folder, classes=("bar", "dot"), per_class=5))
 
 
 @pytest.fixture(scope="session")
-def undisturbed(order, tmp_path_factory):
-    """The workspace that `order` leaves when nothing goes wrong."""
+def undisturbed(tiny_run, tmp_path_factory):
+    """The workspace that `tiny_run` leaves when nothing goes wrong."""
     workspace = Workspace(tmp_path_factory.mktemp("undisturbed"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cas_core.jobs.executors.WorkerProcess", lambda: ThreadPoolExecutor(1))
-        assert not Runner(workspace, new_run(workspace, [order])).run().failures
+        patch.setattr(
+            "cas_core.jobs.execution.executors.WorkerProcess", lambda: ThreadPoolExecutor(1)
+        )
+        assert not Runner(workspace, new_run(workspace, [tiny_run])).run().failures
     return workspace
 
 
@@ -36,5 +38,5 @@ def finished(undisturbed, workspace):
 
 @pytest.fixture
 def give(cas, workers_in_process):
-    """Type an order's command."""
-    return lambda order: cas(*shlex.split(order.command())[1:])
+    """Type a request's command."""
+    return lambda tiny_run: cas(*shlex.split(tiny_run.command())[1:])

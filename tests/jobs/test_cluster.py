@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from cas_core.errors import CasError
-from cas_core.jobs.runner import Runner, new_run
-from cas_core.jobs.runs import runs_of
+from cas_core.jobs.execution.runner import Runner, new_run
+from cas_core.jobs.execution.status import runs_of
 from tests.support.runs import PATIENCE, eventually, results
 
 distributed = pytest.importorskip("distributed")
@@ -78,13 +78,13 @@ def await_workers(scheduler, *names):
 
 
 def test_two_workers_give_a_local_runs_results_although_one_is_killed(
-    scheduler, worker, order, workspace, undisturbed, tmp_path
+    scheduler, worker, tiny_run, workspace, undisturbed, tmp_path
 ):
     mark, gpu = tmp_path / "stalled", ("--resources", "GPU=1")
     stall = STALL.format(mark=str(mark))
     with worker("one", stall, *gpu) as one, worker("two", stall, *gpu) as two:
         await_workers(scheduler, "one", "two")
-        folder = new_run(workspace, [order.replace(scheduler=scheduler)])
+        folder = new_run(workspace, [tiny_run.replace(scheduler=scheduler)])
         with ThreadPoolExecutor(1) as other:
             ended = other.submit(Runner(workspace, folder).run)
             try:
@@ -102,12 +102,14 @@ def test_two_workers_give_a_local_runs_results_although_one_is_killed(
     assert list(tmp_path.glob("*/dask-scratch-space/cas/derived/shards/*.npy"))
 
 
-def test_unfit_workers_are_named_before_work_starts(scheduler, worker, order, workspace, tmp_path):
+def test_unfit_workers_are_named_before_work_starts(
+    scheduler, worker, tiny_run, workspace, tmp_path
+):
     (old := tmp_path / "old-packages" / "cas_dashboard-0.0.1.dist-info").mkdir(parents=True)
     (old / "METADATA").write_text("Metadata-Version: 2.1\nName: cas-dashboard\nVersion: 0.0.1\n")
     with worker("old", "", PYTHONPATH=str(old.parent)), worker("blind", BLIND):
         await_workers(scheduler, "old", "blind")
-        folder = new_run(workspace, [order.replace(scheduler=scheduler)])
+        folder = new_run(workspace, [tiny_run.replace(scheduler=scheduler)])
         with pytest.raises(CasError, match="can do this run"):
             Runner(workspace, folder).run()
     blind, outdated = sorted(runs_of(workspace, "s")[0].record.notes)
@@ -116,9 +118,9 @@ def test_unfit_workers_are_named_before_work_starts(scheduler, worker, order, wo
     assert workspace.study_names() == []
 
 
-def test_a_scheduler_that_does_not_answer_gets_one_line(give, order, monkeypatch):
-    monkeypatch.setattr("cas_core.jobs.cluster._CONNECT_SECONDS", 0.2)
+def test_a_scheduler_that_does_not_answer_gets_one_line(give, tiny_run, monkeypatch):
+    monkeypatch.setattr("cas_core.jobs.execution.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as ours:  # bound, so that no other program has the port, but deaf
         ours.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{ours.getsockname()[1]}"
-        assert f"answers at {address}" in give(order.replace(scheduler=address)).mistake
+        assert f"answers at {address}" in give(tiny_run.replace(scheduler=address)).mistake

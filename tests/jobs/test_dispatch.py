@@ -6,15 +6,15 @@ import pytest
 from pebble import ProcessExpired
 
 from cas_core.errors import CasError
-from cas_core.jobs.runner import Runner, new_run
+from cas_core.jobs.execution.runner import Runner, new_run
 from cas_core.spec.task import Machine, Outcome
 
 
 @pytest.fixture
 def pretend(workspace, monkeypatch):
-    """Run an order on two GPUs. `answer(task)` gives each outcome, or an exception."""
+    """Run a request on two GPUs. `answer(task)` gives each outcome, or an exception."""
 
-    def run(order, answer):
+    def run(tiny_run, answer):
         class Pretender(Executor):
             def submit(self, call, function, argument):
                 future = Future()
@@ -23,15 +23,15 @@ def pretend(workspace, monkeypatch):
                 (future.set_exception if isinstance(found, Exception) else future.set_result)(found)
                 return future
 
-        monkeypatch.setattr("cas_core.jobs.executors.WorkerProcess", Pretender)
-        return Runner(workspace, new_run(workspace, [order.replace(device=None)])).run()
+        monkeypatch.setattr("cas_core.jobs.execution.executors.WorkerProcess", Pretender)
+        return Runner(workspace, new_run(workspace, [tiny_run.replace(device=None)])).run()
 
     return run
 
 
-def test_every_gpu_works_and_each_prefix_is_finished_before_the_next(pretend, order):
+def test_every_gpu_works_and_each_prefix_is_finished_before_the_next(pretend, tiny_run):
     tasks = []
-    pool = order.replace(backbone=("resnet18", "resnet50"), target=("a", "b"))
+    pool = tiny_run.replace(backbone=("resnet18", "resnet50"), target=("a", "b"))
     status = pretend(pool, lambda task: tasks.append(task) or Outcome())
     assert len(status.finished) == len(tasks) == 8
     for device in ("cuda:0", "cuda:1"):
@@ -39,37 +39,37 @@ def test_every_gpu_works_and_each_prefix_is_finished_before_the_next(pretend, or
         assert backbones == ["resnet18"] * 2 + ["resnet50"] * 2
 
 
-def test_each_fold_of_convnet_stays_with_one_worker(pretend, order, workspace):
+def test_each_fold_of_convnet_stays_with_one_worker(pretend, tiny_run, workspace):
     tasks = []
-    pretend(order.replace(target=("a", "b")), lambda task: tasks.append(task) or Outcome())
+    pretend(tiny_run.replace(target=("a", "b")), lambda task: tasks.append(task) or Outcome())
     study = workspace.study("s")
     shares = {(task.device, study.learner(task.learner).record().target) for task in tasks}
     assert shares == {("cuda:0", "a"), ("cuda:1", "b")}
 
 
-def test_a_learner_that_keeps_killing_its_worker_fails_alone(pretend, order, workspace):
+def test_a_learner_that_keeps_killing_its_worker_fails_alone(pretend, tiny_run, workspace):
     tried = []
 
     def answer(task):
         tried.append(task.learner.split("-")[1])
         return ProcessExpired("killed", code=-9) if tried[-1] == "erm" else Outcome()
 
-    status = pretend(order, answer)
+    status = pretend(tiny_run, answer)
     ((cause, (learner,)),) = status.failures.items()
     assert "want of memory" in cause
     assert workspace.study("s").learner(learner).failure().message == cause
     assert sorted(tried) == ["coral", "erm", "erm"]
 
 
-def test_a_backbone_that_fails_takes_only_its_own_learners(pretend, order):
+def test_a_backbone_that_fails_takes_only_its_own_learners(pretend, tiny_run):
     def answer(task):
         return Outcome(failure="Gone.", reach="prefix") if "18" in task.learner[:8] else Outcome()
 
-    status = pretend(order.replace(backbone=("resnet18", "resnet50"), seed=(0, 1)), answer)
+    status = pretend(tiny_run.replace(backbone=("resnet18", "resnet50"), seed=(0, 1)), answer)
     assert (len(status.failures["Gone."]), len(status.finished)) == (4, 4)
 
 
-def test_a_table_larger_than_memory_is_refused(pretend, order):
+def test_a_table_larger_than_memory_is_refused(pretend, tiny_run):
     with pytest.raises(CasError, match="of memory for one effect table"):
         huge = {"k_max": 2048, "groups": 8}
-        pretend(order.replace(backbone=("resnet50",), ratio=(1,), extraction=huge), None)
+        pretend(tiny_run.replace(backbone=("resnet50",), ratio=(1,), extraction=huge), None)

@@ -2,11 +2,11 @@ from datetime import timedelta
 
 import pytest
 
-from cas_core.jobs.costs import sizes_of
-from cas_core.jobs.estimate import Estimator, Speeds, duration_words
-from cas_core.jobs.planning import read_data, run_wishes
-from cas_core.jobs.runs import RunStatus, runs_of
-from cas_core.jobs.tasks import unfinished
+from cas_core.jobs.execution.costs import sizes_of
+from cas_core.jobs.execution.estimate import Estimator, Speeds, duration_words
+from cas_core.jobs.execution.status import RunStatus, runs_of
+from cas_core.jobs.planning.runs import read_data, run_wishes
+from cas_core.jobs.planning.tasks import unfinished
 from cas_core.spec.task import Machine, Outcome
 from cas_core.store.files import write_record
 from cas_core.store.records import now
@@ -18,9 +18,9 @@ MACHINE = Machine(name="Test", devices=("cpu",), gflops=50, memory=10**10)
 
 @pytest.fixture
 def estimator(workspace):
-    def of(order):
-        catalog = read_data(workspace, order.data, order, lambda stage: None).catalog
-        jobs = unfinished(workspace.study("s"), run_wishes(order)(catalog))
+    def of(tiny_run):
+        catalog = read_data(workspace, tiny_run.data, tiny_run, lambda stage: None).catalog
+        jobs = unfinished(workspace.study("s"), run_wishes(tiny_run)(catalog))
         return Estimator(workspace, workspace.study("s"), jobs, sizes_of([catalog]))
 
     return of
@@ -33,8 +33,8 @@ def test_the_disk_estimate_is_near_what_a_real_run_took(undisturbed):
     assert estimate.cache_bytes >= undisturbed.derived.sizes()["shards"] / 2
 
 
-def test_shared_work_is_charged_once_and_workers_divide_the_rest(estimator, order):
-    pool = estimator(order.replace(backbone=("resnet50",), objective=("erm",), seed=range(8)))
+def test_shared_work_is_charged_once_and_workers_divide_the_rest(estimator, tiny_run):
+    pool = estimator(tiny_run.replace(backbone=("resnet50",), objective=("erm",), seed=range(8)))
     alone = pool.estimate(MACHINE, 1)
     first, *others = alone.learners.values()
     assert first > others[0] == others[-1]
@@ -42,15 +42,15 @@ def test_shared_work_is_charged_once_and_workers_divide_the_rest(estimator, orde
     assert pool.estimate(MACHINE, 1000).seconds == first
 
 
-def test_measured_times_replace_the_guess(estimator, order, workspace):
-    order = order.replace(backbone=("resnet18",), objective=("erm",), seed=(0, 1))
-    first = estimator(order)
+def test_measured_times_replace_the_guess(estimator, tiny_run, workspace):
+    tiny_run = tiny_run.replace(backbone=("resnet18",), objective=("erm",), seed=(0, 1))
+    first = estimator(tiny_run)
     guess = first.estimate(MACHINE, 1)
     one, other = guess.learners
     seconds = {"training": 70, "predictions": 4, "effects": 25, "sufficiency": 1}
     first.learn(one, MACHINE, Outcome(seconds=seconds))
     # A later calibration, perhaps on a busy machine, must not undo what was measured.
-    learnt = estimator(order).estimate(MACHINE.replace(gflops=5), 1)
+    learnt = estimator(tiny_run).estimate(MACHINE.replace(gflops=5), 1)
     assert (guess.measured, learnt.measured) == (False, True)
     assert learnt.learners[other] == pytest.approx(100)
 

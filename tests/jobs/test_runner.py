@@ -10,20 +10,22 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 
 import pytest
 
-from cas_core.jobs.runner import Cancelled, Runner, new_run
-from cas_core.jobs.runs import holding, runs_of
-from cas_core.spec.orders import ExtendOrder
+from cas_core.jobs.execution.runner import Cancelled, Runner, new_run
+from cas_core.jobs.execution.status import holding, runs_of
+from cas_core.spec.requests.training import ExtendRequest
 from cas_core.store.files import write_record
 from cas_core.store.workspace import Workspace
 from tests.support.runs import PATIENCE, eventually, results, stamps
 
 
 def test_a_rerun_starts_no_worker_and_writes_no_result(
-    give, order, finished, workspace, monkeypatch
+    give, tiny_run, finished, workspace, monkeypatch
 ):
-    monkeypatch.setattr("cas_core.jobs.executors.WorkerProcess", Executor)  # it takes no work
+    monkeypatch.setattr(
+        "cas_core.jobs.execution.executors.WorkerProcess", Executor
+    )  # it takes no work
     before = stamps(finished.path / "learners")
-    assert "up to date" in give(order.replace(study="S")).err
+    assert "up to date" in give(tiny_run.replace(study="S")).err
     assert stamps(finished.path / "learners") == before
     assert (workspace.study_names(), len(runs_of(workspace, "s"))) == (["s"], 1)
 
@@ -41,69 +43,74 @@ def test_a_rerun_starts_no_worker_and_writes_no_result(
     ],
 )
 def test_a_damaged_file_is_named_and_only_it_is_redone(
-    give, order, finished, workspace, undisturbed, pattern, redone
+    give, tiny_run, finished, workspace, undisturbed, pattern, redone
 ):
     path = min(finished.path.glob(pattern))
     path.write_bytes(path.read_bytes()[:-2] + b"\x01\x02")
     before = stamps(finished.path, "*.safetensors")
-    outcome = give(order)
+    outcome = give(tiny_run)
     assert outcome.status == 0
     assert f"{path} is damaged" in outcome.err
     assert results(workspace) == results(undisturbed)
     assert len(stamps(finished.path, "*.safetensors").items() - before.items()) == redone
 
 
-def test_damaged_edits_are_named_and_kept_aside(give, cas, order, finished):
+def test_damaged_edits_are_named_and_kept_aside(give, cas, tiny_run, finished):
     finished.edits_path.write_text('{"default_setting": {"k": "three"}}')
     assert "edits.json is damaged (default_setting.k" in cas("rank", "s").mistake
-    assert "is kept as edits-damaged" in give(order).err
+    assert "is kept as edits-damaged" in give(tiny_run).err
     assert "three" in next(finished.path.glob("edits-damaged-*")).read_text()
     assert cas("rank", "s", "--k", 2).status == 0
 
 
-def test_half_written_files_are_swept(give, order, finished, workspace):
+def test_half_written_files_are_swept(give, tiny_run, finished, workspace):
     folders = [finished.learners()[0].path, workspace.derived.folder / "shards"]
     halves = [folder / ".ab12.npy.0123abcd.partial" for folder in folders]
     for half in halves:
         half.write_bytes(b"half")
-    give(order)
+    give(tiny_run)
     assert not any(half.exists() for half in halves)
 
 
-def test_a_newer_format_is_refused_untouched(give, cas, order, finished):
+def test_a_newer_format_is_refused_untouched(give, cas, tiny_run, finished):
     finished.manifest_path.write_text(json.dumps({"format_version": 2, "description": ["new"]}))
     (finished.path / ".new.partial").touch()
     before = stamps(finished.path)
-    assert "has format 2" in give(order).mistake
+    assert "has format 2" in give(tiny_run).mistake
     assert "has format 2" in cas("rank", "s").mistake
     assert stamps(finished.path) == before
 
 
-def test_a_run_never_writes_through_a_link_in_a_study(give, order, finished, tmp_path):
+def test_a_run_never_writes_through_a_link_in_a_study(give, tiny_run, finished, tmp_path):
     shutil.move(finished.path / "catalogs", tmp_path / "outside")
     (finished.path / "catalogs").symlink_to(tmp_path / "outside")
     before = stamps(tmp_path / "outside")
-    assert "is a link" in give(order).mistake
+    assert "is a link" in give(tiny_run).mistake
     assert stamps(tmp_path / "outside") == before
 
 
-def test_other_settings_add_learners_and_keep_the_old(give, cas, order, finished, workspace):
+def test_other_settings_add_learners_and_keep_the_old(give, cas, tiny_run, finished, workspace):
     old = results(workspace)
-    assert give(order.replace(objective=("erm",), recipe=order.recipe | {"steps": 2})).status == 0
+    assert (
+        give(tiny_run.replace(objective=("erm",), recipe=tiny_run.recipe | {"steps": 2})).status
+        == 0
+    )
     assert results(workspace).items() > old.items()
     assert len({row["pool"] for row in cas("rank", "s", "--json").json}) == 2
 
 
-def test_changed_images_never_reach_old_learners(give, cas, order, finished, workspace, tmp_path):
-    moved = shutil.copytree(order.data, tmp_path / "moved")
+def test_changed_images_never_reach_old_learners(
+    give, cas, tiny_run, finished, workspace, tmp_path
+):
+    moved = shutil.copytree(tiny_run.data, tmp_path / "moved")
     assert cas("locate", "s", moved).status == 0
     shutil.copy(moved / "a/dot/000.png", moved / "c/bar/004.png")
     old = results(workspace)
-    assert "such as 'c/bar/004.png'" in give(ExtendOrder(study="s", k=8)).mistake
+    assert "such as 'c/bar/004.png'" in give(ExtendRequest(study="s", k=8)).mistake
     assert results(workspace) == old
 
 
-def test_the_cache_may_vanish_at_any_moment(give, order, workspace, undisturbed):
+def test_the_cache_may_vanish_at_any_moment(give, tiny_run, workspace, undisturbed):
     over, deletions = threading.Event(), []
 
     def delete():
@@ -114,27 +121,27 @@ def test_the_cache_may_vanish_at_any_moment(give, order, workspace, undisturbed)
     with ThreadPoolExecutor(1) as other:
         other.submit(delete)
         try:
-            assert give(order).status == 0
+            assert give(tiny_run).status == 0
         finally:
             over.set()
     assert any(deletions)
     assert results(workspace) == results(undisturbed)
 
 
-def test_a_second_run_is_told_who_holds_the_study(give, cas, order, finished, workspace):
-    first = new_run(workspace, [order])
+def test_a_second_run_is_told_who_holds_the_study(give, cas, tiny_run, finished, workspace):
+    first = new_run(workspace, [tiny_run])
     holder = {"state": "running", "pid": 77, "host": "node3"}
     write_record(first.record_path, first.record().model_copy(update=holder))
     with first.heartbeat(), holding(workspace, "s"):
-        assert "held by process 77 on node3" in give(order).mistake
+        assert "held by process 77 on node3" in give(tiny_run).mistake
         assert "held by process 77" in cas("delete", "s", "--yes").mistake
         assert "held by process 77" in cas("rename", "s", "t").mistake
     assert runs_of(workspace, "s")[0].state == "dead"
-    assert give(order).status == 0
+    assert give(tiny_run).status == 0
 
 
-def test_a_queued_run_waits_its_turn(order, finished, workspace):
-    second = new_run(workspace, [order])
+def test_a_queued_run_waits_its_turn(tiny_run, finished, workspace):
+    second = new_run(workspace, [tiny_run])
     with ThreadPoolExecutor(1) as other:
         with holding(workspace, "s"):
             ended = other.submit(Runner(workspace, second).run, queue=True)
@@ -143,32 +150,34 @@ def test_a_queued_run_waits_its_turn(order, finished, workspace):
 
 
 def test_a_cancelled_run_keeps_its_work_and_resumes(
-    give, order, workspace, undisturbed, monkeypatch
+    give, tiny_run, workspace, undisturbed, monkeypatch
 ):
-    folder = new_run(workspace, [order])
+    folder = new_run(workspace, [tiny_run])
     with monkeypatch.context() as patch, pytest.raises(Cancelled):
-        patch.setattr("cas_core.jobs.estimate.Estimator.learn", lambda *_: folder.cancel())
+        patch.setattr(
+            "cas_core.jobs.execution.estimate.Estimator.learn", lambda *_: folder.cancel()
+        )
         Runner(workspace, folder).run()
     (run,) = runs_of(workspace, "s")
     assert (run.state, len(run.finished), run.failures) == ("cancelled", 1, {})
-    assert "Finished 1 of 1" in give(order).err
+    assert "Finished 1 of 1" in give(tiny_run).err
     assert results(workspace) == results(undisturbed)
 
 
-def test_a_full_disk_ends_the_run_in_one_line(give, order, workspace, undisturbed, monkeypatch):
+def test_a_full_disk_ends_the_run_in_one_line(give, tiny_run, workspace, undisturbed, monkeypatch):
     def full_after_one_learner(descriptor):
         if any(run.finished for run in runs_of(workspace, "s")):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", full_after_one_learner)
-        assert "is full. Finished work is kept" in give(order).mistake
-    assert "Finished 1 of 1" in give(order).err
+        assert "is full. Finished work is kept" in give(tiny_run).mistake
+    assert "Finished 1 of 1" in give(tiny_run).err
     assert results(workspace) == results(undisturbed)
 
 
 @pytest.mark.acceptance
-def test_a_disk_that_really_fills(give, order, workspace, undisturbed, monkeypatch):
+def test_a_disk_that_really_fills(give, tiny_run, workspace, undisturbed, monkeypatch):
     workspace.path.mkdir()
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "x", workspace.path]).returncode:
         pytest.skip("mounting a tmpfs needs root")
@@ -179,31 +188,33 @@ def test_a_disk_that_really_fills(give, order, workspace, undisturbed, monkeypat
 
     try:
         with monkeypatch.context() as patch:
-            patch.setattr("cas_core.jobs.estimate.Estimator.learn", fill)
-            assert "is full" in give(order).mistake
+            patch.setattr("cas_core.jobs.execution.estimate.Estimator.learn", fill)
+            assert "is full" in give(tiny_run).mistake
         assert "is full" in runs_of(workspace, "s")[0].record.message
-        assert "is full" in give(order).mistake
+        assert "is full" in give(tiny_run).mistake
         filler.unlink()
-        assert "Finished 1 of 1" in give(order).err
+        assert "Finished 1 of 1" in give(tiny_run).err
         assert results(workspace) == results(undisturbed)
     finally:
         subprocess.run(["umount", "--lazy", workspace.path], check=True)
 
 
-def test_what_cannot_fit_is_refused_before_a_worker_starts(give, order, workspace, monkeypatch):
-    monkeypatch.setattr("cas_core.jobs.executors.WorkerProcess", Executor)  # it takes no work
-    monkeypatch.setattr("cas_core.jobs.estimate.free_bytes", lambda path: 50_000)
-    assert "has 50 kB free" in give(order).mistake
+def test_what_cannot_fit_is_refused_before_a_worker_starts(give, tiny_run, workspace, monkeypatch):
+    monkeypatch.setattr(
+        "cas_core.jobs.execution.executors.WorkerProcess", Executor
+    )  # it takes no work
+    monkeypatch.setattr("cas_core.jobs.execution.estimate.free_bytes", lambda path: 50_000)
+    assert "has 50 kB free" in give(tiny_run).mistake
     assert workspace.study_names() == []
 
 
-def test_an_absent_device_gets_one_line_and_leaves_no_study(give, order, workspace):
-    outcome = give(order.replace(device="cuda:63"))
+def test_an_absent_device_gets_one_line_and_leaves_no_study(give, tiny_run, workspace):
+    outcome = give(tiny_run.replace(device="cuda:63"))
     assert "no device 'cuda:63'" in outcome.mistake
     assert (outcome.err.count("cuda:63"), workspace.study_names()) == (1, [])
 
 
-def test_a_failed_download_is_tried_and_told_once(give, order, monkeypatch):
+def test_a_failed_download_is_tried_and_told_once(give, tiny_run, monkeypatch):
     attempts = []
 
     def unreachable(*arguments, **options):
@@ -211,33 +222,33 @@ def test_a_failed_download_is_tried_and_told_once(give, order, monkeypatch):
         raise ConnectionError("no route")
 
     monkeypatch.setattr("timm.create_model", unreachable)
-    outcome = give(order.replace(backbone=("resnet34",), seed=(0, 1)))
+    outcome = give(tiny_run.replace(backbone=("resnet34",), seed=(0, 1)))
     assert "Could not download" in outcome.mistake
     assert (len(attempts), outcome.err.count("no route")) == (1, 1)
 
 
-def test_running_out_of_memory_is_named(give, order, finished, monkeypatch):
+def test_running_out_of_memory_is_named(give, tiny_run, finished, monkeypatch):
     def exhausted(*arguments):
         raise MemoryError
 
     monkeypatch.setattr("cas_core.worker.task.train", exhausted)
-    err = give(order.replace(seed=(0, 1))).err
+    err = give(tiny_run.replace(seed=(0, 1))).err
     assert "and 1 more failed: It ran out of memory" in err
     assert "Traceback" not in next(finished.path.rglob("failure.json")).read_text()
 
 
-def test_a_run_can_be_given_again_from_any_folder(order, tmp_path, monkeypatch):
+def test_a_run_can_be_given_again_from_any_folder(tiny_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    folder = new_run(Workspace(tmp_path), [order.replace(data="pictures")])
-    assert folder.record().orders[0].values["data"] == str(tmp_path / "pictures")
+    folder = new_run(Workspace(tmp_path), [tiny_run.replace(data="pictures")])
+    assert folder.record().requests[0].values["data"] == str(tmp_path / "pictures")
 
 
 def test_a_pool_is_never_tested_on_two_sets_of_held_out_images(
-    give, cas, order, finished, tmp_path
+    give, cas, tiny_run, finished, tmp_path
 ):
-    data = shutil.copytree(order.data, tmp_path / "data")
-    min((data / order.target[0]).glob("*/*")).unlink()
-    assert give(order.replace(data=str(data), objective="irm")).status == 0
+    data = shutil.copytree(tiny_run.data, tmp_path / "data")
+    min((data / tiny_run.target[0]).glob("*/*")).unlink()
+    assert give(tiny_run.replace(data=str(data), objective="irm")).status == 0
     rows = cas("rank", "s", "--k", 2, "--json").json
     assert len({row["pool"] for row in rows}) == 1 < len(rows)
     assert [row["objective"] for row in rows if row["target_accuracy"] is not None] == ["irm"]

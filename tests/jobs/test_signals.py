@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from cas_core.api import open_study
-from cas_core.jobs.runs import runs_of
+from cas_core.jobs.execution.status import runs_of
 from cas_core.store.workspace import Workspace
 from tests.support.forks import Forked
 from tests.support.runs import eventually, results
@@ -18,10 +18,10 @@ KILLS_IN_CI, KILLS = 3, 50
 
 
 @pytest.fixture(scope="module")
-def reference(order, tmp_path_factory):
+def reference(tiny_run, tmp_path_factory):
     """An undisturbed run's workspace, its number of renames, and the mean time between them."""
     workspace = Workspace(tmp_path_factory.mktemp("reference"))
-    run = Forked(workspace, order)
+    run = Forked(workspace, tiny_run)
     started = time.monotonic()
     assert run.wait() == 0, run.output
     return workspace, run.renames, (time.monotonic() - started) / run.renames
@@ -43,16 +43,16 @@ def at_work(workspace):
     "seed",
     [pytest.param(n, marks=[pytest.mark.acceptance] * (n >= KILLS_IN_CI)) for n in range(KILLS)],
 )
-def test_after_kill_9_the_same_command_gives_the_same_results(order, workspace, reference, seed):
+def test_after_kill_9_the_same_command_gives_the_same_results(tiny_run, workspace, reference, seed):
     """In turn, all die with a file half made, all at some moment, or the run's process alone."""
     undisturbed, renames, gap = reference
     draw = random.Random(seed)
     # How often progress is written varies, so the very last renames may never come.
     point = draw.randrange(1, int(0.9 * renames))
     if seed % 3 == 0:
-        run = Forked(workspace, order, fatal_rename=point)
+        run = Forked(workspace, tiny_run, fatal_rename=point)
     else:
-        run = Forked(workspace, order)
+        run = Forked(workspace, tiny_run)
         eventually(lambda: run.renames >= point or not run.is_running(), pause=0.001)
         time.sleep(draw.uniform(0, gap))
         with suppress(ProcessLookupError):
@@ -61,15 +61,15 @@ def test_after_kill_9_the_same_command_gives_the_same_results(order, workspace, 
     assert all(each.state != "running" for each in runs_of(workspace, "s"))
     print(f"Killed at {point} of {renames}:", *(r.record.stage for r in runs_of(workspace, "s")))
 
-    again = Forked(workspace, order)
+    again = Forked(workspace, tiny_run)
     assert again.wait() == 0, again.output
     assert results(workspace) == results(undisturbed)
     assert scores(workspace) == scores(undisturbed)
     assert not list(workspace.study("s").path.rglob("*.partial"))
 
 
-def test_ctrl_c_stops_a_long_training_and_its_worker(order, workspace):
-    run = Forked(workspace, order.replace(recipe=order.recipe | {"steps": 10**6}))
+def test_ctrl_c_stops_a_long_training_and_its_worker(tiny_run, workspace):
+    run = Forked(workspace, tiny_run.replace(recipe=tiny_run.recipe | {"steps": 10**6}))
     at_work(workspace)
     os.killpg(run.pid, signal.SIGINT)
     assert run.wait(seconds=30) == 130
@@ -77,8 +77,8 @@ def test_ctrl_c_stops_a_long_training_and_its_worker(order, workspace):
     assert runs_of(workspace, "s")[0].state == "cancelled"
 
 
-def test_cancel_stops_a_run_of_another_process(order, workspace, cas):
-    run = Forked(workspace, order.replace(recipe=order.recipe | {"steps": 10**6}))
+def test_cancel_stops_a_run_of_another_process(tiny_run, workspace, cas):
+    run = Forked(workspace, tiny_run.replace(recipe=tiny_run.recipe | {"steps": 10**6}))
     at_work(workspace)
     (listed,) = cas("runs", "--json").json
     assert (listed["state"], listed["seconds_left"] > 60) == ("running", True)
@@ -87,8 +87,8 @@ def test_cancel_stops_a_run_of_another_process(order, workspace, cas):
     assert "cancelled" in cas("runs", "s").out
 
 
-def test_a_run_outlives_its_terminal_and_its_worker(order, workspace, reference):
-    run = Forked(workspace, order)
+def test_a_run_outlives_its_terminal_and_its_worker(tiny_run, workspace, reference):
+    run = Forked(workspace, tiny_run)
     at_work(workspace)
     os.killpg(run.pid, signal.SIGHUP)
     (worker,) = run.workers()

@@ -36,22 +36,22 @@ def test_a_name_can_neither_leave_the_workspace_nor_replace_a_study(cas, finishe
 
 
 @pytest.mark.parametrize(("typed", "left"), [("y\n", []), ("n\n", ["s"]), ("", ["s"])])
-def test_deleting_asks_first(cas, order, finished, workspace, monkeypatch, typed, left):
+def test_deleting_asks_first(cas, tiny_run, finished, workspace, monkeypatch, typed, left):
     monkeypatch.setattr("sys.stdin", io.StringIO(typed))
     assert cas("delete", "s").status == (0 if typed else 2)
     assert workspace.study_names() == left
     assert [run["study"] for run in cas("runs", "--json").json] == left
-    assert cas("data", "check", order.data).status == 0
+    assert cas("data", "check", tiny_run.data).status == 0
 
 
 def test_a_strangers_study_reads_only_the_folder_that_is_confirmed(
-    cas, order, finished, workspace, tmp_path
+    cas, tiny_run, finished, workspace, tmp_path
 ):
     shutil.copytree(finished.path, workspace.study("theirs").path)
     assert "images" in cas("extend", "theirs", "--k", 8).mistake
     other = write_shapes(tmp_path / "other", classes=("bar", "dot"), per_class=5, seed=1)
     assert "does not hold the images" in cas("locate", "theirs", other).mistake
-    assert "a, b, c" in cas("locate", "theirs", order.data).err
+    assert "a, b, c" in cas("locate", "theirs", tiny_run.data).err
     assert all(study["images"] for study in cas("list", "--json").json)
 
 

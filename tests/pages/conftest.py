@@ -2,7 +2,7 @@ import pytest
 from streamlit.testing.v1 import AppTest
 
 from cas_core.store.workspace import Workspace
-from pages.parts.links import page_files
+from pages.parts.shell.links import page_files
 from tests.support.browser import PATIENCE, ROOT, Visitor, chromium, serving
 from tests.support.studies import write_study
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from cas_core.analysis.attention.map_columns import circuit_units
 from cas_core.api import open_study
 from cas_core.spec.measure import Setting
-from cas_core.study.map_columns import circuit_units
 from cas_core.study.reader import read_study
-from pages.parts import activity
+from pages.parts.shell import activity
 from tests.support.apps import figure, said, table
 from tests.support.browser import Visitor, expect, serving
 from tests.support.maps import answer_here, grid
@@ -31,9 +31,9 @@ def show(run_page, demo):
 
 @pytest.fixture
 def started(monkeypatch):
-    orders = []
-    monkeypatch.setattr(activity, "start_run", lambda workspace, *more: orders.extend(more))
-    return orders
+    requests = []
+    monkeypatch.setattr(activity, "start_run", lambda workspace, *more: requests.extend(more))
+    return requests
 
 
 def press(app, label):
@@ -95,7 +95,7 @@ def test_the_cirl_view_shows_each_module_and_offers_the_ablation(show, started):
     assert figure(app, "correlation")["data"] and figure(app, "mask")["data"]
     assert table(app, "ablation")["Mask"].tolist() == ["–", "✓"]
     press(app, "Train the ablation")
-    off = [[name for name, on in order.cirl.items() if not on] for order in started]
+    off = [[name for name, on in request.cirl.items() if not on] for request in started]
     assert off == [["intervention"], ["factorization"], ["mask"]]
 
 
@@ -104,7 +104,7 @@ def test_without_a_cirl_learner_its_run_is_offered(show, demo, started, monkeypa
     app = show(view="CIRL")
     assert said(app, "finding").startswith("No CIRL learner")
     press(app, "Train its CIRL twin")
-    assert [order.command() for order in started] == [app.code[0].value]
+    assert [request.command() for request in started] == [app.code[0].value]
     assert app.code[0].value.endswith(f"{demo.learner('convnet-erm-r4').id} --objective cirl")
     monkeypatch.setenv("CAS_READ_ONLY", "1")
     assert not show(view="CIRL").button
@@ -116,7 +116,7 @@ def test_without_weights_the_others_are_shown_and_the_run_is_offered(show, demo,
     app = show()
     assert "no weights for CIRL" in said(app, "notice") and "CIRL" not in str(grid(app))
     press(app, "Train 1 learner")
-    assert [order.learner for order in started] == [(cirl.id,)]
+    assert [request.learner for request in started] == [(cirl.id,)]
     assert "need a learner's weights" in said(show(learner=cirl.id, beside="none"), "finding")
 
 

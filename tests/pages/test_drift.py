@@ -1,6 +1,6 @@
 import pytest
 
-from pages.parts import progress
+from pages.parts.shell import progress
 from tests.support.apps import figure, marked, said, table
 from tests.support.studies import CLASSES, write_study
 

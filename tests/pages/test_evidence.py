@@ -1,10 +1,10 @@
 import pytest
 
 from cas_core import open_study
+from cas_core.analysis.models import backtest
 from cas_core.figures.evidence import latex_table
 from cas_core.spec.measure import Setting
 from cas_core.store.workspace import Workspace
-from cas_core.study import backtest
 from cas_core.study.reader import read_study
 from tests.support.apps import figure, said, table
 from tests.support.studies import write_study

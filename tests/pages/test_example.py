@@ -4,13 +4,19 @@ import zipfile
 
 import pytest
 
-from cas_core.jobs.example import ARCHIVE, example_pool, fold_runs, install_example, ratio_run
-from cas_core.jobs.planning import run_wishes
-from cas_core.jobs.runner import new_run
-from cas_core.spec.orders import EXAMPLE
+from cas_core.jobs.execution.runner import new_run
+from cas_core.jobs.planning.example import (
+    ARCHIVE,
+    example_pool,
+    fold_runs,
+    install_example,
+    ratio_run,
+)
+from cas_core.jobs.planning.runs import run_wishes
+from cas_core.spec.requests.shipped import EXAMPLE
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
-from pages.parts import activity
+from pages.parts.shell import activity
 from tests.support.apps import said
 from tests.support.browser import Visitor, serving
 from tests.support.studies import write_study
@@ -39,7 +45,7 @@ def test_its_learners_are_those_that_rebuilding_it_trains(example):
 
 def test_an_empty_workspace_shows_it_and_starts_the_demo_once(run_page, workspace, monkeypatch):
     # The run is recorded as starting, and this test plays its part.
-    monkeypatch.setattr(activity, "start_run", lambda found, *orders: new_run(found, orders))
+    monkeypatch.setattr(activity, "start_run", lambda found, *requests: new_run(found, requests))
     run_page(workspace, "Data")
     app = run_page(workspace, "Overview")
     assert len(list(workspace.runs_path("demo").glob("*/run.json"))) == 1

@@ -8,11 +8,11 @@ from urllib.parse import parse_qsl, urlsplit
 import numpy as np
 from playwright.sync_api import expect
 
+from cas_core.analysis.circuits.comparison import Side, compare
+from cas_core.analysis.classes.drift import Drift
 from cas_core.spec.measure import Setting
-from cas_core.study.comparison import Side, compare
-from cas_core.study.drift import Drift
 from cas_core.study.reader import read_study
-from pages.parts.links import page_files
+from pages.parts.shell.links import page_files
 from tests.support.browser import Visitor, serving
 from tests.support.studies import HOSTILE, write_study
 

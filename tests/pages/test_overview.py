@@ -1,11 +1,11 @@
-from pages.parts import activity
+from pages.parts.shell import activity
 from tests.support.apps import said
 from tests.support.studies import write_study
 
 
 def test_the_briefing_offers_the_folds_that_it_lacks(run_page, workspace, monkeypatch):
     started = []
-    monkeypatch.setattr(activity, "start_run", lambda _, order: started.append(order.command()))
+    monkeypatch.setattr(activity, "start_run", lambda _, request: started.append(request.command()))
     write_study(workspace, classes=3, domains="abc", learners=2, widths=(64, 64), pictures=True)
     app = run_page(workspace, "Overview")
     assert said(app, "finding").startswith("The best so far is")

@@ -1,7 +1,7 @@
 import pytest
 
+from cas_core.analysis.models.ranking import ranking
 from cas_core.spec.measure import Setting
-from cas_core.study.ranking import ranking
 from cas_core.study.reader import read_study
 from tests.support.apps import figure, said, table
 from tests.support.studies import write_study

@@ -2,11 +2,11 @@ from unittest.mock import Mock
 
 import pytest
 
-from cas_core.jobs.estimate import Speeds
-from cas_core.jobs.runner import new_run, orders_of
-from cas_core.jobs.runs import runs_of
+from cas_core.jobs.execution.estimate import Speeds
+from cas_core.jobs.execution.runner import new_run, requests_of
+from cas_core.jobs.execution.status import runs_of
 from cas_core.jobs.studies import delete_study
-from cas_core.spec.orders import RunOrder
+from cas_core.spec.requests.training import RunRequest
 from cas_core.spec.task import Machine
 from cas_core.store.files import write_record
 from cas_core.store.run_folder import TaskProgress
@@ -27,11 +27,11 @@ def shapes(tmp_path):
 @pytest.fixture
 def started(monkeypatch):
     """Runs are recorded, but no process carries them out."""
-    monkeypatch.setattr("cas_core.jobs.launch.subprocess", Mock())
+    monkeypatch.setattr("cas_core.jobs.execution.launch.subprocess", Mock())
 
 
 def record_run(workspace, state, **tasks):
-    folder = new_run(workspace, [RunOrder(data="/secret/images", study="s")])
+    folder = new_run(workspace, [RunRequest(data="/secret/images", study="s")])
     changes = {"state": state, "learners": list(tasks)}
     write_record(folder.record_path, folder.record().model_copy(update=changes))
     for learner, progress in tasks.items():
@@ -58,8 +58,12 @@ def test_the_form_gives_an_estimate_a_command_and_that_run(run_page, workspace, 
     assert workspace.study_names() == []
     command = app.code[0].value
     press(app, "Start")
-    (order,) = orders_of(runs_of(workspace, "my shapes")[0].record)
-    assert (order.command(), order.target, order.recipe) == (command, ("a", "b"), {"steps": 7})
+    (request,) = requests_of(runs_of(workspace, "my shapes")[0].record)
+    assert (request.command(), request.target, request.recipe) == (
+        command,
+        ("a", "b"),
+        {"steps": 7},
+    )
     assert "is starting" in said(app)
 
 
@@ -73,14 +77,14 @@ def test_checkpoints_are_offered_too(run_page, workspace, shapes, tmp_path, star
     assert "There is no checkpoint" in said(app)
     (tmp_path / "best.pt").touch()
     press(app.run(), "Start")
-    (order,) = orders_of(runs_of(workspace, "my shapes")[0].record)
-    assert (order.verb, order.trained_on) == ("add-model", ("a", "b"))
-    assert order.checkpoint == (f"{tmp_path}/best.pt",)
+    (request,) = requests_of(runs_of(workspace, "my shapes")[0].record)
+    assert (request.verb, request.trained_on) == ("add-model", ("a", "b"))
+    assert request.checkpoint == (f"{tmp_path}/best.pt",)
 
 
 def test_what_cannot_fit_cannot_be_started(run_page, workspace, shapes, monkeypatch):
     Speeds(local=MACHINE).save(workspace)
-    monkeypatch.setattr("cas_core.jobs.estimate.free_bytes", lambda path: 1000)
+    monkeypatch.setattr("cas_core.jobs.execution.estimate.free_bytes", lambda path: 1000)
     app = run_page(workspace, "Runs")
     app.text_input("new-data").set_value(str(shapes)).run()
     assert "has 1.0 kB free" in said(app)
@@ -93,7 +97,7 @@ def test_a_dead_run_is_shown_as_dead_and_resumes(run_page, workspace, started):
     assert "died with 1 of 2 learners done" in said(app)
     press(app, "Resume")
     again, dead = runs_of(workspace, "s")
-    assert again.record.orders == dead.record.orders
+    assert again.record.requests == dead.record.requests
 
 
 def test_a_failure_shows_its_log_but_not_to_who_may_only_read(run_page, workspace, monkeypatch):

@@ -4,7 +4,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from playwright.sync_api import expect
 
-from pages.parts.tour import STEPS
+from pages.parts.shell.tour import STEPS
 from tests.support.studies import HOSTILE, write_study
 
 CLASSES = (*HOSTILE, "</script>{0}[[K]]")

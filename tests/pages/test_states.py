@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from cas_core.store.workspace import Workspace
-from pages.parts import activity
-from pages.parts.links import page_files
+from pages.parts.shell import activity
+from pages.parts.shell.links import page_files
 from tests.support.apps import said
 from tests.support.studies import FAILURE, write_study
 
@@ -30,10 +30,10 @@ def odd(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def started(monkeypatch):
-    """The orders of the runs that pages ask for. None is carried out."""
-    orders = []
-    monkeypatch.setattr(activity, "start_run", lambda workspace, order: orders.append(order))
-    return orders
+    """The requests of the runs that pages ask for. None is carried out."""
+    requests = []
+    monkeypatch.setattr(activity, "start_run", lambda workspace, request: requests.append(request))
+    return requests
 
 
 @every_page
@@ -132,7 +132,7 @@ def test_a_missing_r_is_offered_as_a_run(run_page, odd, started):
     app = run_page(odd, "Drift", study="moved", r=8)
     assert "not been trained at r = 8, so r = 4 is shown" in said(app, "notice")
     next(button for button in app.button if button.label == "Train this one").click().run()
-    assert [(order.ratio, len(order.learner)) for order in started] == [((8,), 1)]
+    assert [(request.ratio, len(request.learner)) for request in started] == [((8,), 1)]
 
 
 @pytest.mark.parametrize("page", ["Overview", "Ranking", "Drift"])
@@ -141,7 +141,7 @@ def test_a_k_beyond_the_table_is_never_clipped(run_page, workspace, page, starte
     app = run_page(workspace, page, k=20)
     assert "K = 20 is beyond the 16 units" in said(app)
     next(button for button in app.button if button.label == "Measure more").click().run()
-    assert [order.k for order in started] == [20]
+    assert [request.k for request in started] == [20]
 
 
 def test_read_only_starts_nothing_and_shows_no_path(run_page, workspace, odd, started, monkeypatch):

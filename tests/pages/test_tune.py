@@ -54,7 +54,7 @@ def test_taking_the_suggestion_and_saving_it(workspace, run_page):
 
 def test_a_slow_kernel_states_its_cost_and_waits(workspace, run_page, monkeypatch):
     write_study(workspace, **SMALL)
-    monkeypatch.setattr("pages.parts.sweeps.KERNELS", ("treelet", "random_walk"))
+    monkeypatch.setattr("pages.parts.views.tune.sweeps.KERNELS", ("treelet", "random_walk"))
     monkeypatch.setattr("cas_core.kernels.random_walk.estimated_seconds", lambda *_: 100)
     app = run_page(workspace, "Tune", k=4, view="Kernels")
     assert list(app.dataframe[0].value["label"]) == ["Treelet"]

@@ -6,15 +6,16 @@ import re
 import numpy as np
 import pytest
 
+from cas_core.analysis.classes import risks
+from cas_core.analysis.classes.class_signals import signal_backtest
+from cas_core.analysis.models.briefing import Briefing
+from cas_core.analysis.models.choice import deciding_fold
+from cas_core.analysis.models.trials import hits
 from cas_core.data.folds import image_set
-from cas_core.jobs.planning import plan_extension
-from cas_core.report import advice, cards, risks
-from cas_core.report.briefing import Briefing
-from cas_core.report.choice import deciding_fold
-from cas_core.report.trials import hits
+from cas_core.jobs.planning.runs import plan_extension
+from cas_core.report import advice, cards
 from cas_core.spec.measure import RESTYLED, Measurement, Setting
 from cas_core.store.measurements import Predictions, write_predictions
-from cas_core.study.class_signals import signal_backtest
 from cas_core.study.reader import read_study
 from tests.support.studies import write_study
 

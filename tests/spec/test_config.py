@@ -2,20 +2,20 @@ import pytest
 
 from cas_core.errors import CasError
 from cas_core.spec.config import as_config, read_config
-from cas_core.spec.orders import RunOrder
+from cas_core.spec.requests.training import RunRequest
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(content):
         (path := tmp_path / "run.toml").write_bytes(content)
-        return RunOrder.parse(**read_config(path, RunOrder))
+        return RunRequest.parse(**read_config(path, RunRequest))
 
     return read
 
 
-def test_an_order_survives_its_file(read):
-    order = RunOrder(
+def test_a_request_survives_its_file(read):
+    request = RunRequest(
         data='/images/a "b"\\c',
         study="猫",
         class_=("dog", "it's"),
@@ -24,12 +24,14 @@ def test_an_order_survives_its_file(read):
         recipe={"steps": 5, "learning_rate": 1e-4},
         scheduler="tls://node:8786",
     )
-    assert read(as_config(order).encode()) == order
+    assert read(as_config(request).encode()) == request
 
 
-def test_a_file_as_people_type_it_gives_the_same_order(read, tmp_path):
+def test_a_file_as_people_type_it_gives_the_same_request(read, tmp_path):
     typed = 'Data = "pics"\r\n\r\nSTUDY = "s"\r\nmax-per-class = "5"\r\nobjective = "ERM"\r\n'
-    expected = RunOrder(data=str(tmp_path / "pics"), study="s", max_per_class=5, objective=("erm",))
+    expected = RunRequest(
+        data=str(tmp_path / "pics"), study="s", max_per_class=5, objective=("erm",)
+    )
     assert read(typed.encode("utf-8-sig")) == expected
 
 

@@ -10,21 +10,21 @@ from cas_core.spec.dataset import Fold
 from cas_core.spec.learner import LearnerSpec, Recipe
 from cas_core.spec.measure import Extraction, ImageSet, Measurement, Setting
 from cas_core.spec.names import OBJECTIVES, choose
-from cas_core.spec.orders import RunOrder
 from cas_core.spec.pool import extractions, learner_id, learner_specs
+from cas_core.spec.requests.training import RunRequest
 
 FOLD = Fold(sources=("a", "b"), fingerprints=("1", "2"), classes=("x", "y"))
 
 
-def order(**values):
-    return RunOrder.parse(data="images", study="s", **values)
+def request(**values):
+    return RunRequest.parse(data="images", study="s", **values)
 
 
 def test_names_forgive_case_and_offer_the_nearest():
     assert choose("domain", "Art Painting", ["art_painting", "photo"]) == "art_painting"
     with pytest.raises(CasError, match="Did you mean 'photo'"):
         choose("domain", "foto", ["art_painting", "photo"])
-    assert order(regularizer="Weight-Decay").regularizer == ("weight_decay",)
+    assert request(regularizer="Weight-Decay").regularizer == ("weight_decay",)
 
 
 @pytest.mark.parametrize(
@@ -55,12 +55,12 @@ def test_a_setting_added_later_stays_out_of_keys_while_it_has_its_default():
 
 
 def test_with_no_pool_option_every_page_gets_something_to_show():
-    pool = {(spec.objective, spec.ratio) for spec in learner_specs(order())}
+    pool = {(spec.objective, spec.ratio) for spec in learner_specs(request())}
     assert pool == {(objective, 4) for objective in OBJECTIVES} | {("erm", 1), ("erm", 16)}
 
 
 def test_named_pool_options_multiply_and_the_rest_default():
-    specs = learner_specs(order(objective=["irm", "dann", "irm"], seed=[0, 1]))
+    specs = learner_specs(request(objective=["irm", "dann", "irm"], seed=[0, 1]))
     assert [(s.backbone, s.objective, s.regularizer, s.ratio, s.seed) for s in specs] == [
         ("resnet18", objective, "none", 4, seed) for objective in ("irm", "dann") for seed in (0, 1)
     ]
@@ -70,8 +70,8 @@ def test_cirl_settings_leave_the_erm_twin_as_it_was():
     plain, ablated = (
         [learner_id(spec, FOLD, None) for spec in learner_specs(each)]
         for each in (
-            order(objective=["erm", "cirl"]),
-            order(objective=["erm", "cirl"], cirl={"mask": "false"}),
+            request(objective=["erm", "cirl"]),
+            request(objective=["erm", "cirl"], cirl={"mask": "false"}),
         )
     )
     assert plain[0] == ablated[0]
@@ -79,12 +79,15 @@ def test_cirl_settings_leave_the_erm_twin_as_it_was():
 
 
 def test_k_stores_twice_as_many_units():
-    assert [e.k_max for e in extractions(order(k=50, effect="margin"), Extraction())] == [100, 100]
+    assert [e.k_max for e in extractions(request(k=50, effect="margin"), Extraction())] == [
+        100,
+        100,
+    ]
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
 @given(st.text(min_size=1), st.text(min_size=1))
 def test_users_text_stays_one_word_in_the_equivalent_command(data, target):
-    words = shlex.split(RunOrder(data=data, study="s", target=(target,)).command())
+    words = shlex.split(RunRequest(data=data, study="s", target=(target,)).command())
     assert data in words
     assert words[words.index("--target") + 1] == target

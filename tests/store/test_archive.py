@@ -6,8 +6,8 @@ import zipfile
 import numpy as np
 import pytest
 
+from cas_core.analysis.attention.gallery import Gallery, pixels_of
 from cas_core.errors import CasError
-from cas_core.study.gallery import Gallery, pixels_of
 from cas_core.study.pictures import measured_images, thumbnails
 from cas_core.study.reader import read_study
 from tests.support.studies import write_study

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cas_core.analysis.classes.drift import Drift
+from cas_core.analysis.models.backtest import backtest
+from cas_core.analysis.models.standings import standings
 from cas_core.circuits.circuit import prune
 from cas_core.kernels.registry import similarity
 from cas_core.spec.measure import Setting
-from cas_core.study.backtest import backtest
-from cas_core.study.drift import Drift
 from cas_core.study.reader import read_study
-from cas_core.study.standings import standings
 from experiments.example import abridge, featured_in, halved, merged
 from tests.support.studies import write_study
 from tests.support.tables import synthetic_table

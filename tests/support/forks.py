@@ -20,11 +20,11 @@ _SERVER.set_forkserver_preload(
 class Forked:
     """A command in a process group of its own. It dies just before its `fatal_rename`th rename."""
 
-    def __init__(self, workspace, order, fatal_rename=0):
+    def __init__(self, workspace, request, fatal_rename=0):
         workspace.path.mkdir(parents=True, exist_ok=True)
         self._output = workspace.path / "output.txt"
         self._renames = _SERVER.Value("i", 0, lock=False)
-        words = [*shlex.split(order.command())[1:], "--workspace", str(workspace.path)]
+        words = [*shlex.split(request.command())[1:], "--workspace", str(workspace.path)]
         self._process = _SERVER.Process(
             target=_cas, args=(words, self._output, self._renames, fatal_rename)
         )

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from cas_core.store.workspace import Workspace
-from pages.parts.links import HOME, page_files
+from pages.parts.shell.links import HOME, page_files
 from tests.support.browser import ROOT, Visitor, serving
 from tests.support.images import write_shapes
 

@@ -15,7 +15,7 @@ def answer_here(monkeypatch):
         return getattr(maps, function.removeprefix("maps:"))(*arguments)
 
     monkeypatch.setattr("cas_core.jobs.maps.ask", ask)
-    monkeypatch.setattr("pages.parts.attention_views.warm_up", lambda: None)
+    monkeypatch.setattr("pages.parts.views.attention.maps.warm_up", lambda: None)
     return asked
 
 

@@ -2,14 +2,14 @@
 
 import time
 
-from cas_core.spec.orders import RunOrder
+from cas_core.spec.requests.training import RunRequest
 
 PATIENCE = 240
 
 
-def tiny_order(data, **changes):
+def tiny_request(data, **changes):
     """Pretraining, two learners, their predictions and their effect tables."""
-    order = RunOrder(
+    request = RunRequest(
         data=str(data),
         study="s",
         target=("c",),
@@ -19,7 +19,7 @@ def tiny_order(data, **changes):
         recipe={"steps": 5, "pretrain_steps": 2, "batch_size": 2},
         extraction={"images_per_class": 2, "k_max": 4},
     )
-    return order.replace(**changes)
+    return request.replace(**changes)
 
 
 def results(workspace, study="s"):

@@ -3,10 +3,10 @@ from functools import partial
 import numpy as np
 import pytest
 
+from cas_core.analysis.circuits.comparison import Side
+from cas_core.analysis.circuits.interventions import knock_out, overall, sufficiency
 from cas_core.circuits.layers import Unit
 from cas_core.spec.measure import Setting
-from cas_core.study.comparison import Side
-from cas_core.study.interventions import knock_out, overall, sufficiency
 from cas_core.study.reader import read_study
 from cas_core.worker.interventions import switch_off
 

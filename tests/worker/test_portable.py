@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from cas_core import CasError, load_model
+from cas_core.analysis.models.recommended import recommended
 from cas_core.study.reader import read_study
-from cas_core.study.recommended import recommended
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "sharing.md").read_text(encoding="utf-8")
 # A run keeps the frozen part's activations in float16, and the exported model does not.

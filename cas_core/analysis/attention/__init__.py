@@ -1,0 +1,1 @@
+"""Where models look, and what CIRL's training recorded."""

@@ -1,0 +1,92 @@
+"""What a study knows of CIRL: its ERM twin, what training recorded, and the module ablation."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from cas_core.analysis.models.ranking import ranking
+from cas_core.analysis.models.seeds import over_seeds
+from cas_core.errors import Undefined
+from cas_core.metrics.attention import Values
+from cas_core.spec.learner import CIRL_MODULES, Cirl, LearnerSpec
+from cas_core.spec.measure import Setting
+from cas_core.store.files import read_arrays
+from cas_core.study.learner import Learner
+from cas_core.study.pools import FoldResults
+
+
+class Twins(NamedTuple):
+    cirl: Learner | None
+    erm: Learner | None  # trained like `cirl` in all but the objective
+
+
+def twins_of(fold: FoldResults, learner: Learner) -> Twins:
+    """The trained CIRL learner that is most like `learner`, and its twin."""
+    trained = [each for each in fold.learners if each.trained and each.record.origin != "added"]
+    cirl = max(
+        (each for each in trained if each.spec.objective == "cirl"),
+        key=lambda each: (
+            each.id == learner.id,
+            sum(ours == theirs for ours, theirs in zip(each.spec, learner.spec, strict=True)),
+            sum(_switches(each.spec)),
+        ),
+        default=None,
+    )
+    plain = cirl and _as_erm(cirl.spec)
+    return Twins(cirl, next((each for each in trained if each.spec == plain), None))
+
+
+def dependence(learner: Learner) -> pd.Series:
+    """The validation features' mean squared correlation with each other, by training step."""
+    history = training.history if (training := learner.folder.training()) else {}
+    if "feature_dependence" not in history:
+        raise Undefined(f"The study holds no record of how {learner.id} was trained.")
+    return pd.Series(history["feature_dependence"], history["validation_step"])
+
+
+def correlation(learner: Learner) -> Values:
+    """Features of validation images (rows) against those of their mixes (columns)."""
+    return _diagnostic(learner, "correlation")
+
+
+def mask_scores(learner: Learner) -> Values:
+    """How often the mask keeps each feature."""
+    if not learner.spec.cirl.mask:
+        raise Undefined("This learner was trained without the mask.")
+    return _diagnostic(learner, "mask_scores")
+
+
+def ablation(fold: FoldResults, cirl: Learner, setting: Setting) -> pd.DataFrame:
+    """`over_seeds` for the learners that differ from `cirl` in its modules alone, ERM first."""
+    variants = {
+        each.id: each
+        for each in fold.learners
+        if _without_switches(each.spec) in map(_without_switches, (cirl.spec, _as_erm(cirl.spec)))
+        and each.record.origin != "added"
+    }
+    pool = next(pool for pool in fold.pools if cirl.id in {each.id for each in pool.learners})
+    ranked = ranking([pool], setting)
+    table = over_seeds(ranked[ranked["learner"].isin(variants)], variants.values())
+    table[list(CIRL_MODULES)] = [_switches(variants[each].spec) for each in table["learner"]]
+    order = table[list(CIRL_MODULES)].sum(axis=1).argsort(kind="stable")
+    return table.iloc[order].reset_index(drop=True)
+
+
+def _as_erm(spec: LearnerSpec) -> LearnerSpec:
+    return spec.model_copy(update={"objective": "erm", "cirl": Cirl()})
+
+
+def _switches(spec: LearnerSpec) -> Sequence[bool]:
+    return [spec.objective == "cirl" and getattr(spec.cirl, module) for module in CIRL_MODULES]
+
+
+def _without_switches(spec: LearnerSpec) -> LearnerSpec:
+    whole = spec.cirl.model_copy(update=dict.fromkeys(CIRL_MODULES, True))
+    return spec.model_copy(update={"seed": 0, "cirl": whole})
+
+
+def _diagnostic(learner: Learner, name: str) -> Values:
+    if not learner.folder.diagnostics_path.exists():
+        raise Undefined(f"The study holds no record of the features of {learner.id}.")
+    return read_arrays(learner.folder.diagnostics_path)[name]

@@ -1,0 +1,109 @@
+"""The columns of a grid of attention maps: which learners, in which order, and maps of what."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cas_core.analysis.attention.cirl import twins_of
+from cas_core.analysis.models.ranking import ranking
+from cas_core.circuits.layers import Unit, parse_unit, unit_id
+from cas_core.figures.map_grid import Heading
+from cas_core.spec.measure import Setting
+from cas_core.study.labels import learner_labels
+from cas_core.study.learner import Learner
+from cas_core.study.pools import FoldResults
+
+# One [c, width] a layer. Row k marks the units whose maps explain class k.
+Units = tuple[NDArray[np.bool_], ...]
+
+_USUAL_COLUMNS = 4
+
+
+class Column(NamedTuple):
+    """Grad-CAM, unless it has the setting of a `circuit`. With a `unit` too, that unit alone."""
+
+    learner: Learner
+    heading: Heading
+    circuit: Setting | None = None
+    unit: str | None = None
+
+    def units(self, domain: str) -> Units | None:
+        if self.circuit is None:
+            return None
+        circuits = self.learner.circuits(domain, self.circuit)
+        marks = tuple(np.zeros((len(circuits), layer.width), bool) for layer in circuits.layers)
+        if self.unit:
+            layer, number = parse_unit(circuits.layers, self.unit)
+            marks[layer][:, number] = True
+            return marks
+        for mark, units, effects in zip(marks, circuits.units, circuits.effects, strict=True):
+            np.put_along_axis(mark, units, effects != 0, axis=1)
+        return marks
+
+
+def usual_learners(fold: FoldResults, learner: Learner, setting: Setting) -> list[str]:
+    """The ids of `learner`, of CIRL and its ERM twin, and of the best that would not part those."""
+    twins = {each.id for each in twins_of(fold, learner) if each}
+    shown = dict.fromkeys([learner.id, *twins])
+    order = list(_standings(fold, shown, setting).index)
+    places = [order.index(each) for each in twins]
+    between = order[min(places) : max(places)] if places else []
+    usable = {each.id for each in fold.learners if each.folder.has_weights()}
+    spare = [each for each in order if each in usable and each not in (*shown, *between)]
+    shown |= dict.fromkeys(spare[: _USUAL_COLUMNS - len(shown)])
+    return sorted(shown, key=order.index)
+
+
+def ranked_columns(fold: FoldResults, ids: Collection[str], setting: Setting) -> list[Column]:
+    """A column for each learner, in ranking order pool by pool, headed by its rank and CAS."""
+    table = _standings(fold, ids, setting)
+    sizes = table.groupby("pool")["rank"].count()
+    learners = {each.id: each for each in fold.learners if each.id in ids}
+    labels = learner_labels(list(learners.values()))
+    columns = []
+    for key, row in table[table.index.isin(ids)].iterrows():
+        if pd.isna(row["cas"]):
+            heading = Heading(labels[key], "no CAS", row["reason"])
+        else:
+            heading = Heading(
+                labels[key],
+                f"#{row['rank']} · CAS {row['cas']:.3f}",
+                f"{key}: rank {row['rank']} of {sizes[row['pool']]} in the pool {row['pool']}",
+            )
+        columns.append(Column(learners[key], heading))
+    return columns
+
+
+def unit_columns(learner: Learner, unit: str, name: str, setting: Setting) -> list[Column]:
+    """One learner from coarse to fine: its Grad-CAM, its circuit, and one unit."""
+    return [
+        Column(learner, Heading("Grad-CAM", "the whole network")),
+        Column(learner, Heading("Circuit", f"{setting.k} units a site"), setting),
+        Column(learner, Heading(name, "this unit alone", unit), setting, unit),
+    ]
+
+
+def circuit_units(learner: Learner, domain: str, cls: int, setting: Setting) -> list[str]:
+    """The ids of the units in a class's circuit, by falling |Δ|."""
+    circuits = learner.circuits(domain, setting)
+    sizes = {
+        unit_id(circuits.layers, Unit(layer, number)): abs(effect)
+        for layer, (units, effects) in enumerate(zip(circuits.units, circuits.effects, strict=True))
+        for number, effect in zip(units[cls], effects[cls], strict=True)
+        if effect
+    }
+    return sorted(sizes, key=sizes.__getitem__, reverse=True)
+
+
+def spans_pools(fold: FoldResults, columns: Sequence[Column]) -> bool:
+    shown = {column.learner.id for column in columns}
+    return not any(shown <= {each.id for each in pool.learners} for pool in fold.pools)
+
+
+def _standings(fold: FoldResults, ids: Collection[str], setting: Setting) -> pd.DataFrame:
+    """The rankings of the pools that hold these learners, by id."""
+    pools = [pool for pool in fold.pools if any(each.id in ids for each in pool.learners)]
+    return ranking(pools, setting).drop_duplicates("learner").set_index("learner")

@@ -1,0 +1,1 @@
+"""What changes inside a model: diffs, units and interventions."""

@@ -1,0 +1,1 @@
+"""What happens to each class: drift, recall, confusion, estimates and mistakes."""

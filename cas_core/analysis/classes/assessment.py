@@ -1,0 +1,108 @@
+"""A study's learners held against a domain that arrived later, with or without labels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from cas_core.analysis.classes.drift import Drift
+from cas_core.analysis.classes.rates import rates
+from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
+from cas_core.data.catalog import UNLABELLED
+from cas_core.metrics.drift import class_ratios, mean_floor
+from cas_core.metrics.resampling import FEWEST_IMAGES
+from cas_core.spec.measure import Setting
+from cas_core.study.learner import Learner
+from cas_core.study.pools import FoldResults
+from cas_core.study.reader import StudyReader
+
+SHOWN_SCORES = ["recommended", *(name for name, score in SCORES.items() if score.needs_target)]
+
+_FEW_IMAGES = 100
+_DIFFERENT_MIX = 0.25  # the share of images that would have to change class
+
+
+@dataclass(frozen=True)
+class Assessment:
+    study: StudyReader
+    domain: str
+    setting: Setting
+
+    def scores(self, fold: FoldResults) -> pd.DataFrame:
+        """One row a learner, the recommended first. Accuracy needs labels."""
+        scoring = Scoring(fold.learners, self.setting, self.domain)
+        columns = {name: scored(scoring, name) for name in SHOWN_SCORES} | {
+            "accuracy": measured(fold.learners, lambda x: x.accuracy(self.domain)),
+            "balanced_accuracy": measured(fold.learners, self._balanced_accuracy),
+        }
+        table = pd.DataFrame({name: column["value"] for name, column in columns.items()})
+        reasons = pd.concat([column["reason"] for column in columns.values()], axis=1)
+        table["reason"] = [" ".join(r.dropna().unique()) or None for _, r in reasons.iterrows()]
+        table.insert(0, "target", fold.target)
+        table = table.sort_values("recommended", ascending=False, kind="stable")
+        return table.reset_index(names="learner")
+
+    def first_choice(self) -> Learner:
+        """The recommended learner, among those trained on the most domains."""
+        able = [x for x in self.study.learners if x.has("predictions", self.domain)]
+        most = max((len(learner.fold.sources) for learner in able), default=0)
+        candidates = [x for x in able if len(x.fold.sources) == most] or self.study.learners
+        scores = scored(Scoring(candidates, self.setting, None), "recommended")["value"]
+        return candidates[int(np.argmax(scores.fillna(-np.inf)))]
+
+    def predictions(self, learner: Learner) -> pd.DataFrame:
+        """One row an image."""
+        found = learner.predictions(self.domain)
+        lead = np.exp(found.logits - found.logits.max(axis=1, keepdims=True))
+        answers = pd.DataFrame(
+            {
+                "id": found.ids,
+                "predicted": np.array(learner.classes, object)[found.logits.argmax(axis=1)],
+                "confidence": 1 / lead.sum(axis=1),
+            }
+        )
+        images = self.study.catalog(self.study.catalog_of(learner, self.domain)).images
+        rows = images[images["domain"] == self.domain].merge(answers.drop_duplicates("id"), on="id")
+        rows["label"] = rows["label"].mask(rows["label"] == UNLABELLED)
+        return rows[["path", "predicted", "confidence", "label"]]
+
+    def drift(self, learner: Learner) -> pd.DataFrame:
+        """One row a class, by label or else by prediction: its mean drift from the sources."""
+        pairs = [Drift(learner, self.setting, (s, self.domain)) for s in learner.fold.sources]
+        floor = mean_floor([pair.floor for pair in pairs])
+        table = pd.DataFrame(
+            {
+                "class": learner.classes,
+                "images": learner.table(self.domain, self.setting.effect).counts.sum(axis=0),
+                "drift": pd.DataFrame([pair.drift for pair in pairs]).mean(),
+                "noise": floor.noise,
+                "drifting": class_ratios(floor) > 1,
+            }
+        )
+        return table.sort_values(["drifting", "drift"], ascending=False, ignore_index=True)
+
+    def warnings(self, learner: Learner) -> list[str]:
+        found, classes = learner.predictions(self.domain), len(learner.classes)
+        labelled = bool((found.labels >= 0).all())
+        mix = np.bincount(found.labels if labelled else found.logits.argmax(axis=1), None, classes)
+        sources = np.concatenate([learner.predictions(s).labels for s in learner.fold.sources])
+        gap = mix / mix.sum() - np.bincount(sources, None, classes) / len(sources)
+        warnings = []
+        if mix.sum() < max(_FEW_IMAGES, FEWEST_IMAGES * classes):
+            warnings.append(
+                f"There are only {mix.sum()} images for {classes} classes, so these figures are "
+                "rough."
+            )
+        if np.abs(gap).sum() / 2 > _DIFFERENT_MIX:
+            most = gap.argmax()
+            warnings.append(
+                f"The {'' if labelled else 'predicted '}class mix differs from the sources': "
+                f"{learner.classes[most]!r} makes up {mix[most] / mix.sum():.0%}, against "
+                f"{mix[most] / mix.sum() - gap[most]:.0%}. The scores that see these images "
+                "assume a like mix."
+            )
+        return warnings
+
+    def _balanced_accuracy(self, learner: Learner) -> float:
+        learner.accuracy(self.domain)  # so that both give the same reason
+        return rates(learner, self.domain).balanced

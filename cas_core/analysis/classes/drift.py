@@ -1,0 +1,201 @@
+"""Which of a learner's classes drift and which are entangled, held against the noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cas_core.analysis.classes.rates import confusion_in
+from cas_core.errors import Undefined
+from cas_core.kernels.registry import estimated_seconds
+from cas_core.metrics.drift import Findings, NoiseFloor, findings, mean_floor, noise_floor
+from cas_core.spec.base import key_of
+from cas_core.spec.measure import Setting
+from cas_core.store.files import Arrays
+from cas_core.study import memo
+from cas_core.study.extent import extent
+from cas_core.study.learner import Learner, Matrix
+from cas_core.study.summary import floor_name, kept
+from cas_core.study.watching import progress_of
+
+Pair = tuple[str, str]
+
+DRIFTS, WITHIN_NOISE, UNTESTED = "drifts", "within noise", "no noise floor"
+
+# Up to here a noise floor is computed faster than it is stored.
+_MOST_QUICK_CLASSES = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Drift:
+    """S for one pair of domains or, without a pair, the mean over all pairs of sources."""
+
+    learner: Learner
+    setting: Setting
+    pair: Pair | None = None
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return [self.pair] if self.pair else self.learner.source_pairs
+
+    @property
+    def domains(self) -> Sequence[str]:
+        return self.pair or self.learner.fold.sources
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether these domains are all sources. Any other view is only a diagnosis."""
+        return set(self.domains) <= set(self.learner.fold.sources)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether no class has a circuit in one of the domains."""
+        return not np.nanmax(self.matrix) and any(
+            not self.learner.circuits(domain, self.setting).node_counts.any()
+            for domain in self.domains
+        )
+
+    @cached_property
+    def matrix(self) -> Matrix:
+        if self.pair:
+            return self.learner.matrix(*self.pair, self.setting)
+        return self.learner.mean_matrix(self.setting)
+
+    @property
+    def drift(self) -> Matrix:
+        return 1 - self.matrix.diagonal()
+
+    @property
+    def floor(self) -> NoiseFloor:
+        """NaN for each class whose noise cannot be measured."""
+        return self._floor_and_reason[0]
+
+    @property
+    def why_no_floor(self) -> str | None:
+        return self._floor_and_reason[1]
+
+    @cached_property
+    def found(self) -> Findings:
+        return findings(self.matrix, self.floor)
+
+    @cached_property
+    def order(self) -> NDArray[np.intp]:
+        """Classes by falling drift: first those clear of the noise, last those with no floor."""
+        return np.lexsort((-self.drift, np.isnan(self.floor.noise), ~self.found.drifting))
+
+    def pair_of(self, row: int, column: int) -> Pair:
+        """The two domains that show a cell best: its lowest on the diagonal, else its highest."""
+        if self.pair:
+            return self.pair
+        cells = {}
+        for first, second in self.pairs:
+            matrix = self.learner.matrix(first, second, self.setting)
+            cells[first, second], cells[second, first] = matrix[row, column], matrix[column, row]
+        sign = 1 if row == column else -1
+        return min(cells, key=lambda pair: np.nan_to_num(sign * cells[pair], nan=np.inf))
+
+    @cached_property
+    def classes(self) -> pd.DataFrame:
+        """One row a class, in `order`, with the class's number as the index."""
+        found, noise = self.found, self.floor.noise
+        table = pd.DataFrame(
+            {
+                "class": self.learner.classes,
+                "verdict": np.select(
+                    [found.drifting, np.isnan(noise)], [DRIFTS, UNTESTED], WITHIN_NOISE
+                ),
+                "drifting": found.drifting,
+                "robust": found.robust,
+                "drift": self.drift,
+                "observed": self.floor.observed,
+                "noise": noise,
+                "signal_to_noise": found.signal_to_noise,
+                "recall": np.diagonal(self.confusion_shares),
+                "images": np.min([self._counts(domain) for domain in self.domains], axis=0),
+            }
+        )
+        return table.iloc[self.order]
+
+    @cached_property
+    def class_pairs(self) -> pd.DataFrame:
+        """One row a pair of classes, at the higher of its two cells; the entangled ones first."""
+        matrix, found = self.matrix, self.found
+        upper, lower = np.triu_indices(len(matrix), 1)
+        swap = np.nan_to_num(matrix[lower, upper]) > np.nan_to_num(matrix[upper, lower])
+        rows, columns = np.where(swap, lower, upper), np.where(swap, upper, lower)
+        names, counts = np.array(self.learner.classes, object), self.confusion
+        images = counts.sum(axis=1)
+        with np.errstate(invalid="ignore"):
+            confused = (counts + counts.T)[rows, columns] / (images[rows] + images[columns])
+        table = pd.DataFrame(
+            {
+                "row": rows,
+                "column": columns,
+                "class": names[rows],
+                "other": names[columns],
+                "entangled": found.entangled[rows, columns],
+                "similarity": matrix[rows, columns],
+                "excess": found.excess[rows, columns],
+                "noise": found.pair_noise[rows, columns],
+                "confused": confused,
+                "images": images[rows] + images[columns],
+            }
+        )
+        table = table.dropna(subset="similarity")
+        return table.sort_values(["entangled", "similarity"], ascending=False, ignore_index=True)
+
+    @cached_property
+    def confusion(self) -> NDArray[np.int64]:
+        """Counts [true, predicted] over these domains, or those of them that are predicted yet."""
+        predicted = (name for name in self.domains if self.learner.has("predictions", name))
+        return confusion_in(self.learner, *predicted)
+
+    @property
+    def confusion_shares(self) -> Matrix:
+        with np.errstate(invalid="ignore"):
+            return self.confusion / self.confusion.sum(axis=1, keepdims=True)
+
+    def _counts(self, domain: str) -> NDArray[np.int64]:
+        return extent(self.learner, domain, self.setting.effect).images
+
+    @cached_property
+    def _floor_and_reason(self) -> tuple[NoiseFloor, str | None]:
+        floors, reason = [], None
+        for pair in self.pairs:
+            try:
+                floors.append(pair_floor(self.learner, pair, self.setting))
+            except Undefined as missing:
+                reason = str(missing)
+        if floors:
+            return mean_floor(floors), None
+        return NoiseFloor(*np.full((2, len(self.learner.classes)), np.nan)), reason
+
+
+def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:
+    stamps = [learner.find("effects", domain, setting.effect) for domain in sorted(pair)]
+    if (stored := kept(learner, floor_name(learner, pair), setting)) is not None:
+        return NoiseFloor(*stored)
+
+    def measure() -> Arrays:
+        circuits = [learner.circuits(domain, setting) for domain in pair]
+        # Six diagonals, each a c-th of a matrix.
+        seconds = estimated_seconds(setting.kernel, *circuits) * 6 / len(learner.classes)
+        first, second = (learner.table(domain, setting.effect) for domain in pair)
+        return noise_floor(first, second, setting, progress_of(seconds))._asdict()
+
+    def fetch() -> Arrays | str:
+        """The floor, or why there is none: finding that out again would load both tables."""
+        quick = setting.kernel == "treelet" and len(learner.classes) <= _MOST_QUICK_CLASSES
+        key = key_of("floor", stamps, setting)
+        try:
+            return measure() if quick else learner.cache.arrays(key, measure)
+        except Undefined as missing:
+            return str(missing)
+
+    found = memo.remember(("floor", *stamps, setting), fetch)
+    if isinstance(found, str):
+        raise Undefined(found)
+    return NoiseFloor(**found)

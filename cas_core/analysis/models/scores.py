@@ -1,0 +1,175 @@
+"""Every score by which learners can be ordered. Each is oriented so that higher is better."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cas_core.analysis.models.heads import neuron_cas, with_heads
+from cas_core.analysis.models.recommended import recommended
+from cas_core.errors import Undefined
+from cas_core.metrics.representations import linear_cka, pair_by_class, rsa, svcca
+from cas_core.metrics.unlabelled import aline_d, atc, nuclear_norm
+from cas_core.spec.measure import Setting
+from cas_core.spec.names import Effect
+from cas_core.store.files import DamagedFile, read_arrays
+from cas_core.study import memo
+from cas_core.study.learner import Learner
+from cas_core.study.summary import kept
+
+FEATURE_SCORES: dict[str, Callable[[Any, Any], float]] = {
+    "cka": linear_cka,
+    "svcca": svcca,
+    "rsa": rsa,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Scoring:
+    """Some learners of one fold, held against a domain that they were not trained on."""
+
+    learners: Sequence[Learner]
+    setting: Setting
+    domain: str | None
+
+    @property
+    def target(self) -> str:
+        if self.domain is None:
+            raise Undefined("It needs images of a held-out domain, and there is none.")
+        return self.domain
+
+    @cached_property
+    def agreement_estimates(self) -> dict[str, float]:
+        """ALine-D's, which takes all the learners at once."""
+        target = self.target
+        ready = [
+            x
+            for x in self.learners
+            if all(x.has("predictions", d) for d in (*x.fold.sources, target))
+        ]
+        if len(ready) < 3:
+            raise Undefined(f"ALine-D needs three learners, and has {len(ready)}.")
+        estimates = aline_d(
+            [_source_logits(learner).argmax(axis=1) for learner in ready],
+            _source_labels(ready[0]),
+            [learner.predictions(target).logits.argmax(axis=1) for learner in ready],
+        )
+        pairs = zip(ready, estimates.tolist(), strict=True)
+        return {learner.id: estimate for learner, estimate in pairs if not np.isnan(estimate)}
+
+
+@dataclass(frozen=True)
+class Score:
+    label: str
+    measure: Callable[[Learner, Scoring], float]
+    needs_target: bool = False  # it sees the held-out domain's images, but never their labels
+    effect: Effect | None = None  # set for CAS on each kind of effect
+
+
+def _cas(label: str, effect: Effect) -> Score:
+    def measure(learner: Learner, scoring: Scoring) -> float:
+        return learner.alignment(scoring.setting.replace(effect=effect)).cas
+
+    return Score(label, measure, effect=effect)
+
+
+def _feature_likeness(name: str, learner: Learner, _: Scoring) -> float:
+    """The mean over pairs of sources, on images of one class paired at random."""
+    if (stored := kept(learner, name)) is not None:
+        return float(stored)
+    compare = FEATURE_SCORES[name]
+
+    def between(pair: tuple[str, str]) -> float:
+        first, second = map(learner.sample, pair)
+        rows, columns = pair_by_class(first.classes, second.classes)
+        return compare(first.activations.features[rows], second.activations.features[columns])
+
+    if not learner.source_pairs:
+        raise Undefined("It needs two source domains, and this fold has one.")
+    stamps = [learner.find("activations", source) for source in learner.fold.sources]
+    return memo.remember(
+        (compare, *stamps), lambda: float(np.mean([between(p) for p in learner.source_pairs]))
+    )
+
+
+def _source_logits(learner: Learner) -> np.ndarray:
+    return np.concatenate([learner.predictions(each).logits for each in learner.fold.sources])
+
+
+def _source_labels(learner: Learner) -> np.ndarray:
+    return np.concatenate([learner.predictions(each).labels for each in learner.fold.sources])
+
+
+def _atc(learner: Learner, scoring: Scoring) -> float:
+    target = learner.predictions(scoring.target).logits
+    return atc(_source_logits(learner), _source_labels(learner), target)
+
+
+def _aline_d(learner: Learner, scoring: Scoring) -> float:
+    learner.find("predictions", scoring.target)
+    if learner.id not in scoring.agreement_estimates:
+        raise Undefined("It agrees with the other learners too much or too little.")
+    return scoring.agreement_estimates[learner.id]
+
+
+def _projnorm(learner: Learner, scoring: Scoring) -> float:
+    if not learner.has("projnorm", scoring.target):
+        raise Undefined("ProjNorm trains, so it is measured only with --projnorm.")
+    return -float(memo.read(learner.find("projnorm", scoring.target), read_arrays)["distance"])
+
+
+SCORES: dict[str, Score] = {
+    "recommended": Score("Recommended", lambda learner, _: recommended(learner)),
+    "cas": _cas("CAS", "logit"),
+    "cas_margin": _cas("CAS on the margin", "margin"),
+    "cas_logit_mean": _cas("CAS, units set to their mean", "logit_mean"),
+    "cas_margin_mean": _cas("CAS on the margin, units set to their mean", "margin_mean"),
+    "cas_neurons": Score(
+        "CAS without heads",
+        lambda learner, scoring: neuron_cas(learner, scoring.setting.replace(effect="logit")),
+    ),
+    "source_accuracy": Score("Source accuracy", lambda learner, _: learner.source_accuracy()),
+    "worst_source_accuracy": Score(
+        "Worst source accuracy", lambda learner, _: min(map(learner.accuracy, learner.fold.sources))
+    ),
+    "cka": Score("CKA", partial(_feature_likeness, "cka")),
+    "svcca": Score("SVCCA", partial(_feature_likeness, "svcca")),
+    "rsa": Score("RSA", partial(_feature_likeness, "rsa")),
+    "atc": Score("ATC", _atc, needs_target=True),
+    "aline_d": Score("ALine-D", _aline_d, needs_target=True),
+    "projnorm": Score("ProjNorm", _projnorm, needs_target=True),
+    "nuclear_norm": Score(
+        "Nuclear norm",
+        lambda learner, scoring: nuclear_norm(learner.predictions(scoring.target).logits),
+        needs_target=True,
+    ),
+}
+
+
+def cas_name(effect: Effect) -> str:
+    return next(name for name, score in SCORES.items() if score.effect == effect)
+
+
+def score_names(learners: Sequence[Learner]) -> list[str]:
+    """Every score but the variants of CAS that none of these learners was measured for."""
+    effects = {None, "logit", *(effect for learner in learners for effect in learner.effects)}
+    names = [name for name, score in SCORES.items() if score.effect in effects]
+    return [name for name in names if name != "cas_neurons" or any(with_heads(learners))]
+
+
+def scored(scoring: Scoring, name: str) -> pd.DataFrame:
+    """One row a learner: its `value`, or NaN and the `reason`."""
+    return measured(scoring.learners, lambda learner: SCORES[name].measure(learner, scoring))
+
+
+def measured(learners: Sequence[Learner], measure: Callable[[Learner], float]) -> pd.DataFrame:
+    rows: list[tuple[float, str | None]] = []
+    for learner in learners:
+        try:
+            rows.append((measure(learner), None))
+        except (Undefined, DamagedFile) as missing:
+            rows.append((np.nan, str(missing)))
+    return pd.DataFrame(rows, [learner.id for learner in learners], ["value", "reason"])

@@ -1,0 +1,52 @@
+"""The ranking with all that qualifies it: intervals, ties, cautions and the recommendation."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+
+from cas_core.analysis.classes.rates import rates, source_balanced_accuracy
+from cas_core.analysis.models.cautions import cautions
+from cas_core.analysis.models.certainty import certainty
+from cas_core.analysis.models.ranking import ranking
+from cas_core.analysis.models.recommended import recommended
+from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
+from cas_core.spec.measure import Setting
+from cas_core.spec.names import choose
+from cas_core.study.pools import Pool
+
+
+def standings(pools: Sequence[Pool], setting: Setting, by: str = "cas") -> pd.DataFrame:
+    """One row a learner and pool, best `by` first within each pool. `rank` stays CAS's."""
+    by = choose("score", by, SCORES)
+    tables = [_ordered(_of(pool, setting), pool, setting, by) for pool in pools]
+    return pd.concat(tables, ignore_index=True) if tables else ranking([], setting)
+
+
+def with_recommendation(rows: pd.DataFrame, pool: Pool) -> pd.DataFrame:
+    """A pool's `ranking` with the score `recommended`, and its first choice marked."""
+    scores, ids = measured(pool.learners, recommended)["value"], rows["learner"]
+    # Of equals the pool's first, as in the briefing: CAS's order would move with the sliders.
+    first = scores.idxmax() if scores.notna().any() else None
+    return rows.assign(recommended=ids.map(scores), is_recommended=ids == first)
+
+
+def _of(pool: Pool, setting: Setting) -> pd.DataFrame:
+    learners = pool.learners
+    balanced = {
+        "source_balanced_accuracy": source_balanced_accuracy,
+        "target_balanced_accuracy": lambda x: rates(x, x.held_out).balanced,
+    }
+    extras = certainty(pool, setting).assign(
+        **{name: measured(learners, measure)["value"] for name, measure in balanced.items()},
+        warnings=pd.Series({learner.id: cautions(learner) for learner in learners}),
+    )
+    return with_recommendation(ranking([pool], setting), pool).join(extras, on="learner")
+
+
+def _ordered(rows: pd.DataFrame, pool: Pool, setting: Setting, by: str) -> pd.DataFrame:
+    if by not in rows:
+        score = scored(Scoring(pool.learners, setting, pool.target), by).loc[rows["learner"]]
+        reasons = zip(rows["reason"], score["reason"], strict=True)
+        merged = [" ".join(dict.fromkeys(filter(pd.notna, pair))) or None for pair in reasons]
+        rows = rows.assign(**{by: score["value"].to_numpy()}, reason=merged)
+    return rows.sort_values(by, ascending=False, kind="stable")

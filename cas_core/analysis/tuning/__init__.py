@@ -1,0 +1,1 @@
+"""How results depend on K, ε, r and the kernel."""

@@ -1,0 +1,1 @@
+"""Carries tasks out: workers, Dask, progress and estimates."""

@@ -1,0 +1,101 @@
+"""Worker processes. This process names their functions by string, and so never imports torch."""
+
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any
+
+from pebble import ProcessExpired, ProcessPool
+
+from cas_core.spec.task import Machine
+
+POLL_SECONDS = 0.25
+DEATHS = (ProcessExpired, BrokenExecutor)  # of a worker process
+
+# Called while a run waits. It raises when the run has been cancelled.
+Tick = Callable[[], None]
+
+
+@dataclass(frozen=True)
+class Worker:
+    """Takes one task at a time."""
+
+    name: str
+    executor: Executor
+    machine: Machine
+    device: str
+
+
+@dataclass(frozen=True)
+class WorkerPool:
+    present: Callable[[], list[Worker]]  # a cluster's workers come and go
+    attempts: int  # at a task whose workers keep dying
+
+
+def call(function: str, *arguments: Any) -> Any:
+    """In a worker: run `module:function` of `cas_core.worker`."""
+    return resolve_name(f"cas_core.worker.{function}")(*arguments)
+
+
+def result_of(future: Future[Any], tick: Tick) -> Any:
+    while not wait([future], POLL_SECONDS).done:
+        tick()
+    return future.result()
+
+
+@contextmanager
+def local_worker_pool(device: str | None, tick: Tick, most_on_cpu: int = 1) -> Iterator[WorkerPool]:
+    """One worker process for each visible GPU. A CPU gets one a core, up to `most_on_cpu`."""
+    with ExitStack() as processes:
+        first = processes.enter_context(WorkerProcess())
+        machine = result_of(first.submit(call, "machine:describe", device), tick)
+        devices = {name: name for name in machine.devices}
+        if "cpu" in devices:
+            devices |= {f"cpu {n + 1}": "cpu" for n in range(1, min(machine.threads, most_on_cpu))}
+        more = [processes.enter_context(WorkerProcess()) for _ in range(1, len(devices))]
+        workers = [
+            Worker(name, executor, machine, devices[name])
+            for name, executor in zip(devices, [first, *more], strict=True)
+        ]
+        yield WorkerPool(lambda: workers, attempts=2)
+
+
+class WorkerProcess(Executor):
+    """One process, which is replaced when it dies, and never outlives this one."""
+
+    def __init__(self, timeout: float | None = None) -> None:
+        self._timeout = timeout
+        self._pool: ProcessPool | None = None
+        self._starting = threading.Lock()
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
+        with self._starting:
+            # pebble replaces a worker that dies at work, but gives up on one that dies idle.
+            if self._pool is None or not self._pool.active:
+                self.shutdown()
+                context: Any = multiprocessing.get_context("spawn")
+                self._pool = ProcessPool(1, initializer=_prepare, context=context)
+            return self._pool.schedule(function, arguments, named, self._timeout)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Ends the process, even in the middle of a task."""
+        if self._pool is not None:
+            self._pool.stop()
+            self._pool.join()
+
+
+def _prepare() -> None:
+    # Huge pages spare torch many page faults. It reads this before its first allocation.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

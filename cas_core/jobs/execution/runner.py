@@ -1,0 +1,238 @@
+"""Carries out a run.
+
+1. Hold the study, and mend what killed runs and damage left.
+2. Plan the requests, and find what is missing. If nothing is, no worker starts.
+3. Refuse what cannot fit, check the images, start and check the workers, and give the estimate.
+4. Register the learners, and dispatch their jobs.
+"""
+
+import os
+import shutil
+import socket
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from cas_core.errors import CasError
+from cas_core.jobs.execution.costs import sizes_of
+from cas_core.jobs.execution.dispatch import Dispatcher
+from cas_core.jobs.execution.estimate import Estimator, estimate_words
+from cas_core.jobs.execution.executors import POLL_SECONDS, WorkerPool, local_worker_pool
+from cas_core.jobs.execution.status import Held, RunStatus, holding, status_of
+from cas_core.jobs.planning.adding import plan_addition
+from cas_core.jobs.planning.assess import plan_assessment
+from cas_core.jobs.planning.demo import plan_demo
+from cas_core.jobs.planning.example import plan_example
+from cas_core.jobs.planning.runs import Report, plan_extension, plan_run
+from cas_core.jobs.planning.tasks import (
+    Job,
+    catalogs_for,
+    check_images,
+    merged,
+    reads_images,
+    register,
+    unfinished,
+)
+from cas_core.jobs.planning.wanted import Wanted
+from cas_core.spec.config import anchored
+from cas_core.spec.requests.adding import AddModelRequest
+from cas_core.spec.requests.assessing import AssessRequest
+from cas_core.spec.requests.base import Request
+from cas_core.spec.requests.shipped import DemoRequest, RebuildExampleRequest
+from cas_core.spec.requests.training import ExtendRequest, RunRequest
+from cas_core.store.files import write_bytes, write_record
+from cas_core.store.records import now
+from cas_core.store.run_folder import Requested, RunFolder, RunRecord
+from cas_core.store.space import explain, is_full
+from cas_core.store.upkeep import drop_damaged, drop_lost_backbones, mend_study
+from cas_core.store.workspace import Workspace
+
+PLANNERS: dict[type[Request], Callable[[Workspace, Any, Report], list[Wanted]]] = {
+    RunRequest: plan_run,
+    AddModelRequest: plan_addition,
+    ExtendRequest: plan_extension,
+    AssessRequest: plan_assessment,
+    DemoRequest: plan_demo,
+    RebuildExampleRequest: plan_example,
+}
+_RESERVE_BYTES = 2**16
+
+
+class Cancelled(CasError):
+    """Someone asked the run to stop."""
+
+
+def new_run(workspace: Workspace, requests: Sequence[Request]) -> RunFolder:
+    """Record requests for one study, to be carried out together, now or from any other folder."""
+    folder = RunFolder.new(workspace, workspace.spelled(requests[0].study))
+    requested = []
+    for request in requests:
+        values = request.model_dump(mode="json", exclude_defaults=True)
+        requested.append(Requested(verb=request.verb, values=anchored(values, Path.cwd())))
+    write_record(folder.record_path, RunRecord(requests=requested))
+    return folder
+
+
+def requests_of(record: RunRecord) -> list[Request]:
+    kinds = {kind.verb: kind for kind in PLANNERS}
+    return [kinds[request.verb].parse(**request.values) for request in record.requests]
+
+
+class Runner:
+    def __init__(
+        self,
+        workspace: Workspace,
+        folder: RunFolder,
+        watch: Callable[[RunStatus], None] = lambda status: None,
+        say: Report = lambda message: None,
+    ) -> None:
+        self._workspace, self._folder, self._watch, self._say = workspace, folder, watch, say
+        self._record = folder.record()
+        self._requests = requests_of(self._record)
+        self._study = workspace.study(folder.study)
+        self._watched_at = 0.0
+
+    def run(self, queue: bool = False) -> RunStatus:
+        """A learner's failure is recorded and stops no other; a `CasError` ends the whole run.
+
+        With `queue` it waits for a run that holds the study, and otherwise it raises `Held`.
+        """
+        with self._folder.heartbeat(), ExitStack() as held:
+            try:
+                self._update(state="running", host=socket.gethostname(), pid=os.getpid())
+                write_bytes(self._folder.reserve_path, os.urandom(_RESERVE_BYTES))
+                self._hold(held, queue)
+                self._carry_out()
+            except (KeyboardInterrupt, Cancelled):
+                self._end(state="cancelled", stage="Cancelled")
+                raise
+            except Exception as error:
+                message = explain(error)
+                self._end(state="failed", stage="Failed", message=message)
+                if is_full(error):
+                    raise CasError(message) from error
+                raise
+            self._end(state="done", stage="Done")
+        return status_of(self._folder)
+
+    def _hold(self, held: ExitStack, queue: bool) -> None:
+        while True:
+            try:
+                held.enter_context(holding(self._workspace, self._study.name, self._folder))
+                break
+            except Held:
+                if not queue:
+                    raise
+            self._report("Waiting for the study's earlier run")
+            time.sleep(POLL_SECONDS)
+        if not self._study.path.exists():
+            held.callback(self._drop_empty_study)
+
+    def _carry_out(self) -> None:
+        self._report("Planning")
+        mend_study(self._study, self._warn)
+        self._workspace.derived.sweep()
+        wanted = merged(
+            each
+            for request in self._requests
+            for each in PLANNERS[type(request)](self._workspace, request, self._report)
+        )
+        drop_lost_backbones(self._study, (each.record for each in wanted), self._warn)
+        for each in wanted:
+            self._report("Checking the results so far")
+            drop_damaged(self._study.learner(each.id), self._warn)
+        if jobs := unfinished(self._study, wanted):
+            self._work(jobs, wanted)
+        else:
+            self._register(wanted)
+        failures = status_of(self._folder).failures
+        if failures and sum(map(len, failures.values())) == len(wanted):
+            raise CasError(next(iter(failures)))
+
+    def _work(self, jobs: list[Job], wanted: list[Wanted]) -> None:
+        workspace, study, request = self._workspace, self._study, self._requests[0]
+        catalogs = catalogs_for(study, jobs)
+        estimator = Estimator(workspace, study, jobs, sizes_of(catalogs))
+        estimator.refuse_what_cannot_fit()
+        read = (c for c in catalogs if any(reads_images(job, c) for job in jobs))
+        images = tuple(check_images(workspace, study.name, c, self._report) for c in read)
+        self._report(
+            "Waiting for the cluster's workers" if request.scheduler else "Starting workers"
+        )
+        with self._worker_pool(request, images, jobs) as worker_pool:
+            workers = worker_pool.present()
+            machine = workers[0].machine
+            if not (request.device or request.scheduler):
+                estimator.speeds.local = machine
+            estimator.refuse_what_cannot_fit(machine)
+            estimate = estimator.estimate(machine, len(workers))
+            self._tell(estimate_words(estimate))
+            self._register(wanted)
+            targets = {job.id: job.record.target for job in jobs}
+            self._update(
+                learners=list(targets), targets=targets, estimate=estimate, working_since=now()
+            )
+            dispatcher = Dispatcher(workspace, self._folder, estimator, self._warn)
+            dispatcher.work_off(jobs, worker_pool, self._report)
+
+    def _worker_pool(
+        self, request: Request, images: tuple[Path, ...], jobs: list[Job]
+    ) -> AbstractContextManager[WorkerPool]:
+        if request.scheduler is None:
+            small = all(job.record.spec.single_threaded for job in jobs)
+            prefixes = len({job.prefix for job in jobs})
+            return local_worker_pool(request.device, self._tick, prefixes if small else 1)
+        if find_spec("distributed") is None:
+            raise CasError("--scheduler needs Dask: pip install 'cas-dashboard[dask]'.")
+        from cas_core.jobs.execution.cluster import Needs, cluster_worker_pool
+
+        needs = Needs(self._folder, images, request.device)
+        return cluster_worker_pool(request.scheduler, needs, self._tick, self._warn)
+
+    def _register(self, wanted: list[Wanted]) -> None:
+        for each in wanted:
+            register(self._study.learner(each.id), each.record, self._warn)
+
+    def _drop_empty_study(self) -> None:
+        """A first run that never got to work leaves no study behind."""
+        if not (self._study.path / "learners").exists():
+            shutil.rmtree(self._study.path, ignore_errors=True)
+            self._workspace.locations_path(self._study.name).unlink(missing_ok=True)
+
+    def _report(self, stage: str) -> None:
+        """A count within one stage changes too often to write each time."""
+        same = stage.partition(":")[0] == self._record.stage.partition(":")[0]
+        if stage != self._record.stage and (self._is_due() or not same):
+            self._update(stage=stage)
+        self._tick()
+
+    def _tick(self) -> None:
+        if self._folder.is_cancelled():
+            raise Cancelled("The run was cancelled. The same command resumes it.")
+        if self._is_due():
+            self._watched_at = time.monotonic()
+            with suppress(OSError):  # the terminal may be gone
+                self._watch(RunStatus(self._folder, self._record, "running"))
+
+    def _is_due(self) -> bool:
+        return time.monotonic() - self._watched_at >= POLL_SECONDS
+
+    def _warn(self, message: str) -> None:
+        self._tell(message)
+        self._update(notes=[*self._record.notes, message])
+
+    def _tell(self, message: str) -> None:
+        with suppress(OSError):
+            self._say(message)
+
+    def _end(self, **changes: Any) -> None:
+        with suppress(OSError):  # it is then shown as dead, and the first cause is still raised
+            self._folder.reserve_path.unlink(missing_ok=True)
+            self._update(ended=now(), **changes)
+
+    def _update(self, **changes: Any) -> None:
+        self._record = self._record.model_copy(update=changes)
+        write_record(self._folder.record_path, self._record)

@@ -1,0 +1,1 @@
+"""From requests to the tasks that are still to do."""

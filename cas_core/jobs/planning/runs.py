@@ -1,0 +1,129 @@
+"""From a request to the learners and measurements that it wants."""
+
+from collections.abc import Callable, Sequence
+from itertools import product
+from pathlib import Path
+
+from cas_core.data.catalog import Catalog
+from cas_core.data.folds import make_fold
+from cas_core.data.scan import Scanned, locate, scan
+from cas_core.errors import CasError
+from cas_core.jobs.planning.checkpoints import intake
+from cas_core.jobs.planning.wanted import Wanted, want
+from cas_core.spec.dataset import Fold
+from cas_core.spec.names import choose, normalise
+from cas_core.spec.pool import data_options, extractions, learner_id, learner_specs, twin_specs
+from cas_core.spec.presets import extraction_for
+from cas_core.spec.requests.data import DataRequest
+from cas_core.spec.requests.training import ExtendRequest, RunRequest
+from cas_core.store.records import LearnerRecord
+from cas_core.store.workspace import Workspace
+from cas_core.study.reader import read_study
+
+Report = Callable[[str], None]
+
+
+def plan_run(workspace: Workspace, request: RunRequest, report: Report) -> list[Wanted]:
+    study, weights = workspace.study(request.study), None
+    with intake(study, report) as take:
+        if request.weights:
+            spec = learner_specs(request)[0]
+            fitting = spec.backbone, spec.recipe.preprocessing.size
+            weights, _ = take("keep_backbone", Path(request.weights), *fitting)
+        wanted_in = run_wishes(request, weights)
+        scanned = read_data(workspace, request.data, request, report)
+        catalog = scanned.catalog
+        wanted = wanted_in(catalog)
+
+    # Only now is the request known to be good, so a mistake leaves no study behind.
+    study.create()
+    study.write_catalog(catalog)
+    workspace.set_image_root(study.name, catalog.key, scanned.root)
+    return wanted
+
+
+def run_wishes(
+    request: RunRequest, weights: str | None = None
+) -> Callable[[Catalog], list[Wanted]]:
+    """What a request wants of any catalog. Its settings are checked now, before the slow scan."""
+    specs = learner_specs(request, weights)
+    base = extraction_for(request.preset, channels=request.finetune)
+    methods = [] if request.no_circuits else extractions(request, base)
+
+    def wanted_in(catalog: Catalog) -> list[Wanted]:
+        wanted = []
+        for target, fold in _folds(request.target, catalog).items():
+            for spec in specs:
+                record = LearnerRecord(
+                    origin="trained" if spec.ratio else "finetuned",
+                    spec=spec,
+                    fold=fold,
+                    target=target,
+                    catalog=catalog.key,
+                    extractions=tuple(methods),
+                )
+                name = learner_id(spec, fold, target)
+                wanted.append(want(name, record, catalog.fingerprints, request))
+        return sorted(wanted, key=lambda each: each.record.spec.backbone)
+
+    return wanted_in
+
+
+def plan_extension(workspace: Workspace, request: ExtendRequest, report: Report) -> list[Wanted]:
+    study = read_study(workspace, request.study)
+    wanted = {}
+    for learner in map(study.learner, request.learner) if request.learner else study.learners:
+        if learner.record.added and learner.record.added.live_sites:
+            if request.learner:
+                raise CasError(f"{learner.id} is a live module. Measure more with `add_model`.")
+            continue
+        catalog = study.catalog_of(learner)
+        study.image_root(catalog)
+        latest = learner.record.extractions[-1:] or (
+            extraction_for("quick", not learner.spec.ratio),
+        )
+        record = learner.record.model_copy(
+            update={"extractions": tuple(extractions(request, latest[0]))}
+        )
+        if request.ratio and learner.spec.ratio is None:
+            raise CasError(f"{learner.id} has no adapters, so it has no twin at another r.")
+        specs = twin_specs(request, learner.spec)
+        if learner.record.origin == "added" and (request.target or specs != [learner.spec]):
+            raise CasError(f"{learner.id} was trained elsewhere, so it has no twin.")
+        folds = {learner.target: learner.fold}
+        if request.target:
+            folds = _folds(request.target, study.catalog(catalog))
+        for (target, fold), spec in product(folds.items(), specs):
+            same = (spec, fold, target) == (learner.spec, learner.fold, learner.target)
+            twin = learner.id if same else learner_id(spec, fold, target)
+            changes = {"spec": spec, "fold": fold, "target": target}
+            wanted[twin] = want(
+                twin, record.model_copy(update=changes), catalog.fingerprints, request
+            )
+    return list(wanted.values())
+
+
+def read_data(workspace: Workspace, data: str, request: DataRequest, report: Report) -> Scanned:
+    return scan(locate(data), data_options(request), workspace.derived, checking(report))
+
+
+def checking(report: Report) -> Callable[[int, int], None]:
+    return lambda done, total: report(f"Checking images: {done:,} of {total:,}")
+
+
+def _folds(targets: Sequence[str], catalog: Catalog) -> dict[str | None, Fold]:
+    return {
+        target: make_fold(catalog, [domain for domain in catalog.domains if domain != target])
+        for target in _targets(targets, catalog.domains)
+    }
+
+
+def _targets(typed: Sequence[str], domains: Sequence[str]) -> list[str | None]:
+    special: dict[str, list[str | None]] = {"all": list(domains), "none": [None]}
+    targets: list[str | None] = []
+    for name in typed or ("none",):
+        if name not in domains and normalise(name) in special:
+            targets += special[normalise(name)]
+        else:
+            targets.append(choose("domain", name, domains))
+    return list(dict.fromkeys(targets))

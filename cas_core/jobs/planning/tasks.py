@@ -1,0 +1,139 @@
+"""From what is wanted to the work that is still to do."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from cas_core.data.catalog import Catalog
+from cas_core.data.rows import file_and_row
+from cas_core.data.verdicts import judge
+from cas_core.errors import CasError
+from cas_core.jobs.planning.runs import Report, checking
+from cas_core.jobs.planning.wanted import Wanted
+from cas_core.spec.base import key_of
+from cas_core.spec.measure import Measurement
+from cas_core.store.files import DamagedFile, write_record
+from cas_core.store.learner_folder import LearnerFolder
+from cas_core.store.records import LearnerRecord
+from cas_core.store.study_folder import StudyFolder
+from cas_core.store.upkeep import missing_measurements
+from cas_core.store.workspace import Workspace
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What one learner still needs."""
+
+    wanted: Wanted
+    untrained: bool
+    missing: tuple[Measurement, ...]
+
+    @property
+    def id(self) -> str:
+        return self.wanted.id
+
+    @property
+    def record(self) -> LearnerRecord:
+        return self.wanted.record
+
+    @cached_property
+    def prefix(self) -> str:
+        return prefix_of(self.record)
+
+
+def prefix_of(record: LearnerRecord) -> str:
+    """The same for learners that load one backbone, and share its cached activations."""
+    spec = record.spec
+    pretrained_on = record.fold if spec.backbone == "convnet" and not spec.weights else None
+    shape = spec.recipe.sites, spec.recipe.preprocessing, spec.ratio is None
+    return key_of(spec.backbone, spec.weights, pretrained_on, shape)
+
+
+def merged(wanted: Iterable[Wanted]) -> list[Wanted]:
+    """Each learner once, with all that any of a run's requests wants of it."""
+    by_id: dict[str, Wanted] = {}
+    for each in wanted:
+        earlier = by_id.get(each.id, each)
+        measurements = tuple(dict.fromkeys(earlier.measurements + each.measurements))
+        by_id[each.id] = Wanted(each.id, _keeping(earlier.record, each.record), measurements)
+    return list(by_id.values())
+
+
+def unfinished(study: StudyFolder, wanted: Iterable[Wanted]) -> list[Job]:
+    jobs = []
+    for each in wanted:
+        folder = study.learner(each.id)
+        missing = missing_measurements(folder, each.measurements)
+        if missing or not folder.has_weights():
+            untrained = not (folder.has_weights() or each.record.added)
+            jobs.append(Job(each, untrained, tuple(missing)))
+    return jobs
+
+
+def register(folder: LearnerFolder, record: LearnerRecord, warn: Report) -> None:
+    """Record a learner in its study, and forget its last failure."""
+    earlier = None
+    try:
+        earlier = folder.record()
+        record = _keeping(earlier, record)
+    except DamagedFile as damage:
+        warn(f"{damage.path} is damaged, and is written again.")
+    except FileNotFoundError:
+        pass
+    if record != earlier:
+        write_record(folder.record_path, record)
+    folder.failure_path.unlink(missing_ok=True)
+
+
+def catalogs_for(study: StudyFolder, jobs: list[Job]) -> list[Catalog]:
+    """Those that the jobs train on or measure."""
+    own = {job.record.catalog for job in jobs}
+    measured = {what.fingerprint for job in jobs for what in job.missing}
+    return [
+        study.catalog(record)
+        for record in study.catalog_records()
+        if record.key in own
+        or (record.role == "assessed" and measured.intersection(record.fingerprints.values()))
+    ]
+
+
+def reads_images(job: Job, catalog: Catalog) -> bool:
+    measured = {(what.images.domain, what.fingerprint) for what in job.missing}
+    if measured & catalog.fingerprints.items():
+        return True
+    return job.record.catalog == catalog.key and (
+        job.untrained or any(map(_reads_sources, job.missing))
+    )
+
+
+def check_images(workspace: Workspace, study: str, catalog: Catalog, report: Report) -> Path:
+    """Refuse images that changed since they were catalogued, and give one of their files.
+
+    Otherwise results from new images would be stored under the old ones' fingerprint.
+    """
+    root = workspace.image_root(study, catalog.key)
+    if root is None:
+        raise CasError(f"Say where the images of {study!r} are, with `cas locate`.")
+    paths = catalog.images["path"]
+    verdicts = judge(root, paths, workspace.derived, checking(report))
+    ids = catalog.images["id"].tolist()
+    changed = [path for path, known in zip(paths, ids, strict=True) if verdicts[path] != known]
+    if changed:
+        raise CasError(
+            f"{len(changed):,} of the study's images changed or left {root}, such as "
+            f"{changed[0]!r}. Restore them, or use `cas run` for results on the new data."
+        )
+    return root / file_and_row(paths.iloc[0])[0]
+
+
+def _reads_sources(what: Measurement) -> bool:
+    """Whether it needs the source images too, whichever domain it measures."""
+    means = what.extraction is not None and what.extraction.effect.endswith("_mean")
+    return means or what.kind == "projnorm"
+
+
+def _keeping(earlier: LearnerRecord, record: LearnerRecord) -> LearnerRecord:
+    """The record, with the extractions that were asked for earlier."""
+    kept = [e for e in earlier.extractions if e not in record.extractions]
+    return record.model_copy(update={"extractions": (*kept, *record.extractions)})

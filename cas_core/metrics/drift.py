@@ -1,0 +1,125 @@
+"""Drift and entanglement, each held against what a new draw of images would change by itself."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cas_core.circuits.blocks import batches
+from cas_core.circuits.circuit import Circuits, concatenated, prune
+from cas_core.circuits.table import EffectTable
+from cas_core.errors import Undefined
+from cas_core.kernels.matching import edge_slots
+from cas_core.kernels.pairs import Matrix, Pairs, Progress
+from cas_core.kernels.registry import similarity_among
+from cas_core.metrics.alignment import split_cells
+from cas_core.metrics.resampling import FEWEST_IMAGES, enough_images, require_groups
+from cas_core.spec.measure import Setting
+
+# Kernels round at about this size, so a smaller noise or difference is taken to be none.
+_ROUNDING = 1e-5
+# Of the two domains' four halves: the pairs within a domain, then those across.
+_HALF_PAIRS = np.array([(0, 1), (2, 3), (0, 2), (0, 3), (1, 2), (1, 3)])
+
+
+class NoiseFloor(NamedTuple):
+    """1 − κ between circuits from half of a class's images; NaN for a class with too few."""
+
+    noise: Matrix  # [c], between the halves of one domain
+    observed: Matrix  # [c], between halves of different domains
+
+
+class Findings(NamedTuple):
+    """What stands clear of the noise. Where the noise is NaN, nothing does."""
+
+    drifting: NDArray[np.bool_]  # [c]
+    robust: NDArray[np.bool_]  # [c]
+    entangled: NDArray[np.bool_]  # [c, c]
+    signal_to_noise: Matrix  # [c]: (observed − noise) / noise
+    margin: Matrix  # [c]: the diagonal cell minus the highest other cell of its row and column
+    excess: Matrix  # [c, c]: a cell minus the median other-class cell; NaN on the diagonal
+    pair_noise: Matrix  # [c, c]: the mean noise of the two classes
+
+
+def noise_floor(
+    first: EffectTable, second: EffectTable, setting: Setting, progress: Progress | None = None
+) -> NoiseFloor:
+    """Compare half with half, so that noise and observed drift rest on equally many images."""
+    halves = (*_halves(first, setting), *_halves(second, setting))
+    measurable = enough_images(first) & enough_images(second)
+    if not measurable.any():
+        raise Undefined(
+            f"Noise cannot be measured: no class has {FEWEST_IMAGES} images in both domains."
+        )
+    classes = np.arange(len(measurable))
+    distances = np.empty((len(_HALF_PAIRS), len(classes)))
+    for batch in batches(len(classes), len(halves) * edge_slots(halves[0])):
+        some = classes[batch]
+        rows, columns = (len(some) * _HALF_PAIRS.T[:, :, None] + np.arange(len(some))).reshape(
+            2, -1
+        )
+        circuits = concatenated([half.select(some.tolist()) for half in halves])
+        alike = similarity_among(setting.kernel, circuits, Pairs(rows, columns))
+        distances[:, batch] = 1 - alike.reshape(-1, len(some))
+        if progress:
+            progress((some[-1] + 1) / len(classes))
+    distances[:, ~measurable] = np.nan
+    return NoiseFloor(distances[:2].mean(axis=0), distances[2:].mean(axis=0))
+
+
+def mean_floor(floors: Sequence[NoiseFloor]) -> NoiseFloor:
+    """The floor for a mean of matrices: each class's mean over the pairs that measure it."""
+    return NoiseFloor(*np.ma.masked_invalid(np.array(floors)).mean(axis=0).filled(np.nan))
+
+
+def signal_to_noise(floor: NoiseFloor) -> float:
+    """(observed − noise) / noise, of the means over classes."""
+    if np.isnan(floor.noise).all():
+        raise Undefined("Signal-to-noise needs a noise floor.")
+    noise, observed = np.nanmean(floor.noise), np.nanmean(floor.observed)
+    if noise < _ROUNDING:
+        raise Undefined("Signal-to-noise is undefined: both halves give the same circuits.")
+    return float((observed - noise) / noise)
+
+
+def class_ratios(floor: NoiseFloor) -> Matrix:
+    """Each class's signal-to-noise. A class drifts when it is above 1."""
+    noise = np.maximum(floor.noise, _ROUNDING)
+    return (floor.observed - noise) / noise
+
+
+def findings(similarities: Matrix, floor: NoiseFloor) -> Findings:
+    """One bar for all three: a difference counts when it is larger than the noise.
+
+    A class drifts when its observed drift exceeds the noise by more than the noise, and is robust
+    when its margin does. A pair is entangled when its cell's excess does.
+    """
+    others = np.where(np.eye(len(similarities), dtype=bool), np.nan, similarities)
+    rival = np.fmax(np.fmax.reduce(others, axis=0), np.fmax.reduce(others, axis=1))
+    margin = similarities.diagonal() - rival
+    excess = others - np.median(split_cells(similarities)[1])
+    noise = np.maximum(floor.noise, _ROUNDING)
+    pair_noise = (noise[:, None] + noise) / 2
+    ratio = class_ratios(floor)
+    return Findings(
+        ratio > 1, margin > noise, excess > pair_noise, ratio, margin, excess, pair_noise
+    )
+
+
+def separation(similarities: Matrix) -> float:
+    """The chance that a same-class cell exceeds an other-class cell (the AUC; ties count half).
+
+    Unlike CAS it ignores a kernel's scale, so it can compare kernels.
+    """
+    same, other = split_cells(similarities)
+    other = np.sort(other)
+    below = np.searchsorted(other, same, "left") + np.searchsorted(other, same, "right")
+    return float(below.mean() / (2 * len(other)))
+
+
+def _halves(table: EffectTable, setting: Setting) -> tuple[Circuits, Circuits]:
+    require_groups(table, setting.k)
+    groups = range(len(table.counts))
+    even, odd = (prune(table, setting.k, setting.epsilon, groups[i::2]) for i in (0, 1))
+    return even, odd

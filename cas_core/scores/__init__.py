@@ -1,1 +1,0 @@
-"""CAS, drift, other scores, uncertainty and the back-test: arrays in, numbers out."""

@@ -1,0 +1,1 @@
+"""What surrounds every page: the frame, navigation, and the selection with its URL."""

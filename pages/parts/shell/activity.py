@@ -1,0 +1,165 @@
+"""Work in progress, and offers to start what is missing."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from threading import Lock
+
+import streamlit as st
+
+from cas_core.errors import CasError
+from cas_core.figures.text import markdown_text
+from cas_core.jobs.execution.launch import start_run
+from cas_core.jobs.execution.runner import requests_of
+from cas_core.jobs.execution.status import RunStatus, runs_of
+from cas_core.report.markup import message
+from cas_core.spec.requests.assessing import AssessRequest
+from cas_core.spec.requests.base import Request
+from cas_core.spec.requests.shipped import DemoRequest
+from cas_core.spec.requests.training import ExtendRequest
+from cas_core.store.workspace import Workspace
+from cas_core.study.extent import extent
+from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.readiness import stages
+from pages.parts.shell.access import read_only
+from pages.parts.shell.links import PRESENT, link, modes
+from pages.parts.shell.selection import Selection
+from pages.parts.shell.spawning import hide_page_from_workers
+from pages.parts.widgets.text import finding, note, notice, say, warning
+
+DEMO = DemoRequest()
+_POLL_SECONDS = 2
+_starting = Lock()
+
+
+def welcome(workspace: Workspace) -> None:
+    """What a page shows while there is no study, or the demo has only just been started."""
+    if is_running(workspace, DEMO.study):
+        poll(workspace, DEMO.study, workspace.study(DEMO.study).exists)
+        first_wait()
+    else:
+        finding("There is no study here yet.")
+        _own_data()
+
+
+def first_wait() -> None:
+    finding("The first [[learner]] is being trained. Its ranking will appear here by itself.")
+    say(
+        "Each learner is trained on some [[domain|domains]] and then taken apart: for every class, "
+        "the [[unit|units]] that matter most form its [[circuit]]. A class whose circuit changes "
+        "from one domain to the next [[drift|drifts]], and [[CAS]] ranks learners by how little "
+        "that happens."
+    )
+    _own_data()
+
+
+def is_running(workspace: Workspace, study: str) -> bool:
+    return any(run.active for run in runs_of(workspace, study))
+
+
+def follow(study: StudyReader) -> None:
+    """Show the study's run, and redraw the page whenever another learner is ready."""
+    workspace, before = study.workspace, stages(study.learners)
+    runs = runs_of(workspace, study.name)
+    unfinished = before["waiting"] + before["ranked"]
+    running = any(run.active for run in runs)
+    if not running and (unfinished or (runs and runs[0].state == "failed")):
+        what = f"{unfinished} of {before.total()} learners are unfinished, and no run is at work."
+        stopped = runs[0] if runs and runs[0].state != "done" else None
+        _stopped(workspace, study.name, stopped, what if unfinished else "The last run failed.")
+    if running or unfinished:
+        poll(
+            workspace,
+            study.name,
+            lambda: stages(read_study(workspace, study.name).learners) != before,
+        )
+
+
+def offer_ratio(chosen: Selection, page: str) -> None:
+    assert chosen.missing_ratio
+    request = ExtendRequest(
+        study=chosen.study.name, learner=(chosen.learner.id,), ratio=(chosen.missing_ratio,)
+    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        notice(
+            "This learner has not been trained at [[r]] = {}, so r = {} is shown.",
+            chosen.missing_ratio,
+            chosen.learner.spec.ratio,
+        )
+        offer(chosen.workspace, [request], "Train this one")
+        if others := [x.id for x in chosen.fold.learners if x.spec.ratio == chosen.missing_ratio]:
+            label = markdown_text(f"See {chosen.labels[others[0]]}")
+            link(chosen, page, label, learner=others[0])
+
+
+def offer_more(chosen: Selection) -> None:
+    """If K is too large for a circuit or a noise floor, offer the run that measures more."""
+    setting = chosen.setting
+    with suppress(CasError):
+        stored = extent(chosen.learner, chosen.fold.sources[0], setting.effect).k_max
+        if stored and 2 * setting.k > stored:
+            learners = tuple(learner.id for learner in chosen.pool.learners)
+            effect = () if setting.effect == "logit" else (setting.effect,)
+            request = ExtendRequest(
+                study=chosen.study.name, learner=learners, k=setting.k, effect=effect
+            )
+            offer(chosen.workspace, [request], "Measure more")
+
+
+def offer(workspace: Workspace, requests: Sequence[Request], label: str) -> None:
+    """A button that starts a run, unless the dashboard is read-only or is presenting."""
+    if _lacks_the_means(workspace, requests[0]):
+        note("The example ships as numbers only, so no run can add to it.")
+    elif not (read_only() or PRESENT in modes()):
+        busy = is_running(workspace, requests[0].study)
+        st.button(
+            label,
+            help="Another run is at work on this study."
+            if busy
+            else markdown_text(requests[0].command()),
+            disabled=busy,
+            on_click=start,
+            args=(workspace, requests),
+        )
+
+
+def start(workspace: Workspace, requests: Sequence[Request]) -> None:
+    """Several browsers may ask at once, and one run is enough."""
+    with _starting:
+        if not is_running(workspace, requests[0].study):
+            start_run(workspace, *requests)
+
+
+def _lacks_the_means(workspace: Workspace, request: Request) -> bool:
+    """An abridged study has neither the images nor the weights that these requests build on."""
+    builds_on = isinstance(request, ExtendRequest | AssessRequest)
+    return builds_on and read_study(workspace, request.study).is_abridged
+
+
+def _stopped(workspace: Workspace, study: str, run: RunStatus | None, what: str) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        reason = run.record.message if run and not read_only() else ""
+        (warning if reason else notice)("{} {}", what, message(reason))
+        offer(workspace, requests_of(run.record) if run else [ExtendRequest(study=study)], "Resume")
+
+
+def poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> None:
+    was_running = is_running(workspace, study)
+
+    @st.fragment(run_every=_POLL_SECONDS)
+    def bar() -> None:
+        hide_page_from_workers()  # a report's download may start one at any moment
+        run = next((run for run in runs_of(workspace, study) if run.active), None)
+        try:
+            if has_news() or (run is not None) != was_running:
+                st.rerun()
+        except CasError:
+            st.rerun()  # the page will say what is wrong
+        if run:
+            st.progress(run.share, markdown_text(f"Building the study “{study}”. {run.stage}"))
+
+    bar()
+
+
+def _own_data() -> None:
+    note("To study your own images, laid out as domain/class/image:")
+    st.code("cas run path/to/images --study mine --target all", language=None, width="content")

@@ -1,0 +1,180 @@
+"""The frame that every page sets itself up with, because a deep link runs no other script."""
+
+import gc
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
+
+import streamlit as st
+
+from cas_core.analysis.models.choice import choice_in
+from cas_core.errors import CasError, Undefined
+from cas_core.report.markup import SHARED_STYLE, message
+from cas_core.spec.requests.shipped import EXAMPLE
+from cas_core.store.workspace import Workspace
+from cas_core.study.reader import read_study
+from pages.parts.shell import activity
+from pages.parts.shell.activity import DEMO
+from pages.parts.shell.controls import EVERYTHING, Control
+from pages.parts.shell.example import furnish
+from pages.parts.shell.links import HOME, PRESENT, bound, keep_last_change, modes, navigation
+from pages.parts.shell.progress import metered
+from pages.parts.shell.selection import Selection, select
+from pages.parts.shell.spawning import hide_page_from_workers
+from pages.parts.shell.tour import tour_bar
+from pages.parts.widgets.text import finding, notice, say, warning
+
+_HERE = Path(__file__).parent
+_STYLE = f"<style>{SHARED_STYLE}{(_HERE / 'style.css').read_text(encoding='utf-8')}</style>"
+_PRESENTING = f"<style>{(_HERE / 'presenting.css').read_text(encoding='utf-8')}</style>"
+_FRAMED = "framed-page"
+_draw_controls: ContextVar[Callable[[], None]] = ContextVar("draw_controls")
+
+# The thread that sends figures waits this long for the page's thread, many times for each one.
+sys.setswitchinterval(0.0005)
+# A full collection would walk every imported module, which takes as long as a page does.
+gc.freeze()
+
+
+@contextmanager
+def page(
+    name: str, sidebar: Sequence[Control] = EVERYTHING, figures_first: bool = False
+) -> Iterator[Selection]:
+    """Draw the frame and give the selection. With nothing to select, say so and end the script.
+
+    With `figures_first`, a frame that is on screen already is brought up to date only at
+    `finish_frame()`: the browser takes as long over it as over the figure that a user waits for.
+    """
+    set_up(name)
+    keep_last_change()
+    workspace = Workspace.find()
+    header, notices = st.container(), st.container(key="cas-notices")
+    chosen = None
+    try:
+        with notices:
+            chosen = _selection(workspace, name)
+    except CasError as error:
+        _nothing_to_show(error)
+    if chosen is None:
+        with header:
+            navigation(name, st.query_params.to_dict())
+        st.stop()
+
+    @cache
+    def draw_controls() -> None:
+        with header:
+            navigation(name, chosen.params)
+        with st.sidebar:
+            for control in sidebar:
+                with section():
+                    control(chosen)
+        st.session_state[_FRAMED] = name
+
+    _draw_controls.set(draw_controls)
+    if not (figures_first and st.session_state.get(_FRAMED) == name):
+        draw_controls()
+    with notices:
+        _notices(chosen, name)
+    with metered(chosen):
+        try:
+            tour_bar(chosen, name)
+            yield chosen
+        except CasError as error:
+            _nothing_to_show(error)
+            activity.offer_more(chosen)
+    draw_controls()
+
+
+def finish_frame() -> None:
+    _draw_controls.get()()
+
+
+def set_up(name: str) -> None:
+    """The title and the look alone, for a page that works without a study."""
+    hide_page_from_workers()
+    st.set_page_config(
+        page_title=f"{name} · CAS",
+        page_icon=str(_HERE / "icon.svg"),
+        layout="wide",
+        initial_sidebar_state=250,
+    )
+    st.html(_STYLE + _PRESENTING * (PRESENT in modes()))
+
+
+@contextmanager
+def section() -> Iterator[None]:
+    """A part of a page that gives its reason if it cannot be shown, and lets the rest go on."""
+    try:
+        yield
+    except CasError as error:
+        (notice if isinstance(error, Undefined) else warning)("{}", message(error))
+
+
+def _selection(workspace: Workspace, page_name: str) -> Selection | None:
+    furnish(workspace)
+    names, asked = workspace.study_names(), st.query_params.get("study")
+    awaited = asked == DEMO.study and asked not in names and activity.is_running(workspace, asked)
+    if awaited or not names:
+        activity.welcome(workspace)
+        return None
+    name = asked if asked in names else _latest(workspace, names)
+    st.sidebar.selectbox(
+        "Study",
+        names,
+        **bound("study", name, lambda new: st.query_params.from_dict({"study": new})),
+    )
+    if asked and asked != name:
+        warning(
+            "This link is to the study <b>{}</b>, which is not here. This is <b>{}</b>.",
+            asked,
+            name,
+        )
+    study = read_study(workspace, name)
+    activity.follow(study)
+    if not study.folds and activity.is_running(workspace, name):
+        activity.first_wait()
+        return None
+    params = st.query_params.to_dict() if asked in (name, None) else {}
+    chosen = select(study, params)
+    if page_name == HOME and "learner" not in params:
+        with suppress(Undefined):  # the overview opens on the model that it advises
+            return select(study, params | {"learner": choice_in(chosen.fold).learner.id})
+    return chosen
+
+
+def _latest(workspace: Workspace, names: list[str]) -> str:
+    """The user's own that was started last, else the example, else the demo."""
+
+    def order(name: str) -> tuple[bool, bool, float]:
+        return (
+            name != DEMO.study,
+            name != EXAMPLE,
+            workspace.study(name).manifest_path.stat().st_mtime,
+        )
+
+    return max(names, key=order)
+
+
+def _notices(chosen: Selection, page_name: str) -> None:
+    if chosen.stale:
+        warning(
+            "This link names {}, which this study does not have. The default is shown instead.",
+            " and ".join(chosen.stale),
+        )
+    if damaged := chosen.study.damaged:
+        names = ", ".join(str(path.relative_to(chosen.study.folder.path)) for path in damaged[:3])
+        warning("Some files are damaged and left out: {}. Run the study again to redo them.", names)
+    if chosen.missing_ratio:
+        activity.offer_ratio(chosen, page_name)
+
+
+def _nothing_to_show(error: CasError) -> None:
+    finding(
+        "There is nothing to show here yet."
+        if isinstance(error, Undefined)
+        else "This view cannot be shown."
+    )
+    say("{}", message(error))

@@ -1,0 +1,100 @@
+"""The URL, which is the only place where the selection lives, and links between pages."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import streamlit as st
+
+from pages.parts.shell.selection import NAMES, Selection, select
+
+HOME = "Overview"
+# Parameters that are no part of the selection, and that every link carries on.
+TOUR, PRESENT = "tour", "present"
+_EXPERT_PAGES = ("Tune", "Runs")
+_CHANGED = "changed-url"
+
+
+@cache
+def page_files() -> dict[str, str]:
+    """Each page's script by its name, in the order of the files' numbers."""
+    scripts = sorted(Path(__file__).parents[2].glob("[0-9]*.py"))
+    return {HOME: "app.py"} | {re.sub(r"^\d+_", "", s.stem): f"pages/{s.name}" for s in scripts}
+
+
+def change(chosen: Selection, **changes: object) -> None:
+    """Change the selection, or any parameter of the page's own. Call it from a callback."""
+    params = st.query_params.to_dict()
+    if params.get("study") == chosen.study.name:
+        # The widget may be left from an earlier run, and must not undo what has changed since.
+        chosen = select(chosen.study, {"learner": chosen.learner.id} | params)
+    own = {name: value for name, value in params.items() if name not in (*NAMES, *changes)}
+    st.session_state[_CHANGED] = chosen.changed(**changes) | own
+    st.query_params.from_dict(st.session_state[_CHANGED])
+
+
+def keep_last_change() -> None:
+    """A poll may deliver a widget's change just before a request that still has the old URL."""
+    params = st.session_state.pop(_CHANGED, None)
+    if params is not None and params != st.query_params.to_dict():
+        st.query_params.from_dict(params)
+
+
+def modes() -> dict[str, str]:
+    return {name: "1" for name in (TOUR, PRESENT) if st.query_params.get(name) == "1"}
+
+
+def linked(chosen: Selection, **changes: object) -> dict[str, str]:
+    """A link's parameters: the selection and the modes, after `changes`."""
+    return chosen.changed(**(modes() | changes))
+
+
+def link(chosen: Selection, page: str, label: str, **changes: object) -> None:
+    """A link to a page, if it exists, with the selection changed. `label` is Markdown."""
+    if page in page_files():
+        st.page_link(
+            page_files()[page],
+            label=label,
+            icon=":material/arrow_forward:",
+            icon_position="right",
+            query_params=linked(chosen, **changes),
+        )
+
+
+def bound(name: str, value: Any, on_change: Callable[[Any], None]) -> dict[str, Any]:
+    """Arguments that make a widget show `value`, and report what the user makes of it."""
+    key = f"bound-{name}"
+    st.session_state[key] = value
+    return {"key": key, "on_change": lambda: on_change(st.session_state[key])}
+
+
+def in_url(chosen: Selection, name: str, value: Any) -> dict[str, Any]:
+    """Arguments that make a widget show `value`, and write its changes to the parameter `name`."""
+    return bound(name, value, lambda new: change(chosen, **{name: new}))
+
+
+def choice(chosen: Selection, name: str, label: str, options: list[str]) -> str:
+    """A row of buttons whose choice lives in the URL. The first is the default."""
+    value = asked if (asked := st.query_params.get(name)) in options else options[0]
+    st.segmented_control(
+        label, options, required=True, label_visibility="collapsed", **in_url(chosen, name, value)
+    )
+    return str(value)
+
+
+def navigation(current: str, params: dict[str, str]) -> None:
+    presenting = PRESENT in modes()
+    with st.container(key="cas-navigation", horizontal=True, gap=None, wrap=False):
+        for name, script in page_files().items():
+            if name == current or not (presenting and name in _EXPERT_PAGES):
+                label = f"**{name}**" if name == current else name
+                st.page_link(script, label=label, query_params=params | modes())
+        st.space("stretch")
+        others = {name: value for name, value in st.query_params.items() if name != PRESENT}
+        st.page_link(
+            page_files()[current],
+            label="Stop presenting" if presenting else "Present",
+            query_params=others if presenting else others | {PRESENT: "1"},
+        )

@@ -1,0 +1,208 @@
+"""What the dashboard is looking at, read from and written to a link's parameters."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+from cas_core.analysis.classes.drift import Drift, Pair
+from cas_core.errors import CasError, Undefined
+from cas_core.spec.learner import LearnerSpec
+from cas_core.spec.measure import Setting
+from cas_core.store.workspace import Workspace
+from cas_core.study.labels import learner_labels
+from cas_core.study.learner import Learner
+from cas_core.study.pools import FoldResults, Pool
+from cas_core.study.reader import StudyReader
+
+# A link's parameters. `cls` is the class, and `other` a second class to hold it against.
+NAMES = (
+    *("study", "target", "pool", "learner", "r", "first", "second", "cls", "other"),
+    *Setting.model_fields,
+)
+
+Params = Mapping[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    study: StudyReader
+    fold: FoldResults
+    pool: Pool
+    learner: Learner
+    setting: Setting
+    chosen_pair: Pair | None  # None for the mean over all pairs of sources
+    chosen_class: int | None
+    other: int | None
+    missing_ratio: int | None  # an r that was asked for, at which this learner is not trained
+    stale: tuple[str, ...]  # what the link named in vain, such as "the learner 'x'"
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.study.workspace
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.learner.classes
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """A short name for the id of each learner in the fold."""
+        return learner_labels(self.fold.learners)
+
+    @cached_property
+    def drift(self) -> Drift:
+        return Drift(self.learner, self.setting, self.chosen_pair)
+
+    @cached_property
+    def cls(self) -> int:
+        """The chosen class or, until there is one, the class that drifts most."""
+        if self.chosen_class is not None:
+            return self.chosen_class
+        try:
+            return int(self.drift.order[0])
+        except Undefined:
+            return 0
+
+    @cached_property
+    def pair(self) -> Pair:
+        """The chosen domains or, for the mean, the two sources that show the chosen cell best."""
+        if self.chosen_pair:
+            return self.chosen_pair
+        try:
+            return self.drift.pair_of(self.cls, self.cls if self.other is None else self.other)
+        except Undefined:
+            return self.learner.fold.sources[0], self.learner.fold.sources[-1]
+
+    @property
+    def domains(self) -> list[str]:
+        return self.learner.sources_first
+
+    @property
+    def pairs(self) -> list[Pair]:
+        """Every pair of domains, the pairs of sources first."""
+        sources = self.learner.source_pairs
+        return sources + [pair for pair in combinations(self.domains, 2) if pair not in sources]
+
+    @cached_property
+    def by_ratio(self) -> dict[int, Learner]:
+        """This learner and those that differ from it in r alone."""
+        return _by_ratio(self.fold, self.learner)
+
+    @cached_property
+    def params(self) -> dict[str, str]:
+        """The parameters that bring this selection back, whatever the study's defaults become."""
+        first, second = self.chosen_pair or (None, None)
+        views = sum(self.learner.id in {x.id for x in pool.learners} for pool in self.fold.pools)
+        values = {
+            "study": self.study.name,
+            "target": self.fold.name,
+            "pool": self.pool.name if views > 1 else None,
+            "learner": self.learner.id,
+            "r": self.missing_ratio or self.learner.spec.ratio,
+            "first": first,
+            "second": second,
+            "cls": None if self.chosen_class is None else self.classes[self.chosen_class],
+            "other": None if self.other is None else self.classes[self.other],
+            **dict(self.setting),
+        }
+        return {name: str(value) for name, value in values.items() if value is not None}
+
+    def changed(self, **changes: object) -> dict[str, str]:
+        """The parameters after `changes`, less what those make meaningless. None removes one."""
+        params: dict[str, object] = dict(self.params)
+        if changes.get("study", self.study.name) != self.study.name:
+            params = {}
+        elif changes.get("target", self.fold.name) != self.fold.name:
+            fold = self.study.fold(str(changes["target"]))
+            twins = (x.id for x in fold.learners if _plan(x.spec) == _plan(self.learner.spec))
+            params |= dict.fromkeys(("pool", "r", "first", "second"))
+            params["learner"] = next(twins, None)
+            params |= {n: None for n in ("cls", "other") if params.get(n) not in fold.classes}
+        elif "learner" in changes:
+            params |= dict.fromkeys(("pool", "r"))
+        return {name: str(value) for name, value in (params | changes).items() if value is not None}
+
+
+def select(study: StudyReader, params: Params) -> Selection:
+    """The selection nearest to `params`. Whatever they leave out or get wrong takes a default."""
+    if not study.folds:
+        raise Undefined(f"The study {study.name!r} has no learners yet.")
+    stale: list[str] = []
+
+    def named(name: str, what: str, options: Iterable[str]) -> str | None:
+        if name in params and params[name] not in options:
+            stale.append(f"the {what} “{params[name]}”")
+            return None
+        return params.get(name)
+
+    target = named("target", "held-out domain", [fold.name for fold in study.folds])
+    homes = (f for f in study.folds if params.get("learner") in {x.id for x in f.learners})
+    fold = study.fold(target) if target else next(homes, None) or max(study.folds, key=_has_results)
+    learners = {learner.id: learner for learner in fold.learners}
+    learner = learners.get(named("learner", "learner", learners) or "") or _baseline(fold)
+
+    missing_ratio = None
+    if learner.spec.ratio and (r := named("r", "ratio", map(str, range(1, 257)))):
+        twins = _by_ratio(fold, learner)
+        learner, missing_ratio = twins.get(int(r), learner), None if int(r) in twins else int(r)
+    views = {p.name: (p, x) for p in fold.pools for x in p.learners if x.id == learner.id}
+    pool, learner = views.get(params.get("pool", ""), next(iter(views.values())))
+
+    first, second = (named(name, "domain", learner.domains) for name in ("first", "second"))
+    pair = (first, second) if first and second else None
+    if not pair and not learner.source_pairs:
+        pair = next(combinations(learner.sources_first, 2), None)
+    cls, other = (named(name, "class", fold.classes) for name in ("cls", "other"))
+
+    setting = study.default_setting
+    for name in filter(params.__contains__, Setting.model_fields):
+        try:
+            setting = setting.replace(**{name: params[name]})
+        except CasError:
+            stale.append(f"the {name} “{params[name]}”")
+    return Selection(
+        study=study,
+        fold=fold,
+        pool=pool,
+        learner=learner,
+        setting=setting,
+        chosen_pair=pair,
+        chosen_class=None if cls is None else fold.classes.index(cls),
+        other=None if other is None or other == cls else fold.classes.index(other),
+        missing_ratio=missing_ratio,
+        stale=tuple(stale),
+    )
+
+
+def _has_results(fold: FoldResults) -> bool:
+    return any(learner.effects for learner in fold.learners)
+
+
+def _baseline(fold: FoldResults) -> Learner:
+    """The plainest learner with circuits. Unlike the best one, it stays as others finish."""
+    return min(
+        fold.learners,
+        key=lambda x: (
+            not x.effects,
+            bool(x.failure),
+            x not in fold.pools[0].learners,
+            x.spec.shuffle_labels,
+            x.spec.objective != "erm",
+            x.spec.regularizer != "none",
+        ),
+    )
+
+
+def _plan(spec: LearnerSpec) -> LearnerSpec:
+    """What a learner has in common with its twin in another fold, whose backbone may be its own."""
+    return spec.model_copy(update={"weights": None})
+
+
+def _by_ratio(fold: FoldResults, learner: Learner) -> dict[int, Learner]:
+    return {
+        each.spec.ratio: each
+        for each in fold.learners
+        if each.spec.ratio
+        and each.spec.model_copy(update={"ratio": learner.spec.ratio}) == learner.spec
+    }

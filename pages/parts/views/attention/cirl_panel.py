@@ -1,0 +1,199 @@
+"""CIRL at work: its mix of two images and how far maps move under it, then its three modules."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from cas_core.analysis.attention import cirl as records
+from cas_core.analysis.attention.cirl import twins_of
+from cas_core.analysis.attention.gallery import partners, pixels_of
+from cas_core.analysis.attention.map_columns import Column, ranked_columns
+from cas_core.analysis.attention.map_sheet import Sheet, mix_block
+from cas_core.analysis.models.seeds import with_deviation
+from cas_core.errors import Undefined
+from cas_core.figures.attention import (
+    correlation_chart,
+    dependence_chart,
+    mask_chart,
+    movement_chart,
+)
+from cas_core.jobs.maps import mixed_sheet
+from cas_core.metrics.attention import gap
+from cas_core.report.markup import listed, markup
+from cas_core.spec.learner import CIRL_MODULES
+from cas_core.spec.names import objective_label
+from cas_core.spec.requests.training import ExtendRequest
+from cas_core.study.learner import Learner
+from pages.parts.shell.activity import offer
+from pages.parts.shell.frame import section
+from pages.parts.shell.links import change, in_url
+from pages.parts.shell.progress import tracked
+from pages.parts.shell.selection import Selection
+from pages.parts.views.attention.maps import Slots, download_button, draw_grid, explained_failure
+from pages.parts.views.attention.sentences import these
+from pages.parts.views.attention.state import MapState, whole_number
+from pages.parts.widgets.charts import chart
+from pages.parts.widgets.tables import table
+from pages.parts.widgets.text import heading, note, notice, say
+
+SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
+_USUAL_SHARE = 0.8
+
+
+def cirl_view(state: MapState, slots: Slots) -> None:
+    chosen = state.chosen
+    cirl, erm = twins_of(chosen.fold, chosen.learner)
+    if cirl is None:
+        _offer_cirl(chosen, slots)
+        return
+    ranked = ranked_columns(chosen.fold, [x.id for x in (cirl, erm) if x], chosen.setting)
+    columns = sorted(ranked, key=lambda column: column.learner.id != cirl.id)
+    if erm is None:
+        with slots.remarks, st.container(horizontal=True, vertical_alignment="center"):
+            notice("This learner has no ERM twin to be held against.")
+            offer(chosen.workspace, [_twin(chosen, cirl, "erm")], "Train its ERM twin")
+    above = st.container()
+    movement, independence = st.columns(2, gap="medium")
+    with above, explained_failure(state, slots):
+        _mixes(state, slots, columns, movement)
+    with independence, section():
+        heading("Do its features become [[independence|independent]]?")
+        series = {x.heading.title: records.dependence(x.learner) for x in columns}
+        chart(dependence_chart(series), "independence")
+    factorization, mask = st.columns(2, gap="medium")
+    with factorization, section():
+        _correlation(cirl)
+    with mask, section():
+        heading("Which features does the [[mask]] keep?")
+        chart(mask_chart(records.mask_scores(cirl), cirl.spec.cirl.kappa), "mask")
+        note("Means over the sources' validation images. A second classifier gets the rest.")
+    with section():
+        _ablation(chosen, cirl)
+
+
+def _mixes(
+    state: MapState,
+    slots: Slots,
+    columns: Sequence[Column],
+    movement: DeltaGenerator,
+) -> None:
+    chosen, pictures = state.chosen, state.pictures
+    if not pictures:
+        raise Undefined(f"There is no image of {state.class_name!r} to mix in this domain.")
+    share = next((s for s in SHARES if str(s) == st.query_params.get("mix")), _USUAL_SHARE)
+    shown = whole_number("image", 0) % len(pictures)
+    partner = partners(chosen.study, columns[0].learner, pictures[shown : shown + 1])
+    with slots.working():
+        sheets = {
+            each: mixed_sheet(chosen.study, columns, pictures, chosen.cls, each)
+            for each in tracked(SHARES, "Mixing styles")
+        }
+    _mix_finding(slots, sheets[0], sheets[share], share)
+    seen = pixels_of(partner, columns[0].learner)[0]
+    blocks = [mix_block(sheets[0], sheets[share], shown, (partner[0], seen), share)]
+    draw_grid(state, blocks)
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        st.select_slider(
+            "λ, the share of the partner's style",
+            SHARES,
+            width=290,
+            **in_url(chosen, "mix", share),
+        )
+        note(
+            "The [[intervention|mix]] keeps the image's shapes. Maps explain {}.", state.class_name
+        )
+        if len(pictures) > 1:
+            st.button(
+                f"Image {shown + 1} of {len(pictures)}",
+                type="tertiary",
+                icon=":material/navigate_next:",
+                icon_position="right",
+                on_click=lambda: change(chosen, image=shown + 1),
+            )
+        download_button(state, blocks, "mix")
+    means = pd.DataFrame(
+        [sheet.moved_from(sheets[0]).mean(axis=1) for sheet in sheets.values()],
+        SHARES,
+        [column.heading.title for column in columns],
+    )
+    with movement:
+        heading("How far does a change of style move its gaze?")
+        chart(movement_chart(dict(means.items()), share), "movement")
+
+
+def _mix_finding(slots: Slots, plain: Sheet, mixed: Sheet, share: float) -> None:
+    moved, titles = mixed.moved_from(plain), [column.heading.title for column in plain.columns]
+    if not share:
+        slots.finding("At λ = 0 the mix is the image itself, so no map moves.")
+        return
+    twin = ""
+    if len(titles) > 1:
+        clear = gap(moved[0] - moved[1]).clear
+        twin = markup(
+            " and <b>{}</b> {:.0%}. On {}, that gap {}",
+            titles[1],
+            moved[1].mean(),
+            these(moved.shape[1]),
+            "stands clear of chance" if clear else "may be chance",
+        )
+    slots.finding(
+        "When {:.0%} of an image's style is swapped, <b>{}</b> moves {:.0%} of its "
+        "[[overlap|attention]]{}.",
+        *(share, titles[0], moved[0].mean(), twin),
+    )
+
+
+def _correlation(cirl: Learner) -> None:
+    heading("Does each feature survive the mix?")
+    matrix = records.correlation(cirl)
+    chart(correlation_chart(matrix), "correlation")
+    note(
+        "[[factorization|Factorization]] aims at 1 on the diagonal and 0 elsewhere. For these "
+        "first {} features, the diagonal averages {:.2f}.",
+        len(matrix),
+        matrix.diagonal().mean(),
+    )
+
+
+def _ablation(chosen: Selection, cirl: Learner) -> None:
+    heading("What does each module add?")
+    rows = records.ablation(chosen.fold, cirl, chosen.setting)
+    numbers = {
+        "source_accuracy": ("Source accuracy", ".1%"),
+        "target_accuracy": ("Held-out accuracy", ".1%"),
+        "cas": ("CAS", ".3f"),
+    }
+    shown = {
+        "Learner": rows["objective"].map(objective_label),
+        **{name.capitalize(): rows[name].map({True: "✓", False: "–"}) for name in CIRL_MODULES},
+        **{label: with_deviation(rows, name, form) for name, (label, form) in numbers.items()},
+    }
+    table(rows.assign(**shown), "ablation", {x: x for x in shown} | {"seeds": "Seeds"})
+    one_off = rows[rows[list(CIRL_MODULES)].sum(axis=1) == len(CIRL_MODULES) - 1]
+    untried = [module for module in CIRL_MODULES if one_off[module].all()]
+    if untried:
+        with st.container(horizontal=True, vertical_alignment="center"):
+            note("Not yet left out by itself: {}.", listed(untried))
+            switches = ({each: each != module for each in CIRL_MODULES} for module in untried)
+            orders = [_twin(chosen, cirl, "cirl").replace(cirl=each) for each in switches]
+            offer(chosen.workspace, orders, "Train the ablation")
+
+
+def _offer_cirl(chosen: Selection, slots: Slots) -> None:
+    slots.finding("No [[CIRL]] learner has been trained on these sources yet.")
+    say(
+        "CIRL trains a learner to give the same features when an image's style is swapped for "
+        "another's. With one beside its ERM twin, this view shows whether that steadies its gaze."
+    )
+    if chosen.learner.record.origin == "added":
+        note("An added model has no twin. <code>cas run --objective cirl</code> trains a learner.")
+        return
+    order = _twin(chosen, chosen.learner, "cirl")
+    offer(chosen.workspace, [order], "Train its CIRL twin")
+    st.code(order.command(), language=None, width="content")
+
+
+def _twin(chosen: Selection, learner: Learner, objective: str) -> ExtendRequest:
+    return ExtendRequest.parse(study=chosen.study.name, learner=learner.id, objective=objective)

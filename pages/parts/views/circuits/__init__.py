@@ -1,0 +1,1 @@
+"""The Circuits page's parts."""

@@ -1,0 +1,1 @@
+"""The Drift page's parts."""

@@ -1,0 +1,157 @@
+"""The parts of the Drift page: one cell, the classes, the pairs, and class by domain."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import streamlit as st
+
+from cas_core.analysis.circuits.comparison import Side, compare
+from cas_core.analysis.classes.domains import by_domain
+from cas_core.analysis.classes.drift import UNTESTED
+from cas_core.figures.circuit_scene import Emphasis
+from cas_core.figures.drift import drift_bars
+from cas_core.figures.heatmaps import Axis, Shading, drift_marks, heatmap
+from cas_core.figures.similarity import MOST_LEGIBLE
+from cas_core.figures.theme import ORANGES
+from cas_core.metrics.resampling import FEWEST_IMAGES
+from cas_core.report.drift_text import cell_verdict
+from cas_core.report.glossary import TERMS
+from cas_core.report.markup import markup
+from cas_core.study.pictures import measured_images
+from pages.parts.shell.links import change, link
+from pages.parts.shell.progress import tracked
+from pages.parts.shell.selection import Selection
+from pages.parts.widgets.charts import Click, chart
+from pages.parts.widgets.circuit_graph import circuit_graph
+from pages.parts.widgets.pictures import images_or_link, picture_row
+from pages.parts.widgets.similarity import cell_of, choose_cell
+from pages.parts.widgets.tables import number, percent, table
+from pages.parts.widgets.text import heading, note
+
+_PICTURES = 4
+
+
+def cell_view(chosen: Selection) -> None:
+    """The two circuits behind the chosen cell, and the images that they were measured on."""
+    learner, cell = chosen.learner, cell_of(chosen)
+    sides = [Side(d, chosen.classes[i]) for d, i in zip(chosen.pair, cell, strict=True)]
+    there = {"cls": sides[0].label, "first": sides[0].domain, "second": sides[1].domain}
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        note("{}", cell_verdict(chosen.drift, *cell))
+        label = "See the units it loses" if chosen.other is None else "See the units they share"
+        link(chosen, "Circuits", label, **there)
+    with images_or_link(chosen, "Drift"):
+        halves = [
+            markup(
+                "<div><p><b>{}</b> in {}</p>{}</div>",
+                side.label,
+                side.domain,
+                picture_row(
+                    chosen, side.domain, measured_images(learner, side.domain, i)[:_PICTURES]
+                ),
+            )
+            for side, i in zip(sides, cell, strict=True)
+        ]
+        st.html(f'<div class="cas-halves">{"".join(halves)}</div>')
+    graph = compare(learner, sides[0], sides[1], chosen.setting)
+    names = chosen.study.unit_names.get(learner.id, {})
+    circuit_graph(graph, Emphasis(names=names), key="cell", height=380)
+    link(chosen, "Attention", "See where the learner looks", **there)
+
+
+def classes_view(chosen: Selection, shown: Sequence[int]) -> None:
+    classes = chosen.drift.classes
+    small = (classes["verdict"] == UNTESTED) & (classes["images"] < FEWEST_IMAGES)
+    columns = {
+        "class": "Class",
+        "verdict": st.column_config.TextColumn("Verdict", help=TERMS["drift"]),
+        "robust": st.column_config.CheckboxColumn("Robust", help=TERMS["robust"]),
+        "drift": number("Drift", "drift"),
+        "observed": number("Drift of halves", "observed"),
+        "noise": number("Noise", "noise"),
+        "signal_to_noise": number("Signal to noise", "signal-to-noise", "%.1f"),
+        "recall": percent("Recall", "recall"),
+        "images": number("Images", "images", "%d"),
+    }
+
+    def pick(row: dict[str, str]) -> None:
+        change(chosen, cls=row["class"], other=None)
+
+    if not small.all():
+        table(classes[~small], "classes", columns, pick)
+    if small.any():
+        heading("Too few images for a [[noise]] floor")
+        note("With under {} images in a domain, their drift may be chance.", FEWEST_IMAGES)
+        few = {name: columns[name] for name in ("class", "drift", "recall", "images")}
+        table(classes[small], "small-classes", few, pick)
+    bars, confusions = st.columns(2, gap="medium")
+    measured = classes[classes.index.isin(shown)].dropna(subset="noise").head(MOST_LEGIBLE)
+    if len(measured):
+        with bars:
+            heading("[[drift|Drift]] against its [[noise]] floor")
+            chart(drift_bars(measured), "drift", height=400)
+    with confusions if len(measured) else bars:
+        _confusions(chosen, shown)
+
+
+def pairs_view(chosen: Selection, shown: Sequence[int]) -> None:
+    pairs, confusions = st.columns([3, 2], gap="medium")
+    with pairs:
+        heading("Pairs by [[similarity]] of their circuits")
+        note("An [[entangled]] pair shares units. Whether it is [[confused]] is another question.")
+        columns = {
+            "class": "Class",
+            "other": "With",
+            "entangled": st.column_config.CheckboxColumn("Entangled", help=TERMS["entangled"]),
+            "similarity": number("Similarity", "similarity"),
+            "excess": number("Excess", "excess"),
+            "noise": number("Noise", "noise"),
+            "confused": percent("Confused", "confused"),
+            "images": number("Images", form="%d"),
+        }
+        table(
+            chosen.drift.class_pairs.drop(columns=["row", "column"]),
+            "pairs",
+            columns,
+            lambda row: change(chosen, cls=row["class"], other=row["other"]),
+        )
+    with confusions:
+        _confusions(chosen, shown)
+
+
+def domains_view(chosen: Selection, shown: Sequence[int]) -> None:
+    sources = chosen.learner.fold.sources
+    domains = tracked(chosen.domains, "Comparing domains", len(sources))
+    found = [by_domain(chosen.learner, domain, chosen.setting) for domain in domains]
+    drift, drifting, recall = (np.column_stack(values) for values in zip(*found, strict=True))
+    rows = Axis(chosen.classes, shown=shown)
+    columns = Axis([name if name in sources else f"held out: {name}" for name in chosen.domains])
+    height = min(110 + 44 * len(shown), 620)
+
+    def pick(click: Click) -> None:
+        row, column = rows.index_of(click.y), columns.index_of(click.x)
+        if row is not None and column is not None:
+            second = chosen.domains[column]
+            first = next((source for source in sources if source != second), second)
+            change(chosen, cls=chosen.classes[row], other=None, first=first, second=second)
+
+    left, right = st.columns(2, gap="medium")
+    with left:
+        heading("[[drift|Drift]] from the other [[source|sources]]")
+        shading = Shading("drift", scale=ORANGES)
+        marks = [drift_marks(drifting)]
+        chart(heatmap(drift, rows, columns, shading, marks), "drift-by-domain", pick, height)
+    with right:
+        heading("[[recall|Recall]]")
+        chart(heatmap(recall, rows, columns, Shading("recall", ".0%")), "recall", pick, height)
+    if len(chosen.domains) > len(sources):
+        note("A [[held-out]] column is a diagnosis, and no part of the score.")
+
+
+def _confusions(chosen: Selection, shown: Sequence[int]) -> None:
+    heading("What the learner really [[confused|confuses]]")
+    rows, columns = (Axis(chosen.classes, title, shown) for title in ("True class", "Named as"))
+    figure = heatmap(
+        chosen.drift.confusion_shares, rows, columns, Shading("share", ".0%", zeros=False)
+    )
+    chart(figure, "confusion", lambda click: choose_cell(chosen, rows, click), 400)

@@ -1,0 +1,1 @@
+"""The Evidence page's parts."""

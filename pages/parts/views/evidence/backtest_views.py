@@ -1,0 +1,185 @@
+"""The Evidence page's views that hold a signal against what happened in held-out domains."""
+
+import pandas as pd
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from cas_core.analysis.classes.class_signals import SIGNALS, signal_backtest
+from cas_core.analysis.models import backtest
+from cas_core.analysis.models.scores import SCORES, score_names
+from cas_core.errors import Undefined
+from cas_core.figures.evidence import correlations, latex_table, lines, score_scatter
+from cas_core.report.markup import counted, markup
+from cas_core.study.labels import learner_labels
+from cas_core.study.pools import Pool, series_of
+from pages.parts.shell.links import choice, in_url
+from pages.parts.shell.selection import Selection
+from pages.parts.widgets.charts import chart
+from pages.parts.widgets.rankings import align
+from pages.parts.widgets.tables import number, percent, table
+from pages.parts.widgets.text import finding, heading, note
+
+_WITHIN: dict[str, backtest.Within | None] = {
+    "Whole pool": None,
+    "Within a backbone": "backbone",
+    "Within an objective": "objective",
+}
+_USEFUL_RHO = 0.5
+_SEES_TARGET = "* needs images of the [[held-out]] domain, though not their labels."
+
+
+def scores(chosen: Selection, headline: DeltaGenerator) -> None:
+    pools, (left, right) = _like(chosen), st.columns(2, gap="medium")
+    with left:
+        within = _WITHIN[choice(chosen, "within", "Compare", list(_WITHIN))]
+    rows = backtest.backtest(pools, chosen.setting, within)
+    rows["label"] = rows["score"].map(_label)
+    if rows["spearman"].isna().all():
+        raise Undefined(f"No score can be back-tested. {rows['reason'].mode().iloc[0]}")
+    summary = backtest.summary(rows)
+    with headline:
+        _verdict(summary, rows)
+    with left:
+        chart(correlations(rows), "correlations", height=400)
+    with right:
+        score = _score_box(chosen, "cas")
+        points = pd.concat(
+            backtest.outcomes(pool, chosen.setting, score).assign(
+                target=pool.target, label=pd.Series(learner_labels(pool.learners))
+            )
+            for pool in pools
+        )
+        chart(score_scatter(points, _label(score)), "score", height=400)
+    note(_SEES_TARGET + " Each mark is one held-out domain; the bar is their mean.")
+
+    heading("By held-out domain")
+    columns = {"label": "Score", "target": "Held out"} | ({"within": "Within"} if within else {})
+    columns |= {
+        "spearman": number("ρ", "ρ"),
+        "spearman_low": number("95% from"),
+        "spearman_high": number("to"),
+        "regret": percent("Regret", "regret"),
+        "learners": number("Learners", form="%d"),
+        "reason": "Why no ρ",
+    }
+    table(rows, "backtest", columns)
+    latex = latex_table(summary.rename(_label))
+    st.download_button("LaTeX table", latex, "backtest.tex", on_click="ignore")
+
+
+def classes(chosen: Selection, headline: DeltaGenerator) -> None:
+    rows = signal_backtest([x for pool in _like(chosen) for x in pool.learners], chosen.setting)
+    signals = [SIGNALS[name] for name in rows["signal"]]
+    rows["label"] = [signal.label + " *" * signal.needs_target for signal in signals]
+    rows["foretells"] = [signal.foretells for signal in signals]
+    means = rows.groupby("signal")["spearman"].mean().reindex(list(SIGNALS))
+    with headline:
+        finding(
+            "A class's [[recall]] on the sources foretells its held-out recall at [[ρ]] = {}; "
+            "its [[drift]] between them, at {}.",
+            *(_rho(means[name]) for name in ("source_recall", "source_drift")),
+        )
+        note(
+            "For held-out confusions, those on the sources reach {} and "
+            "[[entangled|entanglement]] {}. These are means over learners.",
+            *(_rho(means[name]) for name in ("source_confusions", "entanglement")),
+        )
+    titles = {"recall": "Which classes do well?", "confusions": "Which pairs are confused?"}
+    for column, (kind, title) in zip(st.columns(2, gap="medium"), titles.items(), strict=True):
+        with column:
+            heading(title)
+            chart(correlations(rows[rows["foretells"] == kind]), kind, height=320)
+    note(_SEES_TARGET.replace(", though not their labels", ", and their labels"))
+    columns = {"label": "Signal", "foretells": "Foretells", "target": "Held out"}
+    table(rows, "signals", columns | {"spearman": number("ρ", "ρ"), "learners": "Learners"})
+
+
+def estimate(chosen: Selection, headline: DeltaGenerator) -> None:
+    score = _score_box(chosen, "recommended")
+    rows = backtest.estimates(chosen.pool, _like(chosen), chosen.setting, score)
+    rows["label"] = pd.Series(chosen.labels)
+    own = rows.loc[chosen.learner.id]
+    if pd.isna(own["estimate"]):
+        raise Undefined(own["reason"])
+    with headline:
+        error = markup(", give or take {:.1f} points", 100 * own["error"])
+        finding(
+            "From its score, expect <b>{}</b> to be {:.0%} accurate on a new domain{}.",
+            own["label"],
+            own["estimate"],
+            error if pd.notna(own["error"]) else "",
+        )
+        note(
+            "A line from score to accuracy is fitted on the other folds; the error is its mean "
+            "miss on a fold that it did not see. Those folds trained on this one's [[held-out]] "
+            "domain, so the estimate is not source-only."
+        )
+    columns = {"label": "Learner", "value": number(_label(score), form="%.3f")}
+    columns |= {"estimate": percent("Estimate"), "accuracy": percent("Held-out accuracy")}
+    table(rows.reset_index(names="learner"), "estimates", columns)
+
+
+def source_count(chosen: Selection, headline: DeltaGenerator) -> None:
+    rows = backtest.by_source_count(_like(chosen), chosen.setting)
+    means = rows.groupby("domains")["spearman"].mean()
+    with headline:
+        finding(
+            "[[CAS]] follows held-out accuracy at [[ρ]] = {:.2f} from one [[source]] domain, and "
+            "at {:.2f} from {}.",
+            means.iloc[0],
+            means.iloc[-1],
+            means.index[-1],
+        )
+        note("A domain's CAS is the mean over the pairs that contain it. No learner is retrained.")
+    curves = {str(t): some.set_index("domains")["spearman"] for t, some in rows.groupby("target")}
+    chart(lines(curves, "Source domains asked", "Spearman's ρ"), "sources", height=380)
+    columns = {"target": "Held out", "domains": "Source domains", "spearman": number("ρ", "ρ")}
+    table(rows, "sources", columns)
+
+
+def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
+    judged = summary.dropna(subset="mean ρ")
+    source_only = judged[[not SCORES[name].needs_target for name in judged.index]]
+    best = (source_only if len(source_only) else judged)["mean ρ"].idxmax()
+    finding(
+        "<b>{}</b> orders learners most like their held-out accuracy, at [[ρ]] = {:.2f}{}."
+        if summary.loc[best, "mean ρ"] >= _USEFUL_RHO
+        else "No score foretells held-out accuracy well: <b>{}</b> is best at [[ρ]] = {:.2f}{}.",
+        SCORES[best].label,
+        summary.loc[best, "mean ρ"],
+        "" if best == "cas" else markup("; [[CAS]] reaches {}", _rho(summary.loc["cas", "mean ρ"])),
+    )
+    note(
+        "That is among scores that see only the sources, over {} with up to {} each; the intervals "
+        "below say how much is chance. Its first choice has a [[regret]] of {:.1f} points.",
+        counted(rows["target"].nunique(), "held-out domain"),
+        counted(rows["learners"].max(), "learner"),
+        100 * summary.loc[best, "mean regret"],
+    )
+
+
+def _like(chosen: Selection) -> list[Pool]:
+    """The chosen pool and its like in the other folds, with their CAS computed behind the bar."""
+    like = next(pools for pools in series_of(chosen.study.pools) if chosen.pool in pools)
+    tested = [pools for pools in series_of(chosen.study.pools) if any(x.target for x in pools)]
+    if tested and like not in tested:
+        note("This learner's [[pool]] has no like with a held-out domain. The largest is shown.")
+        like = tested[0]
+    align(chosen, [learner for pool in like for learner in pool.learners])
+    return like
+
+
+def _score_box(chosen: Selection, default: str) -> str:
+    names = score_names(chosen.pool.learners)
+    score = asked if (asked := st.query_params.get("score")) in names else default
+    shown = in_url(chosen, "score", score)
+    st.selectbox("Score", names, format_func=_label, label_visibility="collapsed", **shown)
+    return str(score)
+
+
+def _label(score: str) -> str:
+    return SCORES[score].label + " *" * SCORES[score].needs_target
+
+
+def _rho(value: float) -> str:
+    return "an undefined value" if pd.isna(value) else f"{value:.2f}"

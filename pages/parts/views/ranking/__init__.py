@@ -1,0 +1,1 @@
+"""The Ranking page's parts."""

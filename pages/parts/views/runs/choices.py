@@ -1,0 +1,94 @@
+"""The widgets that choose a pool or checkpoints. Values at their default stay out of a request."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import streamlit as st
+
+from cas_core.spec.names import OBJECTIVES, REGULARIZERS, objective_label
+
+_BACKBONES = ("resnet18", "resnet50", "vit_base", "dinov2_small", "mixer", "convnext", "convnet")
+_ANY_BACKBONE = "Type any other name of a timm ResNet, ViT, Mixer, VGG, MobileNet or ConvNeXt."
+_PRESETS = {"quick": "Quick, for a laptop", "paper": "The paper's recipe"}
+_NO_DATA = "Choose the images first"
+
+
+def kept(name: str) -> dict[str, Any]:
+    """Arguments that make a widget keep its value while another view is shown."""
+    return {"key": f"new-{name}", "persist_state": "session"}
+
+
+def pool_choices(domains: Sequence[str]) -> dict[str, Any]:
+    first, second = st.columns([2, 1])
+    targets = first.multiselect(
+        "Held-out domains",
+        domains,
+        placeholder="None: train on every domain" if domains else _NO_DATA,
+        help="Each is left out in turn, so that the ranking can be held against real accuracy.",
+        disabled=not domains,
+        **kept("target"),
+    )
+    preset = second.selectbox(
+        "Preset", list(_PRESETS), format_func=_PRESETS.__getitem__, **kept("preset")
+    )
+    first, second = st.columns([2, 1])
+    objectives = first.pills(
+        "Objectives",
+        OBJECTIVES,
+        default=OBJECTIVES[:4],
+        selection_mode="multi",
+        format_func=objective_label,
+        **kept("objective"),
+    )
+    backbones = second.multiselect(
+        "Backbones",
+        _BACKBONES,
+        _BACKBONES[0],
+        accept_new_options=True,
+        help=_ANY_BACKBONE,
+        **kept("backbone"),
+    )
+    first, second, third = st.columns(3)
+    ratios = first.multiselect(
+        "Adapter ratios r", (1, 2, 4, 8, 16, 32), 4, accept_new_options=True, **kept("ratio")
+    )
+    regularizers = second.multiselect("Regularizers", REGULARIZERS, "none", **kept("regularizer"))
+    seeds = third.number_input("Seeds", 1, 20, help="Repeats of every learner.", **kept("seeds"))
+    return {
+        "target": ("all",) if domains and len(targets) == len(domains) else tuple(targets),
+        "backbone": () if backbones == [_BACKBONES[0]] else tuple(backbones),
+        "objective": tuple(sorted(objectives, key=OBJECTIVES.index)) or ("erm",),
+        "regularizer": () if regularizers == ["none"] else tuple(regularizers),
+        "ratio": () if ratios == [4] else tuple(ratios),
+        "seed": tuple(range(seeds)) if seeds > 1 else (),
+        "preset": preset,
+    }
+
+
+def checkpoint_choices(domains: Sequence[str]) -> dict[str, Any]:
+    files = st.text_area(
+        "Checkpoints",
+        placeholder="One file a line: safetensors, or a state dict from torch.save",
+        height=68,
+        **kept("checkpoint"),
+    )
+    first, second = st.columns([2, 1])
+    sources = first.multiselect(
+        "Trained on",
+        domains,
+        placeholder="Needed, unless DomainBed saved them" if domains else _NO_DATA,
+        disabled=not domains,
+        **kept("trained-on"),
+    )
+    backbone = second.selectbox(
+        "Backbone", _BACKBONES, accept_new_options=True, help=_ANY_BACKBONE, **kept("architecture")
+    )
+    outputs = st.text_input(
+        "Classes, in the order of the outputs", placeholder="Alphabetical", **kept("class-order")
+    )
+    return {
+        "checkpoint": [line.strip().strip('"') for line in files.splitlines() if line.strip()],
+        "backbone": backbone,
+        "trained_on": tuple(sources),
+        "class_order": (outputs.strip(),) if outputs.strip() else (),
+    }

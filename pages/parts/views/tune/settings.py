@@ -1,0 +1,60 @@
+"""Arriving at a setting and keeping it: the suggestion, the study's default, the command."""
+
+import streamlit as st
+
+from cas_core.analysis.tuning.curves import rank_command, save_default
+from cas_core.analysis.tuning.suggestion import Advisor
+from cas_core.figures.text import markdown_text
+from cas_core.report.markup import message
+from pages.parts.shell.access import read_only
+from pages.parts.shell.controls import epsilon_label
+from pages.parts.shell.links import change
+from pages.parts.shell.selection import Selection
+from pages.parts.views.tune.sweeps import computed
+from pages.parts.widgets.text import heading, note, say
+
+_COLUMNS = (5, 1)
+
+
+def suggest(chosen: Selection) -> None:
+    heading("Suggested setting")
+    advisor = Advisor(chosen)
+    if not computed(chosen, advisor.probes, "Suggest a setting"):
+        return
+    setting, ratio, reasons = advisor.suggest()
+    values = {"K": setting.k, "r": ratio, "ε": epsilon_label(setting.epsilon)}
+    taken = (setting, ratio) == (chosen.setting, chosen.learner.spec.ratio)
+    text, action = st.columns(_COLUMNS)
+    with text.container(gap="xxsmall"):
+        for symbol, reason in reasons.items():
+            say(f"<b>[[{symbol}]] = {{}}</b> {{}}", values[symbol], message(reason))
+        note("From [[source]] domains alone. A higher [[CAS]] is never a reason.")
+    action.button(
+        "In use" if taken else "Use this setting",
+        type="primary",
+        disabled=taken,
+        width="stretch",
+        on_click=lambda: change(chosen, k=setting.k, epsilon=setting.epsilon, r=ratio),
+    )
+
+
+def keep(chosen: Selection) -> None:
+    heading("Keep the present setting")
+    command, action = st.columns(_COLUMNS, vertical_alignment="center")
+    command.code(rank_command(chosen), language=None, wrap_lines=True)
+    saved = chosen.setting == chosen.study.default_setting
+    action.button(
+        "It is the default" if saved else "Save as default",
+        help="The study's default K, ε and kernel serve every page, command and report.",
+        disabled=saved or read_only() or chosen.study.is_abridged,
+        width="stretch",
+        on_click=_save,
+        args=(chosen,),
+    )
+
+
+def _save(chosen: Selection) -> None:
+    try:
+        save_default(chosen.study.folder, chosen.setting)
+    except OSError as error:
+        st.toast(markdown_text(f"The default was not saved: {error.strerror}."))

@@ -1,0 +1,1 @@
+"""What several pages draw: text, tables, charts, graphs and pictures."""

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+
+from cas_core.analysis.classes.domains import by_domain
+from cas_core.spec.measure import Setting
+from cas_core.store.workspace import Workspace
+from cas_core.study.reader import read_study
+from pages.parts.shell.selection import select
+from tests.support.studies import write_study
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    workspace = Workspace(tmp_path_factory.mktemp("selection"))
+    shape = {"widths": (32, 32), "drift": {5: 0.8}}
+    write_study(workspace, targets=("art", "sketch"), learners=3, ratios=(16,), **shape)
+    return read_study(workspace, "planted")
+
+
+def test_the_default_is_plain_erm_and_its_most_drifting_class(study):
+    chosen = select(study, {})
+    assert (chosen.learner.spec.objective, chosen.learner.spec.ratio) == ("erm", 4)
+    assert chosen.cls == 5
+    cells = {p: chosen.learner.matrix(*p, Setting())[5, 5] for p in chosen.learner.source_pairs}
+    assert chosen.pair == min(cells, key=cells.get)
+
+
+def test_any_chain_of_changes_gives_a_link_that_brings_it_back(study):
+    rng, chosen = np.random.default_rng(0), select(study, {})
+    for _ in range(200):
+        first, second = rng.choice(chosen.domains, 2, replace=False)
+        changes = [
+            {"target": rng.choice(["art", "sketch"])},
+            {"learner": rng.choice(list(chosen.labels))},
+            {"r": rng.choice([2, 4, 16])},
+            {"cls": rng.choice(chosen.classes), "other": rng.choice(chosen.classes)},
+            {"first": first, "second": second},
+            {"k": rng.integers(1, 30), "epsilon": rng.choice([0, 3e-5])},
+        ]
+        chosen = select(study, chosen.changed(**changes[rng.integers(len(changes))]))
+        assert not chosen.stale
+        assert select(study, chosen.params).params == chosen.params
+
+
+def test_another_fold_keeps_the_learners_twin_and_the_class(study):
+    coral = next(x for x in study.fold("art").learners if x.spec.objective == "coral")
+    chosen = select(study, {"learner": coral.id, "cls": "horse", "k": "7"})
+    moved = select(study, chosen.changed(target="sketch"))
+    assert (moved.learner.target, moved.learner.spec) == ("sketch", coral.spec)
+    assert (moved.classes[moved.cls], moved.setting.k) == ("horse", 7)
+
+
+def test_labels_name_only_what_differs(study):
+    assert set(select(study, {}).labels.values()) == {"ERM", "IRM", "CORAL", "ERM · r = 16"}
+
+
+def test_a_sources_drift_is_its_mean_against_the_other_sources_alone(study):
+    learner, setting = study.fold("sketch").learners[0], Setting(k=10)
+    diagonals = [learner.matrix("cartoon", other, setting).diagonal() for other in ("art", "photo")]
+    found = by_domain(learner, "cartoon", setting)
+    np.testing.assert_allclose(found.drift, 1 - np.mean(diagonals, axis=0), atol=1e-6)
