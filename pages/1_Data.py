@@ -2,9 +2,9 @@
 
 import streamlit as st
 
+from cas_core.analysis.census import census, topped_up
 from cas_core.figures.heatmaps import Axis, Shading, heatmap
 from cas_core.report.markup import counted, listed, markup
-from cas_core.study.census import census, topped_up
 from cas_core.study.pictures import first_images
 from pages.parts.shell.controls import class_box, target_box
 from pages.parts.shell.example import numbers_only, rebuilding

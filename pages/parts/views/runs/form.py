@@ -6,25 +6,21 @@ from typing import Any
 
 import streamlit as st
 
-from cas_core.data.catalog import Catalog
 from cas_core.data.locate import HUB, locate
 from cas_core.jobs.execution.estimate import duration_words, hardware_words
 from cas_core.jobs.execution.launch import start_run
 from cas_core.jobs.execution.status import runs_of
-from cas_core.jobs.planning.runs import read_data
 from cas_core.jobs.preview import preview
-from cas_core.report.markup import counted, listed
 from cas_core.spec.config import anchored, parse_config
-from cas_core.spec.pool import data_options
 from cas_core.spec.requests.adding import AddModelRequest
 from cas_core.spec.requests.base import Request
-from cas_core.spec.requests.data import DataRequest
 from cas_core.spec.requests.shipped import DemoRequest
 from cas_core.spec.requests.training import RunRequest
 from cas_core.store.run_folder import Estimate
 from cas_core.store.space import free_bytes, size_words
 from cas_core.store.workspace import Workspace
 from pages.parts.shell.frame import section
+from pages.parts.views.data.scanning import scanned_catalog
 from pages.parts.views.runs.choices import checkpoint_choices, kept, pool_choices
 from pages.parts.views.runs.requests import equivalents, show
 from pages.parts.widgets.text import finding, heading, note, notice, say
@@ -60,7 +56,7 @@ def new_run_form(workspace: Workspace) -> None:
         if data:
             place = data if data.lower().startswith(HUB) else str(locate(data))
             typed = {"data": place, "study": study} | parse_config(more, kind, "More settings")
-            catalog = _catalog(workspace, anchored(typed, Path.cwd()))
+            catalog = scanned_catalog(workspace, anchored(typed, Path.cwd()))
     with choices:
         values = anchored(choose(catalog.domains if catalog else ()) | typed, Path.cwd())
     with summary, section():
@@ -93,36 +89,6 @@ def _data_and_study() -> tuple[str, str]:
         **kept("study"),
     )
     return data, study.strip() or suggested
-
-
-def _catalog(workspace: Workspace, typed: dict[str, Any]) -> Catalog:
-    """Scanned once for each choice of data, since every click reruns the page."""
-    data = str(typed["data"])
-    request = DataRequest.parse(
-        **{name: typed[name] for name in typed.keys() & DataRequest.model_fields}
-    )
-    choice = (data, data_options(request))
-    if st.session_state.get("scanned", (None,))[0] != choice:
-        line = st.empty()
-
-        def report(stage: str) -> None:
-            line.text(stage)
-
-        try:
-            scanned = read_data(workspace, data, request, report)
-        finally:
-            line.empty()
-        st.session_state["scanned"] = choice, scanned.catalog
-    catalog: Catalog = st.session_state["scanned"][1]
-    skipped = f" {counted(len(catalog.problems), 'file')} cannot be used." * bool(catalog.problems)
-    note(
-        "Found {} of {} in the [[domain|domains]] {}.{}",
-        counted(len(catalog.images), "image"),
-        counted(len(catalog.classes), "class", "classes"),
-        listed(catalog.domains, 6),
-        skipped,
-    )
-    return catalog
 
 
 def _before_data(workspace: Workspace) -> None:
