@@ -19,20 +19,27 @@ _PASS_COPIES = 24
 @contextmanager
 def measuring(network: Probed) -> Iterator[None]:
     """Eval mode, no gradients, and true float32: an effect is a small difference of large sums."""
-    backends: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.cudnn)
-    had_tf32 = [backend.allow_tf32 for backend in backends]
+    # Not the older `allow_tf32`: reading it raises once a program has set `fp32_precision`.
+    backends: Any = torch.backends
+    kernels = (
+        backends.cuda.matmul,
+        backends.cudnn.conv,
+        backends.mkldnn.matmul,
+        backends.mkldnn.conv,
+    )
+    precisions = [(kernel, kernel.fp32_precision) for kernel in kernels]
     modes = [(module, module.training) for module in network.modules()]
     network.eval()
-    for backend in backends:
-        backend.allow_tf32 = False
+    for kernel in kernels:
+        kernel.fp32_precision = "ieee"
     try:
         with torch.no_grad():
             yield
     finally:
         for module, training in modes:
             module.training = training
-        for backend, allowed in zip(backends, had_tf32, strict=True):
-            backend.allow_tf32 = allowed
+        for kernel, precision in precisions:
+            kernel.fp32_precision = precision
 
 
 def over_images(network: Probed, prefixed: Tensor, work: Callable[[Tensor], T]) -> Iterator[T]:

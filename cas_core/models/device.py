@@ -11,7 +11,8 @@ from cas_core.errors import CasError
 T = TypeVar("T")
 
 _DEVICE_COUNTS: dict[str, Callable[[], int]] = {
-    "cuda": torch.cuda.device_count,
+    # The count comes from NVML, which also lists GPUs whose driver is too old for this torch.
+    "cuda": lambda: torch.cuda.device_count() if torch.cuda.is_available() else 0,
     "mps": torch.mps.device_count,
     "cpu": lambda: 1,
 }

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import torch
 from timm.layers import Attention
 from timm.models import ConvNeXt, EfficientNet, MlpMixer, MobileNetV3, ResNet, VisionTransformer
 from timm.models.vgg import VGG
 from timm.models.vision_transformer import Block as TransformerBlock
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from cas_core.models.convnet import ConvNet
 from cas_core.models.taps import Heads
@@ -47,6 +49,26 @@ class _FeedForward(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         return tokens + self.branch(tokens)
+
+
+class _Enlarged(nn.Module):
+    """The adaptive pooling with which VGG's head enlarges a small map, as two matrix products.
+
+    MPS pools only between sizes that divide each other, and 128 px give a map of 4 for a head of 7.
+    """
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if min(maps.shape[2:]) >= self.side:
+            return maps
+        rows, columns = (
+            F.adaptive_avg_pool1d(torch.eye(size, device="cpu"), max(size, self.side)).to(maps)
+            for size in maps.shape[2:]
+        )
+        return rows.T @ maps @ columns
 
 
 def _stage(name: str, blocks: Any, infix: str = "") -> list[Block]:
@@ -107,7 +129,7 @@ def _vgg(model: Any) -> Layout:
             pooled_next = isinstance(model.features[i + 1], nn.MaxPool2d)
             blocks.append(Block(name, pending, name if pooled_next else None))
             pending = []
-    return Layout([], blocks, pending)
+    return Layout([], blocks, [*pending, _Enlarged(model.pre_logits.input_kernel_size)])
 
 
 def _mobilenet_v3(model: Any) -> Layout:

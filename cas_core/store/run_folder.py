@@ -123,6 +123,13 @@ class RunFolder:
     def is_cancelled(self) -> bool:
         return (self.path / "cancel").exists()
 
+    def dismiss(self) -> None:
+        """Its user has seen that it failed, so pages need not say so again."""
+        (self.path / "dismissed").touch()
+
+    def is_dismissed(self) -> bool:
+        return (self.path / "dismissed").exists()
+
     def discard(self) -> None:
         with suppress(FileNotFoundError):
             self.record_path.unlink()  # first, so that no reader finds half a run

@@ -56,6 +56,18 @@ def test_a_name_that_the_study_has_is_refused(cas, street):
     assert "--name" in cas("assess", "demo", street).mistake
 
 
+def test_only_the_same_folder_updates_an_assessed_domain(cas, street, workspace, tmp_path):
+    first, second = tmp_path / "may" / "new", tmp_path / "june" / "new"
+    shutil.copytree(street / "digit 1", first)
+    shutil.copytree(street / "digit 2", second)
+    images = len(cas("assess", "demo", first, "--json").json["predictions"])
+    before = read_study(workspace, "demo").assessed
+    assert str(first) in cas("assess", "demo", second).mistake
+    assert read_study(workspace, "demo").assessed == before
+    min(first.iterdir()).unlink()
+    assert len(cas("assess", "demo", first, "--json").json["predictions"]) == images - 1
+
+
 def test_circuits_part_ways_as_a_shift_grows_and_cas_stays(cas, demo, workspace):
     before = cas("rank", "demo", "--json").json
     assert cas("extend", "demo", "--shift", "noise").status == 0

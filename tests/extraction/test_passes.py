@@ -76,10 +76,13 @@ def test_bfloat16_stays_close(family, mode, tolerance, monkeypatch):
     assert not all(map(np.array_equal, rough, fine))
 
 
-def test_tf32_is_off_only_while_measuring(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+@pytest.mark.parametrize(("flag", "on"), [("allow_tf32", True), ("fp32_precision", "tf32")])
+def test_tf32_is_off_only_while_measuring_however_it_was_set(flag, on, monkeypatch):
+    matmul = torch.backends.cuda.matmul
+    monkeypatch.setattr(matmul, flag, on)
     with measuring(tiny_network("resnet")):
-        assert not torch.backends.cudnn.allow_tf32
+        assert matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert getattr(matmul, flag) == on
     assert torch.backends.cudnn.allow_tf32
 
 

@@ -24,6 +24,14 @@ def test_an_absent_device_is_refused(name, message):
         choose_device(name)
 
 
+def test_a_gpu_that_is_listed_but_cannot_be_used_is_not_chosen(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device(None).type != "cuda"
+    with pytest.raises(CasError, match="has no device"):
+        choose_device("cuda")
+
+
 def test_batches_follow_free_memory(monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (3000, 9000))
     monkeypatch.setattr(torch.cuda, "memory_reserved", lambda _: 1500)

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import pytest
 from streamlit.testing.v1 import AppTest
 
@@ -57,3 +59,9 @@ def run_page(monkeypatch):
         return app
 
     return run_page
+
+
+@pytest.fixture
+def started(monkeypatch):
+    """Runs are recorded, but no process carries them out."""
+    monkeypatch.setattr("cas_core.jobs.execution.launch.subprocess", Mock())

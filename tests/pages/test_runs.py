@@ -1,5 +1,3 @@
-from unittest.mock import Mock
-
 import pytest
 
 from cas_core.jobs.execution.estimate import Speeds
@@ -10,7 +8,7 @@ from cas_core.spec.requests.training import RunRequest
 from cas_core.spec.task import Machine
 from cas_core.store.files import write_record
 from cas_core.store.run_folder import TaskProgress
-from tests.support.apps import said
+from tests.support.apps import press, said
 from tests.support.images import write_shapes
 from tests.support.runs import eventually
 from tests.support.studies import write_study
@@ -24,12 +22,6 @@ def shapes(tmp_path):
     return write_shapes(tmp_path / "my shapes", classes=("bar", "dot"), per_class=5)
 
 
-@pytest.fixture
-def started(monkeypatch):
-    """Runs are recorded, but no process carries them out."""
-    monkeypatch.setattr("cas_core.jobs.execution.launch.subprocess", Mock())
-
-
 def record_run(workspace, state, **tasks):
     folder = new_run(workspace, [RunRequest(data="/secret/images", study="s")])
     changes = {"state": state, "learners": list(tasks)}
@@ -37,11 +29,6 @@ def record_run(workspace, state, **tasks):
     for learner, progress in tasks.items():
         write_record(folder.progress_path(learner), progress)
     return folder
-
-
-def press(app, label):
-    next(button for button in app.button if button.label == label).click().run()
-    assert not app.exception
 
 
 def test_the_form_gives_an_estimate_a_command_and_that_run(run_page, workspace, shapes, started):

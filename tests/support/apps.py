@@ -27,3 +27,8 @@ def marked(app, name, mark):
 def table(app, name):
     (found,) = (t for t in app.dataframe if t.proto.alt == f"Table: {name}")
     return found.value
+
+
+def press(app, label):
+    next(button for button in app.button if button.label == label).click().run()
+    assert not app.exception

@@ -1,8 +1,10 @@
 """Plans the measurements of a domain that arrives after training."""
 
+import os
+import shlex
 from pathlib import Path
 
-from cas_core.data.scan import scan_new_domain
+from cas_core.data.scan import Scanned, scan_new_domain
 from cas_core.errors import CasError
 from cas_core.jobs.planning.runs import Report, checking
 from cas_core.jobs.planning.wanted import Wanted, want
@@ -18,18 +20,41 @@ def plan_assessment(workspace: Workspace, request: AssessRequest, report: Report
     learners = [learner for learner in study.learners if _can_run(study, learner)]
     if not learners:
         raise CasError(f"The study {study.name!r} holds no weights to run on new images.")
-    name = request.domain
-    if any(name in study.catalog_of(learner).domains for learner in learners):
-        raise CasError(f"The study already has a domain {name!r}. Give another with --name.")
+    check_assessment(study, request)
     classes = sorted({each for learner in learners for each in learner.classes})
     folder = Path(request.folder).expanduser()
-    scanned = scan_new_domain(folder, name, classes, workspace.derived, checking(report))
+    scanned = scan_new_domain(folder, request.domain, classes, workspace.derived, checking(report))
+    _refuse_to_replace(study, request.domain, scanned)
     study.folder.write_catalog(scanned.catalog, "assessed")
     workspace.set_image_root(study.name, scanned.catalog.key, scanned.root)
     return [
         want(learner.id, learner.record, scanned.catalog.fingerprints, request)
         for learner in learners
     ]
+
+
+def check_assessment(study: StudyReader, request: AssessRequest) -> None:
+    """Refuse what can be told without reading an image."""
+    if not os.path.isdir(os.path.expanduser(request.folder)):  # noqa: PTH111, PTH112 (never raise)
+        raise CasError(f"There is no folder {request.folder!r}.")
+    if any(request.domain in study.catalog_of(learner).domains for learner in study.learners):
+        raise CasError(
+            f"The study already has a domain {request.domain!r}. Give another name (--name)."
+        )
+
+
+def _refuse_to_replace(study: StudyReader, name: str, scanned: Scanned) -> None:
+    """Only the same folder, or the same images elsewhere, may update an assessed domain."""
+    earlier = study.assessed.get(name)
+    if earlier is None or earlier.fingerprints == scanned.catalog.fingerprints:
+        return
+    root = study.workspace.image_root(study.name, earlier.key)
+    if root != scanned.root:
+        delete = shlex.join(["cas", "delete", study.name, "--domain", name])
+        raise CasError(
+            f"The study already has a domain {name!r}, from {root or 'another folder'}. "
+            f"Give another name (--name), or first remove that one with `{delete}`."
+        )
 
 
 def _can_run(study: StudyReader, learner: Learner) -> bool:

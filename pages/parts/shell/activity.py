@@ -62,9 +62,10 @@ def follow(study: StudyReader) -> None:
     runs = runs_of(workspace, study.name)
     unfinished = before["waiting"] + before["ranked"]
     running = any(run.active for run in runs)
-    if not running and (unfinished or (runs and runs[0].state == "failed")):
+    failed = runs and runs[0].state == "failed" and not runs[0].folder.is_dismissed()
+    if not running and (unfinished or (failed and not read_only())):
         what = f"{unfinished} of {before.total()} learners are unfinished, and no run is at work."
-        stopped = runs[0] if runs and runs[0].state != "done" else None
+        stopped = runs[0] if failed or (runs and runs[0].state in ("cancelled", "dead")) else None
         _stopped(workspace, study.name, stopped, what if unfinished else "The last run failed.")
     if running or unfinished:
         poll(
@@ -140,6 +141,8 @@ def _stopped(workspace: Workspace, study: str, run: RunStatus | None, what: str)
         reason = run.record.message if run and not read_only() else ""
         (warning if reason else notice)("{} {}", what, message(reason))
         offer(workspace, requests_of(run.record) if run else [ExtendRequest(study=study)], "Resume")
+        if run and reason:
+            st.button("Dismiss", on_click=run.folder.dismiss)
 
 
 def poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> None:

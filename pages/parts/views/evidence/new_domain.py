@@ -5,7 +5,9 @@ from streamlit.delta_generator import DeltaGenerator
 
 from cas_core.analysis.classes.assessment import SHOWN_SCORES, Assessment
 from cas_core.analysis.models.scores import SCORES
-from cas_core.report.markup import counted, listed, markup
+from cas_core.errors import CasError
+from cas_core.jobs.planning.assess import check_assessment
+from cas_core.report.markup import counted, listed, markup, message
 from cas_core.spec.requests.assessing import AssessRequest
 from pages.parts.shell.access import read_only
 from pages.parts.shell.activity import offer
@@ -22,11 +24,7 @@ def assessment(chosen: Selection, headline: DeltaGenerator) -> None:
     if chosen.study.is_abridged:
         numbers_only(chosen, "Evidence")
     elif not read_only():
-        with st.container(horizontal=True, vertical_alignment="bottom"):
-            folder = st.text_input("A folder of new images", placeholder="/path/to/images").strip()
-            if folder:
-                request = AssessRequest(study=chosen.study.name, folder=folder)
-                offer(chosen.workspace, [request], "Assess it")
+        _form(chosen)
     if not names:
         with headline:
             finding("No new [[domain]] has been assessed yet.")
@@ -35,6 +33,22 @@ def assessment(chosen: Selection, headline: DeltaGenerator) -> None:
     name = asked if (asked := st.query_params.get("new")) in names else names[-1]
     st.selectbox("New domain", names, **in_url(chosen, "new", name))
     _findings(chosen, Assessment(chosen.study, str(name), chosen.setting), headline)
+
+
+def _form(chosen: Selection) -> None:
+    row = st.container(horizontal=True, vertical_alignment="bottom")
+    folder = row.text_input("A folder of new images", placeholder="/path/to/images").strip()
+    name = row.text_input("Name", placeholder="The folder's", width=200).strip()
+    if not folder:
+        return
+    try:
+        request = AssessRequest(study=chosen.study.name, folder=folder, name=name or None)
+        check_assessment(chosen.study, request)
+    except CasError as error:
+        warning("{}", message(str(error)))
+    else:
+        with row:
+            offer(chosen.workspace, [request], "Assess it")
 
 
 def _findings(chosen: Selection, found: Assessment, headline: DeltaGenerator) -> None:

@@ -1,0 +1,31 @@
+from cas_core.jobs.execution.runner import new_run, requests_of
+from cas_core.jobs.execution.status import runs_of
+from cas_core.spec.requests.assessing import AssessRequest
+from cas_core.store.files import write_record
+from tests.support.apps import press, said
+from tests.support.studies import write_study
+
+
+def test_a_folder_named_like_a_source_is_assessed_under_another_name(
+    run_page, workspace, tmp_path, started
+):
+    write_study(workspace, domains=("a", "b", "c"), targets=("c",), learners=1)
+    app = run_page(workspace, "Evidence", view="New domain")
+    assert "There is no folder" in said(app.text_input[0].set_value(str(tmp_path / "a")).run())
+    (tmp_path / "a").mkdir()
+    assert "already has a domain 'a'" in said(app.run())
+    assert "Assess it" not in [button.label for button in app.button]
+    press(app.text_input[1].set_value("a in May").run(), "Assess it")
+    (request,) = requests_of(runs_of(workspace, "planted")[0].record)
+    assert request.domain == "a in May"
+
+
+def test_a_failed_runs_banner_is_dismissed_for_good(run_page, workspace):
+    write_study(workspace, learners=1)
+    run = new_run(workspace, [AssessRequest(study="planted", folder="/empty")])
+    failed = {"state": "failed", "message": "It holds no images."}
+    write_record(run.record_path, run.record().model_copy(update=failed))
+    app = run_page(workspace, "Data")
+    assert "The last run failed. It holds no images." in said(app)
+    press(app, "Dismiss")
+    assert "last run failed" not in said(run_page(workspace, "Data"))
