@@ -15,6 +15,7 @@ from cas_core.errors import CasError, Undefined
 from cas_core.figures.circuit_scene import Emphasis
 from cas_core.figures.heatmaps import Axis, Shading, heatmap
 from cas_core.figures.map_grid import Block, Heading, Tile, grid_html, legend_html
+from cas_core.figures.map_layout import column_tiles
 from cas_core.figures.similarity import MOST_LEGIBLE, similarity_figure
 from cas_core.figures.theme import ORANGES
 from cas_core.jobs.maps import map_sheet
@@ -88,11 +89,11 @@ def attention(briefing: Briefing, setting: Setting) -> Markup:
     headings = [_heading(picture, learner) for picture in pictures]
     rows = [[Tile(each, name) for each in pixels]]
     try:
-        sheet = map_sheet(briefing.study, [Column(learner, Heading("", ""))], pictures, index)
+        sheet = map_sheet(briefing.study, [Column(learner)], pictures, index)
     except CasError:
         remark = caption("There are no maps: the model's weights could not be loaded.")
     else:
-        rows.append(sheet.tiles(0))
+        rows.append(column_tiles(sheet, 0))
         remark = caption(
             "{} [[Grad-CAM]]. Under each map are the model's answer and its confidence.",
             Markup(legend_html(signed=False)),

@@ -56,6 +56,9 @@ class FoldResults:
             unique.setdefault(learner.id, learner)
         return list(unique.values())
 
+    def pool_of(self, learner: Learner) -> Pool:
+        return next(pool for pool in self.pools if learner in pool.learners)
+
 
 def group(learners: Iterable[Learner], catalogs: list[CatalogRecord]) -> list[FoldResults]:
     """Sort learners into folds, those on the latest data first. `catalogs` ends with the latest."""

@@ -30,6 +30,10 @@ def selection(workspace, **params):
     return select(read_study(workspace, "planted"), {"k": "10"} | params)
 
 
+def subject(chosen):
+    return chosen.fold, chosen.learner, chosen.setting
+
+
 def rewrite(workspace, domains, table=None, logits=None):
     """Replace every learner's tables, or its logits, on some domains."""
     for learner in read_study(workspace, "planted").learners:
@@ -47,7 +51,7 @@ def only_narrow_adapters_are_right(learner, old):
 
 
 def test_a_curve_agrees_with_the_ranking_at_each_of_its_settings(chosen):
-    curve = tuning.along_k(chosen).table().set_index("k")
+    curve = tuning.along_k(*subject(chosen)).table().set_index("k")
     assert list(curve.index) == [2, 5, 10, 15, 20]
     now = ranking([chosen.pool], chosen.setting).set_index("learner")["cas"]
     for k, row in curve.iterrows():
@@ -62,7 +66,7 @@ def test_a_curve_agrees_with_the_ranking_at_each_of_its_settings(chosen):
 
 
 def test_the_curve_along_r_moves_between_learners(chosen):
-    curve = tuning.along_ratio(chosen).table().set_index("r")
+    curve = tuning.along_ratio(*subject(chosen)).table().set_index("r")
     narrow = chosen.by_ratio[16]
     assert curve.at[16, "cas"] == narrow.alignment(chosen.setting).cas != curve.at[4, "cas"]
     assert curve.at[16, "source_accuracy"] == narrow.source_accuracy()
@@ -70,7 +74,8 @@ def test_the_curve_along_r_moves_between_learners(chosen):
 
 
 def test_the_map_holds_the_curve_along_epsilon(chosen):
-    grid, curve = tuning.k_epsilon_map(chosen).table(), tuning.along_epsilon(chosen).table()
+    grid = tuning.k_epsilon_map(chosen.learner, chosen.setting).table()
+    curve = tuning.along_epsilon(*subject(chosen)).table()
     columns = ["epsilon", "cas", "edges"]
     pd.testing.assert_frame_equal(
         grid[grid["k"] == 10][columns].reset_index(drop=True), curve[columns]
@@ -81,7 +86,8 @@ def test_the_map_holds_the_curve_along_epsilon(chosen):
 def test_separation_is_the_share_of_cell_pairs_in_the_right_order(workspace):
     write_study(workspace, learners=1, domains=("a", "b", "c"), drift=0.95, **SMALL)
     chosen = selection(workspace)
-    for row in tuning.by_kernel(chosen, ["treelet", "random_walk"]).table().itertuples():
+    sweep = tuning.by_kernel(chosen.learner, chosen.setting, ["treelet", "random_walk"])
+    for row in sweep.table().itertuples():
         same, other = probes.source_cells(chosen.learner, Setting(k=10, kernel=row.kernel))
         assert row.gap == pytest.approx(row.cas / np.sqrt((same.var() + other.var()) / 2))
         wins = [(s > o) + (s == o) / 2 for s in same for o in other]
@@ -89,8 +95,8 @@ def test_separation_is_the_share_of_cell_pairs_in_the_right_order(workspace):
 
 
 def test_a_sweep_lists_all_its_work_and_a_slow_kernel_costs_more(chosen):
-    sweep = tuning.along_k(chosen)
-    slow = tuning.along_k(replace(chosen, setting=Setting(k=10, kernel="transport")))
+    sweep = tuning.along_k(*subject(chosen))
+    slow = tuning.along_k(chosen.fold, chosen.learner, Setting(k=10, kernel="transport"))
     costs = [probes.seconds(each.probes, chosen.learner, chosen.setting) for each in (sweep, slow)]
     assert 0 < 5 * costs[0] < costs[1]
     assert probes.pending(sweep.probes)
@@ -101,7 +107,9 @@ def test_a_sweep_lists_all_its_work_and_a_slow_kernel_costs_more(chosen):
 def test_the_suggestion_and_the_curves_ignore_held_out_data(workspace, chosen):
     def results():
         chosen = selection(workspace)
-        return Advisor(chosen).suggest(), tuning.along_ratio(chosen).table().to_json()
+        return Advisor(*subject(chosen)).suggest(), tuning.along_ratio(
+            *subject(chosen)
+        ).table().to_json()
 
     before = results()
     other = synthetic_table(seed=9, noise=5, **SMALL)
@@ -118,7 +126,7 @@ def test_the_suggestion_and_the_curves_ignore_held_out_data(workspace, chosen):
 
 def test_the_suggestion_is_the_same_wherever_the_sliders_stand(workspace, chosen):
     moved = selection(workspace, k="3", epsilon="0.1", r="16")
-    assert Advisor(moved).suggest() == Advisor(chosen).suggest()
+    assert Advisor(*subject(moved)).suggest() == Advisor(*subject(chosen)).suggest()
 
 
 def test_coverage_is_the_circuits_share_of_the_squared_effects(chosen):
@@ -137,7 +145,7 @@ def test_coverage_is_the_circuits_share_of_the_squared_effects(chosen):
 
 def test_the_suggestion_never_reads_cas(chosen, monkeypatch):
     monkeypatch.delattr(type(chosen.learner), "matrix")
-    assert Advisor(chosen).suggest().setting.k in (2, 5, 10)
+    assert Advisor(*subject(chosen)).suggest().setting.k in (2, 5, 10)
 
 
 @pytest.mark.parametrize(
@@ -162,7 +170,7 @@ def test_the_choice_of_k(coverage, clarity, k, reason):
 def test_the_choice_of_epsilon(chosen):
     assert choose_epsilon({1e-4: 0.999, 1e-3: 0.96, 1e-2: 0.5})[0] == 1e-3
     assert choose_epsilon({1e-4: 0.9})[0] == 0
-    setting = Advisor(chosen).suggest().setting
+    setting = Advisor(*subject(chosen)).suggest().setting
     whole, cut = (chosen.learner.circuits("art", s) for s in (setting.replace(epsilon=0), setting))
     assert cut.edge_counts.sum() < whole.edge_counts.sum()
     assert all(
@@ -173,7 +181,7 @@ def test_the_choice_of_epsilon(chosen):
 def test_the_command_and_the_saved_default_give_the_same_ranking(workspace, chosen, cas):
     chosen = selection(workspace, k="7", epsilon="1e-05", kernel="random_walk")
     expected = list(ranking(chosen.fold.pools, chosen.setting)["cas"])
-    typed = shlex.split(tuning.rank_command(chosen))[1:]
+    typed = shlex.split(tuning.rank_command("planted", chosen.fold.name, chosen.setting))[1:]
     assert [row["cas"] for row in cas(*typed, "--json").json] == pytest.approx(expected)
     tuning.save_default(chosen.study.folder, chosen.setting)
     assert [row["cas"] for row in cas("rank", "planted", "--json").json] == pytest.approx(expected)

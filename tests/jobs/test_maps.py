@@ -9,14 +9,11 @@ from scipy.special import softmax
 from cas_core.analysis.attention.gallery import Gallery, Picture, partners, pixels_of
 from cas_core.analysis.attention.map_columns import Column, circuit_units
 from cas_core.circuits.layers import Unit, unit_id
-from cas_core.figures.map_grid import Heading
 from cas_core.jobs.maps import deletion_curves, map_sheet, mixed_sheet
 from cas_core.spec.measure import Setting
 from cas_core.store.files import write_record
 from cas_core.study.reader import read_study
 from tests.support.maps import answer_here
-
-NO_HEADING = Heading("", "")
 
 
 @pytest.fixture
@@ -33,7 +30,7 @@ def study(demo_workspace, workspace, asked):
 
 @pytest.fixture
 def column(study):
-    return Column(study.learner("convnet-cirl"), NO_HEADING)
+    return Column(study.learner("convnet-cirl"))
 
 
 @pytest.fixture

@@ -69,7 +69,7 @@ def test_a_link_from_a_unit_shows_it_in_both_domains(show, demo):
     assert [block[0][0] for block in grid(app)] == ["printed source", "collage source"]
     assert grid(app)[0][0][1:] == [
         "Grad-CAM the whole network",
-        "Circuit 30 units a site",
+        "Circuit 30 units per layer",
         f"{unit} this unit alone",
     ]
     assert re.search(rf"{unit} .* in printed and \S+ in collage", said(app, "finding"))

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from cas_core.analysis.attention.cirl import twins_of
 from cas_core.analysis.models.ranking import ranking
 from cas_core.circuits.layers import Unit, parse_unit, unit_id
-from cas_core.figures.map_grid import Heading
 from cas_core.spec.measure import Setting
 from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
@@ -22,13 +21,24 @@ Units = tuple[NDArray[np.bool_], ...]
 _USUAL_COLUMNS = 4
 
 
+class Standing(NamedTuple):
+    """A model's place in its pool's order by CAS. Without a CAS it has only a `reason`."""
+
+    pool: str
+    rank: int | None
+    of: int
+    cas: float
+    reason: str | None
+
+
 class Column(NamedTuple):
     """Grad-CAM, unless it has the setting of a `circuit`. With a `unit` too, that unit alone."""
 
     learner: Learner
-    heading: Heading
+    title: str = ""
     circuit: Setting | None = None
     unit: str | None = None
+    standing: Standing | None = None
 
     def units(self, domain: str) -> Units | None:
         if self.circuit is None:
@@ -58,31 +68,25 @@ def usual_learners(fold: FoldResults, learner: Learner, setting: Setting) -> lis
 
 
 def ranked_columns(fold: FoldResults, ids: Collection[str], setting: Setting) -> list[Column]:
-    """A column for each learner, in ranking order pool by pool, headed by its rank and CAS."""
+    """A column for each learner, in ranking order pool by pool, with its rank and CAS."""
     table = _standings(fold, ids, setting)
     sizes = table.groupby("pool")["rank"].count()
     learners = {each.id: each for each in fold.learners if each.id in ids}
     labels = learner_labels(list(learners.values()))
     columns = []
     for key, row in table[table.index.isin(ids)].iterrows():
-        if pd.isna(row["cas"]):
-            heading = Heading(labels[key], "no CAS", row["reason"])
-        else:
-            heading = Heading(
-                labels[key],
-                f"#{row['rank']} · CAS {row['cas']:.3f}",
-                f"{key}: rank {row['rank']} of {sizes[row['pool']]} in the pool {row['pool']}",
-            )
-        columns.append(Column(learners[key], heading))
+        rank = None if pd.isna(row["cas"]) else row["rank"]
+        standing = Standing(row["pool"], rank, sizes[row["pool"]], row["cas"], row["reason"])
+        columns.append(Column(learners[key], labels[key], standing=standing))
     return columns
 
 
 def unit_columns(learner: Learner, unit: str, name: str, setting: Setting) -> list[Column]:
     """One learner from coarse to fine: its Grad-CAM, its circuit, and one unit."""
     return [
-        Column(learner, Heading("Grad-CAM", "the whole network")),
-        Column(learner, Heading("Circuit", f"{setting.k} units a site"), setting),
-        Column(learner, Heading(name, "this unit alone", unit), setting, unit),
+        Column(learner, "Grad-CAM"),
+        Column(learner, "Circuit", setting),
+        Column(learner, name, setting, unit),
     ]
 
 

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,8 @@ from cas_core.spec.names import KernelName
 from cas_core.store.study_folder import StudyFolder
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner
-from cas_core.study.pools import Pool, spread
+from cas_core.study.pools import FoldResults, Pool, spread
+from cas_core.study.twins import by_ratio
 
 EPSILONS = (1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
 MOST_RANKED = 12
@@ -47,31 +48,30 @@ def measured_ks(learner: Learner, setting: Setting) -> list[int]:
     return [*(k for k in _KS if k < 0.9 * largest), largest]
 
 
-def along_k(chosen: Any) -> Sweep:
-    return _along(chosen, "k", measured_ks(chosen.learner, chosen.setting))
+def along_k(fold: FoldResults, learner: Learner, setting: Setting) -> Sweep:
+    return _along(fold, learner, setting, "k", measured_ks(learner, setting))
 
 
-def along_epsilon(chosen: Any) -> Sweep:
-    return _along(chosen, "epsilon", EPSILONS)
+def along_epsilon(fold: FoldResults, learner: Learner, setting: Setting) -> Sweep:
+    return _along(fold, learner, setting, "epsilon", EPSILONS)
 
 
-def along_ratio(chosen: Any) -> Sweep:
-    if not chosen.by_ratio:
-        raise Undefined("This learner has no adapters, and so no r.")
+def along_ratio(fold: FoldResults, learner: Learner, setting: Setting) -> Sweep:
     points: dict[float, _Point] = {
-        ratio: _Point(twin, chosen.study.pool_of(twin), chosen.setting)
-        for ratio, twin in sorted(chosen.by_ratio.items())
+        ratio: _Point(twin, fold.pool_of(twin), setting)
+        for ratio, twin in sorted(by_ratio(fold, learner).items())
     }
-    return _curves(chosen, "r", points)
+    if not points:
+        raise Undefined("This model has no adapters, and so no r.")
+    return _curves(fold.pool_of(learner), setting, "r", points)
 
 
-def k_epsilon_map(chosen: Any) -> Sweep:
+def k_epsilon_map(learner: Learner, setting: Setting) -> Sweep:
     """One row for each K and ε."""
-    learner = chosen.learner
     grid = [
-        [Probe(read, learner, setting) for read in (probes.cas, probes.size)]
-        for k in measured_ks(learner, chosen.setting)
-        for setting in (chosen.setting.replace(k=k, epsilon=epsilon) for epsilon in EPSILONS)
+        [Probe(read, learner, at) for read in (probes.cas, probes.size)]
+        for k in measured_ks(learner, setting)
+        for at in (setting.replace(k=k, epsilon=epsilon) for epsilon in EPSILONS)
     ]
 
     def table() -> pd.DataFrame:
@@ -81,11 +81,10 @@ def k_epsilon_map(chosen: Any) -> Sweep:
     return Sweep([probe for cell in grid for probe in cell], table)
 
 
-def by_kernel(chosen: Any, kernels: Sequence[KernelName]) -> Sweep:
+def by_kernel(learner: Learner, setting: Setting, kernels: Sequence[KernelName]) -> Sweep:
     """How well each kernel tells a class's own circuit from other classes'; the best first."""
     taken = [
-        Probe(probes.separating, chosen.learner, chosen.setting.replace(kernel=kernel))
-        for kernel in kernels
+        Probe(probes.separating, learner, setting.replace(kernel=kernel)) for kernel in kernels
     ]
 
     def table() -> pd.DataFrame:
@@ -100,30 +99,33 @@ def save_default(study: StudyFolder, setting: Setting) -> None:
     study.edit(lambda edits: setattr(edits, "default_setting", setting))
 
 
-def rank_command(chosen: Any) -> str:
+def rank_command(study: str, target: str, setting: Setting) -> str:
     """The command that prints this ranking, whatever the study's default becomes."""
-    flags = {"target": chosen.fold.name, **dict(chosen.setting)}
+    flags = {"target": target, **dict(setting)}
     words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
-    return shlex.join(["cas", "rank", chosen.study.name, *words])
+    return shlex.join(["cas", "rank", study, *words])
 
 
-def _along(chosen: Any, name: str, values: Sequence[float]) -> Sweep:
+def _along(
+    fold: FoldResults, learner: Learner, setting: Setting, name: str, values: Sequence[float]
+) -> Sweep:
+    pool = fold.pool_of(learner)
     points = {
-        value: _Point(chosen.learner, chosen.pool, chosen.setting.replace(**{name: value}))
-        for value in sorted({*values, getattr(chosen.setting, name)})
+        value: _Point(learner, pool, setting.replace(**{name: value}))
+        for value in sorted({*values, getattr(setting, name)})
     }
-    return _curves(chosen, name, points)
+    return _curves(pool, setting, name, points)
 
 
-def _curves(chosen: Any, name: str, points: Mapping[float, _Point]) -> Sweep:
+def _curves(pool: Pool, setting: Setting, name: str, points: Mapping[float, _Point]) -> Sweep:
     """Rank stability is Spearman's ρ between the pool's order at a point and its order now."""
-    ranked = spread(chosen.pool.learners, MOST_RANKED)
-    now = {each.id: Probe(probes.cas, each, chosen.setting) for each in ranked}
+    ranked = spread(pool.learners, MOST_RANKED)
+    now = {each.id: Probe(probes.cas, each, setting) for each in ranked}
     own = {
-        value: [Probe(read, learner, setting) for read in (probes.cas, probes.size, probes.noise)]
-        for value, (learner, _, setting) in points.items()
+        value: [Probe(read, learner, at) for read in (probes.cas, probes.size, probes.noise)]
+        for value, (learner, _, at) in points.items()
     }
-    there = {value: _twins(ranked, point, chosen.pool) for value, point in points.items()}
+    there = {value: _twins(ranked, point, pool) for value, point in points.items()}
 
     def row(value: float) -> Numbers:
         numbers = {name: value} | _merged(own[value])

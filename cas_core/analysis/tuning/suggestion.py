@@ -7,7 +7,7 @@
 """
 
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,9 @@ from cas_core.errors import Undefined
 from cas_core.spec.measure import Setting
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner
-from cas_core.study.pools import spread
+from cas_core.study.pools import FoldResults, spread
 from cas_core.study.summary import has_groups
+from cas_core.study.twins import by_ratio
 
 _MOST_LEARNERS = 4
 _ENOUGH_EFFECT = 0.8
@@ -36,25 +37,22 @@ class Suggestion(NamedTuple):
 class Advisor:
     """`probes` lists the slow work, so that a caller can cost and pace it before `suggest`."""
 
-    def __init__(self, chosen: Any) -> None:
-        self.ratio, self._why_ratio = _choose_ratio(chosen)
-        twin = chosen.by_ratio.get(self.ratio or 0)
-        pool = chosen.study.pool_of(twin) if twin else chosen.pool
-        whole = list(filter(has_groups, pool.learners))
+    def __init__(self, fold: FoldResults, learner: Learner, setting: Setting) -> None:
+        self.ratio, self._why_ratio = _choose_ratio(fold, learner)
+        twin = by_ratio(fold, learner).get(self.ratio or 0, learner)
+        whole = list(filter(has_groups, fold.pool_of(twin).learners))
         if not whole:
             raise Undefined("This pool is abridged, and keeps too little to suggest a setting.")
         self._learners = spread(whole, _MOST_LEARNERS)
         if not self._learners:
             raise Undefined("No learner of this pool has circuits yet.")
         # K is judged with every edge kept, so that where the sliders stand does not matter.
-        self._base = chosen.setting.replace(epsilon=0)
-        ks = _candidate_ks(
-            self._learners[0] if chosen.study.is_abridged else twin or chosen.learner, self._base
-        )
+        self._base = setting.replace(epsilon=0)
+        ks = _candidate_ks(self._learners[0] if twin.summary else twin, self._base)
         self._by_k = {
             k: [
-                Probe(read, learner, self._base.replace(k=k))
-                for learner in self._learners
+                Probe(read, each, self._base.replace(k=k))
+                for each in self._learners
                 for read in (probes.coverage, probes.noise)
             ]
             for k in ks
@@ -127,18 +125,18 @@ def _weight_kept(learner: Learner, setting: Setting) -> Numbers:
     return dict(zip(map(str, EPSILONS), np.min(shares, axis=0), strict=True)) if shares else {}
 
 
-def _choose_ratio(chosen: Any) -> tuple[int | None, str]:
-    accuracies = {}
-    for ratio, twin in chosen.by_ratio.items():
+def _choose_ratio(fold: FoldResults, learner: Learner) -> tuple[int | None, str]:
+    twins, accuracies = by_ratio(fold, learner), {}
+    for ratio, twin in twins.items():
         with suppress(Undefined):
             if twin.effects:
                 accuracies[ratio] = twin.source_accuracy()
     if len(accuracies) < 2:
-        return chosen.learner.spec.ratio, ""
-    usual = next(pool.ratio for pool in chosen.fold.pools if pool.ratio in accuracies)
+        return learner.spec.ratio, ""
+    usual = next(pool.ratio for pool in fold.pools if pool.ratio in accuracies)
     assert usual is not None
-    learner, accuracy = chosen.by_ratio[usual], accuracies[usual]
-    images = sum(len(learner.predictions(source).ids) for source in learner.fold.sources)
+    accuracy = accuracies[usual]
+    images = sum(len(twins[usual].predictions(source).ids) for source in fold.sources)
     chance = 2 * np.sqrt(accuracy * (1 - accuracy) / images)
     best = max(accuracies, key=accuracies.__getitem__)
     if accuracies[best] - accuracy > chance:

@@ -14,6 +14,7 @@ from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults, Pool
 from cas_core.study.reader import StudyReader
+from cas_core.study.twins import by_ratio
 
 # A link's parameters. `cls` is the class, and `other` a second class to hold it against.
 NAMES = (
@@ -87,7 +88,7 @@ class Selection:
     @cached_property
     def by_ratio(self) -> dict[int, Learner]:
         """This learner and those that differ from it in r alone."""
-        return _by_ratio(self.fold, self.learner)
+        return by_ratio(self.fold, self.learner)
 
     @cached_property
     def params(self) -> dict[str, str]:
@@ -144,7 +145,7 @@ def select(study: StudyReader, params: Params) -> Selection:
 
     missing_ratio = None
     if learner.spec.ratio and (r := named("r", "ratio", map(str, range(1, 257)))):
-        twins = _by_ratio(fold, learner)
+        twins = by_ratio(fold, learner)
         learner, missing_ratio = twins.get(int(r), learner), None if int(r) in twins else int(r)
     views = {p.name: (p, x) for p in fold.pools for x in p.learners if x.id == learner.id}
     pool, learner = views.get(params.get("pool", ""), next(iter(views.values())))
@@ -197,12 +198,3 @@ def _baseline(fold: FoldResults) -> Learner:
 def _plan(spec: LearnerSpec) -> LearnerSpec:
     """What a learner has in common with its twin in another fold, whose backbone may be its own."""
     return spec.model_copy(update={"weights": None})
-
-
-def _by_ratio(fold: FoldResults, learner: Learner) -> dict[int, Learner]:
-    return {
-        each.spec.ratio: each
-        for each in fold.learners
-        if each.spec.ratio
-        and each.spec.model_copy(update={"ratio": learner.spec.ratio}) == learner.spec
-    }

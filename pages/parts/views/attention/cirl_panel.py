@@ -10,7 +10,7 @@ from cas_core.analysis.attention import cirl as records
 from cas_core.analysis.attention.cirl import twins_of
 from cas_core.analysis.attention.gallery import partners, pixels_of
 from cas_core.analysis.attention.map_columns import Column, ranked_columns
-from cas_core.analysis.attention.map_sheet import Sheet, mix_block
+from cas_core.analysis.attention.map_sheet import Sheet
 from cas_core.analysis.models.seeds import with_deviation
 from cas_core.errors import Undefined
 from cas_core.figures.attention import (
@@ -19,6 +19,7 @@ from cas_core.figures.attention import (
     mask_chart,
     movement_chart,
 )
+from cas_core.figures.map_layout import mix_block
 from cas_core.jobs.maps import mixed_sheet
 from cas_core.metrics.attention import gap
 from cas_core.report.markup import listed, markup
@@ -60,7 +61,7 @@ def cirl_view(state: MapState, slots: Slots) -> None:
         _mixes(state, slots, columns, movement)
     with independence, section():
         heading("Do its features become [[independence|independent]]?")
-        series = {x.heading.title: records.dependence(x.learner) for x in columns}
+        series = {x.title: records.dependence(x.learner) for x in columns}
         chart(dependence_chart(series), "independence")
     factorization, mask = st.columns(2, gap="medium")
     with factorization, section():
@@ -116,7 +117,7 @@ def _mixes(
     means = pd.DataFrame(
         [sheet.moved_from(sheets[0]).mean(axis=1) for sheet in sheets.values()],
         SHARES,
-        [column.heading.title for column in columns],
+        [column.title for column in columns],
     )
     with movement:
         heading("How far does a change of style move its gaze?")
@@ -124,7 +125,7 @@ def _mixes(
 
 
 def _mix_finding(slots: Slots, plain: Sheet, mixed: Sheet, share: float) -> None:
-    moved, titles = mixed.moved_from(plain), [column.heading.title for column in plain.columns]
+    moved, titles = mixed.moved_from(plain), [column.title for column in plain.columns]
     if not share:
         slots.finding("At λ = 0 the mix is the image itself, so no map moves.")
         return

@@ -13,6 +13,7 @@ from cas_core.analysis.attention.map_columns import Column, spans_pools
 from cas_core.errors import CasError, Undefined
 from cas_core.figures.attention import deletion_chart
 from cas_core.figures.map_grid import STYLE, Block, grid_html, grid_png, legend_html
+from cas_core.figures.map_layout import column_heading, sheet_blocks
 from cas_core.jobs.execution.warm import warm_up
 from cas_core.jobs.maps import deletion_curves, map_sheet
 from cas_core.metrics.attention import gap
@@ -64,7 +65,7 @@ def maps_view(state: MapState, slots: Slots) -> None:
             drawing = tracked(columns, "Drawing maps")
             sheet = map_sheet(chosen.study, drawing, state.pictures, state.explained)
         slots.finding("{}", maps_finding(state, sheet))
-        blocks = sheet.blocks()
+        blocks = sheet_blocks(sheet)
         with st.container(gap="xxsmall"):
             with st.container(horizontal=True, vertical_alignment="center", key="cas-map-legend"):
                 _legend(state, columns)
@@ -94,11 +95,11 @@ def faithfulness_view(state: MapState, slots: Slots) -> None:
             if not place % _CHARTS_A_ROW:
                 cells = st.columns(max(min(len(columns), _CHARTS_A_ROW), 2))
             with cells[place % _CHARTS_A_ROW], st.container(gap=None):
-                say("<b>{}</b> &ensp;<small>{}</small>", *column.heading[:2])
+                say("<b>{}</b> &ensp;<small>{}</small>", *column_heading(column)[:2])
                 chart(deletion_chart(each), f"deletion-{place + 1}")
             by_map, by_chance = each.areas
             lead = gap(by_chance - by_map)
-            rows.append((column.heading.title, by_map.mean(), by_chance.mean(), *lead))
+            rows.append((column.title, by_map.mean(), by_chance.mean(), *lead))
         with st.container(horizontal=True, vertical_alignment="center"):
             note(
                 "Pixels take the image's mean colour, the brightest on the map first. The random "

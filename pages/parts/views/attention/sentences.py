@@ -26,7 +26,7 @@ def maps_finding(state: MapState, sheet: Sheet) -> Markup:
     # Maps of a cropped and of a whole image do not cover the same places.
     if len(compared) < 2 or len({x.learner.spec.recipe.preprocessing.crop for x in compared}) > 1:
         return opening
-    who = who or listed(column.heading.title for column in compared)
+    who = who or listed(column.title for column in compared)
     return markup(
         "{} On {}, {} share <b>{:.0%}</b> of their {}[[overlap|attention]].",
         opening,
@@ -39,7 +39,7 @@ def maps_finding(state: MapState, sheet: Sheet) -> Markup:
 
 def faithfulness_finding(columns: Sequence[Column], curves: Sequence[Deletion]) -> Markup:
     gaps = [gap(each.areas[1] - each.areas[0]) for each in curves]
-    titles = [column.heading.title for column in columns]
+    titles = [column.title for column in columns]
     faithful = [
         title for title, each in zip(titles, gaps, strict=True) if each.clear and each.mean > 0
     ]
@@ -74,7 +74,7 @@ def _compared(state: MapState, sheet: Sheet) -> list[int]:
 def _recall(state: MapState, compared: Sequence[Column]) -> Markup:
     shown, *beside = state.galleries
     (title, ours), *others = [
-        (x.heading.title, [f"{each.recall[x.learner.id]:.0%}" for each in state.galleries])
+        (x.title, [f"{each.recall[x.learner.id]:.0%}" for each in state.galleries])
         for x in compared
     ]
     first = markup(
@@ -106,7 +106,7 @@ def _upload_names(sheet: Sheet) -> Markup:
 
 
 def _unit_finding(state: MapState, sheet: Sheet) -> Markup:
-    effects, name = sheet.effects(-1), sheet.columns[-1].heading.title
+    effects, name = sheet.effects(-1), sheet.columns[-1].title
     cls = "the predicted class" if state.predicted else markup("<b>{}</b>", state.class_name)
     if not effects.any():
         return markup(

@@ -18,7 +18,7 @@ _COLUMNS = (5, 1)
 
 def suggest(chosen: Selection) -> None:
     heading("Suggested setting")
-    advisor = Advisor(chosen)
+    advisor = Advisor(chosen.fold, chosen.learner, chosen.setting)
     if not computed(chosen, advisor.probes, "Suggest a setting"):
         return
     setting, ratio, reasons = advisor.suggest()
@@ -41,7 +41,8 @@ def suggest(chosen: Selection) -> None:
 def keep(chosen: Selection) -> None:
     heading("Keep the present setting")
     command, action = st.columns(_COLUMNS, vertical_alignment="center")
-    command.code(rank_command(chosen), language=None, wrap_lines=True)
+    typed = rank_command(chosen.study.name, chosen.fold.name, chosen.setting)
+    command.code(typed, language=None, wrap_lines=True)
     saved = chosen.setting == chosen.study.default_setting
     action.button(
         "It is the default" if saved else "Save as default",

@@ -38,8 +38,8 @@ def computed(chosen: Selection, wanted: Iterable[Probe], what: str) -> bool:
     return True
 
 
-def _curves(chosen: Selection, along: Callable[[Selection], Sweep], symbol: str) -> None:
-    sweep = along(chosen)
+def _curves(chosen: Selection, along: Callable[..., Sweep], symbol: str) -> None:
+    sweep = along(chosen.fold, chosen.learner, chosen.setting)
     if not computed(chosen, sweep.probes, f"Draw the curves along {symbol}"):
         return
     rows = sweep.table()
@@ -74,7 +74,7 @@ def _curves(chosen: Selection, along: Callable[[Selection], Sweep], symbol: str)
 
 
 def _map(chosen: Selection) -> None:
-    sweep = tuning.k_epsilon_map(chosen)
+    sweep = tuning.k_epsilon_map(chosen.learner, chosen.setting)
     if computed(chosen, sweep.probes, "Draw the K × ε map"):
         chart(
             k_epsilon_heatmap(sweep.table(), chosen.setting.k, chosen.setting.epsilon),
@@ -96,11 +96,13 @@ def _kernels(chosen: Selection) -> None:
             for kernel in KERNELS
             if computed(
                 chosen,
-                tuning.by_kernel(chosen, [kernel]).probes,
+                tuning.by_kernel(chosen.learner, chosen.setting, [kernel]).probes,
                 f"Add the {KERNEL_LABELS[kernel]} kernel",
             )
         ]
-    rows = tuning.by_kernel(chosen, ready).table().dropna(subset="separation")
+    rows = (
+        tuning.by_kernel(chosen.learner, chosen.setting, ready).table().dropna(subset="separation")
+    )
     if rows.empty:
         return
     rows = rows.assign(label=rows["kernel"].map(KERNEL_LABELS))
