@@ -10,7 +10,7 @@ from pydantic_core import to_jsonable_python
 from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.models.ranking import ranking
 from cas_core.analysis.models.scores import SCORES, cas_name
-from cas_core.analysis.models.standings import standings
+from cas_core.analysis.models.standings import standings, starred
 from cas_core.spec.names import choose
 from cas_core.spec.requests.adding import AddingRequest
 from cas_core.store.workspace import Workspace
@@ -92,7 +92,7 @@ class Study:
             pools = [p for f in study.folds if name in (f.name, f.target) for p in f.pools]
         by = choose("score", by, SCORES)
         by = cas_name(chosen.effect) if by == "cas" else by
-        return standings(pools, chosen.replace(effect="logit"), by)
+        return starred(standings(pools, chosen.replace(effect="logit"), by), study, target)
 
     def matrix(self, learner: str, first: str, second: str, **setting: Any) -> pd.DataFrame:
         """S, with the classes of the first domain as rows and those of the second as columns."""

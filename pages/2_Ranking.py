@@ -40,7 +40,7 @@ with page("Ranking", SIDEBAR, figures_first=True) as chosen:
     with headline:
         if scored:
             finding("{}{}.", leader(rows), " among those shown" * (len(rows) < len(everyone)))
-            note("{} {}", recommendation(rows), held_out_check(rows))
+            note("{} {}", recommendation(chosen, rows), held_out_check(rows))
         elif rows.empty:
             finding("No [[learner]] passes these filters.")
         elif len(chosen.fold.sources) == 1:

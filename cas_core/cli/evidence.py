@@ -1,24 +1,19 @@
-"""`cas backtest`, and what `cas assess` prints."""
+"""`cas backtest`."""
 
 from typing import Any, get_args
 
 import click
-import pandas as pd
 
-from cas_core.analysis.classes.assessment import Assessment
 from cas_core.analysis.models import backtest as backtesting
 from cas_core.analysis.models.scores import SCORES
 from cas_core.cli.options import (
     comparison_options,
     json_option,
     opened,
-    workspace,
     workspace_option,
 )
 from cas_core.cli.output import note, print_json, print_table
-from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.study.pools import series_of
-from cas_core.study.reader import read_study
 
 
 @click.command()
@@ -47,27 +42,3 @@ def backtest(name: str, within: backtesting.Within | None, as_json: bool, **sett
             print("* needs images of the held-out domain\n")
     for reason, scores in rows.groupby("reason", sort=False)["score"]:
         note(f"No ρ in some pools for {', '.join(scores.unique())}: {reason}")
-
-
-def show_assessment(request: AssessRequest, as_json: bool) -> None:
-    study = read_study(workspace(), request.study)
-    assessment = Assessment(study, request.domain, study.default_setting)
-    learner = assessment.first_choice()
-    scores = pd.concat(map(assessment.scores, study.folds))
-    predictions = assessment.predictions(learner)
-    drift = assessment.drift(learner) if learner.method else None
-    warnings = assessment.warnings(learner)
-    if as_json:
-        found = {"scores": scores, "predictions": predictions, "drift": drift, "warnings": warnings}
-        print_json({"domain": request.domain, "learner": learner.id, **found})
-        return
-    print_table(
-        scores.drop(columns="reason").dropna(axis=1, how="all"), f"Scores on {request.domain}"
-    )
-    counts = predictions["predicted"].value_counts().reset_index(name="images")
-    print_table(counts, f"\nPredictions of {learner.id}; --json lists them by image")
-    if drift is not None:
-        basis = "class" if predictions["label"].notna().all() else "predicted class"
-        print_table(drift, f"\nIts drift from the sources, by {basis}")
-    for warning in warnings:
-        note(f"Warning: {warning}")

@@ -12,7 +12,7 @@ from cas_core.analysis.models.certainty import certainty_seconds
 from cas_core.analysis.models.heads import UNEVEN_HEADS, have_uneven_heads
 from cas_core.analysis.models.scores import SCORES, cas_name
 from cas_core.analysis.models.seeds import AVERAGED, over_seeds, with_deviation
-from cas_core.analysis.models.standings import standings
+from cas_core.analysis.models.standings import standings, starred
 from cas_core.api import open_study
 from cas_core.cli.options import json_option, opened, setting_options, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
@@ -67,7 +67,7 @@ def show_added(request: AddModelRequest, as_json: bool) -> None:
     """The added models' ranking. A model that is alone in its pool gets a diagnosis."""
     study = read_study(workspace(), request.study)
     pools = {pool.name: pool for pool in study.pools if pool.learners[0].record.added}
-    table = standings(list(pools.values()), study.default_setting)
+    table = starred(standings(list(pools.values()), study.default_setting), study)
     if as_json:
         print_json(table)
         return
@@ -97,6 +97,7 @@ def _print_pool(pool: str, rows: pd.DataFrame, by: str) -> None:
         for row in rows.itertuples()
     ]
     marks = rows["is_recommended"].map({True: "recommended", False: ""})
+    marks = marks.mask(rows["is_model_to_take"], "★ recommended: the model to take")
     shown = rows[list(dict.fromkeys([*_SHOWN, by]))]
     shown = shown.rename(columns={"source_balanced_accuracy": "balanced"})
     print_table(shown.assign(**{"tied for": spans, "": marks}), f"Pool {pool}")

@@ -9,7 +9,7 @@ from typing import Any, get_origin
 
 import click
 
-from cas_core.cli.evidence import show_assessment
+from cas_core.cli.assessing import show_assessment
 from cas_core.cli.options import field_options, given, json_option, workspace, workspace_option
 from cas_core.cli.output import note, progress_line
 from cas_core.cli.results import show_added

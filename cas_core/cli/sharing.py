@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from cas_core.analysis.models.choice import choice_in, deciding_fold
+from cas_core.analysis.models.choice import deciding_fold, model_to_take
 from cas_core.cli.options import Command, opened, setting_options, workspace, workspace_option
 from cas_core.cli.output import note
 from cas_core.errors import CasError
@@ -101,7 +101,7 @@ def export_model(name: str, learner: str | None, output: Path, target: str | Non
     study = opened(name)
     if learner and target:
         raise CasError("Name a learner or a --target, not both.")
-    found = study.learner(learner) if learner else choice_in(deciding_fold(study, target)).learner
+    found = study.learner(learner) if learner else model_to_take(study, target)
     call("portable:save", study.workspace.path, study.name, found.id, output)
     without = f", which was trained without {found.target!r}" if found.target else ""
     note(f"The model is {found.id}{without}.")

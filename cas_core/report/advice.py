@@ -25,8 +25,9 @@ def verdict(briefing: Briefing) -> Markup:
     except Undefined as missing:
         return message(missing)
     label, count = briefing.labels[choice.learner.id], len(choice.ranked)
-    level = (choice.scores == choice.scores.max()).sum() > 1
-    place = "as [[recommended|sturdy]] as any" if level else "the [[recommended|sturdiest]]"
+    place = (
+        "as [[recommended|sturdy]] as any" if choice.is_level else "the [[recommended|sturdiest]]"
+    )
     template = "The best so far is <b>{}</b>" if briefing.unseen else "Take <b>{}</b>"
     return markup(
         "{}, {}: {:.1%} right on the [[domain|domains]] that it knows.",

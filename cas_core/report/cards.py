@@ -9,7 +9,7 @@ import numpy as np
 
 from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.classes.rates import confusion_in
-from cas_core.analysis.classes.risks import DRIFT, RECALL, confused_pairs
+from cas_core.analysis.classes.risks import confused_pairs
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.analysis.models.trials import Hits, Trial
 from cas_core.errors import Undefined
@@ -18,7 +18,6 @@ from cas_core.spec.measure import Setting
 from cas_core.store.files import DamagedFile
 from cas_core.study.learner import Learner
 
-_SIGNAL_WORDS = {RECALL: "[[recall]]", DRIFT: "[[drift]]"}
 _NOTHING_CHOSEN = dict.fromkeys(("first", "second", "cls", "other"))
 
 
@@ -60,7 +59,7 @@ def classes_card(briefing: Briefing, setting: Setting) -> Card:
         recall = markup("<b>{:.0%}</b> of {:,} named correctly.", right / (images or 1), images)
         text = joined([recall if images else "", _beside(_drift_words, drift, index)])
         claims.append(Claim(name, text, view_of(briefing, "Drift", cls=name)))
-    return Card(title, _why_this_signal(briefing), claims)
+    return Card(title, markup("By [[recall]] on the validation images."), claims)
 
 
 def pairs_card(briefing: Briefing, setting: Setting) -> Card:
@@ -97,22 +96,6 @@ def trust_card(briefing: Briefing, setting: Setting) -> Card:
 
 
 CARDS = (classes_card, pairs_card, trust_card)
-
-
-def _why_this_signal(briefing: Briefing) -> Markup:
-    rho, signal = briefing.correlations, briefing.signal
-    words = markup(_SIGNAL_WORDS[signal])
-    if rho.isna().any() or rho.index[0] != signal:
-        return markup("By {} on the validation images.", words)
-    if rho.iloc[0] <= 0:
-        return markup("By {}, though it was no guide here ([[ρ]] {:.2f}).", words, rho.iloc[0])
-    return markup(
-        "By {}, {} {} here ([[ρ]] {:.2f} against {:.2f}).",
-        words,
-        "a better guide than" if rho.iloc[0] > rho.iloc[1] else "as good a guide as",
-        markup(_SIGNAL_WORDS[rho.index[1]]),
-        *rho,
-    )
 
 
 def _beside(words: Callable[..., Markup], drift: Drift, *classes: int) -> str:

@@ -33,7 +33,7 @@ def models(briefing: Briefing, setting: Setting) -> Markup:
     fold, advice = briefing.fold, {}
     with suppress(Undefined):
         advice = {each.id: "tied" for each in briefing.choice.tied}
-        advice[briefing.choice.learner.id] = "first choice"
+        advice[briefing.choice.learner.id] = "★ take"
     rows = ranking(fold.pools, setting).drop_duplicates("learner")
     rows["ranked"] = rows.groupby("pool")["rank"].transform("count")
     rows["first"] = rows["learner"] == briefing.learner.id
@@ -70,8 +70,7 @@ def back_test(briefing: Briefing, setting: Setting) -> Markup:
     parts = [
         markup(
             "<p>Each row leaves one domain out of training, gives the advice above from the other "
-            "domains alone, and then checks it on that domain. Whether recall or drift names the "
-            "classes was chosen on all these rows, which flatters their count a little.</p>"
+            "domains alone, and then checks it on that domain.</p>"
         ),
         trial_table(briefing),
     ]

@@ -66,6 +66,8 @@ TERMS = {
     "recommended": "The score that we would choose by: the probability that a learner gives "
     "the right class on the sources' validation images, mostly after they are turned into line "
     "drawings, retextured, blurred or made noisy. Its confidence is calibrated first.",
+    "model to take": "The first by the recommended score, over all pools of its fold. The choice "
+    "sees only the source domains.",
     "tied in sturdiness": "Chance alone would open a gap this wide more than one time in twenty, "
     "by a paired test on the validation images.",
     "tied": "Two learners are tied when other images from the same domains could reverse them: "

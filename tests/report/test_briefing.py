@@ -4,10 +4,7 @@ import html
 import re
 
 import numpy as np
-import pytest
 
-from cas_core.analysis.classes import risks
-from cas_core.analysis.classes.class_signals import signal_backtest
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.analysis.models.choice import deciding_fold
 from cas_core.analysis.models.trials import hits
@@ -84,21 +81,14 @@ def test_advice_that_held(workspace):
         "The classes": f"9 of 9 were among the worst; chance gives {9 * 3 / 7:.1f}.",
         "The pairs": f"9 of 9 were among the worst; chance gives {9 * 3 / 21:.1f}.",
     }
-    rows = signal_backtest([x for pool in briefing.evidence for x in pool.learners], Setting())
-    means = rows.groupby("signal")["spearman"].mean()
-    assert briefing.correlations.to_dict() == pytest.approx(
-        means[[risks.RECALL, risks.DRIFT]].to_dict()
-    )
 
 
-def test_advice_that_failed_says_so(workspace, monkeypatch):
+def test_advice_that_failed_says_so(workspace):
     def treacherous(objective, domain, held_out):
         lost = {"irm": 14 + 3 * (domain == "sketch"), "coral": 7, "erm": 7}[objective]
         surprise = {(DOG, PERSON): lost, (HORSE, DOG): 7, (GIRAFFE, DOG): 7}
         return surprise if held_out else steady(objective, domain, held_out)
 
-    # As where drift takes too long to back-test.
-    monkeypatch.setattr(risks, "_BUDGET_SECONDS", 0)
     briefing = briefing_on(workspace, treacherous)
     assert read(cards.classes_card(briefing, Setting()).opening).startswith("By recall on the")
     trust = claims_of(cards.trust_card(briefing, Setting()))
@@ -108,17 +98,6 @@ def test_advice_that_failed_says_so(workspace, monkeypatch):
     outlook = read(advice.outlook(briefing))
     assert outlook.startswith("Expect less")
     assert outlook.endswith(f"{109 / 140:.0%} (sketch) to {112 / 140:.0%} (photo).")
-
-
-def test_drift_names_the_classes_where_it_foretells_better(workspace):
-    def drifting(objective, domain, held_out):
-        return {(DOG, PERSON): 10} if held_out else USUAL
-
-    briefing = briefing_on(workspace, drifting)
-    card = cards.classes_card(briefing, Setting())
-    assert read(card.opening).startswith("By drift, a better guide than recall")
-    assert card.claims[0].subject == "dog"
-    assert read(card.claims[0].text).startswith("100% of 30 named correctly. It drifts by")
 
 
 def test_no_mistake_names_no_risk(workspace):

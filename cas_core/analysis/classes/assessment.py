@@ -1,5 +1,6 @@
 """A study's learners held against a domain that arrived later, with or without labels."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,8 +8,10 @@ import pandas as pd
 
 from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.classes.rates import rates
+from cas_core.analysis.models.choice import model_to_take
 from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
 from cas_core.data.catalog import UNLABELLED
+from cas_core.errors import Undefined
 from cas_core.metrics.drift import class_ratios, mean_floor
 from cas_core.metrics.resampling import FEWEST_IMAGES
 from cas_core.spec.measure import Setting
@@ -43,12 +46,10 @@ class Assessment:
         return table.reset_index(names="learner")
 
     def first_choice(self) -> Learner:
-        """The recommended learner, among those trained on the most domains."""
-        able = [x for x in self.study.learners if x.has("predictions", self.domain)]
-        most = max((len(learner.fold.sources) for learner in able), default=0)
-        candidates = [x for x in able if len(x.fold.sources) == most] or self.study.learners
-        scores = scored(Scoring(candidates, self.setting, None), "recommended")["value"]
-        return candidates[int(np.argmax(scores.fillna(-np.inf)))]
+        with suppress(Undefined):
+            if (taken := model_to_take(self.study)).has("predictions", self.domain):
+                return taken
+        return max(self.study.learners, key=lambda x: x.has("predictions", self.domain))
 
     def predictions(self, learner: Learner) -> pd.DataFrame:
         """One row an image."""

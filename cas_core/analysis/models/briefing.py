@@ -4,9 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-import pandas as pd
-
-from cas_core.analysis.classes.risks import RECALL, class_trouble, signal_correlations, worst
+from cas_core.analysis.classes.risks import class_trouble, worst
 from cas_core.analysis.models.choice import Choice, choice_in
 from cas_core.analysis.models.trials import Trial, trial_of
 from cas_core.errors import Undefined
@@ -61,28 +59,15 @@ class Briefing:
         return next(iter(series_of(p for fold in self.held_out_folds for p in fold.pools)), [])
 
     @cached_property
-    def correlations(self) -> pd.Series:
-        return signal_correlations(self.evidence, self.study.default_setting)
-
-    @cached_property
-    def signal(self) -> str:
-        """The one that back-tests best. Until both are tested, recall: it needs no circuit."""
-        with suppress(Undefined, DamagedFile):
-            if self.correlations.notna().all():
-                class_trouble(self.learner, self.correlations.index[0], self.study.default_setting)
-                return str(self.correlations.index[0])
-        return RECALL
-
-    @cached_property
     def at_risk(self) -> list[int]:
-        return worst(class_trouble(self.learner, self.signal, self.study.default_setting))
+        return worst(class_trouble(self.learner, *self.fold.sources))
 
     @cached_property
     def trials(self) -> list[Trial]:
         done = []
         for fold in self.held_out_folds:
             with suppress(Undefined, DamagedFile):
-                done.append(trial_of(fold, self.signal, self.study.default_setting))
+                done.append(trial_of(fold))
         return done
 
     @property

@@ -1,5 +1,6 @@
-"""The model to take: a fold's first learner by `recommended`, and those it is not clear of."""
+"""The model to take, from the sources alone: the first by `recommended` in the deciding fold."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -33,18 +34,33 @@ class Choice:
         return [x for x in self.ranked[1:] if lead_p_value(best, sturdiness_of(x).hits) > _LEVEL]
 
     @property
+    def is_level(self) -> bool:
+        """Whether another has the very same score."""
+        return bool((self.scores == self.scores.max()).sum() > 1)
+
+    @property
     def images(self) -> int:
         return len(sturdiness_of(self.learner).hits)
 
 
+def model_to_take(study: StudyReader, target: str | None = None) -> Learner:
+    """Of the study or, with `target`, of the fold that holds that domain out."""
+    return choice_in(deciding_fold(study, target)).learner
+
+
 def choice_in(fold: FoldResults) -> Choice:
     """The score needs no circuit, so it compares all of a fold's pools."""
-    table = measured(fold.learners, recommended)
+    return choice_among(fold.learners)
+
+
+def choice_among(learners: Sequence[Learner]) -> Choice:
+    """Of equals the earlier wins: CAS's order would move with the sliders."""
+    table = measured(learners, recommended)
     scores = table["value"].dropna().sort_values(ascending=False, kind="stable")
     if scores.empty:
         raise Undefined(f"No model can be recommended. {table['reason'].mode().iloc[0]}")
-    learners = {learner.id: learner for learner in fold.learners}
-    return Choice(scores, [learners[key] for key in scores.index])
+    by_id = {learner.id: learner for learner in learners}
+    return Choice(scores, [by_id[key] for key in scores.index])
 
 
 def complete_fold(study: StudyReader) -> FoldResults | None:

@@ -1,18 +1,21 @@
 """The ranking with all that qualifies it: intervals, ties, cautions and the recommendation."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pandas as pd
 
 from cas_core.analysis.classes.rates import rates, source_balanced_accuracy
 from cas_core.analysis.models.cautions import cautions
 from cas_core.analysis.models.certainty import certainty
+from cas_core.analysis.models.choice import choice_among, model_to_take
 from cas_core.analysis.models.ranking import ranking
-from cas_core.analysis.models.recommended import recommended
 from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
+from cas_core.errors import Undefined
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
 from cas_core.study.pools import Pool
+from cas_core.study.reader import StudyReader
 
 
 def standings(pools: Sequence[Pool], setting: Setting, by: str = "cas") -> pd.DataFrame:
@@ -22,12 +25,22 @@ def standings(pools: Sequence[Pool], setting: Setting, by: str = "cas") -> pd.Da
     return pd.concat(tables, ignore_index=True) if tables else ranking([], setting)
 
 
+def starred(rows: pd.DataFrame, study: StudyReader, target: str | None = None) -> pd.DataFrame:
+    """Rows of learners with `is_model_to_take`, which holds for one learner at most."""
+    taken = None
+    with suppress(Undefined):
+        taken = model_to_take(study, target).id
+    return rows.assign(is_model_to_take=rows["learner"] == taken)
+
+
 def with_recommendation(rows: pd.DataFrame, pool: Pool) -> pd.DataFrame:
-    """A pool's `ranking` with the score `recommended`, and its first choice marked."""
-    scores, ids = measured(pool.learners, recommended)["value"], rows["learner"]
-    # Of equals the pool's first, as in the briefing: CAS's order would move with the sliders.
-    first = scores.idxmax() if scores.notna().any() else None
-    return rows.assign(recommended=ids.map(scores), is_recommended=ids == first)
+    """A pool's `ranking` with the score `recommended`, and the pool's first by it marked."""
+    try:
+        choice = choice_among(pool.learners)
+    except Undefined:
+        return rows.assign(recommended=float("nan"), is_recommended=False)
+    ids = rows["learner"]
+    return rows.assign(recommended=ids.map(choice.scores), is_recommended=ids == choice.learner.id)
 
 
 def _of(pool: Pool, setting: Setting) -> pd.DataFrame:

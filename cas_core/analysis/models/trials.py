@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cas_core.analysis.classes.rates import rates
 from cas_core.analysis.classes.risks import class_trouble, pair_trouble, worst
 from cas_core.analysis.models.choice import choice_in
 from cas_core.analysis.models.scores import measured
-from cas_core.spec.measure import Setting
 from cas_core.study.learner import Learner, Matrix
 from cas_core.study.pools import FoldResults
 
@@ -41,7 +39,7 @@ class Trial:
         return self.best - self.accuracy
 
 
-def trial_of(fold: FoldResults, signal: str, setting: Setting) -> Trial:
+def trial_of(fold: FoldResults) -> Trial:
     choice = choice_in(fold)
     learner, target = choice.learner, choice.learner.held_out
     # A control with nothing to learn would flatter the advice: nobody would pick it.
@@ -55,7 +53,7 @@ def trial_of(fold: FoldResults, signal: str, setting: Setting) -> Trial:
         best=accuracies.max(),
         blind=accuracies.mean(),
         learners=len(accuracies),
-        classes=hits(class_trouble(learner, signal, setting), 1 - rates(learner, target).recall),
+        classes=hits(class_trouble(learner, *fold.sources), class_trouble(learner, target)),
         pairs=hits(pair_trouble(learner, *fold.sources), pair_trouble(learner, target)),
     )
 

@@ -6,9 +6,10 @@ from contextlib import suppress
 import pandas as pd
 
 from cas_core.analysis.models.certainty import learner_replicates
+from cas_core.analysis.models.choice import model_to_take
 from cas_core.analysis.models.ranking import ranking
-from cas_core.analysis.models.standings import standings, with_recommendation
-from cas_core.errors import CasError
+from cas_core.analysis.models.standings import standings, starred, with_recommendation
+from cas_core.errors import CasError, Undefined
 from cas_core.figures.ranking import ranking_bars
 from cas_core.report.markup import Markup, counted, listed, markup
 from cas_core.study.labels import learner_labels
@@ -24,6 +25,7 @@ def ranked(chosen: Selection) -> pd.DataFrame:
     learners = chosen.pool.learners
     align(chosen, learners)
     rows = with_recommendation(ranking([chosen.pool], chosen.setting), chosen.pool)
+    rows = starred(rows, chosen.study, chosen.fold.name)
     return rows.assign(label=rows["learner"].map(learner_labels(learners)))
 
 
@@ -55,16 +57,17 @@ def tie_sentence(rows: pd.DataFrame) -> Markup:
     return markup("<b>{}</b> is [[tied]] for first with {}.", best["label"], listed(rivals))
 
 
-def recommendation(rows: pd.DataFrame) -> Markup:
-    """What the recommended score chooses among `rows`, and whether CAS agrees."""
-    advised = rows[rows["is_recommended"]]
-    if advised.empty:
+def recommendation(chosen: Selection, rows: pd.DataFrame) -> Markup:
+    """The fold's model to take, which may lie in another pool, and whether CAS agrees."""
+    try:
+        taken = model_to_take(chosen.study, chosen.fold.name)
+    except Undefined:
         return Markup()
-    if advised["rank"].eq(1).any():
-        return markup("It is the [[recommended]] learner too.")
-    return markup(
-        "The [[recommended]] score disagrees: it chooses <b>{}</b>.", advised["label"].item()
-    )
+    if rows.loc[rows["learner"] == taken.id, "rank"].eq(1).any():
+        return markup("It is the [[model to take]] too.")
+    words = "The [[recommended]] score disagrees: the [[model to take]] is <b>{}</b>{}."
+    elsewhere = taken.id not in {each.id for each in chosen.pool.learners}
+    return markup(words, chosen.labels[taken.id], ", in another pool" * elsewhere)
 
 
 def ranking_chart(chosen: Selection, rows: pd.DataFrame, height: int = 380) -> None:

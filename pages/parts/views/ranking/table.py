@@ -68,12 +68,12 @@ def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
     balanced = measured(chosen.pool.learners, source_balanced_accuracy)["value"]
     rows = rows.assign(
         balanced=rows["learner"].map(balanced),
-        advice=rows["is_recommended"].map({True: "★", False: ""}),
+        advice=rows["is_model_to_take"].map({True: "★", False: ""}),
     )
     columns = {
         "rank": number("Rank", form="%d"),
         "label": "Learner",
-        "advice": st.column_config.TextColumn("Take", width=56, help=TERMS["recommended"]),
+        "advice": st.column_config.TextColumn("Take", width=56, help=TERMS["model to take"]),
         "cas": number("CAS", "CAS", "%.3f"),
         "same_class": number("Same class", "same class", "%.3f"),
         "other_class": number("Other class", "other class", "%.3f"),
