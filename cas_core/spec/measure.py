@@ -54,7 +54,7 @@ class Setting(Settings):
 
 
 MeasurementKind = Literal[
-    "predictions", "effects", "activations", "sufficiency", "projnorm", "summary"
+    "predictions", "features", "effects", "activations", "sufficiency", "projnorm", "summary"
 ]
 
 SUFFICIENCY_IMAGES = 4  # of each class in each source
@@ -62,6 +62,7 @@ SUFFICIENCY_IMAGES = 4  # of each class in each source
 # Raise a kind's version when the code that measures it gives other numbers.
 _VERSIONS: dict[MeasurementKind, int] = {
     "predictions": 1,
+    "features": 1,
     "effects": 1,
     "activations": 1,
     "sufficiency": 1,

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ Arrays = dict[str, NDArray[Any]]
 Record = TypeVar("Record", bound=BaseModel)
 
 PARTIAL_SUFFIX = ".partial"
+_ROWS_VERIFIED = 8192
 _REDO = "Run the study again to redo it."
 
 
@@ -90,10 +91,37 @@ def read_arrays(path: Path) -> Arrays:
         return arrays
 
 
+def read_rows(path: Path, name: str, rows: slice = slice(None)) -> NDArray[Any]:
+    """Some rows of one array. Nothing is checked: that is for `verify_arrays`."""
+    with _naming_damage(path), safe_open(path, "numpy") as file:
+        stored = file.get_slice(name)
+        shape = stored.get_shape()
+        if not (shape and shape[0]):  # these cannot be sliced
+            return file.get_tensor(name)
+        return stored[slice(*rows.indices(shape[0])[:2])]
+
+
+def verify_arrays(path: Path) -> None:
+    """Raise what `read_arrays` would, without holding the whole file in memory."""
+    with _naming_damage(path), safe_open(path, "numpy") as file:
+        shapes = {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
+        pieces = (
+            read_rows(path, name, slice(start, start + _ROWS_VERIFIED))
+            for name in sorted(shapes)
+            for start in range(0, [*shapes[name], 1][0], _ROWS_VERIFIED)
+        )
+        if _crc(pieces) != json.loads(file.metadata()["cas"])["checksum"]:
+            raise DamagedFile(path)
+
+
 def checksum(arrays: Arrays) -> int:
+    return _crc(arrays[name] for name in sorted(arrays))
+
+
+def _crc(arrays: Iterable[NDArray[Any]]) -> int:
     crc = 0
-    for name in sorted(arrays):
-        crc = zlib.crc32(np.ravel(arrays[name]).view(np.uint8).data, crc)
+    for array in arrays:
+        crc = zlib.crc32(np.ravel(array).view(np.uint8).data, crc)
     return crc
 
 

@@ -22,6 +22,7 @@ from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import Extraction, ImageSet, Measurement, MeasurementKind, Setting
 from cas_core.spec.names import Effect, Objective
 from cas_core.store.derived import DerivedCache
+from cas_core.store.features import Features, read_features
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.measurements import (
     Predictions,
@@ -137,6 +138,9 @@ class Learner:
 
     def predictions(self, images: str | ImageSet) -> Predictions:
         return memo.read(self.find("predictions", images), read_predictions)
+
+    def features(self, images: str | ImageSet) -> Features:
+        return memo.read(self.find("features", images), read_features)
 
     def table(self, images: str | ImageSet, effect: Effect = "logit") -> EffectTable:
         return memo.read(self.find("effects", images, effect), read_table)

@@ -20,6 +20,7 @@ from cas_core.spec.measure import (
     Measurement,
     MeasurementKind,
 )
+from cas_core.store.features import compact, write_features
 from cas_core.store.measurements import (
     Predictions,
     Sample,
@@ -35,17 +36,25 @@ from cas_core.worker.loaded import Loaded
 
 Progress = Callable[[int, int], None]
 
+_IMAGES_AT_ONCE = 4096
+
 
 def predict(loaded: Loaded, what: Measurement, progress: Progress) -> None:
-    domain = what.images.domain
-    rows = rows_of(loaded.catalog(domain), loaded.learner.fold, what.images)
-    logits = np.zeros((0, len(loaded.learner.classes)), np.float32)
-    if len(rows):
-        feed = loaded.feed(rows, domain, what.images.shift)
-        with measuring(loaded.network):
-            logits = feed.apply(loaded.network, loaded.images(domain).batch_size).cpu().numpy()
-    found = Predictions(rows["id"].to_numpy(np.int64), rows["y"].to_numpy(np.int64), logits)
-    write_predictions(loaded.learner.folder, what, found)
+    rows = rows_of(loaded.catalog(what.images.domain), loaded.learner.fold, what.images)
+    _write_predictions(loaded, what, rows, _one_pass(loaded, what.images, rows, progress)[0])
+
+
+def measure_features(loaded: Loaded, what: Measurement, progress: Progress) -> None:
+    """The same pass gives the predictions, which are kept unless the study has them."""
+    folder, head = loaded.learner.folder, loaded.network.head
+    rows = rows_of(loaded.catalog(what.images.domain), loaded.learner.fold, what.images)
+    logits, features = _one_pass(loaded, what.images, rows, progress, head.in_features)
+    predictions = what.replace(kind="predictions")
+    if not folder.measurement_path(predictions).exists():
+        _write_predictions(loaded, predictions, rows, logits)
+    weight = head.weight.detach().cpu().numpy()
+    bias = np.zeros_like(weight[:, 0]) if head.bias is None else head.bias.detach().cpu().numpy()
+    write_features(folder, what, np.unique(rows["id"].to_numpy(np.int64)), features, (weight, bias))
 
 
 def measure_effects(loaded: Loaded, what: Measurement, progress: Progress) -> None:
@@ -93,6 +102,39 @@ def measure_projnorm(loaded: Loaded, what: Measurement, progress: Progress) -> N
     learner.folder.write_measurement(what, {"distance": np.array(distance)})
 
 
+def _one_pass(
+    loaded: Loaded, images: ImageSet, rows: pd.DataFrame, progress: Progress, width: int = 0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The logits of each row, and the first `width` features of each distinct image, by id."""
+    network, classes = loaded.network, len(loaded.learner.classes)
+    _, first, place = np.unique(rows["id"], return_index=True, return_inverse=True)
+    logits = np.zeros((len(first), classes), np.float32)
+    features = np.zeros((len(first), width), np.float16)
+
+    def both(inputs: Tensor) -> Tensor:
+        read = network.features(inputs)
+        return torch.cat([network.head(read), read[:, :width]], dim=1)
+
+    feed, size = (
+        loaded.feed(rows, images.domain, images.shift),
+        loaded.images(images.domain).batch_size,
+    )
+    with measuring(network):
+        for start in range(0, len(first), _IMAGES_AT_ONCE):
+            part = start + np.argsort(first[start : start + _IMAGES_AT_ONCE])
+            found = feed.apply(both, size, first[part]).cpu().numpy()
+            logits[part], features[part] = found[:, :classes], compact(found[:, classes:])
+            progress(start + len(part), len(first))
+    return logits[place], features
+
+
+def _write_predictions(
+    loaded: Loaded, what: Measurement, rows: pd.DataFrame, logits: np.ndarray
+) -> None:
+    found = Predictions(rows["id"].to_numpy(np.int64), rows["y"].to_numpy(np.int64), logits)
+    write_predictions(loaded.learner.folder, what, found)
+
+
 def _predicted(loaded: Loaded, what: Measurement) -> np.ndarray:
     """The learner's class for each image of a measurement's set."""
     predictions = what.replace(kind="predictions", extraction=None)
@@ -127,6 +169,7 @@ def _source_means(loaded: Loaded, settings: Extraction) -> tuple[Tensor, ...]:
 
 MEASURERS: dict[MeasurementKind, Callable[[Loaded, Measurement, Progress], None]] = {
     "predictions": predict,
+    "features": measure_features,
     "effects": measure_effects,
     "sufficiency": check_sufficiency,
     "projnorm": measure_projnorm,

@@ -109,8 +109,9 @@ def _carry_out(task: Task, loaded: Loaded, reporter: _Reporter) -> None:
             for step in (index, index + 1)
         )
         words = f"Measuring {what.kind} on {what.images.domain}"
-        with reporter.stage(what.kind, words, start, end):
-            MEASURERS[what.kind](loaded, what, reporter.advance)
+        if missing_measurements(folder, [what]):  # an earlier one may have brought it
+            with reporter.stage(what.kind, words, start, end):
+                MEASURERS[what.kind](loaded, what, reporter.advance)
 
 
 def _write_head(loaded: Loaded, added: Added) -> None:

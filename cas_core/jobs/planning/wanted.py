@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from cas_core.data.folds import image_set
 from cas_core.spec.measure import RESTYLED, Measurement, Setting, Shift
@@ -52,7 +53,10 @@ def want(
     retrained = plain[len(sources) :] if request.projnorm and record.origin != "added" else []
     projnorms = [each.replace(kind="projnorm") for each in retrained]
     restyled = [each.replace(images=each.images.replace(shift=RESTYLED)) for each in sources]
-    every = (*sources, *restyled, *predictions, *tables, *_checks(record, sources), *projnorms)
+    # Features come before the predictions on the same images, which their pass brings with it.
+    passes = [[each.replace(kind="features"), each] for each in plain]
+    every = chain(*passes[: len(sources)], restyled, *passes, predictions, tables)
+    every = chain(every, _checks(record, sources), projnorms)
     return Wanted(learner, record, tuple(dict.fromkeys(every)))
 
 
