@@ -5,10 +5,12 @@ from typing import NamedTuple
 import pandas as pd
 
 from cas_core.data.catalog import UNLABELLED
-from cas_core.study import memo
+from cas_core.store.records import CatalogRecord
+from cas_core.store.study_folder import StudyFolder
 from cas_core.study.learner import Learner
+from cas_core.study.memo import cached
 from cas_core.study.pools import FoldResults
-from cas_core.study.reader import StudyReader
+from cas_core.study.reader import StudyReader, catalog_in
 
 
 class Census(NamedTuple):
@@ -31,19 +33,19 @@ def topped_up(found: Census, learner: Learner) -> list[str]:
 
 
 def census(study: StudyReader, fold: FoldResults) -> Census:
-    record = fold.catalog
+    return _count(study.folder, fold.catalog, fold.sources)
 
-    def count() -> Census:
-        catalog = study.catalog(record)
-        images = catalog.images.replace({"label": {UNLABELLED: "(no label)"}})
-        splits = pd.crosstab([images["domain"], images["label"].rename("class")], images["split"])
-        splits.insert(0, "images", splits.sum(axis=1))
-        domains = sorted(catalog.domains, key=lambda domain: domain not in fold.sources)
-        return Census(
-            catalog.counts.T[domains],
-            splits.reset_index().rename_axis(columns=None),
-            pd.DataFrame(list(map(vars, record.problems)), columns=["path", "reason"]),
-            record.notes,
-        )
 
-    return memo.remember(("census", record.key, record.notes, fold.sources), count)
+@cached()
+def _count(folder: StudyFolder, record: CatalogRecord, sources: tuple[str, ...]) -> Census:
+    catalog = catalog_in(folder, record)
+    images = catalog.images.replace({"label": {UNLABELLED: "(no label)"}})
+    splits = pd.crosstab([images["domain"], images["label"].rename("class")], images["split"])
+    splits.insert(0, "images", splits.sum(axis=1))
+    domains = sorted(catalog.domains, key=lambda domain: domain not in sources)
+    return Census(
+        catalog.counts.T[domains],
+        splits.reset_index().rename_axis(columns=None),
+        pd.DataFrame(list(map(vars, record.problems)), columns=["path", "reason"]),
+        record.notes,
+    )

@@ -1,6 +1,5 @@
 """Attention maps without torch: from the derived cache, or else from the warm worker."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -14,13 +13,11 @@ from cas_core.data.shifts import Pixels
 from cas_core.errors import Undefined
 from cas_core.jobs.execution.warm import ask
 from cas_core.metrics.attention import Attention, Deletion
-from cas_core.spec.base import key_of
+from cas_core.store.derived import DerivedCache
 from cas_core.store.files import Arrays
 from cas_core.study.learner import Learner
+from cas_core.study.memo import cached
 from cas_core.study.reader import StudyReader
-
-# Raise it when the worker gives other answers to the same questions.
-_VERSION = 1
 
 
 def map_sheet(
@@ -60,8 +57,7 @@ def mixed_sheet(
     pixels = pixels_of(pictures, first)
     if share:
         question = (pixels, pixels_of(partners(study, first, pictures), first), share)
-        key = key_of("maps:mix", _VERSION, _digest(question))
-        pixels = first.cache.arrays(key, lambda: ask("maps:mix", *question))["pixels"]
+        pixels = _ask(first.cache, None, "maps:mix", *question)["pixels"]
     answers = (_answer(study, each.learner, "maps:attend", pixels, cls, None) for each in columns)
     return Sheet(pictures, columns, [cells_of(pixels, Attention(**each)) for each in answers])
 
@@ -79,14 +75,11 @@ def _answer(study: StudyReader, learner: Learner, function: str, *question: Any)
     training = learner.folder.training()
     if training is None or not learner.folder.has_weights():
         raise Undefined(f"The study holds no weights for {learner.id}.")
-    key = key_of(function, _VERSION, learner.id, learner.spec, training.checksum, _digest(question))
     address = (study.workspace.path, study.name, learner.id)
-    return learner.cache.arrays(key, lambda: ask(function, address, *question))
+    return _ask(learner.cache, training.checksum, function, address, *question)
 
 
-def _digest(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_digest(part) for part in value]
-    if isinstance(value, np.ndarray):
-        return value.shape, hashlib.sha256(value.tobytes()).hexdigest()
-    return value
+@cached(disk=True)
+def _ask(_: DerivedCache, weights: int | None, function: str, *question: Any) -> Arrays:
+    """The checksum of the `weights` tells a retrained learner from its namesake."""
+    return ask(function, *question)

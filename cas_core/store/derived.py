@@ -17,10 +17,8 @@ import diskcache
 import numpy as np
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
-from safetensors import SafetensorError
-from safetensors.numpy import load, save
 
-from cas_core.store.files import PARTIAL_SUFFIX, Arrays, replacing
+from cas_core.store.files import PARTIAL_SUFFIX, replacing
 from cas_core.store.space import bytes_in, files_in, free_bytes
 
 DEFAULT_LIMIT = 20 * 10**9
@@ -46,6 +44,10 @@ class DerivedCache:
         self._values: diskcache.Cache | None = None
         self._room = 0
 
+    @property
+    def cache_key(self) -> str:
+        return str(self.folder)
+
     def get(self, key: str) -> bytes | None:
         try:
             return self._open().get(key)
@@ -58,14 +60,6 @@ class DerivedCache:
             self._open().set(key, value)
         except _UNAVAILABLE:
             self._values = None
-
-    def arrays(self, key: str, compute: Callable[[], Arrays]) -> Arrays:
-        if (stored := self.get(key)) is not None:
-            with suppress(SafetensorError):
-                return load(stored)
-        arrays = {name: np.asarray(array, order="C") for name, array in compute().items()}
-        self.set(key, save(arrays))
-        return arrays
 
     def shard(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """A read-only map of the array under `key`. Only one process computes a missing one."""

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.spec.names import Effect
-from cas_core.study import memo
 from cas_core.study.learner import Learner
+from cas_core.study.memo import cached
 
 
 class Extent(NamedTuple):
@@ -16,9 +16,7 @@ class Extent(NamedTuple):
     widest: int  # the most units that a site has of one kind
 
 
+@cached()
 def extent(learner: Learner, domain: str, effect: Effect) -> Extent:
-    def read() -> Extent:
-        table = learner.table(domain, effect)
-        return Extent(table.counts.sum(axis=0), table.k_max, max(x.width for x in table.layers))
-
-    return memo.remember(("extent", learner.find("effects", domain, effect)), read)
+    table = learner.table(domain, effect)
+    return Extent(table.counts.sum(axis=0), table.k_max, max(x.width for x in table.layers))

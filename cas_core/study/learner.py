@@ -33,8 +33,8 @@ from cas_core.store.measurements import (
 )
 from cas_core.store.records import Failure, LearnerRecord
 from cas_core.study import memo
-from cas_core.study.memo import Stamp
-from cas_core.study.watching import SLOW_SECONDS, progress_of
+from cas_core.study.memo import Stamp, cached
+from cas_core.study.watching import progress_of
 
 Matrix = NDArray[np.float64]
 
@@ -47,6 +47,7 @@ class Part(NamedTuple):
 
 
 Images = str | ImageSet | Part
+Selected = tuple[Stamp, tuple[int, ...] | None]  # an effect table, and some of its groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,12 @@ class Learner:
     @property
     def id(self) -> str:
         return self.folder.id
+
+    @cached_property
+    def cache_key(self) -> str:
+        """It differs once any of the learner's results does."""
+        state = self.record, self.method, self.domains, self.trained, self.failure
+        return key_of(str(self.folder.path), sorted(self.files.values()), state)
 
     @property
     def spec(self) -> LearnerSpec:
@@ -163,15 +170,12 @@ class Learner:
         return self.accuracy(self.held_out)
 
     def circuits(self, images: Images, setting: Setting) -> Circuits:
-        return self._cut(images, setting)[0]
+        return cut(*self._selected(images, setting), setting.k, setting.epsilon)[0]
 
     def matrix(self, first: Images, second: Images, setting: Setting) -> Matrix:
         """S, with NaN in the row or column of a class that has no image there."""
-        parts = [self._identity(images, setting) for images in (first, second)]
-        return memo.remember(
-            ("matrix", *parts, setting),
-            lambda: self._compare(first, second, setting, key_of("matrix", parts, setting)),
-        )
+        rows, columns = (self._selected(images, setting) for images in (first, second))
+        return _matrix(self.cache, rows, columns, setting)
 
     def mean_matrix(self, setting: Setting) -> Matrix:
         """The mean of S over all pairs of source domains, in both orders."""
@@ -197,28 +201,24 @@ class Learner:
             raise Undefined("CAS needs two source domains, and this fold has one.")
         return [self.matrix(first, second, setting) for first, second in self.source_pairs]
 
-    def _identity(self, images: Images, setting: Setting) -> tuple[Stamp, tuple[int, ...] | None]:
+    def _selected(self, images: Images, setting: Setting) -> Selected:
         part = images if isinstance(images, Part) else Part(images)
         return self.find("effects", part.images, setting.effect), part.groups
 
-    def _cut(self, images: Images, setting: Setting) -> tuple[Circuits, NDArray[np.bool_]]:
-        """The circuits, and which classes have images."""
-        stamp, groups = self._identity(images, setting)
 
-        def cut() -> tuple[Circuits, NDArray[np.bool_]]:
-            table = memo.read(stamp, read_table)
-            circuits = prune(table, setting.k, setting.epsilon, groups)
-            return circuits, group_shares(table, groups).sum(axis=0) > 0
+@cached()
+def cut(
+    file: Stamp, groups: tuple[int, ...] | None, k: int, epsilon: float
+) -> tuple[Circuits, NDArray[np.bool_]]:
+    """The circuits in an effect table, and which classes have images."""
+    table = memo.read(file, read_table)
+    return prune(table, k, epsilon, groups), group_shares(table, groups).sum(axis=0) > 0
 
-        return memo.remember(("circuits", stamp, groups, setting.k, setting.epsilon), cut)
 
-    def _compare(self, first: Images, second: Images, setting: Setting, key: str) -> Matrix:
-        if (stored := self.cache.get(key)) is not None:
-            return np.frombuffer(stored).reshape(len(self.classes), -1)
-        (rows, has_row), (columns, has_column) = (self._cut(i, setting) for i in (first, second))
-        seconds = estimated_seconds(setting.kernel, rows, columns)
-        matrix = similarity(setting.kernel, rows, columns, progress_of(seconds))
-        matrix = np.where(has_row[:, None] & has_column, matrix, np.nan)
-        if seconds > SLOW_SECONDS:
-            self.cache.set(key, matrix.tobytes())
-        return matrix
+@cached(disk=True)
+def _matrix(_: DerivedCache, first: Selected, second: Selected, setting: Setting) -> Matrix:
+    rows, has_row = cut(*first, setting.k, setting.epsilon)
+    columns, has_column = cut(*second, setting.k, setting.epsilon)
+    progress = progress_of(estimated_seconds(setting.kernel, rows, columns))
+    matrix = similarity(setting.kernel, rows, columns, progress)
+    return np.where(has_row[:, None] & has_column, matrix, np.nan)

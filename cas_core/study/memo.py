@@ -1,30 +1,52 @@
-"""What this process remembers of files and of arithmetic on them, bounded in bytes."""
+"""`cached`: results kept under a function's arguments and the version of the code."""
 
-from collections import OrderedDict
+import hashlib
+import time
 from collections.abc import Callable, Hashable
+from contextlib import suppress
+from copy import copy
 from dataclasses import is_dataclass
+from functools import wraps
 from pathlib import Path
 from threading import Lock
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+import numpy as np
+from cachetools import LRUCache
+from pydantic import BaseModel
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from cas_core.errors import Undefined
+from cas_core.spec.base import key_of
+from cas_core.spec.version import source_version
+from cas_core.store.derived import DerivedCache
+
+Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 
 _LIMIT = 450 * 2**20  # for each shelf
-_OVERHEAD = 1024
 _LARGE = 16 * 2**20
+_OVERHEAD = 1024
+_BYTES_AN_EDGE = 500
+_WORTH_STORING_SECONDS = 0.02
+_ONLY = ""  # the name on disk of an array that stands alone
 
 
-class _Shelf(OrderedDict[Hashable, tuple[Any, int]]):
-    size = 0
+class _Entry(NamedTuple):
+    value: Any
+    size: int
 
 
 # Large values have their own shelf, or one huge table would push out every small result.
-_small, _large = _Shelf(), _Shelf()
+_small, _large = (LRUCache[Hashable, _Entry](_LIMIT, lambda entry: entry.size) for _ in range(2))
 _lock = Lock()
+# Read at import: by the time of a first result, the files may no longer be the code that runs.
+_versions = {"cas_core": source_version()}
 
 
 class Stamp(NamedTuple):
-    """A file as it is now. Whatever is computed from it can be remembered under this."""
+    """A file as it is now. Whatever is computed from it can be cached under this."""
 
     path: str
     modified: int
@@ -36,36 +58,119 @@ class Stamp(NamedTuple):
         return cls(str(path), stat.st_mtime_ns, stat.st_size)
 
 
-def remember(key: Hashable, compute: Callable[[], Value]) -> Value:
-    """The value under `key`, computed if need be. It is shared: never change it."""
-    with _lock:
-        for shelf in (_small, _large):
-            if key in shelf:
-                shelf.move_to_end(key)
-                return shelf[key][0]
-    value = compute()
-    size = _OVERHEAD + _bytes_in(value)
-    shelf = _large if size > _LARGE else _small
-    with _lock:
-        if key not in shelf:
-            shelf[key] = value, size
-            shelf.size += size
-        while shelf.size > _LIMIT:
-            shelf.size -= shelf.popitem(last=False)[1][1]
-    return value
+def depend_on(name: str, version: str) -> None:
+    """Declare code from outside `cas_core`. No result from before it changed is served again."""
+    _versions[name] = version
 
 
-def holds(key: Hashable) -> bool:
-    return key in _small or key in _large
+def version() -> tuple[tuple[str, str], ...]:
+    return tuple(sorted(_versions.items()))
+
+
+def cached(
+    *, disk: bool = False
+) -> Callable[[Callable[Arguments, Value]], Callable[Arguments, Value]]:
+    """Keep a module-level function's result, or its `Undefined`. It is shared: never change it.
+
+    The arguments must determine the result. They count by value, or by their `cache_key`: that of
+    a `Learner` changes with any of its files, and a `Stamp` stands for just one file.
+
+    With `disk`, a slow result outlives the process. It must be an array or a dict of arrays, and
+    the first argument must be a `DerivedCache` or hold one as `cache`.
+    """
+
+    def decorate(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+        @wraps(function)
+        def wrapper(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Value:
+            def compute() -> Value:
+                return function(*arguments, **keywords)
+
+            key = _key(wrapper, arguments, keywords)
+            if (entry := _find(key)) is None:
+                try:
+                    value = _stored(arguments[0], key_of(key), compute) if disk else compute()
+                except Undefined as reason:
+                    value = copy(reason)  # without its traceback, which holds the arrays
+                entry = _keep(key, value)
+            if isinstance(entry.value, Undefined):
+                raise copy(entry.value)
+            return entry.value
+
+        return wrapper
+
+    return decorate
+
+
+def holds(function: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether this call of a cached function would be answered from memory."""
+    return _find(_key(function, arguments, {})) is not None
+
+
+@cached()
+def _read(stamp: Stamp, reader: Callable[[Path], Any]) -> Any:
+    return reader(Path(stamp.path))
 
 
 def read(stamp: Stamp, reader: Callable[[Path], Value]) -> Value:
-    return remember((reader, stamp), lambda: reader(Path(stamp.path)))
+    return _read(stamp, reader)
+
+
+def _key(function: Callable[..., Any], arguments: Any, keywords: Any) -> Hashable:
+    name = function.__module__, function.__qualname__
+    return name, version(), _frozen(arguments), _frozen(sorted(keywords.items()))
+
+
+def _frozen(value: Any) -> Hashable:
+    if isinstance(value, str | int | Stamp):
+        return value
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, BaseModel):
+        return value if value.model_config.get("frozen") else value.model_dump_json()
+    if hasattr(value, "cache_key"):
+        return value.cache_key
+    if isinstance(value, np.ndarray):
+        return value.shape, value.dtype.str, hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, tuple | list):
+        return tuple(map(_frozen, value))
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _find(key: Hashable) -> _Entry | None:
+    with _lock:
+        return _small.get(key) or _large.get(key)
+
+
+def _keep(key: Hashable, value: Any) -> _Entry:
+    entry = _Entry(value, _OVERHEAD + _bytes_in(value))
+    shelf = _large if entry.size > _LARGE else _small
+    if entry.size <= shelf.maxsize:
+        with _lock:
+            shelf[key] = entry
+    return entry
+
+
+def _stored(holder: Any, key: str, compute: Callable[[], Any]) -> Any:
+    cache = holder if isinstance(holder, DerivedCache) else holder.cache
+    if (content := cache.get(key)) is not None:
+        with suppress(SafetensorError):
+            arrays = load(content)
+            return arrays.get(_ONLY, arrays)
+    started = time.monotonic()
+    value = compute()
+    if time.monotonic() - started >= _WORTH_STORING_SECONDS:
+        arrays = value if isinstance(value, dict) else {_ONLY: value}
+        cache.set(key, save({name: np.asarray(x, order="C") for name, x in arrays.items()}))
+    return value
 
 
 def _bytes_in(value: Any) -> int:
     if hasattr(value, "memory_usage"):
-        return int(value.memory_usage(deep=True).sum())
+        return int(np.sum(value.memory_usage(deep=True)))
+    if hasattr(value, "number_of_edges"):
+        return _BYTES_AN_EDGE * value.number_of_edges()
     if is_dataclass(value):
         value = tuple(vars(value).values())
     if isinstance(value, dict):

@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from cas_core.data.catalog import Catalog
 from cas_core.data.reader import ImageReader
 from cas_core.errors import CasError
+from cas_core.spec.base import key_of
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
 from cas_core.store.files import DamagedFile
@@ -20,7 +21,7 @@ from cas_core.store.thumbnails import Thumbnails
 from cas_core.store.workspace import Workspace
 from cas_core.study import memo
 from cas_core.study.learner import Learner
-from cas_core.study.memo import Stamp
+from cas_core.study.memo import Stamp, cached
 from cas_core.study.pools import FoldResults, Pool, group
 
 
@@ -29,6 +30,7 @@ class StudyReader:
 
     def __init__(self, workspace: Workspace, folder: StudyFolder) -> None:
         self.workspace = workspace
+        self.cache = workspace.derived
         self.folder = folder
         self.name = folder.name
         self.description = folder.manifest().description
@@ -43,6 +45,12 @@ class StudyReader:
         records = self._records(learner_folders)
         learners = [view for each in records.items() for view in self._views(*each)]
         self.folds = group(learners, self.catalogs)
+
+    @cached_property
+    def cache_key(self) -> str:
+        learners = [learner.cache_key for pool in self.pools for learner in pool.learners]
+        edits = self.default_setting, self.unit_names
+        return key_of(str(self.folder.path), learners, [c.key for c in self.catalogs], edits)
 
     @property
     def pools(self) -> list[Pool]:
@@ -86,8 +94,7 @@ class StudyReader:
         return own if domain is None or domain in own.domains else self.assessed[domain]
 
     def catalog(self, record: CatalogRecord) -> Catalog:
-        key = ("catalog", self.folder, record.key)
-        return memo.remember(key, lambda: self.folder.catalog(record))
+        return catalog_in(self.folder, record)
 
     def image_root(self, record: CatalogRecord) -> Path:
         root = self.workspace.image_root(self.name, record.key)
@@ -158,13 +165,18 @@ class StudyReader:
                 domains=tuple(dict.fromkeys([*catalog.domains, *assessed])),
                 trained=folder.training_path.exists(),
                 failure=failure,
-                cache=self.workspace.derived,
+                cache=self.cache,
             )
+
+
+@cached()
+def catalog_in(folder: StudyFolder, record: CatalogRecord) -> Catalog:
+    return folder.catalog(record)
 
 
 def read_study(workspace: Workspace, name: str) -> StudyReader:
     folder = workspace.existing_study(name)
-    return _reader(workspace, folder, tuple(_changes(folder.path)))
+    return _reader(workspace, folder, (memo.version(), *_changes(folder.path)))
 
 
 @lru_cache(maxsize=4)

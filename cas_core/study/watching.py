@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from cas_core.kernels.pairs import Progress
 
-# Quicker work is not worth a progress bar, nor a trip to the disk.
+# Quicker work is not worth a progress bar.
 SLOW_SECONDS = 0.1
 
 # Called with the share of one matrix that is done, and that matrix's estimated seconds. The first

@@ -54,9 +54,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(cache):
 def test_damaged_entries_are_computed_again(cache):
     cache.shard("a", block(1))
     os.truncate(cache.folder / "shards" / "a.npy", 500)
-    cache.set("b", b"no arrays")
     assert cache.shard("a", block(2))[0] == 2
-    assert cache.arrays("b", lambda: {"x": np.ones(1)})["x"] == 1
 
 
 def test_it_remembers_again_after_it_was_deleted(cache):

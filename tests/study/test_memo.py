@@ -1,25 +1,124 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
+import pytest
+from cachetools import LRUCache
 
+import cas_core
+from cas_core.errors import Undefined
 from cas_core.study import memo
+from cas_core.study.memo import cached
+from cas_core.study.reader import read_study
+from tests.support.studies import write_study
 
 
-def test_the_entry_used_longest_ago_goes_when_memory_is_full(monkeypatch):
-    monkeypatch.setattr(memo, "_LIMIT", 2_500_000)
-    computed = []
+@pytest.fixture(autouse=True)
+def forget(monkeypatch):
+    """Start as a new process would, with shelves of 2.5 MB."""
 
-    def recall(name):
-        return memo.remember((__name__, name), lambda: computed.append(name) or np.zeros(125_000))
+    def empty():
+        for shelf in ("_small", "_large"):
+            monkeypatch.setattr(memo, shelf, LRUCache(2_500_000, lambda entry: entry.size))
 
+    monkeypatch.setattr(memo, "_WORTH_STORING_SECONDS", 0)
+    monkeypatch.setattr(memo, "_versions", dict(memo._versions))
+    empty()
+    return empty
+
+
+def counting(compute, **options):
+    calls = []
+
+    @cached(**options)
+    def function(*arguments):
+        calls.append(arguments[-1])
+        return compute(*arguments)
+
+    return function, calls
+
+
+def test_the_entry_used_longest_ago_goes_when_memory_is_full():
+    megabyte, calls = counting(lambda name: np.zeros(125_000))
     for name in "abacab":
-        recall(name)
-    assert computed == list("abcb")
+        megabyte(name)
+    assert calls == list("abcb")
 
 
 def test_large_values_do_not_push_out_small_ones(monkeypatch):
-    monkeypatch.setattr(memo, "_LIMIT", 2_500_000)
     monkeypatch.setattr(memo, "_LARGE", 500_000)
-    memo.remember((__name__, "small"), lambda: np.zeros(10))
-    for number in range(4):
-        memo.remember((__name__, number), lambda: np.zeros(125_000))
-    assert memo.holds((__name__, "small"))
-    assert not memo.holds((__name__, 0))
+    zeros, _ = counting(np.zeros)
+    for size in (10, 125_000, 125_001, 125_002, 1_000_000):
+        assert len(zeros(size)) == size
+    assert memo.holds(zeros, 10) and memo.holds(zeros, 125_002)
+    assert not memo.holds(zeros, 125_000)
+
+
+def test_arguments_count_by_value():
+    total, calls = counting(lambda arrays: sum(array.sum() for array in arrays))
+    assert [total([np.arange(n)]) for n in (3, 3, 4)] == [3, 3, 6]
+    assert len(calls) == 2
+
+
+def test_the_reason_why_there_is_no_result_is_kept_too():
+    def refuse(name):
+        raise Undefined(f"No {name}.")
+
+    function, calls = counting(refuse)
+    for _ in range(2):
+        with pytest.raises(Undefined, match="No floor"):
+            function("floor")
+    assert calls == ["floor"]
+
+
+def test_a_learner_stands_for_its_files(workspace):
+    def learner():
+        return read_study(workspace, "planted").learners[0]
+
+    write_study(workspace, learners=1, classes=3)
+    files, calls = counting(lambda learner: len(learner.files))
+    before = files(learner())
+    workspace.study("planted").edit(lambda edits: None)
+    assert (files(learner()), len(calls)) == (before, 1)
+    Path(learner().find("activations", "art").path).unlink()
+    assert files(learner()) == before - 1
+
+
+@pytest.mark.parametrize("value", [np.arange(3), {"a": np.eye(2).T}])
+def test_a_result_on_disk_lasts_until_a_plug_in_changes(workspace, forget, value):
+    function, calls = counting(lambda cache, name: value, disk=True)
+    for version in "1122":
+        forget()
+        memo.depend_on("kernel mine", version)
+        np.testing.assert_equal(function(workspace.derived, "x"), value)
+    assert len(calls) == 2
+
+
+_MATRIX = """
+import cas_core.study.learner as module
+from cas_core.store.workspace import Workspace
+from cas_core.study import memo
+from cas_core.study.reader import read_study
+
+memo._WORTH_STORING_SECONDS, computed = 0, []
+module.progress_of = computed.append
+study = read_study(Workspace.find(), "planted")
+print([study.learners[0].matrix("art", "photo", study.setting())[1, 1].item(), len(computed)])
+"""
+
+
+def test_a_changed_formula_is_not_served_from_disk(workspace, tmp_path):
+    def similarity_and_times_computed():
+        command = [sys.executable, "-c", _MATRIX]  # which imports from the working directory
+        return json.loads(subprocess.check_output(command, cwd=tmp_path))
+
+    write_study(workspace, learners=1, classes=3)
+    shutil.copytree(Path(cas_core.__file__).parent, tmp_path / "cas_core")
+    before, _ = similarity_and_times_computed()
+    assert similarity_and_times_computed() == [before, 0]
+    with (tmp_path / "cas_core/kernels/treelet.py").open("a") as source:
+        source.write("\n_whole = similarity\nsimilarity = lambda *given: _whole(*given) / 2\n")
+    assert similarity_and_times_computed() == [pytest.approx(before / 2), 1]

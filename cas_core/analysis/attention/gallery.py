@@ -16,9 +16,11 @@ from cas_core.data.reader import decode, preprocess
 from cas_core.data.shifts import Pixels
 from cas_core.data.verdicts import image_id
 from cas_core.errors import Undefined
-from cas_core.spec.base import key_of
+from cas_core.spec.learner import Preprocessing
+from cas_core.store.derived import DerivedCache
 from cas_core.store.thumbnails import Thumbnails
 from cas_core.study.learner import Learner
+from cas_core.study.memo import cached
 from cas_core.study.reader import StudyReader
 
 # From predictions [learners, images] and the true class to the images that are kept.
@@ -39,6 +41,10 @@ class Picture(NamedTuple):
     open: Callable[[], Image.Image]
     uploaded: bool = False
     thumbnail: bool = False  # its pixels are close to the image's, but not the same
+
+    @property
+    def cache_key(self) -> tuple[int, bool]:
+        return int(self.id), self.thumbnail
 
 
 class Gallery:
@@ -106,13 +112,12 @@ def partners(study: StudyReader, learner: Learner, pictures: Sequence[Picture]) 
 
 def pixels_of(pictures: Sequence[Picture], learner: Learner) -> Pixels:
     """What the learner sees, [n, size, size, 3]."""
-    preprocessing = learner.spec.recipe.preprocessing
+    return _pixels(learner.cache, pictures, learner.spec.recipe.preprocessing)
 
-    def read() -> dict[str, Pixels]:
-        return {"pixels": np.stack([preprocess(each.open(), preprocessing) for each in pictures])}
 
-    key = key_of("pictures", [(each.id, each.thumbnail) for each in pictures], preprocessing)
-    return learner.cache.arrays(key, read)["pixels"]
+@cached(disk=True)
+def _pixels(_: DerivedCache, pictures: Sequence[Picture], seen: Preprocessing) -> Pixels:
+    return np.stack([preprocess(each.open(), seen) for each in pictures])
 
 
 def _named(learner: Learner, domain: str, ids: pd.Series) -> NDArray[np.int64]:

@@ -13,10 +13,8 @@ from cas_core.circuits.layers import Unit
 from cas_core.errors import Undefined
 from cas_core.metrics.resampling import enough_images, require_groups
 from cas_core.spec.measure import Setting
-from cas_core.study import memo
 from cas_core.study.learner import Learner, Part
-
-_BYTES_AN_EDGE = 500
+from cas_core.study.memo import cached
 
 
 class Side(NamedTuple):
@@ -26,34 +24,21 @@ class Side(NamedTuple):
     label: str
 
 
-class _Remembered:
-    """A graph with the size that `memo` counts it at."""
-
-    def __init__(self, graph: nx.DiGraph) -> None:
-        self.graph = graph
-        self.nbytes = _BYTES_AN_EDGE * graph.number_of_edges()
-
-
+@cached()
 def compare(learner: Learner, first: Side, second: Side, setting: Setting) -> nx.DiGraph:
     """The `diff` of two circuits, with attributes that say which. It is shared: never change it."""
-
-    def build() -> _Remembered:
-        before, after = (
-            circuit_graph(learner.circuits(domain, setting), learner.classes.index(label))
-            for domain, label in (first, second)
-        )
-        graph = diff(before, after)
-        graph.graph.update(
-            learner=learner.id, k=setting.k, epsilon=setting.epsilon, effect=setting.effect
-        )
-        for end, side, other in (("first", first, second), ("second", second, first)):
-            graph.graph[end] = _title(side, other)
-            graph.graph[f"{end}_domain"], graph.graph[f"{end}_class"] = side
-        return _Remembered(graph)
-
-    files = [learner.find("effects", side.domain, setting.effect) for side in (first, second)]
-    key = ("comparison", *files, first, second, setting.k, setting.epsilon)
-    return memo.remember(key, build).graph
+    before, after = (
+        circuit_graph(learner.circuits(domain, setting), learner.classes.index(label))
+        for domain, label in (first, second)
+    )
+    graph = diff(before, after)
+    graph.graph.update(
+        learner=learner.id, k=setting.k, epsilon=setting.epsilon, effect=setting.effect
+    )
+    for end, side, other in (("first", first, second), ("second", second, first)):
+        graph.graph[end] = _title(side, other)
+        graph.graph[f"{end}_domain"], graph.graph[f"{end}_class"] = side
+    return graph
 
 
 def finding(graph: nx.DiGraph, stress: Callable[[str], str] = str) -> str:
@@ -86,23 +71,19 @@ def lost_share(graph: nx.DiGraph) -> float:
     return float(np.mean([lost[layer] / total for layer, total in whole.items() if total] or 0))
 
 
+@cached()
 def lost_by_chance(learner: Learner, side: Side, setting: Setting) -> int | None:
     """The units that a circuit loses between two halves of its own images, if that can be told."""
-
-    def count() -> int | None:
-        table, index = learner.table(side.domain, setting.effect), learner.classes.index(side.label)
-        try:
-            require_groups(table, setting.k)
-        except Undefined:
-            return None
-        if not enough_images(table)[index]:
-            return None
-        groups = tuple(range(len(table.counts)))
-        even, odd = (learner.circuits(Part(side.domain, groups[i::2]), setting) for i in (0, 1))
-        return len(units_of(even, index) - units_of(odd, index))
-
-    file = learner.find("effects", side.domain, setting.effect)
-    return memo.remember(("lost by chance", file, side, setting.k), count)
+    table, index = learner.table(side.domain, setting.effect), learner.classes.index(side.label)
+    try:
+        require_groups(table, setting.k)
+    except Undefined:
+        return None
+    if not enough_images(table)[index]:
+        return None
+    groups = tuple(range(len(table.counts)))
+    even, odd = (learner.circuits(Part(side.domain, groups[i::2]), setting) for i in (0, 1))
+    return len(units_of(even, index) - units_of(odd, index))
 
 
 def units_of(circuits: Circuits, index: int) -> set[Unit]:

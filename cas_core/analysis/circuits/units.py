@@ -18,8 +18,8 @@ from cas_core.errors import Undefined
 from cas_core.spec.names import Effect
 from cas_core.store.records import Edits
 from cas_core.store.study_folder import StudyFolder
-from cas_core.study import memo
 from cas_core.study.learner import Learner
+from cas_core.study.memo import cached
 
 _STATUS_ORDER = ("lost", "flipped", "gained", "shared")
 
@@ -29,16 +29,13 @@ class NodeEffects(NamedTuple):
     effects: list[NDArray[np.float32]]  # one [c, width] a layer; NaN for a class with no images
 
 
+@cached()
 def node_effects(learner: Learner, domain: str, effect: Effect = "logit") -> NodeEffects:
     """Δ of every unit, remembered apart from the table, whose edges may be huge."""
-
-    def read() -> NodeEffects:
-        table = learner.table(domain, effect)
-        shares = group_shares(table)
-        shares[:, ~shares.any(axis=0)] = np.nan
-        return NodeEffects(table.layers, [np.einsum("gc,gcu->cu", shares, x) for x in table.nodes])
-
-    return memo.remember(("node effects", learner.find("effects", domain, effect)), read)
+    table = learner.table(domain, effect)
+    shares = group_shares(table)
+    shares[:, ~shares.any(axis=0)] = np.nan
+    return NodeEffects(table.layers, [np.einsum("gc,gcu->cu", shares, x) for x in table.nodes])
 
 
 def unit_table(graph: nx.DiGraph, names: Mapping[str, str]) -> pd.DataFrame:

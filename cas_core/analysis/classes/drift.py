@@ -12,21 +12,19 @@ from cas_core.analysis.classes.rates import confusion_in
 from cas_core.errors import Undefined
 from cas_core.kernels.registry import estimated_seconds
 from cas_core.metrics.drift import Findings, NoiseFloor, findings, mean_floor, noise_floor
-from cas_core.spec.base import key_of
 from cas_core.spec.measure import Setting
-from cas_core.store.files import Arrays
+from cas_core.store.derived import DerivedCache
+from cas_core.store.measurements import read_table
 from cas_core.study import memo
 from cas_core.study.extent import extent
-from cas_core.study.learner import Learner, Matrix
+from cas_core.study.learner import Learner, Matrix, cut
+from cas_core.study.memo import Stamp, cached
 from cas_core.study.summary import floor_name, kept
 from cas_core.study.watching import progress_of
 
 Pair = tuple[str, str]
 
 DRIFTS, WITHIN_NOISE, UNTESTED = "drifts", "within noise", "no noise floor"
-
-# Up to here a noise floor is computed faster than it is stored.
-_MOST_QUICK_CLASSES = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,27 +173,16 @@ class Drift:
 
 
 def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:
-    stamps = [learner.find("effects", domain, setting.effect) for domain in sorted(pair)]
+    files = [learner.find("effects", domain, setting.effect) for domain in sorted(pair)]
     if (stored := kept(learner, floor_name(learner, pair), setting)) is not None:
         return NoiseFloor(*stored)
+    return NoiseFloor(*_floor(learner.cache, files, setting))
 
-    def measure() -> Arrays:
-        circuits = [learner.circuits(domain, setting) for domain in pair]
-        # Six diagonals, each a c-th of a matrix.
-        seconds = estimated_seconds(setting.kernel, *circuits) * 6 / len(learner.classes)
-        first, second = (learner.table(domain, setting.effect) for domain in pair)
-        return noise_floor(first, second, setting, progress_of(seconds))._asdict()
 
-    def fetch() -> Arrays | str:
-        """The floor, or why there is none: finding that out again would load both tables."""
-        quick = setting.kernel == "treelet" and len(learner.classes) <= _MOST_QUICK_CLASSES
-        key = key_of("floor", stamps, setting)
-        try:
-            return measure() if quick else learner.cache.arrays(key, measure)
-        except Undefined as missing:
-            return str(missing)
-
-    found = memo.remember(("floor", *stamps, setting), fetch)
-    if isinstance(found, str):
-        raise Undefined(found)
-    return NoiseFloor(**found)
+@cached(disk=True)
+def _floor(_: DerivedCache, files: list[Stamp], setting: Setting) -> Matrix:
+    rows, columns = (cut(file, None, setting.k, setting.epsilon)[0] for file in files)
+    # Six diagonals, each a c-th of a matrix.
+    seconds = estimated_seconds(setting.kernel, rows, columns) * 6 / len(rows)
+    first, second = (memo.read(file, read_table) for file in files)
+    return np.array(noise_floor(first, second, setting, progress_of(seconds)))

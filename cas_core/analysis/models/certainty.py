@@ -12,11 +12,13 @@ from cas_core.kernels.registry import estimated_seconds
 from cas_core.metrics.alignment import alignment
 from cas_core.metrics.drift import signal_to_noise
 from cas_core.metrics.uncertainty import cas_interval, inversion_bounds, rank_intervals, replicates
-from cas_core.spec.base import key_of
 from cas_core.spec.measure import Extraction, Setting
-from cas_core.store.files import Arrays, DamagedFile
+from cas_core.store.derived import DerivedCache
+from cas_core.store.files import DamagedFile
+from cas_core.store.measurements import read_table
 from cas_core.study import memo
 from cas_core.study.learner import Learner, Matrix
+from cas_core.study.memo import Stamp, cached
 from cas_core.study.pools import Pool
 from cas_core.study.summary import REPLICATES, kept
 
@@ -70,15 +72,13 @@ def certainty_seconds(pool: Pool, setting: Setting) -> float:
 def learner_replicates(learner: Learner, setting: Setting) -> Matrix:
     if (stored := kept(learner, REPLICATES, setting)) is not None:
         return stored
-    sources = learner.fold.sources
-    stamps = [learner.find("effects", source, setting.effect) for source in sources]
+    files = [learner.find("effects", source, setting.effect) for source in learner.fold.sources]
+    return _replicates(learner.cache, files, setting)
 
-    def measure() -> Arrays:
-        tables = [learner.table(source, setting.effect) for source in sources]
-        return {"shares": replicates(tables, setting)}
 
-    key = key_of("replicates", stamps, setting)
-    return memo.remember(key, lambda: learner.cache.arrays(key, measure))["shares"]
+@cached(disk=True)
+def _replicates(_: DerivedCache, files: list[Stamp], setting: Setting) -> Matrix:
+    return replicates([memo.read(file, read_table) for file in files], setting)
 
 
 def pair_scores(pool: Pool, setting: Setting) -> pd.DataFrame:

@@ -14,8 +14,8 @@ from cas_core.kernels.registry import estimated_seconds, similarity
 from cas_core.metrics.alignment import alignment
 from cas_core.spec.measure import Setting
 from cas_core.store.files import DamagedFile
-from cas_core.study import memo
 from cas_core.study.learner import Learner, Matrix
+from cas_core.study.memo import cached
 from cas_core.study.watching import progress_of
 
 UNEVEN_HEADS = (
@@ -37,6 +37,7 @@ def have_uneven_heads(learners: Iterable[Learner]) -> bool:
     return len(with_heads(learners)) > 1
 
 
+@cached()
 def neuron_cas(learner: Learner, setting: Setting) -> float:
     whole = learner.alignment(setting).cas
     if not _has_heads(learner):
@@ -48,12 +49,9 @@ def neuron_cas(learner: Learner, setting: Setting) -> float:
         absent = np.isnan(learner.matrix(*pair, setting))
         return np.where(absent, np.nan, similarity(setting.kernel, rows, columns, progress))
 
-    stamps = [learner.find("effects", source, setting.effect) for source in learner.fold.sources]
-    return memo.remember(
-        ("neuron cas", *stamps, setting),
-        lambda: float(np.mean([alignment(matrix(pair)).cas for pair in learner.source_pairs])),
-    )
+    return float(np.mean([alignment(matrix(pair)).cas for pair in learner.source_pairs]))
 
 
+@cached()
 def _has_heads(learner: Learner) -> bool:
     return any(layer.kind == "head" for layer in learner.table(learner.fold.sources[0]).layers)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from cas_core.spec.names import Effect
 from cas_core.store.files import DamagedFile, read_arrays
 from cas_core.study import memo
 from cas_core.study.learner import Learner
+from cas_core.study.memo import cached
 from cas_core.study.summary import kept
 
 FEATURE_SCORES: dict[str, Callable[[Any, Any], float]] = {
@@ -76,7 +77,12 @@ def _cas(label: str, effect: Effect) -> Score:
     return Score(label, measure, effect=effect)
 
 
-def _feature_likeness(name: str, learner: Learner, _: Scoring) -> float:
+def _likeness(name: str) -> Callable[[Learner, Scoring], float]:
+    return lambda learner, _: _feature_likeness(learner, name)
+
+
+@cached()
+def _feature_likeness(learner: Learner, name: str) -> float:
     """The mean over pairs of sources, on images of one class paired at random."""
     if (stored := kept(learner, name)) is not None:
         return float(stored)
@@ -89,10 +95,7 @@ def _feature_likeness(name: str, learner: Learner, _: Scoring) -> float:
 
     if not learner.source_pairs:
         raise Undefined("It needs two source domains, and this fold has one.")
-    stamps = [learner.find("activations", source) for source in learner.fold.sources]
-    return memo.remember(
-        (compare, *stamps), lambda: float(np.mean([between(p) for p in learner.source_pairs]))
-    )
+    return float(np.mean([between(pair) for pair in learner.source_pairs]))
 
 
 def _source_logits(learner: Learner) -> np.ndarray:
@@ -135,9 +138,9 @@ SCORES: dict[str, Score] = {
     "worst_source_accuracy": Score(
         "Worst source accuracy", lambda learner, _: min(map(learner.accuracy, learner.fold.sources))
     ),
-    "cka": Score("CKA", partial(_feature_likeness, "cka")),
-    "svcca": Score("SVCCA", partial(_feature_likeness, "svcca")),
-    "rsa": Score("RSA", partial(_feature_likeness, "rsa")),
+    "cka": Score("CKA", _likeness("cka")),
+    "svcca": Score("SVCCA", _likeness("svcca")),
+    "rsa": Score("RSA", _likeness("rsa")),
     "atc": Score("ATC", _atc, needs_target=True),
     "aline_d": Score("ALine-D", _aline_d, needs_target=True),
     "projnorm": Score("ProjNorm", _projnorm, needs_target=True),

@@ -3,7 +3,7 @@
 Every probe reads source domains alone.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from cas_core.store.files import DamagedFile
 from cas_core.study import memo
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner, Matrix
+from cas_core.study.memo import cached
 
 Numbers = dict[str, Any]
 
@@ -32,20 +33,17 @@ class Probe(NamedTuple):
     learner: Learner
     setting: Setting
 
-    @property
-    def key(self) -> Hashable:
-        return self.read, self.learner.id, frozenset(self.learner.files.values()), self.setting
-
     def numbers(self) -> Numbers:
         """What `read` gives, or the `reason` why it cannot."""
+        return _attempt(self)
 
-        def attempt() -> Numbers:
-            try:
-                return self.read(self.learner, self.setting)
-            except (Undefined, DamagedFile) as missing:
-                return {"reason": str(missing)}
 
-        return memo.remember(self.key, attempt)
+@cached()
+def _attempt(probe: Probe) -> Numbers:
+    try:
+        return probe.read(probe.learner, probe.setting)
+    except (Undefined, DamagedFile) as missing:
+        return {"reason": str(missing)}
 
 
 def cas(learner: Learner, setting: Setting) -> Numbers:
@@ -104,7 +102,7 @@ def coverage(learner: Learner, setting: Setting) -> Numbers:
 
 def pending(probes: Iterable[Probe]) -> list[Probe]:
     """Those that have yet to be computed, each once."""
-    return [probe for key, probe in {x.key: x for x in probes}.items() if not memo.holds(key)]
+    return [probe for probe in dict.fromkeys(probes) if not memo.holds(_attempt, probe)]
 
 
 def seconds(probes: Sequence[Probe], reference: Learner, setting: Setting) -> float:
@@ -124,17 +122,10 @@ def seconds(probes: Sequence[Probe], reference: Learner, setting: Setting) -> fl
     return total
 
 
+@cached()
 def _costs(learner: Learner, setting: Setting) -> tuple[float, float]:
     """The seconds for cutting one domain's circuits, and for one matrix."""
     source = learner.fold.sources[0]
-
-    def estimate() -> tuple[float, float]:
-        circuits = learner.circuits(source, setting)
-        stored = sum(edges.size for edges in learner.table(source, setting.effect).edges)
-        return _SECONDS_A_STORED_EDGE * stored, estimated_seconds(
-            setting.kernel, circuits, circuits
-        )
-
-    return memo.remember(
-        ("costs", learner.find("effects", source, setting.effect), setting), estimate
-    )
+    circuits = learner.circuits(source, setting)
+    stored = sum(edges.size for edges in learner.table(source, setting.effect).edges)
+    return _SECONDS_A_STORED_EDGE * stored, estimated_seconds(setting.kernel, circuits, circuits)

@@ -10,9 +10,10 @@ from cas_core.circuits.layers import parse_unit
 from cas_core.figures.units import knock_out_arrows, sufficiency_bars
 from cas_core.jobs.execution.warm import ask
 from cas_core.report.markup import counted, listed
-from cas_core.study import memo
+from cas_core.study.learner import Learner
+from cas_core.study.memo import cached
+from cas_core.study.reader import StudyReader
 from pages.parts.shell.example import numbers_only
-from pages.parts.shell.selection import Selection
 from pages.parts.views.circuits.state import CircuitState
 from pages.parts.widgets.charts import chart
 from pages.parts.widgets.pictures import reading_images
@@ -30,7 +31,7 @@ def knock_out(state: CircuitState, headline: st.delta_generator.DeltaGenerator) 
     off = [parse_unit(state.layers, unit) for unit in state.off]
     with headline:
         rows = interventions.knock_out(
-            chosen.learner, state.domains, off, partial(_switch_off, chosen)
+            chosen.learner, state.domains, off, partial(_switch_off, chosen.study, chosen.learner)
         )
         before, after = interventions.overall(rows)
         moved = rows.loc[rows["change"].abs().idxmax()]
@@ -75,7 +76,10 @@ def sufficiency(state: CircuitState) -> None:
         numbers_only(chosen, "Circuits")
         return
     rows = interventions.sufficiency(
-        chosen.learner, dict.fromkeys(state.sides), chosen.setting, partial(_switch_off, chosen)
+        chosen.learner,
+        dict.fromkeys(state.sides),
+        chosen.setting,
+        partial(_switch_off, chosen.study, chosen.learner),
     )
     for (domain, label), cases in rows.groupby(["domain", "class"], sort=False):
         full, alone, empty = cases["recall"]
@@ -96,15 +100,11 @@ def sufficiency(state: CircuitState) -> None:
     )
 
 
-def _switch_off(chosen: Selection, domain: str, cases: Cases) -> Outcome:
-    study, learner = chosen.study, chosen.learner
-
-    def run() -> Outcome:
-        # Say that the images have moved before a worker takes seconds to start.
-        with reading_images():
-            study.image_root(study.catalog_of(learner, domain))
-        with st.spinner("Running the network. The first answer takes longest.", show_time=True):
-            where = chosen.workspace.path, study.name, learner.id, domain
-            return ask("interventions:switch_off", *where, cases)
-
-    return memo.remember(("switched off", learner.find("predictions", domain), cases), run)
+@cached()
+def _switch_off(study: StudyReader, learner: Learner, domain: str, cases: Cases) -> Outcome:
+    # Say that the images have moved before a worker takes seconds to start.
+    with reading_images():
+        study.image_root(study.catalog_of(learner, domain))
+    with st.spinner("Running the network. The first answer takes longest.", show_time=True):
+        where = study.workspace.path, study.name, learner.id, domain
+        return ask("interventions:switch_off", *where, cases)
