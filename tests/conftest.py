@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from filelock import FileLock
 
 from cas_core.cli.main import main
 from cas_core.jobs.execution.runner import Runner, new_run
+from cas_core.spec.plugins.shipping import forget_plugins
 from cas_core.spec.requests.shipped import DemoRequest
 from cas_core.store.workspace import Workspace
 
@@ -82,3 +84,15 @@ class Outcome(NamedTuple):
         (line,) = (line for line in self.err.splitlines() if line.startswith("Error: "))
         assert self.err.endswith(line + "\n")
         return line
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    """Write a plug-in's file. Whatever a test registers or admits is forgotten after it."""
+
+    def write(text, name="mine.py"):
+        (tmp_path / name).write_text(textwrap.dedent(text))
+        return tmp_path / name
+
+    yield write
+    forget_plugins()

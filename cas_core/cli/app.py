@@ -14,6 +14,7 @@ import psutil
 from cas_core.cli.options import workspace, workspace_option
 from cas_core.cli.output import note
 from cas_core.errors import CasError
+from cas_core.spec.plugins.files import ADMITTED
 from cas_core.store.workspace import checkout
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -66,9 +67,10 @@ def app(port: int | None, host: str, names: tuple[str, ...], read_only: bool | N
         *["--server.headless=true"] * (over_ssh or shared),
     ]
     launcher = folder / "pages" / "parts" / "shell" / "serve.py"
+    script = map(str, [launcher, *ADMITTED])
     os.execve(
         sys.executable,
-        [sys.executable, "-P", str(launcher), "run", str(folder / "app.py"), *flags],
+        [sys.executable, "-P", *script, "run", str(folder / "app.py"), *flags],
         os.environ | {"CAS_WORKSPACE": str(workspace().path), "CAS_READ_ONLY": str(int(read_only))},
     )
 

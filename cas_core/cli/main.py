@@ -4,8 +4,8 @@ import sys
 
 import click
 
-from cas_core.cli import app, data, evidence, managing, results, running, sharing
-from cas_core.cli.options import workspace_option
+from cas_core.cli import app, backtest, data, managing, results, running, sharing
+from cas_core.cli.options import plugin_option, workspace_option
 from cas_core.errors import CasError
 from cas_core.store.space import explain
 
@@ -13,6 +13,7 @@ from cas_core.store.space import explain
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="cas-dashboard")
 @workspace_option
+@plugin_option
 @click.pass_context
 def cas(context: click.Context) -> None:
     """See why image classifiers fail on a new domain, and which one to take.
@@ -31,9 +32,9 @@ for command in (
     *sharing.COMMANDS,
     results.rank,
     results.matrix,
-    evidence.backtest,
+    backtest.backtest,
 ):
-    cas.add_command(command)
+    cas.add_command(plugin_option(command))
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.spec.names import EFFECTS, KERNELS
+from cas_core.spec.plugins.files import admit, load_plugin
 from cas_core.spec.requests.base import flag_of
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import StudyReader, read_study
@@ -29,6 +30,23 @@ workspace_option = click.option(
     expose_value=False,
     callback=_keep_workspace,
     help="Where studies are kept. Default: $CAS_WORKSPACE, cache/ in a checkout, or user data.",
+)
+
+
+def _load_plugins(context: click.Context, _: click.Parameter, typed: tuple[str, ...]) -> None:
+    for source in [admit(file) for file in typed]:
+        if context.command.name != "app":  # its server is another process, and loads them itself
+            load_plugin(source)
+
+
+# No field of a request, so that no TOML file, form or record can make code load.
+plugin_option = click.option(
+    "--plugin",
+    metavar="FILE.py",
+    multiple=True,
+    expose_value=False,
+    callback=_load_plugins,
+    help="Run this file, which registers scores, kernels or objectives. Repeatable.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
 

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from cas_core.spec.base import Settings
 from cas_core.spec.names import Objective, Regularizer, Sites
 
+Value = bool | int | float | str
 Partners = Literal["any", "same_domain", "other_domain"]
 CIRL_MODULES = ("intervention", "factorization", "mask")
 

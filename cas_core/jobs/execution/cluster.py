@@ -17,6 +17,7 @@ from distributed import Client, get_worker
 
 from cas_core.errors import CasError
 from cas_core.jobs.execution.executors import POLL_SECONDS, Tick, Worker, WorkerPool, call
+from cas_core.spec.plugins.shipping import Shipment, run_with
 from cas_core.spec.task import Machine
 from cas_core.store.run_folder import RunFolder
 from cas_core.store.space import explain
@@ -103,7 +104,8 @@ class _Pinned(Executor):
         self._executor = client.get_executor(workers=[address], resources=resources, pure=False)
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
-        return self._executor.submit(_on_worker, function, *arguments, **named)
+        shipped = Shipment.packed(), function, *arguments
+        return self._executor.submit(_on_worker, run_with, *shipped, **named)
 
 
 def check(needs: Needs) -> Machine:

@@ -12,6 +12,7 @@ from typing import Any
 
 from pebble import ProcessExpired, ProcessPool
 
+from cas_core.spec.plugins.shipping import Shipment, run_with
 from cas_core.spec.task import Machine
 
 POLL_SECONDS = 0.25
@@ -80,7 +81,8 @@ class WorkerProcess(Executor):
                 self.shutdown()
                 context: Any = multiprocessing.get_context("spawn")
                 self._pool = ProcessPool(1, initializer=_prepare, context=context)
-            return self._pool.schedule(function, arguments, named, self._timeout)
+            shipped = Shipment.packed(), function, *arguments
+            return self._pool.schedule(run_with, shipped, named, self._timeout)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Ends the process, even in the middle of a task."""

@@ -1,11 +1,18 @@
-"""Streamlit's own command, as `cas app` starts it."""
+"""Streamlit's own command, as `cas app` starts it: `serve.py [PLUGIN…] run app.py …`."""
+
+import sys
 
 from streamlit import net_util
 from streamlit.web.cli import main
+
+from cas_core.spec.plugins.files import admit, load_plugin
 
 if __name__ == "__main__":
     # Streamlit looks up this machine's addresses, the public one from a web service, whenever a
     # request comes from an unknown origin. No option turns that off.
     for lookup in ("get_external_ip", "get_internal_ip"):
         setattr(net_util, lookup, lambda: None)
-    main(prog_name="streamlit")
+    start = sys.argv.index("run")
+    for file in sys.argv[1:start]:
+        load_plugin(admit(file))
+    main(sys.argv[start:], prog_name="streamlit")

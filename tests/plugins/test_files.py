@@ -1,0 +1,49 @@
+"""Named files: how they load, and how they reach a worker."""
+
+import pytest
+
+from cas_core.errors import CasError
+from cas_core.jobs.execution.executors import WorkerProcess
+from cas_core.spec.plugins.files import admit, admitted, module_of
+
+
+def test_a_worker_runs_the_text_that_was_admitted_and_only_on_demand(plugin, tmp_path):
+    plugin("WIDTH = 6", "beside.py")
+    mark = tmp_path / "ran"
+    file = plugin(f"from beside import WIDTH\nopen({str(mark)!r}, 'w')\nANSWER = WIDTH * 7")
+    source = admit(file)
+    file.unlink()
+    files = "__import__('importlib').import_module('cas_core.spec.plugins.files')"
+    with WorkerProcess() as worker:
+        assert worker.submit(admitted, source.digest).result() == source
+        assert worker.submit(admitted, "0" * 24).result() is None
+        assert not mark.exists()
+        asked = f"{files}.module_of({files}.admitted({source.digest!r})).ANSWER"
+        assert worker.submit(eval, asked, {}).result() == 42
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x = 1\n1 / 0", "at line 2 of mine.py: ZeroDivisionError: division by zero."),
+        ("import absent_package", "No module named 'absent_package'."),
+        ("def f(:", "SyntaxError: invalid syntax (mine.py, line 1)."),
+        ("raise SystemExit(3)", "SystemExit: 3."),
+    ],
+)
+def test_a_file_that_raises_is_named_in_one_line_and_the_command_goes_on(plugin, cas, text, cause):
+    outcome = cas("list", "--json", "--plugin", plugin(text))
+    (line,) = outcome.err.splitlines()
+    assert outcome.json == []
+    assert line.startswith("Warning: The plug-in mine.py failed") and line.endswith(cause)
+    with pytest.raises(CasError, match="failed"):
+        module_of(admit(plugin(text)))
+
+
+def test_what_a_file_prints_stays_out_of_json(plugin, cas):
+    outcome = cas("--plugin", plugin("print('hello')"), "list", "--json")
+    assert (outcome.json, outcome.err) == ([], "hello\n")
+
+
+def test_a_missing_file_is_a_mistake(cas):
+    assert "no Python file 'absent.py'" in cas("list", "--plugin", "absent.py").mistake
