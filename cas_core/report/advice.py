@@ -25,9 +25,7 @@ def verdict(briefing: Briefing) -> Markup:
     except Undefined as missing:
         return message(missing)
     label, count = briefing.labels[choice.learner.id], len(choice.ranked)
-    place = (
-        "as [[recommended|sturdy]] as any" if choice.is_level else "the [[recommended|sturdiest]]"
-    )
+    place = "as [[recommended|robust]] as any" if choice.is_level else "the most robust"
     template = "The best so far is <b>{}</b>" if briefing.unseen else "Take <b>{}</b>"
     return markup(
         "{}, {}: {:.1%} right on the [[domain|domains]] that it knows.",

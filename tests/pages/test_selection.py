@@ -31,6 +31,7 @@ def test_any_chain_of_changes_gives_a_link_that_brings_it_back(study):
         first, second = rng.choice(chosen.domains, 2, replace=False)
         changes = [
             {"target": rng.choice(["art", "sketch"])},
+            {"domain": rng.choice(["art", "sketch", "none"])},
             {"learner": rng.choice(list(chosen.labels))},
             {"r": rng.choice([2, 4, 16])},
             {"cls": rng.choice(chosen.classes), "other": rng.choice(chosen.classes)},
@@ -48,6 +49,14 @@ def test_another_fold_keeps_the_learners_twin_and_the_class(study):
     moved = select(study, chosen.changed(target="sketch"))
     assert (moved.learner.target, moved.learner.spec) == ("sketch", coral.spec)
     assert (moved.classes[moved.cls], moved.setting.k) == ("horse", 7)
+
+
+def test_a_domain_opens_its_fold_and_is_carried_only_where_it_is_new(study):
+    chosen = select(study, {"domain": "sketch"})
+    assert (chosen.fold.target, chosen.domain, chosen.params["domain"]) == ("sketch",) * 3
+    moved = select(study, chosen.changed(target="art"))
+    assert (moved.domain, moved.params.get("domain")) == ("art", None)
+    assert select(study, {"domain": "none"}).domain is None
 
 
 def test_labels_name_only_what_differs(study):

@@ -62,7 +62,7 @@ def test_advice_that_held(workspace):
     briefing = briefing_on(workspace, steady)
     assert briefing.learner.fold.sources == DOMAINS
     assert read(advice.verdict(briefing)).startswith(
-        f"Take IRM, the sturdiest of 3 models: {64 / 70:.1%} right"
+        f"Take IRM, the most robust of 3 models: {64 / 70:.1%} right"
     )
     # Three disputed images give z = √3, and fifteen √15.
     assert read(advice.ties(briefing)).startswith("CORAL is tied with it: 210 validation images")
@@ -103,7 +103,7 @@ def test_advice_that_failed_says_so(workspace):
 def test_no_mistake_names_no_risk(workspace):
     briefing = briefing_on(workspace, lambda *_: {}, targets=[None])
     assert not any(write(briefing, Setting()).claims for write in cards.CARDS)
-    assert "as sturdy as any of 3 models: 100.0%" in read(advice.verdict(briefing))
+    assert "as robust as any of 3 models: 100.0%" in read(advice.verdict(briefing))
     assert "are tied with it" in read(advice.ties(briefing))
     assert "untested" in next(advice.gaps(briefing)).text
     assert briefing.evidence_run.target == DOMAINS

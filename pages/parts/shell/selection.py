@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import chain, combinations
 
 from cas_core.analysis.classes.drift import Drift, Pair
+from cas_core.analysis.classes.new_domains import own_domain
 from cas_core.errors import CasError, Undefined
 from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import Setting
 from cas_core.store.workspace import Workspace
 from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
-from cas_core.study.pools import FoldResults, Pool
+from cas_core.study.pools import NO_TARGET, FoldResults, Pool
 from cas_core.study.reader import StudyReader
 from cas_core.study.twins import by_ratio
 
 # A link's parameters. `cls` is the class, and `other` a second class to hold it against.
+# `domain` is left out: the Attention page may set it to a source, which no link carries on.
 NAMES = (
     *("study", "target", "pool", "learner", "r", "first", "second", "cls", "other"),
     *Setting.model_fields,
@@ -33,6 +35,7 @@ class Selection:
     learner: Learner
     setting: Setting
     chosen_pair: Pair | None  # None for the mean over all pairs of sources
+    chosen_domain: str | None  # one that the fold never trained on, or `none` for no domain
     chosen_class: int | None
     other: int | None
     missing_ratio: int | None  # an r that was asked for, at which this learner is not trained
@@ -54,6 +57,13 @@ class Selection:
     @cached_property
     def drift(self) -> Drift:
         return Drift(self.learner, self.setting, self.chosen_pair)
+
+    @property
+    def domain(self) -> str | None:
+        """The held-out or assessed domain in question."""
+        if self.chosen_domain is None:
+            return own_domain(self.study, self.fold)
+        return self.chosen_domain if self.chosen_domain in self.learner.domains else None
 
     @cached_property
     def cls(self) -> int:
@@ -101,6 +111,7 @@ class Selection:
             "pool": self.pool.name if views > 1 else None,
             "learner": self.learner.id,
             "r": self.missing_ratio or self.learner.spec.ratio,
+            "domain": self.chosen_domain,
             "first": first,
             "second": second,
             "cls": None if self.chosen_class is None else self.classes[self.chosen_class],
@@ -118,6 +129,7 @@ class Selection:
             fold = self.study.fold(str(changes["target"]))
             twins = (x.id for x in fold.learners if _plan(x.spec) == _plan(self.learner.spec))
             params |= dict.fromkeys(("pool", "r", "first", "second"))
+            params["domain"] = None if self.chosen_domain in fold.sources else self.chosen_domain
             params["learner"] = next(twins, None)
             params |= {n: None for n in ("cls", "other") if params.get(n) not in fold.classes}
         elif "learner" in changes:
@@ -138,7 +150,12 @@ def select(study: StudyReader, params: Params) -> Selection:
         return params.get(name)
 
     target = named("target", "held-out domain", [fold.name for fold in study.folds])
-    homes = (f for f in study.folds if params.get("learner") in {x.id for x in f.learners})
+    domains = {NO_TARGET, *(name for catalog in study.catalogs for name in catalog.domains)}
+    domain = named("domain", "domain", domains)
+    homes = chain(
+        (f for f in study.folds if params.get("learner") in {x.id for x in f.learners}),
+        (f for f in study.folds if domain and f.target == domain),
+    )
     fold = study.fold(target) if target else next(homes, None) or max(study.folds, key=_has_results)
     learners = {learner.id: learner for learner in fold.learners}
     learner = learners.get(named("learner", "learner", learners) or "") or _baseline(fold)
@@ -169,6 +186,7 @@ def select(study: StudyReader, params: Params) -> Selection:
         learner=learner,
         setting=setting,
         chosen_pair=pair,
+        chosen_domain=None if domain in fold.sources else domain,
         chosen_class=None if cls is None else fold.classes.index(cls),
         other=None if other is None or other == cls else fold.classes.index(other),
         missing_ratio=missing_ratio,
