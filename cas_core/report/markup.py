@@ -4,11 +4,11 @@ A template is trusted HTML in which `[[term]]` or `[[term|words]]` explains itse
 `{}` takes a value, and values are escaped: pass users' text only as a value.
 """
 
-import html
 import re
 from collections.abc import Iterable
-from numbers import Number
 from pathlib import Path
+
+from markupsafe import Markup, escape
 
 from cas_core.report.glossary import TERMS
 
@@ -17,18 +17,17 @@ SHARED_STYLE = Path(__file__).with_name("shared.css").read_text(encoding="utf-8"
 _TERM = re.compile(r"\[\[(.+?)(?:\|(.+?))?]]")
 
 
-class Markup(str):
-    """HTML made by `markup`. As a value it is not escaped again."""
-
-
 def markup(template: str, *values: object) -> Markup:
-    explained = _TERM.sub(_explained, template)
-    return Markup(explained.format(*map(_escaped, values)))
+    return Markup(explained(template)).format(*values)
+
+
+def explained(template: str) -> str:
+    return _TERM.sub(_explanation, template)
 
 
 def joined(parts: Iterable[str]) -> Markup:
     """Pieces of markup in a row. Empty ones are left out."""
-    return Markup(" ".join(str(_escaped(part)) for part in parts if part))
+    return Markup(" ").join(filter(None, parts))
 
 
 def listed(names: Iterable[object], most: int = 4) -> Markup:
@@ -36,7 +35,7 @@ def listed(names: Iterable[object], most: int = 4) -> Markup:
     parts: list[str] = [markup("<b>{}</b>", name) for name in names]
     if len(parts) > most + 1:
         parts[most:] = [f"{len(parts) - most} more"]
-    return Markup(" and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]])))
+    return Markup(" and ").join(filter(None, [Markup(", ").join(parts[:-1]), *parts[-1:]]))
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
@@ -45,18 +44,11 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 def message(error: Exception | str) -> Markup:
     """An error's line as a value, with its `commands` set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(str(error))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(error)))
 
 
-def _escaped(value: object) -> object:
-    """Numbers stay numbers, so that `{:.2f}` works."""
-    if isinstance(value, Markup | Number):
-        return value
-    return html.escape(str(value))
-
-
-def _explained(term: re.Match[str]) -> str:
-    explanation = html.escape(TERMS[term[1]])
+def _explanation(term: re.Match[str]) -> str:
+    explanation = escape(TERMS[term[1]])
     return (
         f'<span class="cas-term" tabindex="0" data-tip="{explanation}">{term[2] or term[1]}</span>'
     )

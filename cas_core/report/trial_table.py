@@ -4,8 +4,8 @@ import pandas as pd
 
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.analysis.models.trials import Hits
-from cas_core.report.blocks import table
 from cas_core.report.markup import Markup
+from cas_core.report.rendering import table
 
 _COLUMNS = {
     "[[held-out|Held out]]": "",

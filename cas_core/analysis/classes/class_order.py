@@ -1,11 +1,14 @@
 """Which classes a similarity map shows, and in which order."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from cas_core.analysis.classes.drift import Drift
-from cas_core.study.learner import Matrix
+from cas_core.analysis.classes.drift import Drift, drift_views
+from cas_core.errors import Undefined
+from cas_core.spec.measure import Setting
+from cas_core.study.learner import Learner, Matrix
 
 
 def _both_ways(drift: Drift) -> Matrix:
@@ -35,6 +38,14 @@ def notable(drift: Drift, count: int, always: Sequence[int] = ()) -> set[int]:
     pairs = drift.class_pairs.query("entangled").head(count // 4)
     wanted = [*always, *pairs[["row", "column"]].to_numpy().ravel().tolist(), *drift.order.tolist()]
     return set(list(dict.fromkeys(wanted))[:count])
+
+
+def featured(learner: Learner, setting: Setting, first: Sequence[int], count: int) -> list[int]:
+    """Up to `count` classes: these `first`, then those that drift most, and never none."""
+    classes = list(first)
+    with suppress(Undefined):
+        classes += drift_views(learner, setting)[0].order.tolist()
+    return list(dict.fromkeys(classes))[:count] or [0]
 
 
 def matching(drift: Drift, text: str, count: int) -> set[int]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -29,19 +30,27 @@ DRIFTS, WITHIN_NOISE, UNTESTED = "drifts", "within noise", "no noise floor"
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """S for one pair of domains or, without a pair, the mean over all pairs of sources."""
+    """S for one `pair` of domains, or its mean over the pairs of sources.
+
+    With `to`, it is the mean from each source to that domain. A source is compared with the other
+    sources alone, so no held-out image reaches its drift.
+    """
 
     learner: Learner
     setting: Setting
     pair: Pair | None = None
+    to: str | None = None
 
     @property
     def pairs(self) -> list[Pair]:
-        return [self.pair] if self.pair else self.learner.source_pairs
+        if self.to is None:
+            return [self.pair] if self.pair else self.learner.source_pairs
+        return [pair for pair in combinations(self.domains, 2) if self.to in pair]
 
     @property
     def domains(self) -> Sequence[str]:
-        return self.pair or self.learner.fold.sources
+        sources = self.learner.fold.sources
+        return self.pair or (sources if self.to in (None, *sources) else (*sources, str(self.to)))
 
     @property
     def is_scored(self) -> bool:
@@ -60,7 +69,10 @@ class Drift:
     def matrix(self) -> Matrix:
         if self.pair:
             return self.learner.matrix(*self.pair, self.setting)
-        return self.learner.mean_matrix(self.setting)
+        if self.to is None or not self.pairs:
+            return self.learner.mean_matrix(self.setting)
+        matrices = [self.learner.matrix(*pair, self.setting) for pair in self.pairs]
+        return np.ma.masked_invalid(matrices).mean(axis=0).filled(np.nan)
 
     @property
     def drift(self) -> Matrix:
@@ -147,8 +159,9 @@ class Drift:
 
     @cached_property
     def confusion(self) -> NDArray[np.int64]:
-        """Counts [true, predicted] over these domains, or those of them that are predicted yet."""
-        predicted = (name for name in self.domains if self.learner.has("predictions", name))
+        """Counts [true, predicted] in `to`, or else in these domains, as far as predicted yet."""
+        domains = self.domains if self.to is None else [self.to]
+        predicted = (name for name in domains if self.learner.has("predictions", name))
         return confusion_in(self.learner, *predicted)
 
     @property
@@ -170,6 +183,15 @@ class Drift:
         if floors:
             return mean_floor(floors), None
         return NoiseFloor(*np.full((2, len(self.learner.classes)), np.nan)), reason
+
+
+def drift_views(learner: Learner, setting: Setting, most: int = 16) -> list[Drift]:
+    """The mean over the sources, then the pairs of domains that are measured."""
+    measured = [domain for domain in learner.sources_first if learner.has("effects", domain)]
+    pairs = [*([None] if learner.source_pairs else []), *combinations(measured, 2)]
+    if not pairs:
+        raise Undefined("Circuits have not been measured in two domains.")
+    return [Drift(learner, setting, pair) for pair in pairs[:most]]
 
 
 def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:

@@ -1,15 +1,17 @@
 """Learners in CAS order, pool by pool."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
 
+from cas_core.analysis.models.choice import choice_in
 from cas_core.errors import Undefined
 from cas_core.spec.measure import Setting
 from cas_core.store.files import DamagedFile
 from cas_core.study.learner import Learner
-from cas_core.study.pools import Pool
+from cas_core.study.pools import FoldResults, Pool
 
 _DESCRIPTION = ["learner", "pool", "target", "backbone", "objective", "regularizer", "ratio"]
 _NUMBERS = ["cas", "same_class", "other_class", "source_accuracy", "target_accuracy"]
@@ -26,6 +28,22 @@ def ranking(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(_NUMBERS, float))
     table["rank"] = table.groupby("pool")["cas"].rank(method="min", ascending=False)
     return table.astype({"rank": "Int64", "ratio": "Int64", "seed": "Int64"})
+
+
+def by_recommendation(fold: FoldResults, setting: Setting) -> pd.DataFrame:
+    """A fold's `ranking` with one row a learner, its first choice first.
+
+    `ranked` counts those in the learner's pool that have a rank.
+    """
+    rows = ranking(fold.pools, setting)
+    rows["ranked"] = rows.groupby("pool")["rank"].transform("count")
+    rows = rows.drop_duplicates("learner")
+    rows = rows.assign(recommended=float("nan"), is_first=False, is_tied=False)
+    with suppress(Undefined):
+        choice, ids = choice_in(fold), rows["learner"]
+        rows["recommended"], rows["is_first"] = ids.map(choice.scores), ids == choice.learner.id
+        rows["is_tied"] = ids.isin([each.id for each in choice.tied])
+    return rows.sort_values(["is_first", "recommended"], ascending=False)
 
 
 def _row(learner: Learner, setting: Setting) -> dict[str, Any]:

@@ -1,0 +1,44 @@
+"""Fills in the Jinja files of `templates/`, in which `[[term]]` works as it does in `markup`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2.ext import Extension
+
+from cas_core.report.markup import Markup, counted, explained, listed, markup, message
+
+
+class _Terms(Extension):
+    def preprocess(self, source: str, name: str | None, filename: str | None = None) -> str:
+        return explained(source)
+
+
+_templates = Environment(
+    loader=PackageLoader("cas_core.report"),
+    extensions=[_Terms],
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.tests["missing"] = pd.isna
+_templates.filters |= {
+    "counted": counted,
+    "listed": listed,
+    "markup": markup,
+    "message": message,
+    "number": lambda value, form: "–" if pd.isna(value) else format(value, form),
+}
+
+
+def render(template: str, **values: Any) -> Markup:
+    return Markup(_templates.get_template(template).render(values))
+
+
+def table(columns: Mapping[str, str], rows: Iterable[Sequence[object]]) -> Markup:
+    """`columns` maps a heading's template to the format of its numbers, or to "" for text."""
+    lines = [list(zip(row, columns.values(), strict=True)) for row in rows]
+    return render("table.html", columns=columns, lines=lines)
