@@ -1,14 +1,36 @@
-"""Twins: models that are trained alike in all but one respect."""
+"""Twins: models that are trained alike in all but some named respects."""
 
+from collections.abc import Iterable
+from typing import Literal
+
+from cas_core.spec.base import key_of
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
 
+Respect = Literal["ratio", "seed", "objective", "fold"]
+
+# The fields of a `LearnerSpec` that go with each. A fold may train a backbone of its own.
+_FIELDS: dict[Respect, set[str]] = {
+    "ratio": {"ratio"},
+    "seed": {"seed"},
+    "objective": {"objective", "cirl"},
+    "fold": {"weights"},
+}
+
+
+def twin_key(learner: Learner, *respects: Respect) -> str:
+    """What twins have in common. An added model has no twin: its training is not known."""
+    if learner.record.added:
+        return learner.id
+    ignored = {field for respect in respects for field in _FIELDS[respect]}
+    return key_of(learner.spec.model_dump(mode="json", exclude=ignored))
+
+
+def twins(among: Iterable[Learner], learner: Learner, *respects: Respect) -> list[Learner]:
+    """Those that differ from `learner` in these respects at most; itself too, if among them."""
+    key = twin_key(learner, *respects)
+    return [each for each in among if twin_key(each, *respects) == key]
+
 
 def by_ratio(fold: FoldResults, learner: Learner) -> dict[int, Learner]:
-    """This model and those that differ from it in r alone."""
-    return {
-        each.spec.ratio: each
-        for each in fold.learners
-        if each.spec.ratio
-        and each.spec.model_copy(update={"ratio": learner.spec.ratio}) == learner.spec
-    }
+    return {x.spec.ratio: x for x in twins(fold.learners, learner, "ratio") if x.spec.ratio}

@@ -14,6 +14,7 @@ from cas_core.spec.measure import Setting
 from cas_core.store.files import read_arrays
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
+from cas_core.study.twins import twins
 
 
 class Twins(NamedTuple):
@@ -33,8 +34,8 @@ def twins_of(fold: FoldResults, learner: Learner) -> Twins:
         ),
         default=None,
     )
-    plain = cirl and _as_erm(cirl.spec)
-    return Twins(cirl, next((each for each in trained if each.spec == plain), None))
+    alike = twins(trained, cirl, "objective") if cirl else []
+    return Twins(cirl, next((each for each in alike if each.objective == "erm"), None))
 
 
 def dependence(learner: Learner) -> pd.Series:
@@ -61,9 +62,8 @@ def ablation(fold: FoldResults, cirl: Learner, setting: Setting) -> pd.DataFrame
     """`over_seeds` for the learners that differ from `cirl` in its modules alone, ERM first."""
     variants = {
         each.id: each
-        for each in fold.learners
-        if _without_switches(each.spec) in map(_without_switches, (cirl.spec, _as_erm(cirl.spec)))
-        and each.record.origin != "added"
+        for each in twins(fold.learners, cirl, "objective", "seed")
+        if each.objective == "erm" or (each.objective == "cirl" and _whole(each) == _whole(cirl))
     }
     pool = next(pool for pool in fold.pools if cirl.id in {each.id for each in pool.learners})
     ranked = ranking([pool], setting)
@@ -73,17 +73,13 @@ def ablation(fold: FoldResults, cirl: Learner, setting: Setting) -> pd.DataFrame
     return table.iloc[order].reset_index(drop=True)
 
 
-def _as_erm(spec: LearnerSpec) -> LearnerSpec:
-    return spec.model_copy(update={"objective": "erm", "cirl": Cirl()})
-
-
 def _switches(spec: LearnerSpec) -> Sequence[bool]:
     return [spec.objective == "cirl" and getattr(spec.cirl, module) for module in CIRL_MODULES]
 
 
-def _without_switches(spec: LearnerSpec) -> LearnerSpec:
-    whole = spec.cirl.model_copy(update=dict.fromkeys(CIRL_MODULES, True))
-    return spec.model_copy(update={"seed": 0, "cirl": whole})
+def _whole(learner: Learner) -> Cirl:
+    """Its settings of CIRL, with every module on."""
+    return learner.spec.cirl.model_copy(update=dict.fromkeys(CIRL_MODULES, True))
 
 
 def _diagnostic(learner: Learner, name: str) -> Values:

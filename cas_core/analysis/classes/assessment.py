@@ -12,7 +12,6 @@ from cas_core.analysis.models.choice import model_to_take
 from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
 from cas_core.data.catalog import UNLABELLED
 from cas_core.errors import Undefined
-from cas_core.metrics.drift import class_ratios, mean_floor
 from cas_core.metrics.resampling import FEWEST_IMAGES
 from cas_core.spec.measure import Setting
 from cas_core.study.learner import Learner
@@ -69,15 +68,14 @@ class Assessment:
 
     def drift(self, learner: Learner) -> pd.DataFrame:
         """One row a class, by label or else by prediction: its mean drift from the sources."""
-        pairs = [Drift(learner, self.setting, (s, self.domain)) for s in learner.fold.sources]
-        floor = mean_floor([pair.floor for pair in pairs])
+        found = Drift(learner, self.setting, to=self.domain)
         table = pd.DataFrame(
             {
                 "class": learner.classes,
                 "images": learner.table(self.domain, self.setting.effect).counts.sum(axis=0),
-                "drift": pd.DataFrame([pair.drift for pair in pairs]).mean(),
-                "noise": floor.noise,
-                "drifting": class_ratios(floor) > 1,
+                "drift": found.drift,
+                "noise": found.floor.noise,
+                "drifting": found.found.drifting,
             }
         )
         return table.sort_values(["drifting", "drift"], ascending=False, ignore_index=True)

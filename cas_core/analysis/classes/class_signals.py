@@ -1,4 +1,4 @@
-"""Whether what is known of a class, or of two, foretells what happens in the held-out domain."""
+"""Whether what is known of a class, or of two, predicts what happens in the held-out domain."""
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -31,8 +31,7 @@ def _source_confusions(learner: Learner, setting: Setting) -> Matrix:
 
 
 def _likeness_to_target(learner: Learner, setting: Setting) -> Matrix:
-    sources = learner.fold.sources
-    return np.mean([learner.matrix(learner.held_out, each, setting) for each in sources], axis=0)
+    return Drift(learner, setting, to=learner.held_out).matrix
 
 
 SIGNALS = {
@@ -61,7 +60,6 @@ def signal_backtest(
 
 
 def _correlation(signal: Signal, learner: Learner, setting: Setting) -> float:
-    target = learner.held_out
-    outcome = Drift(learner, setting, (target, target)).confusion_shares
+    outcome = Drift(learner, setting, to=learner.held_out).confusion_shares
     cells = np.eye(len(outcome), dtype=bool) == (signal.foretells == "recall")
     return spearman(signal.matrix(learner, setting)[cells], outcome[cells]).rho

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from cas_core.spec.base import key_of
 from cas_core.study.learner import Learner
+from cas_core.study.twins import twin_key
 
 AVERAGED = ("cas", "source_accuracy", "target_accuracy")
 _KEPT = ["learner", "pool", "target", "backbone", "objective", "regularizer", "ratio"]
@@ -17,7 +17,7 @@ def over_seeds(ranking: pd.DataFrame, learners: Iterable[Learner]) -> pd.DataFra
     `learner` is the one with the lowest seed. Only trained learners count as `seeds`. Each number
     is a mean, and has its sample deviation in `<name>_deviation`: NaN for a single seed.
     """
-    recipes = {learner.id: _recipe(learner) for learner in learners}
+    recipes = {learner.id: twin_key(learner, "seed") for learner in learners}
     trained = ranking[ranking["status"] == "trained"].sort_values("seed", kind="stable")
     groups = trained.groupby([trained["pool"], trained["learner"].map(recipes)])
     table = groups[_KEPT].first().assign(seeds=groups.size())
@@ -35,9 +35,3 @@ def with_deviation(table: pd.DataFrame, name: str, form: str = ".3f") -> list[st
         " ± ".join(format(number, form) for number in pair if pd.notna(number)) or None
         for pair in zip(table[name], table[f"{name}_deviation"], strict=True)
     ]
-
-
-def _recipe(learner: Learner) -> str:
-    if learner.record.origin == "added":
-        return learner.id
-    return key_of(learner.spec.model_copy(update={"seed": 0}))

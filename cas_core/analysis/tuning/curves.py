@@ -12,14 +12,13 @@ from cas_core.analysis.tuning import probes
 from cas_core.analysis.tuning.probes import Numbers, Probe
 from cas_core.errors import Undefined
 from cas_core.metrics.correlation import spearman
-from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import KernelName
 from cas_core.store.study_folder import StudyFolder
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults, Pool, spread
-from cas_core.study.twins import by_ratio
+from cas_core.study.twins import by_ratio, twin_key
 
 EPSILONS = (1e-6, 1e-5, 1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
 MOST_RANKED = 12
@@ -148,12 +147,8 @@ def _curves(pool: Pool, setting: Setting, name: str, points: Mapping[float, _Poi
 
 def _twins(ranked: list[Learner], point: _Point, home: Pool) -> dict[str, Probe]:
     """For each ranked learner, itself or, in a pool at another r, the one that is else the same."""
-
-    def plan(learner: Learner) -> LearnerSpec:
-        return learner.spec.model_copy(update={"ratio": None})
-
-    others = {plan(each): each for each in point.pool.learners}
-    twins = {x.id: x if point.pool is home else others.get(plan(x)) for x in ranked}
+    others = {twin_key(each, "ratio"): each for each in point.pool.learners}
+    twins = {x.id: x if point.pool is home else others.get(twin_key(x, "ratio")) for x in ranked}
     return {key: Probe(probes.cas, twin, point.setting) for key, twin in twins.items() if twin}
 
 
