@@ -7,6 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from cas_core.errors import Undefined
 
+Z_90 = 1.6448536269514722
+
 
 class Accuracy(NamedTuple):
     accuracy: float
@@ -38,3 +40,14 @@ def accuracy(counts: NDArray[np.int64]) -> Accuracy:
         recall,
         false_positive_rate,
     )
+
+
+def accuracy_interval(right: float, images: float) -> tuple[float, float]:
+    """Wilson's (1927) 90 % interval for a share p = `right` / n, where z = 1.645:
+
+    (p + z²/2n ± z·√(p(1 − p)/n + z²/4n²)) / (1 + z²/n)
+    """
+    share, pull = right / images, Z_90**2 / images
+    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    low, high = (share + pull / 2 + np.array([-half, half])) / (1 + pull)
+    return max(float(low), 0), min(float(high), 1)

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.errors import Undefined
+from cas_core.metrics.calibration import calibrating_scale, log_probabilities
 
 _BLEND = np.array([0.2, 0.8])  # an image gets one of four styles, and stands for all of them
-_MOST_CALIBRATING = 500  # images of a domain
 
 
 class Answers(NamedTuple):
@@ -36,13 +36,12 @@ class Sturdiness(NamedTuple):
 def sturdiness(domains: Sequence[Answers]) -> Sturdiness:
     if not all(len(each.labels) for each in domains):
         raise Undefined("No labelled image is left to measure accuracy on.")
-    scale, score, hits = _calibrating_scale(domains), 0.0, []
+    scale = calibrating_scale([(each.plain, each.labels) for each in domains])
+    score, hits = 0.0, []
     for labels, *logits in domains:
         counts = np.bincount(labels)
         weights = 1 / (len(domains) * np.count_nonzero(counts) * counts[labels])
-        score += weights @ (
-            _BLEND @ np.exp([_log_probabilities(scale * x, labels) for x in logits])
-        )
+        score += weights @ (_BLEND @ np.exp([log_probabilities(scale * x, labels) for x in logits]))
         hits.append(weights * (_BLEND @ [each.argmax(axis=1) == labels for each in logits]))
     return Sturdiness(float(score), np.concatenate(hits))
 
@@ -57,21 +56,3 @@ def lead_p_value(first: NDArray[np.float64], second: NDArray[np.float64]) -> flo
 
     gaps = first - second
     return float(2 * ndtr(-gaps.sum() / np.linalg.norm(gaps))) if gaps.sum() > 0 else 1.0
-
-
-def _calibrating_scale(domains: Sequence[Answers]) -> float:
-    """The inverse temperature under which the true classes are most likely."""
-    from scipy.optimize import minimize_scalar
-
-    strides = (slice(None, None, -(-len(each.labels) // _MOST_CALIBRATING)) for each in domains)
-    samples = [(d.plain[s], d.labels[s]) for d, s in zip(domains, strides, strict=True)]
-
-    def loss(log_scale: float) -> float:
-        return -sum(_log_probabilities(np.exp(log_scale) * x, y).mean() for x, y in samples)
-
-    return float(np.exp(minimize_scalar(loss, bounds=(-6, 4), method="bounded").x))
-
-
-def _log_probabilities(logits: NDArray, labels: NDArray[np.int64]) -> NDArray[np.float64]:
-    gaps = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
-    return gaps[np.arange(len(labels)), labels] - np.log(np.exp(gaps).sum(axis=1))

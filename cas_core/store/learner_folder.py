@@ -40,6 +40,10 @@ class LearnerFolder:
         return self.path / "diagnostics.safetensors"
 
     @property
+    def repair_path(self) -> Path:
+        return self.path / "repair.safetensors"
+
+    @property
     def checkpoint_path(self) -> Path:
         return self.path / "checkpoint.safetensors"
 
@@ -90,7 +94,7 @@ class LearnerFolder:
     def damaged_files(self) -> list[Path]:
         """Read every result whole, and list those that fail."""
         damaged = []
-        results = [self.training_path, self.weights_path, self.diagnostics_path]
+        results = [self.training_path, self.weights_path, self.diagnostics_path, self.repair_path]
         for path in filter(Path.exists, results + self.measurement_paths()):
             try:
                 _ = self.training() if path == self.training_path else read_arrays(path)

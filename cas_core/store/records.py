@@ -15,7 +15,8 @@ FORMAT_VERSION = 1
 
 # Keys become file names, and a study may come from a stranger.
 Key = Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
-Origin = Literal["trained", "finetuned", "added"]
+Origin = Literal["trained", "finetuned", "added", "repaired"]
+RepairMethod = Literal["unlabelled", "few_labels"]
 
 
 def now() -> datetime:
@@ -66,6 +67,16 @@ class CatalogRows(BaseModel):
     split: list[str]
 
 
+class Repaired(BaseModel):
+    """How a model was made from another. The rest of its record is that one's."""
+
+    parent: str
+    domain: str
+    method: RepairMethod
+    labels: int
+    made: datetime = Field(default_factory=now)
+
+
 class LearnerRecord(BaseModel):
     """Written when a learner is planned, and again whenever a run asks more of it."""
 
@@ -75,7 +86,9 @@ class LearnerRecord(BaseModel):
     target: str | None
     catalog: Key
     extractions: tuple[Extraction, ...] = ()  # all that were asked for, the latest last
-    added: Added | None = None  # set when that is the origin
+    added: Added | None = None  # set when that is the origin, or the parent's
+    # Left out unless set, so that other records stay as they were released.
+    repaired: Repaired | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
 class TrainingRecord(BaseModel):

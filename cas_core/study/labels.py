@@ -38,6 +38,10 @@ def learner_labels(learners: Sequence[Learner]) -> dict[str, str]:
         )
         for each in learners
     }
+    for each in learners:
+        if made := each.record.repaired:
+            taught = f" with {made.labels} label{'s' * (made.labels > 1)}" * bool(made.labels)
+            labels[each.id] += f", repaired on {made.domain}{taught}"
     uses = Counter(labels.values())
     return {
         key: label if uses[label] == 1 else f"{label} · {key.rpartition('-')[2]}"

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Literal, NamedTuple
@@ -23,6 +23,7 @@ from cas_core.spec.measure import Extraction, ImageSet, Measurement, Measurement
 from cas_core.spec.names import Effect, Objective
 from cas_core.store.derived import DerivedCache
 from cas_core.store.features import Features, read_features
+from cas_core.store.files import read_arrays
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.measurements import (
     Predictions,
@@ -114,6 +115,19 @@ class Learner:
         return list(combinations(self.fold.sources, 2))
 
     @cached_property
+    def adapted_to(self) -> NDArray[np.int64]:
+        """The ids of the images that a repair was fitted to."""
+        if not self.record.repaired:
+            return np.zeros(0, np.int64)
+        if not self.folder.repair_path.exists():
+            raise Undefined("Which images its repair used is no longer known. Repair it again.")
+        return read_arrays(self.folder.repair_path)["used"]
+
+    def has_seen(self, domain: str) -> bool:
+        repaired = self.record.repaired
+        return domain in self.fold.sources or bool(repaired and repaired.domain == domain)
+
+    @cached_property
     def effects(self) -> tuple[Effect, ...]:
         """The kinds of effect that have been measured."""
         return tuple(dict.fromkeys(m.extraction.effect for m in self.files if m.extraction))
@@ -144,7 +158,13 @@ class Learner:
         return (kind, image_set(self.fold, domain), "logit") in self._index
 
     def predictions(self, images: str | ImageSet) -> Predictions:
-        return memo.read(self.find("predictions", images), read_predictions)
+        """The images that a repair was fitted to lose their labels: no accuracy may count them."""
+        found = memo.read(self.find("predictions", images), read_predictions)
+        if not self.record.repaired:
+            return found
+        return replace(
+            found, labels=np.where(np.isin(found.ids, self.adapted_to), -1, found.labels)
+        )
 
     def features(self, images: str | ImageSet) -> Features:
         return memo.read(self.find("features", images), read_features)

@@ -35,6 +35,8 @@ class FoldResults:
     name: str  # the held-out domain, or `none`; a fold on earlier data has its key added
     catalog: CatalogRecord
     pools: tuple[Pool, ...]  # the largest first
+    # Repaired models have seen a new domain. They stand apart, out of every ranking and back-test.
+    repairs: tuple[Pool, ...] = ()
 
     @property
     def target(self) -> str | None:
@@ -51,13 +53,14 @@ class FoldResults:
     @property
     def learners(self) -> list[Learner]:
         """Each learner once, although it may be measured in several pools."""
-        unique: dict[str, Learner] = {}
-        for learner in (learner for pool in self.pools for learner in pool.learners):
-            unique.setdefault(learner.id, learner)
-        return list(unique.values())
+        return _each_once(self.pools)
+
+    @property
+    def with_repairs(self) -> list[Learner]:
+        return _each_once(self.pools + self.repairs)
 
     def pool_of(self, learner: Learner) -> Pool:
-        return next(pool for pool in self.pools if learner in pool.learners)
+        return next(pool for pool in self.pools + self.repairs if learner in pool.learners)
 
 
 def group(learners: Iterable[Learner], catalogs: list[CatalogRecord]) -> list[FoldResults]:
@@ -74,11 +77,11 @@ def group(learners: Iterable[Learner], catalogs: list[CatalogRecord]) -> list[Fo
         latest = next(iter(pools.values()))[0]
         name = latest.target or NO_TARGET
         name = f"{name}@{key[:6]}" if name in folds else name
-        folds[name] = FoldResults(
-            name,
-            catalogs[-1 - age[latest.record.catalog]],
-            tuple(Pool(pool, tuple(learners)) for pool, learners in by_size),
-        )
+        every = [Pool(pool, tuple(learners)) for pool, learners in by_size]
+        repairs = tuple(pool for pool in every if pool.learners[0].record.repaired)
+        if plain := tuple(pool for pool in every if pool not in repairs):
+            catalog = catalogs[-1 - age[latest.record.catalog]]
+            folds[name] = FoldResults(name, catalog, plain, repairs)
     return list(folds.values())
 
 
@@ -98,11 +101,20 @@ def spread(learners: Sequence[Learner], most: int) -> list[Learner]:
     return [measured[int(place)] for place in places]
 
 
+def _each_once(pools: Iterable[Pool]) -> list[Learner]:
+    unique: dict[str, Learner] = {}
+    for learner in (learner for pool in pools for learner in pool.learners):
+        unique.setdefault(learner.id, learner)
+    return list(unique.values())
+
+
 def _manner(learner: Learner) -> tuple[object, ...]:
     return learner.record.origin, learner.spec.ratio, learner.spec.recipe, learner.method
 
 
 def _pool_name(learner: Learner) -> str:
     spec, origin = learner.spec, learner.record.origin
+    if learner.record.repaired:
+        return f"{learner.target or NO_TARGET}-{origin}-{key_of(learner.id, learner.method)[:6]}"
     key = key_of(learner.fold, *_manner(learner))
     return f"{learner.target or NO_TARGET}-{f'r{spec.ratio}' if spec.ratio else origin}-{key[:6]}"

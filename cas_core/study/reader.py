@@ -48,7 +48,9 @@ class StudyReader:
 
     @cached_property
     def cache_key(self) -> str:
-        learners = [learner.cache_key for pool in self.pools for learner in pool.learners]
+        learners = [
+            x.cache_key for f in self.folds for p in f.pools + f.repairs for x in p.learners
+        ]
         edits = self.default_setting, self.unit_names
         return key_of(str(self.folder.path), learners, [c.key for c in self.catalogs], edits)
 
@@ -58,7 +60,8 @@ class StudyReader:
 
     @property
     def learners(self) -> list[Learner]:
-        return [learner for fold in self.folds for learner in fold.learners]
+        """Repaired models too, unlike `pools`."""
+        return [learner for fold in self.folds for learner in fold.with_repairs]
 
     @property
     def is_abridged(self) -> bool:
@@ -86,7 +89,7 @@ class StudyReader:
         return learners[starting[0] if len(starting) == 1 else choose("learner", name, learners)]
 
     def pool_of(self, learner: Learner) -> Pool:
-        return next(pool for pool in self.pools if learner in pool.learners)
+        return next(p for f in self.folds for p in f.pools + f.repairs if learner in p.learners)
 
     def catalog_of(self, learner: Learner, domain: str | None = None) -> CatalogRecord:
         """The catalog that holds one of a learner's domains; by default, its sources."""

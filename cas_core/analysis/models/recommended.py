@@ -11,6 +11,8 @@ from cas_core.study.summary import kept
 
 
 def recommended(learner: Learner) -> float:
+    if repaired := learner.record.repaired:
+        raise Undefined(f"It has seen {repaired.domain!r}, so no source-only score is its own.")
     if doubt := may_have_seen_validation(learner):
         raise Undefined(doubt)
     return sturdiness_of(learner).score

@@ -71,6 +71,7 @@ def run_wishes(
 
 def plan_extension(workspace: Workspace, request: ExtendRequest, report: Report) -> list[Wanted]:
     study = read_study(workspace, request.study)
+    assessed = [choose("assessed domain", name, study.assessed) for name in request.domain]
     wanted = {}
     for learner in map(study.learner, request.learner) if request.learner else study.learners:
         if learner.record.added and learner.record.added.live_sites:
@@ -82,9 +83,18 @@ def plan_extension(workspace: Workspace, request: ExtendRequest, report: Report)
         latest = learner.record.extractions[-1:] or (
             extraction_for("quick", not learner.spec.ratio),
         )
-        record = learner.record.model_copy(
-            update={"extractions": tuple(extractions(request, latest[0]))}
-        )
+        methods = () if request.no_circuits else tuple(extractions(request, latest[0]))
+        record = learner.record.model_copy(update={"extractions": methods})
+        fingerprints = dict(catalog.fingerprints)
+        for domain in (*assessed, *([record.repaired.domain] if record.repaired else [])):
+            if domain in study.assessed:
+                fingerprints = study.assessed[domain].fingerprints | fingerprints
+        if record.repaired and (
+            request.target or request.ratio or request.objective or request.cirl
+        ):
+            if request.learner:
+                raise CasError(f"{learner.id} is a repair, so it has no twin.")
+            continue
         if request.ratio and learner.spec.ratio is None:
             raise CasError(f"{learner.id} has no adapters, so it has no twin at another r.")
         specs = twin_specs(request, learner.spec)
@@ -97,9 +107,7 @@ def plan_extension(workspace: Workspace, request: ExtendRequest, report: Report)
             same = (spec, fold, target) == (learner.spec, learner.fold, learner.target)
             twin = learner.id if same else learner_id(spec, fold, target)
             changes = {"spec": spec, "fold": fold, "target": target}
-            wanted[twin] = want(
-                twin, record.model_copy(update=changes), catalog.fingerprints, request
-            )
+            wanted[twin] = want(twin, record.model_copy(update=changes), fingerprints, request)
     return list(wanted.values())
 
 

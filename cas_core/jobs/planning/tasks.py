@@ -1,5 +1,6 @@
 """From what is wanted to the work that is still to do."""
 
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,6 +65,10 @@ def unfinished(study: StudyFolder, wanted: Iterable[Wanted]) -> list[Job]:
     jobs = []
     for each in wanted:
         folder = study.learner(each.id)
+        if (made := each.record.repaired) and not folder.has_weights():
+            # Training would put another model under its name.
+            again = shlex.join(["cas", "repair", study.name, made.domain, "--learner", made.parent])
+            raise CasError(f"{each.id} has lost its weights. Delete it, or make it with `{again}`.")
         missing = missing_measurements(folder, each.measurements)
         if missing or not folder.has_weights():
             untrained = not (folder.has_weights() or each.record.added)

@@ -53,6 +53,8 @@ def want(
     retrained = plain[len(sources) :] if request.projnorm and record.origin != "added" else []
     projnorms = [each.replace(kind="projnorm") for each in retrained]
     restyled = [each.replace(images=each.images.replace(shift=RESTYLED)) for each in sources]
+    if record.repaired:  # these only serve to choose among models, which it is never part of
+        projnorms = restyled = []
     # Features come before the predictions on the same images, which their pass brings with it.
     passes = [[each.replace(kind="features"), each] for each in plain]
     every = chain(*passes[: len(sources)], restyled, *passes, predictions, tables)

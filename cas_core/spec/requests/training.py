@@ -53,4 +53,6 @@ class ExtendRequest(MeasuringRequest):
     target: tuple[str, ...] = option((), "Train each twin without this domain; `all` or `none`.")
     ratio: tuple[PositiveInt, ...] = option((), "Train each learner's twin at this r.")
     objective: tuple[Objective, ...] = option((), "Train each learner's twin with this objective.")
+    domain: tuple[str, ...] = option((), "Measure on this assessed domain too.")
+    no_circuits: bool = option(False, "Predict, but extract nothing.")
     cirl: Overrides = option({}, "Change a CIRL setting of the twin, as in mask=false.")

@@ -1,0 +1,107 @@
+"""A model's head, fitted again to a domain, and what that gains on images that it did not use."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cas_core.analysis.classes.opinion import MOST_FITTED, Witness, objection_to, witnesses
+from cas_core.analysis.classes.outlook import Ids, Outlook, outlook
+from cas_core.analysis.classes.truth import truth
+from cas_core.errors import CasError, Undefined
+from cas_core.metrics.refitting import refit
+from cas_core.metrics.second_opinion import Floats, SecondOpinion
+from cas_core.store.features import Features
+from cas_core.store.records import RepairMethod
+from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader
+
+_PLENTY = 150
+
+
+@dataclass(frozen=True, eq=False)
+class Repair:
+    method: RepairMethod
+    weight: Floats
+    bias: Floats
+    used: Ids  # the images that it was fitted to
+    labels: int  # how many of them had a label
+
+    def logits(self, features: Features) -> Floats:
+        parts = [chunk @ self.weight.T + self.bias for chunk in features.chunks()]
+        return np.concatenate([np.zeros((0, len(self.bias)), np.float32), *parts])
+
+
+class Declined(Undefined):
+    """A repair would probably do harm, or no good."""
+
+
+def fit_repair(study: StudyReader, learner: Learner, domain: str) -> Repair:
+    """It learns from labels that users gave, and never from those that came with the images."""
+    if learner.record.repaired:
+        raise CasError(
+            f"{learner.id} is a repair. Repair {learner.record.repaired.parent} instead."
+        )
+    if domain in learner.fold.sources:
+        raise CasError(f"{learner.id} was trained on {domain!r}. Repair it for a new domain.")
+    ids, known = learner.predictions(domain).ids, truth(study, learner, domain)
+    # A small random sample is all kept for the check, of many labels a third.
+    kept_back = _fair_third(ids) | (known.counted.sum() < min(_PLENTY, len(ids)))
+    checking = known.counted & kept_back & (known.random | ~known.given)
+    teaching = known.given & ~checking
+    usable = np.unique(ids[~checking])
+    used = np.union1d(usable[:MOST_FITTED], ids[teaching])
+    labels = np.full(len(used), -1)
+    labels[np.searchsorted(used, ids[teaching])] = known.labels[teaching]
+    views = [Witness.of(each, domain).view(used) for each in witnesses(study, learner, domain)]
+    second = SecondOpinion(views)
+    if objection := objection_to(len(used), len(learner.classes), second.likeness):
+        raise Declined(objection)
+    view = Witness.of(learner, domain).view(used)
+    head = refit(view, second.probabilities([each.target for each in views]), labels)
+    count = int((labels >= 0).sum())
+    return Repair("few_labels" if count else "unlabelled", *head, used, count)
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Two outlooks on the same images. Measured ones leave out all that the repair used."""
+
+    before: Outlook
+    after: Outlook
+
+    @property
+    def classes(self) -> pd.DataFrame:
+        """One row a class, with its recall `before` and `after`."""
+        before, after = self.before.classes, self.after.classes
+        return before[["class", "images"]].assign(before=before["recall"], after=after["recall"])
+
+
+def before_and_after(study: StudyReader, repaired: Learner) -> Comparison:
+    record = repaired.record.repaired
+    assert record is not None
+    parent = next((x for x in study.learners if x.id == record.parent), None)
+    if parent is None:
+        raise Undefined(f"The model that it was made from, {record.parent}, has been deleted.")
+    after = outlook(study, repaired, record.domain)
+    counted = after.ids[after.counted] if after.basis == "measured" else after.ids[:0]
+    return Comparison(
+        outlook(study, parent, record.domain, lambda ids: np.isin(ids, counted)), after
+    )
+
+
+def repairs_of(study: StudyReader, learner: Learner, domain: str) -> list[Learner]:
+    """The latest first."""
+    made = {
+        each: record.made
+        for each in study.learners
+        if (record := each.record.repaired)
+        and (record.parent, record.domain) == (learner.id, domain)
+    }
+    return sorted(made, key=made.__getitem__, reverse=True)
+
+
+def _fair_third(ids: Ids) -> NDArray[np.bool_]:
+    """Ids are hashes, so all copies of an image fall on one side."""
+    return ids % 3 == 0

@@ -1,0 +1,75 @@
+"""Makes a repaired model: a copy of another with a new head. Only its circuits need a worker."""
+
+import shutil
+from contextlib import suppress
+
+from cas_core.analysis.classes.repair import Repair, fit_repair
+from cas_core.errors import CasError
+from cas_core.jobs.execution.status import holding
+from cas_core.spec.base import key_of
+from cas_core.spec.requests.training import ExtendRequest
+from cas_core.store.files import checksum, read_arrays, replacing, write_arrays, write_record
+from cas_core.store.learner_folder import LearnerFolder
+from cas_core.store.measurements import Predictions, write_predictions
+from cas_core.store.records import Repaired, TrainingRecord
+from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader
+
+
+def lacking(study: StudyReader, learners: list[Learner], domain: str) -> ExtendRequest | None:
+    """What measures the features that estimates and repairs need, for the models that can run."""
+    short = tuple(
+        each.id
+        for each in learners
+        if each.folder.has_weights()
+        and not all(each.has("features", name) for name in (*each.fold.sources, domain))
+    )
+    assessed = (domain,) if domain in study.assessed else ()
+    request = ExtendRequest(study=study.name, learner=short, domain=assessed, no_circuits=True)
+    return request if short else None
+
+
+def make_repair(study: StudyReader, parent: Learner, domain: str) -> str:
+    """Gives the new model's id, or raises `Declined`. The same repair again is the same model."""
+    if not parent.folder.has_weights():
+        raise CasError(f"The study holds no weights for {parent.id}, so it cannot be repaired.")
+    repair = fit_repair(study, parent, domain)
+    head = {"head.weight": repair.weight, "head.bias": repair.bias}
+    name = parent.id.rpartition("-")[0]
+    # It does not start as its parent's does, so a start of that id still names only the parent.
+    folder = study.folder.learner(
+        f"repaired-{name}-{key_of(parent.id, domain, checksum(head))[:8]}"
+    )
+    made = Repaired(parent=parent.id, domain=domain, method=repair.method, labels=repair.labels)
+    record = parent.record.model_copy(update={"origin": "repaired", "repaired": made})
+    training = parent.folder.training() or TrainingRecord()
+    with holding(study.workspace, study.name):
+        try:
+            weights = read_arrays(parent.folder.weights_path) | head
+            kept = TrainingRecord(backbone_magnitude=training.backbone_magnitude)
+            folder.write_trained(weights, {}, kept)
+            write_arrays(folder.repair_path, {"used": repair.used})
+            _write_answers(folder, parent, repair)
+            write_record(folder.record_path, record)  # last: readers find a model by it
+        finally:
+            if not folder.record_path.exists():
+                with suppress(OSError):
+                    shutil.rmtree(folder.path)
+    return folder.id
+
+
+def circuits_of(study: str, repaired: Learner) -> ExtendRequest | None:
+    """What measures a repaired model as its parent was measured."""
+    return ExtendRequest(study=study, learner=(repaired.id,)) if repaired.method else None
+
+
+def _write_answers(folder: LearnerFolder, parent: Learner, repair: Repair) -> None:
+    """Its features are its parent's, so its predictions need no pass over the images."""
+    for what in (each for each in parent.files if each.kind == "features"):
+        features, old = parent.features(what.images), parent.predictions(what.images)
+        logits = repair.logits(features)[features.ids.searchsorted(old.ids)]
+        write_predictions(
+            folder, what.replace(kind="predictions"), Predictions(old.ids, old.labels, logits)
+        )
+        with replacing(folder.measurement_path(what)) as copy:
+            shutil.copyfile(features.path, copy)
