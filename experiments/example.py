@@ -11,24 +11,19 @@ import argparse
 import shutil
 from collections.abc import Collection
 from dataclasses import replace
-from itertools import combinations_with_replacement
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from cas_core.analysis.classes.drift import pair_floor
-from cas_core.analysis.models.certainty import learner_replicates
 from cas_core.analysis.models.choice import choice_in, deciding_fold
-from cas_core.analysis.models.recommended import sturdiness_of
-from cas_core.analysis.models.scores import FEATURE_SCORES, SCORES, Scoring
 from cas_core.circuits.circuit import group_shares
 from cas_core.circuits.layers import links
 from cas_core.circuits.table import EffectTable
 from cas_core.jobs.planning.example import ARCHIVE, DESCRIPTION
 from cas_core.spec.measure import Extraction
 from cas_core.store.archive import study_files, write_archive
-from cas_core.store.files import Arrays, write_record
+from cas_core.store.files import write_record
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.measurements import write_predictions, write_table
 from cas_core.store.records import TrainingRecord
@@ -36,7 +31,7 @@ from cas_core.store.study_folder import StudyFolder
 from cas_core.store.workspace import Workspace
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
-from cas_core.study.summary import REPLICATES, floor_name
+from cas_core.study.statistics import summary_of
 from pages.parts.shell.selection import select
 
 K_MAX = 32
@@ -117,24 +112,12 @@ def _abridge_learner(
     for what in (m for m in learner.files if m.kind == "sufficiency"):
         shutil.copy(learner.files[what].path, folder.measurement_path(what))
     summary = predicted[0].replace(kind="summary", setting=study.default_setting)
-    folder.write_measurement(summary, _summary(study, learner, featured))
+    folder.write_measurement(summary, summary_of(learner, study.default_setting, featured))
 
 
 def _rounded(logits: np.ndarray) -> np.ndarray:
     """In float16. The largest becomes 0, where rounding cannot bring another level with it."""
     return (logits - logits.max(axis=1, keepdims=True)).astype(np.float16)
-
-
-def _summary(study: StudyReader, learner: Learner, featured: bool) -> Arrays:
-    setting = study.default_setting
-    scoring = Scoring([learner], setting, None)
-    arrays = {name: np.array(SCORES[name].measure(learner, scoring)) for name in FEATURE_SCORES}
-    arrays |= {f"recommended.{k}": np.array(v) for k, v in sturdiness_of(learner)._asdict().items()}
-    if not featured:
-        arrays[REPLICATES] = learner_replicates(learner, setting)
-        for pair in combinations_with_replacement(learner.domains, 2):
-            arrays[floor_name(learner, pair)] = np.array(pair_floor(learner, pair, setting))
-    return arrays
 
 
 if __name__ == "__main__":

@@ -11,19 +11,11 @@ from numpy.typing import NDArray
 
 from cas_core.analysis.classes.rates import confusion_in
 from cas_core.errors import Undefined
-from cas_core.kernels.registry import estimated_seconds
-from cas_core.metrics.drift import Findings, NoiseFloor, findings, mean_floor, noise_floor
+from cas_core.metrics.drift import Findings, NoiseFloor, findings, mean_floor
 from cas_core.spec.measure import Setting
-from cas_core.store.derived import DerivedCache
-from cas_core.store.measurements import read_table
-from cas_core.study import memo
 from cas_core.study.extent import extent
-from cas_core.study.learner import Learner, Matrix, cut
-from cas_core.study.memo import Stamp, cached
-from cas_core.study.summary import floor_name, kept
-from cas_core.study.watching import progress_of
-
-Pair = tuple[str, str]
+from cas_core.study.learner import Learner, Matrix
+from cas_core.study.statistics import Pair, pair_floor
 
 DRIFTS, WITHIN_NOISE, UNTESTED = "drifts", "within noise", "no noise floor"
 
@@ -192,19 +184,3 @@ def drift_views(learner: Learner, setting: Setting, most: int = 16) -> list[Drif
     if not pairs:
         raise Undefined("Circuits have not been measured in two domains.")
     return [Drift(learner, setting, pair) for pair in pairs[:most]]
-
-
-def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:
-    files = [learner.find("effects", domain, setting.effect) for domain in sorted(pair)]
-    if (stored := kept(learner, floor_name(learner, pair), setting)) is not None:
-        return NoiseFloor(*stored)
-    return NoiseFloor(*_floor(learner.cache, files, setting))
-
-
-@cached(disk=True)
-def _floor(_: DerivedCache, files: list[Stamp], setting: Setting) -> Matrix:
-    rows, columns = (cut(file, None, setting.k, setting.epsilon)[0] for file in files)
-    # Six diagonals, each a c-th of a matrix.
-    seconds = estimated_seconds(setting.kernel, rows, columns) * 6 / len(rows)
-    first, second = (memo.read(file, read_table) for file in files)
-    return np.array(noise_floor(first, second, setting, progress_of(seconds)))

@@ -11,16 +11,12 @@ from cas_core.errors import Undefined
 from cas_core.kernels.registry import estimated_seconds
 from cas_core.metrics.alignment import alignment
 from cas_core.metrics.drift import signal_to_noise
-from cas_core.metrics.uncertainty import cas_interval, inversion_bounds, rank_intervals, replicates
+from cas_core.metrics.uncertainty import cas_interval, inversion_bounds, rank_intervals
 from cas_core.spec.measure import Extraction, Setting
-from cas_core.store.derived import DerivedCache
 from cas_core.store.files import DamagedFile
-from cas_core.store.measurements import read_table
-from cas_core.study import memo
-from cas_core.study.learner import Learner, Matrix
-from cas_core.study.memo import Stamp, cached
+from cas_core.study.learner import Matrix
 from cas_core.study.pools import Pool
-from cas_core.study.summary import REPLICATES, kept
+from cas_core.study.statistics import learner_replicates
 
 COLUMNS = ["cas_low", "cas_high", "best_rank", "worst_rank", "tied_with", "signal_to_noise"]
 
@@ -67,18 +63,6 @@ def certainty_seconds(pool: Pool, setting: Setting) -> float:
     # A matrix for each group left out, and about three matrices' work for pruning and the noise.
     matrices = len(learner.source_pairs) * ((learner.method or Extraction()).groups + 3)
     return estimated_seconds(setting.kernel, circuits, circuits) * matrices * len(pool.learners)
-
-
-def learner_replicates(learner: Learner, setting: Setting) -> Matrix:
-    if (stored := kept(learner, REPLICATES, setting)) is not None:
-        return stored
-    files = [learner.find("effects", source, setting.effect) for source in learner.fold.sources]
-    return _replicates(learner.cache, files, setting)
-
-
-@cached(disk=True)
-def _replicates(_: DerivedCache, files: list[Stamp], setting: Setting) -> Matrix:
-    return replicates([memo.read(file, read_table) for file in files], setting)
 
 
 def pair_scores(pool: Pool, setting: Setting) -> pd.DataFrame:

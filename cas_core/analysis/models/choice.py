@@ -7,13 +7,14 @@ from functools import cached_property
 
 import pandas as pd
 
-from cas_core.analysis.models.recommended import recommended, sturdiness_of
+from cas_core.analysis.models.recommended import recommended
 from cas_core.analysis.models.scores import measured
 from cas_core.errors import Undefined
 from cas_core.metrics.sturdiness import lead_p_value
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
 from cas_core.study.reader import StudyReader
+from cas_core.study.statistics import sturdiness_of
 
 _LEVEL = 0.05
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,21 +10,13 @@ import pandas as pd
 from cas_core.analysis.models.heads import neuron_cas, with_heads
 from cas_core.analysis.models.recommended import recommended
 from cas_core.errors import Undefined
-from cas_core.metrics.representations import linear_cka, pair_by_class, rsa, svcca
 from cas_core.metrics.unlabelled import aline_d, atc, nuclear_norm
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import Effect
 from cas_core.store.files import DamagedFile, read_arrays
 from cas_core.study import memo
 from cas_core.study.learner import Learner
-from cas_core.study.memo import cached
-from cas_core.study.summary import kept
-
-FEATURE_SCORES: dict[str, Callable[[Any, Any], float]] = {
-    "cka": linear_cka,
-    "svcca": svcca,
-    "rsa": rsa,
-}
+from cas_core.study.statistics import feature_likeness
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,24 +69,7 @@ def _cas(label: str, effect: Effect) -> Score:
 
 
 def _likeness(name: str) -> Callable[[Learner, Scoring], float]:
-    return lambda learner, _: _feature_likeness(learner, name)
-
-
-@cached()
-def _feature_likeness(learner: Learner, name: str) -> float:
-    """The mean over pairs of sources, on images of one class paired at random."""
-    if (stored := kept(learner, name)) is not None:
-        return float(stored)
-    compare = FEATURE_SCORES[name]
-
-    def between(pair: tuple[str, str]) -> float:
-        first, second = map(learner.sample, pair)
-        rows, columns = pair_by_class(first.classes, second.classes)
-        return compare(first.activations.features[rows], second.activations.features[columns])
-
-    if not learner.source_pairs:
-        raise Undefined("It needs two source domains, and this fold has one.")
-    return float(np.mean([between(pair) for pair in learner.source_pairs]))
+    return lambda learner, _: feature_likeness(learner, name)
 
 
 def _source_logits(learner: Learner) -> np.ndarray:

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cas_core.analysis.circuits.units import node_effects
-from cas_core.analysis.classes.drift import pair_floor
 from cas_core.errors import Undefined
 from cas_core.kernels.registry import estimated_seconds
 from cas_core.metrics.alignment import split_cells
@@ -21,6 +20,7 @@ from cas_core.study import memo
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner, Matrix
 from cas_core.study.memo import cached
+from cas_core.study.statistics import pair_floor
 
 Numbers = dict[str, Any]
 

@@ -19,7 +19,7 @@ from cas_core.spec.measure import Setting
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults, spread
-from cas_core.study.summary import has_groups
+from cas_core.study.statistics import has_groups
 from cas_core.study.twins import by_ratio
 
 _MOST_LEARNERS = 4
@@ -42,13 +42,13 @@ class Advisor:
         twin = by_ratio(fold, learner).get(self.ratio or 0, learner)
         whole = list(filter(has_groups, fold.pool_of(twin).learners))
         if not whole:
-            raise Undefined("This pool is abridged, and keeps too little to suggest a setting.")
+            raise Undefined("This pool keeps too little of its noise to suggest a setting.")
         self._learners = spread(whole, _MOST_LEARNERS)
         if not self._learners:
             raise Undefined("No learner of this pool has circuits yet.")
         # K is judged with every edge kept, so that where the sliders stand does not matter.
         self._base = setting.replace(epsilon=0)
-        ks = _candidate_ks(self._learners[0] if twin.summary else twin, self._base)
+        ks = _candidate_ks(twin if has_groups(twin) else self._learners[0], self._base)
         self._by_k = {
             k: [
                 Probe(read, each, self._base.replace(k=k))

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import pandas as pd
 
-from cas_core.analysis.models.certainty import learner_replicates
 from cas_core.analysis.models.choice import model_to_take
 from cas_core.analysis.models.ranking import ranking
 from cas_core.analysis.models.standings import standings, starred, with_recommendation
@@ -14,6 +13,7 @@ from cas_core.figures.ranking import ranking_bars
 from cas_core.report.markup import Markup, counted, listed, markup
 from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
+from cas_core.study.statistics import learner_replicates
 from pages.parts.shell.links import change
 from pages.parts.shell.progress import tracked
 from pages.parts.shell.selection import Selection
