@@ -19,8 +19,8 @@ _FIELDS: dict[Respect, set[str]] = {
 
 
 def twin_key(learner: Learner, *respects: Respect) -> str:
-    """What twins have in common. An added model has no twin: its training is not known."""
-    if learner.record.added:
+    """What twins have in common. An added or repaired model has none: no recipe made it."""
+    if learner.record.added or learner.record.repaired:
         return learner.id
     ignored = {field for respect in respects for field in _FIELDS[respect]}
     return key_of(learner.spec.model_dump(mode="json", exclude=ignored))
@@ -33,4 +33,5 @@ def twins(among: Iterable[Learner], learner: Learner, *respects: Respect) -> lis
 
 
 def by_ratio(fold: FoldResults, learner: Learner) -> dict[int, Learner]:
-    return {x.spec.ratio: x for x in twins(fold.learners, learner, "ratio") if x.spec.ratio}
+    alike = twins(fold.with_repairs, learner, "ratio")
+    return {x.spec.ratio: x for x in alike if x.spec.ratio}

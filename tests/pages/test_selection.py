@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from cas_core.analysis.classes.domains import by_domain
+from cas_core.jobs.repair import make_repair
 from cas_core.spec.measure import Setting
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
@@ -68,3 +69,15 @@ def test_a_sources_drift_is_its_mean_against_the_other_sources_alone(study):
     diagonals = [learner.matrix("cartoon", other, setting).diagonal() for other in ("art", "photo")]
     found = by_domain(learner, "cartoon", setting)
     np.testing.assert_allclose(found.drift, 1 - np.mean(diagonals, axis=0), atol=1e-6)
+
+
+def test_a_repaired_model_is_chosen_like_any_other_but_ranked_nowhere(workspace):
+    write_study(workspace, learners=2, widths=(32, 32), features=True, weights=True, assessed="new")
+    study = read_study(workspace, "planted")
+    parent = study.learners[1]
+    made = make_repair(study, parent, "sketch")
+    chosen = select(read_study(workspace, "planted"), {"learner": made})
+    assert (chosen.learner.id, chosen.domain, chosen.stale) == (made, "sketch", ())
+    assert chosen.labels[made] == f"{chosen.labels[parent.id]}, repaired on sketch"
+    assert select(chosen.study, chosen.params).learner.id == made
+    assert [each.id for each in chosen.pool.learners] == [each.id for each in study.learners]

@@ -8,13 +8,14 @@ import pandas as pd
 from PIL import Image
 
 from cas_core.circuits.table import Activations
-from cas_core.data.catalog import Catalog
+from cas_core.data.catalog import UNLABELLED, Catalog
 from cas_core.data.folds import candidate_rows, image_set, make_fold, rows_of, sample_by_class
 from cas_core.data.verdicts import image_id
 from cas_core.spec.base import key_of
 from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import RESTYLED, Extraction, Measurement
 from cas_core.store import measurements
+from cas_core.store.features import write_features
 from cas_core.store.files import write_record
 from cas_core.store.records import Failure, LearnerRecord, TrainingRecord
 from tests.support.tables import synthetic_table
@@ -48,6 +49,10 @@ def write_study(
     pictures=False,
     problems=(),
     silent=False,
+    features=False,
+    assessed=None,
+    each=20,
+    weights=False,
     **table,
 ):
     """Write a study and return its folder. Domains and classes are sorted, as a catalog's are.
@@ -61,19 +66,32 @@ def write_study(
     - `ratios`: further values of r for the first learner.
     - `pictures`: write the image files too, under `<workspace>/pictures/<name>`.
     - `silent`: no unit has any effect, so that every circuit is empty.
+    - `features`: plant them too. They tell the classes apart better than the logits do.
+    - `assessed`: the name of one more domain, without labels. `true_classes` knows them.
+    - `each`: the images of a class in a domain.
+    - `weights`: keep a file of weights, which a repair needs. No worker can load it.
     - `table`: for `synthetic_table`, such as `k_max`, `widths`, `images`, `heads` or `drift`.
     """
     if isinstance(classes, int):
         classes = [f"class {number:03}" for number in range(classes)]
     domains = sorted(domains)
-    images, root = _images(sorted(classes), domains), workspace.path / "pictures" / name
+    images = _images(sorted(classes), [*domains, *filter(None, [assessed])], each)
+    root = workspace.path / "pictures" / name
     if pictures:
         images["id"] = [_write_picture(root / row.path, row.id) for row in images.itertuples()]
-    catalog = Catalog(images, "Planted images.", tuple(problems))
+    elif features:  # the first ids must be a fair draw, as hashes are
+        images["id"] = np.random.default_rng(0).permutation(images["id"])
+    is_new = images["domain"] == assessed
+    catalog = Catalog(images[~is_new], "Planted images.", tuple(problems))
+    catalogs = dict.fromkeys(catalog.domains, catalog)
     study = workspace.study(name)
     study.create("Planted circuits.")
     study.write_catalog(catalog)
     workspace.set_image_root(name, catalog.key, root)
+    if assessed:
+        catalogs[assessed] = Catalog(images[is_new].assign(label=UNLABELLED), "Planted images.")
+        study.write_catalog(catalogs[assessed], "assessed")
+        workspace.set_image_root(name, catalogs[assessed].key, root)
 
     specs = [LearnerSpec(backbone=b, regularizer=r, objective=o) for b, r, o in _POOL[:learners]]
     specs += [specs[0].replace(ratio=ratio) for ratio in ratios]
@@ -93,11 +111,19 @@ def write_study(
         if learners - waiting - failed <= seed < learners - waiting:
             write_record(folder.failure_path, Failure(message=FAILURE))
         elif not learners - waiting <= seed < learners:
-            _write_results(folder, record, catalog, seed, table, silent)
+            folder.write_trained({"head": np.zeros(1)}, {}, TrainingRecord())
+            if not weights:  # there is no network, so no page may start a worker
+                folder.weights_path.unlink()
+            _write_results(folder, record, catalogs, seed, table, silent, features)
     return study
 
 
-def _images(classes, domains, each=20):
+def true_classes(rows):
+    """The class numbers of catalog rows, labelled or not."""
+    return rows["path"].str.split("/").str[1].astype("int64").to_numpy()
+
+
+def _images(classes, domains, each):
     rows = [
         (f"{d}/{c}/{n}.png", domain, label, "val" if n < each // 2 else "train")
         for (d, domain), (c, label), n in product(
@@ -114,23 +140,37 @@ def _write_picture(path, seed):
     return image_id(path.read_bytes())
 
 
-def _write_results(folder, record, catalog, seed, options, silent):
-    folder.write_trained({"head": np.zeros(1)}, {}, TrainingRecord())
-    folder.weights_path.unlink()  # there is no network, so no page may start a worker
+def _write_features(folder, what, ids, classes, logits, seed):
+    """The head reads the logits off the first columns. The others hold a cluster for each class."""
+    count, width, scale = logits.shape[1], 32, 16
+    centres = np.random.default_rng([seed, 0]).normal(size=(count, width))
+    rng = np.random.default_rng([seed, 1, *ids[:1]])
+    clusters = centres[classes] + 0.3 * rng.normal(size=width)
+    clusters += 0.7 * rng.normal(size=clusters.shape)
+    ids, first = np.unique(ids, return_index=True)
+    rows = np.hstack([logits / scale, clusters])[first].astype(np.float16)
+    head = scale * np.eye(count, count + width, dtype=np.float32), np.zeros(count, np.float32)
+    write_features(folder, what.replace(kind="features"), ids, rows, head)
+
+
+def _write_results(folder, record, catalogs, seed, options, silent, features):
     fold, classes = record.fold, len(record.fold.classes)
     rng = np.random.default_rng(seed)
     weakness = seed / (seed + 6)
     drift = dict.fromkeys(range(classes), 0.004 * weakness) | {0: 0.5 + 0.4 * weakness}
-    for number, domain in enumerate(catalog.domains):
+    for number, (domain, catalog) in enumerate(catalogs.items()):
         images = image_set(fold, domain)
         where = {"images": images, "fingerprint": catalog.fingerprints[domain]}
         rows = rows_of(catalog, fold, images)
-        labels = rows["y"].to_numpy()
+        labels = true_classes(rows)
         logits = rng.normal(size=(len(rows), classes)).astype(np.float32)
         named = np.where((labels == 3) & (rng.random(len(rows)) < 0.4), 4 % classes, labels)
         logits[np.arange(len(rows)), named] += (4 if domain in fold.sources else 2.5) - weakness
-        found = measurements.Predictions(rows["id"].to_numpy(), labels, logits)
-        measurements.write_predictions(folder, Measurement(kind="predictions", **where), found)
+        found = measurements.Predictions(rows["id"].to_numpy(), rows["y"].to_numpy(), logits)
+        what = Measurement(kind="predictions", **where)
+        measurements.write_predictions(folder, what, found)
+        if features:
+            _write_features(folder, what, found.ids, labels, logits, seed)
         if domain in fold.sources:
             restyled = Measurement(
                 kind="predictions", **where | {"images": images.replace(shift=RESTYLED)}
@@ -145,7 +185,8 @@ def _write_results(folder, record, catalog, seed, options, silent):
             what = Measurement(kind="effects", extraction=extraction, **where)
             measurements.write_table(folder, what, table)
 
-        rows = sample_by_class(candidate_rows(catalog, fold, images), 8)
+        rows = candidate_rows(catalog, fold, images)
+        rows = sample_by_class(rows.assign(y=true_classes(rows)), 8)
         units = tuple(rng.random((len(rows), layer.width), np.float32) for layer in table.layers)
         sample = measurements.Sample(
             rows["id"].to_numpy(),

@@ -71,13 +71,14 @@ def ranked_columns(fold: FoldResults, ids: Collection[str], setting: Setting) ->
     """A column for each learner, in ranking order pool by pool, with its rank and CAS."""
     table = _standings(fold, ids, setting)
     sizes = table.groupby("pool")["rank"].count()
-    learners = {each.id: each for each in fold.learners if each.id in ids}
+    learners = {each.id: each for each in fold.with_repairs if each.id in ids}
     labels = learner_labels(list(learners.values()))
     columns = []
     for key, row in table[table.index.isin(ids)].iterrows():
         rank = None if pd.isna(row["cas"]) else row["rank"]
         standing = Standing(row["pool"], rank, sizes[row["pool"]], row["cas"], row["reason"])
-        columns.append(Column(learners[key], labels[key], standing=standing))
+        ranked = not learners[key].record.repaired
+        columns.append(Column(learners[key], labels[key], standing=standing if ranked else None))
     return columns
 
 
@@ -103,11 +104,12 @@ def circuit_units(learner: Learner, domain: str, cls: int, setting: Setting) -> 
 
 
 def spans_pools(fold: FoldResults, columns: Sequence[Column]) -> bool:
-    shown = {column.learner.id for column in columns}
+    shown = {column.learner.id for column in columns if not column.learner.record.repaired}
     return not any(shown <= {each.id for each in pool.learners} for pool in fold.pools)
 
 
 def _standings(fold: FoldResults, ids: Collection[str], setting: Setting) -> pd.DataFrame:
-    """The rankings of the pools that hold these learners, by id."""
-    pools = [pool for pool in fold.pools if any(each.id in ids for each in pool.learners)]
+    """The rankings of the pools that hold these learners, by id. Repairs come last."""
+    every = fold.pools + fold.repairs
+    pools = [pool for pool in every if any(each.id in ids for each in pool.learners)]
     return ranking(pools, setting).drop_duplicates("learner").set_index("learner")

@@ -122,7 +122,8 @@ def k_slider(chosen: Selection) -> None:
 
 
 def ratio_slider(chosen: Selection) -> None:
-    if ratio := chosen.missing_ratio or chosen.learner.spec.ratio:
+    ratio = chosen.missing_ratio or chosen.learner.spec.ratio
+    if ratio and not chosen.learner.record.repaired:
         ratios = sorted({*_RATIOS, *chosen.by_ratio, ratio})
         shown = in_url(chosen, "r", ratio)
         st.select_slider("r, adapter narrowing", ratios, help=TERMS["r"], **shown)

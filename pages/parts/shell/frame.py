@@ -167,6 +167,11 @@ def _notices(chosen: Selection, page_name: str) -> None:
     if damaged := chosen.study.damaged:
         names = ", ".join(str(path.relative_to(chosen.study.folder.path)) for path in damaged[:3])
         warning("Some files are damaged and left out: {}. Run the study again to redo them.", names)
+    if (made := chosen.learner.record.repaired) and page_name != "Repair":
+        notice(
+            "The chosen model is a repair. It has seen <b>{}</b>, so no ranking holds it.",
+            made.domain,
+        )
     if chosen.missing_ratio:
         activity.offer_ratio(chosen, page_name)
 

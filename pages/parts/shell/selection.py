@@ -31,7 +31,7 @@ Params = Mapping[str, str]
 class Selection:
     study: StudyReader
     fold: FoldResults
-    pool: Pool
+    pool: Pool  # a ranked one: for a repaired model, that of the model that it was made from
     learner: Learner
     setting: Setting
     chosen_pair: Pair | None  # None for the mean over all pairs of sources
@@ -52,7 +52,7 @@ class Selection:
     @cached_property
     def labels(self) -> dict[str, str]:
         """A short name for the id of each learner in the fold."""
-        return learner_labels(self.fold.learners)
+        return learner_labels(self.fold.with_repairs)
 
     @cached_property
     def drift(self) -> Drift:
@@ -62,7 +62,8 @@ class Selection:
     def domain(self) -> str | None:
         """The held-out or assessed domain in question."""
         if self.chosen_domain is None:
-            return own_domain(self.study, self.fold)
+            made = self.learner.record.repaired
+            return made.domain if made else own_domain(self.study, self.fold)
         return self.chosen_domain if self.chosen_domain in self.learner.domains else None
 
     @cached_property
@@ -153,19 +154,27 @@ def select(study: StudyReader, params: Params) -> Selection:
     domains = {NO_TARGET, *(name for catalog in study.catalogs for name in catalog.domains)}
     domain = named("domain", "domain", domains)
     homes = chain(
-        (f for f in study.folds if params.get("learner") in {x.id for x in f.learners}),
+        (f for f in study.folds if params.get("learner") in {x.id for x in f.with_repairs}),
         (f for f in study.folds if domain and f.target == domain),
     )
     fold = study.fold(target) if target else next(homes, None) or max(study.folds, key=_has_results)
-    learners = {learner.id: learner for learner in fold.learners}
+    learners = {learner.id: learner for learner in fold.with_repairs}
     learner = learners.get(named("learner", "learner", learners) or "") or _baseline(fold)
 
     missing_ratio = None
-    if learner.spec.ratio and (r := named("r", "ratio", map(str, range(1, 257)))):
+    if (
+        learner.spec.ratio
+        and not learner.record.repaired
+        and (r := named("r", "ratio", map(str, range(1, 257))))
+    ):
         twins = by_ratio(fold, learner)
         learner, missing_ratio = twins.get(int(r), learner), None if int(r) in twins else int(r)
-    views = {p.name: (p, x) for p in fold.pools for x in p.learners if x.id == learner.id}
-    pool, learner = views.get(params.get("pool", ""), next(iter(views.values())))
+    ranked = learner.record.repaired.parent if learner.record.repaired else learner.id
+    views = {p.name: (p, x) for p in fold.pools for x in p.learners if x.id == ranked}
+    pool, view = views.get(params.get("pool", "")) or next(
+        iter(views.values()), (fold.pools[0], learner)
+    )
+    learner = learner if learner.record.repaired else view
 
     first, second = (named(name, "domain", learner.domains) for name in ("first", "second"))
     pair = (first, second) if first and second else None

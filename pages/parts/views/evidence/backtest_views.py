@@ -95,6 +95,8 @@ def classes(chosen: Selection, headline: DeltaGenerator) -> None:
 
 
 def estimate(chosen: Selection, headline: DeltaGenerator) -> None:
+    if chosen.learner.record.repaired:
+        raise Undefined("A repaired model has seen a new domain, so no source-only score applies.")
     score = _score_box(chosen, "recommended")
     rows = backtest.estimates(chosen.pool, _like(chosen), chosen.setting, score)
     rows["label"] = pd.Series(chosen.labels)
