@@ -65,10 +65,24 @@ class Cirl(Settings):
         return [module for module in CIRL_MODULES if not getattr(self, module)]
 
 
+class Build(Settings):
+    """How a model departs from the plain architecture that its backbone's name stands for."""
+
+    arguments: str = "{}"  # timm's keywords, as JSON. With `num_classes` it keeps its classifier
+    config: str = ""  # of a `transformers` model, as JSON
+    factory: str = ""  # FILE.py:FUNCTION, without the folder. It names code, and never loads any
+    logits: tuple[float, ...] = ()  # the factory's model's first few, on a fixed image
+    sites: tuple[str, ...] = ()  # submodules, in place of those that the recipe's scheme finds
+    norm_epsilon: PositiveFloat | None = None
+    channels: Literal["rgb", "bgr", "grey"] = "rgb"
+    normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None  # mean and deviation
+
+
 class LearnerSpec(Settings):
     backbone: str = "resnet18"
     # The hash of weights kept in the study, in place of the hub's. It becomes a file's name.
     weights: str | None = Field(default=None, pattern=r"^[0-9a-f]+$")
+    build: Build = Build()
     objective: Objective = "erm"
     regularizer: Regularizer = "none"
     ratio: PositiveInt | None = 4  # r; without it there are no adapters and every weight trains
