@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from cas_core.circuits.circuit import Circuits, prune
 from cas_core.kernels.registry import estimated_seconds, similarity
 from cas_core.metrics.alignment import alignment
-from cas_core.spec.names import KERNELS, KernelName
+from cas_core.spec.kernels import KERNELS, KernelName
 from tests.support.circuits import (
     enumerated_stars,
     grakel_walks,

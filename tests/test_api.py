@@ -16,7 +16,9 @@ def study(demo_workspace):
 
 
 def test_the_public_names_are_these_and_no_more():
-    assert cas_core.__all__ == ["CasError", "Study", "add_model", "load_model", "open_study"]
+    registrations = ["register_kernel", "register_objective", "register_score"]
+    released = ["CasError", "Study", "add_model", "load_model", "open_study"]
+    assert cas_core.__all__ == [*released, *registrations]
 
 
 def test_cas_is_the_mean_over_source_pairs_of_diagonal_minus_the_rest(study):

@@ -53,7 +53,7 @@ class Study:
         if target is not None:
             name = study.fold(target).name
             pools = [p for f in study.folds if name in (f.name, f.target) for p in f.pools]
-        by = choose("score", by, SCORES)
+        by = SCORES.named(by)
         by = cas_name(chosen.effect) if by == "cas" else by
         return starred(standings(pools, chosen.replace(effect="logit"), by), study, target)
 

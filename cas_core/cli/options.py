@@ -9,8 +9,10 @@ from pydantic.fields import FieldInfo
 
 from cas_core.cli.output import note
 from cas_core.errors import CasError
-from cas_core.spec.names import EFFECTS, KERNELS
+from cas_core.spec.kernels import KERNELS
+from cas_core.spec.names import EFFECTS
 from cas_core.spec.plugins.files import admit, load_plugin
+from cas_core.spec.plugins.registry import Registry
 from cas_core.spec.requests.base import flag_of
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import StudyReader, read_study
@@ -59,6 +61,11 @@ def opened(name: str) -> StudyReader:
     study = read_study(workspace(), name)
     for path in study.damaged:
         note(f"Warning: {path} is damaged, and left out. Run the study again to redo it.")
+    if study.absent_kernel:
+        note(
+            f"Warning: the study's default kernel {study.absent_kernel!r} needs its --plugin. "
+            f"Without it, the default is {study.default_setting.kernel}."
+        )
     return study
 
 
@@ -70,7 +77,7 @@ def setting_options(command: Command) -> Command:
 def comparison_options(command: Command) -> Command:
     """Each flag that is left out takes the study's default."""
     for add in (
-        click.option("--kernel", metavar="|".join(KERNELS), help="How circuits are compared."),
+        click.option("--kernel", metavar="|".join(KERNELS.ours), help="How circuits are compared."),
         click.option("--epsilon", type=float, help="ε: weaker edges are dropped."),
         click.option("--k", type=int, help="K: the units kept in each site."),
     ):
@@ -94,6 +101,9 @@ def _option(name: str, field: FieldInfo) -> click.Option:
         return click.Option(declarations, is_flag=True, help=field.description)
     inner = (field.annotation, *get_args(field.annotation))
     names = [name for each in inner if get_origin(each) is Literal for name in get_args(each)]
+    names += [
+        name for x in inner for r in get_args(x) if isinstance(r, Registry) for name in r.ours
+    ]
     repeatable = shape in (tuple, dict)
     return click.Option(
         declarations,

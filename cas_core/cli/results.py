@@ -19,7 +19,6 @@ from cas_core.cli.output import note, print_json, print_table
 from cas_core.errors import CasError
 from cas_core.jobs.execution.estimate import duration_words
 from cas_core.spec.measure import Setting
-from cas_core.spec.names import choose
 from cas_core.spec.requests.adding import AddModelRequest
 from cas_core.study.pools import Pool
 from cas_core.study.reader import read_study
@@ -40,13 +39,13 @@ _UNANNOUNCED_SECONDS = 20
 @click.command()
 @click.argument("study")
 @click.option("--target", metavar="DOMAIN", help="Only the fold that holds this domain out.")
-@click.option("--by", default="cas", metavar="SCORE", help=f"One of {', '.join(SCORES)}.")
+@click.option("--by", default="cas", metavar="SCORE", help=f"One of {', '.join(SCORES.ours)}.")
 @setting_options
 @json_option
 @workspace_option
 def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any) -> None:
     """Rank a study's learners by CAS, pool by pool."""
-    by, found = choose("score", by, SCORES), opened(study)
+    by, found = SCORES.named(by), opened(study)
     chosen = found.setting(**setting)
     by = cas_name(chosen.effect) if by == "cas" else by
     pools = found.pools if target is None else found.fold(target).pools

@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from cas_core.figures.text import plotly_text
 from cas_core.figures.theme import BLUE, CATEGORIES, GREY, SYMBOLS, themed
-from cas_core.spec.names import OBJECTIVES, objective_label
+from cas_core.spec.objectives import OBJECTIVES, objective_label
 
 
 def ranking_bars(ranking: pd.DataFrame, chosen: str | None = None, most: int = 12) -> go.Figure:
@@ -45,11 +45,14 @@ def accuracy_scatter(
 ) -> go.Figure:
     """CAS against the column `accuracy`, with a colour and a shape for each objective."""
     rows = ranking.dropna(subset=["cas", accuracy])
+    objectives = dict.fromkeys([*OBJECTIVES.ours, "added", *rows["objective"].dropna()])
     traces = [
         {
             "type": "scatter",
             "mode": "markers",
-            "name": "Added models" if objective == "added" else objective_label(objective),
+            "name": "Added models"
+            if objective == "added"
+            else plotly_text(objective_label(objective)),
             "x": some["cas"].tolist(),
             "y": some[accuracy].tolist(),
             "customdata": some["learner"].tolist(),
@@ -58,7 +61,7 @@ def accuracy_scatter(
             "hovertemplate": "<b>%{text}</b><br>CAS %{x:.3f}<br>accuracy %{y:.1%}<extra></extra>",
         }
         for objective, colour, symbol in zip(
-            (*OBJECTIVES, "added"), cycle(CATEGORIES), cycle(SYMBOLS), strict=False
+            objectives, cycle(CATEGORIES), cycle(SYMBOLS), strict=False
         )
         if len(some := rows[rows["objective"].fillna("added") == objective])
     ]

@@ -7,6 +7,7 @@ from cas_core.errors import CasError
 from cas_core.jobs.execution.costs import sizes_of
 from cas_core.jobs.execution.estimate import Estimator, Speeds
 from cas_core.jobs.execution.warm import ask
+from cas_core.jobs.planning.joining import joined
 from cas_core.jobs.planning.runs import run_wishes
 from cas_core.jobs.planning.tasks import Job, unfinished
 from cas_core.spec.presets import PRESETS, recipe_for
@@ -26,7 +27,7 @@ def preview(
     if study.exists():
         study.manifest()
     if isinstance(request, RunRequest):
-        jobs, copied = unfinished(study, run_wishes(request)(catalog)), 0
+        jobs, copied = unfinished(study, joined(study, run_wishes(request)(catalog))), 0
     else:
         jobs, copied = _stand_ins(request, catalog), sum(map(_size, request.checkpoint))
     if not jobs:

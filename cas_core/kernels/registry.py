@@ -1,14 +1,11 @@
-"""Every kernel by its name. A kernel's module, and the library behind it, load on first use."""
-
-from importlib import import_module
-from types import ModuleType
+"""Compares circuits by any kernel of `spec.kernels`."""
 
 import numpy as np
 
 from cas_core.circuits.circuit import Circuits
 from cas_core.errors import Undefined
 from cas_core.kernels.pairs import Matrix, Pairs, Progress, all_pairs, ignore_progress
-from cas_core.spec.names import KERNELS, KernelName, choose
+from cas_core.spec.kernels import KERNELS, KernelName
 
 
 def similarity(
@@ -29,7 +26,7 @@ def similarity_among(kernel: KernelName, circuits: Circuits, pairs: Pairs) -> Ma
 
 def estimated_seconds(kernel: KernelName, first: Circuits, second: Circuits) -> float:
     """Roughly how long `similarity` takes on one core."""
-    return _module(kernel).estimated_seconds(first, second)
+    return KERNELS.require(kernel).load().estimated_seconds(first, second)
 
 
 def _compare(
@@ -39,8 +36,6 @@ def _compare(
         raise Undefined("Circuits can be compared only within one learner, and these units differ.")
     if not pairs.size:
         return np.zeros(0)
-    return _module(kernel).similarity(first, second, pairs, progress or ignore_progress)
-
-
-def _module(kernel: KernelName) -> ModuleType:
-    return import_module(f"cas_core.kernels.{choose('kernel', kernel, KERNELS)}")
+    return (
+        KERNELS.require(kernel).load().similarity(first, second, pairs, progress or ignore_progress)
+    )

@@ -51,6 +51,12 @@ def batch_size(device: torch.device, item_bytes: float) -> int:
     return max(1, int(budget // item_bytes))
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA raises OutOfMemoryError; MPS and the CPU say so in the message."""
+    signs = ("out of memory", "can't allocate memory")
+    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+
+
 def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]:
     """Yield `work(rows)` over `count` items in order, halving the batch when memory runs out."""
     start = 0
@@ -59,8 +65,7 @@ def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]
         try:
             result = work(slice(start, start + size))
         except RuntimeError as error:
-            # Only CUDA raises OutOfMemoryError; MPS and the CPU say so in the message.
-            if not any(sign in str(error) for sign in ("out of memory", "can't allocate memory")):
+            if not is_out_of_memory(error):
                 raise
             if size == 1:
                 raise CasError(

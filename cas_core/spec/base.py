@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, Self, get_args, get_origin
 
@@ -21,11 +22,20 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @classmethod
-    def parse(cls, **values: Any) -> Self:
+    def parse(cls, /, **values: Any) -> Self:
         """Validate what a user typed; a mistake becomes a `CasError`."""
+        return cls._validated(values, cls.model_validate)
+
+    @classmethod
+    def recall(cls, values: dict[str, Any]) -> Self:
+        """As `parse`, for stored values, which may name a plug-in that is not loaded."""
+        return cls._validated(values, lambda known: cls.model_validate_json(json.dumps(known)))
+
+    @classmethod
+    def _validated(cls, values: dict[str, Any], validate: Callable[[Any], Self]) -> Self:
         known = {choose("setting", name, cls.model_fields): value for name, value in values.items()}
         try:
-            return cls(**known)
+            return validate(known)
         except ValidationError as error:
             first = error.errors()[0]
             where = ".".join(part for part in first["loc"] if isinstance(part, str))
@@ -33,7 +43,7 @@ class Settings(BaseModel):
                 raise CasError(f"The setting {where!r} is required.") from error
             raise CasError(f"Bad {where} {first['input']!r}: {first['msg']}.") from error
 
-    def replace(self, **changes: Any) -> Self:
+    def replace(self, /, **changes: Any) -> Self:
         return self.parse(**{**dict(self), **changes})
 
     @field_validator("*", mode="before")

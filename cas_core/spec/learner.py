@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from cas_core.spec.base import Settings
-from cas_core.spec.names import Objective, Regularizer, Sites
+from cas_core.spec.names import Regularizer, Sites
+from cas_core.spec.plugins.registry import NAME
 
 Value = bool | int | float | str
 Partners = Literal["any", "same_domain", "other_domain"]
@@ -20,7 +21,7 @@ class Preprocessing(Settings):
 
 
 class Recipe(Settings):
-    """The training settings that a pool shares. The defaults are the CAS paper's."""
+    """The training settings. The defaults are the CAS paper's."""
 
     preprocessing: Preprocessing = Preprocessing()
     sites: Sites = "spread"
@@ -32,7 +33,8 @@ class Recipe(Settings):
     head_rate_factor: PositiveFloat = 1.0  # for the head, and for CIRL's other new layers
     schedule: Literal["constant", "cosine", "step"] = "constant"
     weight_decay: NonNegativeFloat = 0.0  # the `weight_decay` regularizer adds to it
-    # The penalties' full weights. A short run needs less, or it ends before it has recovered.
+    # Each of these four belongs to one objective (see `spec.objectives`). A short run needs
+    # smaller weights, or it ends before it has recovered.
     irm_weight: NonNegativeFloat = 100.0
     irm_warmup: float = Field(default=0.1, ge=0, lt=1)  # the share of the steps before that weight
     coral_weight: NonNegativeFloat = 1.0
@@ -78,17 +80,25 @@ class Build(Settings):
     normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None  # mean and deviation
 
 
+class Plugged(Settings):
+    """What determines a model of a plug-in's objective. It does not say where the code lies."""
+
+    version: str
+    settings: tuple[tuple[str, Value], ...]
+
+
 class LearnerSpec(Settings):
     backbone: str = "resnet18"
     # The hash of weights kept in the study, in place of the hub's. It becomes a file's name.
     weights: str | None = Field(default=None, pattern=r"^[0-9a-f]+$")
     build: Build = Build()
-    objective: Objective = "erm"
+    objective: str = Field(default="erm", pattern=NAME)
     regularizer: Regularizer = "none"
     ratio: PositiveInt | None = 4  # r; without it there are no adapters and every weight trains
     seed: NonNegativeInt = 0
     recipe: Recipe = Recipe()
     cirl: Cirl = Cirl()
+    plugin: Plugged | None = Field(default=None, exclude_if=lambda value: value is None)
     shuffle_labels: bool = False  # a control that has nothing to learn
 
     @property

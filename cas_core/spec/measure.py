@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import Field, PositiveInt
 
 from cas_core.spec.base import Settings, key_of
-from cas_core.spec.names import Effect, KernelName, Mode, ShiftKind
+from cas_core.spec.kernels import KernelName
+from cas_core.spec.names import Effect, Mode, ShiftKind
 
 
 class Shift(Settings):

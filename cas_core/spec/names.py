@@ -6,9 +6,7 @@ from typing import Literal, get_args
 
 from cas_core.errors import CasError
 
-Objective = Literal["erm", "irm", "coral", "dann", "mixup", "cirl"]
 Regularizer = Literal["none", "dropout", "weight_decay"]
-KernelName = Literal["treelet", "random_walk", "transport", "wl"]
 Sites = Literal["late", "spread"]
 Mode = Literal["exact", "linear", "exhaustive"]
 # What an effect measures (the logit or the margin) when a unit is set to zero, or to its mean.
@@ -16,22 +14,10 @@ Effect = Literal["logit", "margin", "logit_mean", "margin_mean"]
 ShiftKind = Literal["amplitude", "blur", "noise", "edges", "mixed"]
 Preset = Literal["quick", "paper"]
 
-OBJECTIVES: tuple[Objective, ...] = get_args(Objective)
 REGULARIZERS: tuple[Regularizer, ...] = get_args(Regularizer)
-KERNELS: tuple[KernelName, ...] = get_args(KernelName)
 EFFECTS: tuple[Effect, ...] = get_args(Effect)
-KERNEL_LABELS: dict[str, str] = {
-    "treelet": "Treelet",
-    "random_walk": "Random walk",
-    "transport": "Optimal transport",
-    "wl": "Weisfeiler-Lehman",
-}
 
 _MOST_OPTIONS_LISTED = 12
-
-
-def objective_label(objective: str) -> str:
-    return "Mixup" if objective == "mixup" else objective.upper()
 
 
 def normalise(name: str) -> str:

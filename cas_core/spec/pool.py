@@ -7,13 +7,14 @@ from typing import Any
 from cas_core.errors import CasError
 from cas_core.spec.base import key_of
 from cas_core.spec.dataset import DataOptions, Fold
-from cas_core.spec.learner import Cirl, LearnerSpec, Recipe
+from cas_core.spec.learner import Cirl, LearnerSpec, Recipe, Value
 from cas_core.spec.measure import Extraction
-from cas_core.spec.names import OBJECTIVES
+from cas_core.spec.objectives import OBJECTIVES, OWNED, objective_label, with_objective
 from cas_core.spec.presets import recipe_for
 from cas_core.spec.requests.base import MeasuringRequest
 from cas_core.spec.requests.data import DataRequest
 from cas_core.spec.requests.training import ExtendRequest, RunRequest
+from cas_core.spec.sweep import Sweep
 
 # Raise it when training gives other weights for the same settings.
 _TRAINING_VERSION = 1
@@ -28,35 +29,35 @@ def learner_specs(request: RunRequest, weights: str | None = None) -> list[Learn
         raise CasError("--finetune trains a network without adapters, so it takes no --ratio.")
     if request.weights and len(request.backbone) > 1:
         raise CasError("--weights holds one backbone's weights, so name only that --backbone.")
-    cirl = Cirl.parse(**request.cirl)
-    specs = (
-        LearnerSpec(
+    specs = []
+    for backbone, objective, regularizer, ratio in _combinations(request):
+        plain = LearnerSpec(
             backbone=backbone,
             weights=weights,
-            objective=objective,
             regularizer=regularizer,
             ratio=None if request.finetune else ratio,
-            seed=seed,
-            recipe=_recipe(request, backbone),
-            cirl=cirl if objective == "cirl" else Cirl(),
             shuffle_labels=request.shuffle_labels,
         )
-        for backbone, objective, regularizer, ratio in _combinations(request)
-        for seed in request.seed or (_DEFAULT.seed,)
-    )
+        seeds = request.seed or (_DEFAULT.seed,)
+        specs += [x.replace(seed=seed) for x in _swept(request, plain, objective) for seed in seeds]
     distinct = list(dict.fromkeys(specs))
-    if request.cirl and all(spec.objective != "cirl" for spec in distinct):
-        raise CasError("--cirl changes CIRL's learners, and there are none. Add --objective cirl.")
+    _refuse_what_changes_nothing(request, {spec.objective for spec in distinct})
     return distinct
+
+
+def sweep_recipe(request: RunRequest, backbone: str) -> Recipe | None:
+    """The recipe that a sweep's pool goes by: the request's, less the swept keys."""
+    sweep = _sweep(request)
+    return _recipe(request, backbone, sweep.fixed) if sweep.swept else None
 
 
 def twin_specs(request: ExtendRequest, spec: LearnerSpec) -> list[LearnerSpec]:
     """`spec` with the request's changes; `spec` itself if there are none."""
-    objectives = request.objective or (spec.objective,)
-    cirl = spec.cirl.replace(**request.cirl)
     return [
-        spec.replace(objective=objective, ratio=ratio, cirl=cirl if objective == "cirl" else Cirl())
-        for objective, ratio in product(objectives, request.ratio or (spec.ratio,))
+        twin
+        for objective in request.objective or (spec.objective,)
+        for ratio in request.ratio or (spec.ratio,)
+        for twin in _with_cirl(request, with_objective(spec.replace(ratio=ratio), objective))
     ]
 
 
@@ -114,16 +115,53 @@ def _combinations(request: RunRequest) -> Iterator[tuple[Any, ...]]:
         yield from product(backbones, _FINETUNED_OBJECTIVES, regularizers, ratios)
     else:
         # With nothing named, give every page and slider something to show.
-        yield from product(backbones, OBJECTIVES, regularizers, ratios)
+        yield from product(backbones, OBJECTIVES.ours, regularizers, ratios)
         yield from product(backbones, ("erm",), regularizers, _SLIDER_RATIOS)
 
 
-def _recipe(request: RunRequest, backbone: str) -> Recipe:
+def _sweep(request: RunRequest) -> Sweep:
+    owned = (key for objective in OBJECTIVES.values() for key in objective.settings)
+    return Sweep(request.recipe, [*Recipe.model_fields, *owned])
+
+
+def _swept(request: RunRequest, plain: LearnerSpec, objective: str) -> Iterator[LearnerSpec]:
+    """One for each point of the sweep that matters to this objective.
+
+    A single value of another objective's setting stays in the recipe, as ids have always held it.
+    """
+    own, sweep = OBJECTIVES.require(objective).settings, _sweep(request)
+    shared = Recipe.model_fields.keys() - OWNED.keys()
+    for point in sweep.points(without=set(sweep.swept) - shared - own.keys()):
+        spec = plain.replace(recipe=_recipe(request, plain.backbone, point))
+        yield from _with_cirl(request, with_objective(spec, objective, point))
+
+
+def _with_cirl(request: RunRequest | ExtendRequest, spec: LearnerSpec) -> list[LearnerSpec]:
+    every = [
+        spec.cirl.replace(**point) for point in Sweep(request.cirl, Cirl.model_fields).points()
+    ]
+    return [spec.replace(cirl=cirl) for cirl in every] if spec.objective == "cirl" else [spec]
+
+
+def _refuse_what_changes_nothing(request: RunRequest, objectives: set[str]) -> None:
+    if request.cirl and "cirl" not in objectives:
+        raise CasError("--cirl changes CIRL's models, and there are none. Add --objective cirl.")
+    sweep = _sweep(request)
+    for key in sweep.values.keys() - (sweep.fixed.keys() & OWNED.keys()):
+        owners = [name for name, objective in OBJECTIVES.items() if key in objective.settings]
+        if owners and objectives.isdisjoint(owners):
+            raise CasError(
+                f"{key} is a setting of {objective_label(owners[0])}, and no model has that "
+                f"objective. Add --objective {owners[0]}."
+            )
+
+
+def _recipe(request: RunRequest, backbone: str, changes: dict[str, Value]) -> Recipe:
     recipe = recipe_for(request.preset, backbone, request.finetune)
     size = request.image_size or recipe.preprocessing.size
     recipe = recipe.replace(
         preprocessing=recipe.preprocessing.replace(size=size, crop=request.crop),
         sites=request.sites or recipe.sites,
-        steps=None if "epochs" in request.recipe else recipe.steps,
+        steps=None if "epochs" in changes else recipe.steps,
     )
-    return recipe.replace(**request.recipe)
+    return recipe.replace(**{k: v for k, v in changes.items() if k in Recipe.model_fields})

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from cas_core.data.catalog import Problem
 from cas_core.spec.added import Added
 from cas_core.spec.dataset import Fold
-from cas_core.spec.learner import LearnerSpec
+from cas_core.spec.learner import LearnerSpec, Recipe
 from cas_core.spec.measure import Extraction, Setting
 
 FORMAT_VERSION = 1
@@ -89,6 +89,12 @@ class LearnerRecord(BaseModel):
     added: Added | None = None  # set when that is the origin, or the parent's
     # Left out unless set, so that other records stay as they were released.
     repaired: Repaired | None = Field(default=None, exclude_if=lambda value: value is None)
+    # In a sweep, the recipe that the model's pool goes by.
+    pooled_as: Recipe | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    @property
+    def pool_recipe(self) -> Recipe:
+        return self.pooled_as or self.spec.recipe
 
 
 class TrainingRecord(BaseModel):

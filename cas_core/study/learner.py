@@ -20,7 +20,7 @@ from cas_core.spec.base import key_of
 from cas_core.spec.dataset import Fold
 from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import Extraction, ImageSet, Measurement, MeasurementKind, Setting
-from cas_core.spec.names import Effect, Objective
+from cas_core.spec.names import Effect
 from cas_core.store.derived import DerivedCache
 from cas_core.store.features import Features, read_features
 from cas_core.store.files import read_arrays
@@ -97,7 +97,7 @@ class Learner:
         return self.fold.classes
 
     @property
-    def objective(self) -> Objective | None:
+    def objective(self) -> str | None:
         """Unknown for an added model, whose spec only holds the default."""
         return None if self.record.added else self.spec.objective
 

@@ -19,6 +19,7 @@ from safetensors.numpy import load, save
 
 from cas_core.errors import Undefined
 from cas_core.spec.base import key_of
+from cas_core.spec.plugins.registry import versions_of_results
 from cas_core.spec.version import source_version
 from cas_core.store.derived import DerivedCache
 
@@ -42,7 +43,7 @@ class _Entry(NamedTuple):
 _small, _large = (LRUCache[Hashable, _Entry](_LIMIT, lambda entry: entry.size) for _ in range(2))
 _lock = Lock()
 # Read at import: by the time of a first result, the files may no longer be the code that runs.
-_versions = {"cas_core": source_version()}
+_SOURCE = source_version()
 
 
 class Stamp(NamedTuple):
@@ -58,13 +59,9 @@ class Stamp(NamedTuple):
         return cls(str(path), stat.st_mtime_ns, stat.st_size)
 
 
-def depend_on(name: str, version: str) -> None:
-    """Declare code from outside `cas_core`. No result from before it changed is served again."""
-    _versions[name] = version
-
-
-def version() -> tuple[tuple[str, str], ...]:
-    return tuple(sorted(_versions.items()))
+def version() -> Hashable:
+    """It differs once our code does, or that of a plug-in's score or kernel."""
+    return _SOURCE, versions_of_results()
 
 
 def cached(

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cas_core.spec.base import key_of
+from cas_core.spec.learner import Recipe
 from cas_core.store.records import CatalogRecord
 from cas_core.study.learner import Learner
 
@@ -14,7 +15,7 @@ NO_TARGET = "none"
 
 @dataclass(frozen=True, eq=False)
 class Pool:
-    """The learners whose CAS may be compared: one fold, origin, r, recipe and way to measure."""
+    """The models whose CAS may be compared: one fold, origin, r, method, and recipe or sweep."""
 
     name: str
     learners: tuple[Learner, ...]
@@ -26,6 +27,11 @@ class Pool:
     @property
     def ratio(self) -> int | None:
         return self.learners[0].spec.ratio
+
+    @property
+    def names(self) -> set[str]:
+        """Its name, and those of the pools that a sweep took its models from."""
+        return {self.name, *(_pool_name(each, each.spec.recipe) for each in self.learners)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,13 +114,14 @@ def _each_once(pools: Iterable[Pool]) -> list[Learner]:
     return list(unique.values())
 
 
-def _manner(learner: Learner) -> tuple[object, ...]:
-    return learner.record.origin, learner.spec.ratio, learner.spec.recipe, learner.method
+def _manner(learner: Learner, recipe: Recipe | None = None) -> tuple[object, ...]:
+    record = learner.record
+    return record.origin, learner.spec.ratio, recipe or record.pool_recipe, learner.method
 
 
-def _pool_name(learner: Learner) -> str:
+def _pool_name(learner: Learner, recipe: Recipe | None = None) -> str:
     spec, origin = learner.spec, learner.record.origin
     if learner.record.repaired:
         return f"{learner.target or NO_TARGET}-{origin}-{key_of(learner.id, learner.method)[:6]}"
-    key = key_of(learner.fold, *_manner(learner))
+    key = key_of(learner.fold, *_manner(learner, recipe))
     return f"{learner.target or NO_TARGET}-{f'r{spec.ratio}' if spec.ratio else origin}-{key[:6]}"

@@ -11,8 +11,10 @@ from cas_core.data.catalog import Catalog
 from cas_core.data.reader import ImageReader
 from cas_core.errors import CasError
 from cas_core.spec.base import key_of
+from cas_core.spec.kernels import KERNELS
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
+from cas_core.spec.plugins.registry import look_again
 from cas_core.store.files import DamagedFile
 from cas_core.store.learner_folder import LearnerFolder, measurement_in
 from cas_core.store.records import CatalogRecord, LearnerRecord
@@ -37,6 +39,10 @@ class StudyReader:
         self.damaged: list[Path] = []
         edits = folder.edits()
         self.default_setting = edits.default_setting
+        self.absent_kernel: str | None = None  # the default one, when its plug-in is not loaded
+        if self.default_setting.kernel not in KERNELS:
+            self.absent_kernel = self.default_setting.kernel
+            self.default_setting = self.default_setting.replace(kernel=Setting().kernel)
         self.unit_names = edits.unit_names
         # A run writes a catalog before its learners, so list the learners first.
         learner_folders = folder.learners()
@@ -179,6 +185,7 @@ def catalog_in(folder: StudyFolder, record: CatalogRecord) -> Catalog:
 
 def read_study(workspace: Workspace, name: str) -> StudyReader:
     folder = workspace.existing_study(name)
+    look_again()
     return _reader(workspace, folder, (memo.version(), *_changes(folder.path)))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from cas_core.spec.base import key_of
+from cas_core.spec.objectives import essence, shared_recipe
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
 
@@ -13,7 +14,7 @@ Respect = Literal["ratio", "seed", "objective", "fold"]
 _FIELDS: dict[Respect, set[str]] = {
     "ratio": {"ratio"},
     "seed": {"seed"},
-    "objective": {"objective", "cirl"},
+    "objective": {"objective", "cirl", "plugin"},
     "fold": {"weights"},
 }
 
@@ -23,7 +24,10 @@ def twin_key(learner: Learner, *respects: Respect) -> str:
     if learner.record.added or learner.record.repaired:
         return learner.id
     ignored = {field for respect in respects for field in _FIELDS[respect]}
-    return key_of(learner.spec.model_dump(mode="json", exclude=ignored))
+    spec = essence(learner.spec)
+    if "objective" in respects:
+        spec = spec.model_copy(update={"recipe": shared_recipe(spec.recipe)})
+    return key_of(spec.model_dump(mode="json", exclude=ignored))
 
 
 def twins(among: Iterable[Learner], learner: Learner, *respects: Respect) -> list[Learner]:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from cas_core.models.backbone import Backbone
 from cas_core.spec.base import key_of
-from cas_core.spec.learner import Cirl, LearnerSpec
+from cas_core.spec.learner import LearnerSpec
+from cas_core.spec.objectives import essence, with_objective
 from cas_core.training.batches import TrainingData
 from cas_core.training.loop import train
 
@@ -30,9 +31,8 @@ def projnorm(
     recipe = spec.recipe.replace(
         steps=min(spec.recipe.steps or _MOST_STEPS, _MOST_STEPS), balance_classes=False
     )
-    plain = spec.replace(
-        objective="erm", regularizer="none", cirl=Cirl(), shuffle_labels=False, recipe=recipe
-    )
+    plain = spec.replace(regularizer="none", shuffle_labels=False, recipe=recipe)
+    plain = essence(with_objective(plain, "erm"))
     reference = replace(sources, validation=sources.validation.iloc[:0])
     key = key_of("projnorm", plain, backbone.identity, classes, reference.key)
     from_sources = sources.images.cache.shard(

@@ -12,11 +12,12 @@ from cas_core.errors import CasError
 from cas_core.models.device import in_batches
 from cas_core.models.network import Network
 from cas_core.spec.learner import LearnerSpec
+from cas_core.spec.objectives import own_settings
 from cas_core.store.files import DamagedFile, read_arrays, read_header, write_arrays
 from cas_core.training.batches import Batch
 from cas_core.training.networks import seeded
-from cas_core.training.objectives import OBJECTIVE_TYPES
 from cas_core.training.objectives.erm import Context, Terms
+from cas_core.training.objectives.plugged import build_objective
 from cas_core.training.optimizer import make_optimizer, set_rate
 from cas_core.training.precision import mixed_precision
 
@@ -41,14 +42,17 @@ class Run:
         self.best: State = {}
         self._piece: int | None = None
         with seeded(spec.seed, 1):
-            context = Context(spec, steps, domains, self._encode, network.head)
-            self.objective = OBJECTIVE_TYPES[spec.objective](context).to(self.device)
+            context = Context(own_settings(spec), steps, domains, self._encode, network.head)
+            self.objective = build_objective(spec, context).to(self.device)
         head = [*network.projection.parameters(), *network.head.parameters()]
         body = [*network.backbone.parameters(), *network.taps.parameters()]
         groups = [
             ([parameter for parameter in body if parameter.requires_grad], 1.0),
             (head, spec.recipe.head_rate_factor),
-            (list(self.objective.parameters()), self.objective.rate_factor),
+            (
+                list(self.objective.parameters()),
+                self.objective.rate_factor or spec.recipe.head_rate_factor,
+            ),
         ]
         self.optimizer = make_optimizer(spec, groups)
 
@@ -60,10 +64,9 @@ class Run:
         # After running out of memory, `in_batches` asks again with a piece of half the size.
         size = len(batch.inputs)
         attempts = in_batches(
-            lambda piece: self._backward(batch, piece.stop), size, self._piece or size
+            lambda piece: self._update(batch, piece.stop), size, self._piece or size
         )
         terms = next(attempts)
-        self.optimizer.step()
         self.record.step += 1
         return terms
 
@@ -110,16 +113,15 @@ class Run:
         moments = {int(number): state for number, state in parts.items()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
 
-    def _backward(self, batch: Batch, piece: int) -> Terms:
-        """Fill the gradients, with `piece` images at a time in the network."""
+    def _update(self, batch: Batch, piece: int) -> Terms:
+        """Take the step, with `piece` images at a time in the network."""
         if self.spec.ratio is None and piece < len(batch.inputs):
             # Batch norms that train would see other statistics in pieces.
             raise CasError("Out of memory while fine-tuning. Lower batch_size or the image size.")
         self._piece = piece
         self.optimizer.zero_grad()
         with seeded(self.spec.seed, 2 + self.record.step, device=self.device):
-            total, terms = self.objective(batch, self.record.step)
-            total.backward()
+            terms = self.objective.update(batch, self.record.step, self.optimizer)
         return {name: term.detach() for name, term in terms.items()}
 
     def _encode(self, inputs: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ from cas_core.circuits.layers import links
 from cas_core.errors import CasError, Undefined
 from cas_core.kernels.pairs import Pairs
 from cas_core.kernels.registry import estimated_seconds, similarity, similarity_among
-from cas_core.spec.names import KERNELS
+from cas_core.spec.kernels import KERNELS
 from tests.support.circuits import HEADS_AND_NEURONS, NEURONS, random_circuits
 from tests.support.tables import synthetic_table
 

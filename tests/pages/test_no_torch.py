@@ -7,7 +7,7 @@ from tests.support.studies import write_study
 EVERY_PAGE_AND_KERNEL = """
 import sys
 from streamlit.testing.v1 import AppTest
-from cas_core.spec.names import KERNELS
+from cas_core.spec.kernels import KERNELS
 from pages.parts.shell.links import page_files
 
 app = AppTest.from_file(sys.argv[1], default_timeout=120)

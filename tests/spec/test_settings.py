@@ -9,7 +9,8 @@ from cas_core.spec.base import key_of
 from cas_core.spec.dataset import Fold
 from cas_core.spec.learner import LearnerSpec, Recipe
 from cas_core.spec.measure import Extraction, ImageSet, Measurement, Setting
-from cas_core.spec.names import OBJECTIVES, choose
+from cas_core.spec.names import choose
+from cas_core.spec.objectives import OBJECTIVES
 from cas_core.spec.pool import extractions, learner_id, learner_specs
 from cas_core.spec.requests.training import RunRequest
 

@@ -9,6 +9,7 @@ import pytest
 from cachetools import LRUCache
 
 import cas_core
+from cas_core import register_kernel
 from cas_core.errors import Undefined
 from cas_core.study import memo
 from cas_core.study.memo import cached
@@ -25,7 +26,6 @@ def forget(monkeypatch):
             monkeypatch.setattr(memo, shelf, LRUCache(2_500_000, lambda entry: entry.size))
 
     monkeypatch.setattr(memo, "_WORTH_STORING_SECONDS", 0)
-    monkeypatch.setattr(memo, "_versions", dict(memo._versions))
     empty()
     return empty
 
@@ -88,11 +88,11 @@ def test_a_learner_stands_for_its_files(workspace):
 
 
 @pytest.mark.parametrize("value", [np.arange(3), {"a": np.eye(2).T}])
-def test_a_result_on_disk_lasts_until_a_plug_in_changes(workspace, forget, value):
+def test_a_result_on_disk_lasts_until_a_plug_in_changes(workspace, forget, plugin, value):
     function, calls = counting(lambda cache, name: value, disk=True)
     for version in "1122":
         forget()
-        memo.depend_on("kernel mine", version)
+        register_kernel("mine")(eval(f"lambda first, second: 1 / {version}"))
         np.testing.assert_equal(function(workspace.derived, "x"), value)
     assert len(calls) == 2
 

@@ -45,8 +45,7 @@ def test_the_mask_sums_to_about_k_and_favours_high_scores(width, k):
 def toy(**settings):
     with seeded(0):
         encoder, head = nn.Linear(5, 11), nn.Linear(11, 3)
-        spec = learner.LearnerSpec(objective="cirl", cirl=learner.Cirl(**settings))
-        objective = Cirl(Context(spec, 100, 1, encoder, head))
+        objective = Cirl(Context(settings, 100, 1, encoder, head))
         return encoder, head, objective, Batch(torch.randn(14, 5), torch.arange(14) % 7 % 3, 1)
 
 
@@ -83,7 +82,7 @@ def test_masks_are_off_and_the_factorization_is_weak_during_warm_up():
 
 def test_the_masker_learns_to_keep_the_features_that_tell_the_class():
     _, head, objective, _ = toy(factorization=False, kappa=0.3)
-    objective.context = Context(objective.context.spec, 100, 1, lambda x: x, head)
+    objective.context = Context(objective.context.settings, 100, 1, lambda x: x, head)
     optimizer = torch.optim.Adam([*head.parameters(), *objective.parameters()], 3e-3)
     labels = torch.arange(48) % 3
     with seeded(0), torch.no_grad():

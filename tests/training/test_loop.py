@@ -8,7 +8,8 @@ import torch
 
 from cas_core.errors import CasError
 from cas_core.models.registry import load_backbone
-from cas_core.spec.names import OBJECTIVES, REGULARIZERS
+from cas_core.spec.names import REGULARIZERS
+from cas_core.spec.objectives import OBJECTIVES
 from cas_core.spec.presets import recipe_for
 from cas_core.training.loop import train
 from cas_core.training.networks import build_network

@@ -7,20 +7,20 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from cas_core.spec.learner import LearnerSpec, Recipe
-from cas_core.spec.names import OBJECTIVES
+from cas_core.spec.objectives import OBJECTIVES, own_settings, with_objective
 from cas_core.training.batches import Batch, Batches
 from cas_core.training.networks import build_network, seeded
-from cas_core.training.objectives import OBJECTIVE_TYPES
 from cas_core.training.objectives.coral import coral_penalty
 from cas_core.training.objectives.erm import Context
 from cas_core.training.objectives.irm import irm_penalty
+from cas_core.training.objectives.plugged import build_objective
 from tests.support.training import CLASSES, small_spec
 
 RNG = np.random.default_rng
 
 
-def test_every_named_objective_is_implemented():
-    assert tuple(OBJECTIVE_TYPES) == OBJECTIVES
+def built(spec, *rest):
+    return build_objective(spec, Context(own_settings(spec), *rest))
 
 
 @pytest.mark.parametrize("name", [name for name in OBJECTIVES if name != "erm"])
@@ -28,11 +28,11 @@ def test_the_extra_term_changes_every_adapters_gradient(name, sources, convnet):
     spec = small_spec(name, coral_weight=1000)  # a random backbone's features are tiny
     batch = next(Batches(spec, convnet, sources).at(range(1)))
     network = build_network(spec, convnet, CLASSES)
-    context = Context(spec, 10, 2, network.features, network.head)
 
     def gradients(objective):
         with seeded(0):
-            total, _ = OBJECTIVE_TYPES[objective](context)(batch, 9)
+            twin = with_objective(spec, objective)
+            total, _ = built(twin, 10, 2, network.features, network.head)(batch, 9)
         return torch.autograd.grad(total, [adapter.up.weight for adapter in network.taps])
 
     for own, plain in zip(gradients(name), gradients("erm"), strict=True):
@@ -65,8 +65,8 @@ def fit_toy(name, draw, steps=150, noise=0.0, history=None, **recipe):
         def encode(points):
             return encoder(points) + noise * torch.randn(len(points), 8)
 
-        spec = LearnerSpec(recipe=Recipe(**recipe))
-        objective = OBJECTIVE_TYPES[name](Context(spec, steps, 2, encode, head))
+        spec = LearnerSpec(objective=name, recipe=Recipe(**recipe))
+        objective = built(spec, steps, 2, encode, head)
         parameters = nn.ModuleList([encoder, head, objective]).parameters()
         optimizer = torch.optim.Adam(parameters, 0.01)
         for step in range(steps):

@@ -3,7 +3,7 @@ import torch
 
 from cas_core.errors import CasError
 from cas_core.models.network import Network
-from cas_core.spec.names import OBJECTIVES
+from cas_core.spec.objectives import OBJECTIVES
 from cas_core.training import loop, precision
 from cas_core.training.batches import Batches
 from cas_core.training.loop import train

@@ -18,7 +18,7 @@ from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
 from cas_core.study.reader import StudyReader
 
-SHOWN_SCORES = ["recommended", *(name for name, score in SCORES.items() if score.needs_target)]
+SHOWN_SCORES = ["recommended", *(name for name in SCORES.ours if SCORES[name].needs_target)]
 
 _FEW_IMAGES = 100
 _DIFFERENT_MIX = 0.25  # the share of images that would have to change class

@@ -13,6 +13,7 @@ from cas_core.errors import Undefined
 from cas_core.metrics.unlabelled import aline_d, atc, nuclear_norm
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import Effect
+from cas_core.spec.plugins.registry import Registry
 from cas_core.store.files import DamagedFile, read_arrays
 from cas_core.study import memo
 from cas_core.study.learner import Learner
@@ -98,7 +99,7 @@ def _projnorm(learner: Learner, scoring: Scoring) -> float:
     return -float(memo.read(learner.find("projnorm", scoring.target), read_arrays)["distance"])
 
 
-SCORES: dict[str, Score] = {
+_OURS = {
     "recommended": Score("Recommended", lambda learner, _: recommended(learner)),
     "cas": _cas("CAS", "logit"),
     "cas_margin": _cas("CAS on the margin", "margin"),
@@ -124,6 +125,9 @@ SCORES: dict[str, Score] = {
         needs_target=True,
     ),
 }
+SCORES: Registry[Score] = Registry("score")
+for _name, _score in _OURS.items():
+    SCORES.register(_name, _score)
 
 
 def cas_name(effect: Effect) -> str:

@@ -11,16 +11,15 @@ from cas_core.analysis.models.certainty import certainty
 from cas_core.analysis.models.choice import choice_among, model_to_take
 from cas_core.analysis.models.ranking import ranking
 from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
-from cas_core.errors import Undefined
+from cas_core.errors import CasError, Undefined
 from cas_core.spec.measure import Setting
-from cas_core.spec.names import choose
 from cas_core.study.pools import Pool
 from cas_core.study.reader import StudyReader
 
 
 def standings(pools: Sequence[Pool], setting: Setting, by: str = "cas") -> pd.DataFrame:
     """One row a learner and pool, best `by` first within each pool. `rank` stays CAS's."""
-    by = choose("score", by, SCORES)
+    by = SCORES.named(by)
     tables = [_ordered(_of(pool, setting), pool, setting, by) for pool in pools]
     return pd.concat(tables, ignore_index=True) if tables else ranking([], setting)
 
@@ -57,6 +56,8 @@ def _of(pool: Pool, setting: Setting) -> pd.DataFrame:
 
 
 def _ordered(rows: pd.DataFrame, pool: Pool, setting: Setting, by: str) -> pd.DataFrame:
+    if by in rows and by in SCORES.plugins:
+        raise CasError(f"{by!r} is a column of the ranking. Give the score another name.")
     if by not in rows:
         score = scored(Scoring(pool.learners, setting, pool.target), by).loc[rows["learner"]]
         reasons = zip(rows["reason"], score["reason"], strict=True)

@@ -12,8 +12,8 @@ from cas_core.analysis.tuning import probes
 from cas_core.analysis.tuning.probes import Numbers, Probe
 from cas_core.errors import Undefined
 from cas_core.metrics.correlation import spearman
+from cas_core.spec.kernels import KernelName
 from cas_core.spec.measure import Setting
-from cas_core.spec.names import KernelName
 from cas_core.store.study_folder import StudyFolder
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner

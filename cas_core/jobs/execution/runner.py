@@ -78,7 +78,7 @@ def new_run(workspace: Workspace, requests: Sequence[Request]) -> RunFolder:
 
 def requests_of(record: RunRecord) -> list[Request]:
     kinds = {kind.verb: kind for kind in PLANNERS}
-    return [kinds[request.verb].parse(**request.values) for request in record.requests]
+    return [kinds[request.verb].recall(request.values) for request in record.requests]
 
 
 class Runner:

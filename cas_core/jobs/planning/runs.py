@@ -9,10 +9,20 @@ from cas_core.data.folds import make_fold
 from cas_core.data.scan import Scanned, locate, scan
 from cas_core.errors import CasError
 from cas_core.jobs.planning.checkpoints import intake
+from cas_core.jobs.planning.joining import joined
 from cas_core.jobs.planning.wanted import Wanted, want
 from cas_core.spec.dataset import Fold
 from cas_core.spec.names import choose, normalise
-from cas_core.spec.pool import data_options, extractions, learner_id, learner_specs, twin_specs
+from cas_core.spec.objectives import require_code
+from cas_core.spec.plugins.registry import look_again
+from cas_core.spec.pool import (
+    data_options,
+    extractions,
+    learner_id,
+    learner_specs,
+    sweep_recipe,
+    twin_specs,
+)
 from cas_core.spec.presets import extraction_for
 from cas_core.spec.requests.data import DataRequest
 from cas_core.spec.requests.training import ExtendRequest, RunRequest
@@ -33,7 +43,7 @@ def plan_run(workspace: Workspace, request: RunRequest, report: Report) -> list[
         wanted_in = run_wishes(request, weights)
         scanned = read_data(workspace, request.data, request, report)
         catalog = scanned.catalog
-        wanted = wanted_in(catalog)
+        wanted = joined(study, wanted_in(catalog))
 
     # Only now is the request known to be good, so a mistake leaves no study behind.
     study.create()
@@ -46,7 +56,9 @@ def run_wishes(
     request: RunRequest, weights: str | None = None
 ) -> Callable[[Catalog], list[Wanted]]:
     """What a request wants of any catalog. Its settings are checked now, before the slow scan."""
+    look_again()
     specs = learner_specs(request, weights)
+    pools = {spec.backbone: sweep_recipe(request, spec.backbone) for spec in specs}
     base = extraction_for(request.preset, channels=request.finetune)
     methods = [] if request.no_circuits else extractions(request, base)
 
@@ -61,6 +73,7 @@ def run_wishes(
                     target=target,
                     catalog=catalog.key,
                     extractions=tuple(methods),
+                    pooled_as=pools[spec.backbone],
                 )
                 name = learner_id(spec, fold, target)
                 wanted.append(want(name, record, catalog.fingerprints, request))
@@ -105,10 +118,12 @@ def plan_extension(workspace: Workspace, request: ExtendRequest, report: Report)
             folds = _folds(request.target, study.catalog(catalog))
         for (target, fold), spec in product(folds.items(), specs):
             same = (spec, fold, target) == (learner.spec, learner.fold, learner.target)
+            if not same:
+                require_code(spec)
             twin = learner.id if same else learner_id(spec, fold, target)
             changes = {"spec": spec, "fold": fold, "target": target}
             wanted[twin] = want(twin, record.model_copy(update=changes), fingerprints, request)
-    return list(wanted.values())
+    return joined(study.folder, wanted.values())
 
 
 def read_data(workspace: Workspace, data: str, request: DataRequest, report: Report) -> Scanned:

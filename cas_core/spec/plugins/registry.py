@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from importlib import import_module
 from importlib.metadata import entry_points
 from threading import RLock
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from pydantic_core import core_schema
 
 from cas_core.errors import CasError, Undefined
 from cas_core.spec.names import choose
@@ -38,16 +39,13 @@ class Plugin:
 
     title: str
     code: Any
-    origin: str | None  # its file or entry point; None when it came from a call, as in a notebook
+    origin: str | None  # its file, entry point or sender; None for a call, as in a notebook
     settled: str | None = None
 
     @property
     def version(self) -> str:
-        """A later cell may change what a notebook's function refers to, so it is taken anew."""
-        version = self.settled or version_of(self.code)
-        if self.origin:
-            self.settled = version
-        return version
+        self.settled = self.settled or version_of(self.code)
+        return self.settled
 
     def blamed(self) -> AbstractContextManager[None]:
         """Whatever is raised within becomes one line that names this plug-in."""
@@ -57,26 +55,29 @@ class Plugin:
 
 
 class Registry(Mapping[str, Entry], Generic[Entry]):
-    """`home` is the module that registers our own entries. It is imported on first use."""
+    """As a field's annotation, `Annotated[str, registry]`, it checks the name that was typed."""
 
     ALL: ClassVar[list["Registry[Any]"]] = []
 
-    def __init__(self, what: str, home: str | None = None) -> None:
-        self.what, self._home = what, home
+    def __init__(self, what: str) -> None:
+        self.what = what
         self._entries: dict[str, Entry] = {}
         self.plugins: dict[str, Plugin] = {}
         self.ALL.append(self)
 
-    def register(self, name: str, entry: Entry, code: Any = None) -> None:
-        """`code` is the user's. Registering a name again replaces it, as rerunning a cell does."""
+    def check_name(self, name: str) -> None:
         if not (isinstance(name, str) and re.fullmatch(NAME, name)):
             raise CasError(
                 f'Give the {self.what} a name such as "my_{self.what}": up to 40 lower-case '
                 f"letters, digits and underscores, not {name!r}."
             )
+        if name in self.ours:
+            raise CasError(f"The {self.what} {name!r} is built in. Choose another name.")
+
+    def register(self, name: str, entry: Entry, code: Any = None) -> None:
+        """`code` is the user's. Registering a name again replaces it, as rerunning a cell does."""
+        self.check_name(name)
         if code is not None:
-            if name in self.ours:
-                raise CasError(f"The {self.what} {name!r} is built in. Choose another name.")
             _load_installed()
             self.plugins[name] = Plugin(f"The {self.what} {name!r}", code, _origin.get())
         self._entries[name] = entry
@@ -87,8 +88,6 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
     @property
     def ours(self) -> list[str]:
         """It loads no plug-in, so it may be used while a module is imported."""
-        if self._home:
-            import_module(self._home)
         return [name for name in list(self._entries) if name not in self.plugins]
 
     def named(self, typed: str) -> str:
@@ -96,7 +95,7 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
         try:
             return typed if typed in self else choose(self.what, typed, self)
         except CasError as unknown:
-            raise CasError(f"{unknown} A plug-in's needs --plugin FILE.py.") from None
+            raise CasError(f"{unknown} One from a plug-in needs --plugin FILE.py.") from None
 
     def require(self, name: str) -> Entry:
         """The entry for a name that a study holds."""
@@ -112,20 +111,42 @@ class Registry(Mapping[str, Entry], Generic[Entry]):
         return self.plugins[name].version if name in self and name in self.plugins else None
 
     def __getitem__(self, name: str) -> Entry:
-        if name not in self._entries and name not in self.ours:
+        if name not in self._entries:
             _load_installed()
         return self._entries[name]
 
     def __iter__(self) -> Iterator[str]:
-        ours = self.ours
         _load_installed()
-        return iter([*ours, *self.plugins])
+        return iter([*self.ours, *self.plugins])
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> core_schema.CoreSchema:
+        def resolve(name: str, info: core_schema.ValidationInfo) -> str:
+            # What is read from JSON was stored, perhaps under a plug-in that is not loaded now.
+            return name if info.mode == "json" else self.named(name)
+
+        return core_schema.with_info_after_validator_function(resolve, handler(source))
+
     # A registry is one object, and pydantic hashes it as a field's annotation.
     __eq__, __hash__ = object.__eq__, object.__hash__
+
+
+def look_again() -> None:
+    """A later cell may have changed what a notebook's function refers to."""
+    for registry in Registry.ALL:
+        for plugin in list(registry.plugins.values()):
+            if plugin.origin is None:
+                plugin.settled = None
+
+
+def versions_of_results() -> tuple[tuple[str, str], ...]:
+    """Those of the plug-ins whose results may be cached. An objective's is in its models' ids."""
+    _load_installed()
+    registries = (each for each in Registry.ALL if each.what != "objective")
+    plugins = [plugin for each in registries for plugin in list(each.plugins.values())]
+    return tuple((plugin.title, plugin.version) for plugin in plugins)
 
 
 @contextmanager

@@ -15,9 +15,10 @@ from cas_core.spec.objectives import OBJECTIVES
 from cas_core.spec.plugins import files
 from cas_core.spec.plugins.faults import UNLOADED, PluginFault, blamed_on, warn_unloaded
 from cas_core.spec.plugins.files import Source
-from cas_core.spec.plugins.registry import Registry
+from cas_core.spec.plugins.registry import Registry, registering_from
 
 _THIS_PROCESS = uuid.uuid4().hex
+_SENT = "another process"  # the origin of an objective that was pickled
 _unpacking = Lock()
 _unpacked: "Shipment | None" = None
 
@@ -33,7 +34,7 @@ class Shipment:
     def packed(cls) -> "Shipment":
         objectives = {}
         for name, plugin in list(OBJECTIVES.plugins.items()):
-            if plugin.origin is None:
+            if plugin.origin in (None, _SENT):
                 try:
                     with blamed_on(f"Sending the objective {name!r} to a worker"):
                         objectives[name] = cloudpickle.dumps((OBJECTIVES[name], plugin.version))
@@ -67,12 +68,11 @@ def run_with(shipment: Shipment, function: Callable[..., Any], /, *args: Any, **
 
 def forget_plugins() -> None:
     """All but the installed ones."""
-    origins = {None, *map(str, files.ADMITTED)}
+    origins = {None, _SENT, *map(str, files.ADMITTED)}
     for registry in Registry.ALL:
         for name in [name for name, p in registry.plugins.items() if p.origin in origins]:
             registry.forget(name)
-    for origin in origins & UNLOADED.keys():
-        del UNLOADED[str(origin)]
+    UNLOADED.clear()
     files.forget_files()
 
 
@@ -83,5 +83,6 @@ def _register_objective(name: str, pickled: bytes) -> None:
     except PluginFault as fault:
         warn_unloaded(name, fault)
         return
-    OBJECTIVES.register(name, entry, entry.code)
+    with registering_from(_SENT):
+        OBJECTIVES.register(name, entry, entry.code)
     OBJECTIVES.plugins[name].settled = version

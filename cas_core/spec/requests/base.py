@@ -11,9 +11,12 @@ from pydantic import (
 )
 
 from cas_core.spec.base import Settings
+from cas_core.spec.learner import Value
 from cas_core.spec.names import Effect, Mode, ShiftKind
+from cas_core.spec.objectives import OBJECTIVES
+from cas_core.spec.plugins.files import PLUGINS
 
-Overrides = dict[str, bool | int | float | str]
+Overrides = dict[str, Value | list[Value]]
 
 PROJNORM = "Measure ProjNorm too, which trains each learner again."
 
@@ -48,6 +51,10 @@ class Request(Settings):
         for name, value in values.items():
             flag = flag_of(name)
             flags += [flag] if value is True else [w for v in _words(value) for w in (flag, v)]
+        origins = {
+            p.origin for n, p in OBJECTIVES.plugins.items() if n in values.get("objective", ())
+        }
+        flags += [w for file in map(str, PLUGINS) if file in origins for w in ("--plugin", file)]
         if any(word.startswith("-") for word in positional):
             return shlex.join(["cas", self.verb, *flags, "--", *positional])
         return shlex.join(["cas", self.verb, *positional, *flags])
@@ -55,7 +62,7 @@ class Request(Settings):
 
 def _words(value: Any) -> list[str]:
     if isinstance(value, dict):
-        return [f"{key}={item}" for key, item in value.items()]
+        return [f"{key}={','.join(_words(item))}" for key, item in value.items()]
     return [str(item) for item in (value if isinstance(value, list) else [value])]
 
 

@@ -7,7 +7,8 @@ from pydantic import (
 )
 
 from cas_core.spec.backbones import backbone_name
-from cas_core.spec.names import Objective, Regularizer, Sites
+from cas_core.spec.names import Regularizer, Sites
+from cas_core.spec.objectives import ObjectiveName
 from cas_core.spec.requests.base import MeasuringRequest, Overrides, option
 from cas_core.spec.requests.data import DataRequest
 
@@ -15,8 +16,8 @@ from cas_core.spec.requests.data import DataRequest
 class RunRequest(DataRequest):
     """Train a pool of learners and extract their circuits. Only what is missing is done.
 
-    With no backbone, objective, regularizer or ratio named, every objective is trained, and ERM at
-    r = 1 and 16 too.
+    With no backbone, objective, regularizer or ratio named, every built-in objective is trained,
+    and ERM at r = 1 and 16 too.
     """
 
     verb = "run"
@@ -25,7 +26,7 @@ class RunRequest(DataRequest):
     data: str
     target: tuple[str, ...] = option((), "A domain to hold out, `all`, or `none` (the default).")
     backbone: tuple[str, ...] = option((), "A timm model, such as resnet18 (the default).")
-    objective: tuple[Objective, ...] = option((), "Default: erm.")
+    objective: tuple[ObjectiveName, ...] = option((), "Default: erm.")
     regularizer: tuple[Regularizer, ...] = option((), "Default: none.")
     ratio: tuple[PositiveInt, ...] = option((), "r, by which adapters narrow. Default: 4.")
     seed: tuple[NonNegativeInt, ...] = option((), "Default: 0.")
@@ -34,8 +35,8 @@ class RunRequest(DataRequest):
     finetune: bool = option(False, "Train the whole network. Its circuits are of channels.")
     shuffle_labels: bool = option(False, "Train a control that has nothing to learn.")
     no_circuits: bool = option(False, "Train and predict, but extract nothing.")
-    recipe: Overrides = option({}, "Change a training setting, as in steps=200.")
-    cirl: Overrides = option({}, "Change a CIRL setting, as in mask=false.")
+    recipe: Overrides = option({}, "Change a setting, as in steps=200, or sweep it: steps=50,200.")
+    cirl: Overrides = option({}, "Change or sweep a CIRL setting, as in mask=false.")
 
     @field_validator("backbone")
     @classmethod
@@ -52,7 +53,9 @@ class ExtendRequest(MeasuringRequest):
     learner: tuple[str, ...] = ()
     target: tuple[str, ...] = option((), "Train each twin without this domain; `all` or `none`.")
     ratio: tuple[PositiveInt, ...] = option((), "Train each learner's twin at this r.")
-    objective: tuple[Objective, ...] = option((), "Train each learner's twin with this objective.")
+    objective: tuple[ObjectiveName, ...] = option(
+        (), "Train each learner's twin with this objective."
+    )
     domain: tuple[str, ...] = option((), "Measure on this assessed domain too.")
     no_circuits: bool = option(False, "Predict, but extract nothing.")
     cirl: Overrides = option({}, "Change a CIRL setting of the twin, as in mask=false.")

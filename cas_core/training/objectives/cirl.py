@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, linear
 
+from cas_core.spec.learner import Cirl as CirlSettings
 from cas_core.training.batches import Batch
 from cas_core.training.correlation import correlation, mean_squared_off_diagonal
 from cas_core.training.objectives.erm import Context, Erm, Terms
@@ -40,11 +41,12 @@ def k_hot(scores: Tensor, k: int) -> Tensor:
 
 
 class Cirl(Erm):
+    rate_factor = None
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.settings = context.spec.cirl
+        self.settings = CirlSettings(**context.settings)
         self.warmup = context.steps // 10
-        self.rate_factor = context.spec.recipe.head_rate_factor
         width = context.head.in_features
         self.k = max(1, math.floor(self.settings.kappa * width))
         self.inferior = nn.Linear(width, context.head.out_features)

@@ -28,5 +28,5 @@ class Coral(Erm):
         features = self.context.encode(batch.inputs)
         loss = self.risk(features, batch)
         penalty = coral_penalty(features.unflatten(0, (batch.domains, -1)))
-        total = loss + self.context.spec.recipe.coral_weight * penalty
+        total = loss + self.context.settings["coral_weight"] * penalty
         return total, {"loss": loss, "penalty": penalty}

@@ -31,7 +31,7 @@ class Dann(Erm):
     def forward(self, batch: Batch, step: int) -> tuple[Tensor, Terms]:
         features = self.context.encode(batch.inputs)
         loss = self.risk(features, batch)
-        fixed, weight = features.detach(), self.context.spec.recipe.dann_weight
+        fixed, weight = features.detach(), self.context.settings["dann_weight"]
         guesses = self.discriminator(fixed - weight * (features - fixed))
         domains = torch.arange(len(features), device=features.device)
         confusion = cross_entropy(guesses, domains // (len(features) // batch.domains))

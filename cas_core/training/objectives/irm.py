@@ -25,12 +25,12 @@ class Irm(Erm):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.warmup = self.restart_at = int(context.steps * context.spec.recipe.irm_warmup)
+        self.warmup = self.restart_at = int(context.steps * context.settings["irm_warmup"])
 
     def forward(self, batch: Batch, step: int) -> tuple[Tensor, Terms]:
         logits = self.context.head(self.context.encode(batch.inputs))
         domains = zip(logits.chunk(batch.domains), batch.labels.chunk(batch.domains), strict=True)
         penalty = torch.stack([irm_penalty(*domain) for domain in domains]).mean()
-        loss, full = cross_entropy(logits, batch.labels), self.context.spec.recipe.irm_weight
+        loss, full = cross_entropy(logits, batch.labels), self.context.settings["irm_weight"]
         weight = full if step >= self.warmup else min(full, 1.0)
         return loss + weight * penalty, {"loss": loss, "penalty": penalty}

@@ -7,7 +7,8 @@ import streamlit as st
 from cas_core.analysis.classes.drift import Pair
 from cas_core.errors import Undefined
 from cas_core.report.glossary import TERMS
-from cas_core.spec.names import EFFECTS, KERNEL_LABELS, KERNELS
+from cas_core.spec.kernels import KERNELS, kernel_label
+from cas_core.spec.names import EFFECTS
 from cas_core.study.extent import extent
 from cas_core.study.pools import NO_TARGET
 from pages.parts.shell.links import bound, change, in_url
@@ -90,8 +91,8 @@ def other_class_box(chosen: Selection) -> None:
 def kernel_box(chosen: Selection) -> None:
     st.selectbox(
         "Kernel",
-        KERNELS,
-        format_func=KERNEL_LABELS.__getitem__,
+        list(KERNELS),
+        format_func=kernel_label,
         help=TERMS["kernel"],
         **in_url(chosen, "kernel", chosen.setting.kernel),
     )

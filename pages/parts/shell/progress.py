@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import streamlit as st
 
-from cas_core.spec.names import KERNEL_LABELS
+from cas_core.spec.kernels import kernel_label
 from cas_core.study.watching import watching
 from pages.parts.shell.links import change
 from pages.parts.shell.selection import Selection
@@ -22,7 +22,7 @@ _QUIET_SECONDS = 0.6
 _REDRAW_SECONDS = 0.25
 
 
-class _Paused(Exception):
+class _Paused(BaseException):  # as Streamlit's own, so that no plug-in is blamed for it
     """Not a `CasError`, which would be taken for the reason why one value is missing."""
 
 
@@ -128,7 +128,7 @@ def _offer(chosen: Selection, meter: _Meter, seconds: float) -> None:
         "That is for {} classes at [[K]] = {} with the {} [[kernel]]. Finished parts are kept.",
         len(chosen.classes),
         chosen.setting.k,
-        KERNEL_LABELS[kernel],
+        kernel_label(kernel),
     )
     with st.container(horizontal=True):
         st.button("Compute it", type="primary", on_click=meter.decide, args=(True,))

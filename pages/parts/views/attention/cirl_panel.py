@@ -24,7 +24,7 @@ from cas_core.jobs.maps import mixed_sheet
 from cas_core.metrics.attention import gap
 from cas_core.report.markup import listed, markup
 from cas_core.spec.learner import CIRL_MODULES
-from cas_core.spec.names import objective_label
+from cas_core.spec.objectives import objective_label
 from cas_core.spec.requests.training import ExtendRequest
 from cas_core.study.learner import Learner
 from pages.parts.shell.activity import offer

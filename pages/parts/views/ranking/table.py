@@ -16,7 +16,7 @@ from cas_core.figures.similarity import similarity_figure
 from cas_core.report.drift_text import drift_finding
 from cas_core.report.glossary import TERMS
 from cas_core.report.markup import counted, message
-from cas_core.spec.names import objective_label
+from cas_core.spec.objectives import objective_label
 from cas_core.study.labels import learner_labels
 from pages.parts.shell.access import read_only
 from pages.parts.shell.frame import section

@@ -5,7 +5,8 @@ from typing import Any
 
 import streamlit as st
 
-from cas_core.spec.names import OBJECTIVES, REGULARIZERS, objective_label
+from cas_core.spec.names import REGULARIZERS
+from cas_core.spec.objectives import OBJECTIVES, objective_label
 
 _BACKBONES = ("resnet18", "resnet50", "vit_base", "dinov2_small", "mixer", "convnext", "convnet")
 _ANY_BACKBONE = "Type any other name of a timm ResNet, ViT, Mixer, VGG, MobileNet or ConvNeXt."
@@ -34,8 +35,8 @@ def pool_choices(domains: Sequence[str]) -> dict[str, Any]:
     first, second = st.columns([2, 1])
     objectives = first.pills(
         "Objectives",
-        OBJECTIVES,
-        default=OBJECTIVES[:4],
+        list(OBJECTIVES),
+        default=OBJECTIVES.ours[:4],
         selection_mode="multi",
         format_func=objective_label,
         **kept("objective"),
@@ -57,7 +58,7 @@ def pool_choices(domains: Sequence[str]) -> dict[str, Any]:
     return {
         "target": ("all",) if domains and len(targets) == len(domains) else tuple(targets),
         "backbone": () if backbones == [_BACKBONES[0]] else tuple(backbones),
-        "objective": tuple(sorted(objectives, key=OBJECTIVES.index)) or ("erm",),
+        "objective": tuple(sorted(objectives, key=list(OBJECTIVES).index)) or ("erm",),
         "regularizer": () if regularizers == ["none"] else tuple(regularizers),
         "ratio": () if ratios == [4] else tuple(ratios),
         "seed": tuple(range(seeds)) if seeds > 1 else (),

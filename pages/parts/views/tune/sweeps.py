@@ -11,7 +11,7 @@ from cas_core.analysis.tuning.curves import Sweep
 from cas_core.analysis.tuning.probes import Probe
 from cas_core.figures.tuning import curves, k_epsilon_heatmap, kernel_strips
 from cas_core.report.markup import markup, message
-from cas_core.spec.names import KERNEL_LABELS, KERNELS, KernelName
+from cas_core.spec.kernels import KERNELS, KernelName, kernel_label
 from pages.parts.shell.activity import offer_more
 from pages.parts.shell.links import change
 from pages.parts.shell.progress import agreed, tracked
@@ -97,7 +97,7 @@ def _kernels(chosen: Selection) -> None:
             if computed(
                 chosen,
                 tuning.by_kernel(chosen.learner, chosen.setting, [kernel]).probes,
-                f"Add the {KERNEL_LABELS[kernel]} kernel",
+                f"Add the {kernel_label(kernel)} kernel",
             )
         ]
     rows = (
@@ -105,7 +105,7 @@ def _kernels(chosen: Selection) -> None:
     )
     if rows.empty:
         return
-    rows = rows.assign(label=rows["kernel"].map(KERNEL_LABELS))
+    rows = rows.assign(label=rows["kernel"].map(kernel_label))
     best = rows.iloc[0]
     with verdict:
         say(
