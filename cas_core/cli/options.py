@@ -61,11 +61,8 @@ def opened(name: str) -> StudyReader:
     study = read_study(workspace(), name)
     for path in study.damaged:
         note(f"Warning: {path} is damaged, and left out. Run the study again to redo it.")
-    if study.absent_kernel:
-        note(
-            f"Warning: the study's default kernel {study.absent_kernel!r} needs its --plugin. "
-            f"Without it, the default is {study.default_setting.kernel}."
-        )
+    if study.kernel_warning:
+        note(f"Warning: {study.kernel_warning}")
     return study
 
 

@@ -1,5 +1,7 @@
 """Compares circuits by any kernel of `spec.kernels`."""
 
+from typing import Any
+
 import numpy as np
 
 from cas_core.circuits.circuit import Circuits
@@ -26,7 +28,7 @@ def similarity_among(kernel: KernelName, circuits: Circuits, pairs: Pairs) -> Ma
 
 def estimated_seconds(kernel: KernelName, first: Circuits, second: Circuits) -> float:
     """Roughly how long `similarity` takes on one core."""
-    return KERNELS.require(kernel).load().estimated_seconds(first, second)
+    return _code(kernel).estimated_seconds(first, second)
 
 
 def _compare(
@@ -36,6 +38,8 @@ def _compare(
         raise Undefined("Circuits can be compared only within one learner, and these units differ.")
     if not pairs.size:
         return np.zeros(0)
-    return (
-        KERNELS.require(kernel).load().similarity(first, second, pairs, progress or ignore_progress)
-    )
+    return _code(kernel).similarity(first, second, pairs, progress or ignore_progress)
+
+
+def _code(kernel: KernelName) -> Any:
+    return KERNELS[KERNELS.named(kernel)].load()

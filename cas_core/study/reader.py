@@ -11,7 +11,6 @@ from cas_core.data.catalog import Catalog
 from cas_core.data.reader import ImageReader
 from cas_core.errors import CasError
 from cas_core.spec.base import key_of
-from cas_core.spec.kernels import KERNELS
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
 from cas_core.spec.plugins.registry import look_again
@@ -38,11 +37,12 @@ class StudyReader:
         self.description = folder.manifest().description
         self.damaged: list[Path] = []
         edits = folder.edits()
-        self.default_setting = edits.default_setting
-        self.absent_kernel: str | None = None  # the default one, when its plug-in is not loaded
-        if self.default_setting.kernel not in KERNELS:
-            self.absent_kernel = self.default_setting.kernel
-            self.default_setting = self.default_setting.replace(kernel=Setting().kernel)
+        self.kernel_warning: str | None = None
+        try:
+            self.default_setting = edits.default_setting.replace()  # checks the kernel's name
+        except CasError as unknown:  # most likely a plug-in's, and the study opens without it
+            self.default_setting = edits.default_setting.replace(kernel=Setting().kernel)
+            self.kernel_warning = f"The study's default kernel gives way to the treelet. {unknown}"
         self.unit_names = edits.unit_names
         # A run writes a catalog before its learners, so list the learners first.
         learner_folders = folder.learners()

@@ -47,7 +47,6 @@ def test_every_file_of_it_is_read(study, workspace):
     [
         (b'{"default_setting": {"k": 2},}', "line 1 column"),
         (b'{"default_settings": {"k": 2}}', "default_settings"),
-        (b'{"default_setting": {"kernel": "treelt"}}', "Did you mean 'treelet'"),
         ('{"default_setting": {"k": 2}}'.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -59,3 +58,10 @@ def test_a_mistake_in_the_edits_is_named(cas, study, content, cause):
 def test_edits_may_be_saved_by_notepad(study):
     study.edits_path.write_bytes('{\r\n"default_setting": {"k": 2}\r\n}'.encode("utf-8-sig"))
     assert study.edits().default_setting.k == 2
+
+
+def test_a_default_kernel_that_is_not_known_is_named_and_the_study_opens(cas, study):
+    study.edits_path.write_text('{"default_setting": {"kernel": "treelt", "k": 2}}')
+    outcome = cas("rank", "shapes", "--json")
+    assert "Did you mean 'treelet'" in outcome.err and "--plugin" in outcome.err
+    assert outcome.json == cas("rank", "shapes", "--json", "--kernel", "treelet").json
