@@ -118,7 +118,11 @@ def _pair_sums(
 
 
 def combine(sums: Matrix, first_own: Matrix, second_own: Matrix, pairs: Pairs) -> Matrix:
-    """Add the shapes' cosines, over the geometric mean of the circuits' numbers of shapes."""
+    """κ(G, H) = Σ_s k_s(G, H) / √(k_s(G, G) · k_s(H, H)) / √(n_G · n_H). Ours.
+
+    `sums` [shapes, pairs] holds k_s(G, H), and each `own` [shapes, c] holds k_s(G, G). n_G counts
+    the shapes that G has; one that either circuit lacks adds 0.
+    """
 
     def scales(own: Matrix) -> Matrix:
         norms = np.sqrt(own * np.count_nonzero(own, axis=0))

@@ -14,6 +14,11 @@ from cas_core.kernels.pairs import Matrix, Pairs, Progress
 
 
 def similarity(first: Circuits, second: Circuits, pairs: Pairs, progress: Progress) -> Matrix:
+    """[pairs]: κ from k_l(G, H) = Σ over walks u₀ → … → u_l of m(u₀) · Π_i m(u_i → u_i+1).
+
+    m is the match, and `matching.combine` adds the lengths l. After Gärtner, Flach and Wrobel
+    (2003); the weights, and counting each length alike, are ours.
+    """
     return compare(walk_sums, normalised(first), normalised(second), pairs, progress)
 
 

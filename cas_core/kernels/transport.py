@@ -32,6 +32,11 @@ class _Space(NamedTuple):
 
 
 def similarity(first: Circuits, second: Circuits, pairs: Pairs, progress: Progress) -> Matrix:
+    """[pairs]: κ for circuits of n and m units, with masses p [n] and q [m].
+
+    T [n, m] has the marginals p and q; C is [n, m], A [n, n] and B [m, m]. The distance is that of
+    Vayer et al. (2019), solved by POT; the masses, costs and scaling are ours.
+    """
     first, second = normalised(first), normalised(second)
     values = np.zeros(pairs.size)
     for done, (i, j) in enumerate(zip(pairs.rows, pairs.columns, strict=True)):

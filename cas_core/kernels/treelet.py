@@ -38,7 +38,12 @@ def similarity(
     size: int = 2,
     weighted: bool = True,
 ) -> Matrix:
-    """κ for each pair, from stars of up to `size` edges. Unweighted, only signs count."""
+    """[pairs]: κ from k_s(G, H) = Σ over placements of shape s, Π over its edges, of the match.
+
+    The shapes are the node and the stars of up to `size` edges, and `matching.combine` adds them.
+    Unweighted, only signs count. The CAS paper names the kernel (Gaüzère, Brun and Villemin, 2012)
+    without defining it for circuits, so this form is ours.
+    """
     if not 0 <= size <= LARGEST_SIZE:
         raise CasError(f"A treelet has 0 to {LARGEST_SIZE} edges, not {size}.")
     if not weighted:

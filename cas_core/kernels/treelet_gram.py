@@ -20,7 +20,11 @@ _SMALLEST_SHARE = 1e-2
 
 
 def gram_sums(first: Circuits, second: Circuits, progress: Progress) -> Matrix:
-    """[5, c, c']: node, edge, fan-out, chain and fan-in, for normalised circuits."""
+    """[5, c, c']: k_s for node, edge, fan-out, chain and fan-in, of normalised circuits.
+
+    With I_u and O_u the summed matches m into and out of unit u, the last four are Σ O_u,
+    (Σ O_u² − Σ m²) / 2, Σ I_u O_u and (Σ I_u² − Σ m²) / 2.
+    """
     sums = np.zeros((6, len(first) * len(second)), np.float32)
     node, edge, fan_out, chain, fan_in, squares = sums
     for depth, layer in enumerate(first.layers):

@@ -21,6 +21,11 @@ _Graph = tuple[dict[int, dict[int, float]], dict[int, int]]  # neighbours and la
 
 
 def similarity(first: Circuits, second: Circuits, pairs: Pairs, progress: Progress) -> Matrix:
+    """[pairs]: κ(G, H) = ⟨φ_G, φ_H⟩ / (‖φ_G‖ ‖φ_H‖).
+
+    φ counts a graph's labels over rounds 0 to 2. A label starts as the unit and its sign, and each
+    round joins it with its neighbours' (Shervashidze et al., 2011), as GraKeL computes.
+    """
     first, second = normalised(first), normalised(second)
     values = np.zeros(pairs.size)
     filled = (first.node_counts[pairs.rows] > 0) & (second.node_counts[pairs.columns] > 0)

@@ -26,7 +26,11 @@ def confusion(labels: ArrayLike, predicted: ArrayLike, classes: int) -> NDArray[
 
 
 def accuracy(counts: NDArray[np.int64]) -> Accuracy:
-    """The rates of a `confusion` matrix, or of a sum of them."""
+    """The rates of a `confusion` matrix C [c, c], or of a sum of them.
+
+    With N = Σ C and n_k = Σ_j C_kj: accuracy is tr C / N, class k's recall C_kk / n_k, and its
+    false-positive rate (Σ_i C_ik − C_kk) / (N − n_k).
+    """
     total, images, correct = counts.sum(), counts.sum(axis=1), counts.diagonal()
     if not total:
         raise Undefined("Accuracy needs labelled images, and there are none.")

@@ -17,14 +17,19 @@ class Alignment(NamedTuple):
 
 
 def alignment(similarities: ArrayLike) -> Alignment:
-    """CAS and its two terms. A class with a NaN row or column (no images) is left out of both."""
+    """CAS = mean_i S_ii − mean_{i≠j} S_ij, from −1 to 1, and its two terms.
+
+    S [c, c] holds the kernel of class i's circuit in one domain with class j's in another. A class
+    with a NaN row or column (no images) is left out of both terms. Source: "Can Circuit Alignment
+    Predict OOD Generalization?" (arXiv 2609.31996), here called the CAS paper.
+    """
     same, other = split_cells(similarities)
     same_class, other_class = float(same.mean()), float(other.mean())
     return Alignment(same_class - other_class, same_class, other_class)
 
 
 def class_shares(similarities: Matrix) -> Matrix:
-    """[c], summing to CAS: a class has its diagonal cell and half of its row and of its column."""
+    """[c], summing to CAS: S_kk / c − Σ_{j≠k} (S_kj + S_jk) / (2c(c − 1)) for S [c, c]. Ours."""
     same, other = split_cells(similarities)
     present = ~np.isnan(similarities.diagonal())
     counted = np.outer(present, present) & ~np.eye(len(present), dtype=bool)

@@ -21,7 +21,10 @@ class Attention(NamedTuple):
 
 
 class Deletion(NamedTuple):
-    """The explained class's probability [n, shares] as more of each image is deleted."""
+    """The explained class's probability [n, shares] as more of each image is deleted.
+
+    This is the deletion curve of Petsiuk, Das and Saenko (2018).
+    """
 
     by_map: Values
     by_chance: Values
@@ -49,9 +52,10 @@ def resampled(cells: Values, side: int) -> Values:
 
 
 def overlap(first: Values, second: Values) -> float:
-    """The share of attention that two maps put in the same places: Σ min(p, q) at unit mass.
+    """Σ min(p, q): the share of attention that two maps [rows, columns] put in the same places.
 
-    Only evidence for the class counts. Two maps without any agree, and one alone does not.
+    p and q are their positive parts on a common grid, each summing to 1. This is histogram
+    intersection (Swain and Ballard, 1991). Two empty maps agree; one alone does not.
     """
     p, q = (resampled(cells, _COMMON_SIDE).clip(min=0) for cells in (first, second))
     if not (p.any() and q.any()):
@@ -60,6 +64,7 @@ def overlap(first: Values, second: Values) -> float:
 
 
 def gap(differences: Sequence[float] | Values) -> Gap:
+    """Student's interval for n paired differences d: mean d ± t(0.975, n − 1) · sd(d) / √n."""
     from scipy.special import stdtrit
 
     count = len(differences)

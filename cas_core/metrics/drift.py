@@ -45,7 +45,12 @@ class Findings(NamedTuple):
 def noise_floor(
     first: EffectTable, second: EffectTable, setting: Setting, progress: Progress | None = None
 ) -> NoiseFloor:
-    """Compare half with half, so that noise and observed drift rest on equally many images."""
+    """For each class, the mean of 1 − κ within a domain (noise) and across the two (observed).
+
+    With A₁, A₂ and B₁, B₂ the circuits of disjoint halves of its images in each domain, noise is
+    over (A₁, A₂) and (B₁, B₂), and observed over the four (A_i, B_j). The noise floor is the CAS
+    paper's. The halves are ours: both terms then rest on equally many images.
+    """
     halves = (*_halves(first, setting), *_halves(second, setting))
     measurable = enough_images(first) & enough_images(second)
     if not measurable.any():
@@ -74,7 +79,7 @@ def mean_floor(floors: Sequence[NoiseFloor]) -> NoiseFloor:
 
 
 def signal_to_noise(floor: NoiseFloor) -> float:
-    """(observed − noise) / noise, of the means over classes."""
+    """(observed − noise) / noise, of the means over classes, as in the CAS paper."""
     if np.isnan(floor.noise).all():
         raise Undefined("Signal-to-noise needs a noise floor.")
     noise, observed = np.nanmean(floor.noise), np.nanmean(floor.observed)
@@ -90,10 +95,10 @@ def class_ratios(floor: NoiseFloor) -> Matrix:
 
 
 def findings(similarities: Matrix, floor: NoiseFloor) -> Findings:
-    """One bar for all three: a difference counts when it is larger than the noise.
+    """Holds S [c, c] against the noise ν [c]: a difference counts when it is the larger. Ours.
 
-    A class drifts when its observed drift exceeds the noise by more than the noise, and is robust
-    when its margin does. A pair is entangled when its cell's excess does.
+    Class k drifts if observed_k − ν_k > ν_k, and is robust if S_kk − max_{j≠k} (S_kj, S_jk) > ν_k.
+    A pair is entangled if S_ij − (the median other-class cell) > (ν_i + ν_j) / 2.
     """
     others = np.where(np.eye(len(similarities), dtype=bool), np.nan, similarities)
     rival = np.fmax(np.fmax.reduce(others, axis=0), np.fmax.reduce(others, axis=1))
@@ -108,9 +113,10 @@ def findings(similarities: Matrix, floor: NoiseFloor) -> Findings:
 
 
 def separation(similarities: Matrix) -> float:
-    """The chance that a same-class cell exceeds an other-class cell (the AUC; ties count half).
+    """P(S_kk > S_ij) + ½ P(S_kk = S_ij) over the same-class and other-class cells of S [c, c].
 
-    Unlike CAS it ignores a kernel's scale, so it can compare kernels.
+    This is the AUC (Mann and Whitney, 1947). Unlike CAS it ignores a kernel's scale, so it can
+    compare kernels.
     """
     same, other = split_cells(similarities)
     other = np.sort(other)

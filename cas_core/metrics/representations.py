@@ -31,7 +31,10 @@ def pair_by_class(
 
 
 def linear_cka(first: ArrayLike, second: ArrayLike) -> float:
-    """‖XᵀY‖² / (‖XᵀX‖ ‖YᵀY‖) of the centred features, in Frobenius norms."""
+    """‖XᵀY‖² / (‖XᵀX‖ ‖YᵀY‖) in Frobenius norms, for features X, Y [n, d] with centred columns.
+
+    Source: Kornblith et al. (2019).
+    """
     x, y = _centred(first), _centred(second)
     if len(x) <= x.shape[1]:  # the same number from the smaller, n × n products
         x, y = x @ x.T, y @ y.T
@@ -40,13 +43,20 @@ def linear_cka(first: ArrayLike, second: ArrayLike) -> float:
 
 
 def svcca(first: ArrayLike, second: ArrayLike) -> float:
-    """The mean canonical correlation of the leading principal directions."""
+    """The mean singular value of UᵀV, which is the mean canonical correlation (Raghu et al., 2017).
+
+    U [n, p] and V [n, q] are the centred features' leading left singular vectors: enough for 99 %
+    of the variance, and (ours) at most n / 5.
+    """
     overlap = _leading_directions(first).T @ _leading_directions(second)
     return float(np.linalg.svd(overlap, compute_uv=False).clip(0, 1).mean())
 
 
 def rsa(first: ArrayLike, second: ArrayLike) -> float:
-    """Spearman's ρ between the two domains' correlation distances among their images."""
+    """Spearman's ρ between the domains' distances D_ij = 1 − corr(x_i, x_j), over rows i < j.
+
+    Source: Kriegeskorte, Mur and Bandettini (2008).
+    """
     return rank_correlation(_distances(first), _distances(second))
 
 

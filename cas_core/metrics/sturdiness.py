@@ -34,6 +34,11 @@ class Sturdiness(NamedTuple):
 
 
 def sturdiness(domains: Sequence[Answers]) -> Sturdiness:
+    """The mean over domains, classes and images of 0.2 · p(y | z) + 0.8 · p(y | z′). Ours.
+
+    z and z′ [n, c] are the logits of an image as it is and restyled, y [n] is its class, and
+    p(· | z) = softmax(z / T), with T fitted by temperature scaling (Guo et al., 2017).
+    """
     if not all(len(each.labels) for each in domains):
         raise Undefined("No labelled image is left to measure accuracy on.")
     scale = calibrating_scale([(each.plain, each.labels) for each in domains])
@@ -47,10 +52,10 @@ def sturdiness(domains: Sequence[Answers]) -> Sturdiness:
 
 
 def lead_p_value(first: NDArray[np.float64], second: NDArray[np.float64]) -> float:
-    """The two-sided p of the first learner's lead in `hits`, or 1 if it has none.
+    """2 Φ(−Σ d / ‖d‖) for the first model's lead d [n] in `hits`, or 1 if it has none.
 
-    If the two are equally good, each image's difference is as likely to have either sign. The sum
-    under such flips is taken as normal.
+    If the two are equally good, each image's difference is as likely to have either sign. This is
+    Fisher's sign-flip test, two-sided, with the sum under such flips taken as normal.
     """
     from scipy.special import ndtr  # every command would pay for its import
 

@@ -60,16 +60,20 @@ def replicates(
 
 
 def cas_interval(cas: float, shares: Matrix, level: float = 0.95) -> Interval:
-    """Where the mean CAS over all draws of this many images lies, given the `replicates`."""
+    """CAS ± t(ν) · √Σ_k v_k: where the mean CAS over all draws of this many images lies.
+
+    From `replicates` [G, c], class k's jackknife variance is v_k = (G − 1) · var(its column)
+    (Tukey, 1958), and ν = (G − 1) (Σ v_k)² / Σ v_k² (Satterthwaite, 1946).
+    """
     reach = float(_reach(shares, level))
     return Interval(max(cas - reach, -1.0), min(cas + reach, 1.0))
 
 
 def rank_intervals(cas: ArrayLike, shares: Sequence[Matrix], level: float = 0.95) -> Ranks:
-    """Ranks from each learner's CAS and `replicates`.
+    """Ranks from each model's CAS [n] and `replicates` [n, G, c]. Ours.
 
-    A pool's learners see the same groups of images, so each pair is judged on its differences.
-    `level` holds for one pair at a time.
+    A pool's models see the same groups of images, so i is ahead of j if CAS_i − CAS_j exceeds the
+    half-width of `cas_interval` for their differences. `level` holds for one pair at a time.
     """
     scores, stacked = np.asarray(cas, np.float64), np.array(shares)
     reach = np.array([_reach(own - stacked, level) for own in stacked])
@@ -79,10 +83,12 @@ def rank_intervals(cas: ArrayLike, shares: Sequence[Matrix], level: float = 0.95
 
 
 def inversion_bounds(pair_cas: ArrayLike, domains: int) -> Matrix:
-    """[n, n]: an estimated bound on the chance that other domains would swap two learners.
+    """[n, n]: min(1, v / m²), an estimated bound on the chance that other domains swap two models.
 
-    `pair_cas` is [n, pairs], in the order of `combinations(range(domains), 2)`. The bound
-    is Chebyshev's, variance / mean², with the leave-one-domain-out jackknife's variance.
+    `pair_cas` is [n, pairs], in the order of `combinations(range(domains), 2)`. A domain's CAS is
+    the mean over its pairs; m and s² are the mean and sample variance of two models' difference in
+    it, over the M domains. The bound is Chebyshev's, as in the CAS paper. Pairs share domains, so
+    the variance is ours: the leave-one-domain-out jackknife's, v = 4 (M − 1)² s² / (M (M − 2)²).
     """
     if domains < 3:
         raise Undefined(f"The inversion bound needs three source domains, and has {domains}.")

@@ -11,8 +11,11 @@ _LOWEST_AGREEMENT, _HIGHEST_AGREEMENT = 0.05, 0.98
 
 
 def atc(source_logits: ArrayLike, source_labels: ArrayLike, target_logits: ArrayLike) -> float:
-    """The share of target images above the confidence that as many source images exceed as are
-    classified correctly. Confidence is the highest probability."""
+    """P_target(confidence > t), where t is such that P_source(confidence > t) = source accuracy.
+
+    Logits are [n, c] and [m, c], labels [n], and confidence is the highest probability. Source:
+    "average thresholded confidence" (Garg et al., 2022).
+    """
     source = _checked(source_logits)
     mistakes = np.count_nonzero(source.argmax(axis=1) != np.asarray(source_labels))
     confidences = np.r_[-np.inf, np.sort(_confidence(source)), np.inf]
@@ -21,7 +24,10 @@ def atc(source_logits: ArrayLike, source_labels: ArrayLike, target_logits: Array
 
 
 def nuclear_norm(target_logits: ArrayLike) -> float:
-    """1 when predictions are certain and spread evenly over the classes."""
+    """Σ σ_i(P) / √(n · min(n, c)), over the singular values of P = softmax(logits) [n, c].
+
+    It is 1 when predictions are certain and spread evenly over the classes (Deng et al., 2023).
+    """
     logits = _checked(target_logits)
     probabilities = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
     images, classes = probabilities.shape
@@ -31,10 +37,14 @@ def nuclear_norm(target_logits: ArrayLike) -> float:
 def aline_d(
     source_predicted: ArrayLike, source_labels: ArrayLike, target_predicted: ArrayLike
 ) -> Matrix:
-    """Each learner's estimated target accuracy, from how pairs of learners agree.
+    """[models]: each one's estimated target accuracy Φ(w_i), from how pairs of models agree.
 
-    Predicted classes are [learners, images], on the same images for every learner. A learner whose
-    usable pairs do not determine its estimate gets NaN.
+    With g = Φ⁻¹, source accuracies a, and agreements s on the source and t on the target, w solves
+
+        (w_i + w_j) / 2 = g(t_ij) + slope · ((g(a_i) + g(a_j)) / 2 − g(s_ij))
+
+    by least squares, where the slope is that of g(t) on g(s) (Baek et al., 2022). Predicted classes
+    are [models, images], on the same images for all. An undetermined estimate is NaN.
     """
     from scipy.special import ndtr, ndtri  # every command would pay for its import
 
