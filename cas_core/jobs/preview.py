@@ -1,11 +1,11 @@
 """What a run would cost on this machine. It adds nothing to any study."""
 
+from functools import partial
 from pathlib import Path
 
 from cas_core.data.catalog import Catalog
 from cas_core.errors import CasError
-from cas_core.jobs.execution.costs import sizes_of
-from cas_core.jobs.execution.estimate import Estimator, Speeds
+from cas_core.jobs.execution.estimate import Forecast, for_today
 from cas_core.jobs.execution.warm import ask
 from cas_core.jobs.planning.joining import joined
 from cas_core.jobs.planning.runs import run_wishes
@@ -14,7 +14,7 @@ from cas_core.spec.presets import PRESETS, recipe_for
 from cas_core.spec.requests.adding import AddModelRequest
 from cas_core.spec.requests.data import DataRequest
 from cas_core.spec.requests.training import RunRequest
-from cas_core.spec.task import Machine
+from cas_core.spec.task import Machine, Pace, Rehearsal
 from cas_core.store.run_folder import Estimate
 from cas_core.store.workspace import Workspace
 
@@ -32,10 +32,15 @@ def preview(
         jobs, copied = _stand_ins(request, catalog), sum(map(_size, request.checkpoint))
     if not jobs:
         return None
-    machine = _machine(workspace, None if request.scheduler else request.device)
-    estimator = Estimator(workspace, study, jobs, sizes_of([catalog]))
-    estimator.refuse_what_cannot_fit(machine)
-    estimate = estimator.estimate(machine, len(machine.devices))
+    device = None if request.scheduler else request.device
+    machine = for_today(workspace, Machine, partial(ask, "machine:describe", device), device)
+
+    def rehearse(rehearsal: Rehearsal) -> Pace:
+        return ask("rehearsing:rehearse", rehearsal, machine.devices[0])
+
+    forecast = Forecast(workspace, study, jobs, [catalog], machine, rehearse)
+    forecast.refuse_what_cannot_fit()
+    estimate = forecast.estimate(len(machine.devices))
     return estimate.model_copy(update={"study_bytes": estimate.study_bytes + copied})
 
 
@@ -60,14 +65,3 @@ def _size(checkpoint: str) -> int:
     if not Path(checkpoint).is_file():
         raise CasError(f"There is no checkpoint {checkpoint!r}.")
     return Path(checkpoint).stat().st_size
-
-
-def _machine(workspace: Workspace, device: str | None) -> Machine:
-    """Only a worker can tell, and starting one takes seconds, so the answer is remembered."""
-    if device:
-        return ask("machine:describe", device)
-    speeds = Speeds.of(workspace)
-    if speeds.local is None:
-        speeds.local = ask("machine:describe", None)
-        speeds.save(workspace)
-    return speeds.local

@@ -20,6 +20,7 @@ from cas_core.spec.sweep import Sweep
 _TRAINING_VERSION = 1
 _DEFAULT = LearnerSpec()
 _SLIDER_RATIOS = (1, 16)
+_PRETRAINING_BATCH = 48
 _FINETUNED_OBJECTIVES = ("erm", "cirl")
 
 
@@ -82,6 +83,17 @@ def pretraining_key(spec: LearnerSpec, fold: Fold) -> str | None:
         return None
     recipe = spec.recipe
     return key_of(fold, recipe.preprocessing, recipe.pretrain_steps, recipe.balance_classes)
+
+
+def pretraining_spec(recipe: Recipe, domains: int) -> LearnerSpec:
+    """How that `convnet` trains. What is taken from `recipe` must be part of `pretraining_key`."""
+    whole = recipe_for("quick", "convnet", finetune=True).replace(
+        preprocessing=recipe.preprocessing,
+        steps=recipe.pretrain_steps,
+        batch_size=max(1, _PRETRAINING_BATCH // domains),
+        balance_classes=recipe.balance_classes,
+    )
+    return LearnerSpec(backbone="convnet", ratio=None, recipe=whole)
 
 
 def extractions(request: MeasuringRequest, base: Extraction) -> list[Extraction]:

@@ -1,15 +1,23 @@
 """The plain data that passes between a run and its workers."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
 from cas_core.spec.base import Settings
-from cas_core.spec.measure import Measurement
+from cas_core.spec.learner import LearnerSpec
+from cas_core.spec.measure import Extraction, Measurement
 
 # Who else would fail as a task did.
 Reach = Literal["learner", "prefix", "run"]
+
+
+class Span(NamedTuple):
+    """The seconds that one stage of a task should take."""
+
+    silent: float = 0.03  # before the steps that it counts: mostly images going to the cache
+    reported: float = 0
 
 
 class Task(Settings):
@@ -25,7 +33,7 @@ class Task(Settings):
     measurements: tuple[Measurement, ...]
     run: Path  # the run's folder, which takes the task's progress
     device: str
-    training_share: float  # of the task's time, as estimated
+    spans: dict[str, Span]  # under `backbone`, `training`, or a measurement's key
 
 
 class Outcome(Settings):
@@ -35,14 +43,38 @@ class Outcome(Settings):
     log: str = ""
     reach: Reach = "learner"
     seconds: dict[str, float] = Field(default_factory=dict)  # by stage
-    sharded_images: int = 0
 
 
 class Machine(Settings):
     """What a worker finds where it runs."""
 
-    name: str  # of the hardware; measured times are remembered under it
+    name: str  # of the hardware
     devices: tuple[str, ...]  # each takes one worker process
     threads: int = 1  # that torch would use on the CPU
-    gflops: float  # of a matrix product on the first device
     memory: int  # the host's, in bytes
+
+
+class Rehearsal(Settings):
+    """What to time: all that decides how fast a model trains and is measured."""
+
+    spec: LearnerSpec
+    classes: int
+    batch: int | None  # the images of a training step, unless it does not train
+    extraction: Extraction | None
+
+
+class Pace(Settings):
+    """What a rehearsal found. The defaults stand in for a model that could not be timed."""
+
+    timed: bool = False
+    # Seconds.
+    step: float = 0.5
+    caching_image: float = 0
+    predicting_image: float = 0.02
+    extracting_image: float = 0.5
+    # Bytes.
+    cached_image: int = 0
+    weights: int = 0
+    table_class: int = 0
+    table_image: int = 0
+    features_image: int = 0

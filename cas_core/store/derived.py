@@ -7,7 +7,6 @@ read, because a full disk under a writable map kills the process.
 import os
 import shutil
 import sqlite3
-import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -40,7 +39,6 @@ class DerivedCache:
     def __init__(self, folder: Path, limit: int = DEFAULT_LIMIT) -> None:
         self.folder = folder
         self.limit = limit
-        self.tally = [0.0, 0.0]  # the seconds that this process spent on shards, and their rows
         self._values: diskcache.Cache | None = None
         self._room = 0
 
@@ -73,12 +71,9 @@ class DerivedCache:
                 held.enter_context(self._lock(key))
             if (mapped := _map(path)) is not None:
                 return mapped
-            started = time.monotonic()
             array = compute()
             with suppress(OSError):
                 self._store(path, array)
-            self.tally[0] += time.monotonic() - started
-            self.tally[1] += len(array)
         return array if (mapped := _map(path)) is None else mapped
 
     def sizes(self) -> dict[str, int]:

@@ -26,7 +26,7 @@ class Estimate(BaseModel):
     seconds: float
     machine: str
     workers: int
-    measured: bool  # whether earlier runs on this machine stand behind the seconds
+    measured: bool  # whether every model's steps could be timed
     study_bytes: int
     cache_bytes: int
     learners: dict[str, float]  # the seconds of each
@@ -53,6 +53,8 @@ class RunRecord(BaseModel):
 class TaskProgress(BaseModel):
     stage: str = "Waiting"
     share: float = 0
+    ahead: float = 0  # the share that should be done between this report and the next
+    written: datetime = Field(default_factory=now)
     failure: str | None = None
     log: str = ""
     seconds: dict[str, float] = {}  # by stage, once the task is done

@@ -6,6 +6,8 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+import humanize
+
 from cas_core.errors import CasError
 
 
@@ -29,12 +31,7 @@ def files_in(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
 
 
 def size_words(size: float) -> str:
-    unit, scale = next(
-        (unit, scale)
-        for unit, scale in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
-        if size >= scale or unit == "kB"
-    )
-    return f"{size / scale:.{1 if size < 10 * scale else 0}f} {unit}"
+    return humanize.naturalsize(size)
 
 
 def is_full(error: BaseException) -> bool:

@@ -57,10 +57,6 @@ class Workspace:
         folder = Path(os.environ.get("CAS_CACHE") or self.path).expanduser() / "derived"
         return _derived_cache(folder, os.environ.get("CAS_CACHE_GB"))
 
-    @property
-    def speeds_path(self) -> Path:
-        return self.path / "speeds.json"
-
     def study_names(self) -> list[str]:
         names = (path.parent.name for path in self.path.glob("studies/*/study.json"))
         return sorted(name for name in names if _STUDY_NAME.fullmatch(name))

@@ -26,6 +26,7 @@ from cas_core.store.files import Arrays, read_arrays, write_arrays
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from cas_core.training.batches import TrainingData
+from cas_core.training.loop import Progress
 from cas_core.training.networks import build_network
 from cas_core.training.pretrain import pretrain
 
@@ -92,14 +93,15 @@ class Loaded:
         network.load_own_state(kept | {k: torch.from_numpy(array) for k, array in state.items()})
         return network.to(self.device).eval()
 
-    def pretrain_if_first(self) -> None:
+    def pretrain_if_first(self, progress: Progress) -> None:
         """The first of a fold's learners trains `convnet` on its sources, for all of them."""
         spec = self.learner.spec
         if key := pretraining_key(spec, self.learner.fold):
             path = self.study.folder.weights_path(key)
             with FileLock(self.study.workspace.runs_path(self.study.name) / f"{key}.lock"):
                 if not path.exists():
-                    state = pretrain(spec.recipe, len(self.learner.classes), self.training_data)
+                    classes = len(self.learner.classes)
+                    state = pretrain(spec.recipe, classes, self.training_data, progress)
                     write_arrays(path, as_arrays(state))
 
     def _require_same_backbone(self) -> None:

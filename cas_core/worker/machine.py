@@ -1,14 +1,18 @@
-"""Describes the machine that a worker runs on."""
+"""The machine that a worker runs on, and one model's turn at it."""
 
-import time
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import psutil
 import torch
 
 from cas_core.models.device import choose_device
+from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.task import Machine
 
-_CALIBRATION_SECONDS = 0.1
+# Training seeds torch's global generator, and a Dask worker may have several threads.
+_one_at_a_time = threading.Lock()
 
 
 def describe(device_name: str | None) -> Machine:
@@ -24,18 +28,14 @@ def describe(device_name: str | None) -> Machine:
         name=name,
         devices=tuple(devices),
         threads=torch.get_num_threads(),
-        gflops=_gflops(device),
         memory=psutil.virtual_memory().total,
     )
 
 
-def _gflops(device: torch.device) -> float:
-    """The best of several short matrix products, since any one may be interrupted."""
-    side = 256 if device.type == "cpu" else 4096
-    matrix = torch.ones(side, side, device=device)
-    times: list[float] = []
-    while len(times) < 10 or sum(times[1:]) < _CALIBRATION_SECONDS:
-        started = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        times.append(time.perf_counter() - started)
-    return 2 * side**3 / min(times) / 1e9
+@contextmanager
+def turn_of(spec: LearnerSpec) -> Iterator[None]:
+    with _one_at_a_time, ExitStack() as undo:
+        if spec.single_threaded:
+            undo.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        yield

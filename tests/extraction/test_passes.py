@@ -77,9 +77,10 @@ def test_bfloat16_stays_close(family, mode, tolerance, monkeypatch):
 
 
 @pytest.mark.parametrize(("flag", "on"), [("allow_tf32", True), ("fp32_precision", "tf32")])
-def test_tf32_is_off_only_while_measuring_however_it_was_set(flag, on, monkeypatch):
+def test_tf32_is_off_only_while_measuring_however_it_was_set(flag, on, request):
     matmul = torch.backends.cuda.matmul
-    monkeypatch.setattr(matmul, flag, on)
+    request.addfinalizer(lambda: setattr(matmul, "allow_tf32", False))
+    setattr(matmul, flag, on)
     with measuring(tiny_network("resnet")):
         assert matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "ieee"
     assert getattr(matmul, flag) == on

@@ -7,19 +7,22 @@ from pebble import ProcessExpired
 
 from cas_core.errors import CasError
 from cas_core.jobs.execution.runner import Runner, new_run
-from cas_core.spec.task import Machine, Outcome
+from cas_core.spec.task import Machine, Outcome, Pace
+
+PACE = Pace(timed=True)
 
 
 @pytest.fixture
 def pretend(workspace, monkeypatch):
     """Run a request on two GPUs. `answer(task)` gives each outcome, or an exception."""
 
-    def run(tiny_run, answer):
+    def run(tiny_run, answer, pace=PACE):
         class Pretender(Executor):
-            def submit(self, call, function, argument):
+            def submit(self, call, function, argument, *more):
                 future = Future()
-                machine = Machine(name="GPU", devices=("cuda:0", "cuda:1"), gflops=1, memory=10**9)
-                found = machine if function == "machine:describe" else answer(argument)
+                machine = Machine(name="GPU", devices=("cuda:0", "cuda:1"), memory=10**9)
+                known = {"machine:describe": machine, "rehearsing:rehearse": pace}
+                found = known.get(function) or answer(argument)
                 (future.set_exception if isinstance(found, Exception) else future.set_result)(found)
                 return future
 
@@ -71,5 +74,9 @@ def test_a_backbone_that_fails_takes_only_its_own_learners(pretend, tiny_run):
 
 def test_a_table_larger_than_memory_is_refused(pretend, tiny_run):
     with pytest.raises(CasError, match="of memory for one effect table"):
-        huge = {"k_max": 2048, "groups": 8}
-        pretend(tiny_run.replace(backbone=("resnet50",), ratio=(1,), extraction=huge), None)
+        pretend(tiny_run, None, PACE.replace(table_class=2 * 10**8))
+
+
+def test_a_model_that_cannot_be_timed_is_run_all_the_same(pretend, tiny_run):
+    status = pretend(tiny_run, lambda task: Outcome(), ProcessExpired("killed", code=-9))
+    assert (len(status.finished), status.record.estimate.measured) == (2, False)

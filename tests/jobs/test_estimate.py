@@ -2,80 +2,114 @@ from datetime import timedelta
 
 import pytest
 
-from cas_core.jobs.execution.costs import sizes_of
-from cas_core.jobs.execution.estimate import Estimator, Speeds, duration_words
+from cas_core.jobs.execution.estimate import Forecast, duration_words
 from cas_core.jobs.execution.status import RunStatus, runs_of
 from cas_core.jobs.planning.runs import read_data, run_wishes
 from cas_core.jobs.planning.tasks import unfinished
-from cas_core.spec.task import Machine, Outcome
+from cas_core.spec.task import Machine, Pace
 from cas_core.store.files import write_record
 from cas_core.store.records import now
 from cas_core.store.run_folder import TaskProgress
 from cas_core.store.space import bytes_in
+from cas_core.worker.rehearsing import extrapolated
 
-MACHINE = Machine(name="Test", devices=("cpu",), gflops=50, memory=10**10)
+MACHINE = Machine(name="Test", devices=("cpu",), memory=10**10)
+PACE = Pace(timed=True, step=7, caching_image=3, cached_image=1000)
 
 
 @pytest.fixture
-def estimator(workspace):
-    def of(tiny_run):
-        catalog = read_data(workspace, tiny_run.data, tiny_run, lambda stage: None).catalog
-        jobs = unfinished(workspace.study("s"), run_wishes(tiny_run)(catalog))
-        return Estimator(workspace, workspace.study("s"), jobs, sizes_of([catalog]))
+def forecast(workspace):
+    def of(request, rehearse=lambda rehearsal: PACE):
+        study = workspace.study("s")
+        catalog = read_data(workspace, request.data, request, lambda stage: None).catalog
+        jobs = unfinished(study, run_wishes(request)(catalog))
+        return Forecast(workspace, study, jobs, [catalog], MACHINE, rehearse)
 
     return of
+
+
+@pytest.fixture
+def pool(tiny_run):
+    return tiny_run.replace(backbone=("resnet50",), objective=("erm",), seed=range(8))
 
 
 def test_the_disk_estimate_is_near_what_a_real_run_took(undisturbed):
     estimate = runs_of(undisturbed, "s")[0].record.estimate
     learners = undisturbed.study("s").path / "learners"
+    assert estimate.measured
     assert estimate.study_bytes == pytest.approx(bytes_in(learners), rel=0.15)
-    assert estimate.cache_bytes >= undisturbed.derived.sizes()["shards"] / 2
+    assert estimate.cache_bytes == pytest.approx(undisturbed.derived.sizes()["shards"], rel=0.15)
 
 
-def test_shared_work_is_charged_once_and_workers_divide_the_rest(estimator, tiny_run):
-    pool = estimator(tiny_run.replace(backbone=("resnet50",), objective=("erm",), seed=range(8)))
-    alone = pool.estimate(MACHINE, 1)
+def test_shared_work_is_charged_once_and_workers_divide_the_rest(forecast, pool):
+    alone = forecast(pool).estimate(1)
     first, *others = alone.learners.values()
-    assert first > others[0] == others[-1]
+    assert first - others[0] == pytest.approx(3 * alone.cache_bytes / 1000, rel=0.01)
+    assert others[0] == others[-1]
     assert alone.seconds == pytest.approx(first + sum(others))
-    assert pool.estimate(MACHINE, 1000).seconds == first
+    assert forecast(pool).estimate(1000).seconds == first
 
 
-def test_measured_times_replace_the_guess(estimator, tiny_run, workspace):
-    tiny_run = tiny_run.replace(backbone=("resnet18",), objective=("erm",), seed=(0, 1))
-    first = estimator(tiny_run)
-    guess = first.estimate(MACHINE, 1)
-    one, other = guess.learners
-    seconds = {"training": 70, "predictions": 4, "effects": 25, "sufficiency": 1}
-    first.learn(one, MACHINE, Outcome(seconds=seconds))
-    # A later calibration, perhaps on a busy machine, must not undo what was measured.
-    learnt = estimator(tiny_run).estimate(MACHINE.replace(gflops=5), 1)
-    assert (guess.measured, learnt.measured) == (False, True)
-    assert learnt.learners[other] == pytest.approx(100)
-
-    workspace.speeds_path.write_text("{")
-    assert Speeds.of(workspace) == Speeds()
+def test_each_further_step_costs_what_was_timed(forecast, pool):
+    longer = pool.replace(recipe=pool.recipe | {"steps": pool.recipe["steps"] + 100})
+    more = forecast(longer).estimate(1).seconds - forecast(pool).estimate(1).seconds
+    assert more == pytest.approx(8 * 100 * PACE.step)
 
 
-def test_time_left_follows_the_runs_own_pace(finished, workspace):
-    (run,) = runs_of(workspace, "s")
+def test_models_that_cost_the_same_are_timed_once(forecast, pool, workspace):
+    rehearsals = []
+    workspace.path.mkdir()
+    (workspace.path / "speeds.json").write_text('{"local": {"gflops": 1}}')  # from release 0.1
+    for rate in (0.1, 0.2):
+        recipe = pool.recipe | {"learning_rate": rate}
+        request = pool.replace(objective=("erm", "irm"), ratio=(2, 4), recipe=recipe)
+        forecast(request, lambda rehearsal: rehearsals.append(rehearsal) or PACE)
+    assert [rehearsal.spec.ratio for rehearsal in rehearsals] == [2, 4]
+
+
+@pytest.mark.parametrize(("overhead", "each"), [(0, 2), (0.02, 0.01), (0.004, 1e-5), (1, 0.4)])
+def test_a_few_small_timings_give_a_large_batchs_time(overhead, each):
+    timed = []
+    seconds = extrapolated(lambda n: timed.append(overhead + each * n) or timed[-1], 96)
+    assert seconds == pytest.approx(overhead + each * 96)
+    assert sum(timed) < max(0.6, seconds / 5)
+
+
+def running(run, seconds_in):
     first, second = run.tasks
-    write_record(run.folder.progress_path(second), TaskProgress())
     estimate = run.record.estimate.model_copy(
         update={"seconds": 4000, "learners": {first: 3000, second: 1000}}
     )
-    late = {"estimate": estimate, "working_since": now() - timedelta(seconds=6000)}
-    status = RunStatus(run.folder, run.record.model_copy(update=late), "running")
-    assert status.share == 0.75
-    assert status.seconds_left == pytest.approx(1900, rel=0.05)
+    changes = {"estimate": estimate, "working_since": now() - timedelta(seconds=seconds_in)}
+    return RunStatus(run.folder, run.record.model_copy(update=changes), "running")
 
-    write_record(run.folder.progress_path(first), TaskProgress(share=0.001))
-    early = late | {"working_since": now() - timedelta(seconds=500)}
-    status = RunStatus(run.folder, run.record.model_copy(update=early), "running")
-    assert status.seconds_left == pytest.approx(3500, rel=0.02)
+
+@pytest.mark.parametrize("slower", [0.25, 1, 4, 20])
+@pytest.mark.parametrize("share", [0.1, 0.6])
+def test_after_a_tenth_the_time_left_is_right_within_a_factor_of_two(
+    finished, workspace, slower, share
+):
+    (run,) = runs_of(workspace, "s")
+    for learner, own in zip(run.tasks, (share * 4 / 3, 0), strict=True):
+        write_record(run.folder.progress_path(learner), TaskProgress(share=own))
+    status = running(run, 4000 * slower * share)
+    assert status.share == pytest.approx(share)
+    assert 0.5 < status.seconds_left / (4000 * slower * (1 - share)) < 2
+
+
+def test_progress_moves_while_a_task_is_silent_but_never_past_its_stage(finished, workspace):
+    (run,) = runs_of(workspace, "s")
+    first, shares = next(iter(run.tasks)), []
+    for silence in (60, 600, 10**6):
+        report = TaskProgress(share=0.1, ahead=0.5, written=now() - timedelta(seconds=silence))
+        write_record(run.folder.progress_path(first), report)
+        shares.append(running(run, silence).tasks[first].share)
+    assert shares == pytest.approx([0.12, 0.29, 0.6], abs=0.005)
 
 
 def test_durations_are_rounded():
-    words = [duration_words(seconds) for seconds in (0, 43, 59, 600, 9000, 259200)]
-    assert words == ["5 s", "45 s", "1 min", "10 min", "2.5 h", "3.0 days"]
+    words = [duration_words(seconds) for seconds in (0, 43.2, 59.7, 610, 9000, 259300)]
+    assert words == [
+        *("1 second", "43 seconds", "1 minute", "10 minutes"),
+        *("2 hours and 30 minutes", "3 days"),
+    ]

@@ -10,12 +10,18 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 
 import pytest
 
+from cas_core.jobs.execution.dispatch import Dispatcher
 from cas_core.jobs.execution.runner import Cancelled, Runner, new_run
 from cas_core.jobs.execution.status import holding, runs_of
 from cas_core.spec.requests.training import ExtendRequest
 from cas_core.store.files import write_record
 from cas_core.store.workspace import Workspace
 from tests.support.runs import PATIENCE, eventually, results, stamps
+
+
+def after_each_task(patch, then):
+    finish = Dispatcher._finish
+    patch.setattr(Dispatcher, "_finish", lambda *arguments: (finish(*arguments), then()))
 
 
 def test_a_rerun_starts_no_worker_and_writes_no_result(
@@ -154,9 +160,7 @@ def test_a_cancelled_run_keeps_its_work_and_resumes(
 ):
     folder = new_run(workspace, [tiny_run])
     with monkeypatch.context() as patch, pytest.raises(Cancelled):
-        patch.setattr(
-            "cas_core.jobs.execution.estimate.Estimator.learn", lambda *_: folder.cancel()
-        )
+        after_each_task(patch, folder.cancel)
         Runner(workspace, folder).run()
     (run,) = runs_of(workspace, "s")
     assert (run.state, len(run.finished), run.failures) == ("cancelled", 1, {})
@@ -183,12 +187,12 @@ def test_a_disk_that_really_fills(give, tiny_run, workspace, undisturbed, monkey
         pytest.skip("mounting a tmpfs needs root")
     filler = workspace.path / "filler"
 
-    def fill(*_):
+    def fill():
         filler.write_bytes(bytes(shutil.disk_usage(workspace.path).free))
 
     try:
         with monkeypatch.context() as patch:
-            patch.setattr("cas_core.jobs.execution.estimate.Estimator.learn", fill)
+            after_each_task(patch, fill)
             assert "is full" in give(tiny_run).mistake
         assert "is full" in runs_of(workspace, "s")[0].record.message
         assert "is full" in give(tiny_run).mistake
@@ -199,12 +203,9 @@ def test_a_disk_that_really_fills(give, tiny_run, workspace, undisturbed, monkey
         subprocess.run(["umount", "--lazy", workspace.path], check=True)
 
 
-def test_what_cannot_fit_is_refused_before_a_worker_starts(give, tiny_run, workspace, monkeypatch):
-    monkeypatch.setattr(
-        "cas_core.jobs.execution.executors.WorkerProcess", Executor
-    )  # it takes no work
+def test_what_cannot_fit_is_refused_before_any_training(give, tiny_run, workspace, monkeypatch):
     monkeypatch.setattr("cas_core.jobs.execution.estimate.free_bytes", lambda path: 50_000)
-    assert "has 50 kB free" in give(tiny_run).mistake
+    assert "has 50.0 kB free" in give(tiny_run).mistake
     assert workspace.study_names() == []
 
 
@@ -218,7 +219,7 @@ def test_a_failed_download_is_tried_and_told_once(give, tiny_run, monkeypatch):
     attempts = []
 
     def unreachable(*arguments, **options):
-        attempts.append(arguments)
+        attempts.extend([arguments] * options["pretrained"])
         raise ConnectionError("no route")
 
     monkeypatch.setattr("timm.create_model", unreachable)

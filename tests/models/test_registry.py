@@ -9,7 +9,7 @@ from cas_core.models.backbone import Backbone
 from cas_core.models.families import LAYOUTS
 from cas_core.models.huggingface import CHECKPOINTS
 from cas_core.models.registry import create_model, fit_input_size, load_backbone, supported_names
-from cas_core.spec.backbones import backbone_cost, backbone_name
+from cas_core.spec.backbones import backbone_name
 from tests.support.networks import SIZE, TINY_MODELS, images, tiny_model
 
 
@@ -45,11 +45,8 @@ def test_every_layout_has_a_tiny_model():
         ("convnet", "late", ["block1", "block2", "block3"]),
     ],
 )
-def test_sites_and_their_listed_costs(name, sites, expected):
-    backbone, cost = on_meta(name, sites), backbone_cost(name, sites, 224)
-    assert [site.name for site in backbone.sites] == expected
-    assert cost.site_widths == tuple(site.width for site in backbone.sites)
-    assert cost.prefix_bytes == backbone.prefix(images(1).to("meta")).nbytes
+def test_sites(name, sites, expected):
+    assert [site.name for site in on_meta(name, sites).sites] == expected
 
 
 def test_every_supported_name_is_its_own_normal_form():

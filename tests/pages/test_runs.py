@@ -1,11 +1,10 @@
 import pytest
 
-from cas_core.jobs.execution.estimate import Speeds
 from cas_core.jobs.execution.runner import new_run, requests_of
 from cas_core.jobs.execution.status import runs_of
 from cas_core.jobs.studies import delete_study
 from cas_core.spec.requests.training import RunRequest
-from cas_core.spec.task import Machine
+from cas_core.spec.task import Machine, Pace
 from cas_core.store.files import write_record
 from cas_core.store.run_folder import TaskProgress
 from tests.support.apps import press, said
@@ -13,8 +12,15 @@ from tests.support.images import write_shapes
 from tests.support.runs import eventually
 from tests.support.studies import write_study
 
-MACHINE = Machine(name="Test CPU", devices=("cpu",), gflops=50, memory=10**10)
+MACHINE = Machine(name="Test CPU", devices=("cpu",), memory=10**10)
 CURVE = {"step": [1, 2, 3], "loss": [2, 1, 0.5]}
+
+
+@pytest.fixture(autouse=True)
+def timed(monkeypatch):
+    """No worker starts for an estimate."""
+    answers = {"machine:describe": MACHINE, "rehearsing:rehearse": Pace(timed=True, weights=900)}
+    monkeypatch.setattr("cas_core.jobs.preview.ask", lambda function, *_: answers[function])
 
 
 @pytest.fixture
@@ -32,7 +38,6 @@ def record_run(workspace, state, **tasks):
 
 
 def test_the_form_gives_an_estimate_a_command_and_that_run(run_page, workspace, shapes, started):
-    Speeds(local=MACHINE).save(workspace)
     app = run_page(workspace, "Runs")
     app.text_input("new-data").set_value(str(shapes / "nowhere")).run()
     assert "There is no folder" in said(app)
@@ -55,7 +60,6 @@ def test_the_form_gives_an_estimate_a_command_and_that_run(run_page, workspace, 
 
 
 def test_checkpoints_are_offered_too(run_page, workspace, shapes, tmp_path, started):
-    Speeds(local=MACHINE).save(workspace)
     app = run_page(workspace, "Runs")
     app.text_input("new-data").set_value(str(shapes))
     app.button_group("new-kind").set_value("Add checkpoints").run()
@@ -70,7 +74,6 @@ def test_checkpoints_are_offered_too(run_page, workspace, shapes, tmp_path, star
 
 
 def test_what_cannot_fit_cannot_be_started(run_page, workspace, shapes, monkeypatch):
-    Speeds(local=MACHINE).save(workspace)
     monkeypatch.setattr("cas_core.jobs.execution.estimate.free_bytes", lambda path: 1000)
     app = run_page(workspace, "Runs")
     app.text_input("new-data").set_value(str(shapes)).run()
@@ -122,7 +125,6 @@ def test_a_study_is_renamed_and_deleted_only_by_its_name(run_page, workspace):
 def test_a_run_started_in_a_browser_outlives_it_and_is_cancelled_from_another(
     visit, served, shapes
 ):
-    Speeds(local=MACHINE).save(served)
     visitor = visit("Runs", view="New run")
     page = visitor.page
     page.get_by_text("More settings").click()

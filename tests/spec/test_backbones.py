@@ -1,7 +1,7 @@
 import pytest
 
 from cas_core.errors import CasError
-from cas_core.spec.backbones import backbone_cost, backbone_name
+from cas_core.spec.backbones import backbone_name
 
 
 @pytest.mark.parametrize(
@@ -26,10 +26,3 @@ def test_an_unknown_name_gets_the_nearest_and_what_works():
     for typed in ("swin_tiny", "", "resnet18/../x", "resnetv2_50"):
         with pytest.raises(CasError, match="Unknown backbone"):
             backbone_name(typed)
-
-
-def test_costs_follow_the_area_and_the_family():
-    large, small = (backbone_cost("resnet18.tv_in1k", "late", size) for size in (224, 112))
-    assert large.prefix_gflops + large.suffix_gflops == pytest.approx(2 * 1.82, rel=0.01)
-    assert small.prefix_bytes * 4 == large.prefix_bytes
-    assert backbone_cost("seresnet152", "late", 224) == backbone_cost("resnet50", "late", 224)

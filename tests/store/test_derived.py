@@ -24,7 +24,7 @@ def block(value):
 def test_a_shard_is_computed_once_and_mapped_only_to_read(cache):
     cache.shard("a", block(1))
     again = cache.shard("a", block(2))
-    assert (again[0], again.flags.writeable, cache.tally[1]) == (1, False, 10_000)
+    assert (again[0], again.flags.writeable) == (1, False)
     assert stat.S_IMODE(cache.folder.stat().st_mode) == 0o700
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
 from cas_core.errors import CasError
-from cas_core.jobs.execution.estimate import Estimator
+from cas_core.jobs.execution.estimate import Forecast
 from cas_core.jobs.execution.executors import DEATHS, POLL_SECONDS, Worker, WorkerPool, call
 from cas_core.jobs.planning.runs import Report
 from cas_core.jobs.planning.tasks import Job
@@ -27,9 +27,9 @@ class _Busy:
 
 class Dispatcher:
     def __init__(
-        self, workspace: Workspace, run: RunFolder, estimator: Estimator, warn: Report
+        self, workspace: Workspace, run: RunFolder, forecast: Forecast, warn: Report
     ) -> None:
-        self._workspace, self._run, self._estimator, self._warn = workspace, run, estimator, warn
+        self._workspace, self._run, self._forecast, self._warn = workspace, run, forecast, warn
         self._waiting: list[Job] = []
         self._busy: dict[str, _Busy] = {}
         self._last_prefix: dict[str, str] = {}
@@ -74,7 +74,7 @@ class Dispatcher:
             measurements=job.wanted.measurements,
             run=self._run.path,
             device=worker.device,
-            training_share=self._estimator.training_share(job.id, worker.machine),
+            spans=self._forecast.spans[job.id],
         )
         future = worker.executor.submit(call, "task:run_task", task)
         self._busy[worker.name] = _Busy(worker, job, future)
@@ -104,9 +104,7 @@ class Dispatcher:
         if outcome.reach == "run":
             raise CasError(outcome.failure)
         self._record(busy.job, outcome)
-        if outcome.failure is None:
-            self._estimator.learn(busy.job.id, busy.worker.machine, outcome)
-        elif outcome.reach == "prefix":
+        if outcome.reach == "prefix":
             for job in [job for job in self._waiting if job.prefix == busy.job.prefix]:
                 self._waiting.remove(job)
                 self._record(job, outcome)

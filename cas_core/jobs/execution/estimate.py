@@ -1,193 +1,210 @@
 """A run's time and disk use, before it starts.
 
-1. Count each job's work (`costs.py`). What learners share is charged to the first of them.
-2. Turn work into seconds with the machine's rate on a matrix product.
-3. Scale each stage by how far off step 2 was for the tasks that this machine has finished.
+1. A worker times a few steps of each kind of model, and weighs what it would store.
+2. That is multiplied by each job's steps and images. What models share is charged to the first.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+import socket
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from datetime import date
+from functools import cache, partial
+from typing import Any, TypeVar
 
-from pydantic import BaseModel
+import humanize
 
+from cas_core.data.catalog import Catalog
 from cas_core.errors import CasError
-from cas_core.jobs.execution.costs import Cost, Sizes, Work
 from cas_core.jobs.planning.tasks import Job, prefix_of
-from cas_core.spec.task import Machine, Outcome
-from cas_core.store.files import DamagedFile, read_record, write_record
+from cas_core.spec.base import Settings, key_of
+from cas_core.spec.learner import LearnerSpec, Recipe
+from cas_core.spec.measure import SUFFICIENCY_IMAGES, Extraction, Measurement
+from cas_core.spec.pool import pretraining_key, pretraining_spec
+from cas_core.spec.task import Machine, Pace, Rehearsal, Span
+from cas_core.store.files import DamagedFile
 from cas_core.store.run_folder import Estimate
 from cas_core.store.space import free_bytes, size_words
 from cas_core.store.study_folder import StudyFolder
 from cas_core.store.workspace import Workspace
+from cas_core.study.memo import version
 
-_EFFICIENCY = 0.5  # of the matrix product's rate, which networks reach
-_PASS_SECONDS = 0.002
+Answer = TypeVar("Answer", bound=Settings)
+
 _DECODE_SECONDS = 0.002
-_MEMORY = 0.8  # the weight that earlier tasks keep when another ends
+_VALIDATIONS = 6  # of a training that is given in steps
 _COPIES_IN_MEMORY = 3  # of a file while it is written
+_SPEED_SETTINGS = ("preprocessing", "sites", "augment", "optimizer", "cpu_precision")
 
 
-class _Pace(BaseModel):
-    measured: float = 0
-    modelled: float = 0
+def for_today(
+    workspace: Workspace, kind: type[Answer], ask: Callable[[], Answer], *question: Any
+) -> Answer:
+    """A worker's answer takes seconds, so it is kept. Not for long: the machine may be busy."""
+    key = key_of(kind.__name__, version(), socket.gethostname(), str(date.today()), question)
+    if stored := workspace.derived.get(key):
+        return kind.model_validate_json(stored)
+    if (answer := ask()) != Pace():
+        workspace.derived.set(key, answer.model_dump_json().encode())
+    return answer
 
 
-class _Hardware(BaseModel):
-    gflops: float  # as first measured, because the paces are relative to it
-    paces: dict[str, _Pace] = {}
-
-
-class Speeds(BaseModel):
-    """What a workspace has learnt of its machines."""
-
-    local: Machine | None = None  # where a run goes that names no device and no scheduler
-    hardware: dict[str, _Hardware] = {}
-
-    @classmethod
-    def of(cls, workspace: Workspace) -> "Speeds":
-        with suppress(FileNotFoundError, DamagedFile):
-            return read_record(workspace.speeds_path, cls)
-        return cls()
-
-    def save(self, workspace: Workspace) -> None:
-        with suppress(OSError):  # no result depends on it
-            write_record(workspace.speeds_path, self)
-
-    def on(self, machine: Machine) -> _Hardware:
-        return self.hardware.setdefault(machine.name, _Hardware(gflops=machine.gflops))
-
-
-class Estimator:
+class Forecast:
     def __init__(
-        self, workspace: Workspace, study: StudyFolder, jobs: Sequence[Job], sizes: Sizes
+        self,
+        workspace: Workspace,
+        study: StudyFolder,
+        jobs: Sequence[Job],
+        catalogs: Iterable[Catalog],
+        machine: Machine,
+        rehearse: Callable[[Rehearsal], Pace],
     ) -> None:
-        self._workspace, self._study = workspace, study
-        self._costs = {job.id: Cost(job, sizes) for job in jobs}
-        self.speeds = Speeds.of(workspace)
-
-    def refuse_what_cannot_fit(self, machine: Machine | None = None) -> None:
-        """The cache is not counted: it gives way, which costs only time."""
-        free = free_bytes(self._study.path)
-        if self._study_bytes > free:
-            raise CasError(
-                f"This run needs about {size_words(self._study_bytes)}, and the disk that holds "
-                f"{self._workspace.path} has {size_words(free)} free. Make room "
-                "(`cas cache --clear` may help), or run fewer learners or a smaller --k."
-            )
-        largest = max(
-            (size for cost in self._costs.values() for size in cost.file_bytes()), default=0
+        self._workspace, self._machine = workspace, machine
+        self._rehearsed = cache(
+            lambda what: for_today(workspace, Pace, partial(rehearse, what), machine, what)
         )
-        if machine and largest * _COPIES_IN_MEMORY > machine.memory:
+        self._sizes = {
+            catalog.fingerprints[str(domain)]: Counter(splits.value_counts().to_dict())
+            for catalog in catalogs
+            for domain, splits in catalog.images.groupby("domain")["split"]
+        }
+        warm = any(workspace.derived.folder.glob("shards/*"))
+        self._warm = set(_seen_domains(study)) if warm else set()
+        self._charged: set[object] = set()
+        self._files: list[int] = []
+        self._cache_bytes, self._timed = 0, True
+        self.spans = {job.id: dict(self._stages(job, study)) for job in jobs}
+
+    def refuse_what_cannot_fit(self) -> None:
+        """The cache is not counted: it gives way, which costs only time."""
+        needed, free = sum(self._files), free_bytes(self._workspace.path / "studies")
+        if needed > free:
             raise CasError(
-                f"This run needs about {size_words(largest * _COPIES_IN_MEMORY)} of memory for one "
-                f"effect table, and there are {size_words(machine.memory)}. Use a smaller --k."
+                f"This run needs about {size_words(needed)}, and the disk that holds "
+                f"{self._workspace.path} has {size_words(free)} free. Make room "
+                "(`cas cache --clear` may help), or run fewer models or a smaller --k."
+            )
+        if (memory := _COPIES_IN_MEMORY * max(self._files, default=0)) > self._machine.memory:
+            raise CasError(
+                f"This run needs about {size_words(memory)} of memory for one effect table, and "
+                f"there are {size_words(self._machine.memory)}. Use a smaller --k."
             )
 
-    def estimate(self, machine: Machine, workers: int) -> Estimate:
-        seconds = {each: sum(self._seconds(each, machine).values()) for each in self._costs}
-        cached = sum(self._costs[each].shard_bytes * n for each, n in self._new_shards.items())
-        paces = self.speeds.on(machine).paces
+    def estimate(self, workers: int) -> Estimate:
+        seconds = {job: sum(map(sum, spans.values())) for job, spans in self.spans.items()}
         return Estimate(
             seconds=max(sum(seconds.values()) / workers, *seconds.values()),
-            machine=machine.name,
+            machine=self._machine.name,
             workers=workers,
-            measured=all(_key(c, s) in paces for c in self._costs.values() for s in c.stages()),
-            study_bytes=self._study_bytes,
-            cache_bytes=min(cached, self._workspace.derived.limit),
+            measured=self._timed,
+            study_bytes=sum(self._files),
+            cache_bytes=min(self._cache_bytes, self._workspace.derived.limit),
             learners=seconds,
         )
 
-    def training_share(self, learner: str, machine: Machine) -> float:
-        seconds = self._seconds(learner, machine)
-        measuring = sum(seconds[what] for what in {m.kind for m in self._job(learner).missing})
-        share = 1 - measuring / sum(seconds.values()) if self._job(learner).untrained else 0
-        return min(max(share, 0.01), 0.99)
+    def _stages(self, job: Job, study: StudyFolder) -> Iterator[tuple[str, Span]]:
+        spec, fold = job.record.spec, job.record.fold
+        key = pretraining_key(spec, fold)
+        if key and not study.weights_path(key).exists() and self._is_first(key):
+            whole = pretraining_spec(spec.recipe, len(fold.sources))
+            yield "backbone", self._training(job, whole, self._pace(job, whole, True, None))
+        else:
+            yield "backbone", Span()
+        trains = job.untrained or any(what.kind == "projnorm" for what in job.missing)
+        tables = (what.extraction for what in job.missing if what.kind == "effects")
+        pace = self._pace(job, spec, trains, next(tables, None))
+        if job.untrained:
+            self._files.append(pace.weights)
+            yield "training", self._training(job, spec, pace)
+        for what in job.missing:
+            yield what.key, self._measuring(job, what, pace)
 
-    def learn(self, learner: str, machine: Machine, outcome: Outcome) -> None:
-        cost, hardware = self._costs[learner], self.speeds.on(machine)
-        done = cost.stages() | {"shards": cost.sharding * outcome.sharded_images}
-        for stage in done.keys() & outcome.seconds.keys():
-            if modelled := _modelled(done[stage], hardware):
-                pace = hardware.paces.setdefault(_key(cost, stage), _Pace())
-                pace.measured = _MEMORY * pace.measured + outcome.seconds[stage]
-                pace.modelled = _MEMORY * pace.modelled + modelled
-        self.speeds.save(self._workspace)
+    def _pace(self, job: Job, spec: LearnerSpec, trains: bool, table: Extraction | None) -> Pace:
+        """Models that differ only in what costs no time share one rehearsal."""
+        recipe = Recipe(**{name: getattr(spec.recipe, name) for name in _SPEED_SETTINGS})
+        rehearsal = Rehearsal(
+            spec=LearnerSpec(backbone=spec.backbone, ratio=spec.ratio, recipe=recipe),
+            classes=len(job.record.fold.classes),
+            batch=spec.recipe.batch_size * len(job.record.fold.sources) if trains else None,
+            extraction=table,
+        )
+        pace = self._rehearsed(rehearsal)
+        self._timed &= pace.timed
+        return pace
 
-    def _job(self, learner: str) -> Job:
-        return self._costs[learner].job
+    def _training(self, job: Job, spec: LearnerSpec, pace: Pace) -> Span:
+        recipe, sources = spec.recipe, job.record.fold.fingerprints
+        sizes = sum((self._sizes[each] for each in sources), Counter[str]())
+        epoch = math.ceil(sizes["train"] / (recipe.batch_size * len(sources)))
+        steps = recipe.steps or recipe.epochs * epoch
+        intervenes = spec.objective == "cirl" and spec.cirl.intervention
+        cached = {"augmented": recipe.augment == "cached", "intervened": intervenes}
+        views = [view for view, used in cached.items() if used and pace.caching_image]
+        caching = sum(
+            self._caching(job, pace, source, "val", None)
+            + self._caching(job, pace, source, "train", None)
+            + sum(self._caching(job, pace, source, "train", x, recipe.copies) for x in views)
+            for source in sources
+        )
+        validating = sizes["val"] * pace.predicting_image
+        repeats = _VALIDATIONS - 1 if recipe.steps else recipe.epochs
+        stepping = steps * pace.step * (1 + intervenes)
+        return Span(Span().silent + caching + validating, stepping + repeats * validating)
 
-    def _seconds(self, learner: str, machine: Machine) -> dict[str, float]:
-        cost, hardware = self._costs[learner], self.speeds.on(machine)
-        stages = cost.stages() | {"shards": cost.sharding * self._new_shards[learner]}
-        if learner in self._first_of_prefix:
-            stages["backbone"] = cost.pretraining()
-        return {
-            stage: _modelled(work, hardware) * _factor(hardware, _key(cost, stage))
-            for stage, work in stages.items()
-        }
+    def _measuring(self, job: Job, what: Measurement, pace: Pace) -> Span:
+        sizes, classes = self._sizes[what.fingerprint], len(job.record.fold.classes)
+        splits = list(sizes) if what.images.split == "all" else [what.images.split]
+        images = sum(sizes[split] for split in splits)
+        silent = Span().silent + sum(
+            self._caching(job, pace, what.fingerprint, split, what.images.shift) for split in splits
+        )
+        if what.kind == "projnorm":
+            return Span(silent + sum(self._training(job, job.record.spec, pace)))
+        if what.kind == "sufficiency":
+            passes = min(sizes.total(), SUFFICIENCY_IMAGES * classes) * (classes + 2)
+            return Span(silent + passes * pace.predicting_image)
+        if what.extraction:
+            images = min(sizes.total(), what.extraction.images_per_class * classes)
+            self._files.append(classes * pace.table_class + images * pace.table_image)
+            return Span(silent, images * pace.extracting_image)
+        each = pace.features_image if what.kind == "features" else 16 + 4 * classes
+        self._files.append(images * each)
+        if what.kind == "predictions" and what.replace(kind="features") in job.missing:
+            return Span(0)  # one pass gives both
+        return Span(0, silent + images * pace.predicting_image)
 
-    @cached_property
-    def _study_bytes(self) -> int:
-        return sum(sum(cost.file_bytes()) for cost in self._costs.values())
+    def _caching(
+        self, job: Job, pace: Pace, domain: str, split: str, view: object, copies: int = 1
+    ) -> float:
+        """The seconds in which these images reach the cache, unless they are there already."""
+        shards = job.prefix, pace.cached_image, domain, split, view
+        if (job.prefix, domain) in self._warm or not self._is_first(shards):
+            return 0
+        images = self._sizes[domain][split] * copies
+        self._cache_bytes += images * pace.cached_image
+        return images * (_DECODE_SECONDS + pace.caching_image)
 
-    @cached_property
-    def _first_of_prefix(self) -> set[str]:
-        """The first job of each prefix that no trained learner of the study has."""
-        firsts = {cost.job.prefix: each for each, cost in reversed(self._costs.items())}
-        return {each for prefix, each in firsts.items() if prefix not in self._known_prefixes}
-
-    @cached_property
-    def _new_shards(self) -> dict[str, int]:
-        """The images that each job is the first to send to the cache."""
-        has_shards = any(self._workspace.derived.folder.glob("shards/*"))
-        warm = self._known_prefixes if has_shards else set()
-        seen, counts = set(), {}
-        for each, cost in self._costs.items():
-            sets = {(cost.job.prefix, key): n for key, n in cost.shards().items() if n}
-            counts[each] = sum(n for key, n in sets.items() if key not in seen)
-            counts[each] *= cost.job.prefix not in warm
-            seen |= set(sets)
-        return counts
-
-    @cached_property
-    def _known_prefixes(self) -> set[str]:
-        return set(_trained_prefixes(self._study))
+    def _is_first(self, shared: object) -> bool:
+        first = shared not in self._charged
+        self._charged.add(shared)
+        return first
 
 
-def _trained_prefixes(study: StudyFolder) -> Iterator[str]:
+def _seen_domains(study: StudyFolder) -> Iterator[tuple[str, str]]:
+    """The prefixes of the trained models, each with the fingerprints of the domains it has met."""
+    domains = {each.key: each.fingerprints.values() for each in study.catalog_records()}
     for folder in study.learners():
         with suppress(DamagedFile):
             if folder.has_weights():
-                yield prefix_of(folder.record())
-
-
-def _key(cost: Cost, stage: str) -> str:
-    spec = cost.job.record.spec
-    units = "adapters" if spec.ratio else "channels"
-    modes = {m.extraction.mode for m in cost.job.missing if m.extraction and stage == "effects"}
-    return " ".join([spec.backbone, spec.recipe.sites, units, stage, *sorted(modes)])
-
-
-def _modelled(work: Work, hardware: _Hardware) -> float:
-    arithmetic = work.gflop / (hardware.gflops * _EFFICIENCY)
-    return arithmetic + work.passes * _PASS_SECONDS + work.decodes * _DECODE_SECONDS
-
-
-def _factor(hardware: _Hardware, key: str) -> float:
-    """From this stage's own tasks or, failing those, from all of the machine's."""
-    paces = [hardware.paces[key]] if key in hardware.paces else list(hardware.paces.values())
-    return sum(p.measured for p in paces) / sum(p.modelled for p in paces) if paces else 1
+                record = folder.record()
+                yield from ((prefix_of(record), each) for each in domains.get(record.catalog, ()))
 
 
 def duration_words(seconds: float) -> str:
     """As exact as an estimate deserves."""
-    if seconds < 55:
-        return f"{max(5, 5 * round(seconds / 5))} s"
-    if seconds < 90 * 60:
-        return f"{max(1, round(seconds / 60))} min"
-    hours = seconds / 3600
-    return f"{hours:.1f} h" if hours < 48 else f"{hours / 24:.1f} days"
+    unit = "seconds" if round(seconds) < 60 else "minutes" if seconds < 86_400 else "hours"
+    return humanize.precisedelta(max(1, round(seconds)), unit, format="%.0f")
 
 
 def hardware_words(estimate: Estimate) -> str:
@@ -198,7 +215,7 @@ def hardware_words(estimate: Estimate) -> str:
 def estimate_words(estimate: Estimate) -> str:
     count = len(estimate.learners)
     return (
-        f"{count} learner{'s' * (count != 1)} to do. Estimated time: "
+        f"{count} model{'s' * (count != 1)} to do. Estimated time: "
         f"{duration_words(estimate.seconds)} on {hardware_words(estimate)}. "
         f"Estimated disk use: {size_words(estimate.study_bytes)} of results and "
         f"{size_words(estimate.cache_bytes)} of cache."

@@ -2,7 +2,7 @@
 
 1. Hold the study, and mend what killed runs and damage left.
 2. Plan the requests, and find what is missing. If nothing is, no worker starts.
-3. Refuse what cannot fit, check the images, start and check the workers, and give the estimate.
+3. Check the images, start and check the workers, give the estimate, and refuse what cannot fit.
 4. Register the learners, and dispatch their jobs.
 """
 
@@ -11,16 +11,23 @@ import shutil
 import socket
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import wait
 from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from cas_core.errors import CasError
-from cas_core.jobs.execution.costs import sizes_of
 from cas_core.jobs.execution.dispatch import Dispatcher
-from cas_core.jobs.execution.estimate import Estimator, estimate_words
-from cas_core.jobs.execution.executors import POLL_SECONDS, WorkerPool, local_worker_pool
+from cas_core.jobs.execution.estimate import Forecast, estimate_words
+from cas_core.jobs.execution.executors import (
+    POLL_SECONDS,
+    Worker,
+    WorkerPool,
+    call,
+    local_worker_pool,
+)
 from cas_core.jobs.execution.status import Held, RunStatus, holding, status_of
 from cas_core.jobs.planning.adding import plan_addition
 from cas_core.jobs.planning.assess import plan_assessment
@@ -43,6 +50,7 @@ from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.spec.requests.base import Request
 from cas_core.spec.requests.shipped import DemoRequest, RebuildExampleRequest
 from cas_core.spec.requests.training import ExtendRequest, RunRequest
+from cas_core.spec.task import Pace, Rehearsal
 from cas_core.store.files import write_bytes, write_record
 from cas_core.store.records import now
 from cas_core.store.run_folder import Requested, RunFolder, RunRecord
@@ -155,28 +163,34 @@ class Runner:
     def _work(self, jobs: list[Job], wanted: list[Wanted]) -> None:
         workspace, study, request = self._workspace, self._study, self._requests[0]
         catalogs = catalogs_for(study, jobs)
-        estimator = Estimator(workspace, study, jobs, sizes_of(catalogs))
-        estimator.refuse_what_cannot_fit()
-        read = (c for c in catalogs if any(reads_images(job, c) for job in jobs))
+        read = [c for c in catalogs if any(reads_images(job, c) for job in jobs)]
         images = tuple(check_images(workspace, study.name, c, self._report) for c in read)
         self._report(
             "Waiting for the cluster's workers" if request.scheduler else "Starting workers"
         )
         with self._worker_pool(request, images, jobs) as worker_pool:
             workers = worker_pool.present()
-            machine = workers[0].machine
-            if not (request.device or request.scheduler):
-                estimator.speeds.local = machine
-            estimator.refuse_what_cannot_fit(machine)
-            estimate = estimator.estimate(machine, len(workers))
+            self._report("Timing a few steps")
+            first = workers[0]
+            rehearse = partial(self._rehearse, worker_pool, first)
+            forecast = Forecast(workspace, study, jobs, catalogs, first.machine, rehearse)
+            forecast.refuse_what_cannot_fit()
+            estimate = forecast.estimate(len(workers))
             self._tell(estimate_words(estimate))
             self._register(wanted)
             targets = {job.id: job.record.target for job in jobs}
             self._update(
                 learners=list(targets), targets=targets, estimate=estimate, working_since=now()
             )
-            dispatcher = Dispatcher(workspace, self._folder, estimator, self._warn)
+            dispatcher = Dispatcher(workspace, self._folder, forecast, self._warn)
             dispatcher.work_off(jobs, worker_pool, self._report)
+
+    def _rehearse(self, pool: WorkerPool, worker: Worker, rehearsal: Rehearsal) -> Pace:
+        """A model that cannot be timed stops no other: its own task will name the cause."""
+        future = worker.executor.submit(call, "rehearsing:rehearse", rehearsal, worker.device)
+        while not wait([future], POLL_SECONDS).done and worker in pool.present():
+            self._tick()
+        return Pace() if future.cancel() or future.exception() else future.result()
 
     def _worker_pool(
         self, request: Request, images: tuple[Path, ...], jobs: list[Job]

@@ -1,5 +1,6 @@
 """How runs are doing, read from their files."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ State = Literal["starting", "running", "done", "failed", "cancelled", "dead"]
 # A launched process needs this long at most to take over the record that was written for it.
 _LAUNCH = timedelta(seconds=60)
 # The estimate counts for as much as the run's own pace over this share of it.
-_TRUST = 0.1
+_TRUST = 0.03
 
 
 class Held(CasError):
@@ -36,7 +37,7 @@ class RunStatus:
 
     @cached_property
     def tasks(self) -> dict[str, TaskProgress]:
-        return {learner: self.folder.progress(learner) for learner in self.record.learners}
+        return {learner: self._by_now(learner) for learner in self.record.learners}
 
     @property
     def active(self) -> bool:
@@ -79,9 +80,6 @@ class RunStatus:
         if not (self.active and estimate and since):
             return None
         elapsed, expected = (now() - since).total_seconds(), estimate.seconds * self.share
-        # The first task computes shards without reporting, so until it ends the share says little.
-        if not self.finished and elapsed < estimate.seconds:
-            return estimate.seconds - elapsed
         trust = _TRUST * estimate.seconds
         return (estimate.seconds - expected) * (elapsed + trust) / (expected + trust)
 
@@ -93,7 +91,16 @@ class RunStatus:
         if not (busy and self.active):
             return self.record.stage
         name, task = busy[0]
-        return f"Learner {ended + 1} of {len(self.tasks)}, {name}: {task.stage}"
+        return f"Model {ended + 1} of {len(self.tasks)}, {name}: {task.stage}"
+
+    def _by_now(self, learner: str) -> TaskProgress:
+        """Between reports a task moves at its estimated pace, and slows as it nears the next."""
+        task, estimate = self.folder.progress(learner), self.record.estimate
+        if not (self.active and estimate and task.ahead):
+            return task
+        silence = max(0, (now() - task.written).total_seconds())
+        gained = task.ahead * math.tanh(silence / (task.ahead * estimate.learners[learner]))
+        return task.model_copy(update={"share": task.share + gained})
 
 
 def status_of(folder: RunFolder) -> RunStatus:

@@ -67,7 +67,7 @@ def new_run_form(workspace: Workspace) -> None:
             say("Name the checkpoints, and this side shows what measuring them takes.")
         else:
             request = kind.parse(**values)
-            with st.spinner("Measuring this machine…"):
+            with st.spinner("Timing a few steps…"):
                 estimate = preview(workspace, request, catalog)
             _offer(workspace, request, estimate)
 
@@ -104,13 +104,12 @@ def _offer(workspace: Workspace, request: Request, estimate: Estimate | None) ->
         notice("The study <b>{}</b> already holds all of this.", name)
     else:
         with st.container(horizontal=True):
-            st.metric("Learners", len(estimate.learners))
+            st.metric("Models", len(estimate.learners))
             st.metric("Time, about", duration_words(estimate.seconds))
             st.metric("Results, about", size_words(estimate.study_bytes))
         note(
-            "On {}, {}. It caches up to {} more; the disk has {} free.",
+            "From a few steps timed on {}. It caches up to {} more; the disk has {} free.",
             hardware_words(estimate),
-            "from the pace of its earlier runs" if estimate.measured else "as a first, rough guess",
             size_words(estimate.cache_bytes),
             size_words(free_bytes(workspace.path)),
         )
