@@ -63,6 +63,12 @@ def painted(tile: Tile, opacity: float) -> Image.Image:
     return Image.blend(faded, heat.convert("RGB"), opacity)
 
 
+def picture_url(pixels: Pixels, heat: Values | None = None, opacity: float = 0) -> str:
+    content = io.BytesIO()
+    painted(Tile(pixels, "", heat=heat), opacity).save(content, "JPEG", quality=85)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+
+
 def grid_html(blocks: Sequence[Block], opacity: float) -> str:
     """Needs `STYLE`. All text is escaped."""
     parts = []
@@ -119,9 +125,7 @@ def _heading(heading: Heading) -> str:
 
 
 def _tile(tile: Tile, opacity: float) -> str:
-    content = io.BytesIO()
-    painted(tile, opacity).save(content, "JPEG", quality=85)
-    source = f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+    source = picture_url(tile.pixels, tile.heat, opacity)
     hint = escape(f"{tile.caption} {tile.value}{', wrong' * tile.wrong}. {tile.hint}".strip())
     return (
         f'<figure class="{"wrong" * tile.wrong}"><img src="{source}" alt="{hint}" tabindex="0">'

@@ -88,7 +88,7 @@ class Gallery:
         if only != "All" and not self._named:
             raise Undefined(f"No predictions on {self.domain!r} have been measured yet.")
         named = np.array(list(self._named.values())).reshape(len(self._named), len(self))
-        return _pictures(self._study, self._learner, self._rows[FILTERS[only](named, self._cls)])
+        return pictures_in(self._study, self._learner, self._rows[FILTERS[only](named, self._cls)])
 
 
 def uploaded(name: str, content: bytes, domain: str) -> Picture:
@@ -106,7 +106,7 @@ def partners(study: StudyReader, learner: Learner, pictures: Sequence[Picture]) 
     for picture in pictures:
         unlike = 2 * (rows["domain"] != picture.domain) + (rows["y"] != picture.label)
         choices = rows[unlike == unlike.max()]
-        drawn += _pictures(study, learner, choices.iloc[[picture.id % len(choices)]])
+        drawn += pictures_in(study, learner, choices.iloc[[picture.id % len(choices)]])
     return drawn
 
 
@@ -126,7 +126,8 @@ def _named(learner: Learner, domain: str, ids: pd.Series) -> NDArray[np.int64]:
     return found.logits[first[np.searchsorted(distinct, ids)]].argmax(axis=1)
 
 
-def _pictures(study: StudyReader, learner: Learner, rows: pd.DataFrame) -> list[Picture]:
+def pictures_in(study: StudyReader, learner: Learner, rows: pd.DataFrame) -> list[Picture]:
+    """For rows of one catalog, with their `y`."""
     if rows.empty:
         return []
     reader = study.image_reader(study.catalog_of(learner, rows["domain"].iloc[0]))
