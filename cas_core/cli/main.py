@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from cas_core.cli import app, backtest, data, managing, results, running, sharing
+from cas_core.cli import app, backtest, data, managing, repair, results, running, sharing
 from cas_core.cli.options import plugin_option, workspace_option
 from cas_core.errors import CasError
 from cas_core.store.space import explain
@@ -30,6 +30,7 @@ for command in (
     *running.COMMANDS,
     *managing.COMMANDS,
     *sharing.COMMANDS,
+    repair.repair,
     results.rank,
     results.matrix,
     backtest.backtest,

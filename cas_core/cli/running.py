@@ -37,7 +37,7 @@ def _command(kind: type[Request]) -> click.Command:
             if isinstance(written[name], dict) and isinstance(typed[name], dict):
                 typed[name] = written[name] | typed[name]
         request = kind.parse(**written | typed)
-        (_detach if detach else _run)(request)
+        (_detach if detach else run_here)(request)
         if kind in _FINDINGS and not detach:
             _FINDINGS[kind](request, as_json)
 
@@ -69,7 +69,7 @@ def _detach(request: Request) -> None:
     note(f"Started. Follow it with `cas runs {study}`, and stop it with `cas cancel {study}`.")
 
 
-def _run(request: Request) -> None:
+def run_here(request: Request) -> None:
     if hasattr(signal, "SIGHUP"):  # a run, and its workers, outlive a dropped SSH connection
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     folder = new_run(workspace(), [request])

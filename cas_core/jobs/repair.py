@@ -1,19 +1,88 @@
 """Makes a repaired model: a copy of another with a new head. Only its circuits need a worker."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-from cas_core.analysis.classes.repair import Repair, fit_repair
-from cas_core.errors import CasError
+from cas_core.analysis.classes.repair import (
+    Declined,
+    Repair,
+    before_and_after,
+    check_repairable,
+    fit_repair,
+)
+from cas_core.analysis.models.domain_choice import candidates, choice_for
+from cas_core.errors import CasError, Undefined
 from cas_core.jobs.execution.status import holding
+from cas_core.jobs.labelling import keep_label_file
 from cas_core.spec.base import key_of
+from cas_core.spec.names import choose
+from cas_core.spec.requests.base import Request
 from cas_core.spec.requests.training import ExtendRequest
 from cas_core.store.files import checksum, read_arrays, replacing, write_arrays, write_record
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.measurements import Predictions, write_predictions
 from cas_core.store.records import Repaired, TrainingRecord
 from cas_core.study.learner import Learner
-from cas_core.study.reader import StudyReader
+from cas_core.study.reader import StudyReader, read_study
+
+_KEYS = (
+    "learner",
+    "from",
+    "domain",
+    "method",
+    "labels",
+    "basis",
+    "images",
+    "before",
+    "after",
+    "classes",
+    "reason",
+)
+
+
+def repair_model(
+    study: StudyReader,
+    domain: str,
+    run: Callable[[Request], object],
+    learner: str | None = None,
+    labels: Path | None = None,
+    random_sample: bool = False,
+    no_circuits: bool = False,
+) -> dict[str, Any]:
+    """All of `cas repair`, with its JSON as the result. `run` carries out what needs a worker."""
+    if random_sample and not labels:
+        raise CasError("--random-sample says how the images in --labels were drawn. Give both.")
+    domain = choose("domain", domain, dict.fromkeys(d for x in study.learners for d in x.domains))
+    if learner:
+        check_repairable(study.learner(learner), domain)
+    if request := lacking(study, candidates(study, domain), domain):
+        run(request)
+        study = read_study(study.workspace, study.name)
+    parent = study.learner(learner) if learner else choice_for(study, domain).learner
+    if labels:
+        keep_label_file(study, parent, domain, labels, random_sample)
+    outcome = dict.fromkeys(_KEYS) | {"from": parent.id, "domain": domain}
+    try:
+        made = make_repair(study, parent, domain)
+    except Declined as reason:
+        return outcome | {"reason": str(reason)}
+    study = read_study(study.workspace, study.name)
+    repaired = study.learner(made)
+    if not no_circuits and (request := circuits_of(study, repaired)):
+        run(request)
+    record = repaired.record.repaired
+    assert record is not None
+    outcome |= {"learner": made, "method": record.method, "labels": record.labels}
+    try:
+        found = before_and_after(study, repaired)
+    except Undefined as reason:
+        return outcome | {"reason": str(reason)}
+    accuracies = {"before": found.before.accuracy, "after": found.after.accuracy}
+    evidence = {"basis": found.before.basis, "images": found.before.images}
+    return outcome | accuracies | evidence | {"classes": found.classes}
 
 
 def lacking(study: StudyReader, learners: list[Learner], domain: str) -> ExtendRequest | None:
@@ -58,9 +127,13 @@ def make_repair(study: StudyReader, parent: Learner, domain: str) -> str:
     return folder.id
 
 
-def circuits_of(study: str, repaired: Learner) -> ExtendRequest | None:
-    """What measures a repaired model as its parent was measured."""
-    return ExtendRequest(study=study, learner=(repaired.id,)) if repaired.method else None
+def circuits_of(study: StudyReader, repaired: Learner) -> ExtendRequest | None:
+    """What measures a repaired model as its parent was measured, if the images are at hand."""
+    with suppress(CasError):
+        for domain in {each.images.domain for each in repaired.files}:
+            study.image_root(study.catalog_of(repaired, domain))
+        return ExtendRequest(study=study.name, learner=(repaired.id,)) if repaired.method else None
+    return None
 
 
 def _write_answers(folder: LearnerFolder, parent: Learner, repair: Repair) -> None:

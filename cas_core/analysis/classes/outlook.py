@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -113,11 +113,23 @@ def estimate(
             learner, domain, "estimated", unknown, np.nan, np.nan, *each, 0, second.objection
         )
     counts, likely, doubt = expected(second, found.ids, predicted)
-    low, high = estimate_interval(
-        1 - doubt.mean(), len(doubt), second.probabilities.max(axis=1).mean(dtype=float)
-    )
+    low, high = _interval(second, doubt)
     each = found.ids, predicted, labels, np.where(labels < 0, likely, labels), doubt, counted
     return Outlook(learner, domain, "estimated", counts, low, high, *each, len(second.witnesses))
+
+
+def with_answers(study: StudyReader, found: Outlook, predicted: Ids) -> Outlook:
+    """The outlook of other answers to the same images, by the same evidence."""
+    if found.reason or found.domain is None:
+        raise Undefined(found.reason or "It needs a domain.")
+    doubt = found.doubt
+    if found.witnesses:
+        second = opinion(study, found.learner, found.domain)
+        counts, _, doubt = expected(second, found.ids, predicted)
+        low, high = _interval(second, doubt)
+    if found.basis == "measured":
+        counts, low, high = _tally(found.labels, predicted, found.counted, len(found.confusion))
+    return replace(found, confusion=counts, low=low, high=high, predicted=predicted, doubt=doubt)
 
 
 def expected(second: Opinion, ids: Ids, predicted: Ids) -> tuple[Matrix, Ids, Matrix]:
@@ -163,12 +175,23 @@ def _measured(
     counted: NDArray[np.bool_],
     witnesses: int = 0,
 ) -> Outlook:
+    counts, low, high = _tally(labels, predicted, counted, len(learner.classes))
+    each = ids, predicted, labels, likely, doubt, counted
+    return Outlook(learner, domain, basis, counts, low, high, *each, witnesses)
+
+
+def _tally(
+    labels: Ids, predicted: Ids, counted: NDArray[np.bool_], classes: int
+) -> tuple[Matrix, float, float]:
     if not counted.any():
         raise Undefined("No labelled image is left to measure accuracy on.")
-    counts = confusion(labels[counted], predicted[counted], len(learner.classes))
-    low, high = accuracy_interval(np.trace(counts), counts.sum())
-    each = ids, predicted, labels, likely, doubt, counted
-    return Outlook(learner, domain, basis, counts.astype(float), low, high, *each, witnesses)
+    counts = confusion(labels[counted], predicted[counted], classes).astype(float)
+    return counts, *accuracy_interval(np.trace(counts), counts.sum())
+
+
+def _interval(second: Opinion, doubt: Matrix) -> tuple[float, float]:
+    certainty = second.probabilities.max(axis=1).mean(dtype=float)
+    return estimate_interval(1 - doubt.mean(), len(doubt), certainty)
 
 
 def _doubt_by_confidence(learner: Learner, logits: NDArray[np.float32]) -> Matrix:

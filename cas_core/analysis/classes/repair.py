@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cas_core.analysis.classes.opinion import MOST_FITTED, Witness, objection_to, witnesses
-from cas_core.analysis.classes.outlook import Ids, Outlook, outlook
+from cas_core.analysis.classes.outlook import Ids, Outlook, outlook, with_answers
 from cas_core.analysis.classes.truth import truth
 from cas_core.errors import CasError, Undefined
 from cas_core.metrics.refitting import refit
@@ -37,20 +37,25 @@ class Declined(Undefined):
     """A repair would probably do harm, or no good."""
 
 
-def fit_repair(study: StudyReader, learner: Learner, domain: str) -> Repair:
-    """It learns from labels that users gave, and never from those that came with the images."""
-    if learner.record.repaired:
-        raise CasError(
-            f"{learner.id} is a repair. Repair {learner.record.repaired.parent} instead."
-        )
+def check_repairable(learner: Learner, domain: str) -> None:
+    if made := learner.record.repaired:
+        raise CasError(f"{learner.id} is itself a repair. Repair {made.parent} instead.")
     if domain in learner.fold.sources:
         raise CasError(f"{learner.id} was trained on {domain!r}. Repair it for a new domain.")
+
+
+def fit_repair(study: StudyReader, learner: Learner, domain: str) -> Repair:
+    """It learns from labels that users gave, and never from those that came with the images."""
+    check_repairable(learner, domain)
     ids, known = learner.predictions(domain).ids, truth(study, learner, domain)
     # A small random sample is all kept for the check, of many labels a third.
     kept_back = _fair_third(ids) | (known.counted.sum() < min(_PLENTY, len(ids)))
     checking = known.counted & kept_back & (known.random | ~known.given)
     teaching = known.given & ~checking
-    usable = np.unique(ids[~checking])
+    # A random sample starts at the lowest ids. Left unused, they can check the repair later.
+    distinct = np.unique(ids)
+    reserved = distinct[: 0 if known.counted.all() else min(_PLENTY, len(distinct) // 5)]
+    usable = np.setdiff1d(ids[~checking], reserved)
     used = np.union1d(usable[:MOST_FITTED], ids[teaching])
     labels = np.full(len(used), -1)
     labels[np.searchsorted(used, ids[teaching])] = known.labels[teaching]
@@ -78,17 +83,21 @@ class Comparison:
         return before[["class", "images"]].assign(before=before["recall"], after=after["recall"])
 
 
+def preview_repair(study: StudyReader, learner: Learner, domain: str) -> Comparison:
+    """What `before_and_after` would say, without making the model."""
+    repair, features = fit_repair(study, learner, domain), learner.features(domain)
+    rows = features.ids.searchsorted(learner.predictions(domain).ids)
+    return _compare(study, learner, domain, repair.logits(features)[rows], repair.used)
+
+
 def before_and_after(study: StudyReader, repaired: Learner) -> Comparison:
-    record = repaired.record.repaired
-    assert record is not None
-    parent = next((x for x in study.learners if x.id == record.parent), None)
+    made = repaired.record.repaired
+    assert made is not None
+    parent = next((x for x in study.learners if x.id == made.parent), None)
     if parent is None:
-        raise Undefined(f"The model that it was made from, {record.parent}, has been deleted.")
-    after = outlook(study, repaired, record.domain)
-    counted = after.ids[after.counted] if after.basis == "measured" else after.ids[:0]
-    return Comparison(
-        outlook(study, parent, record.domain, lambda ids: np.isin(ids, counted)), after
-    )
+        raise Undefined(f"The model that it was made from, {made.parent}, has been deleted.")
+    logits = repaired.predictions(made.domain).logits
+    return _compare(study, parent, made.domain, logits, repaired.adapted_to)
 
 
 def repairs_of(study: StudyReader, learner: Learner, domain: str) -> list[Learner]:
@@ -100,6 +109,13 @@ def repairs_of(study: StudyReader, learner: Learner, domain: str) -> list[Learne
         and (record.parent, record.domain) == (learner.id, domain)
     }
     return sorted(made, key=made.__getitem__, reverse=True)
+
+
+def _compare(
+    study: StudyReader, parent: Learner, domain: str, logits: Floats, used: Ids
+) -> Comparison:
+    before = outlook(study, parent, domain, lambda ids: ~np.isin(ids, used))
+    return Comparison(before, with_answers(study, before, logits.argmax(axis=1)))
 
 
 def _fair_third(ids: Ids) -> NDArray[np.bool_]:
