@@ -13,7 +13,7 @@ from cas_core.figures.similarity import similarity_axes
 from cas_core.report.markup import markup
 from pages.parts.shell.controls import COMPARISON, SLIDERS, SUBJECT, epsilon_label
 from pages.parts.shell.frame import finish_frame, page, section
-from pages.parts.shell.links import choice
+from pages.parts.shell.links import choice, hold
 from pages.parts.shell.selection import Selection
 from pages.parts.views.tune import settings, sweeps
 from pages.parts.widgets.charts import chart
@@ -33,24 +33,25 @@ def opening(chosen: Selection, cas: float, ranking: pd.DataFrame) -> None:
         epsilon_label(setting.epsilon),
         chosen.labels[learner.id],
         cas,
-        markup(" and ranks <b>{} of {}</b>", rank, rivals) if rivals > 1 else "",
+        markup(" and by it ranks <b>{} of {}</b>", rank, rivals) if rivals > 1 else "",
     )
 
 
-def matrix(chosen: Selection, steady: Selection) -> None:
+def matrix(chosen: Selection) -> None:
     """Without the Drift page's marks, whose noise floors would take longer than S does."""
     heading("The [[similarity]] of every two classes' circuits")
+    steady = replace(chosen, setting=chosen.study.default_setting.replace(kernel="treelet"))
     rows, columns = similarity_axes(chosen.drift, legible_classes(steady))
     figure = heatmap(chosen.drift.matrix, rows, columns, Shading("similarity"))
-    framed = place(rows, columns, cell_of(steady))
+    framed = place(rows, columns, cell_of(chosen))
     chart(figure, "similarity", lambda click: choose_cell(chosen, rows, click), 290, framed)
 
 
-def circuit(chosen: Selection, steady: Selection) -> None:
-    labels = [chosen.classes[index] for index in cell_of(steady)]
-    first, second = map(Side, steady.pair, labels)
-    graph = compare(chosen.learner, first, second, chosen.setting)
+def circuit(chosen: Selection) -> None:
+    labels = [chosen.classes[index] for index in cell_of(chosen)]
     heading("The [[circuit]] of {}", " and ".join(dict.fromkeys(labels)))
+    first, second = map(Side, chosen.pair, labels)
+    graph = compare(chosen.learner, first, second, chosen.setting)
     if not graph:
         raise Undefined("It is empty: removing a unit changes nothing on these images.")
     names = chosen.study.unit_names.get(chosen.learner.id, {})
@@ -63,14 +64,13 @@ with page("Tune", (*SUBJECT, *COMPARISON), figures_first=True) as chosen:
         with column:
             slider(chosen)
     cas = chosen.learner.alignment(chosen.setting).cas
-    # The class that drifts most changes with the sliders, and must not take the picture with it.
-    steady = replace(chosen, setting=chosen.study.default_setting.replace(kernel="treelet"))
+    hold(**chosen.shown)
     left, right = (c.container(gap="xxsmall") for c in st.columns([4, 5], gap="medium"))
     # Quickest first: each figure is sent as soon as it is made.
     with left, section():
-        matrix(chosen, steady)
+        matrix(chosen)
     with right, section():
-        circuit(chosen, steady)
+        circuit(chosen)
     ranking = ranked(chosen)
     with left:
         ranking_chart(chosen, ranking, height=200)

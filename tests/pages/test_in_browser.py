@@ -36,7 +36,7 @@ def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspa
     assert (params_of(user)["cls"], params_of(user)["other"]) == learner.classes[:2]
     expect(user.page.locator(".st-key-chart-similarity [data-framed]")).to_be_visible()
     user.click_point("similarity", worst, worst).follow("See the units it loses")
-    sides = (Side(params_of(user)[end], name) for end in ("first", "second"))
+    sides = (Side(params_of(user)[f"shown_{end}"], name) for end in ("first", "second"))
     graph = compare(learner, *sides, Setting())
     lost = [unit for unit, status in graph.nodes(data="status") if status == "lost"]
     assert name in user.finding

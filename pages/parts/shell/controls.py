@@ -79,6 +79,8 @@ def pair_box(chosen: Selection) -> None:
 
 
 def class_box(chosen: Selection, unset: str = "The one that drifts most") -> None:
+    if chosen.shown_class is not None:
+        unset = chosen.classes[chosen.shown_class]
     shown = in_url(chosen, "cls", chosen.params.get("cls"))
     st.selectbox("Class", chosen.classes, index=None, placeholder=unset, **shown)
 
@@ -86,6 +88,12 @@ def class_box(chosen: Selection, unset: str = "The one that drifts most") -> Non
 def other_class_box(chosen: Selection) -> None:
     shown = in_url(chosen, "other", chosen.params.get("other"))
     st.selectbox("Second class", chosen.classes, index=None, placeholder="The same class", **shown)
+
+
+def chosen_other_box(chosen: Selection) -> None:
+    """A click on a heatmap chooses a second class, which must then be in sight to be undone."""
+    if chosen.chosen_other is not None:
+        other_class_box(chosen)
 
 
 def kernel_box(chosen: Selection) -> None:
@@ -144,7 +152,8 @@ def epsilon_label(epsilon: float) -> str:
     return f"{epsilon:f}".rstrip("0").rstrip(".") if epsilon in EPSILONS else f"{epsilon:g}"
 
 
-SUBJECT: tuple[Control, ...] = (target_box, learner_box, pair_box, class_box)
+ONE_CLASS: tuple[Control, ...] = (target_box, learner_box, pair_box, class_box)
+SUBJECT = (*ONE_CLASS, chosen_other_box)
 SLIDERS: tuple[Control, ...] = (k_slider, ratio_slider, epsilon_slider)
 COMPARISON: tuple[Control, ...] = (kernel_box, effect_box)
 EVERYTHING = (*SUBJECT, *SLIDERS, *COMPARISON)

@@ -20,7 +20,7 @@ from pages.parts.shell import activity
 from pages.parts.shell.activity import DEMO
 from pages.parts.shell.controls import EVERYTHING, Control
 from pages.parts.shell.example import furnish
-from pages.parts.shell.links import HOME, PRESENT, bound, keep_last_change, modes, navigation
+from pages.parts.shell.links import HOME, PRESENT, begin_run, bound, modes, navigation
 from pages.parts.shell.progress import metered
 from pages.parts.shell.selection import Selection, select
 from pages.parts.shell.spawning import hide_page_from_workers
@@ -49,7 +49,7 @@ def page(
     `finish_frame()`: the browser takes as long over it as over the figure that a user waits for.
     """
     set_up(name)
-    keep_last_change()
+    begin_run()
     workspace = Workspace.find()
     header, notices = st.container(), st.container(key="cas-notices")
     chosen = None

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import streamlit as st
+from streamlit.runtime.scriptrunner_utils.script_run_context import ThreadState, get_script_run_ctx
 
-from pages.parts.shell.selection import NAMES, Selection, select
+from pages.parts.shell.selection import Selection, select
 
 HOME = "Overview"
 # Parameters that are no part of the selection, and that every link carries on.
 TOUR, PRESENT = "tour", "present"
 _EXPERT_PAGES = ("Tune", "Runs")
-_CHANGED = "changed-url"
+_CHANGED, _HELD = "changed-url", "held-defaults"
 
 
 @cache
@@ -26,17 +27,22 @@ def page_files() -> dict[str, str]:
 
 def change(chosen: Selection, **changes: object) -> None:
     """Change the selection, or any parameter of the page's own. Call it from a callback."""
-    params = st.query_params.to_dict()
+    params = st.query_params.to_dict() | st.session_state.pop(_HELD, {})
     if params.get("study") == chosen.study.name:
         # The widget may be left from an earlier run, and must not undo what has changed since.
         chosen = select(chosen.study, {"learner": chosen.learner.id} | params)
-    own = {name: value for name, value in params.items() if name not in (*NAMES, *changes)}
-    st.session_state[_CHANGED] = chosen.changed(**changes) | own
+    st.session_state[_CHANGED] = chosen.url_after(params, **changes)
     st.query_params.from_dict(st.session_state[_CHANGED])
 
 
-def keep_last_change() -> None:
-    """A poll may deliver a widget's change just before a request that still has the old URL."""
+def hold(**shown: str) -> None:
+    """Name the defaults that the page worked out. A `change` keeps them, or it would move them."""
+    st.session_state.setdefault(_HELD, {}).update(shown)
+
+
+def begin_run() -> None:
+    st.session_state.pop(_HELD, None)
+    # A poll may deliver a click just before a request that still has the old URL.
     params = st.session_state.pop(_CHANGED, None)
     if params is not None and params != st.query_params.to_dict():
         st.query_params.from_dict(params)
@@ -48,7 +54,8 @@ def modes() -> dict[str, str]:
 
 def linked(chosen: Selection, **changes: object) -> dict[str, str]:
     """A link's parameters: the selection and the modes, after `changes`."""
-    return chosen.changed(**(modes() | changes))
+    alone = {"other": None} if "cls" in changes else {}  # a link to a class is to its own cell
+    return chosen.changed(**(modes() | alone | changes))
 
 
 def link(chosen: Selection, page: str, label: str, **changes: object) -> None:
@@ -67,7 +74,24 @@ def bound(name: str, value: Any, on_change: Callable[[Any], None]) -> dict[str, 
     """Arguments that make a widget show `value`, and report what the user makes of it."""
     key = f"bound-{name}"
     st.session_state[key] = value
-    return {"key": key, "on_change": lambda: on_change(st.session_state[key])}
+
+    def report() -> None:
+        if _is_echo():
+            st.session_state[key] = value
+        else:
+            on_change(st.session_state[key])
+
+    return {"key": key, "on_change": report}
+
+
+def _is_echo() -> bool:
+    """Whether a poll brought the value of a widget that lies outside the polled fragment.
+
+    A poll sends every widget as the browser last knew it, which may be before the selection moved
+    on. What the user does change comes with a request of its own.
+    """
+    run = get_script_run_ctx()
+    return bool(run and run.fragment_ids_this_run and not ThreadState.get().fragment_id)
 
 
 def in_url(chosen: Selection, name: str, value: Any) -> dict[str, Any]:

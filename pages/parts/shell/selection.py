@@ -3,19 +3,18 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, combinations
+from itertools import chain, combinations, permutations
 
 from cas_core.analysis.classes.drift import Drift, Pair
 from cas_core.analysis.classes.new_domains import own_domain
 from cas_core.errors import CasError, Undefined
-from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import Setting
 from cas_core.store.workspace import Workspace
 from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
 from cas_core.study.pools import NO_TARGET, FoldResults, Pool
 from cas_core.study.reader import StudyReader
-from cas_core.study.twins import by_ratio
+from cas_core.study.twins import by_ratio, twins
 
 # A link's parameters. `cls` is the class, and `other` a second class to hold it against.
 # `domain` is left out: the Attention page may set it to a source, which no link carries on.
@@ -23,6 +22,11 @@ NAMES = (
     *("study", "target", "pool", "learner", "r", "first", "second", "cls", "other"),
     *Setting.model_fields,
 )
+# What a page shows while the class or the domains are left open. They end with the page.
+_SHOWN_PAIR = ("shown_first", "shown_second")
+_SHOWN_CLASS = "shown_cls"
+# A unit of one model is nothing to another.
+_OF_ONE_MODEL = ("unit", "pins", "off", "isolate")
 
 Params = Mapping[str, str]
 
@@ -37,7 +41,9 @@ class Selection:
     chosen_pair: Pair | None  # None for the mean over all pairs of sources
     chosen_domain: str | None  # one that the fold never trained on, or `none` for no domain
     chosen_class: int | None
-    other: int | None
+    chosen_other: int | None
+    shown_pair: Pair | None
+    shown_class: int | None
     missing_ratio: int | None  # an r that was asked for, at which this learner is not trained
     stale: tuple[str, ...]  # what the link named in vain, such as "the learner 'x'"
 
@@ -68,23 +74,41 @@ class Selection:
 
     @cached_property
     def cls(self) -> int:
-        """The chosen class or, until there is one, the class that drifts most."""
-        if self.chosen_class is not None:
-            return self.chosen_class
+        """The chosen class, else the one that the page shows, else the one that drifts most."""
+        for index in (self.chosen_class, self.shown_class):
+            if index is not None:
+                return index
         try:
             return int(self.drift.order[0])
         except Undefined:
             return 0
+
+    @property
+    def other(self) -> int | None:
+        differs = self.chosen_other is not None and self.chosen_other != self.cls
+        return self.chosen_other if differs else None
 
     @cached_property
     def pair(self) -> Pair:
         """The chosen domains or, for the mean, the two sources that show the chosen cell best."""
         if self.chosen_pair:
             return self.chosen_pair
+        if self.shown_pair and self.shown_pair in permutations(self.fold.sources, 2):
+            return self.shown_pair
         try:
             return self.drift.pair_of(self.cls, self.cls if self.other is None else self.other)
         except Undefined:
             return self.learner.fold.sources[0], self.learner.fold.sources[-1]
+
+    @property
+    def shown_cls(self) -> dict[str, str]:
+        """The parameter that keeps this class on a page, without choosing it."""
+        return {_SHOWN_CLASS: self.classes[self.cls]}
+
+    @property
+    def shown(self) -> dict[str, str]:
+        """The parameters that keep these two circuits on a page, without choosing them."""
+        return self.shown_cls | dict(zip(_SHOWN_PAIR, self.pair, strict=True))
 
     @property
     def domains(self) -> list[str]:
@@ -116,7 +140,7 @@ class Selection:
             "first": first,
             "second": second,
             "cls": None if self.chosen_class is None else self.classes[self.chosen_class],
-            "other": None if self.other is None else self.classes[self.other],
+            "other": None if self.chosen_other is None else self.classes[self.chosen_other],
             **dict(self.setting),
         }
         return {name: str(value) for name, value in values.items() if value is not None}
@@ -124,18 +148,30 @@ class Selection:
     def changed(self, **changes: object) -> dict[str, str]:
         """The parameters after `changes`, less what those make meaningless. None removes one."""
         params: dict[str, object] = dict(self.params)
+        fold = next((x for x in self.study.folds if x.name == changes.get("target")), self.fold)
         if changes.get("study", self.study.name) != self.study.name:
             params = {}
-        elif changes.get("target", self.fold.name) != self.fold.name:
-            fold = self.study.fold(str(changes["target"]))
-            twins = (x.id for x in fold.learners if _plan(x.spec) == _plan(self.learner.spec))
-            params |= dict.fromkeys(("pool", "r", "first", "second"))
+        elif fold is not self.fold:
+            twin = next(iter(twins(fold.learners, self.learner, "fold")), None)
+            params |= {"learner": twin and twin.id, "pool": None, "r": self.missing_ratio}
             params["domain"] = None if self.chosen_domain in fold.sources else self.chosen_domain
-            params["learner"] = next(twins, None)
             params |= {n: None for n in ("cls", "other") if params.get(n) not in fold.classes}
+            if not set(self.chosen_pair or ()) <= set(fold.learners[0].domains):
+                params |= dict.fromkeys(("first", "second"))
         elif "learner" in changes:
-            params |= dict.fromkeys(("pool", "r"))
+            params["r"] = None
         return {name: str(value) for name, value in (params | changes).items() if value is not None}
+
+    def url_after(self, url: Params, **changes: object) -> dict[str, str]:
+        """As `changed`, with those of the page's own parameters in `url` that still hold."""
+        params, ended = self.changed(**changes), {*NAMES, *changes}
+        if "cls" in changes:
+            ended.add(_SHOWN_CLASS)
+        if "first" in changes:
+            ended.update(_SHOWN_PAIR)
+        if select(self.study, params).learner.id != self.learner.id:
+            ended.update(_OF_ONE_MODEL)
+        return params | {name: value for name, value in url.items() if name not in ended}
 
 
 def select(study: StudyReader, params: Params) -> Selection:
@@ -167,8 +203,8 @@ def select(study: StudyReader, params: Params) -> Selection:
         and not learner.record.repaired
         and (r := named("r", "ratio", map(str, range(1, 257))))
     ):
-        twins = by_ratio(fold, learner)
-        learner, missing_ratio = twins.get(int(r), learner), None if int(r) in twins else int(r)
+        at = by_ratio(fold, learner)
+        learner, missing_ratio = at.get(int(r), learner), None if int(r) in at else int(r)
     ranked = learner.record.repaired.parent if learner.record.repaired else learner.id
     views = {p.name: (p, x) for p in fold.pools for x in p.learners if x.id == ranked}
     pool, view = views.get(params.get("pool", "")) or next(
@@ -181,6 +217,8 @@ def select(study: StudyReader, params: Params) -> Selection:
     if not pair and not learner.source_pairs:
         pair = next(combinations(learner.sources_first, 2), None)
     cls, other = (named(name, "class", fold.classes) for name in ("cls", "other"))
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(fold.classes)}
+    shown = params.get(_SHOWN_PAIR[0], ""), params.get(_SHOWN_PAIR[1], "")
 
     setting = study.default_setting
     for name in filter(params.__contains__, Setting.model_fields):
@@ -196,8 +234,10 @@ def select(study: StudyReader, params: Params) -> Selection:
         setting=setting,
         chosen_pair=pair,
         chosen_domain=None if domain in fold.sources else domain,
-        chosen_class=None if cls is None else fold.classes.index(cls),
-        other=None if other is None or other == cls else fold.classes.index(other),
+        chosen_class=numbers.get(cls),
+        chosen_other=numbers.get(other),
+        shown_pair=shown if set(shown) <= set(learner.domains) else None,
+        shown_class=numbers.get(params.get(_SHOWN_CLASS)),
         missing_ratio=missing_ratio,
         stale=tuple(stale),
     )
@@ -220,8 +260,3 @@ def _baseline(fold: FoldResults) -> Learner:
             x.spec.regularizer != "none",
         ),
     )
-
-
-def _plan(spec: LearnerSpec) -> LearnerSpec:
-    """What a learner has in common with its twin in another fold, whose backbone may be its own."""
-    return spec.model_copy(update={"weights": None})

@@ -93,11 +93,5 @@ def tour_bar(chosen: Selection, page: str) -> None:
         if page == _PAGES[-1]:
             link(chosen, HOME, "To the briefing", **{TOUR: None})
         else:
-            link(chosen, _PAGES[place + 1], "Next", **_carried_on(chosen, page))
-
-
-def _carried_on(chosen: Selection, page: str) -> dict[str, str]:
-    """The maps show the class and the two domains whose circuits were just compared."""
-    if page != "Circuits":
-        return {}
-    return {"cls": chosen.classes[chosen.cls], "first": chosen.pair[0], "second": chosen.pair[1]}
+            # The maps show the class and the two domains whose circuits were just compared.
+            link(chosen, _PAGES[place + 1], "Next", **chosen.shown if page == "Circuits" else {})

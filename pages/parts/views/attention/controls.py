@@ -77,11 +77,7 @@ def _domain_box(state: MapState) -> None:
         return " and ".join(domains) + " (held out)" * held_out
 
     def choose(shown: str) -> None:
-        first, *second = options[shown]
-        if second:
-            change(chosen, domain=None, first=first, second=second[0], turn=None)
-        else:
-            change(chosen, domain=first, turn=None)
+        change(chosen, shown_first=options[shown][0], shown_second=options[shown][-1], turn=None)
 
     singles = [(domain,) for domain in chosen.domains]
     pairs = [pair for pair in chosen.pairs if set(pair) != set(state.domains)]

@@ -193,6 +193,8 @@ def _legend(state: MapState, columns: Sequence[Column]) -> None:
 
 
 def _circuits_link(state: MapState) -> None:
-    pair = dict(zip(("first", "second"), state.domains, strict=True)) if state.domains[1:] else {}
+    chosen, there = state.chosen, state.chosen.shown
+    if state.domains[1:] and state.domains != chosen.pair:
+        there |= {"first": state.domains[0], "second": state.domains[1]}
     what = "this unit in its circuit" if state.unit else "the circuit of this class"
-    link(state.chosen, "Circuits", f"See {what}", cls=state.class_name, unit=state.unit, **pair)
+    link(chosen, "Circuits", f"See {what}", other=None, unit=state.unit, **there)

@@ -16,6 +16,7 @@ from cas_core.circuits.layers import parse_unit
 from cas_core.errors import CasError
 from cas_core.report.markup import message
 from cas_core.study.learner import Learner
+from pages.parts.shell.links import hold
 from pages.parts.shell.selection import Selection
 from pages.parts.widgets.pictures import reading_images
 from pages.parts.widgets.text import warning
@@ -89,13 +90,19 @@ class MapState:
 def read_state(chosen: Selection) -> MapState:
     """From the URL. Whatever it leaves out or gets wrong takes a default."""
     asked = st.query_params
-    if asked.get("domain") in chosen.domains:
-        domains: tuple[str, ...] = (asked["domain"],)
+    domains: tuple[str, ...]
+    if chosen.shown_pair:
+        domains = chosen.shown_pair
+    elif asked.get("domain") in chosen.domains:
+        domains = (asked["domain"],)
     else:
-        domains = chosen.chosen_pair or (chosen.fold.target or chosen.pair[1],)
+        domains = chosen.chosen_pair or (chosen.fold.target or chosen.fold.sources[-1],)
     beside = [key for key in asked.get("beside", "").split(",") if key in chosen.labels]
     if not beside and asked.get("beside") != "none":
         beside = usual_learners(chosen.fold, chosen.learner, chosen.setting)
+        beside.remove(chosen.learner.id)
+        hold(beside=",".join(beside) or "none")
+    hold(**chosen.shown_cls)
     return MapState(
         chosen=chosen,
         domains=tuple(dict.fromkeys(domains)),

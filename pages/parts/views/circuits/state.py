@@ -13,7 +13,7 @@ from cas_core.circuits.layers import Layer, parse_unit
 from cas_core.errors import CasError
 from cas_core.figures.circuit_scene import DEFAULT_EDGES, Emphasis
 from cas_core.report.markup import listed
-from pages.parts.shell.links import change
+from pages.parts.shell.links import change, hold
 from pages.parts.shell.selection import Selection
 from pages.parts.widgets.text import warning
 
@@ -56,20 +56,15 @@ class CircuitState:
         return f"{self.names[unit]} ({unit})" if unit in self.names else unit
 
     def select(self, unit: str | None) -> None:
-        self._change(unit=unit)
+        change(self.chosen, unit=unit)
 
     def set_units(self, name: str, units: Iterable[str]) -> None:
-        self._change(**{name: ",".join(dict.fromkeys(units)) or None})
+        change(self.chosen, **{name: ",".join(dict.fromkeys(units)) or None})
 
     def toggle(self, name: str, unit: str) -> None:
         """Put a unit into `pins` or `off`, or take it out."""
         units = getattr(self, name)
         self.set_units(name, [u for u in units if u != unit] if unit in units else [*units, unit])
-
-    def _change(self, **changes: str | None) -> None:
-        """Units belong to these circuits, so fix the class and domains that were a default."""
-        first, second = self.chosen.pair
-        change(self.chosen, cls=self.sides[0].label, first=first, second=second, **changes)
 
 
 def read_state(chosen: Selection) -> CircuitState:
@@ -79,6 +74,7 @@ def read_state(chosen: Selection) -> CircuitState:
     within = other != label and asked.get("within") == "True"
     sides = Side(first, label), Side(first if within else second, other)
     graph = compare(chosen.learner, *sides, chosen.setting)
+    hold(**chosen.shown)
     layers = node_effects(chosen.learner, first, chosen.setting.effect).layers
 
     unit, pins, off = (_units_in_url(name, layers) for name in ("unit", "pins", "off"))

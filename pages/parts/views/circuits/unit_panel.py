@@ -43,14 +43,14 @@ def unit_panel(state: CircuitState) -> None:
     )
     if state.unit:
         _chosen_unit(state, state.unit)
-        return
-    table(
-        rows.assign(label=rows["name"].where(rows["name"] != "", rows["unit"])),
-        "units",
-        {"label": "Unit", "status": "Status", **_values(state, "Δ", "effect")},
-        lambda row: state.select(row["unit"]),
-        visible_rows=11,
-    )
+    else:
+        table(
+            rows.assign(label=rows["name"].where(rows["name"] != "", rows["unit"])),
+            "units",
+            {"label": "Unit", "status": "Status", **_values(state, "Δ", "effect")},
+            lambda row: state.select(row["unit"]),
+            visible_rows=11,
+        )
     if lost := rows["unit"][rows["status"] == "lost"].tolist():
         st.button("Knock out every lost unit", on_click=state.set_units, args=("off", lost))
 
@@ -101,16 +101,7 @@ def _chosen_unit(state: CircuitState, unit: str) -> None:
     note("Its [[effect]] by class and domain{}", which)
     labels = [side.label for side in state.sides]
     chart(effect_map(effects.reindex(chosen.domains), labels), "unit-effects")
-    first, second = chosen.pair
-    link(
-        chosen,
-        "Attention",
-        "See where it looks",
-        unit=unit,
-        cls=labels[0],
-        first=first,
-        second=second,
-    )
+    link(chosen, "Attention", "See where it looks", unit=unit, **chosen.shown)
 
 
 def _exciting(chosen: Selection, unit: str, domain: str) -> None:

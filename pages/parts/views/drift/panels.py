@@ -35,11 +35,10 @@ def cell_view(chosen: Selection) -> None:
     """The two circuits behind the chosen cell, and the images that they were measured on."""
     learner, cell = chosen.learner, cell_of(chosen)
     sides = [Side(d, chosen.classes[i]) for d, i in zip(chosen.pair, cell, strict=True)]
-    there = {"cls": sides[0].label, "first": sides[0].domain, "second": sides[1].domain}
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         note("{}", cell_verdict(chosen.drift, *cell))
         label = "See the units it loses" if chosen.other is None else "See the units they share"
-        link(chosen, "Circuits", label, **there)
+        link(chosen, "Circuits", label, **chosen.shown)
     with images_or_link(chosen, "Drift"):
         halves = [
             markup(
@@ -56,7 +55,7 @@ def cell_view(chosen: Selection) -> None:
     graph = compare(learner, sides[0], sides[1], chosen.setting)
     names = chosen.study.unit_names.get(learner.id, {})
     circuit_graph(graph, Emphasis(names=names), key="cell", height=380)
-    link(chosen, "Attention", "See where the learner looks", **there)
+    link(chosen, "Attention", "See where the learner looks", **chosen.shown)
 
 
 def classes_view(chosen: Selection, shown: Sequence[int]) -> None:

@@ -14,7 +14,7 @@ from cas_core.spec.names import ShiftKind
 from cas_core.spec.requests.training import ExtendRequest
 from pages.parts.shell.activity import offer
 from pages.parts.shell.frame import section
-from pages.parts.shell.links import bound, change, choice
+from pages.parts.shell.links import bound, change, choice, hold
 from pages.parts.shell.selection import Selection
 from pages.parts.widgets.charts import chart
 from pages.parts.widgets.rankings import qualified, tie_sentence
@@ -61,6 +61,7 @@ def graded_shift(chosen: Selection, headline: DeltaGenerator) -> None:
     learner, measured = chosen.learner, shifts_of(chosen.learner)
     unmeasured = [kind for kind in get_args(ShiftKind) if kind not in measured]
     kind = choice(chosen, "shift", "Shift", [*measured, _SERIES, *unmeasured])
+    hold(shift=kind)
     if kind in unmeasured:
         with headline:
             finding("The shift <b>{}</b> has not been measured for this learner.", kind)

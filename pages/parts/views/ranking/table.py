@@ -20,7 +20,7 @@ from cas_core.spec.objectives import objective_label
 from cas_core.study.labels import learner_labels
 from pages.parts.shell.access import read_only
 from pages.parts.shell.frame import section
-from pages.parts.shell.links import bound, change, link
+from pages.parts.shell.links import bound, change, hold, link
 from pages.parts.shell.progress import agreed
 from pages.parts.shell.selection import Selection
 from pages.parts.widgets.charts import chart
@@ -110,6 +110,7 @@ def side_by_side(chosen: Selection, rows: pd.DataFrame) -> None:
     first = chosen.learner.id if chosen.learner.id in labels else next(iter(labels))
     rivals = [learner for learner in labels if learner != first]
     second = asked if (asked := st.query_params.get("versus", "")) in rivals else rivals[0]
+    hold(versus=second)
     learners = {learner.id: learner for learner in chosen.pool.learners}
     sides = (("learner", first, list(labels)), ("versus", second, rivals))
     for column, (name, shown, options) in zip(st.columns(2, gap="medium"), sides, strict=True):

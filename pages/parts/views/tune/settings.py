@@ -13,7 +13,7 @@ from pages.parts.shell.selection import Selection
 from pages.parts.views.tune.sweeps import computed
 from pages.parts.widgets.text import heading, note, say
 
-_COLUMNS = (5, 1)
+_COLUMNS = (4, 1)
 
 
 def suggest(chosen: Selection) -> None:
@@ -45,12 +45,15 @@ def keep(chosen: Selection) -> None:
     command.code(typed, language=None, wrap_lines=True)
     saved = chosen.setting == chosen.study.default_setting
     action.button(
-        "It is the default" if saved else "Save as default",
-        help="The study's default K, ε and kernel serve every page, command and report.",
+        "K and ε are saved" if saved else "Save as default",
         disabled=saved or read_only() or chosen.study.is_abridged,
         width="stretch",
         on_click=_save,
         args=(chosen,),
+    )
+    note(
+        "The default [[K]], [[ε]], [[kernel]] and [[effect]] serve every page, command and report. "
+        "[[r]] is not saved: each r is a model of its own."
     )
 
 
