@@ -1,6 +1,9 @@
 """Flags that several commands share, and flags made from the fields of a request."""
 
+import warnings
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any, Literal, get_args, get_origin
 
 import click
@@ -15,6 +18,7 @@ from cas_core.spec.plugins.files import admit, load_plugin
 from cas_core.spec.plugins.registry import Registry
 from cas_core.spec.requests.base import flag_of
 from cas_core.store.workspace import Workspace
+from cas_core.study.damage import DamageWarning, damage_notice
 from cas_core.study.reader import StudyReader, read_study
 
 Command = Callable[..., Any]
@@ -58,12 +62,19 @@ def workspace() -> Workspace:
 
 
 def opened(name: str) -> StudyReader:
-    study = read_study(workspace(), name)
-    for path in study.damaged:
-        note(f"Warning: {path} is damaged, and left out. Run the study again to redo it.")
+    """The study. Its damage is named when the command ends, by when all that mattered is known."""
+    study, context = read_study(workspace(), name), click.get_current_context()
+    context.with_resource(warnings.catch_warnings(action="ignore", category=DamageWarning))
+    context.call_on_close(partial(_name_damage, study))
     if study.kernel_warning:
         note(f"Warning: {study.kernel_warning}")
     return study
+
+
+def _name_damage(study: StudyReader) -> None:
+    with suppress(CasError):  # the command's own error says more
+        if notice := damage_notice(read_study(study.workspace, study.name), local=True):
+            note(f"Warning: {notice}")
 
 
 def setting_options(command: Command) -> Command:

@@ -129,7 +129,9 @@ def matrix(
     study: str, learner: str, first: str, second: str, as_json: bool, **setting: Any
 ) -> None:
     """Print S: each class's circuit in one domain (rows) against each in another (columns)."""
-    table = open_study(study, workspace().path).matrix(learner, first, second, **setting)
+    table = open_study(opened(study).name, workspace().path).matrix(
+        learner, first, second, **setting
+    )
     if as_json:
         print_json({"classes": table.index, "matrix": table.to_numpy(), **table.attrs})
         return

@@ -10,7 +10,14 @@ from typing import Any, get_origin
 import click
 
 from cas_core.cli.assessing import show_assessment
-from cas_core.cli.options import field_options, given, json_option, workspace, workspace_option
+from cas_core.cli.options import (
+    field_options,
+    given,
+    json_option,
+    opened,
+    workspace,
+    workspace_option,
+)
 from cas_core.cli.output import note, progress_line
 from cas_core.cli.results import show_added
 from cas_core.jobs.execution.estimate import duration_words
@@ -37,8 +44,12 @@ def _command(kind: type[Request]) -> click.Command:
             if isinstance(written[name], dict) and isinstance(typed[name], dict):
                 typed[name] = written[name] | typed[name]
         request = kind.parse(**written | typed)
-        (_detach if detach else run_here)(request)
-        if kind in _FINDINGS and not detach:
+        if detach:
+            _detach(request)
+            return
+        run_here(request)
+        opened(request.study)  # it names the damage that this run was not asked to redo
+        if kind in _FINDINGS:
             _FINDINGS[kind](request, as_json)
 
     fields = kind.model_fields

@@ -17,6 +17,7 @@ from cas_core.report.markup import SHARED_STYLE, Markup, markup, message
 from cas_core.report.rendering import render
 from cas_core.spec.measure import Setting
 from cas_core.store.files import DamagedFile
+from cas_core.study.damage import damage_notice
 
 
 class Section(NamedTuple):
@@ -48,6 +49,7 @@ def report_html(briefing: Briefing, setting: Setting, *, images: bool) -> str:
             for anchor, section in _SECTIONS.items()
             if images or anchor != "Attention"
         ],
+        damage=message(damage_notice(briefing.study) or ""),  # only now is it all known
         styles=[SHARED_STYLE, map_grid.STYLE, view_style(), _asset("report.css")],
         scripts=[get_plotlyjs(), library_script(), view_script() + _asset("report.js")],
     )

@@ -22,6 +22,7 @@ from cas_core.spec.base import key_of
 from cas_core.spec.plugins.registry import versions_of_results
 from cas_core.spec.version import source_version
 from cas_core.store.derived import DerivedCache
+from cas_core.store.files import DamagedFile
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -57,6 +58,9 @@ class Stamp(NamedTuple):
     def of(cls, path: Path) -> "Stamp":
         stat = path.stat()
         return cls(str(path), stat.st_mtime_ns, stat.st_size)
+
+
+unreadable: set[Stamp] = set()  # the files that `read` has found damaged
 
 
 def version() -> Hashable:
@@ -109,7 +113,12 @@ def _read(stamp: Stamp, reader: Callable[[Path], Any]) -> Any:
 
 
 def read(stamp: Stamp, reader: Callable[[Path], Value]) -> Value:
-    return _read(stamp, reader)
+    """A result that needs a damaged file is `Undefined`. `study.damage` tells the user."""
+    try:
+        return _read(stamp, reader)
+    except DamagedFile as damage:
+        unreadable.add(stamp)
+        raise Undefined(f"Its file {damage.path.name} is damaged.") from damage
 
 
 def _key(function: Callable[..., Any], arguments: Any, keywords: Any) -> Hashable:

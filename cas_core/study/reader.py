@@ -9,14 +9,14 @@ from typing import Any
 
 from cas_core.data.catalog import Catalog
 from cas_core.data.reader import ImageReader
-from cas_core.errors import CasError
+from cas_core.errors import CasError, Undefined
 from cas_core.spec.base import key_of
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import choose
 from cas_core.spec.plugins.registry import look_again
 from cas_core.store.files import DamagedFile
 from cas_core.store.learner_folder import LearnerFolder, measurement_in
-from cas_core.store.records import CatalogRecord, LearnerRecord
+from cas_core.store.records import CatalogRecord, Failure, LearnerRecord
 from cas_core.store.study_folder import StudyFolder
 from cas_core.store.thumbnails import Thumbnails
 from cas_core.store.workspace import Workspace
@@ -49,8 +49,8 @@ class StudyReader:
         self.catalogs = folder.catalog_records()
         self.assessed = {c.domains[0]: c for c in self.catalogs if c.role == "assessed"}
         records = self._records(learner_folders)
-        learners = [view for each in records.items() for view in self._views(*each)]
-        self.folds = group(learners, self.catalogs)
+        self.views = [view for each in records.items() for view in self._views(*each)]
+        self.folds = group(self.views, self.catalogs)
 
     @cached_property
     def cache_key(self) -> str:
@@ -148,7 +148,7 @@ class StudyReader:
             failure = folder.failure()
         except DamagedFile as damage:
             self.damaged.append(damage.path)
-            return
+            failure = Failure(message="The record of the cause is damaged.")
         catalog = next(c for c in self.catalogs if c.key == record.catalog)
         assessed = {domain: c.fingerprints[domain] for domain, c in self.assessed.items()}
         fingerprints = assessed | catalog.fingerprints
@@ -156,8 +156,8 @@ class StudyReader:
         for stamp in map(Stamp.of, folder.measurement_paths()):
             try:
                 measurement = memo.read(stamp, measurement_in)
-            except DamagedFile as damage:
-                self.damaged.append(damage.path)
+            except Undefined:
+                self.damaged.append(Path(stamp.path))
                 continue
             if fingerprints.get(measurement.images.domain) == measurement.fingerprint:
                 files[measurement] = stamp

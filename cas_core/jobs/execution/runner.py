@@ -33,6 +33,7 @@ from cas_core.jobs.planning.adding import plan_addition
 from cas_core.jobs.planning.assess import plan_assessment
 from cas_core.jobs.planning.demo import plan_demo
 from cas_core.jobs.planning.example import plan_example
+from cas_core.jobs.planning.mend import plan_mending
 from cas_core.jobs.planning.runs import Report, plan_extension, plan_run
 from cas_core.jobs.planning.tasks import (
     Job,
@@ -49,7 +50,7 @@ from cas_core.spec.requests.adding import AddModelRequest
 from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.spec.requests.base import Request
 from cas_core.spec.requests.shipped import DemoRequest, RebuildExampleRequest
-from cas_core.spec.requests.training import ExtendRequest, RunRequest
+from cas_core.spec.requests.training import ExtendRequest, MendRequest, RunRequest
 from cas_core.spec.task import Pace, Rehearsal
 from cas_core.store.files import write_bytes, write_record
 from cas_core.store.records import now
@@ -65,6 +66,7 @@ PLANNERS: dict[type[Request], Callable[[Workspace, Any, Report], list[Wanted]]] 
     AssessRequest: plan_assessment,
     DemoRequest: plan_demo,
     RebuildExampleRequest: plan_example,
+    MendRequest: lambda workspace, request, report: plan_mending(workspace, request, report, _plan),
 }
 _RESERVE_BYTES = 2**16
 
@@ -87,6 +89,11 @@ def new_run(workspace: Workspace, requests: Sequence[Request]) -> RunFolder:
 def requests_of(record: RunRecord) -> list[Request]:
     kinds = {kind.verb: kind for kind in PLANNERS}
     return [kinds[request.verb].recall(request.values) for request in record.requests]
+
+
+def _plan(workspace: Workspace, record: RunRecord, report: Report) -> list[Wanted]:
+    plans = (PLANNERS[type(each)](workspace, each, report) for each in requests_of(record))
+    return merged(wanted for plan in plans for wanted in plan)
 
 
 class Runner:
@@ -143,11 +150,7 @@ class Runner:
         self._report("Planning")
         mend_study(self._study, self._warn)
         self._workspace.derived.sweep()
-        wanted = merged(
-            each
-            for request in self._requests
-            for each in PLANNERS[type(request)](self._workspace, request, self._report)
-        )
+        wanted = _plan(self._workspace, self._record, self._report)
         drop_lost_backbones(self._study, (each.record for each in wanted), self._warn)
         for each in wanted:
             self._report("Checking the results so far")

@@ -1,4 +1,4 @@
-"""The requests that train: `cas run` and `cas extend`."""
+"""The requests that train: `cas run`, `cas extend` and `cas mend`."""
 
 from pydantic import (
     NonNegativeInt,
@@ -9,7 +9,7 @@ from pydantic import (
 from cas_core.spec.backbones import backbone_name
 from cas_core.spec.names import Regularizer, Sites
 from cas_core.spec.objectives import ObjectiveName
-from cas_core.spec.requests.base import MeasuringRequest, Overrides, option
+from cas_core.spec.requests.base import MeasuringRequest, Overrides, Request, option
 from cas_core.spec.requests.data import DataRequest
 
 
@@ -59,3 +59,10 @@ class ExtendRequest(MeasuringRequest):
     domain: tuple[str, ...] = option((), "Measure on this assessed domain too.")
     no_circuits: bool = option(False, "Predict, but extract nothing.")
     cirl: Overrides = option({}, "Change a CIRL setting of the twin, as in mask=false.")
+
+
+class MendRequest(Request):
+    """Redo a study's damaged and missing files, and nothing else."""
+
+    verb = "mend"
+    arguments = ("study",)

@@ -15,8 +15,9 @@ from cas_core.report.markup import message
 from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.spec.requests.base import Request
 from cas_core.spec.requests.shipped import DemoRequest
-from cas_core.spec.requests.training import ExtendRequest
+from cas_core.spec.requests.training import ExtendRequest, MendRequest
 from cas_core.store.workspace import Workspace
+from cas_core.study.damage import damage_notice
 from cas_core.study.extent import extent
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.readiness import stages
@@ -73,6 +74,16 @@ def follow(study: StudyReader) -> None:
             study.name,
             lambda: stages(read_study(workspace, study.name).learners) != before,
         )
+
+
+def name_damage(study: StudyReader) -> bool:
+    """Whether there is any."""
+    if found := damage_notice(study):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            warning("{}", message(found))
+            if not study.is_abridged:
+                offer(study.workspace, [MendRequest(study=study.name)], "Redo what is lost")
+    return bool(found)
 
 
 def offer_ratio(chosen: Selection, page: str) -> None:

@@ -78,6 +78,7 @@ def page(
         draw_controls()
     with notices:
         _notices(chosen, name)
+        named = activity.name_damage(chosen.study)
     with metered(chosen):
         try:
             tour_bar(chosen, name)
@@ -86,6 +87,9 @@ def page(
             _nothing_to_show(error)
             activity.offer_more(chosen)
     draw_controls()
+    if not named:  # a file's contents are verified only when the page reads them
+        with notices:
+            activity.name_damage(chosen.study)
 
 
 def finish_frame() -> None:
@@ -164,9 +168,6 @@ def _notices(chosen: Selection, page_name: str) -> None:
             "This link names {}, which this study does not have. The default is shown instead.",
             " and ".join(chosen.stale),
         )
-    if damaged := chosen.study.damaged:
-        names = ", ".join(str(path.relative_to(chosen.study.folder.path)) for path in damaged[:3])
-        warning("Some files are damaged and left out: {}. Run the study again to redo them.", names)
     if (made := chosen.learner.record.repaired) and page_name != "Repair":
         notice(
             "The chosen model is a repair. It has seen <b>{}</b>, so no ranking holds it.",

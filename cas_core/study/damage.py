@@ -1,0 +1,159 @@
+"""The files that a study should have and cannot read, and what mends them.
+
+A file's contents are verified when a result needs them. So ask after computing an answer: all the
+damage that changed it is known by then.
+"""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from cas_core.data.folds import image_set
+from cas_core.spec.measure import RESTYLED, Measurement
+from cas_core.spec.requests.training import MendRequest
+from cas_core.store.files import DamagedFile
+from cas_core.store.learner_folder import LearnerFolder
+from cas_core.store.run_folder import RunFolder, RunRecord
+from cas_core.store.workspace import Workspace
+from cas_core.study import memo
+from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader
+
+_MOST_NAMED = 2
+
+
+class DamageWarning(UserWarning):
+    """How a notebook gets the notice."""
+
+
+class Damage(NamedTuple):
+    learner: str
+    path: Path
+    missing: bool
+
+
+def damage_in(study: StudyReader) -> list[Damage]:
+    """What is damaged, and what is missing although no unfinished run owes it."""
+    views = study.views if memo.unreadable else []
+    unread = (x for view in views for x in view.files.values() if x in memo.unreadable)
+    paths = [*study.damaged, *(Path(stamp.path) for stamp in unread)]
+    if absent := _absent(study):
+        owed = _owed(study)
+        paths += [path for path, certain in absent if certain or _owner(study, path) not in owed]
+    return [Damage(_owner(study, x), x, not x.exists()) for x in dict.fromkeys(paths)]
+
+
+def damage_notice(study: StudyReader, *, local: bool = False) -> str | None:
+    """One line, with its commands in backticks. Only a `local` one names this machine's folders."""
+    if not (found := damage_in(study)):
+        return None
+    named = [
+        f"{each.path if local else each.path.relative_to(study.folder.path)} is "
+        + ("missing" if each.missing else "damaged")
+        for each in found[:_MOST_NAMED]
+    ]
+    more = f" ({len(found):,} such files in all)" * (len(found) > _MOST_NAMED)
+    remedies = dict.fromkeys(_remedy(study, x, local) for x in {x.learner for x in found})
+    return (
+        f"{' and '.join(named)}{more}. Results that rest on {'them' if found[1:] else 'it'} are "
+        f"left out, which can change the ranking and the advice. {' '.join(sorted(remedies))}"
+    )
+
+
+def expected(study: StudyReader, learner: Learner) -> Iterator[Measurement]:
+    """What a finished run has measured, by the learner's record and by the files beside it."""
+    planned, sources = study.catalog_of(learner).domains, learner.fold.sources
+    extractions = sorted(learner.record.extractions, key=lambda each: each.k_max)
+    largest = {each.effect: each for each in extractions if each.method == learner.method}
+    if learner.record.repaired and not learner.effects:  # it starts with predictions alone
+        planned, largest = sources, {}
+    checks = [x for x in learner.files if x.kind == "sufficiency"]
+    has_features = any(x.kind == "features" for x in learner.files)  # released studies have none
+    for domain in dict.fromkeys([*planned, *(what.images.domain for what in learner.files)]):
+        images = image_set(learner.fold, domain)
+        fingerprint = study.catalog_of(learner, domain).fingerprints[domain]
+        plain = Measurement(kind="predictions", images=images, fingerprint=fingerprint)
+        if has_features and (domain in planned or domain in _with_features(study)):
+            yield plain.model_copy(update={"kind": "features"})
+        yield plain
+        for extraction in largest.values() if domain in planned else ():
+            yield plain.model_copy(update={"kind": "effects", "extraction": extraction})
+            if not learner.summary:
+                yield plain.model_copy(update={"kind": "activations", "extraction": learner.method})
+        if domain in sources:
+            here = {"images": images, "fingerprint": fingerprint}
+            yield from (x.model_copy(update=here) for x in checks)
+            if not (learner.summary or learner.record.repaired):
+                yield plain.model_copy(update={"images": images.replace(shift=RESTYLED)})
+
+
+def run_that_made(study: StudyReader, learner: str) -> RunRecord | None:
+    runs = (run for run in _runs(study) if run.requests[0].verb != MendRequest.verb)
+    return next((run for run in runs if learner in run.learners), None)
+
+
+def by_hand(study: StudyReader, learner: str, local: bool) -> str:
+    """The remedy for a model that no run can redo."""
+    removing = _command(study, local, "delete", study.name, "--learner", learner)
+    return f"Make {learner} again as you did at first, or remove it with {removing}."
+
+
+@lru_cache(maxsize=4)
+def _absent(study: StudyReader) -> list[tuple[Path, bool]]:
+    """Each file that is not there, and whether a later one shows that it once was."""
+    folders = (LearnerFolder(x.parent) for x in study.folder.path.glob("learners/*/training.json"))
+    absent = [(folder.record_path, True) for folder in folders if not folder.record_path.exists()]
+    for learner in (view for view in study.views if not view.failure):
+        if not learner.trained:
+            absent += [(learner.folder.training_path, False)] * bool(learner.files)
+            continue
+        for what in (each for each in expected(study, learner) if each not in learner.files):
+            decides = what.kind == "predictions" and what.images.domain in learner.fold.sources
+            absent.append(
+                (learner.folder.measurement_path(what), decides and bool(learner.effects))
+            )
+    return absent
+
+
+@lru_cache(maxsize=4)
+def _with_features(study: StudyReader) -> set[str]:
+    return {x.images.domain for view in study.views for x in view.files if x.kind == "features"}
+
+
+def _owed(study: StudyReader) -> set[str]:
+    """The learners whose latest run has not come to its end."""
+    states = {name: run.state for run in _runs(study) for name in run.learners}
+    return {name for name, state in states.items() if state != "done"}
+
+
+def _runs(study: StudyReader) -> list[RunRecord]:
+    """The earliest first."""
+    found = []
+    for path in sorted(study.workspace.runs_path(study.name).glob("*/run.json")):
+        with suppress(FileNotFoundError, DamagedFile):
+            found.append(RunFolder(path.parent).record())
+    return found
+
+
+def _remedy(study: StudyReader, name: str, local: bool) -> str:
+    if study.is_abridged:
+        removing = _command(study, local, "delete", study.name, "--yes")
+        return f"Run {removing}, and then {_command(study, local, 'example')}."
+    learner = next((each for each in study.learners if each.id == name), None)
+    is_live = learner and learner.record.added and learner.record.added.live_sites
+    if is_live or not (learner or run_that_made(study, name)):
+        return by_hand(study, name, local)
+    return f"To redo only what is lost, run {_command(study, local, 'mend', study.name)}."
+
+
+def _command(study: StudyReader, local: bool, *words: str) -> str:
+    elsewhere = local and study.workspace != Workspace.find()
+    where = ["--workspace", str(study.workspace.path)] * elsewhere
+    return f"`{shlex.join(['cas', *words, *where])}`"
+
+
+def _owner(study: StudyReader, path: Path) -> str:
+    return path.relative_to(study.folder.path / "learners").parts[0]
