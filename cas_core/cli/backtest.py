@@ -3,9 +3,9 @@
 from typing import Any, get_args
 
 import click
+import pandas as pd
 
 from cas_core.analysis.models import backtest as backtesting
-from cas_core.analysis.models.scores import SCORES
 from cas_core.cli.options import (
     comparison_options,
     json_option,
@@ -21,13 +21,13 @@ from cas_core.study.pools import series_of
 @click.option(
     "--within",
     type=click.Choice(get_args(backtesting.Within), case_sensitive=False),
-    help="Compare only learners that share it.",
+    help="Compare only models that share it.",
 )
 @comparison_options
 @json_option
 @workspace_option
 def backtest(name: str, within: backtesting.Within | None, as_json: bool, **setting: Any) -> None:
-    """Hold each score against held-out accuracy: Spearman's ρ, and its first choice's regret."""
+    """Compare each score with held-out accuracy: Spearman's ρ, and its first choice's regret."""
     study = opened(name)
     rows = backtesting.backtest(study.pools, study.setting(**setting), within)
     if as_json:
@@ -36,9 +36,28 @@ def backtest(name: str, within: backtesting.Within | None, as_json: bool, **sett
     for pools in series_of(study.pools):
         like = rows[rows["pool"].isin([pool.name for pool in pools])]
         if like["spearman"].notna().any():
-            table = backtesting.summary(like).rename(lambda s: s + " *" * SCORES[s].needs_target)
-            title = f"Pools {', '.join(like['pool'].unique())}"
-            print_table(table.reset_index(names="score", allow_duplicates=True), title)
-            print("* needs images of the held-out domain\n")
-    for reason, scores in rows.groupby("reason", sort=False)["score"]:
-        note(f"No ρ in some pools for {', '.join(scores.unique())}: {reason}")
+            _print_series(like)
+    for column, opening in (("reason", "No ρ in some pools"), ("left_out", "Models are left out")):
+        for cause, names in rows.groupby(column, sort=False)["score"]:
+            note(f"{opening} for {', '.join(names.unique())}: {cause}")
+
+
+def _print_series(rows: pd.DataFrame) -> None:
+    names = {name: name + mark for name, mark in backtesting.score_marks(rows).items()}
+
+    def show(table: pd.DataFrame, title: str) -> None:
+        print_table(table.rename(names).reset_index(names="score", allow_duplicates=True), title)
+
+    show(backtesting.summary(rows), f"Pools {', '.join(rows['pool'].unique())}")
+    unknown = "; † from your file, so what it has seen is not known"
+    print(f"* needs images of the held-out domain{unknown * rows['needs_target'].hasnans}\n")
+    if rows["within"].notna().any():
+        return
+    for over, column in (("models", "spearman"), ("backbones", "backbones")):
+        if len(known := rows.dropna(subset=f"{column}_low")):
+            ends = zip(known[f"{column}_low"], known[f"{column}_high"], strict=True)
+            spans = known.assign(span=[f"{low:.2f} to {high:.2f}" for low, high in ends])
+            table = spans.groupby(["score", "target"], sort=False)["span"].first()
+            show(table.unstack(sort=False), f"95 % interval of ρ, over {over}")
+            print()
+    print(f"{backtesting.interval_note(rows)}\n")

@@ -26,16 +26,25 @@ class Calibration(NamedTuple):
 
 
 def regret(scores: ArrayLike, accuracies: ArrayLike) -> float:
-    """The best accuracy minus that of the score's first choice; tied choices count evenly."""
+    """max_i a_i − a_j, where j is the score's first choice; tied choices count evenly.
+
+    `scores` and the held-out accuracies a are [n]. One model is no choice, and has no regret.
+    """
     scored, accuracy = _known(Outcomes(scores, accuracies))
     if not len(scored):
-        raise Undefined("Regret needs a learner with both this score and a held-out accuracy.")
-    best = np.nanmax(np.asarray(accuracies, np.float64))
+        raise Undefined("Regret needs a model with both this score and a held-out accuracy.")
+    rivals = np.asarray(accuracies, np.float64)
+    if np.count_nonzero(~np.isnan(rivals)) < 2:
+        raise Undefined("There is only one model, and so no choice to judge.")
+    best = np.nanmax(rivals)
     return float(np.mean(best - accuracy[scored == scored.max()]))
 
 
 def calibrate(folds: Sequence[Outcomes]) -> Calibration:
-    """The least-squares line from score to accuracy. Leave out the fold that it is used on."""
+    """The line that minimises Σ (slope · s + intercept − a)² over the folds' scores and accuracies.
+
+    Leave out the fold that it is used on. Ours: the CAS paper names no method.
+    """
     scores, accuracies = np.concatenate([np.empty((2, 0)), *map(_known, folds)], axis=1)
     if len(np.unique(scores)) < 2:
         raise Undefined(
@@ -45,7 +54,7 @@ def calibrate(folds: Sequence[Outcomes]) -> Calibration:
 
 
 def calibration_errors(folds: Sequence[Outcomes]) -> Matrix:
-    """Each fold's mean absolute error under the line of the others; NaN if it has no outcome."""
+    """[folds]: each one's mean absolute error under the others' line; NaN without an outcome."""
     errors = np.full(len(folds), np.nan)
     for index, (scores, accuracies) in enumerate(map(_known, folds)):
         if len(scores):

@@ -9,6 +9,8 @@ from numpy.typing import ArrayLike
 from cas_core.errors import Undefined
 from cas_core.kernels.pairs import Matrix
 
+_DRAWS = 2000
+
 
 class Correlation(NamedTuple):
     rho: float
@@ -18,9 +20,10 @@ class Correlation(NamedTuple):
 
 
 def spearman(scores: ArrayLike, outcomes: ArrayLike, level: float = 0.95) -> Correlation:
-    """ρ over the entries where neither is NaN, with an interval from Fisher's z.
+    """Spearman's ρ: Pearson's correlation of the ranks of two [n] arrays, where neither is NaN.
 
-    The variance of z is (1 + ρ²/2) / (n − 3), which takes the entries to be independent.
+    The interval is tanh(z ± Φ⁻¹((1 + level) / 2) · σ), with Fisher's z = artanh ρ and
+    σ² = (1 + ρ²/2) / (n − 3) (Bonett and Wright, 2000). It takes the entries to be independent.
     """
     both = np.array([scores, outcomes], np.float64)
     x, y = both[:, ~np.isnan(both).any(axis=0)]
@@ -36,6 +39,28 @@ def spearman(scores: ArrayLike, outcomes: ArrayLike, level: float = 0.95) -> Cor
     reach = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt((1 + rho**2 / 2) / (n - 3))
     low, high = np.tanh([z - reach, z + reach]).tolist()
     return Correlation(rho, min(low, rho), max(high, rho), n)
+
+
+def cluster_interval(
+    scores: ArrayLike, outcomes: ArrayLike, clusters: ArrayLike, level: float = 0.95
+) -> tuple[float, float]:
+    """The percentile interval of ρ when whole clusters are drawn again, with replacement.
+
+    All three are [n]. A draw that holds entry j w_j times gives entry i the rank
+    Σ_j w_j ([x_j < x_i] + ½ [x_j = x_i]), and ρ is the w-weighted correlation of those ranks.
+    This is the cluster bootstrap (Davison and Hinkley, 1997, section 3.8). It is seeded.
+    """
+    names, cluster_of = np.unique(clusters, return_inverse=True)
+    even = np.full(len(names), 1 / len(names))
+    weights = np.random.default_rng(0).multinomial(len(names), even, _DRAWS)[:, cluster_of] * 1.0
+    # Less their mean, the ranks are half of the weighted sum of signs.
+    x, y = (weights @ np.sign(v - v[:, None]) for v in np.array([scores, outcomes], np.float64))
+    spread = np.sqrt(np.vecdot(weights, x * x) * np.vecdot(weights, y * y))
+    if not (ordered := spread > 0).any():
+        raise Undefined("No draw has an order to compare.")
+    rho = np.vecdot(weights, x * y)[ordered] / spread[ordered]
+    low, high = np.quantile(rho, [(1 - level) / 2, (1 + level) / 2]).clip(-1, 1).tolist()
+    return low, high
 
 
 def rank_correlation(scores: Matrix, outcomes: Matrix) -> float:

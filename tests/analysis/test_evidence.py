@@ -84,7 +84,7 @@ def test_the_summary_averages_over_held_out_domains(study):
     cas = rows[rows["score"] == "cas"]
     assert [pool.ratio for pool in like] == [4] * 4
     assert backtest.summary(rows).loc["cas"].tolist() == pytest.approx(
-        [*cas["spearman"], cas["spearman"].mean(), cas["regret"].mean()]
+        [*cas["spearman"], *cas[["spearman", "spearman_within_backbone", "regret"]].mean()]
     )
 
 

@@ -44,3 +44,9 @@ def test_one_fold_or_constant_scores_give_a_reason():
         calibration_errors([Outcomes([0, 1], [0.2, 0.6])])
     with pytest.raises(Undefined, match="differing scores"):
         calibrate([Outcomes([1, 1], [0.2, 0.6])])
+
+
+@pytest.mark.parametrize("accuracies", [[0.7], [0.7, np.nan]])
+def test_one_model_is_no_choice_and_has_no_regret(accuracies):
+    with pytest.raises(Undefined, match="only one model"):
+        regret(np.ones(len(accuracies)), accuracies)

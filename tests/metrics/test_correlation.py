@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from cas_core.errors import Undefined
-from cas_core.metrics.correlation import spearman
+from cas_core.metrics.correlation import cluster_interval, spearman
 
 
 def test_equals_scipy_with_ties_and_gaps():
@@ -42,3 +42,17 @@ def test_a_perfect_order_of_a_few_is_not_certain():
 def test_a_reason_stands_in_for_rho(scores, outcomes, reason):
     with pytest.raises(Undefined, match=reason):
         spearman(scores, outcomes)
+
+
+def test_the_interval_over_clusters_equals_a_plain_bootstrap_and_is_wider(monkeypatch):
+    monkeypatch.setattr("cas_core.metrics.correlation._DRAWS", 200)
+    rng = np.random.default_rng(1)
+    clusters = np.repeat(range(6), [3, 5, 7, 11, 2, 13])
+    x, y = (rng.normal(size=(2, 6))[:, clusters] + 0.2 * rng.normal(size=(2, 41))).round(1)
+    drawn = []
+    for counts in np.random.default_rng(0).multinomial(6, [1 / 6] * 6, 200):
+        rows = np.repeat(range(41), counts[clusters])
+        drawn.append(spearmanr(x[rows], y[rows]).statistic)
+    low, high = cluster_interval(x, y, clusters)
+    assert (low, high) == pytest.approx(np.nanquantile(drawn, [0.025, 0.975]))
+    assert high - low > 1.5 * (spearman(x, y).high - spearman(x, y).low)

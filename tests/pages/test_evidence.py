@@ -32,8 +32,8 @@ def test_the_finding_is_the_back_tests_best_source_only_score(run_page, folds):
 def test_the_latex_table_keeps_names_as_text(folds):
     rows = backtest.backtest(read_study(folds, "planted").pools, Setting(k=8))
     text = latex_table(backtest.summary(rows))
-    assert r"Score & a\_b & c\&d & e & mean $\rho$ & mean regret \\" in text
-    assert r"projnorm & -- & -- & -- & -- & -- \\" in text
+    assert r"Score & a\_b & c\&d & e & mean $\rho$ & within a backbone & mean regret \\" in text
+    assert r"projnorm & -- & -- & -- & -- & -- & -- \\" in text
 
 
 @pytest.mark.parametrize(

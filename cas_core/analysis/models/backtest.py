@@ -12,46 +12,83 @@ from cas_core.analysis.models.certainty import pair_scores
 from cas_core.analysis.models.scores import SCORES, Scoring, measured, score_names, scored
 from cas_core.errors import Undefined
 from cas_core.metrics.backtest import Outcomes, calibrate, calibration_errors, regret
-from cas_core.metrics.correlation import spearman
+from cas_core.metrics.correlation import cluster_interval, spearman
 from cas_core.spec.measure import Setting
 from cas_core.study.learner import Learner
 from cas_core.study.pools import Pool
 
 Within = Literal["backbone", "objective"]
 
-_NUMBERS = ["spearman", "spearman_low", "spearman_high", "regret"]
-COLUMNS = ["score", "pool", "target", "within", *_NUMBERS, "learners", "needs_target", "reason"]
+WITHIN_BACKBONE = "within a backbone"
+FEWEST_BACKBONES = 5  # for an interval that resamples them
+
+_WHOLE = ["spearman", "spearman_low", "spearman_high", "regret"]
+_BY_BACKBONE = ["spearman_within_backbone", "backbones_low", "backbones_high"]
+COLUMNS = [
+    *("score", "pool", "target", "within", *_WHOLE, "learners", "needs_target", "reason"),
+    *(*_BY_BACKBONE, "backbones", "interval_note", "left_out"),
+]
+_MEAN_RHO = "mean ρ"
 _MOST_DRAWS = 10
+_NOT_GIVEN = "No score was given."
 
 
 def outcomes(pool: Pool, setting: Setting, score: str) -> pd.DataFrame:
-    """One row a learner: the score's `value` or `reason`, and held-out `accuracy`."""
-    return scored(Scoring(pool.learners, setting, pool.target), score).assign(
-        accuracy=measured(pool.learners, Learner.target_accuracy)["value"],
-        backbone=[learner.spec.backbone for learner in pool.learners],
-        objective=[learner.objective or "unknown" for learner in pool.learners],
-    )
+    """One row a model: the score's `value` or `reason`, and held-out `accuracy`."""
+    return scored(Scoring(pool.learners, setting, pool.target), score).join(_facts(pool))
 
 
-def backtest(pools: Iterable[Pool], setting: Setting, within: Within | None = None) -> pd.DataFrame:
-    """One row a score and pool with a held-out domain; with `within`, one for each part of it."""
+def backtest(
+    pools: Iterable[Pool],
+    setting: Setting,
+    within: Within | None = None,
+    given: pd.DataFrame | None = None,
+) -> pd.DataFrame:
+    """One row a score and pool with a held-out domain; with `within`, one for each part of it.
+
+    `given` holds further scores, by model id. What they have seen is not known.
+    """
     rows = []
     for pool in _held_out(pools):
-        for name in score_names(pool.learners):
-            table = outcomes(pool, setting, name)
+        tables = {name: outcomes(pool, setting, name) for name in score_names(pool.learners)}
+        for name, values in given.items() if given is not None else ():
+            table = _facts(pool).assign(value=values)
+            tables[name] = table.assign(reason=np.where(table["value"].isna(), _NOT_GIVEN, None))
+        for name, table in tables.items():
             named: dict[str, Any] = {"score": name, "pool": pool.name, "target": pool.target}
-            named["needs_target"] = SCORES[name].needs_target
+            named["needs_target"] = SCORES[name].needs_target if name in SCORES else None
             parts = table.groupby(within) if within else [(None, table)]
             rows += [named | {"within": part} | _judged(members) for part, members in parts]
-    return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(_NUMBERS, float))
+    return pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(_WHOLE + _BY_BACKBONE, float))
 
 
 def summary(rows: pd.DataFrame) -> pd.DataFrame:
-    """For `backtest` rows of like pools: ρ by held-out domain, then the mean ρ and regret."""
-    by_target = rows.groupby(["score", "target"], sort=False)[["spearman", "regret"]].mean()
-    table = by_target["spearman"].unstack(sort=False)
+    """For `backtest` rows of like pools: ρ by held-out domain, then means over those domains."""
+    by_target = _by_target(rows)
     means = by_target.groupby("score", sort=False).mean()
-    return pd.concat([table, means.set_axis(["mean ρ", "mean regret"], axis=1)], axis=1)
+    return pd.concat([by_target[_MEAN_RHO].unstack(sort=False), means], axis=1)
+
+
+def score_marks(rows: pd.DataFrame) -> dict[str, str]:
+    """What follows each score's name: * if it sees the held-out domain's images, † if that is not
+    known, and its number of folds if a mean of its `summary` is over fewer than another score's."""
+    folds = _by_target(rows).groupby("score").count()
+    every, marks = folds.max(), {}
+    for name, sees in rows.set_index("score")["needs_target"].to_dict().items():
+        marks[name] = " †" if pd.isna(sees) else " *" * sees
+        if fewer := [mean for mean, count in folds.loc[name].items() if 0 < count < every[mean]]:
+            which = "" if fewer[0] == _MEAN_RHO else f"{fewer[0]}: "
+            marks[name] += f" ({which}{folds.loc[name, fewer[0]]} of {every[fewer[0]]} folds)"
+    return marks
+
+
+def score_labels(rows: pd.DataFrame) -> dict[str, str]:
+    return {name: SCORES[name].label + mark for name, mark in score_marks(rows).items()}
+
+
+def interval_note(rows: pd.DataFrame) -> str:
+    """What the intervals of these rows hold for."""
+    return _interval_note(int(rows["backbones"].max()))
 
 
 def by_source_count(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
@@ -103,17 +140,56 @@ def _as_outcomes(table: pd.DataFrame) -> Outcomes:
     return Outcomes(table["value"].to_numpy(), table["accuracy"].to_numpy())
 
 
+def _by_target(rows: pd.DataFrame) -> pd.DataFrame:
+    means = {"spearman": _MEAN_RHO, _BY_BACKBONE[0]: WITHIN_BACKBONE, "regret": "mean regret"}
+    return rows.groupby(["score", "target"], sort=False)[list(means)].mean().rename(columns=means)
+
+
+def _facts(pool: Pool) -> pd.DataFrame:
+    accuracy = measured(pool.learners, Learner.target_accuracy)["value"]
+    return accuracy.to_frame("accuracy").assign(
+        backbone=[learner.spec.backbone for learner in pool.learners],
+        objective=[learner.objective or "unknown" for learner in pool.learners],
+    )
+
+
 def _judged(table: pd.DataFrame) -> dict[str, Any]:
     known = table.dropna(subset=["value", "accuracy"])
-    row: dict[str, Any] = {"learners": len(known)}
-    if table["value"].isna().all():
-        return row | {"reason": table["reason"].mode().iloc[0]}
+    row: dict[str, Any] = {"learners": len(known), "backbones": known["backbone"].nunique()}
+    causes = table["reason"][table["value"].isna()]
+    if len(causes) == len(table):
+        return row | {"reason": causes.mode().iloc[0]}
+    if len(causes):
+        row["left_out"] = causes.mode().iloc[0]
     try:
         row["regret"] = regret(*_as_outcomes(table))
         rho, low, high, _ = spearman(*_as_outcomes(known))
     except Undefined as missing:
         return row | {"reason": str(missing)}
-    return row | {"spearman": rho, "spearman_low": low, "spearman_high": high}
+    return row | {"spearman": rho, "spearman_low": low, "spearman_high": high} | _by_backbone(known)
+
+
+def _by_backbone(known: pd.DataFrame) -> dict[str, Any]:
+    """Models of one backbone are alike, so a pool of few backbones is few observations."""
+    values, accuracies, backbones = (known[x].to_numpy() for x in ("value", "accuracy", "backbone"))
+    names, within = np.unique(backbones), []
+    for own in (backbones == name for name in names):
+        with suppress(Undefined):
+            within.append(spearman(values[own], accuracies[own]).rho)
+    row: dict[str, Any] = {"interval_note": _interval_note(len(names))}
+    row["spearman_within_backbone"] = np.mean(within) if within else np.nan
+    if len(names) >= FEWEST_BACKBONES:
+        row["backbones_low"], row["backbones_high"] = cluster_interval(
+            values, accuracies, backbones
+        )
+    return row
+
+
+def _interval_note(backbones: int) -> str:
+    if backbones >= FEWEST_BACKBONES:
+        return f"The second interval resamples the {backbones} backbones, each with all its models."
+    these = "this backbone" if backbones == 1 else f"these {backbones} backbones"
+    return f"The interval holds for {these} only: it takes {FEWEST_BACKBONES} to resample them."
 
 
 def _draws(sources: Sequence[str]) -> Iterator[tuple[str, ...]]:

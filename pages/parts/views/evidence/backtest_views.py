@@ -33,7 +33,8 @@ def scores(chosen: Selection, headline: DeltaGenerator) -> None:
     with left:
         within = _WITHIN[choice(chosen, "within", "Compare", list(_WITHIN))]
     rows = backtest.backtest(pools, chosen.setting, within)
-    rows["label"] = rows["score"].map(_label)
+    labels = backtest.score_labels(rows)
+    rows["label"] = rows["score"].map(labels)
     if rows["spearman"].isna().all():
         raise Undefined(f"No score can be back-tested. {rows['reason'].mode().iloc[0]}")
     summary = backtest.summary(rows)
@@ -58,12 +59,22 @@ def scores(chosen: Selection, headline: DeltaGenerator) -> None:
         "spearman": number("ρ", "ρ"),
         "spearman_low": number("95% from"),
         "spearman_high": number("to"),
-        "regret": percent("Regret", "regret"),
-        "learners": number("Learners", form="%d"),
-        "reason": "Why no ρ",
     }
-    table(rows, "backtest", columns)
-    latex = latex_table(summary.rename(_label))
+    if rows["backbones_low"].notna().any():
+        columns |= {
+            "backbones_low": number("Over backbones, from"),
+            "backbones_high": number("up to"),
+        }
+    if within != "backbone":
+        columns["spearman_within_backbone"] = number("ρ within a backbone", "ρ")
+    columns |= {
+        "regret": percent("Regret", "regret"),
+        "learners": number("Models", form="%d"),
+        "remark": "Remark",
+    }
+    table(rows.assign(remark=rows["reason"].combine_first(rows["left_out"])), "backtest", columns)
+    note("{}", backtest.interval_note(rows))
+    latex = latex_table(summary.rename(labels))
     st.download_button("LaTeX table", latex, "backtest.tex", on_click="ignore")
 
 
@@ -147,16 +158,18 @@ def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
         "<b>{}</b> orders learners most like their held-out accuracy, at [[ρ]] = {:.2f}{}."
         if summary.loc[best, "mean ρ"] >= _USEFUL_RHO
         else "No score foretells held-out accuracy well: <b>{}</b> is best at [[ρ]] = {:.2f}{}.",
-        SCORES[best].label,
+        backtest.score_labels(rows)[best],
         summary.loc[best, "mean ρ"],
         "" if best == "cas" else markup("; [[CAS]] reaches {}", _rho(summary.loc["cas", "mean ρ"])),
     )
     note(
         "That is among scores that see only the sources, over {} with up to {} each; the intervals "
-        "below say how much is chance. Its first choice has a [[regret]] of {:.1f} points.",
+        "below say how much is chance. Its first choice has a [[regret]] of {:.1f} points. "
+        "Within a backbone its ρ is {}.",
         counted(rows["target"].nunique(), "held-out domain"),
         counted(rows["learners"].max(), "learner"),
         100 * summary.loc[best, "mean regret"],
+        _rho(summary.loc[best, backtest.WITHIN_BACKBONE]),
     )
 
 
