@@ -77,6 +77,10 @@ class Comparison:
     after: Outlook
 
     @property
+    def gain(self) -> float:
+        return self.after.accuracy - self.before.accuracy
+
+    @property
     def classes(self) -> pd.DataFrame:
         """One row a class, with its recall `before` and `after`."""
         before, after = self.before.classes, self.after.classes

@@ -1,0 +1,104 @@
+"""The classes that a model fails on, with the images that show it."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from cas_core.analysis.classes.outlook import Outlook, outlook
+from cas_core.errors import Undefined
+from cas_core.store.files import DamagedFile
+from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader
+
+FAILS_BELOW = 0.8  # recall
+# An estimate leaves a little weight on every class, also on one that is absent.
+_FEWEST_ESTIMATED = 3
+_MOST_DOMAINS = 6
+_PICTURES_ACROSS = 8
+
+
+class Weakness(NamedTuple):
+    number: int
+    name: str
+    images: float
+    recall: float
+    confused_with: str
+    confused_share: float
+
+    @property
+    def fails(self) -> bool:
+        return self.recall < FAILS_BELOW
+
+
+class Wrong(NamedTuple):
+    domain: str
+    image: int
+    predicted: str
+
+
+class InDomain(NamedTuple):
+    """One class in one domain."""
+
+    domain: str
+    is_estimated: bool
+    recall: float  # NaN where there is no figure
+    images: list[int]
+
+    @property
+    def fails(self) -> bool:
+        return self.recall < FAILS_BELOW
+
+
+def weaknesses(found: Outlook) -> list[Weakness]:
+    """The classes with a mistake, the lowest recall first."""
+    rows = found.classes.dropna(subset=["recall", "confused_with"])
+    if found.basis == "estimated":
+        rows = rows[rows["images"] >= _FEWEST_ESTIMATED]
+    rows = rows.sort_values(["recall", "images"], ascending=[True, False])
+    columns = ["class", "images", "recall", "confused_with", "confused_share"]
+    return [Weakness(*row) for row in rows[columns].itertuples()]
+
+
+def wrong_images(found: Outlook, weakness: Weakness, most: int) -> list[Wrong]:
+    """First those that get its commonest wrong name. An estimate's are the surest mistakes."""
+    learner, number = found.learner, weakness.number
+    rows = np.flatnonzero((_classes_shown(found) == number) & (found.predicted != number))
+    rival = learner.classes.index(weakness.confused_with)
+    within = -found.doubt[rows] if found.basis == "estimated" else found.ids[rows]
+    rows = rows[np.lexsort((within, found.predicted[rows] != rival))][:most]
+    return [
+        Wrong(found.domain or _source_of(learner, image), image, learner.classes[answer])
+        for image, answer in zip(found.ids[rows].tolist(), found.predicted[rows], strict=True)
+    ]
+
+
+def across_domains(study: StudyReader, found: Outlook, number: int) -> list[InDomain]:
+    """A class in the model's sources, and last in the outlook's own domain."""
+    own = [found] if found.domain else []
+    outlooks = []
+    for source in found.learner.fold.sources[: _MOST_DOMAINS - len(own)]:
+        with suppress(Undefined, DamagedFile):
+            outlooks.append(outlook(study, found.learner, source))
+    outlooks += own
+    return [
+        InDomain(
+            str(each.domain),
+            each.basis == "estimated",
+            float(each.classes["recall"].iloc[number]),
+            # Ids are hashes, so the first are a fair draw.
+            np.unique(each.ids[_classes_shown(each) == number])[
+                : _PICTURES_ACROSS // len(outlooks)
+            ].tolist(),
+        )
+        for each in outlooks
+    ]
+
+
+def _classes_shown(found: Outlook) -> np.ndarray:
+    """A measured figure is shown only with images whose class is known."""
+    return found.likely if found.basis == "estimated" else found.labels
+
+
+def _source_of(learner: Learner, image: int) -> str:
+    return next(name for name in learner.fold.sources if image in learner.predictions(name).ids)
