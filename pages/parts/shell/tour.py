@@ -1,10 +1,11 @@
-"""The guided tour: a bar over five pages that says what to look at, in the chosen study's names."""
+"""The guided tour: a bar on each page that says what to look at, in the chosen study's names."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import streamlit as st
 
+from cas_core.errors import CasError
 from cas_core.report.markup import Markup, listed, markup
 from pages.parts.shell.links import HOME, TOUR, link, linked, modes, page_files
 from pages.parts.shell.selection import Selection
@@ -17,7 +18,7 @@ class Step(NamedTuple):
 
 
 def _images(chosen: Selection) -> Markup:
-    target = chosen.fold.target
+    target = chosen.domain
     return markup(
         "The same classes come in several styles, or [[domain|domains]]. The models learned from "
         "{}. Will they know them in a style that they have never seen{}?",
@@ -46,11 +47,6 @@ def _circuit(chosen: Selection) -> Markup:
 
 
 def _attention(chosen: Selection) -> Markup:
-    if chosen.study.is_abridged:
-        return markup(
-            "A model that looks at the thing itself has less to lose in a new domain than one "
-            "that looks at its background. Maps need images: see them on the demo, or go on."
-        )
     return markup(
         "Bright regions speak for <b>{}</b>. A model that looks at the thing itself has less to "
         "lose in a new domain than one that looks at its background. A × marks a wrong answer.",
@@ -61,7 +57,7 @@ def _attention(chosen: Selection) -> Markup:
 def _ranking(chosen: Selection) -> Markup:
     return markup(
         "[[CAS]] sums this up over all {} classes: it is high where each keeps a circuit of its "
-        "own across domains. It is a second opinion; the model to take is the [[recommended]] one.",
+        "own across domains. It is a second opinion; a ★ marks the [[model to take]].",
         len(chosen.classes),
     )
 
@@ -73,25 +69,34 @@ STEPS = {
     "Attention": Step("Where it looks", _attention),
     "Ranking": Step("The ranking", _ranking),
 }
-_PAGES = list(STEPS)
+_NEED_IMAGES = ("Data", "Attention")
 
 
 def tour_link(chosen: Selection) -> None:
-    link(chosen, _PAGES[0], "Take the tour", **{TOUR: 1})
+    link(chosen, _pages(chosen)[0], "Take the tour", **{TOUR: 1})
 
 
 def tour_bar(chosen: Selection, page: str) -> None:
-    if page not in STEPS or TOUR not in modes():
+    if TOUR not in modes() or page not in (pages := _pages(chosen)):
         return
-    place = _PAGES.index(page)
+    place = pages.index(page)
     with st.container(key="cas-tour", horizontal=True, vertical_alignment="center", wrap=False):
-        title = markup("<b>{} of {}. {}.</b>", place + 1, len(STEPS), STEPS[page].title)
+        title = markup("<b>{} of {}. {}.</b>", place + 1, len(pages), STEPS[page].title)
         say("{} {}", title, STEPS[page].words(chosen))
         st.page_link(page_files()[page], label="End", query_params=linked(chosen, **{TOUR: None}))
         if place:
-            st.page_link(page_files()[_PAGES[place - 1]], label="Back", query_params=linked(chosen))
-        if page == _PAGES[-1]:
+            st.page_link(page_files()[pages[place - 1]], label="Back", query_params=linked(chosen))
+        if page == pages[-1]:
             link(chosen, HOME, "To the briefing", **{TOUR: None})
         else:
             # The maps show the class and the two domains whose circuits were just compared.
-            link(chosen, _PAGES[place + 1], "Next", **chosen.shown if page == "Circuits" else {})
+            link(chosen, pages[place + 1], "Next", **chosen.shown if page == "Circuits" else {})
+
+
+def _pages(chosen: Selection) -> list[str]:
+    """Without images, the steps that would be empty are left out."""
+    try:
+        chosen.study.image_reader(chosen.fold.catalog)
+    except CasError:
+        return [page for page in STEPS if page not in _NEED_IMAGES]
+    return list(STEPS)
