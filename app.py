@@ -1,62 +1,62 @@
-"""The overview is the briefing: which model to take, which classes are at risk, and how sure."""
+"""The overview is the briefing: for one domain, the model to take, what fails, and how sure."""
 
 import streamlit as st
 
-from cas_core.report import advice, cards
-from cas_core.report.markup import counted, listed, markup
-from cas_core.study.readiness import stage_of, stages
+from cas_core.report import advice
+from cas_core.study.readiness import stage_of
 from pages.parts.shell.activity import first_wait, is_running
-from pages.parts.shell.example import introduce, rebuilding
+from pages.parts.shell.advised import following, overview_briefing
+from pages.parts.shell.example import introduce
 from pages.parts.shell.frame import page, section
-from pages.parts.shell.links import link
 from pages.parts.shell.tour import tour_link
-from pages.parts.views.overview.briefing import briefing_for, findings, trials
-from pages.parts.views.overview.figures import drift_figure, ranking_figure
-from pages.parts.views.overview.take_away import take_away
-from pages.parts.widgets.text import finding, heading, note, say
+from pages.parts.views.overview import STYLE, background, story
+from pages.parts.views.overview.domain_picker import add_folder, pick_domain
+from pages.parts.views.overview.export import export_menu
+from pages.parts.widgets.text import finding, note
 
-with page("Overview") as chosen:
-    study, fold = chosen.study, chosen.fold
-    briefing = briefing_for(chosen)
-    nothing_yet = {stage_of(learner) for learner in briefing.fold.learners} <= {"waiting", "failed"}
-    if nothing_yet and is_running(chosen.workspace, study.name):
+with page("Overview", sidebar=()) as chosen:
+    study, briefing = chosen.study, overview_briefing(chosen)
+    nothing_yet = {stage_of(learner) for learner in study.learners} <= {"waiting", "failed"}
+    running = is_running(chosen.workspace, study.name)
+    if nothing_yet and running:
         first_wait()
         st.stop()
 
-    if study.is_abridged:
-        introduce(chosen)
-    finding("{}", advice.verdict(briefing))
-    evidence = st.container(key="cas-briefing")
-    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
-        tour_link(chosen)
-        link(chosen, "Ranking", "Compare the models", **cards.view_of(briefing, "Ranking").params)
+    st.html(STYLE)
+    focus = following(chosen, briefing)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        pick_domain(chosen, briefing.domain)
+        add_folder(chosen)
         st.space("stretch")
-        take_away(briefing, chosen.setting)
-
-    figures = ranking_figure, drift_figure
-    for column, draw in zip(st.columns(2, border=True), figures, strict=True):
-        with column, section():
-            draw(chosen)
-
-    # The back-test reads every fold, so it is drawn into its place last.
-    with evidence, section():
-        findings(chosen, briefing)
-    trials(briefing)
-
-    heading("About this study")
-    count = stages(study.learners)
-    say(
-        "It has {} in {}{}. This fold learns {} from {}{}.",
-        counted(count.total(), "learner"),
-        counted(len(study.folds), "fold"),
-        f", of which {count['failed']} failed" if count["failed"] else "",
-        counted(len(fold.classes), "class", "classes"),
-        listed(fold.sources, most=8),
-        markup(", and holds <b>{}</b> out", fold.target) if fold.target else "",
-    )
-    if study.description:
-        note("{}", study.description)
+        tour_link(focus)
+        export_menu(briefing, chosen.setting)
     if study.is_abridged:
-        rebuilding(chosen)
-    else:
-        link(chosen, "Data", "Look at the images")
+        with st.sidebar:
+            introduce(chosen)
+
+    if running and briefing.domain and not briefing.learner.has("predictions", briefing.domain):
+        finding("The models are being run on <b>{}</b>.", briefing.domain)
+        st.stop()
+
+    finding("{}", advice.verdict(briefing))
+    with st.container(key="cas-story"), section():
+        note("{}", advice.sureness(briefing))
+        story.cautions(briefing)
+        story.domains(briefing)
+        left, right = st.columns([7, 3], gap="large")
+        with left:
+            story.failures(focus, briefing)
+        with right, section():
+            (story.repair if briefing.domain else story.track_record)(focus, briefing)
+
+    with st.container(key="cas-background"):
+        left, right = st.columns(2, gap="large")
+        with right, section():
+            background.rivals(focus, briefing)
+            if briefing.domain is None:
+                story.gaps(briefing)
+        with left, section():
+            background.circuits(focus, briefing)
+        if briefing.domain is None:
+            background.back_test(briefing)
+        background.about(focus)

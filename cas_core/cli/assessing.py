@@ -1,35 +1,63 @@
 """What `cas assess` prints."""
 
+import shlex
+
 import pandas as pd
 
 from cas_core.analysis.classes.assessment import Assessment
-from cas_core.cli.options import (
-    workspace,
-)
+from cas_core.analysis.models.advice import plain
+from cas_core.analysis.models.briefing import Briefing
+from cas_core.cli.options import workspace
 from cas_core.cli.output import note, print_json, print_table
+from cas_core.report import advice
 from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.study.reader import read_study
+
+_CLASSES_SHOWN = 20
 
 
 def show_assessment(request: AssessRequest, as_json: bool) -> None:
     study = read_study(workspace(), request.study)
-    assessment = Assessment(study, request.domain, study.default_setting)
-    learner = assessment.first_choice()
+    named = study.learner(request.learner) if request.learner else None
+    briefing = Briefing(study, request.domain, named=named)
+    assessment, learner = Assessment(study, request.domain, study.default_setting), briefing.learner
     scores = pd.concat(map(assessment.scores, study.folds))
     predictions = assessment.predictions(learner)
-    drift = assessment.drift(learner) if learner.method else None
-    warnings = assessment.warnings(learner)
+    drift = assessment.drift(learner) if learner.has("effects", request.domain) else None
+    labelled = bool(predictions["label"].notna().all())
     if as_json:
-        found = {"scores": scores, "predictions": predictions, "drift": drift, "warnings": warnings}
-        print_json({"domain": request.domain, "learner": learner.id, **found})
+        found = {"labelled": labelled, "scores": scores, "predictions": predictions, "drift": drift}
+        print_json(plain(briefing) | found)
+    else:
+        _print_briefing(briefing)
+        shown = scores.drop(columns="reason").dropna(axis=1, how="all")
+        print_table(shown, f"\nScores on {request.domain}")
+        counts = predictions["predicted"].value_counts().reset_index(name="images")
+        print_table(counts, f"\nPredictions of {learner.id}; --json lists them by image")
+        if drift is not None:
+            basis = "class" if labelled else "predicted class"
+            print_table(drift, f"\nIts drift from the sources, by {basis}")
+        for warning in briefing.warnings:
+            note(f"Warning: {warning}")
+    for gap in advice.gaps(briefing):
+        note(
+            f"{gap.text.striptags()} Run `{gap.run.command()}`."
+            if gap.run
+            else gap.text.striptags()
+        )
+
+
+def _print_briefing(briefing: Briefing) -> None:
+    print(advice.verdict(briefing).striptags())
+    print(advice.sureness(briefing).striptags())
+    if briefing.reason:
         return
-    print_table(
-        scores.drop(columns="reason").dropna(axis=1, how="all"), f"Scores on {request.domain}"
-    )
-    counts = predictions["predicted"].value_counts().reset_index(name="images")
-    print_table(counts, f"\nPredictions of {learner.id}; --json lists them by image")
-    if drift is not None:
-        basis = "class" if predictions["label"].notna().all() else "predicted class"
-        print_table(drift, f"\nIts drift from the sources, by {basis}")
-    for warning in warnings:
-        note(f"Warning: {warning}")
+    if not briefing.weaknesses:
+        print(advice.why_no_failures(briefing).striptags())
+        return
+    classes = briefing.outlook.classes.sort_values("recall").head(_CLASSES_SHOWN)
+    classes = classes.assign(images=classes["images"].round().astype(int))
+    print_table(classes, f"\nThe weakest classes, {briefing.basis}")
+    if not briefing.learner.record.repaired:
+        words = ["cas", "repair", briefing.study.name, str(briefing.domain)]
+        print(f"To repair it: {shlex.join([*words, '--learner', briefing.learner.id])}")

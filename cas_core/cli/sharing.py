@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from cas_core.analysis.classes.new_domains import default_domain, named_domain
 from cas_core.analysis.models.choice import deciding_fold, model_to_take
 from cas_core.cli.options import Command, opened, setting_options, workspace, workspace_option
 from cas_core.cli.output import note
@@ -39,16 +40,29 @@ def _output_option(example: str) -> Callable[[Command], Command]:
 @_study_argument
 @_output_option("report.html")
 @click.option("--no-images", is_flag=True, help="Leave out images and attention maps.")
+@click.option(
+    "--domain",
+    help="The held-out or assessed domain that it is about, or `none`. Default: the overview's.",
+)
 @_target_option
 @setting_options
 @workspace_option
-def report(name: str, output: Path, no_images: bool, target: str | None, **setting: Any) -> None:
+def report(
+    name: str, output: Path, no_images: bool, domain: str | None, target: str | None, **setting: Any
+) -> None:
     """Write the briefing and its evidence as one HTML file that needs no network."""
     from cas_core.analysis.models.briefing import Briefing
     from cas_core.report.document import report_html
 
     study = opened(name)
-    briefing = Briefing(study, deciding_fold(study, target))
+    fold = deciding_fold(study, target)
+    if domain:
+        about = named_domain(study, domain)
+    elif target:
+        about = fold.target if fold.name == fold.target else None  # not of a fold on earlier data
+    else:
+        about = default_domain(study, fold)
+    briefing = Briefing(study, about, fold.name)
     page = report_html(briefing, study.setting(**setting), images=not no_images)
     write_bytes(output, page.encode())
     _wrote(output)

@@ -1,18 +1,26 @@
-"""The briefing's opening sentences: the model to take, its ties, and what the study lacks."""
+"""The briefing's sentences: the model to take, how sure that is, and what the study lacks."""
 
 from collections.abc import Iterator
-from statistics import fmean
 from typing import NamedTuple
 
+from cas_core.analysis.classes.failures import FAILS_BELOW
 from cas_core.analysis.models.briefing import Briefing
-from cas_core.analysis.models.cautions import cautions
 from cas_core.errors import Undefined
-from cas_core.report.markup import Markup, counted, listed, markup, message
+from cas_core.jobs.repair import lacking
+from cas_core.report.markup import Markup, counted, joined, listed, markup, message
 from cas_core.spec.requests.training import ExtendRequest
+from cas_core.store.files import DamagedFile
+
+_BADGES = {
+    "measured": "[[measured|Measured]]",
+    "estimated": "[[estimated|Estimated]]",
+    "sources": "[[sources alone|From the sources alone]]",
+}
+_GROUNDS = {"labels": "by the labels of {}", "estimate": "by the estimate for {}"}
 
 
 class Gap(NamedTuple):
-    """A kind of fold that the study lacks."""
+    """Something that the study lacks."""
 
     text: Markup
     run: ExtendRequest | None  # what adds it, where anything can
@@ -21,74 +29,169 @@ class Gap(NamedTuple):
 
 def verdict(briefing: Briefing) -> Markup:
     try:
-        choice = briefing.choice
-    except Undefined as missing:
-        return message(missing)
-    label, count = briefing.labels[choice.learner.id], len(choice.ranked)
-    place = "as [[recommended|robust]] as any" if choice.is_level else "the most robust"
-    template = "The best so far is <b>{}</b>" if briefing.unseen else "Take <b>{}</b>"
-    return markup(
-        "{}, {}: {:.1%} right on the [[domain|domains]] that it knows.",
-        markup(template, label),
-        markup(place + " of {} models", count) if count > 1 else "the only model with a score",
-        choice.learner.source_accuracy(),
+        if briefing.domain is None:
+            return _for_any_domain(briefing)
+        return _without_a_figure(briefing) if briefing.reason else _for_the_domain(briefing)
+    except (Undefined, DamagedFile) as missing:
+        return message(briefing.why_no_choice or missing)
+
+
+def sureness(briefing: Briefing) -> Markup:
+    """The evidence behind the verdict, in one line."""
+    badge = markup(f'<span class="cas-basis {briefing.basis}">{_BADGES[briefing.basis]}</span>')
+    if briefing.reason:
+        return joined([badge if briefing.basis == "sources" else "", message(briefing.reason)])
+    if briefing.basis == "sources":
+        return joined([badge, _expectation(briefing)])
+    _, low, high, images = briefing.accuracy
+    words = "on {}" if briefing.basis == "measured" else "from {} without labels"
+    figure = markup(
+        f"{words}: {{:.0%}} to {{:.0%}} (90% interval).", counted(images, "image"), low, high
     )
+    return joined([badge, figure, _how_chosen(briefing), _estimate_error(briefing)])
+
+
+def chosen_on(briefing: Briefing) -> Markup:
+    return markup(_GROUNDS.get(str(briefing.chosen_by), "from the sources alone"), briefing.domain)
+
+
+def failures_title(briefing: Briefing) -> Markup:
+    if briefing.basis == "sources":
+        return markup("The weakest classes on the sources")
+    if not briefing.failures:
+        return markup("The weakest classes; none is below {:.0%}", FAILS_BELOW)
+    verb = "likely to fail" if briefing.basis == "estimated" else "that fail"
+    if (count := len(briefing.failures)) > len(briefing.shown):
+        return markup("The worst of {} classes {}", count, verb)
+    return markup("Classes {}", verb)
+
+
+def why_no_failures(briefing: Briefing) -> Markup:
+    if briefing.reason:
+        return markup("No class is named without a figure for {}.", briefing.domain)
+    if briefing.signal_failed:
+        signal = "[[recall]] on the sources" if briefing.basis == "sources" else "the estimate"
+        return markup(
+            "No class is named: on [[held-out]] domains, {} found the weak ones no better than "
+            "chance.",
+            markup(signal),
+        )
+    return markup("No class has a mistake to show.")
 
 
 def ties(briefing: Briefing) -> Markup:
-    try:
-        choice = briefing.choice
-    except Undefined:
-        return markup("The risks below are those of {}.", briefing.labels[briefing.learner.id])
+    choice = briefing.source_choice
+    if briefing.chosen_by != "sources" or choice is None or len(choice.ranked) == 1:
+        return Markup()
     tied, images = choice.tied, counted(choice.images, "validation image")
-    if len(choice.ranked) == 1:
-        return markup("That is measured on {}.", images)
     if not tied:
-        return markup(
-            "Its lead over every other model is [[tied in sturdiness|beyond chance]] on {}.", images
-        )
+        words = "Its lead over every other model is [[tied in robustness|beyond chance]] on {}."
+        return markup(words, images)
     return markup(
-        "{} {} [[tied in sturdiness|tied]] with it: {} cannot tell them apart.",
+        "{} {} [[tied in robustness|tied]] with it: {} cannot tell them apart.",
         listed(briefing.labels[each.id] for each in tied),
         "is" if len(tied) == 1 else "are",
         images,
     )
 
 
-def outlook(briefing: Briefing) -> Markup:
-    """What to expect of a new domain, from what the same advice reached on held-out ones."""
-    if not briefing.trials:
-        return markup("How it does on a new domain has not been tested.")
-    by_accuracy = sorted(briefing.trials, key=lambda trial: trial.accuracy)
-    ends = [
-        markup("<b>{:.0%}</b> ({})", trial.accuracy, trial.fold.target)
-        for trial in dict.fromkeys([by_accuracy[0], by_accuracy[-1]])
-    ]
-    fell = fmean(trial.validation - trial.accuracy for trial in briefing.trials) > 0.01
-    return markup(
-        "{}On a domain that it had never seen, a model chosen this way reached {}.",
-        "Expect less of a new domain. " * fell,
-        Markup(" to ".join(ends)),
-    )
-
-
-def warnings(briefing: Briefing) -> list[Markup]:
-    label = briefing.labels[briefing.learner.id]
-    return [markup("<b>{}</b>: {}", label, message(each)) for each in cautions(briefing.learner)]
-
-
 def gaps(briefing: Briefing) -> Iterator[Gap]:
+    """A briefing on a domain offers no training: every further fold would learn from it."""
+    if briefing.domain:
+        if run := lacking(briefing.study, briefing.rivals, briefing.domain):
+            words = "Estimates and [[repair|repairs]] need one more pass over the images."
+            yield Gap(markup(words), run, "Measure what is missing")
+        return
     if briefing.unseen:
         yield Gap(_lacks_model(briefing), briefing.complete_run, "Train on all domains")
     if briefing.never_held_out:
         yield Gap(_lacks_evidence(briefing), briefing.evidence_run, "Hold each one out")
 
 
+def _model(briefing: Briefing) -> Markup:
+    star = '<span class="cas-star">★</span>&nbsp;' if briefing.chosen_by else ""
+    return markup(star + "<b>{}</b>", briefing.labels[briefing.learner.id])
+
+
+def _for_the_domain(briefing: Briefing) -> Markup:
+    about = "about " * (briefing.basis == "estimated")
+    opening = "For <b>{}</b>, take {}:" if briefing.chosen_by else "On <b>{}</b>, {} is"
+    figure = markup("{}{:.0%} accurate", about, briefing.accuracy.value)
+    for worst in briefing.failures[:1]:
+        figure += markup(", but {}{:.0%} on <b>{}</b>", about or "only ", worst.recall, worst.name)
+    return markup(opening + " {}.", briefing.domain, _model(briefing), figure)
+
+
+def _without_a_figure(briefing: Briefing) -> Markup:
+    opening = markup("There is no confident figure for <b>{}</b>.", briefing.domain)
+    if not briefing.chosen_by:
+        return opening
+    return markup("{} The sources favour {}.", opening, _model(briefing))
+
+
+def _for_any_domain(briefing: Briefing) -> Markup:
+    choice, record = briefing.source_choice, briefing.track_record
+    if choice is None:
+        return message(briefing.why_no_choice or "No model can be recommended.")
+    count = len(choice.ranked)
+    if count > 1 and record and record.is_no_better_than_blind:
+        words = "{} is the most [[recommended|robust]] of {} models, but on [[held-out]] domains "
+        return markup(
+            words + "that was no better a guide than a blind pick.", _model(briefing), count
+        )
+    place = (
+        "as [[recommended|robust]] as any" if choice.is_level else "the most [[recommended|robust]]"
+    )
+    return markup(
+        "{} {}, {}: {:.1%} accurate on its [[source|source domains]].",
+        "The best so far is" if briefing.unseen else "Take",
+        _model(briefing),
+        markup(place + " of {} models", count) if count > 1 else "the only model with a score",
+        briefing.accuracy.value,
+    )
+
+
+def _how_chosen(briefing: Briefing) -> Markup:
+    if len(briefing.rivals) == 1 or not briefing.chosen_by:
+        return Markup()
+    ways = {
+        "labels": "Chosen by the labels of other images.",
+        "estimate": "Chosen by this estimate.",
+        "sources": "Chosen from the sources alone.",
+    }
+    return Markup(ways[briefing.chosen_by])
+
+
+def _estimate_error(briefing: Briefing) -> Markup:
+    if briefing.basis != "estimated" or (record := briefing.estimate_record) is None:
+        return Markup()
+    domains = counted(record.domains, "held-out domain")
+    return markup("On {} it was off by {}.", domains, points(record.error))
+
+
+def points(share: float, form: str = ".1f") -> str:
+    """A difference of two accuracies."""
+    return f"{format(share, form.replace('f', '%')).removesuffix('%')} points".replace("-", "−")
+
+
+def _expectation(briefing: Briefing) -> Markup:
+    """What the same advice reached on held-out domains."""
+    if (record := briefing.track_record) is None:
+        return markup("How it does on a new domain has not been tested.")
+    ends = (markup("<b>{:.0%}</b> ({})", x.accuracy, x.fold.target) for x in record.extremes)
+    return markup(
+        "{}On a domain that it had never seen, a model chosen this way reached {}.",
+        "Expect less of a new domain. " * record.fell,
+        Markup(" to ").join(ends),
+    )
+
+
 def _lacks_model(briefing: Briefing) -> Markup:
     return markup(
-        "The model to take should learn from all {} domains. There is none yet: this one lacks {}.",
-        len(briefing.fold.catalog.domains),
+        "This model was kept from {}. Once you no longer test on that, a model can learn from "
+        "all {} domains.",
         listed(briefing.unseen),
+        len(briefing.fold.catalog.domains),
     )
 
 

@@ -1,150 +1,115 @@
-"""The briefing's three cards: claims in plain words, each with the view behind it."""
+"""The briefing's parts as HTML, for the overview and the report. Each stands without images."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from statistics import fmean
-from typing import NamedTuple
+import base64
+from collections.abc import Sequence
+from pathlib import Path
 
-import numpy as np
-
-from cas_core.analysis.classes.drift import Drift
-from cas_core.analysis.classes.rates import confusion_in
-from cas_core.analysis.classes.risks import confused_pairs
+from cas_core.analysis.classes.failures import Weakness, wrong_images
+from cas_core.analysis.classes.repair import Declined
 from cas_core.analysis.models.briefing import Briefing
-from cas_core.analysis.models.trials import Hits, Trial
-from cas_core.errors import Undefined
-from cas_core.report.markup import Markup, joined, markup, message
-from cas_core.spec.measure import Setting
-from cas_core.store.files import DamagedFile
-from cas_core.study.learner import Learner
+from cas_core.analysis.models.trials import Hits, TrackRecord
+from cas_core.errors import CasError, Undefined
+from cas_core.report.advice import points
+from cas_core.report.markup import Markup, markup, message
+from cas_core.report.rendering import render, table
+from cas_core.study.pictures import thumbnails
 
-_NOTHING_CHOSEN = dict.fromkeys(("first", "second", "cls", "other"))
+STYLE = Path(__file__).with_name("cards.css").read_text(encoding="utf-8")
 
-
-class View(NamedTuple):
-    page: str
-    params: dict[str, str | None]
+_WRONG_IMAGES = 4
+_MOST_RIVALS = 8
 
 
-class Claim(NamedTuple):
-    subject: str  # users' text
-    text: Markup
-    view: View
+def domains_title(briefing: Briefing) -> Markup:
+    return markup("Accuracy on {} in each [[domain]]", briefing.learner.classes[briefing.featured])
 
 
-class Card(NamedTuple):
-    title: str
-    opening: Markup
-    claims: Sequence[Claim] = ()
-
-
-def view_of(briefing: Briefing, page: str, learner: Learner | None = None, **params: str) -> View:
-    """A page on the briefing's learner, or on another one."""
-    learner = learner or briefing.learner
-    fold = next(fold for fold in briefing.study.folds if learner in fold.learners)
-    return View(page, _NOTHING_CHOSEN | {"target": fold.name, "learner": learner.id} | params)
-
-
-def classes_card(briefing: Briefing, setting: Setting) -> Card:
-    title, learner = "Classes at risk", briefing.learner
-    try:
-        counts, at_risk = confusion_in(learner, *learner.fold.sources), briefing.at_risk
-    except (Undefined, DamagedFile) as missing:
-        return Card(title, message(missing))
-    if not at_risk:
-        return Card(title, markup("None stands out: it names every validation image correctly."))
-    drift, claims = Drift(learner, setting), []
-    for index in at_risk:
-        name, right, images = learner.classes[index], counts[index, index], counts[index].sum()
-        recall = markup("<b>{:.0%}</b> of {:,} named correctly.", right / (images or 1), images)
-        text = joined([recall if images else "", _beside(_drift_words, drift, index)])
-        claims.append(Claim(name, text, view_of(briefing, "Drift", cls=name)))
-    return Card(title, markup("By [[recall]] on the validation images."), claims)
-
-
-def pairs_card(briefing: Briefing, setting: Setting) -> Card:
-    title, learner = "Easily confused", briefing.learner
-    try:
-        pairs = confused_pairs(learner)
-    except (Undefined, DamagedFile) as missing:
-        return Card(title, message(missing))
-    if not pairs:
-        return Card(title, markup("It confuses no two classes on the validation images."))
-    drift, claims = Drift(learner, setting), []
-    for first, second, mistakes, images in pairs:
-        name, other = learner.classes[first], learner.classes[second]
-        mixed = markup("<b>{:,}</b> of {:,} images mixed up.", mistakes, images)
-        text = joined([mixed, _beside(_entanglement_words, drift, first, second)])
-        view = view_of(briefing, "Drift", cls=name, other=other, view="Pairs")
-        claims.append(Claim(f"{name} and {other}", text, view))
-    return Card(title, markup("By its real mistakes on the validation images."), claims)
-
-
-def trust_card(briefing: Briefing, setting: Setting) -> Card:
-    title, trials = "How sure is this?", briefing.trials
-    if not trials:
-        return Card(title, markup("Not known: no [[held-out]] domain has results to check it on."))
-    tested = briefing.evidence[0].learners[0]
-    scores, classes = (view_of(briefing, "Evidence", tested, view=v) for v in ("Scores", "Classes"))
-    claims = [
-        Claim("The model", _regret_words(trials), scores),
-        Claim("The classes", _hit_words([trial.classes for trial in trials]), classes),
-        Claim("The pairs", _hit_words([trial.pairs for trial in trials]), classes),
+def domains_card(briefing: Briefing, images: bool = True) -> Markup:
+    """One class in each domain, over its recall there."""
+    tiles = [
+        (each, _pictures(briefing, each.domain, each.images) if images else [])
+        for each in briefing.across_domains
     ]
-    opening = "The same advice, checked on {} [[held-out]] domain{}."
-    return Card(title, markup(opening, len(trials), "s" * (len(trials) > 1)), claims)
+    return render("cards/domains.html", tiles=tiles, new=briefing.domain)
 
 
-CARDS = (classes_card, pairs_card, trust_card)
+def failure_card(briefing: Briefing, weakness: Weakness, images: bool = True) -> Markup:
+    wrong = wrong_images(briefing.outlook, weakness, _WRONG_IMAGES) if images else []
+    pictures = [(x, uri) for x in wrong for uri in _pictures(briefing, x.domain, [x.image])]
+    estimated = briefing.basis == "estimated"
+    return render("cards/failure.html", weakness=weakness, pictures=pictures, estimated=estimated)
 
 
-def _beside(words: Callable[..., Markup], drift: Drift, *classes: int) -> str:
-    """What circuits add to a claim, if they can be compared."""
-    with suppress(Undefined, DamagedFile):
-        if not drift.is_empty and not np.isnan(drift.matrix[classes[0], classes[-1]]):
-            return words(drift, *classes)
-    return ""
+def repair_title(briefing: Briefing) -> Markup:
+    return markup("What the [[repair]] gained" if briefing.repaired else "What a [[repair]] gains")
 
 
-def _drift_words(drift: Drift, index: int) -> Markup:
-    if drift.found.drifting[index]:
-        return markup("It [[drift|drifts]] by {:.0%}.", drift.drift[index])
-    if np.isnan(drift.floor.noise[index]):
-        return markup("Its [[drift]] of {:.0%} is untested.", drift.drift[index])
-    return markup("It [[drift|drifts]] by {:.0%}, perhaps by chance.", drift.drift[index])
+def repair_card(briefing: Briefing) -> Markup:
+    try:
+        found = briefing.repair
+    except Declined as reason:
+        return markup('<p class="cas-aside">None is advised. {}</p>', message(reason))
+    except Undefined:
+        words = "Not known: that needs the model's features, and the study does not hold them."
+        return markup('<p class="cas-aside">{}</p>', words)
+    worst = found.classes.loc[briefing.at_risk[:1], ["class", "before", "after"]].dropna()
+    rows = [("All classes", found.before.accuracy, found.after.accuracy), *worst.to_numpy()]
+    return render("cards/repair.html", found=found, gain=points(found.gain, "+.1f"), rows=rows)
 
 
-def _entanglement_words(drift: Drift, first: int, second: int) -> Markup:
-    cells = (first, second), (second, first)
-    if any(drift.found.entangled[cell] for cell in cells):
-        return markup("Also [[entangled]].")
-    if np.isnan(drift.found.pair_noise[first, second]):
-        return markup("[[entangled|Entanglement]] untested.")
-    return markup("Not [[entangled]].")
+def trust_card(record: TrackRecord | None) -> Markup:
+    """How the advice from the sources alone fared."""
+    if record is None:
+        return markup('<p class="cas-aside">Not known: no [[held-out]] domain has results.</p>')
+    claims = {
+        "The model": _regret_words(record),
+        "The classes": _hit_words(record.classes),
+        "The confusions": _hit_words(record.pairs),
+    }
+    return render("cards/trust.html", claims=claims)
 
 
-def _regret_words(trials: Sequence[Trial]) -> Markup:
-    contested = [trial for trial in trials if trial.learners > 1]
-    if not contested:
+def rivals_table(briefing: Briefing) -> Markup:
+    """What decided a choice for a domain. Empty where the sources did."""
+    if (choice := briefing.domain_choice) is None:
+        return Markup()
+    robust = briefing.source_choice.learner.id if briefing.source_choice else None
+    marks = {robust: "most robust on the sources", choice.learner.id: "★ take"}
+    title = "Accuracy on the images that chose" if choice.by == "labels" else "Estimated accuracy"
+    rows = (
+        (briefing.labels[key], marks.get(key, ""), score)
+        for place, (key, score) in enumerate(choice.scores.items())
+        if place < _MOST_RIVALS or key in marks
+    )
+    return table({"Model": "", "Advice": "", title: ".1%"}, rows)
+
+
+def _pictures(briefing: Briefing, domain: str, ids: Sequence[int]) -> list[str]:
+    """As data URLs; none where the images are not at hand."""
+    try:
+        found = thumbnails(briefing.study, briefing.learner, domain, ids)
+    except CasError:
+        return []
+    return [f"data:image/jpeg;base64,{base64.b64encode(each).decode()}" for each in found]
+
+
+def _regret_words(record: TrackRecord) -> Markup:
+    if not record.contested:
         return markup("There was no other to choose.")
-    regret = round(100 * fmean(trial.regret for trial in contested), 1)
-    blind = round(100 * fmean(trial.best - trial.blind for trial in contested), 1)
-    if not any(trial.regret for trial in contested):
-        return markup("<b>No other did better;</b> a blind pick lost {:.1f} points.", blind)
-    doubt = "No better than a blind pick" if regret >= blind else ""
-    figure = _stressed(doubt, f"{regret:.1f} points")
-    return markup("{} behind the best; a blind pick lost {:.1f}.", figure, blind)
+    blind = points(record.blind_regret)
+    if not record.regret:
+        return markup("<b>No other did better;</b> a blind pick lost {}.", blind)
+    doubt = "No better than a blind pick" if record.is_no_better_than_blind else ""
+    figure = _stressed(doubt, points(record.regret))
+    return markup("{} behind the best; a blind pick lost {}.", figure, blind)
 
 
-def _hit_words(each_fold: Sequence[Hits]) -> Markup:
-    found, named, by_chance = map(sum, zip(*each_fold, strict=True))
-    if not named:
+def _hit_words(hits: Hits) -> Markup:
+    if not hits.named:
         return markup("None was named, so there is nothing to check.")
-    # Chance alone varies by about the root of its count.
-    lead = found - round(by_chance, 1)
-    doubt = f"{'Hardly' if lead > 0 else 'No'} better than chance" if lead <= by_chance**0.5 else ""
-    figure = _stressed(doubt, f"{found} of {named}")
-    return markup("{} were among the worst; chance gives {:.1f}.", figure, by_chance)
+    doubt = "Within chance" if hits.is_within_chance else ""
+    figure = _stressed(doubt, f"{hits.found} of {hits.named}")
+    return markup("{} were among the worst; chance gives {:.1f}.", figure, hits.by_chance)
 
 
 def _stressed(doubt: str, figure: str) -> Markup:

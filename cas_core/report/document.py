@@ -1,6 +1,7 @@
 """The report: one HTML file that needs no network and no Python."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
@@ -37,23 +38,29 @@ _SECTIONS = {
 
 
 def report_html(briefing: Briefing, setting: Setting, *, images: bool) -> str:
-    written = [write(briefing, setting) for write in cards.CARDS]
     page = render(
         "report.html",
         study=briefing.study,
         today=date.today(),
         version=version("cas-dashboard"),
-        opening=render("opening.html", briefing=briefing, advice=advice, cards=written),
+        opening=_opening(briefing, images),
         sections=[
             (anchor, section.title, _content(section, briefing, setting))
             for anchor, section in _SECTIONS.items()
             if images or anchor != "Attention"
         ],
         damage=message(damage_notice(briefing.study) or ""),  # only now is it all known
-        styles=[SHARED_STYLE, map_grid.STYLE, view_style(), _asset("report.css")],
+        styles=[SHARED_STYLE, cards.STYLE, map_grid.STYLE, view_style(), _asset("report.css")],
         scripts=[get_plotlyjs(), library_script(), view_script() + _asset("report.js")],
     )
     return str(page)
+
+
+def _opening(briefing: Briefing, images: bool) -> Markup:
+    story = None
+    with suppress(Undefined, DamagedFile):  # the verdict gives the reason
+        story = render("story.html", briefing=briefing, advice=advice, cards=cards, images=images)
+    return render("opening.html", briefing=briefing, advice=advice, story=story)
 
 
 def _content(section: Section, briefing: Briefing, setting: Setting) -> Markup:

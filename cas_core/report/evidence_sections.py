@@ -7,6 +7,7 @@ from cas_core.analysis.models.ranking import by_recommendation
 from cas_core.analysis.models.scores import SCORES
 from cas_core.errors import Undefined
 from cas_core.figures.evidence import correlations
+from cas_core.report.cards import rivals_table
 from cas_core.report.markup import Markup
 from cas_core.report.rendering import render, table
 from cas_core.report.trial_table import trial_table
@@ -17,18 +18,18 @@ _MEANS = {"Score": "", "Mean [[ρ]]": ".2f", "Mean [[regret]]": ".1%"}
 
 def models(briefing: Briefing, setting: Setting) -> Markup:
     rows = by_recommendation(briefing.fold, setting)
-    return render("models.html", fold=briefing.fold, rows=rows, labels=briefing.labels)
+    return render("models.html", briefing=briefing, rows=rows, rivals=rivals_table(briefing))
 
 
 def back_test(briefing: Briefing, setting: Setting) -> Markup:
-    if not briefing.trials:
+    if briefing.track_record is None:
         raise Undefined("A back-test needs results on a held-out domain, and there are none.")
     rows = backtest(briefing.evidence, setting)
     labels = {name: score.label + " *" * score.needs_target for name, score in SCORES.items()}
     means = summary(rows)[["mean ρ", "mean regret"]].dropna(subset="mean ρ").rename(labels)
     return render(
         "back_test.html",
-        trials=trial_table(briefing),
+        trials=trial_table(briefing.track_record),
         figure=None if means.empty else correlations(rows.assign(label=rows["score"].map(labels))),
         means=table(_MEANS, means.sort_values("mean ρ", ascending=False).itertuples()),
         scores=len(means),

@@ -66,9 +66,15 @@ TERMS = {
     "recommended": "The score that we would choose by: the probability that a learner gives "
     "the right class on the sources' validation images, mostly after they are turned into line "
     "drawings, retextured, blurred or made noisy. Its confidence is calibrated first.",
-    "model to take": "The first by the recommended score, over all pools of its fold. The choice "
-    "sees only the source domains.",
-    "tied in sturdiness": "Chance alone would open a gap this wide more than one time in twenty, "
+    "model to take": "For a new domain, the best there by its labels or by the estimate, among the "
+    "models that never saw it. With no domain, the first by the recommended score.",
+    "measured": "Counted on labelled images that the model never trained on.",
+    "estimated": "Worked out with no labels, from how the new images cluster in the models' "
+    "features. It assumes that the classes are those of the sources.",
+    "sources alone": "No image of a new domain has a part in it, so it is no forecast for one.",
+    "repair": "The model's last layer, fitted again to the new domain's images. It takes seconds, "
+    "and needs no labels.",
+    "tied in robustness": "Chance alone would open a gap this wide more than one time in twenty, "
     "by a paired test on the validation images.",
     "tied": "Two learners are tied when other images from the same domains could reverse them: "
     "the 95% interval of their difference holds 0.",

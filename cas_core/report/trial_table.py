@@ -2,10 +2,10 @@
 
 import pandas as pd
 
-from cas_core.analysis.models.briefing import Briefing
-from cas_core.analysis.models.trials import Hits
+from cas_core.analysis.models.trials import Hits, TrackRecord
 from cas_core.report.markup import Markup
 from cas_core.report.rendering import table
+from cas_core.study.labels import learner_labels
 
 _COLUMNS = {
     "[[held-out|Held out]]": "",
@@ -14,24 +14,24 @@ _COLUMNS = {
     "On the held-out one": ".1%",
     "The best there": ".1%",
     "A blind pick": ".1%",
-    "Classes foretold": "s",
-    "Pairs foretold": "s",
+    "Classes predicted": "s",
+    "Pairs predicted": "s",
 }
 
 
-def trial_table(briefing: Briefing) -> Markup:
-    return table(_COLUMNS, _rows(briefing))
+def trial_table(record: TrackRecord) -> Markup:
+    return table(_COLUMNS, _rows(record))
 
 
-def trial_frame(briefing: Briefing) -> pd.DataFrame:
-    return pd.DataFrame(_rows(briefing), columns=["Held out", *list(_COLUMNS)[1:]])
+def trial_frame(record: TrackRecord) -> pd.DataFrame:
+    return pd.DataFrame(_rows(record), columns=["Held out", *list(_COLUMNS)[1:]])
 
 
-def _rows(briefing: Briefing) -> list[tuple[object, ...]]:
+def _rows(record: TrackRecord) -> list[tuple[object, ...]]:
     return [
         (
             trial.fold.target,
-            briefing.labels[trial.learner.id],
+            learner_labels(trial.fold.learners)[trial.learner.id],
             trial.validation,
             trial.accuracy,
             trial.best,
@@ -39,7 +39,7 @@ def _rows(briefing: Briefing) -> list[tuple[object, ...]]:
             _share(trial.classes),
             _share(trial.pairs),
         )
-        for trial in briefing.trials
+        for trial in record.trials
     ]
 
 

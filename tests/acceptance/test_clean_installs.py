@@ -34,7 +34,7 @@ def test_streamlit_run_shows_the_example_and_builds_the_demo(clone, browser):
     with serving(workspace, command, clone) as server:
         user = Visitor(browser).open(server.url())
         print(f"The example is on screen {time.time() - server.process.create_time():.1f} s in.")
-        assert user.finding.startswith("Take ")
+        assert user.finding.startswith("For sketch, take ")
         user.page.get_by_role("progressbar").first.wait_for()
         page = user.follow("The digits demo").page
         page.locator(".js-plotly-plot").first.wait_for(timeout=300_000)

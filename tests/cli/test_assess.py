@@ -35,9 +35,17 @@ def test_a_labelled_copy_of_the_held_out_domain_gets_its_accuracy(cas, demo, str
     assert found["scores"][0]["accuracy"] == pytest.approx(learner.target_accuracy())
     hits = [row["predicted"] == row["label"] for row in found["predictions"]]
     assert sum(hits) / len(hits) == pytest.approx(learner.target_accuracy())
+    assert (found["labelled"], found["basis"]) == (True, "measured")
+    assert found["accuracy"] == pytest.approx(learner.target_accuracy())
+    for row in found["classes"]:
+        own = [x["predicted"] for x in found["predictions"] if x["label"] == row["class"]]
+        assert row["recall"] == pytest.approx(own.count(row["class"]) / len(own))
+    assert all(0 <= row["doubt"] <= 1 for row in found["predictions"])
     assert not any("mix" in warning for warning in found["warnings"])
     assert learner.folder.weights_path.stat().st_mtime_ns == trained_at
-    assert "Predictions of" in cas("assess", "demo", tmp_path / "again").out
+    printed = cas("assess", "demo", tmp_path / "again", "--learner", learner.id[:14]).out
+    assert printed.startswith(f"On again, ERM is {learner.target_accuracy():.0%} accurate")
+    assert "Unknown" in cas("assess", "demo", tmp_path / "again", "--learner", "yeti").mistake
 
 
 def test_a_few_unlabelled_images_of_one_class_get_scores_and_warnings(cas, street, tmp_path):
@@ -47,7 +55,9 @@ def test_a_few_unlabelled_images_of_one_class_get_scores_and_warnings(cas, stree
     assert scores["accuracy"] is None
     assert scores["projnorm"] < 0 < scores["atc"]
     assert max(found["drift"], key=lambda row: row["images"])["class"] == "digit 1"
-    few, mix = found["warnings"]
+    assert (found["labelled"], found["accuracy"], found["failing"]) == (False, None, [])
+    assert "24 images" in found["reason"]
+    few, mix = found["warnings"][:2]
     assert "only 24 images" in few
     assert "'digit 1'" in mix
 

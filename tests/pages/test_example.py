@@ -49,7 +49,8 @@ def test_an_empty_workspace_shows_it_and_starts_the_demo_once(run_page, workspac
     run_page(workspace, "Data")
     app = run_page(workspace, "Overview")
     assert len(list(workspace.runs_path("demo").glob("*/run.json"))) == 1
-    assert said(app, "finding").startswith("Take ")
+    assert said(app, "finding").startswith("For sketch, take ")
+    assert "Measured on" in said(app)
     assert "Li, Yang, Song and Hospedales" in said(app)
     assert app.get("progress")
 
@@ -58,7 +59,7 @@ def test_an_empty_workspace_shows_it_and_starts_the_demo_once(run_page, workspac
     write_study(workspace, "demo", classes=3, learners=3, waiting=3)
     assert "first learner is being trained" in said(demo.run(), "finding")
     write_study(workspace, "demo", classes=3, learners=3, waiting=2)
-    assert "the only model with a score" in said(demo.run(), "finding")
+    assert "For sketch, take" in said(demo.run(), "finding")
     assert run_page(workspace, "Data").sidebar.selectbox[0].value == EXAMPLE
     write_study(workspace, "mine", classes=3, learners=1)
     assert run_page(workspace, "Data").sidebar.selectbox[0].value == "mine"

@@ -13,11 +13,10 @@ def pool(served):
     return read_study(served, "pool").pools[0]
 
 
-@pytest.mark.parametrize(("page", "style"), [("Overview", "note"), ("Ranking", "finding")])
-def test_a_page_names_the_rankings_first_row_at_the_setting(run_page, served, pool, page, style):
+def test_the_finding_names_the_first_row_at_the_setting(run_page, served, pool):
     rows = ranking([pool], Setting(k=9, epsilon=1e-5))
-    app = run_page(served, page, study="pool", k=9, epsilon=1e-5)
-    assert f"ranks first of 16 learners, with a CAS of {rows['cas'][0]:.3f}" in said(app, style)
+    app = run_page(served, "Ranking", study="pool", k=9, epsilon=1e-5)
+    assert f"ranks first of 16 learners, with a CAS of {rows['cas'][0]:.3f}" in said(app, "finding")
     assert figure(app, "ranking")["data"][0]["customdata"][:5] == list(rows["learner"][:5])
     assert f"{rows['target_accuracy'].max():.1%}" in said(app, "note")
 

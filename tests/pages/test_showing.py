@@ -16,10 +16,10 @@ def test_a_presentation_from_the_briefing_to_the_report(served, visit, tmp_path)
     write_study(
         served, "shown", classes=CLASSES, domains=domains, targets=[domains[0], None], **options
     )
-    user = visit("", study="shown")
+    user = visit("", study="shown", domain=domains[0])
     verdict = user.finding
-    assert verdict.startswith("Take ")
-    user.press("Take it away")
+    assert verdict.startswith("For <img src=x>, take ")
+    user.press("Export")
     report = tmp_path / "report.html"
     report.write_bytes(user.download(user.page.get_by_role("button", name="Download the report")))
     user.page.keyboard.press("Escape")

@@ -1,17 +1,18 @@
 """Studies whose answers are written here, so that every figure can be counted by hand."""
 
-import html
-import re
-
 import numpy as np
+import pytest
 
+from cas_core.analysis.classes.failures import wrong_images
+from cas_core.analysis.models.advice import advice as advised
+from cas_core.analysis.models.advice import plain
 from cas_core.analysis.models.briefing import Briefing
-from cas_core.analysis.models.choice import deciding_fold
+from cas_core.analysis.models.choice import model_to_take
 from cas_core.analysis.models.trials import hits
 from cas_core.data.folds import image_set
 from cas_core.jobs.planning.runs import plan_extension
 from cas_core.report import advice, cards
-from cas_core.spec.measure import RESTYLED, Measurement, Setting
+from cas_core.spec.measure import RESTYLED, Measurement
 from cas_core.store.measurements import Predictions, write_predictions
 from cas_core.study.reader import read_study
 from tests.support.studies import write_study
@@ -42,15 +43,11 @@ def briefing_on(workspace, mistakes, **options):
                     learner.folder, each, Predictions(found.ids, found.labels, logits)
                 )
     study = read_study(workspace, "planted")
-    return Briefing(study, deciding_fold(study))
+    return Briefing(study)
 
 
 def read(words):
-    return html.unescape(re.sub(r"<[^>]+>", "", words))
-
-
-def claims_of(card):
-    return {claim.subject: read(claim.text) for claim in card.claims}
+    return words.striptags().replace("\xa0", " ")
 
 
 def steady(objective, domain, held_out):
@@ -58,51 +55,100 @@ def steady(objective, domain, held_out):
     return USUAL | {(DOG, HOUSE): {"irm": 0, "coral": 1, "erm": 5}[objective]}
 
 
+def treacherous(objective, domain, held_out):
+    """On a held-out domain IRM is worst, and other classes fail than on the sources."""
+    lost = {"irm": 14 + 3 * (domain == "sketch"), "coral": 7, "erm": 9}[objective]
+    surprise = {(DOG, PERSON): lost, (HORSE, DOG): 6, (GIRAFFE, DOG): 2}
+    return surprise if held_out else steady(objective, domain, held_out)
+
+
 def test_advice_that_held(workspace):
     briefing = briefing_on(workspace, steady)
     assert briefing.learner.fold.sources == DOMAINS
     assert read(advice.verdict(briefing)).startswith(
-        f"Take IRM, the most robust of 3 models: {64 / 70:.1%} right"
+        f"Take ★ IRM, the most robust of 3 models: {64 / 70:.1%} accurate"
     )
+    assert read(advice.sureness(briefing)).startswith("From the sources alone")
     # Three disputed images give z = √3, and fifteen √15.
     assert read(advice.ties(briefing)).startswith("CORAL is tied with it: 210 validation images")
     assert not list(advice.gaps(briefing))
-
-    at_risk, confused, trust = (write(briefing, Setting()) for write in cards.CARDS)
-    assert list(claims_of(at_risk)) == ["guitar", "house", "elephant"]
-    assert re.fullmatch(r"70% of 30 named .* perhaps by chance.", claims_of(at_risk)["guitar"])
-    assert claims_of(confused) == {
-        "guitar and horse": "9 of 60 images mixed up. Not entangled.",
-        "house and person": "6 of 60 images mixed up. Not entangled.",
-        "elephant and giraffe": "3 of 60 images mixed up. Also entangled.",
-    }
-    assert claims_of(trust) == {
-        "The model": f"No other did better; a blind pick lost {100 * 2 / 140:.1f} points.",
-        "The classes": f"9 of 9 were among the worst; chance gives {9 * 3 / 7:.1f}.",
-        "The pairs": f"9 of 9 were among the worst; chance gives {9 * 3 / 21:.1f}.",
-    }
+    assert [read(cards.failure_card(briefing, each)) for each in briefing.shown] == [
+        "guitar 70% 30% taken for horse",
+        "house 80% 20% taken for person",
+        "elephant 90% 10% taken for giraffe",
+    ]
+    assert read(cards.trust_card(briefing.track_record)) == (
+        f"The model. No other did better; a blind pick lost {100 * 2 / 140:.1f} points. "
+        f"The classes. 9 of 9 were among the worst; chance gives {9 * 3 / 7:.1f}. "
+        f"The confusions. 9 of 9 were among the worst; chance gives {9 * 3 / 21:.1f}."
+    )
 
 
-def test_advice_that_failed_says_so(workspace):
-    def treacherous(objective, domain, held_out):
-        lost = {"irm": 14 + 3 * (domain == "sketch"), "coral": 7, "erm": 7}[objective]
-        surprise = {(DOG, PERSON): lost, (HORSE, DOG): 7, (GIRAFFE, DOG): 7}
-        return surprise if held_out else steady(objective, domain, held_out)
-
+def test_signals_that_failed_their_back_test_make_no_claim(workspace):
     briefing = briefing_on(workspace, treacherous)
-    assert read(cards.classes_card(briefing, Setting()).opening).startswith("By recall on the")
-    trust = claims_of(cards.trust_card(briefing, Setting()))
-    assert trust["The model"].startswith(f"No better than a blind pick: {100 * 8 / 140:.1f} points")
-    assert trust["The classes"].startswith("No better than chance: 0 of 9")
-    assert trust["The pairs"].startswith("No better than chance: 0 of 9")
-    outlook = read(advice.outlook(briefing))
-    assert outlook.startswith("Expect less")
-    assert outlook.endswith(f"{109 / 140:.0%} (sketch) to {112 / 140:.0%} (photo).")
+    assert read(advice.verdict(briefing)).endswith("no better a guide than a blind pick.")
+    assert not briefing.shown
+    assert not plain(briefing)["failing"]
+    assert "no better than chance" in advice.why_no_failures(briefing)
+    trust = read(cards.trust_card(briefing.track_record))
+    assert f"No better than a blind pick: {100 * 8 / 140:.1f} points" in trust
+    assert "The classes. Within chance: 0 of 9" in trust
+    sureness = read(advice.sureness(briefing))
+    assert "Expect less" in sureness
+    assert sureness.endswith(f"{115 / 140:.0%} (sketch) to {118 / 140:.0%} (photo).")
+
+
+def test_a_labelled_domain_gets_its_own_model_and_its_own_failures(workspace):
+    study = briefing_on(workspace, treacherous, pictures=True).study
+    briefing = Briefing(study, "sketch")
+    taken, found = briefing.learner, briefing.learner.predictions("sketch")
+    assert (taken.target, taken.spec.objective, briefing.chosen_by) == ("sketch", "coral", "labels")
+    right = found.logits.argmax(axis=1) == found.labels
+    others = briefing.domain_choice.outlook.counted
+    assert briefing.accuracy.images == others.sum() < 90
+    assert briefing.accuracy.value == pytest.approx(right[others].mean())
+    assert read(advice.verdict(briefing)).endswith("but only 65% on dog.")
+    assert "Chosen by the labels of other images" in advice.sureness(briefing)
+    # The sources' weak classes are all right here, and giraffe's 90 % is no failure.
+    failing = [(each.name, each.confused_with) for each in briefing.shown]
+    assert failing == [("dog", "person"), ("horse", "dog")]
+    assert read(cards.domains_card(briefing)) == "art 90% photo 90% sketch new 65%"
+    wrong = {each.image for each in wrong_images(briefing.outlook, briefing.shown[0], 99)}
+    assert wrong == set(found.ids[~right & (found.labels == DOG)])
+    assert cards.failure_card(briefing, briefing.shown[0]).count("<img") == 4
+    assert "<img" not in cards.failure_card(briefing, briefing.shown[0], images=False)
+    assert not any(gap.run.target for gap in advice.gaps(briefing))
+    assert advised(study)["learner"] == model_to_take(study).id
+    assert advised(study, "Sketch")["learner"] == taken.id
+
+
+def test_an_unlabelled_domain_is_estimated_and_says_so(workspace):
+    options = {"features": True, "assessed": "new", "targets": ["sketch", None], "each": 40}
+    write_study(workspace, **SMALL | options)
+    briefing = Briefing(read_study(workspace, "planted"), "new")
+    found = plain(briefing)
+    assert (found["basis"], found["chosen_by"]) == ("estimated", "estimate")
+    assert found["accuracy_low"] < found["accuracy"] < found["accuracy_high"]
+    assert "about" in advice.verdict(briefing)
+    assert "On 1 held-out domain it was off by" in advice.sureness(briefing)
+    assert len({briefing.labels[each.id] for each in briefing.rivals}) == 6
+
+
+def test_a_study_without_features_gives_no_figure_and_offers_the_run(workspace):
+    write_study(workspace, **SMALL, assessed="new", weights=True)
+    briefing = Briefing(read_study(workspace, "planted"), "new")
+    assert read(advice.verdict(briefing)).startswith("There is no confident figure for new.")
+    found = plain(briefing)
+    assert np.isnan(found["accuracy"])
+    assert found["classes"]["recall"].isna().all()
+    assert not (found["failing"] or briefing.shown)
+    (gap,) = advice.gaps(briefing)
+    assert (gap.run.domain, gap.run.target) == (("new",), ())
 
 
 def test_no_mistake_names_no_risk(workspace):
     briefing = briefing_on(workspace, lambda *_: {}, targets=[None])
-    assert not any(write(briefing, Setting()).claims for write in cards.CARDS)
+    assert not briefing.shown
     assert "as robust as any of 3 models: 100.0%" in read(advice.verdict(briefing))
     assert "are tied with it" in read(advice.ties(briefing))
     assert "untested" in next(advice.gaps(briefing)).text
@@ -111,8 +157,8 @@ def test_no_mistake_names_no_risk(workspace):
 
 def test_what_is_missing_is_offered_from_the_stored_catalog(workspace):
     briefing = briefing_on(workspace, steady, targets=["sketch"], pictures=True)
-    assert read(advice.verdict(briefing)).startswith("The best so far is IRM")
-    assert read(next(advice.gaps(briefing)).text).endswith("lacks sketch.")
+    assert read(advice.verdict(briefing)).startswith("The best so far is ★ IRM")
+    assert read(next(advice.gaps(briefing)).text).startswith("This model was kept from sketch.")
     assert briefing.complete_run.command() == "cas extend planted --target none"
     for order, folds in (
         (briefing.complete_run, {None: DOMAINS}),

@@ -24,7 +24,9 @@ def test_the_demo_with_and_without_images(cas, demo_workspace, tmp_path, monkeyp
     path, flags = tmp_path / "report.html", ("--k", 12, "--workspace", demo_workspace.path)
     body = written(cas, path, "demo", *flags)
     assert path.stat().st_size < 7e6
-    assert body.count("data:image/jpeg") == 16
+    opening, _, attention = body.partition('id="Attention"')
+    assert opening.count('alt="An image from') == 8
+    assert attention.count("data:image/jpeg") == 16
     assert "K = 12" in words(body)
     for row in cas("rank", "demo", "--json", *flags).json:
         figures = f"{row['source_accuracy']:.1%} {row['target_accuracy']:.1%} {row['cas']:.3f}"

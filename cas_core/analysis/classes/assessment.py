@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from cas_core.analysis.classes.drift import Drift
+from cas_core.analysis.classes.outlook import outlook
 from cas_core.analysis.classes.rates import rates
-from cas_core.analysis.models.choice import model_to_take
 from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
 from cas_core.data.catalog import UNLABELLED
 from cas_core.errors import Undefined
@@ -44,14 +44,8 @@ class Assessment:
         table = table.sort_values("recommended", ascending=False, kind="stable")
         return table.reset_index(names="learner")
 
-    def first_choice(self) -> Learner:
-        with suppress(Undefined):
-            if (taken := model_to_take(self.study)).has("predictions", self.domain):
-                return taken
-        return max(self.study.learners, key=lambda x: x.has("predictions", self.domain))
-
     def predictions(self, learner: Learner) -> pd.DataFrame:
-        """One row an image."""
+        """One row an image. `doubt`, the chance that the answer is wrong, sees no label."""
         found = learner.predictions(self.domain)
         lead = np.exp(found.logits - found.logits.max(axis=1, keepdims=True))
         answers = pd.DataFrame(
@@ -59,12 +53,13 @@ class Assessment:
                 "id": found.ids,
                 "predicted": np.array(learner.classes, object)[found.logits.argmax(axis=1)],
                 "confidence": 1 / lead.sum(axis=1),
+                "doubt": self._doubt(learner),
             }
         )
         images = self.study.catalog(self.study.catalog_of(learner, self.domain)).images
         rows = images[images["domain"] == self.domain].merge(answers.drop_duplicates("id"), on="id")
         rows["label"] = rows["label"].mask(rows["label"] == UNLABELLED)
-        return rows[["path", "predicted", "confidence", "label"]]
+        return rows[["path", "predicted", "confidence", "doubt", "label"]]
 
     def drift(self, learner: Learner) -> pd.DataFrame:
         """One row a class, by label or else by prediction: its mean drift from the sources."""
@@ -80,28 +75,35 @@ class Assessment:
         )
         return table.sort_values(["drifting", "drift"], ascending=False, ignore_index=True)
 
-    def warnings(self, learner: Learner) -> list[str]:
-        found, classes = learner.predictions(self.domain), len(learner.classes)
-        labelled = bool((found.labels >= 0).all())
-        mix = np.bincount(found.labels if labelled else found.logits.argmax(axis=1), None, classes)
-        sources = np.concatenate([learner.predictions(s).labels for s in learner.fold.sources])
-        gap = mix / mix.sum() - np.bincount(sources, None, classes) / len(sources)
-        warnings = []
-        if mix.sum() < max(_FEW_IMAGES, FEWEST_IMAGES * classes):
-            warnings.append(
-                f"There are only {mix.sum()} images for {classes} classes, so these figures are "
-                "rough."
-            )
-        if np.abs(gap).sum() / 2 > _DIFFERENT_MIX:
-            most = gap.argmax()
-            warnings.append(
-                f"The {'' if labelled else 'predicted '}class mix differs from the sources': "
-                f"{learner.classes[most]!r} makes up {mix[most] / mix.sum():.0%}, against "
-                f"{mix[most] / mix.sum() - gap[most]:.0%}. The scores that see these images "
-                "assume a like mix."
-            )
-        return warnings
+    def _doubt(self, learner: Learner) -> np.ndarray | float:
+        """Unknown where a study lacks the features of a domain with no labels."""
+        with suppress(Undefined):
+            return outlook(self.study, learner, self.domain).doubt
+        return np.nan
 
     def _balanced_accuracy(self, learner: Learner) -> float:
         learner.accuracy(self.domain)  # so that both give the same reason
         return rates(learner, self.domain).balanced
+
+
+def sample_warnings(learner: Learner, domain: str) -> list[str]:
+    """Where a new domain's images are few, or their classes are mixed unlike the sources'."""
+    found, classes = learner.predictions(domain), len(learner.classes)
+    labelled = bool((found.labels >= 0).all())
+    mix = np.bincount(found.labels if labelled else found.logits.argmax(axis=1), None, classes)
+    sources = np.concatenate([learner.predictions(s).labels for s in learner.fold.sources])
+    gap = mix / mix.sum() - np.bincount(sources, None, classes) / len(sources)
+    warnings = []
+    if mix.sum() < max(_FEW_IMAGES, FEWEST_IMAGES * classes):
+        warnings.append(
+            f"There are only {mix.sum()} images for {classes} classes, so these figures are rough."
+        )
+    if np.abs(gap).sum() / 2 > _DIFFERENT_MIX:
+        most = gap.argmax()
+        warnings.append(
+            f"The {'' if labelled else 'predicted '}class mix differs from the sources': "
+            f"{learner.classes[most]!r} makes up {mix[most] / mix.sum():.0%}, against "
+            f"{mix[most] / mix.sum() - gap[most]:.0%}. The scores that see these images "
+            "assume a like mix."
+        )
+    return warnings

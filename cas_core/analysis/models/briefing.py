@@ -1,12 +1,31 @@
-"""What a study advises, and how that advice fared. `advice` and `cards` put it into words."""
+"""What a study advises for one domain, or for none. `report` puts it into words and pictures."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
-from cas_core.analysis.classes.risks import class_trouble, worst
-from cas_core.analysis.models.choice import Choice, choice_in
-from cas_core.analysis.models.trials import Trial, trial_of
+import numpy as np
+
+from cas_core.analysis.classes.assessment import sample_warnings
+from cas_core.analysis.classes.failures import InDomain, Weakness, across_domains, weaknesses
+from cas_core.analysis.classes.outlook import Basis, Outlook, outlook
+from cas_core.analysis.classes.repair import (
+    Comparison,
+    before_and_after,
+    preview_repair,
+    repairs_of,
+)
+from cas_core.analysis.classes.risks import NAMED
+from cas_core.analysis.models.cautions import cautions
+from cas_core.analysis.models.choice import Choice, choice_among, choice_in, deciding_fold
+from cas_core.analysis.models.domain_choice import By, DomainChoice, candidates, choice_for
+from cas_core.analysis.models.trials import (
+    EstimateRecord,
+    TrackRecord,
+    estimate_record,
+    track_record,
+)
 from cas_core.errors import Undefined
 from cas_core.spec.requests.training import ExtendRequest
 from cas_core.store.files import DamagedFile
@@ -15,60 +34,200 @@ from cas_core.study.learner import Learner
 from cas_core.study.pools import NO_TARGET, FoldResults, Pool, series_of
 from cas_core.study.reader import StudyReader
 
+_MISSING = (Undefined, DamagedFile)
+
+
+class Figure(NamedTuple):
+    """An accuracy with its 90 % interval. The sources' is no forecast, and so has none."""
+
+    value: float
+    low: float
+    high: float
+    images: int
+
 
 @dataclass(frozen=True, eq=False)
 class Briefing:
-    """The model comes from `fold`. No slider moves the advice: it uses the default setting."""
+    """It uses no circuit, so no slider moves it. What has no answer yet raises `Undefined`."""
 
     study: StudyReader
-    fold: FoldResults
-
-    @cached_property
-    def choice(self) -> Choice:
-        return choice_in(self.fold)
+    domain: str | None = None  # held out or assessed
+    target: str | None = None  # with no domain, the fold to choose from; by default the study's
+    named: Learner | None = None  # a model to report on, in place of the one to take
 
     @cached_property
     def learner(self) -> Learner:
-        """Whose risks are named: the model to take or, if none can be, the first with results."""
+        """The model to take or, if none can be recommended, the first with results."""
+        if self.named:
+            return self.named
+        if self.domain_choice:
+            return self.domain_choice.learner
+        if self.source_choice:
+            return self.source_choice.learner
+        return max(self.rivals, key=lambda each: bool(each.files))
+
+    @cached_property
+    def rivals(self) -> list[Learner]:
+        """The models to choose from. None of them has seen the domain."""
+        if self.domain is None:
+            return deciding_fold(self.study, self.target).learners
         with suppress(Undefined):
-            return self.choice.learner
-        return max(self.fold.learners, key=lambda each: bool(each.files))
+            return candidates(self.study, self.domain)
+        held_out = (fold for fold in self.study.folds if fold.target == self.domain)
+        return next(held_out, deciding_fold(self.study)).learners
+
+    @cached_property
+    def source_choice(self) -> Choice | None:
+        """Among the rivals with the most sources: their scores compare with no others."""
+        most = max(len(each.fold.sources) for each in self.rivals)
+        with suppress(Undefined):
+            return choice_among([each for each in self.rivals if len(each.fold.sources) == most])
+        return None
+
+    @cached_property
+    def domain_choice(self) -> DomainChoice | None:
+        """None unless the domain's own labels or images decided."""
+        if self.domain is not None and self.named is None:
+            with suppress(*_MISSING):
+                if (found := choice_for(self.study, self.domain)).by != "sources":
+                    return found
+        return None
+
+    @property
+    def chosen_by(self) -> By | None:
+        """None where the model was named, or nothing speaks for it."""
+        if self.domain_choice:
+            return self.domain_choice.by
+        return "sources" if self.source_choice and self.named is None else None
+
+    @property
+    def why_no_choice(self) -> str | None:
+        try:
+            if not (self.chosen_by or self.named):
+                choice_in(self.fold)
+        except Undefined as missing:
+            return str(missing)
+        return None
+
+    @cached_property
+    def fold(self) -> FoldResults:
+        return next(fold for fold in self.study.folds if self.learner in fold.with_repairs)
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        return {k: v for fold in self.study.folds for k, v in learner_labels(fold.learners).items()}
+        """Where the rivals come from several folds, a label says what its model was kept from."""
+        mixed = len({each.target for each in self.rivals}) > 1
+        return {
+            key: f"{label} · without {fold.target}" if mixed and fold.target else label
+            for fold in self.study.folds
+            for key, label in learner_labels(fold.with_repairs).items()
+        }
 
     @property
-    def unseen(self) -> list[str]:
-        """The labelled domains that the model was not trained on."""
-        return [name for name in self.fold.catalog.domains if name not in self.fold.sources]
+    def outlook(self) -> Outlook:
+        """On the domain or, until it has been measured, on the sources."""
+        return self._outlook_and_reason[0]
+
+    @property
+    def basis(self) -> Basis:
+        return self.outlook.basis
+
+    @property
+    def reason(self) -> str | None:
+        """Why there is no figure for the domain."""
+        return self._outlook_and_reason[1]
+
+    @property
+    def accuracy(self) -> Figure:
+        """A choice by labels is scored on the images that had no part in it."""
+        if self.basis == "sources":
+            return Figure(self.learner.source_accuracy(), np.nan, np.nan, self.outlook.images)
+        found = self.domain_choice.outlook if self.domain_choice else self.outlook
+        return Figure(found.accuracy, found.low, found.high, found.images)
+
+    @cached_property
+    def signal_failed(self) -> bool:
+        """Whether what would name the weak classes did no better than chance in the back-test."""
+        if self.basis == "sources":
+            return self.track_record is not None and self.track_record.classes.is_within_chance
+        record = self.estimate_record if self.basis == "estimated" else None
+        return record is not None and record.classes.is_no_better_than_chance
+
+    @cached_property
+    def weaknesses(self) -> list[Weakness]:
+        return [] if self.reason or self.signal_failed else weaknesses(self.outlook)
+
+    @property
+    def failures(self) -> list[Weakness]:
+        return [each for each in self.weaknesses if each.fails]
+
+    @property
+    def shown(self) -> list[Weakness]:
+        """The worst failures. With none, or with no domain, the weakest classes."""
+        return ((self.domain and self.failures) or self.weaknesses)[:NAMED]
+
+    @property
+    def at_risk(self) -> list[int]:
+        return [each.number for each in self.shown]
+
+    @property
+    def featured(self) -> int:
+        """The class that the pictures show."""
+        return next(iter(self.at_risk), 0)
+
+    @cached_property
+    def across_domains(self) -> list[InDomain]:
+        return across_domains(self.study, self.outlook, self.featured)
+
+    @cached_property
+    def repaired(self) -> Learner | None:
+        made = repairs_of(self.study, self.learner, self.domain) if self.domain else []
+        return next(iter(made), None)
+
+    @cached_property
+    def repair(self) -> Comparison:
+        """What the latest repair gained or, with none, what one would."""
+        if self.repaired:
+            return before_and_after(self.study, self.repaired)
+        if self.domain is None:
+            raise Undefined("A repair needs a domain.")
+        return preview_repair(self.study, self.learner, self.domain)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        label, found = self.labels[self.learner.id], []
+        if self.domain in self.study.assessed:
+            with suppress(*_MISSING):
+                found += sample_warnings(self.learner, self.domain)
+        return found + [f"{label}: {caution}" for caution in cautions(self.learner)]
+
+    @cached_property
+    def track_record(self) -> TrackRecord | None:
+        return track_record(self.held_out_folds)
+
+    @cached_property
+    def estimate_record(self) -> EstimateRecord | None:
+        return estimate_record(self.study, self.held_out_folds)
 
     @cached_property
     def held_out_folds(self) -> list[FoldResults]:
         same_data = self.fold.catalog.fingerprints
         return [f for f in self.study.folds if f.target and f.catalog.fingerprints == same_data]
 
-    @property
-    def never_held_out(self) -> list[str]:
-        targets = {fold.target for fold in self.held_out_folds}
-        return [name for name in self.fold.catalog.domains if name not in targets]
-
     @cached_property
     def evidence(self) -> list[Pool]:
         """The largest series of like pools with a held-out domain."""
         return next(iter(series_of(p for fold in self.held_out_folds for p in fold.pools)), [])
 
-    @cached_property
-    def at_risk(self) -> list[int]:
-        return worst(class_trouble(self.learner, *self.fold.sources))
+    @property
+    def unseen(self) -> list[str]:
+        """The study's own domains that the model was not trained on."""
+        return [name for name in self.fold.catalog.domains if name not in self.fold.sources]
 
-    @cached_property
-    def trials(self) -> list[Trial]:
-        done = []
-        for fold in self.held_out_folds:
-            with suppress(Undefined, DamagedFile):
-                done.append(trial_of(fold))
-        return done
+    @property
+    def never_held_out(self) -> list[str]:
+        targets = {fold.target for fold in self.held_out_folds}
+        return [name for name in self.fold.catalog.domains if name not in targets]
 
     @property
     def complete_run(self) -> ExtendRequest | None:
@@ -80,6 +239,14 @@ class Briefing:
     def evidence_run(self) -> ExtendRequest | None:
         """What holds out the domains that never were."""
         return self._twins(self.never_held_out) if self.never_held_out else None
+
+    @cached_property
+    def _outlook_and_reason(self) -> tuple[Outlook, str | None]:
+        try:
+            found = outlook(self.study, self.learner, self.domain)
+        except _MISSING as missing:
+            return outlook(self.study, self.learner, None), str(missing)
+        return found, found.reason
 
     def _twins(self, targets: list[str]) -> ExtendRequest | None:
         ours = [each for each in self.fold.learners if not each.record.added]

@@ -1,15 +1,24 @@
-"""The briefing's advice, given in a fold that holds a domain out and checked on that domain."""
+"""The briefing's claims, made in each fold that holds a domain out and checked on that domain."""
 
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
+from cas_core.analysis.classes.outlook import estimate
 from cas_core.analysis.classes.risks import class_trouble, pair_trouble, worst
 from cas_core.analysis.models.choice import choice_in
 from cas_core.analysis.models.scores import measured
+from cas_core.errors import Undefined
+from cas_core.store.files import DamagedFile
 from cas_core.study.learner import Learner, Matrix
 from cas_core.study.pools import FoldResults
+from cas_core.study.reader import StudyReader
+
+_NOTABLE_FALL = 0.01
 
 
 class Hits(NamedTuple):
@@ -18,6 +27,20 @@ class Hits(NamedTuple):
     found: int
     named: int
     by_chance: float
+
+    @classmethod
+    def total(cls, each_fold: Iterable["Hits"]) -> "Hits":
+        return cls(*map(sum, zip((0, 0, 0.0), *each_fold, strict=True)))
+
+    @property
+    def is_no_better_than_chance(self) -> bool:
+        """Where every class was among the worst, nothing could have done better."""
+        return self.found <= self.by_chance + 1e-9 < self.named
+
+    @property
+    def is_within_chance(self) -> bool:
+        """Chance alone varies by about the root of its count."""
+        return self.named > 0 and self.found <= self.by_chance + self.by_chance**0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +60,76 @@ class Trial:
     @property
     def regret(self) -> float:
         return self.best - self.accuracy
+
+
+@dataclass(frozen=True, eq=False)
+class TrackRecord:
+    """How the advice from the sources alone fared, over one trial or more."""
+
+    trials: Sequence[Trial]
+
+    @property
+    def extremes(self) -> list[Trial]:
+        """The worst and, if it is another, the best."""
+        ordered = sorted(self.trials, key=lambda trial: trial.accuracy)
+        return list(dict.fromkeys([ordered[0], ordered[-1]]))
+
+    @property
+    def fell(self) -> bool:
+        return fmean(trial.validation - trial.accuracy for trial in self.trials) > _NOTABLE_FALL
+
+    @property
+    def contested(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.learners > 1]
+
+    @property
+    def regret(self) -> float:
+        return fmean(trial.regret for trial in self.contested)
+
+    @property
+    def blind_regret(self) -> float:
+        return fmean(trial.best - trial.blind for trial in self.contested)
+
+    @property
+    def is_no_better_than_blind(self) -> bool:
+        return bool(self.contested) and self.regret > 0 and self.regret >= self.blind_regret
+
+    @property
+    def classes(self) -> Hits:
+        return Hits.total(trial.classes for trial in self.trials)
+
+    @property
+    def pairs(self) -> Hits:
+        return Hits.total(trial.pairs for trial in self.trials)
+
+
+class EstimateRecord(NamedTuple):
+    """How the estimate fared on held-out domains, with their labels hidden."""
+
+    domains: int
+    error: float  # of the accuracy: the mean absolute one
+    classes: Hits
+
+
+def track_record(folds: Iterable[FoldResults]) -> TrackRecord | None:
+    trials = []
+    for fold in folds:
+        with suppress(Undefined, DamagedFile):
+            trials.append(trial_of(fold))
+    return TrackRecord(trials) if trials else None
+
+
+def estimate_record(study: StudyReader, folds: Iterable[FoldResults]) -> EstimateRecord | None:
+    errors, named = [], []
+    for fold in folds:
+        with suppress(Undefined, DamagedFile):
+            learner = choice_in(fold).learner
+            guess = estimate(study, learner, learner.held_out)
+            if not guess.reason:
+                errors.append(abs(guess.accuracy - learner.target_accuracy()))
+                trouble = 1 - guess.classes["recall"].to_numpy()
+                named.append(hits(trouble, class_trouble(learner, learner.held_out)))
+    return EstimateRecord(len(errors), fmean(errors), Hits.total(named)) if errors else None
 
 
 def trial_of(fold: FoldResults) -> Trial:

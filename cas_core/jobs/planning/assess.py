@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from cas_core.data.scan import Scanned, scan_new_domain
@@ -21,16 +22,17 @@ def plan_assessment(workspace: Workspace, request: AssessRequest, report: Report
     if not learners:
         raise CasError(f"The study {study.name!r} holds no weights to run on new images.")
     check_assessment(study, request)
+    if request.learner and (named := study.learner(request.learner)) not in learners:
+        raise CasError(
+            f"The study holds no weights for {named.id}, so it cannot run on new images."
+        )
     classes = sorted({each for learner in learners for each in learner.classes})
     folder = Path(request.folder).expanduser()
     scanned = scan_new_domain(folder, request.domain, classes, workspace.derived, checking(report))
     _refuse_to_replace(study, request.domain, scanned)
     study.folder.write_catalog(scanned.catalog, "assessed")
     workspace.set_image_root(study.name, scanned.catalog.key, scanned.root)
-    return [
-        want(learner.id, learner.record, scanned.catalog.fingerprints, request)
-        for learner in learners
-    ]
+    return [_wanted(study, learner, scanned, request) for learner in learners]
 
 
 def check_assessment(study: StudyReader, request: AssessRequest) -> None:
@@ -41,6 +43,22 @@ def check_assessment(study: StudyReader, request: AssessRequest) -> None:
         raise CasError(
             f"The study already has a domain {request.domain!r}. Give another name (--name)."
         )
+
+
+def _wanted(
+    study: StudyReader, learner: Learner, scanned: Scanned, request: AssessRequest
+) -> Wanted:
+    """An estimate needs the sources' features too, which an older study lacks."""
+    wanted = want(learner.id, learner.record, scanned.catalog.fingerprints, request)
+    catalog = study.catalog_of(learner)
+    try:
+        study.image_root(catalog)
+    except CasError:
+        return wanted
+    sources = {name: catalog.fingerprints[name] for name in learner.fold.sources}
+    on_sources = want(learner.id, learner.record, sources, request).measurements
+    features = (each for each in on_sources if each.kind == "features")
+    return replace(wanted, measurements=(*features, *wanted.measurements))
 
 
 def _refuse_to_replace(study: StudyReader, name: str, scanned: Scanned) -> None:

@@ -6,13 +6,14 @@ from cas_core.spec.requests.base import PROJNORM, Request, option
 
 
 class AssessRequest(Request):
-    """Hold a study's learners against a new folder of images, with or without labels."""
+    """Say which model to take for a new folder of images, and what fails there. Needs no labels."""
 
     verb = "assess"
     arguments = ("study", "folder")
 
     folder: str
     name: str | None = option(None, "The new domain's name. Default: the folder's.")
+    learner: str | None = option(None, "The model to report on. Default: the one to take there.")
     projnorm: bool = option(False, PROJNORM)
 
     @property

@@ -3,14 +3,13 @@
 import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
 import streamlit as st
 
-from cas_core.analysis.models.choice import choice_in
 from cas_core.errors import CasError, Undefined
 from cas_core.report.markup import SHARED_STYLE, message
 from cas_core.spec.requests.shipped import EXAMPLE
@@ -18,6 +17,7 @@ from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from pages.parts.shell import activity
 from pages.parts.shell.activity import DEMO
+from pages.parts.shell.advised import opened_on_advice
 from pages.parts.shell.controls import EVERYTHING, Control
 from pages.parts.shell.example import furnish
 from pages.parts.shell.links import HOME, PRESENT, begin_run, bound, modes, navigation
@@ -144,8 +144,7 @@ def _selection(workspace: Workspace, page_name: str) -> Selection | None:
     params = st.query_params.to_dict() if asked in (name, None) else {}
     chosen = select(study, params)
     if page_name == HOME and "learner" not in params:
-        with suppress(Undefined):  # the overview opens on the model that it advises
-            return select(study, params | {"learner": choice_in(chosen.fold).learner.id})
+        return opened_on_advice(chosen)
     return chosen
 
 

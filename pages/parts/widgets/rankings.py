@@ -5,15 +5,16 @@ from contextlib import suppress
 
 import pandas as pd
 
-from cas_core.analysis.models.choice import model_to_take
 from cas_core.analysis.models.ranking import ranking
-from cas_core.analysis.models.standings import standings, starred, with_recommendation
-from cas_core.errors import CasError, Undefined
+from cas_core.analysis.models.standings import standings, with_recommendation
+from cas_core.errors import CasError
 from cas_core.figures.ranking import ranking_bars
+from cas_core.report.advice import chosen_on
 from cas_core.report.markup import Markup, counted, listed, markup
 from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
 from cas_core.study.statistics import learner_replicates
+from pages.parts.shell.advised import ranking_briefing, starred_id
 from pages.parts.shell.links import change
 from pages.parts.shell.progress import tracked
 from pages.parts.shell.selection import Selection
@@ -25,7 +26,7 @@ def ranked(chosen: Selection) -> pd.DataFrame:
     learners = chosen.pool.learners
     align(chosen, learners)
     rows = with_recommendation(ranking([chosen.pool], chosen.setting), chosen.pool)
-    rows = starred(rows, chosen.study, chosen.fold.name)
+    rows = rows.assign(is_model_to_take=rows["learner"] == starred_id(chosen))
     return rows.assign(label=rows["learner"].map(learner_labels(learners)))
 
 
@@ -58,16 +59,16 @@ def tie_sentence(rows: pd.DataFrame) -> Markup:
 
 
 def recommendation(chosen: Selection, rows: pd.DataFrame) -> Markup:
-    """The fold's model to take, which may lie in another pool, and whether CAS agrees."""
-    try:
-        taken = model_to_take(chosen.study, chosen.fold.name)
-    except Undefined:
+    """The model to take, which may lie in another pool, and whether CAS agrees."""
+    briefing, taken = ranking_briefing(chosen), starred_id(chosen)
+    if taken is None:
         return Markup()
-    if rows.loc[rows["learner"] == taken.id, "rank"].eq(1).any():
-        return markup("It is the [[model to take]] too.")
-    words = "The [[recommended]] score disagrees: the [[model to take]] is <b>{}</b>{}."
-    elsewhere = taken.id not in {each.id for each in chosen.pool.learners}
-    return markup(words, chosen.labels[taken.id], ", in another pool" * elsewhere)
+    ground = chosen_on(briefing)
+    if rows.loc[rows["learner"] == taken, "rank"].eq(1).any():
+        return markup("It is the [[model to take]] too, {}.", ground)
+    elsewhere = taken not in {each.id for each in chosen.pool.learners}
+    words = "The advice disagrees: {}, the [[model to take]] is <b>{}</b>{}."
+    return markup(words, ground, briefing.labels[taken], ", in another pool" * elsewhere)
 
 
 def ranking_chart(chosen: Selection, rows: pd.DataFrame, height: int = 380) -> None:

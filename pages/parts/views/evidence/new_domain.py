@@ -1,20 +1,19 @@
-"""A domain that arrives after training: what the learners make of it, with or without labels."""
+"""A domain that arrives after training: what the models make of it, with or without labels."""
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from cas_core.analysis.classes.assessment import SHOWN_SCORES, Assessment
+from cas_core.analysis.models.briefing import briefing_of
 from cas_core.analysis.models.scores import SCORES
-from cas_core.errors import CasError
-from cas_core.jobs.planning.assess import check_assessment
-from cas_core.report.markup import counted, listed, markup, message
-from cas_core.spec.requests.assessing import AssessRequest
+from cas_core.report import advice
+from cas_core.report.markup import listed, message
 from pages.parts.shell.access import read_only
-from pages.parts.shell.activity import offer
 from pages.parts.shell.example import numbers_only
 from pages.parts.shell.frame import section
-from pages.parts.shell.links import in_url
+from pages.parts.shell.links import HOME, in_url, link
 from pages.parts.shell.selection import Selection
+from pages.parts.widgets.new_folder import folder_form
 from pages.parts.widgets.tables import number, percent, table
 from pages.parts.widgets.text import finding, heading, note, warning
 
@@ -24,51 +23,30 @@ def assessment(chosen: Selection, headline: DeltaGenerator) -> None:
     if chosen.study.is_abridged:
         numbers_only(chosen, "Evidence")
     elif not read_only():
-        _form(chosen)
+        folder_form(chosen)
     if not names:
         with headline:
             finding("No new [[domain]] has been assessed yet.")
-            note("It needs no labels, and no learner is retrained: <code>cas assess</code>.")
+            note("It needs no labels, and no model is retrained: <code>cas assess</code>.")
         return
-    name = asked if (asked := st.query_params.get("new")) in names else names[-1]
+    name = next(x for x in (st.query_params.get("new"), chosen.domain, names[-1]) if x in names)
     st.selectbox("New domain", names, **in_url(chosen, "new", name))
     _findings(chosen, Assessment(chosen.study, str(name), chosen.setting), headline)
 
 
-def _form(chosen: Selection) -> None:
-    row = st.container(horizontal=True, vertical_alignment="bottom")
-    folder = row.text_input("A folder of new images", placeholder="/path/to/images").strip()
-    name = row.text_input("Name", placeholder="The folder's", width=200).strip()
-    if not folder:
-        return
-    try:
-        request = AssessRequest(study=chosen.study.name, folder=folder, name=name or None)
-        check_assessment(chosen.study, request)
-    except CasError as error:
-        warning("{}", message(str(error)))
-    else:
-        with row:
-            offer(chosen.workspace, [request], "Assess it")
-
-
 def _findings(chosen: Selection, found: Assessment, headline: DeltaGenerator) -> None:
-    learner, label = chosen.learner, chosen.labels[chosen.learner.id]
+    learner = chosen.learner
+    briefing = briefing_of(chosen.study, found.domain, named=learner)
     predictions = found.predictions(learner)
     scores = found.scores(chosen.fold).assign(label=lambda t: t["learner"].map(chosen.labels))
-    own = scores.set_index("learner").loc[learner.id]
     labelled = predictions["label"].notna().all()
     with headline:
-        estimate = markup("is about {:.0%} accurate, going by its confidence (ATC)", own["atc"])
-        finding(
-            "On the {} of <b>{}</b>, {} {}.",
-            counted(len(predictions), "image"),
-            found.domain,
-            label,
-            markup("is {:.1%} accurate", own["accuracy"]) if labelled else estimate,
-        )
-    for caution in found.warnings(learner):
-        warning("{}", caution)
-    columns = {"label": "Learner"}
+        finding("{}", advice.verdict(briefing))
+        note("{}", advice.sureness(briefing))
+    link(chosen, HOME, "See the briefing for this domain", domain=found.domain, learner=None)
+    for caution in briefing.warnings:
+        warning("{}", message(caution))
+    columns = {"label": "Model"}
     columns |= {name: number(SCORES[name].label, form="%.3f") for name in SHOWN_SCORES}
     if labelled:
         columns["accuracy"] = percent("Accuracy")
@@ -88,4 +66,5 @@ def _findings(chosen: Selection, found: Assessment, headline: DeltaGenerator) ->
         heading("Predictions")
         note("One row an image.")
         columns = {"path": "Image", "predicted": "Predicted", "confidence": percent("Confidence")}
+        columns["doubt"] = percent("Doubt")
         table(predictions, "predictions", columns | ({"label": "Label"} if labelled else {}))

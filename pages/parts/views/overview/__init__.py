@@ -1,1 +1,8 @@
 """The overview's parts."""
+
+from pathlib import Path
+
+from cas_core.report import cards
+
+_OWN = Path(__file__).with_name("overview.css").read_text(encoding="utf-8")
+STYLE = f"<style>{cards.STYLE}{_OWN}</style>"

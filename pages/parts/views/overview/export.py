@@ -1,4 +1,4 @@
-"""The report as a download, and the commands that take more away."""
+"""The report as a download, and the commands that export a model or the study."""
 
 import shlex
 
@@ -10,9 +10,9 @@ from pages.parts.shell.access import read_only
 from pages.parts.widgets.text import note
 
 
-def take_away(briefing: Briefing, setting: Setting) -> None:
+def export_menu(briefing: Briefing, setting: Setting) -> None:
     name = briefing.study.name
-    with st.popover("Take it away", icon=":material/download:"):
+    with st.popover("Export", icon=":material/download:", type="tertiary"):
         note("This briefing and its evidence as one file, to read offline or to print.")
         whole = not briefing.study.is_abridged
         images = whole and st.checkbox("With images and attention maps", value=True)

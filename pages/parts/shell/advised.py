@@ -1,0 +1,62 @@
+"""The briefing that a selection stands for, and the selection that follows a briefing."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from cas_core.analysis.classes.new_domains import default_domain, new_domains
+from cas_core.analysis.models.briefing import Briefing, briefing_of
+from cas_core.analysis.models.choice import complete_fold
+from cas_core.study.pools import NO_TARGET
+from pages.parts.shell.selection import Selection, select
+
+
+def overview_briefing(chosen: Selection) -> Briefing:
+    study, asked = chosen.study, st.query_params.get("domain")
+    if asked in new_domains(study):
+        return briefing_of(study, asked)
+    if asked != NO_TARGET and (domain := default_domain(study, chosen.fold)):
+        return briefing_of(study, domain)
+    return briefing_of(study, None, (complete_fold(study) or chosen.fold).name)
+
+
+def ranking_briefing(chosen: Selection) -> Briefing:
+    """A ranking sees only the sources, unless the link is about a domain."""
+    if chosen.chosen_domain and chosen.domain:
+        return briefing_of(chosen.study, chosen.domain)
+    return briefing_of(chosen.study, None, chosen.fold.name)
+
+
+def starred_id(chosen: Selection) -> str | None:
+    briefing = ranking_briefing(chosen)
+    return briefing.learner.id if briefing.chosen_by else None
+
+
+def following(chosen: Selection, briefing: Briefing) -> Selection:
+    """On the briefing's model and domain, with the setting kept."""
+    params = {name: str(value) for name, value in chosen.setting} | {
+        "target": briefing.fold.name,
+        "learner": briefing.learner.id,
+        "domain": briefing.domain or NO_TARGET,
+    }
+    return select(chosen.study, params)
+
+
+def opened_on_advice(chosen: Selection) -> Selection:
+    """What the overview's navigation leads to: the model that it advises.
+
+    Until a user picks a held-out domain, a fold that learns from every domain stays chosen.
+    """
+    briefing = overview_briefing(chosen)
+    if briefing.domain in chosen.fold.sources and "domain" not in st.query_params:
+        briefing = ranking_briefing(chosen)
+        moved = chosen.changed(learner=briefing.learner.id)
+    else:
+        domain = briefing.domain or chosen.chosen_domain
+        moved = chosen.changed(
+            target=briefing.fold.name, learner=briefing.learner.id, domain=domain
+        )
+    if not briefing.chosen_by:
+        return chosen
+    kept = {"r": st.query_params["r"]} if chosen.missing_ratio else {}
+    return replace(select(chosen.study, moved | kept), stale=chosen.stale)

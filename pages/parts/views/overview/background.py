@@ -1,0 +1,87 @@
+"""Below the overview's first screen: the circuits, the other models, and the study itself."""
+
+import streamlit as st
+
+from cas_core.analysis.classes.drift import Drift
+from cas_core.analysis.models.briefing import Briefing
+from cas_core.errors import Undefined
+from cas_core.figures.similarity import MOST_LEGIBLE
+from cas_core.report import advice, cards
+from cas_core.report.drift_text import drift_finding, passed_over
+from cas_core.report.markup import counted, listed, markup, message
+from cas_core.report.trial_table import trial_frame, trial_table
+from cas_core.study.readiness import stages
+from pages.parts.shell.activity import offer_more
+from pages.parts.shell.example import rebuilding
+from pages.parts.shell.links import link
+from pages.parts.shell.selection import Selection, select
+from pages.parts.widgets.similarity import similarity_map
+from pages.parts.widgets.tables import csv_button
+from pages.parts.widgets.text import heading, note, say
+
+
+def circuits(focus: Selection, briefing: Briefing) -> None:
+    """From the source whose circuit for the featured class is least like the new domain's."""
+    heading("What changes inside the model")
+    name = st.query_params.get("cls", focus.classes[briefing.featured])
+    changes = {"cls": name, "other": st.query_params.get("other")}
+    try:
+        if briefing.domain:
+            to_domain = Drift(focus.learner, focus.setting, to=briefing.domain)
+            first, second = to_domain.pair_of(briefing.featured, briefing.featured)
+            changes |= {"first": first, "second": second}
+        focus = select(focus.study, focus.changed(**changes))
+        note("{} {}", drift_finding(focus.drift), passed_over(focus.drift))
+    except Undefined as missing:
+        note("{}", message(missing))
+        offer_more(focus)
+        return
+    similarity_map(focus, height=400)
+    if len(focus.classes) > MOST_LEGIBLE:
+        note("The {} most notable of {} classes.", MOST_LEGIBLE, len(focus.classes))
+    if not focus.drift.is_scored:
+        note("A diagnosis on a new domain: no part of [[CAS]].")
+    link(focus, "Drift", "See why they drift")
+
+
+def rivals(focus: Selection, briefing: Briefing) -> None:
+    heading("How the model was chosen")
+    if briefing.chosen_by is None:
+        note("{}", message(briefing.why_no_choice or ""))
+    else:
+        count = counted(len(briefing.rivals), "model")
+        never = markup(" that never saw {}", briefing.domain) if briefing.domain else ""
+        note("Among {}{}, {}. {}", count, never, advice.chosen_on(briefing), advice.ties(briefing))
+    if table := cards.rivals_table(briefing):
+        st.html(table)
+    link(focus, "Ranking", "Compare the models")
+
+
+def back_test(briefing: Briefing) -> None:
+    if record := briefing.track_record:
+        heading("The back-test, domain by domain")
+        note("Each row gives the advice without one domain, and then checks it on that domain.")
+        with st.container(gap=None):
+            st.html(trial_table(record))
+            csv_button(trial_frame(record), "advice")
+
+
+def about(focus: Selection) -> None:
+    study, fold = focus.study, focus.fold
+    heading("About this study")
+    count = stages(study.learners)
+    say(
+        "It has {} in {}{}. This fold learns {} from {}{}.",
+        counted(count.total(), "model"),
+        counted(len(study.folds), "fold"),
+        f", of which {count['failed']} failed" if count["failed"] else "",
+        counted(len(fold.classes), "class", "classes"),
+        listed(fold.sources, most=8),
+        markup(", and holds <b>{}</b> out", fold.target) if fold.target else "",
+    )
+    if study.description:
+        note("{}", study.description)
+    if study.is_abridged:
+        rebuilding(focus)
+    else:
+        link(focus, "Data", "Look at the images")
