@@ -5,6 +5,7 @@ from dataclasses import replace
 import pandas as pd
 import streamlit as st
 
+from cas_core.analysis.circuits import comparison
 from cas_core.analysis.circuits.comparison import Side, compare
 from cas_core.errors import Undefined
 from cas_core.figures.circuit_scene import Emphasis
@@ -53,7 +54,7 @@ def circuit(chosen: Selection) -> None:
     first, second = map(Side, chosen.pair, labels)
     graph = compare(chosen.learner, first, second, chosen.setting)
     if not graph:
-        raise Undefined("It is empty: removing a unit changes nothing on these images.")
+        raise Undefined(comparison.finding(graph))
     names = chosen.study.unit_names.get(chosen.learner.id, {})
     circuit_graph(graph, Emphasis(names), key="graph", height=475)
 

@@ -9,6 +9,7 @@ from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.models.ranking import ranking
 from cas_core.analysis.models.scores import SCORES, cas_name
 from cas_core.analysis.models.standings import standings, starred
+from cas_core.errors import CasError
 from cas_core.spec.names import choose
 from cas_core.store.workspace import Workspace
 from cas_core.study.labels import learner_labels
@@ -57,10 +58,16 @@ class Study:
         by = cas_name(chosen.effect) if by == "cas" else by
         return starred(standings(pools, chosen.replace(effect="logit"), by), study, target)
 
-    def matrix(self, learner: str, first: str, second: str, **setting: Any) -> pd.DataFrame:
-        """S, with the classes of the first domain as rows and those of the second as columns."""
+    def matrix(
+        self, learner: str, first: str | None = None, second: str | None = None, **setting: Any
+    ) -> pd.DataFrame:
+        """S, with the classes of the first domain as rows and those of the second as columns.
+
+        With no domains, it is the mean over all pairs of sources, in both orders.
+        """
         drift = self._drift(learner, first, second, setting)
-        rows, columns = (pd.Index(drift.learner.classes, name=name) for name in drift.domains)
+        names = drift.pair or ("one source", "another")
+        rows, columns = (pd.Index(drift.learner.classes, name=name) for name in names)
         table = pd.DataFrame(drift.matrix, rows, columns, copy=True)
         table.attrs = {
             "reason": _NO_IMAGES if table.isna().any(axis=None) else None,
@@ -88,7 +95,9 @@ class Study:
         labels = rows["learner"].map(learner_labels(pool.learners))
         return ranking_bars(rows.assign(label=labels), most=len(rows))
 
-    def matrix_figure(self, learner: str, first: str, second: str, **setting: Any) -> "go.Figure":
+    def matrix_figure(
+        self, learner: str, first: str | None = None, second: str | None = None, **setting: Any
+    ) -> "go.Figure":
         """S as a heatmap, with drifting and entangled cells marked."""
         from cas_core.figures.similarity import similarity_figure
 
@@ -113,8 +122,14 @@ class Study:
     def _read(self) -> StudyReader:
         return read_study(self._workspace, self.name)
 
-    def _drift(self, learner: str, first: str, second: str, setting: dict[str, Any]) -> Drift:
+    def _drift(
+        self, learner: str, first: str | None, second: str | None, setting: dict[str, Any]
+    ) -> Drift:
         study = self._read()
         found = study.learner(learner)
+        if first is None and second is None:
+            return Drift(found, study.setting(**setting))
+        if first is None or second is None:
+            raise CasError("Name two domains, or none for the mean over all pairs of sources.")
         first, second = (choose("domain", name, found.domains) for name in (first, second))
         return Drift(found, study.setting(**setting), (first, second))

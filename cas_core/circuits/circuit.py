@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from cas_core.circuits.blocks import batches, take_columns
 from cas_core.circuits.layers import Layer, UnitKind, links
-from cas_core.circuits.table import EffectTable
-from cas_core.errors import Undefined
+from cas_core.circuits.table import BeyondTable, EffectTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +86,7 @@ def prune(
     groups' images count, and they choose their own top K.
     """
     if table.k_max is not None and k > table.k_max:
-        raise Undefined(
-            f"K = {k} is beyond the {table.k_max} units a site that were measured. "
-            f"Run the study again with --k {k} to measure more."
-        )
+        raise BeyondTable(f"K = {k} is beyond the {table.k_max} units a site that were measured.")
     shares = group_shares(table, groups)
     classes = np.arange(shares.shape[1])[:, None]
     slots, units, effects = [], [], []

@@ -6,6 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.circuits.layers import Layer
+from cas_core.errors import Undefined
+
+
+class BeyondTable(Undefined):
+    """K asks for more units than a table holds. Whether more can be measured, its study knows."""
 
 
 @dataclass(frozen=True, eq=False)

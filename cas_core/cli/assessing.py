@@ -36,7 +36,8 @@ def show_assessment(request: AssessRequest, as_json: bool) -> None:
         print_table(counts, f"\nPredictions of {learner.id}; --json lists them by image")
         if drift is not None:
             basis = "class" if labelled else "predicted class"
-            print_table(drift, f"\nIts drift from the sources, by {basis}")
+            sampled = drift.rename(columns={"images": "images sampled"})
+            print_table(sampled, f"\nIts drift from the sources, by {basis}")
         for warning in briefing.warnings:
             note(f"Warning: {warning}")
     for gap in advice.gaps(briefing):

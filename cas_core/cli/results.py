@@ -120,15 +120,18 @@ def _print_seeds(means: pd.DataFrame) -> None:
 @click.command()
 @click.argument("study")
 @click.argument("learner")
-@click.argument("first", metavar="DOMAIN")
-@click.argument("second", metavar="DOMAIN")
+@click.argument("first", metavar="[DOMAIN", required=False)
+@click.argument("second", metavar="DOMAIN]", required=False)
 @setting_options
 @json_option
 @workspace_option
 def matrix(
-    study: str, learner: str, first: str, second: str, as_json: bool, **setting: Any
+    study: str, learner: str, first: str | None, second: str | None, as_json: bool, **setting: Any
 ) -> None:
-    """Print S: each class's circuit in one domain (rows) against each in another (columns)."""
+    """Print S: each class's circuit in one domain (rows) against each in another (columns).
+
+    With no domains, it is the mean over all pairs of sources, which the Drift page opens on.
+    """
     table = open_study(opened(study).name, workspace().path).matrix(
         learner, first, second, **setting
     )

@@ -34,7 +34,7 @@ class Findings(NamedTuple):
     """What stands clear of the noise. Where the noise is NaN, nothing does."""
 
     drifting: NDArray[np.bool_]  # [c]
-    robust: NDArray[np.bool_]  # [c]
+    distinct: NDArray[np.bool_]  # [c]
     entangled: NDArray[np.bool_]  # [c, c]
     signal_to_noise: Matrix  # [c]: (observed − noise) / noise
     margin: Matrix  # [c]: the diagonal cell minus the highest other cell of its row and column
@@ -97,7 +97,7 @@ def class_ratios(floor: NoiseFloor) -> Matrix:
 def findings(similarities: Matrix, floor: NoiseFloor) -> Findings:
     """Holds S [c, c] against the noise ν [c]: a difference counts when it is the larger. Ours.
 
-    Class k drifts if observed_k − ν_k > ν_k, and is robust if S_kk − max_{j≠k} (S_kj, S_jk) > ν_k.
+    Class k drifts if observed_k − ν_k > ν_k. It is distinct if S_kk − max_{j≠k} (S_kj, S_jk) > ν_k.
     A pair is entangled if S_ij − (the median other-class cell) > (ν_i + ν_j) / 2.
     """
     others = np.where(np.eye(len(similarities), dtype=bool), np.nan, similarities)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from cas_core.circuits.table import EffectTable
+from cas_core.circuits.table import BeyondTable, EffectTable
 from cas_core.errors import Undefined
 
 FEWEST_IMAGES = 8
@@ -14,9 +14,9 @@ def require_groups(table: EffectTable, k: int) -> None:
     if len(table.counts) < 2:
         raise Undefined("Noise cannot be measured: the images were measured as a single group.")
     if table.k_max is not None and 2 * k > table.k_max:
-        raise Undefined(
+        raise BeyondTable(
             f"Noise can be measured up to K = {table.k_max // 2}, half of the {table.k_max} units "
-            f"a site that were stored. Run the study again with --k {k} to measure more."
+            "a site that were stored."
         )
 
 

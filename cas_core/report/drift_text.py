@@ -1,6 +1,6 @@
 """What is said of drift and entanglement. Nothing within the noise is called a finding."""
 
-import numpy as np
+from math import isnan
 
 from cas_core.analysis.classes.drift import Drift
 from cas_core.report.markup import Markup, counted, listed, markup
@@ -21,7 +21,7 @@ def drift_finding(drift: Drift) -> Markup:
         )
     if drift.why_no_floor:
         return markup("[[drift|Drift]] {} cannot be told from [[noise]] here.", between(drift))
-    if not drift.found.drifting.any():
+    if not drift.tally.drifting:
         return markup("No class [[drift|drifts]] beyond the [[noise]] {}.", between(drift))
     return markup(
         "<b>{}</b> [[drift|drifts]] most {}: its [[circuit]] changes by {:.0%}.",
@@ -33,32 +33,28 @@ def drift_finding(drift: Drift) -> Markup:
 
 def passed_over(drift: Drift) -> Markup:
     """Why the palest diagonal cell is not the finding, where it is not."""
-    palest = int(np.nanargmax(drift.drift))
-    if drift.found.drifting[palest] or not drift.found.drifting.any():
+    if drift.passed_over is None:
         return Markup()
     template = "<b>{}</b> changes more, but that may be [[noise|chance]]. "
-    return markup(template, drift.learner.classes[palest])
+    return markup(template, drift.learner.classes[drift.passed_over])
 
 
 def drift_summary(drift: Drift) -> Markup:
-    """How many classes drift and are robust, and the most entangled pair."""
-    found, pairs = drift.found, drift.class_pairs.query("entangled")
-    tested = int(np.isfinite(drift.floor.noise).sum())
-    drifting, robust = int(found.drifting.sum()), int(found.robust.sum())
+    """How many classes drift and are distinct, and the most entangled pair."""
+    (tested, drifting, distinct), pairs = drift.tally, drift.class_pairs.query("entangled")
     entangled = markup("No pair is [[entangled]].")
     if len(pairs):
         names = listed(pairs.iloc[0][["class", "other"]])
         which = "the only" if len(pairs) == 1 else f"the most alike of {len(pairs):,}"
         entangled = markup("{} are {} [[entangled]] pair{}.", names, which, "s" * (len(pairs) > 1))
     return markup(
-        "{}{} of {} {} beyond the [[noise]]; "
-        "{} {} [[robust|robust (still unlike other classes)]]. {}",
+        "{}{} of {} {} beyond the [[noise]]; {} {} a [[distinct]] circuit. {}",
         passed_over(drift),
         drifting,
-        counted(tested, "class", "classes") + " tested" * (tested < len(found.drifting)),
+        counted(tested, "class", "classes") + " tested" * (tested < len(drift.classes)),
         "drifts" if drifting == 1 else "drift",
-        robust,
-        "is" if robust == 1 else "are",
+        distinct,
+        "keeps" if distinct == 1 else "keep",
         entangled,
     )
 
@@ -66,9 +62,7 @@ def drift_summary(drift: Drift) -> Markup:
 def cell_verdict(drift: Drift, row: int, column: int) -> Markup:
     """What one cell of S amounts to."""
     value, found = drift.matrix[row, column], drift.found
-    if np.isnan(value):
-        return markup("One of the two has no images in that domain.")
-    if np.isnan(found.pair_noise[row, column]):
+    if isnan(found.pair_noise[row, column]):
         verdict = "with no [[noise]] floor to hold it against"
     elif row == column:
         verdict = "[[drift]] beyond the noise" if found.drifting[row] else "within the [[noise]]"

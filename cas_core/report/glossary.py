@@ -28,10 +28,11 @@ TERMS = {
     "observed": "Drift between halves of the images of two domains. It rests on as many images as "
     "the noise does, so the two can be compared.",
     "signal-to-noise": "(observed drift − noise) / noise. Above 1, drift stands clear of chance.",
-    "robust": "A class whose circuit is more like its own in the other domain than like any other "
-    "class's, by more than the noise. It may drift and still be robust.",
+    "distinct": "A class's circuit is more like its own in the other domain than like any other "
+    "class's, by more than the noise. The class may still drift, and its recall may still fall.",
     "excess": "How far a pair's similarity lies above the typical pair's.",
-    "images": "The images behind the class's circuit, in the domain that has fewest.",
+    "images": "The sample of images that the class's circuit was measured on, in the domain where "
+    "it is smallest. The domain itself may hold many more.",
     "recall": "The share of a class's images that the learner names correctly.",
     "confused": "The share of two classes' images that the learner gives the other's name.",
     "source accuracy": "Accuracy on the source domains' validation images, each domain alike.",

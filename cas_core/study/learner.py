@@ -1,7 +1,8 @@
 """A learner as one pool measures it: its predictions, circuits, matrices and CAS."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.circuits.circuit import Circuits, group_shares, prune
-from cas_core.circuits.table import EffectTable
+from cas_core.circuits.table import BeyondTable, EffectTable
 from cas_core.data.folds import image_set
 from cas_core.errors import Undefined
 from cas_core.kernels.registry import estimated_seconds, similarity
@@ -190,12 +191,14 @@ class Learner:
         return self.accuracy(self.held_out)
 
     def circuits(self, images: Images, setting: Setting) -> Circuits:
-        return cut(*self._selected(images, setting), setting.k, setting.epsilon)[0]
+        with self.remedy_for(setting):
+            return cut(*self._selected(images, setting), setting.k, setting.epsilon)[0]
 
     def matrix(self, first: Images, second: Images, setting: Setting) -> Matrix:
         """S, with NaN in the row or column of a class that has no image there."""
         rows, columns = (self._selected(images, setting) for images in (first, second))
-        return _matrix(self.cache, rows, columns, setting)
+        with self.remedy_for(setting):
+            return _matrix(self.cache, rows, columns, setting)
 
     def mean_matrix(self, setting: Setting) -> Matrix:
         """The mean of S over all pairs of source domains, in both orders."""
@@ -207,6 +210,15 @@ class Learner:
         """CAS and its two terms: means over all pairs of source domains."""
         pairs = [alignment(matrix) for matrix in self._source_matrices(setting)]
         return Alignment(*map(float, np.mean(pairs, axis=0)))
+
+    @contextmanager
+    def remedy_for(self, setting: Setting) -> Iterator[None]:
+        """Add what can be done about a K that is too large. An abridged study cannot run again."""
+        try:
+            yield
+        except BeyondTable as error:
+            rerun = f"Run the study again with --k {setting.k} to measure more."
+            raise Undefined(f"{error} {'Choose a smaller K.' if self.summary else rerun}") from None
 
     @cached_property
     def _index(self) -> dict[tuple[MeasurementKind, ImageSet, Effect], Stamp]:

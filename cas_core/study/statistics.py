@@ -36,14 +36,16 @@ _REPLICATES = "replicates"
 def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:
     files = [learner.find("effects", domain, setting.effect) for domain in sorted(pair)]
     stored = _stored(learner, _floor_name(learner, pair), setting)
-    return NoiseFloor(*(_floor(learner.cache, files, setting) if stored is None else stored))
+    with learner.remedy_for(setting):
+        return NoiseFloor(*(_floor(learner.cache, files, setting) if stored is None else stored))
 
 
 def learner_replicates(learner: Learner, setting: Setting) -> Matrix:
     if (stored := _stored(learner, _REPLICATES, setting)) is not None:
         return stored
     files = [learner.find("effects", source, setting.effect) for source in learner.fold.sources]
-    return _replicates(learner.cache, files, setting)
+    with learner.remedy_for(setting):
+        return _replicates(learner.cache, files, setting)
 
 
 def has_groups(learner: Learner) -> bool:

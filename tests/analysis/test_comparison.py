@@ -116,3 +116,23 @@ def test_names_are_saved_with_the_study_and_an_empty_one_is_removed(workspace, l
 def test_a_unit_that_the_learner_lacks_is_refused(learner, name):
     with pytest.raises(CasError, match="no unit"):
         parse_unit(learner.table("art").layers, name)
+
+
+@pytest.mark.parametrize(
+    "sides", [(ART, PHOTO), (PHOTO, ART), (PHOTO, PHOTO), (Side("art", "horse"), PHOTO)]
+)
+def test_a_class_with_no_image_has_nothing_to_lose_or_gain(workspace, sides):
+    write_study(workspace, learners=1, widths=(23, 29), absent={"photo": 0})
+    graph = compare(read_study(workspace, "planted").learners[0], *sides, SETTING)
+    assert not graph and comparison.lost_share(graph) == 0
+    assert comparison.finding(graph).startswith("There is no image of dog in photo,")
+
+
+def test_the_command_prints_the_mean_of_the_pairs(learner, cas):
+    sources = ("art", "cartoon", "photo")
+    each = [learner.matrix(a, b, Setting(k=7)) for a in sources for b in sources if a != b]
+    found = cas("matrix", "planted", learner.id, "--k", 7, "--json").json
+    np.testing.assert_allclose(found["matrix"], np.mean(each, axis=0), atol=1e-6)
+    assert found["diagnosis"] is None
+    assert "one source \\ another" in cas("matrix", "planted", learner.id, "--k", 7).out
+    assert "two domains, or none" in cas("matrix", "planted", learner.id, "art").mistake

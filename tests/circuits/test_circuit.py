@@ -66,7 +66,7 @@ def test_a_class_without_images_in_the_groups_has_an_empty_circuit(table):
 
 
 def test_k_beyond_what_was_measured_is_never_clipped(table):
-    with pytest.raises(Undefined, match=r"beyond the 11 units.*--k 12"):
+    with pytest.raises(Undefined, match="K = 12 is beyond the 11 units"):
         prune(table, 12, 0)
     whole = synthetic_table(2, (3, 5), k_max=5)
     assert prune(whole, 100, 0).node_counts.tolist() == [8, 8]

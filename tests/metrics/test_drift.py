@@ -44,8 +44,8 @@ def test_planted_drift_and_entanglement_are_found_and_nothing_else():
     found = findings_of(two_domains(drift={3: 0.9}, entangled=[(1, 5)]))
     assert np.flatnonzero(found.drifting).tolist() == [3]
     assert np.argwhere(found.entangled).tolist() == [[1, 5], [5, 1]]
-    assert found.robust[[0, 2, 4, 6]].all()
-    assert not found.robust[3]
+    assert found.distinct[[0, 2, 4, 6]].all()
+    assert not found.distinct[3]
 
 
 @pytest.mark.parametrize("noise", [0.1, 0.5, 3])
@@ -62,7 +62,7 @@ def test_a_class_with_under_eight_images_has_no_floor_and_no_finding():
     first = synthetic_table(3, images=[7, 8, 8])
     found = findings_of([first, synthetic_table(3, domain=1)])
     assert np.isnan(found.signal_to_noise).tolist() == [True, False, False]
-    assert not (found.drifting[0] or found.robust[0] or found.entangled[0].any())
+    assert not (found.drifting[0] or found.distinct[0] or found.entangled[0].any())
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_findings_by_hand():
     assert_allclose(found.signal_to_noise, [0.5, 2.5, 3])
     assert_allclose(found.margin, [0.7, -0.3, 0.05])
     assert found.drifting.tolist() == [False, True, True]
-    assert found.robust.tolist() == [True, False, False]
+    assert found.distinct.tolist() == [True, False, False]
     assert np.argwhere(found.entangled).tolist() == [[1, 2]]
     assert (found.excess[1, 2], found.pair_noise[1, 2]) == pytest.approx((0.5, 0.15))
 

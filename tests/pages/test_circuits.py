@@ -35,7 +35,26 @@ def test_knocking_out_every_lost_unit_and_sufficiency(demo_workspace, run_page, 
     assert len(app.multiselect[0].value) == int(lost)
     rows = table(app, "knock-out")
     assert list(rows["domain"]) == ["printed"] * 4 + ["street"] * 4
-    assert rows["logit_change"].any() and "moves most" in said(app, "notice")
+    assert rows["logit_change"].any() and f"The recall of {label} " in said(app, "notice")
+
+    app.selectbox(key="bound-unit").select_index(0).run()
+    assert "Knock out every lost unit" in [each.label for each in app.button]
+    learners = app.selectbox(key="bound-learner")
+    learners.select_index((learners.index + 1) % len(learners.options)).run()
+    assert "Knocked out" not in said(app) and not said(app, "warning")
+
+
+def test_a_class_with_no_image_in_a_domain_loses_nothing(served, run_page, visit):
+    write_study(served, "absent", absent={"photo": 0}, **SMALL)
+    link = {"study": "absent", "cls": "dog", "first": "art", "second": "photo", "k": 5}
+    reason = "There is no image of dog in photo, so it has no circuit there to compare."
+    user = visit("Circuits", **link)
+    assert user.finding == reason and "lost" not in user.text
+    assert not user.page.locator(".circuit").count()
+    for page in ("Drift", "Tune"):
+        assert reason in said(run_page(served, page, **link), "notice")
+    mean = table(run_page(served, "Drift", study="absent", k=5), "classes").set_index("class")
+    assert tuple(mean.loc["dog", ["verdict", "images"]]) == ("drifts", 16)
 
 
 def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(served, visit, tmp_path):

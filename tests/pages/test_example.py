@@ -72,6 +72,7 @@ def test_an_empty_workspace_shows_it_and_starts_the_demo_once(run_page, workspac
 def test_views_that_need_images_say_so(run_page, example, page, view):
     app = run_page(example.workspace, page, view=view, k=40, r=2)
     assert not {"Measure more", "Train this one"} & {button.label for button in app.button}
+    assert "--k" not in said(app)
     app = run_page(example.workspace, page, view=view)
     assert "ships without images" in said(app, "notice")
     assert not said(app, "warning")
@@ -80,6 +81,8 @@ def test_views_that_need_images_say_so(run_page, example, page, view):
 def test_the_commands_read_it(cas, tmp_path):
     assert cas("example").status == 0
     assert "already" in cas("example").mistake
+    beyond = cas("matrix", EXAMPLE, read_study(Workspace.find(), EXAMPLE).learners[0].id, "--k", 99)
+    assert beyond.mistake.endswith("units a site that were measured. Choose a smaller K.")
     rows = cas("backtest", EXAMPLE, "--json").json
     assert sum(row["score"] == "cka" and row["spearman"] is not None for row in rows) == 4
     assert cas("report", EXAMPLE, "-o", tmp_path / "report.html").status == 0

@@ -53,6 +53,7 @@ def write_study(
     assessed=None,
     each=20,
     weights=False,
+    absent=None,
     **table,
 ):
     """Write a study and return its folder. Domains and classes are sorted, as a catalog's are.
@@ -70,6 +71,7 @@ def write_study(
     - `assessed`: the name of one more domain, without labels. `true_classes` knows them.
     - `each`: the images of a class in a domain.
     - `weights`: keep a file of weights, which a repair needs. No worker can load it.
+    - `absent`: for some domains, the number of a class that has no circuit there.
     - `table`: for `synthetic_table`, such as `k_max`, `widths`, `images`, `heads` or `drift`.
     """
     if isinstance(classes, int):
@@ -114,7 +116,7 @@ def write_study(
             folder.write_trained({"head": np.zeros(1)}, {}, TrainingRecord())
             if not weights:  # there is no network, so no page may start a worker
                 folder.weights_path.unlink()
-            _write_results(folder, record, catalogs, seed, table, silent, features)
+            _write_results(folder, record, catalogs, seed, table, silent, features, absent or {})
     return study
 
 
@@ -153,7 +155,7 @@ def _write_features(folder, what, ids, classes, logits, seed):
     write_features(folder, what.replace(kind="features"), ids, rows, head)
 
 
-def _write_results(folder, record, catalogs, seed, options, silent, features):
+def _write_results(folder, record, catalogs, seed, options, silent, features, absent):
     fold, classes = record.fold, len(record.fold.classes)
     rng = np.random.default_rng(seed)
     weakness = seed / (seed + 6)
@@ -179,6 +181,8 @@ def _write_results(folder, record, catalogs, seed, options, silent, features):
 
         for draw, extraction in enumerate(record.extractions):
             planted = {"drift": drift, "seed": seed, "domain": number, "sample": draw} | options
+            if domain in absent:
+                planted["images"] = [16 * (index != absent[domain]) for index in range(classes)]
             table = synthetic_table(classes, **planted)
             for effects in (*table.nodes, *table.edges) if silent else ():
                 effects[:] = 0

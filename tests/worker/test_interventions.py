@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cas_core.analysis.circuits.comparison import Side
-from cas_core.analysis.circuits.interventions import knock_out, overall, sufficiency
+from cas_core.analysis.circuits.interventions import knock_out, sufficiency, toll
 from cas_core.circuits.layers import Unit
 from cas_core.spec.measure import Setting
 from cas_core.study.reader import read_study
@@ -45,7 +45,7 @@ def test_the_table_gives_each_classs_recall_before_and_after(learner, network):
         own = labels == index
         assert row["after"] == pytest.approx(np.mean(after[own].argmax(axis=1) == index))
         assert row["logit_change"] == pytest.approx((after - before)[own, index].mean(), abs=1e-4)
-    assert overall(table)[0] == pytest.approx(learner.target_accuracy())
+    assert toll(table, []).before == pytest.approx(learner.target_accuracy())
     assert table["change"].any()
 
 

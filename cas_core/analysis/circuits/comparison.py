@@ -13,6 +13,7 @@ from cas_core.circuits.layers import Unit
 from cas_core.errors import Undefined
 from cas_core.metrics.resampling import enough_images, require_groups
 from cas_core.spec.measure import Setting
+from cas_core.study.extent import extent
 from cas_core.study.learner import Learner, Part
 from cas_core.study.memo import cached
 
@@ -26,12 +27,19 @@ class Side(NamedTuple):
 
 @cached()
 def compare(learner: Learner, first: Side, second: Side, setting: Setting) -> nx.DiGraph:
-    """The `diff` of two circuits, with attributes that say which. It is shared: never change it."""
+    """The `diff` of two circuits, with attributes that say which. It is shared: never change it.
+
+    A class with no image in a domain has no circuit there. It has lost nothing, so the graph is
+    empty, and `no_image` names the side.
+    """
     before, after = (
         circuit_graph(learner.circuits(domain, setting), learner.classes.index(label))
         for domain, label in (first, second)
     )
     graph = diff(before, after)
+    for end, (domain, label) in (("second", second), ("first", first)):
+        if not extent(learner, domain, setting.effect).images[learner.classes.index(label)]:
+            graph = nx.DiGraph(no_image=end)
     graph.graph.update(
         learner=learner.id, k=setting.k, epsilon=setting.epsilon, effect=setting.effect
     )
@@ -47,6 +55,9 @@ def finding(graph: nx.DiGraph, stress: Callable[[str], str] = str) -> str:
     first, second, label = (stress(about[name]) for name in ("first", "second", "first_class"))
     count = Counter(status for _, status in graph.nodes(data="status"))
     total = len(graph) - count["gained"]
+    if end := about.get("no_image"):
+        absent, domain = (stress(about[f"{end}_{name}"]) for name in ("class", "domain"))
+        return f"There is no image of {absent} in {domain}, so it has no circuit there to compare."
     if not graph:
         return "The circuits are empty: removing a unit changes nothing on these images."
     if first == second:

@@ -3,7 +3,7 @@
 The network itself runs in a worker, which the caller reaches through `switch_off`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,14 @@ class Outcome(NamedTuple):
     def rates(self) -> list[Accuracy]:
         classes = self.logits.shape[2]
         return [accuracy(confusion(self.labels, x.argmax(axis=1), classes)) for x in self.logits]
+
+
+class Toll(NamedTuple):
+    images: int
+    before: float  # accuracy over all of them
+    after: float
+    studied: pd.DataFrame  # the rows of the classes whose circuits are compared
+    worst_other: pd.Series | None  # the row of the other class that falls most, if any falls
 
 
 # From a domain, and a set of units for each case, to the logits without them.
@@ -57,10 +65,15 @@ def knock_out(
     return pd.concat(tables, ignore_index=True)
 
 
-def overall(knocked_out: pd.DataFrame) -> tuple[float, float]:
-    """Accuracy over all of a knock-out's images, before and after."""
+def toll(knocked_out: pd.DataFrame, studied: Collection[str]) -> Toll:
+    """What a `knock_out` costs. Of classes that fall alike, the one whose logit falls most."""
     before, after = np.average(knocked_out[["before", "after"]], 0, knocked_out["images"])
-    return float(before), float(after)
+    is_studied = knocked_out["class"].isin(studied)
+    # Equal falls from different recalls differ in their last digits.
+    others = knocked_out[~is_studied].round({"change": 9}).query("change < 0")
+    worst = others.sort_values(["change", "logit_change"]).iloc[0] if len(others) else None
+    images = int(knocked_out["images"].sum())
+    return Toll(images, float(before), float(after), knocked_out[is_studied], worst)
 
 
 def sufficiency(

@@ -1,5 +1,6 @@
 """Each class in each domain: how far its circuit is from the sources', and how it is recognised."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from cas_core.study.learner import Learner, Matrix
 
 
 class ByDomain(NamedTuple):
-    """One value a class. NaN where something is not measured."""
+    """One value or one row a class. NaN where something is not measured."""
 
     drift: Matrix  # the mean over the other source domains
     drifting: NDArray[np.bool_]
@@ -26,3 +27,9 @@ def by_domain(learner: Learner, domain: str, setting: Setting) -> ByDomain:
     with suppress(Undefined):
         drift, drifting = found.drift, found.found.drifting
     return ByDomain(drift, drifting, found.confusion_shares.diagonal())
+
+
+def by_domains(learner: Learner, domains: Iterable[str], setting: Setting) -> ByDomain:
+    """With one column a domain."""
+    found = [by_domain(learner, domain, setting) for domain in domains]
+    return ByDomain(*map(np.column_stack, zip(*found, strict=True)))

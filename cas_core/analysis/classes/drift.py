@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,21 @@ from numpy.typing import NDArray
 from cas_core.analysis.classes.rates import confusion_in
 from cas_core.errors import Undefined
 from cas_core.metrics.drift import Findings, NoiseFloor, findings, mean_floor
+from cas_core.metrics.resampling import FEWEST_IMAGES
 from cas_core.spec.measure import Setting
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner, Matrix
 from cas_core.study.statistics import Pair, pair_floor
 
 DRIFTS, WITHIN_NOISE, UNTESTED = "drifts", "within noise", "no noise floor"
+
+
+class Tally(NamedTuple):
+    """Numbers of classes."""
+
+    tested: int  # against a noise floor
+    drifting: int
+    distinct: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,6 +98,22 @@ class Drift:
         """Classes by falling drift: first those clear of the noise, last those with no floor."""
         return np.lexsort((-self.drift, np.isnan(self.floor.noise), ~self.found.drifting))
 
+    @property
+    def passed_over(self) -> int | None:
+        """The class that changes most, if that may be chance while another's drift is not."""
+        palest, drifting = int(np.nanargmax(self.drift)), self.found.drifting
+        return palest if drifting.any() and not drifting[palest] else None
+
+    @property
+    def tally(self) -> Tally:
+        flags = np.isfinite(self.floor.noise), self.found.drifting, self.found.distinct
+        return Tally(*(int(flag.sum()) for flag in flags))
+
+    @property
+    def too_few(self) -> pd.Series:
+        """For each row of `classes`, whether it lacks a noise floor for want of images."""
+        return (self.classes["verdict"] == UNTESTED) & (self.classes["images"] < FEWEST_IMAGES)
+
     def pair_of(self, row: int, column: int) -> Pair:
         """The two domains that show a cell best: its lowest on the diagonal, else its highest."""
         if self.pair:
@@ -110,13 +136,13 @@ class Drift:
                     [found.drifting, np.isnan(noise)], [DRIFTS, UNTESTED], WITHIN_NOISE
                 ),
                 "drifting": found.drifting,
-                "robust": found.robust,
+                "distinct": found.distinct,
                 "drift": self.drift,
                 "observed": self.floor.observed,
                 "noise": noise,
                 "signal_to_noise": found.signal_to_noise,
                 "recall": np.diagonal(self.confusion_shares),
-                "images": np.min([self._counts(domain) for domain in self.domains], axis=0),
+                "images": self._sampled,
             }
         )
         return table.iloc[self.order]
@@ -161,8 +187,15 @@ class Drift:
         with np.errstate(invalid="ignore"):
             return self.confusion / self.confusion.sum(axis=1, keepdims=True)
 
-    def _counts(self, domain: str) -> NDArray[np.int64]:
-        return extent(self.learner, domain, self.setting.effect).images
+    @property
+    def _sampled(self) -> NDArray[np.int64]:
+        """The fewest images that a class's circuit was measured on, where it was compared."""
+        counts = np.array(
+            [extent(self.learner, d, self.setting.effect).images for d in self.domains]
+        )
+        return np.where(
+            np.isnan(self.drift), 0, np.ma.masked_equal(counts, 0).min(axis=0).filled(0)
+        )
 
     @cached_property
     def _floor_and_reason(self) -> tuple[NoiseFloor, str | None]:

@@ -9,6 +9,7 @@ from cas_core.analysis.circuits.interventions import IMAGES_A_CLASS, Cases, Outc
 from cas_core.circuits.layers import parse_unit
 from cas_core.figures.units import knock_out_arrows, sufficiency_bars
 from cas_core.jobs.execution.warm import ask
+from cas_core.report.knock_out_text import toll_sentences
 from cas_core.report.markup import counted, listed
 from cas_core.study.learner import Learner
 from cas_core.study.memo import cached
@@ -33,29 +34,15 @@ def knock_out(state: CircuitState, headline: st.delta_generator.DeltaGenerator) 
         rows = interventions.knock_out(
             chosen.learner, state.domains, off, partial(_switch_off, chosen.study, chosen.learner)
         )
-        before, after = interventions.overall(rows)
-        moved = rows.loc[rows["change"].abs().idxmax()]
-        without = "Knocked out: {}. "
+        toll = interventions.toll(rows, [side.label for side in state.sides])
         names = listed(map(state.label, state.off), 2)
-        if moved["change"]:
-            notice(
-                without + "Accuracy goes from {:.1%} to {:.1%}. <b>{}</b> in {} moves most, from "
-                "{:.0%} to {:.0%}.",
-                *(names, before, after, *moved[["class", "domain", "before", "after"]]),
-            )
-        else:
-            moved = rows.loc[rows["logit_change"].abs().idxmax()]
-            notice(
-                without + "No class's accuracy changes. The logit of <b>{}</b> in {} moves most, "
-                "by {:+.2g}.",
-                *(names, *moved[["class", "domain", "logit_change"]]),
-            )
+        notice("Knocked out: {}. {}", names, toll_sentences(toll))
     figure, numbers = st.columns([5, 4], gap="medium")
     with figure:
         chart(knock_out_arrows(rows), "knock-out")
         note(
             "[[recall|Recall]] on {}, up to {} a class. A [[source]]'s are validation images.",
-            counted(rows["images"].sum(), "image"),
+            counted(toll.images, "image"),
             IMAGES_A_CLASS,
         )
     with numbers:

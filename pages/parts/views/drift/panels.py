@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import streamlit as st
 
-from cas_core.analysis.circuits.comparison import Side, compare
-from cas_core.analysis.classes.domains import by_domain
-from cas_core.analysis.classes.drift import UNTESTED
+from cas_core.analysis.circuits.comparison import Side, compare, finding
+from cas_core.analysis.classes.domains import by_domains
+from cas_core.errors import Undefined
 from cas_core.figures.circuit_scene import Emphasis
 from cas_core.figures.drift import drift_bars
 from cas_core.figures.heatmaps import Axis, Shading, drift_marks, heatmap
@@ -35,6 +34,9 @@ def cell_view(chosen: Selection) -> None:
     """The two circuits behind the chosen cell, and the images that they were measured on."""
     learner, cell = chosen.learner, cell_of(chosen)
     sides = [Side(d, chosen.classes[i]) for d, i in zip(chosen.pair, cell, strict=True)]
+    graph = compare(learner, sides[0], sides[1], chosen.setting)
+    if "no_image" in graph.graph:
+        raise Undefined(finding(graph))
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         note("{}", cell_verdict(chosen.drift, *cell))
         label = "See the units it loses" if chosen.other is None else "See the units they share"
@@ -52,25 +54,23 @@ def cell_view(chosen: Selection) -> None:
             for side, i in zip(sides, cell, strict=True)
         ]
         st.html(f'<div class="cas-halves">{"".join(halves)}</div>')
-    graph = compare(learner, sides[0], sides[1], chosen.setting)
     names = chosen.study.unit_names.get(learner.id, {})
     circuit_graph(graph, Emphasis(names=names), key="cell", height=380)
     link(chosen, "Attention", "See where the learner looks", **chosen.shown)
 
 
 def classes_view(chosen: Selection, shown: Sequence[int]) -> None:
-    classes = chosen.drift.classes
-    small = (classes["verdict"] == UNTESTED) & (classes["images"] < FEWEST_IMAGES)
+    classes, small = chosen.drift.classes, chosen.drift.too_few
     columns = {
         "class": "Class",
         "verdict": st.column_config.TextColumn("Verdict", help=TERMS["drift"]),
-        "robust": st.column_config.CheckboxColumn("Robust", help=TERMS["robust"]),
+        "distinct": st.column_config.CheckboxColumn("Distinct", help=TERMS["distinct"]),
         "drift": number("Drift", "drift"),
         "observed": number("Drift of halves", "observed"),
         "noise": number("Noise", "noise"),
         "signal_to_noise": number("Signal to noise", "signal-to-noise", "%.1f"),
         "recall": percent("Recall", "recall"),
-        "images": number("Images", "images", "%d"),
+        "images": number("Images sampled", "images", "%d"),
     }
 
     def pick(row: dict[str, str]) -> None:
@@ -80,7 +80,7 @@ def classes_view(chosen: Selection, shown: Sequence[int]) -> None:
         table(classes[~small], "classes", columns, pick)
     if small.any():
         heading("Too few images for a [[noise]] floor")
-        note("With under {} images in a domain, their drift may be chance.", FEWEST_IMAGES)
+        note("With under {} images sampled in a domain, their drift may be chance.", FEWEST_IMAGES)
         few = {name: columns[name] for name in ("class", "drift", "recall", "images")}
         table(classes[small], "small-classes", few, pick)
     bars, confusions = st.columns(2, gap="medium")
@@ -106,7 +106,7 @@ def pairs_view(chosen: Selection, shown: Sequence[int]) -> None:
             "excess": number("Excess", "excess"),
             "noise": number("Noise", "noise"),
             "confused": percent("Confused", "confused"),
-            "images": number("Images", form="%d"),
+            "images": number("Images tested", form="%d"),
         }
         table(
             chosen.drift.class_pairs.drop(columns=["row", "column"]),
@@ -121,8 +121,7 @@ def pairs_view(chosen: Selection, shown: Sequence[int]) -> None:
 def domains_view(chosen: Selection, shown: Sequence[int]) -> None:
     sources = chosen.learner.fold.sources
     domains = tracked(chosen.domains, "Comparing domains", len(sources))
-    found = [by_domain(chosen.learner, domain, chosen.setting) for domain in domains]
-    drift, drifting, recall = (np.column_stack(values) for values in zip(*found, strict=True))
+    drift, drifting, recall = by_domains(chosen.learner, domains, chosen.setting)
     rows = Axis(chosen.classes, shown=shown)
     columns = Axis([name if name in sources else f"held out: {name}" for name in chosen.domains])
     height = min(110 + 44 * len(shown), 620)

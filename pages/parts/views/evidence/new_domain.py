@@ -60,7 +60,8 @@ def _findings(chosen: Selection, found: Assessment, headline: DeltaGenerator) ->
         drift = found.drift(learner)
         drifting = drift.loc[drift["drifting"], "class"]
         note("Clear of the [[noise]]: {}.", listed(drifting) or "none")
-        columns = {"class": "Class", "images": "Images", "drift": number("Drift", "drift")}
+        columns = {"class": "Class", "images": number("Images sampled", "images", "%d")}
+        columns["drift"] = number("Drift", "drift")
         table(drift, "new-drift", columns | {"noise": number("Noise", "noise")})
     with right:
         heading("Predictions")
