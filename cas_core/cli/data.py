@@ -8,7 +8,7 @@ import click
 from cas_core.cli.options import field_options, given, json_option, workspace, workspace_option
 from cas_core.cli.output import print_json, print_table, progress_line
 from cas_core.jobs.planning.runs import read_data
-from cas_core.spec.requests.data import DataRequest
+from cas_core.spec.requests.data import DATA_FLAGS, DataRequest
 
 
 @click.group()
@@ -16,9 +16,7 @@ def data() -> None:
     """Look at a data set."""
 
 
-@data.command(
-    params=field_options(DataRequest, ["domain", "class_", "max_per_class", "layout", "images"])
-)
+@data.command(params=field_options(DataRequest, DATA_FLAGS))
 @click.argument("location", metavar="DATA")
 @json_option
 @workspace_option

@@ -1,12 +1,16 @@
 """The catalog: every usable image of a data set, and what was skipped."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
 
+from cas_core.data.looks import Looks
 from cas_core.spec.base import key_of
+from cas_core.spec.dataset import AUTO
 
 COLUMNS = ("id", "path", "domain", "label", "split")
 UNLABELLED = ""
@@ -18,11 +22,23 @@ class Problem:
     reason: str
 
 
+def skipped_words(problems: Sequence[Problem]) -> str:
+    """A sentence to append, with its space: how many files were skipped, and mostly why."""
+    if not problems:
+        return ""
+    reason = Counter(problem.reason for problem in problems).most_common(1)[0][0]
+    path = next(problem.path for problem in problems if problem.reason == reason)
+    if len(problems) == 1:
+        return f" {path!r} was skipped: {reason}"
+    return f" {len(problems):,} files were skipped, such as {path!r}: {reason}"
+
+
 @dataclass(frozen=True, eq=False)
 class Catalog:
     """One row an image, sorted by domain, label and id, so that no layout changes the order.
 
-    - `id`: 63 bits of the hash of the file's bytes. Copies of a file share it.
+    - `id`: 63 bits of the hash of the file's bytes. Copies of a file share it. That of an image of
+      more than eight bits depends on the `window` too.
     - `path`: where the image lies, relative to the data's root.
     - `label`: the class's name, or `UNLABELLED`.
     - `split`: `train`, `val` or `test`. A source's `test` images are not used.
@@ -32,6 +48,8 @@ class Catalog:
     layout: str = ""  # what was understood, in a sentence
     problems: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
+    window: str = AUTO
+    looks: Looks | None = None  # set by a scan; a study keeps them in a file of their own
 
     @cached_property
     def counts(self) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from cas_core.data.catalog import UNLABELLED, Catalog
+from cas_core.data.selection import require_shared_classes
 from cas_core.errors import CasError
 from cas_core.spec.dataset import Fold
 from cas_core.spec.measure import ImageSet
@@ -25,6 +26,7 @@ def make_fold(catalog: Catalog, sources: Sequence[str]) -> Fold:
             f"At least two classes are needed, but the source domains ({', '.join(sources)}) "
             f"have training images of {f'only {classes[0]!r}' if classes else 'none'}."
         )
+    require_shared_classes(trainable)
     return Fold(
         sources=tuple(sources),
         fingerprints=tuple(catalog.fingerprints[source] for source in sources),

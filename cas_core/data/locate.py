@@ -1,10 +1,16 @@
 """From what a user typed to a local file or folder."""
 
+import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from cas_core.errors import CasError
 
 HUB = "hf://"
+# Only the hub's own refs hold slashes. Any other revision writes them as %2F.
+_ADDRESS = re.compile(
+    r"(?P<name>[^/@]+/[^/@]+)(@(?P<revision>refs/(convert|pr)/[^/]+|[^/]*))?(/(?P<folder>.*))?"
+)
 
 
 def locate(data: str) -> Path:
@@ -16,10 +22,17 @@ def locate(data: str) -> Path:
     # Windows copies a path with quotes round it.
     for spelling in (data, data.strip().strip("\"'")):
         try:
-            return Path(spelling).expanduser().resolve(strict=True)
-        except (OSError, RuntimeError, ValueError):
+            return existing(Path(spelling).expanduser())
+        except (CasError, OSError, RuntimeError):
             continue
     raise CasError(f"There is no folder or file {data!r}.")
+
+
+def existing(location: Path) -> Path:
+    """The absolute path. A linked file keeps its name and folder, which say what it describes."""
+    if not location.exists():
+        raise CasError(f"There is no folder or file {str(location)!r}.")
+    return location.resolve() if location.is_dir() else location.parent.resolve() / location.name
 
 
 def _download(address: str) -> Path:
@@ -27,11 +40,11 @@ def _download(address: str) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import RepositoryNotFoundError
 
-    parts = address.removeprefix("datasets/").strip("/").split("/")
-    if len(parts) < 2 or ".." in parts:
+    match = _ADDRESS.fullmatch(address.removeprefix("datasets/").strip("/"))
+    if not match or ".." in address.split("/"):
         raise CasError(f"A hub data set is named {HUB}owner/name, not {HUB}{address}.")
-    name, _, revision = "/".join(parts[:2]).partition("@")
-    folder = "/".join(parts[2:])
+    name, revision, folder = match["name"], unquote(match["revision"] or ""), match["folder"] or ""
+    revision = "refs/convert/parquet" if revision == "~parquet" else revision
     try:
         snapshot = snapshot_download(
             name,

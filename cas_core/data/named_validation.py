@@ -10,7 +10,8 @@ import pandas as pd
 
 from cas_core.data.catalog import Catalog
 from cas_core.data.layouts.listing import SPLIT_WORDS
-from cas_core.data.layouts.text import read_lines, read_table
+from cas_core.data.layouts.table import read_table
+from cas_core.data.layouts.text import read_lines
 from cas_core.data.layouts.tree import IMAGE_SUFFIXES
 from cas_core.data.scan import ROW_ORDER, Scanned
 from cas_core.data.splits import settle_splits
@@ -64,12 +65,10 @@ def _in_list(scanned: Scanned, file: Path) -> pd.Series:
 
 
 def _listed(file: Path) -> list[str]:
-    if table := read_table(file):
-        return [
-            entry.path
-            for entry in table.entries
-            if (entry.split or SPLIT_WORDS.get(entry.label.lower(), "val")) == "val"
-        ]
+    if (table := read_table(file, {})) and "path" in table.columns:
+        rows = table.reading.rows
+        splits = rows["split"].mask(rows["split"] == "", rows["label"].str.lower().map(SPLIT_WORDS))
+        return list(rows.loc[splits.fillna("val") == "val", "path"])
     lines = (line.strip().strip("\"',;| \t") for line in read_lines(file))
     return [line for line in lines if line.lower().endswith(IMAGE_SUFFIXES)]
 

@@ -5,15 +5,19 @@ import os
 import stat
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path, PurePath
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from cas_core.data.depth import Deep, deep_colour, deep_grey, has_deep_colour
+from cas_core.data.dicom import is_dicom, read_dicom
 from cas_core.data.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 from cas_core.data.rows import RowReader, file_and_row
 from cas_core.errors import CasError
+from cas_core.spec.dataset import AUTO
 from cas_core.spec.learner import Preprocessing
 
 # Pillow knows more, but hands some of those to other programs.
@@ -25,8 +29,8 @@ _TOO_LARGE = f"The image is too large: the limit is {MAX_PIXELS // 10**6} millio
 class ImageReader:
     """Reads the images under one root: files, and rows of parquet files."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = Path(root)
+    def __init__(self, root: Path, window: str = AUTO) -> None:
+        self.root, self.window = Path(root), window
         self._rows = RowReader()
 
     def read(self, path: str) -> bytes:
@@ -52,7 +56,7 @@ class ImageReader:
 
     def open(self, path: str) -> Image.Image:
         try:
-            return decode(self.read(path))
+            return decode(self.read(path), self.window)
         except CasError as error:
             raise CasError(f"Cannot open {path!r} in {self.root}. {error}") from error
 
@@ -78,16 +82,36 @@ class ImageReader:
         return content.getvalue()
 
 
-def decode(content: bytes, *, reduced: bool = False) -> Image.Image:
-    """The picture in RGB, upright and on white. `reduced` allows a smaller one, which is faster."""
+def decode(content: bytes, window: str = AUTO) -> Image.Image:
+    """The picture in RGB, upright and on white."""
+    return shown(unpack(content), window)
+
+
+def shown(picture: Image.Image | Deep, window: str = AUTO) -> Image.Image:
+    image = picture.in_eight_bits(window) if isinstance(picture, Deep) else picture
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def unpack(content: bytes, least_side: int | None = None) -> Image.Image | Deep:
+    """The upright picture as it is stored. `least_side` allows a smaller one, which is faster."""
+    opened = partial(Image.open, formats=FORMATS)
+    upright = partial(ImageOps.exif_transpose, in_place=True)
     try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
+        if is_dicom(content):
+            return read_dicom(content)
+        image = opened(io.BytesIO(content))
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
-        if reduced:
-            image.draft(None, (1, 1))
-        ImageOps.exif_transpose(image, in_place=True)
-        return _on_white(_in_eight_bits(image))
+        if has_deep_colour(image):
+            return deep_colour(image, opened(io.BytesIO(content)), upright)
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        upright(image)
+        return deep_grey(image) if image.mode.startswith(("I", "F")) else shown(image)
+    except CasError:
+        raise
     except UnidentifiedImageError as error:
         raise CasError("This is not an image in a known format, such as JPEG or PNG.") from error
     except Image.DecompressionBombError as error:
@@ -101,21 +125,3 @@ def preprocess(image: Image.Image, preprocessing: Preprocessing) -> NDArray[np.u
     square = (preprocessing.size, preprocessing.size)
     resize = ImageOps.fit if preprocessing.crop else Image.Image.resize
     return np.array(resize(image, square, Image.Resampling.BILINEAR))
-
-
-def _in_eight_bits(image: Image.Image) -> Image.Image:
-    """Scale deep grey values, which Pillow's own conversion would clip to white."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values = np.nan_to_num(np.asarray(image))
-    white = 65535 if image.mode != "F" else 1 if values.max() <= 1 else 255
-    grey = (values.astype(np.float32) * (255 / white)).clip(0, 255).round().astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
-
-
-def _on_white(image: Image.Image) -> Image.Image:
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")

@@ -1,8 +1,8 @@
 """From files to a catalog.
 
 1. A layout lists the images with their domains, classes and any given splits.
-2. Names are unified, and the chosen domains and classes kept.
-3. Every image is decoded once, which gives its id or the reason to skip it.
+2. Names are mapped and unified, and the chosen domains and classes kept.
+3. Every image is decoded once, which gives its id and look, or the reason to skip it.
 4. Splits are settled, and classes capped.
 """
 
@@ -10,19 +10,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from cas_core.data.catalog import COLUMNS, Catalog, Problem
+from cas_core.data.catalog import COLUMNS, Catalog, Problem, skipped_words
+from cas_core.data.class_map import read_class_map
+from cas_core.data.depth import window_note
 from cas_core.data.layouts.listing import Listing
 from cas_core.data.layouts.new_domain import read_new_domain
 from cas_core.data.layouts.recognise import list_images
-from cas_core.data.layouts.tree import walk
-from cas_core.data.locate import locate
-from cas_core.data.selection import cap, coverage_notes, require_two, select, unify_names
+from cas_core.data.locate import existing, locate
+from cas_core.data.looks import LOOK_BYTES, Looks
+from cas_core.data.selection import (
+    cap,
+    coverage_notes,
+    map_classes,
+    require_shared_classes,
+    require_two,
+    select,
+    unify_names,
+)
 from cas_core.data.splits import settle_splits
-from cas_core.data.verdicts import Memory, Progress, judge
+from cas_core.data.verdicts import Memory, Progress, Usable, judge, windowed
 from cas_core.errors import CasError
-from cas_core.spec.dataset import DataOptions
+from cas_core.spec.dataset import AUTO, DataOptions
 
 __all__ = ["ROW_ORDER", "Memory", "Scanned", "locate", "scan", "scan_new_domain"]
 
@@ -43,52 +54,43 @@ def scan(
     progress: Progress | None = None,
 ) -> Scanned:
     """Catalog a data set of at least two domains and two classes, in any layout."""
-    listing = unify_names(list_images(_existing(location), options))
+    renamed = read_class_map(options.class_map)
+    listing = unify_names(map_classes(list_images(existing(location), options), renamed))
     listing = replace(listing, rows=select(listing.rows, options))
-    require_two(listing.rows, listing.layout)
+    require_two(listing.rows, listing.layout + skipped_words(listing.problems))
+    require_shared_classes(listing.rows)
     classes = sorted(listing.rows["label"].unique())
     listing = _decoded(listing, memory, progress)
-    require_two(listing.rows, f"{len(listing.problems):,} files were unusable.")
+    require_two(listing.rows, skipped_words(listing.problems).strip())
     if options.max_per_class:
         listing = replace(listing, rows=cap(listing.rows, options.max_per_class))
-    return _catalogued(listing, classes)
+    return _catalogued(listing, classes, options.window or AUTO)
 
 
 def scan_new_domain(
-    folder: Path,
+    location: Path,
     name: str,
     classes: Sequence[str],
     memory: Memory | None = None,
     progress: Progress | None = None,
+    options: DataOptions = _EVERYTHING,
 ) -> Scanned:
-    """Catalog one more domain: loose images without labels, or folders named after `classes`."""
-    folder = _existing(folder)
-    if not folder.is_dir():
-        raise CasError(f"{folder} is a file, but a new domain is a folder of images.")
-    listing = read_new_domain(walk(folder), name, classes)
-    return _catalogued(_decoded(listing, memory, progress), sorted(classes))
-
-
-def _existing(location: Path) -> Path:
-    """The absolute path. A file keeps its name, since the hub's cache links to nameless blobs."""
-    location = Path(location)
-    if not location.exists():
-        raise CasError(f"There is no folder or file {str(location)!r}.")
-    return location.resolve() if location.is_dir() else location.parent.resolve() / location.name
+    """Catalog one more domain: loose images, folders named after `classes`, or a table."""
+    renamed = read_class_map(options.class_map)
+    listing = read_new_domain(existing(location), name, classes, options, renamed)
+    return _catalogued(_decoded(listing, memory, progress), sorted(classes), options.window or AUTO)
 
 
 def _decoded(listing: Listing, memory: Memory | None, progress: Progress | None) -> Listing:
-    """The listing less its unusable images, with ids and settled splits."""
-    paths = listing.rows["path"].tolist()
-    verdicts = judge(listing.root, paths, memory, progress)
+    """The listing less its unusable images, with their verdicts and settled splits."""
+    verdicts = judge(listing.root, listing.rows["path"].tolist(), memory, progress)
     skipped = [Problem(path, why) for path, why in verdicts.items() if isinstance(why, str)]
-    ids = [-1 if isinstance(verdicts[path], str) else verdicts[path] for path in paths]
-    rows = listing.rows.reset_index(drop=True).assign(id=pd.Series(ids, dtype="int64"))
-    rows = rows[rows["id"] >= 0]
+    rows = listing.rows[~listing.rows["path"].isin([problem.path for problem in skipped])]
     if rows.empty:
-        raise CasError(
-            f"No image in {listing.root} is usable. {skipped[0].path!r}: {skipped[0].reason}"
-        )
+        problems = skipped or listing.problems
+        raise CasError(f"No image in {listing.root} is usable.{skipped_words(problems)}")
+    found = pd.DataFrame([verdicts[path] for path in rows["path"]], columns=Usable._fields)
+    rows = pd.concat([rows.reset_index(drop=True), found], axis=1)
     lost = sorted(set(listing.rows["domain"].unique()) - set(rows["domain"].unique()))
     rows, notes = settle_splits(rows)
     notes += [f"{domain}: left out, as none of its images is usable." for domain in lost]
@@ -97,8 +99,21 @@ def _decoded(listing: Listing, memory: Memory | None, progress: Progress | None)
     )
 
 
-def _catalogued(listing: Listing, classes: list[str]) -> Scanned:
-    images = listing.rows[list(COLUMNS)].sort_values(ROW_ORDER, ignore_index=True)
+def _catalogued(listing: Listing, classes: list[str], window: str) -> Scanned:
+    rows, notes = listing.rows, list(listing.notes)
+    if deep := int(rows["deep"].sum()):
+        # Only now, so that the splits are the same under every window.
+        pairs = zip(rows["id"].tolist(), rows["deep"], strict=True)
+        rows = rows.assign(id=[windowed(i, window) if is_deep else i for i, is_deep in pairs])
+        notes.append(window_note(deep, window))
+    images = rows[list(COLUMNS)].sort_values(ROW_ORDER, ignore_index=True)
     problems = tuple(sorted(listing.problems, key=lambda problem: problem.path))
-    notes = (*listing.notes, *coverage_notes(images, classes))
-    return Scanned(Catalog(images, listing.layout, problems, notes), listing.root)
+    notes += coverage_notes(images, classes)
+    catalog = Catalog(images, listing.layout, problems, tuple(notes), window, _looks(rows))
+    return Scanned(catalog, listing.root)
+
+
+def _looks(rows: pd.DataFrame) -> Looks:
+    rows = rows[rows["look"] != ""].drop_duplicates("id").sort_values("id")
+    bits = np.frombuffer(bytes.fromhex("".join(rows["look"])), np.uint8)
+    return Looks(rows["id"].to_numpy(np.int64), bits.reshape(-1, LOOK_BYTES))

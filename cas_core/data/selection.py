@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 
 from cas_core.data.catalog import UNLABELLED
+from cas_core.data.class_map import ClassMap
 from cas_core.data.layouts.listing import Listing, name_form, some
 from cas_core.data.limits import MAX_CLASSES, MAX_DOMAINS, MAX_IMAGES
 from cas_core.data.splits import draw_order
@@ -15,6 +16,26 @@ from cas_core.spec.names import choose
 
 FEW_IMAGES = 8  # a noise floor needs this many images of a class
 _CAP_SEED = 0xD1B54A32D192ED03
+
+
+def map_classes(listing: Listing, renamed: ClassMap) -> Listing:
+    if not renamed.classes:
+        return listing
+    written = listing.rows["label"].unique()
+    absent = sorted(renamed.classes.keys() - set(map(name_form, written)))
+    if len(absent) == len(renamed.classes):
+        raise CasError(
+            f"--class-map starts from {some(absent)}, but the data has "
+            f"{some(sorted(written), 12)}. Each row holds a name in the data and then its class."
+        )
+    # The names that it leaves alone join their class too, however they are spelled.
+    spelled = {name_form(name): name for name in renamed.classes.values()}
+    names = {old: spelled.get(name_form(renamed.name(old)), old) for old in written}
+    changes = sorted(f"{old} → {new}" for old, new in names.items() if old != new)
+    notes = [f"--class-map renamed {some(changes, 12)}."] * bool(changes)
+    notes += [f"--class-map names {some(absent)}, which the data lacks."] * bool(absent)
+    rows = _renamed(listing.rows, "label", names)
+    return replace(listing, rows=rows, notes=(*listing.notes, *notes))
 
 
 def unify_names(listing: Listing) -> Listing:
@@ -85,9 +106,34 @@ def require_two(rows: pd.DataFrame, layout: str) -> None:
             raise CasError(f"At least two {what} are needed, but the data has {found}. {layout}")
 
 
+def require_shared_classes(rows: pd.DataFrame) -> None:
+    """Refuse domains that no class joins: a model would learn the domain in place of the class."""
+    classes = {
+        name: set(labels) for name, labels in rows.groupby("domain")["label"].unique().items()
+    }
+    joined = [next(iter(classes))]
+    for domain in joined:  # grows as it goes
+        joined += [d for d in classes if d not in joined and classes[d] & classes[domain]]
+    if apart := [domain for domain in classes if domain not in joined]:
+        first, other = joined[0], apart[0]
+        raise CasError(
+            f"The domains {first!r} and {other!r} share no class name: one has "
+            f"{some(sorted(classes[first]))}, and the other {some(sorted(classes[other]))}. "
+            "Join the names with --class-map FILE, whose rows are like auto,car, or leave a "
+            "domain out with --domain."
+        )
+
+
 def coverage_notes(images: pd.DataFrame, classes: list[str]) -> list[str]:
     """What each domain lacks or repeats."""
     notes = []
+    spread = images.groupby("label")["domain"].nunique()
+    lone = images[images["label"].isin(spread.index[spread == 1])]
+    if lone["domain"].nunique() > 1:
+        notes.append(
+            f"Only one domain has each of {some(sorted(lone['label'].unique()), 12)}. If some are "
+            "one class, join them with --class-map."
+        )
     for domain, rows in images.groupby("domain"):
         counts = rows.groupby("label")["id"].nunique()
         if list(counts.index) == [UNLABELLED]:

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from cas_core.data.layouts.listing import some
+
 VALIDATION_SHARE = 0.2
 _SEED = 0x9E3779B97F4A7C15  # odd, so that multiplying by it permutes the ids
 
@@ -34,10 +36,18 @@ def _settle(rows: pd.DataFrame) -> tuple[pd.DataFrame, list[str]]:
 
     tested = rows["split"] == "test"
     if (overlap := tested & rows["id"].isin(rows.loc[~tested, "id"])).any():
-        notes.append(f"{overlap.sum():,} test images also train or validate, and count only there.")
+        # A test list that repeats the very files, as PACS's does, needs no examples.
+        others = rows.loc[overlap & ~rows["path"].isin(rows.loc[~tested, "path"]), "path"]
+        examples = f": {some(others)}" * bool(len(others))
+        notes.append(
+            f"{overlap.sum():,} test images also train or validate, and count only there{examples}."
+        )
     rows = rows[~overlap]
     if (copies := _straddling(rows)).any():
-        notes.append(f"{copies.sum():,} validation images have copies in training, and train too.")
+        notes.append(
+            f"{copies.sum():,} validation images have copies in training, and train too: "
+            f"{some(rows.loc[copies, 'path'])}."
+        )
     rows = rows.assign(split=rows["split"].mask(copies, "train")).drop_duplicates(["path", "label"])
 
     if not (rows["split"] == "val").any():

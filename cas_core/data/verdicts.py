@@ -1,4 +1,4 @@
-"""Decoding every image once: its id, or the reason why it is unusable.
+"""Decoding every image once: its id and its look, or the reason why it is unusable.
 
 Verdicts are remembered for each folder or parquet file, in a numbered series of chunks. A scan
 reads the series and appends what it had to decode, so an interrupted scan keeps its work.
@@ -14,17 +14,28 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from cas_core.data.reader import THREADS, ImageReader, decode
+from cas_core.data.depth import Deep
+from cas_core.data.dicom import MissingDecoder
+from cas_core.data.looks import SIDE, look_of
+from cas_core.data.reader import THREADS, ImageReader, shown, unpack
 from cas_core.data.rows import file_and_row
 from cas_core.errors import CasError
 from cas_core.spec.base import key_of
+from cas_core.spec.dataset import FULL
 
 CHUNK = 256
-_VERSION = 1  # of decoding: raising it forgets every verdict
+_VERSION = 2  # of decoding: raising it forgets every verdict
 
-Verdict = int | str
+
+class Usable(NamedTuple):
+    id: int  # of the file's bytes
+    look: str  # in hexadecimal
+    deep: bool  # whether it has more than eight bits
+
+
+Verdict = Usable | str
 Progress = Callable[[int, int], None]
 
 
@@ -36,6 +47,19 @@ class Memory(Protocol):
 
 def image_id(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 1
+
+
+def windowed(plain_id: int, window: str) -> int:
+    """The id of a deep image. Under another window a model sees other pixels, so it is another."""
+    return plain_id if window == FULL else image_id(f"{plain_id} {window}".encode())
+
+
+def is_same_image(plain_id: int, catalogued: int, window: str) -> bool:
+    return catalogued in (plain_id, windowed(plain_id, window))
+
+
+def stands_for(verdict: Verdict, catalogued: int, window: str) -> bool:
+    return isinstance(verdict, Usable) and is_same_image(verdict.id, catalogued, window)
 
 
 def judge(
@@ -51,7 +75,7 @@ def judge(
     reader = ImageReader(root)
     # Pillow warns of odd metadata and of large images; the verdict says all that matters.
     with warnings.catch_warnings(), ThreadPoolExecutor(THREADS) as pool:
-        warnings.filterwarnings("ignore", module=r"PIL\.")
+        warnings.filterwarnings("ignore", module=r"PIL\.|pydicom\.")
         for name, members in shelves.items():
             for chunk in _Shelf(reader, name, memory).judge(members, pool):
                 verdicts.update(chunk)
@@ -93,10 +117,11 @@ class _Shelf:
         except CasError as error:
             return str(error), False
         try:
-            decode(content, reduced=True)
+            picture = unpack(content, SIDE)
         except CasError as error:
-            return str(error), True
-        return image_id(content), True
+            return str(error), not isinstance(error, MissingDecoder)
+        look = look_of(shown(picture)).hex()
+        return Usable(image_id(content), look, isinstance(picture, Deep)), True
 
     def _stamp(self, path: str) -> str:
         try:
@@ -112,7 +137,8 @@ class _Shelf:
             chunk = None if self.memory is None else self.memory.get(self._key(number))
             if chunk is None:
                 break
-            remembered.update(json.loads(chunk))
+            for stamp, verdict in json.loads(chunk).items():
+                remembered[stamp] = verdict if isinstance(verdict, str) else Usable(*verdict)
         return remembered, number
 
     def _key(self, number: int) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 from cas_core.data.catalog import Catalog
 from cas_core.data.locate import locate
 from cas_core.data.reader import ImageReader
-from cas_core.data.verdicts import image_id
+from cas_core.data.verdicts import image_id, is_same_image
 from cas_core.errors import CasError
 from cas_core.jobs.execution.status import Held, holding, runs_of
 from cas_core.store.space import bytes_in
@@ -75,7 +75,7 @@ def _stray_image(catalog: Catalog, root: Path) -> str | None:
     sample = catalog.images.groupby("domain").head(_IMAGES_COMPARED)
     for path, known in zip(sample["path"], sample["id"], strict=True):
         with suppress(CasError):
-            if image_id(reader.read(path)) == known:
+            if is_same_image(image_id(reader.read(path)), known, catalog.window):
                 continue
         return str(path)
     return None

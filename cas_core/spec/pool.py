@@ -6,13 +6,12 @@ from typing import Any
 
 from cas_core.errors import CasError
 from cas_core.spec.base import key_of
-from cas_core.spec.dataset import DataOptions, Fold
+from cas_core.spec.dataset import Fold
 from cas_core.spec.learner import Cirl, LearnerSpec, Recipe, Value
 from cas_core.spec.measure import Extraction
 from cas_core.spec.objectives import OBJECTIVES, OWNED, objective_label, with_objective
 from cas_core.spec.presets import recipe_for
 from cas_core.spec.requests.base import MeasuringRequest
-from cas_core.spec.requests.data import DataRequest
 from cas_core.spec.requests.training import ExtendRequest, RunRequest
 from cas_core.spec.sweep import Sweep
 
@@ -105,16 +104,6 @@ def extractions(request: MeasuringRequest, base: Extraction) -> list[Extraction]
         mode=request.mode or changed.mode, k_max=max(changed.k_max, 2 * (request.k or 0))
     )
     return [changed.replace(effect=effect) for effect in dict.fromkeys(("logit", *request.effect))]
-
-
-def data_options(request: DataRequest) -> DataOptions:
-    return DataOptions(
-        domains=request.domain,
-        classes=request.class_,
-        max_per_class=request.max_per_class,
-        layout=request.layout,
-        images=request.images,
-    )
 
 
 def _combinations(request: RunRequest) -> Iterator[tuple[Any, ...]]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from cas_core.data.catalog import Problem
 from cas_core.spec.added import Added
-from cas_core.spec.dataset import Fold
+from cas_core.spec.dataset import FULL, Fold, Window
 from cas_core.spec.learner import LearnerSpec, Recipe
 from cas_core.spec.measure import Extraction, Setting
 
@@ -53,6 +53,7 @@ class CatalogRecord(BaseModel):
     layout: str
     problems: tuple[Problem, ...]
     notes: tuple[str, ...]
+    window: Window = FULL  # the only one before it could be chosen
 
     @property
     def domains(self) -> tuple[str, ...]:

@@ -100,6 +100,7 @@ class StudyFolder:
             layout=catalog.layout,
             problems=catalog.problems,
             notes=catalog.notes,
+            window=catalog.window,
         )
         write_record(folder / "catalog.json", record)
 
@@ -111,4 +112,10 @@ class StudyFolder:
 
     def catalog(self, record: CatalogRecord) -> Catalog:
         rows = read_record(self.path / "catalogs" / record.key / "images.json", CatalogRows)
-        return Catalog(pd.DataFrame(dict(rows)), record.layout, record.problems, record.notes)
+        images = pd.DataFrame(dict(rows))
+        return Catalog(images, record.layout, record.problems, record.notes, record.window)
+
+    def window(self) -> str | None:
+        """How the study's latest data scales deep images."""
+        data = [record for record in self.catalog_records() if record.role == "data"]
+        return data[-1].window if data else None

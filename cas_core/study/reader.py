@@ -116,7 +116,7 @@ class StudyReader:
     def image_reader(self, record: CatalogRecord) -> ImageReader:
         """For showing images: the data set or, without it, the thumbnails that the study holds."""
         try:
-            return ImageReader(self.image_root(record))
+            return ImageReader(self.image_root(record), record.window)
         except CasError:
             if not self.folder.thumbnails_path.exists():
                 raise

@@ -56,9 +56,10 @@ class Loaded:
         return self.study.catalog(self.study.catalog_of(self.learner, domain))
 
     def images(self, domain: str | None = None) -> Images:
-        root = self.study.image_root(self.study.catalog_of(self.learner, domain))
+        record = self.study.catalog_of(self.learner, domain)
+        reader = ImageReader(self.study.image_root(record), record.window)
         preprocessing = self.learner.spec.recipe.preprocessing
-        return Images(ImageReader(root), self.learner.cache, preprocessing, self.device)
+        return Images(reader, self.learner.cache, preprocessing, self.device)
 
     def feed(self, rows: pd.DataFrame, domain: str, shift: Shift | None = None) -> Feed:
         """The network's input for rows of `domain`'s catalog. Whole splits share shards."""

@@ -14,6 +14,7 @@ from cas_core.models.backbone import Normalisation
 from cas_core.models.registry import load_backbone
 from cas_core.spec.added import Mean, Std
 from cas_core.spec.base import Settings
+from cas_core.spec.dataset import FULL, Window
 from cas_core.spec.learner import LearnerSpec
 from cas_core.store.files import DamagedFile, read_arrays, read_header, write_arrays
 from cas_core.store.records import FORMAT_VERSION
@@ -31,6 +32,7 @@ class Card(Settings):
     sources: tuple[str, ...]
     mean: Mean
     std: Std
+    window: Window = FULL  # the only one before it could be chosen
 
 
 class Classifier(nn.Module):
@@ -40,14 +42,14 @@ class Classifier(nn.Module):
         super().__init__()
         recipe, colours = card.spec.recipe, Normalisation(card.mean, card.std)
         self.classes = card.classes
-        self._preprocessing = recipe.preprocessing
+        self._preprocessing, self._window = recipe.preprocessing, card.window
         size = recipe.preprocessing.size
         backbone = load_backbone(card.spec.backbone, recipe.sites, size, "random", colours)
         self.network = build_network(card.spec, backbone, len(card.classes))
 
     def prepare(self, files: Iterable[str | Path]) -> Tensor:
         """A batch of image files, decoded and resized as the study's were."""
-        images = (decode(Path(file).read_bytes()) for file in files)
+        images = (decode(Path(file).read_bytes(), self._window) for file in files)
         pixels = np.stack([preprocess(image, self._preprocessing) for image in images])
         return as_images(torch.from_numpy(pixels)).to(self.network.head.weight)
 
@@ -64,6 +66,7 @@ def save(workspace: Path, study: str, learner: str, path: Path) -> None:
         spec=found.spec,
         classes=found.classes,
         sources=found.fold.sources,
+        window=loaded.study.catalog_of(found).window,
         mean=tuple(network.backbone.mean.flatten().tolist()),
         std=tuple(network.backbone.std.flatten().tolist()),
     )

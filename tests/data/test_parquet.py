@@ -59,7 +59,7 @@ def test_bad_rows_are_listed(plain, top):
     cells[0]["label"], cells[1]["image"] = -1, None
     pq.write_table(pa.Table.from_pylist(cells, table.schema), file)
     assert [(problem.path, problem.reason) for problem in scan(file).catalog.problems] == [
-        ("x.parquet#0000000", "The row has no class or domain."),
+        ("x.parquet#0000000", "The row has no class."),
         ("x.parquet#0000001", "The row holds no image bytes."),
     ]
     with pytest.raises(CasError, match="row is missing"):
@@ -70,8 +70,8 @@ def test_bad_rows_are_listed(plain, top):
     ("columns", "message"),
     [
         ({"label": [1]}, "no column of images"),
-        ({"image": [b"x"]}, "no `label` column"),
-        ({"image": [b"x"], "label": [[1, 2]]}, "one name or number a row"),
+        ({"image": [b"x"]}, "which column gives the class"),
+        ({"image": [b"x"], "label": [[1, 2]]}, "has several classes"),
     ],
 )
 def test_an_unusable_file_is_named(top, columns, message):
@@ -135,3 +135,28 @@ def test_a_hub_data_set_gives_the_same_catalog(plain, hub, monkeypatch):
     assert content_of(scan(file)) == content_of(plain)
     with pytest.raises(CasError, match="Could not download hf://lab/other"):
         locate("hf://lab/other")
+
+
+@pytest.mark.parametrize(
+    ("address", "revision", "folder"),
+    [
+        ("lab/shapes@refs/convert/parquet", "refs/convert/parquet", None),
+        ("datasets/lab/shapes@refs/convert/parquet/a/b", "refs/convert/parquet", "a/b"),
+        ("lab/shapes@refs%2Fconvert%2Fparquet/a", "refs/convert/parquet", "a"),
+        ("lab/shapes@~parquet/a", "refs/convert/parquet", "a"),
+        ("lab/shapes@refs/pr/3/a/", "refs/pr/3", "a"),
+        ("lab/shapes@v1/a", "v1", "a"),
+        ("lab/shapes/a", None, "a"),
+    ],
+)
+def test_a_revision_is_told_from_a_folder(top, monkeypatch, address, revision, folder):
+    asked = []
+
+    def download(name, revision, **_):
+        asked.append((name, revision))
+        return top
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    (top / "a/b").mkdir(parents=True)
+    assert locate(f"hf://{address}") == top / (folder or "")
+    assert asked == [("lab/shapes", revision)]

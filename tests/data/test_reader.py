@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from cas_core.data import reader
-from cas_core.data.reader import ImageReader, decode, preprocess
+from cas_core.data.reader import ImageReader, decode, preprocess, unpack
 from cas_core.errors import CasError
 from cas_core.spec.learner import Preprocessing
 
@@ -55,12 +55,12 @@ def test_a_rotated_photo_comes_out_upright():
     assert (image.getpixel((8, 4)), image.getpixel((8, 28))) == (WHITE, (0, 0, 0))
 
 
-@pytest.mark.parametrize("reduced", [False, True])
+@pytest.mark.parametrize("least_side", [None, 8])
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "BMP", "WEBP"])
-def test_a_cut_off_image_is_refused(kind, reduced):
+def test_a_cut_off_image_is_refused(kind, least_side):
     content = saved(Image.effect_mandelbrot((64, 64), (-2, -1, 1, 1), 50).convert("RGB"), kind)
     with pytest.raises(CasError, match="cut off"):
-        decode(content[: len(content) * 4 // 5], reduced=reduced)
+        unpack(content[: len(content) * 4 // 5], least_side)
 
 
 def test_other_files_and_huge_images_are_refused():

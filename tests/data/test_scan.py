@@ -14,8 +14,8 @@ from tests.support.images import write_shapes
 
 @pytest.fixture
 def decoded(monkeypatch):
-    calls, decode = [], verdicts.decode
-    monkeypatch.setattr(verdicts, "decode", lambda *a, **k: (calls.append(1), decode(*a, **k)))
+    calls, unpack = [], verdicts.unpack
+    monkeypatch.setattr(verdicts, "unpack", lambda *given: (calls.append(1), unpack(*given))[1])
     return calls
 
 
@@ -150,3 +150,32 @@ def test_a_flat_new_domain_has_no_labels(plain, top):
     catalog = scan_new_domain(top, "new", ["dog", "train"]).catalog
     assert list(catalog.images["label"]) == [UNLABELLED] * 30
     assert (catalog.domains, catalog.classes, catalog.notes) == (("new",), (), ())
+
+
+@pytest.mark.parametrize(("filed", "kept", "classes"), [(1, 19, ()), (20, 20, ("dog",))])
+def test_loose_images_are_not_lost_to_one_class_folder(top, filed, kept, classes):
+    write_shapes(top, ["."], ["dog"], per_class=filed, size=8)
+    write_shapes(top, ["."], ["."], per_class=18, size=9)
+    catalog = scan_new_domain(top, "new", ["cat", "dog"]).catalog
+    assert (len(catalog.images), catalog.classes) == (kept, classes)
+    assert len(catalog.images) + len(catalog.problems) == filed + 18
+    assert ("lie loose" in " ".join(catalog.notes)) == (not classes)
+
+
+def test_every_file_that_is_no_image_is_listed(shapes):
+    for path in ("a/bar/scan.xyz", "a/bar/bare", "a/bar/notes.txt", "README.md", "c/bar/1.xyz"):
+        (shapes / path).parent.mkdir(parents=True, exist_ok=True)
+        (shapes / path).write_text("x")
+    (shapes / "b/owl").mkdir()
+    catalog = scan(shapes).catalog
+    assert {problem.path: problem.reason for problem in catalog.problems} == {
+        "a/bar/bare": "The name has no suffix, such as .png.",
+        "a/bar/notes.txt": "The suffix .txt is no image's.",
+        "a/bar/scan.xyz": "The suffix .xyz is no image's.",
+        "b/owl": "The folder is empty.",
+        "c/bar/1.xyz": "The suffix .xyz is no image's.",
+    }
+    assert catalog.notes[0].startswith("c: left out, as it holds no image.")
+    assert len(scan_new_domain(shapes / "a", "new", ["bar", "dot", "ring"]).catalog.problems) == 3
+    with pytest.raises(CasError, match=r"no images. 'bar/1.xyz' was skipped: The suffix"):
+        scan_new_domain(shapes / "c", "new", ["bar", "dot"])

@@ -7,6 +7,7 @@ import unicodedata
 import pytest
 
 from cas_core.data.layouts import text
+from cas_core.data.layouts.table import read_table
 from cas_core.data.scan import scan
 from cas_core.errors import CasError
 from cas_core.spec.dataset import DataOptions
@@ -173,7 +174,7 @@ def test_a_class_that_is_never_trained_on_is_named(top, rows):
 def test_names_in_any_script_are_read_as_written(top, encoding):
     lines = [f"art/{'猫' if n == 1 else 'dog'}/{n * 7**20:x}.jpg 3" for n in range(40)]
     (top / "l.txt").write_text("\n".join(lines), encoding)
-    assert [f"{entry.path} 3" for entry in text.read_table(top / "l.txt").entries] == lines
+    assert [f"{path} 3" for path in read_table(top / "l.txt", {}).paths] == lines
 
 
 def test_a_label_outranks_its_folder(top, rows):
@@ -199,7 +200,7 @@ def test_bad_rows_are_listed_with_their_lines(top, rows):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("path,domain\nx.png,a\n", "neither a header"),
+        ("Some\nwords\n", "neither a header"),
         ("path,domain,class\n", "lists no images"),
         ("path,class,Class\n", "two columns named 'class'"),
         ("path,class,split\nx.png,a,trian\n", "line 2: the split 'trian'"),

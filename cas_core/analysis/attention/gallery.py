@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cas_core.data.folds import image_set, rows_of, validation_rows
-from cas_core.data.reader import decode, preprocess
+from cas_core.data.reader import decode, preprocess, unpack
 from cas_core.data.shifts import Pixels
 from cas_core.data.verdicts import image_id
 from cas_core.errors import Undefined
@@ -93,7 +93,7 @@ class Gallery:
 
 def uploaded(name: str, content: bytes, domain: str) -> Picture:
     """Raises a `CasError` for what is no image, is cut off or is too large."""
-    decode(content, reduced=True)
+    unpack(content, least_side=1)
     return Picture(image_id(content), domain, None, name, partial(decode, content), uploaded=True)
 
 

@@ -7,14 +7,21 @@ from pathlib import Path
 
 from cas_core.data.layouts.listing import SPLIT_WORDS
 from cas_core.errors import CasError
+from cas_core.spec.names import normalise
 
 # For each role, the headings that give it, the best first and without their punctuation.
 _HEADINGS = {
-    "path": "path imagepath filepath imgpath relativepath filename file image img",
+    "path": "path imagepath filepath imgpath relativepath filename file image img "
+    "filepaths filenames imgfilename imagefilename imagefile",
     "domain": "domain domainname environment env",
-    "class": "class classname labelname category label target",
+    "class": "class classname labelname category label target labels y",
     "split": "split subset set partition",
 }
+# Each gives the split that its 1 or True stands for, and then the other.
+SPLIT_FLAGS = {"isvalid": ("val", "train"), "istrain": ("train", "test")}
+_SPLIT_NUMBERS = {"0": "train", "1": "val", "2": "test"}  # as in WILDS and CelebA
+# WILDS ships images that belong to no split of the labelled data.
+_NO_SPLIT = re.compile(r"seq|(\w+_)?unlabell?ed")
 _CONTROLS = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x1f]")
 _WHOLE_NUMBER = re.compile(r"\d+[.,]0+|\d([.,]\d+)?[eE]\+0\d|[０-９]+")
 _MISSING = re.compile(r"NA|NaN|nan|[nN]/[aA]|<NA>|#N/A|#[A-Z/0]+[!?]")
@@ -22,16 +29,28 @@ _FILLER = re.compile(r"(^|[-_. ])(kfold|list|[0-9]+-of-[0-9]+.*|[0-9]{4,})$", re
 _SPLIT_WORD = re.compile(rf"(?:^|[-_. ])({'|'.join(SPLIT_WORDS)})(?=$|[-_. ])", re.IGNORECASE)
 
 
-def find_columns(file: Path, header: Sequence[str]) -> dict[str, int]:
-    """The position of each role's column, where it has one."""
-    forms = [re.sub(r"[\W_]", "", heading).lower() for heading in header]
+def form_of(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading).lower()
+
+
+def find_columns(file: Path, header: Sequence[str]) -> dict[str, str]:
+    """The heading of each role's column, where one has a usual name."""
+    forms = list(map(form_of, header))
+    if "x" in forms:  # then y is a position
+        forms = ["" if form == "y" else form for form in forms]
     columns = {}
     for role, headings in _HEADINGS.items():
         if best := next((heading for heading in headings.split() if heading in forms), None):
             if forms.count(best) > 1:
                 raise CasError(f"{file.name} has two columns named {best!r}. Rename one.")
-            columns[role] = forms.index(best)
+            columns[role] = header[forms.index(best)]
     return columns
+
+
+def named(header: Sequence[str], name: str) -> str | None:
+    """The heading that a user means by `name`."""
+    alike = (heading for heading in header if form_of(heading) == form_of(name) != "")
+    return name if name in header else next(alike, None)
 
 
 @lru_cache(maxsize=4096)  # also lets 600,000 rows share their strings
@@ -43,11 +62,14 @@ def clean_name(cell: str) -> str:
     return "" if _MISSING.fullmatch(name) else name
 
 
-def split_named(word: str, where: str) -> str:
-    form = word.strip().lower()
-    if form and form not in SPLIT_WORDS:
-        raise CasError(f"{where}: the split {word!r} is not train, val or test.")
-    return SPLIT_WORDS.get(form, "")
+def split_named(cell: str) -> str | None:
+    """The split that a cell gives: empty for none, and None if it is no name or number of one."""
+    form = normalise(cell)
+    return SPLIT_WORDS.get(form) or _SPLIT_NUMBERS.get(cell) or (None if form else "")
+
+
+def is_set_aside(cell: str) -> bool:
+    return bool(_NO_SPLIT.fullmatch(normalise(cell)))
 
 
 def name_and_split(file: Path) -> tuple[str, str]:

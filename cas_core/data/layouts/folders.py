@@ -10,7 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from cas_core.data.catalog import Problem
+from cas_core.data.catalog import Problem, skipped_words
 from cas_core.data.layouts.listing import SPLIT_WORDS, Listing, as_rows, shared, some
 from cas_core.data.layouts.tree import Folder, Tree
 from cas_core.errors import CasError
@@ -25,9 +25,12 @@ class Place(NamedTuple):
 def read_folders(tree: Tree, pattern: str | None = None) -> Listing:
     sizes = {folder: len(names) for folder, names in tree.images.items()}
     if not sizes:
-        raise CasError(f"{tree.root} holds no images, lists, manifest or parquet files.")
-    places = _by_pattern(sizes, pattern) if pattern else _recognise(tree, sizes)
-    records, problems = [], list(tree.problems)
+        raise CasError(
+            f"{tree.root} holds no images, lists, manifest or parquet files."
+            + skipped_words(tree.skipped())
+        )
+    places = places_by_pattern(sizes, pattern) if pattern else _recognise(tree, sizes)
+    records, problems = [], tree.skipped()
     for folder, names in tree.images.items():
         paths = ["/".join((*folder, name)) for name in names]
         place = places[folder]
@@ -39,7 +42,8 @@ def read_folders(tree: Tree, pattern: str | None = None) -> Listing:
         raise CasError(f"No image in {tree.root} lies as deep as --layout {pattern} says.")
     path, domain, label, _ = records[0]
     layout = f"Folders: {path} is class {label!r} in domain {domain!r}."
-    return Listing(tree.root, as_rows(records), layout, tuple(problems))
+    notes = _lost_folders(tree, {place.names[:1]: folder for folder, place in places.items()})
+    return Listing(tree.root, as_rows(records), layout, tuple(problems), notes)
 
 
 def find_places(sizes: Mapping[Folder, int]) -> dict[Folder, Place]:
@@ -67,6 +71,25 @@ def usual_depth(names: Mapping[Folder, Folder], sizes: Mapping[Folder, int]) -> 
     for folder, size in sizes.items():
         depths[len(names[folder])] += size
     return depths.most_common(1)[0][0]
+
+
+def _lost_folders(tree: Tree, examples: Mapping[Folder, Folder]) -> tuple[str, ...]:
+    """Names the folders that lie beside the domains, and hold no image at all."""
+    homes = {folder[: folder.index(name[0])] for name, folder in examples.items() if name}
+    fruitful = {folder[:depth] for folder in tree.images for depth in range(len(folder) + 1)}
+    lost = {
+        parts[len(home)]: problem
+        for problem in reversed(tree.skipped())
+        for parts in [tuple(problem.path.split("/"))]
+        for home in homes
+        if len(parts) > len(home) + 1
+        and parts[: len(home)] == home
+        and parts[: len(home) + 1] not in fruitful
+    }
+    return tuple(
+        f"{name}: left out, as it holds no image. {problem.path}: {problem.reason}"
+        for name, problem in sorted(lost.items())
+    )
 
 
 def _children(folders: Iterable[Folder]) -> dict[Folder, set[str]]:
@@ -121,10 +144,11 @@ def _recognise(tree: Tree, sizes: Mapping[Folder, int]) -> dict[Folder, Place]:
     raise CasError(
         f"At least two domains with two classes are needed, as domain/class/image, but {tree.root} "
         + (f"holds only one domain, with the folders {found}." if found else "is only one class.")
+        + skipped_words(tree.skipped())
     )
 
 
-def _by_pattern(sizes: Mapping[Folder, int], pattern: str) -> dict[Folder, Place]:
+def places_by_pattern(sizes: Mapping[Folder, int], pattern: str) -> dict[Folder, Place]:
     words = pattern.replace("\\", "/").strip("/").split("/")
     roles = [choose("level", word, ("domain", "class", "split", "*", "image")) for word in words]
     roles = roles[:-1] if roles[-1] == "image" else roles

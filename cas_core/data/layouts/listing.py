@@ -16,6 +16,8 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "crossval", "dev"), "val"),
     # VLCS's `full` repeats `train` and `crossval`, as PACS's `test` does.
     **dict.fromkeys(("test", "testing", "full"), "test"),
+    **dict.fromkeys(("eval", "evaluation"), "test"),  # Hugging Face
+    **{f"{kind}_{split}": split for kind in ("id", "ood") for split in ("val", "test")},  # WILDS
 }
 LISTING_COLUMNS = ["path", "domain", "label", "split"]
 

@@ -1,50 +1,32 @@
-"""Reading the lines of lists and manifests."""
+"""The lines of a text file, and those that are a list: an image's path, and then its label."""
 
-import csv
 import io
-import itertools
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from cas_core.data.catalog import Problem
-from cas_core.data.layouts.columns import clean_name, find_columns, split_named
+from cas_core.data.layouts.columns import clean_name
+from cas_core.data.layouts.listing import name_form
 from cas_core.data.layouts.tree import IMAGE_SUFFIXES
 from cas_core.data.limits import MAX_TABLE_BYTES
 from cas_core.errors import CasError
 
-TABLE_SUFFIXES = (".txt", ".lst", ".list", ".csv", ".tsv")
-_DELIMITERS = ",;\t|"
-_HEAD = 50  # the header, or a list's first entry, lies within so many lines
+HEAD = 50  # the header, or a list's first entry, lies within so many lines
+LONGEST_LINE = 2_000
 _ENTRY = re.compile(
     rf"""["']?(.+\.(?:{"|".join(suffix[1:] for suffix in IMAGE_SUFFIXES)}))["']?"""
-    r"""[\s,;|]+["']?([^\t,;|"/\\]+?)["']?[\s,;]*""",
+    r"""[\s,;|]+([^/\\]*?[^/\\\s,;|])[\s,;|]*""",
     re.IGNORECASE,
 )
-_LONGEST_LINE = 2_000
+_BETWEEN = re.compile(r"\s*[\t,;|]\s*")
+_NOT_AN_ENTRY = "The line is not an image's path and a label."
 
 
-class Entry(NamedTuple):
-    path: str  # as written
-    domain: str  # empty where the table names none
-    label: str
-    split: str
-
-
-@dataclass(frozen=True)
-class Table:
-    file: Path
-    kind: Literal["lists", "manifest"]
-    entries: list[Entry]
+class ListLines(NamedTuple):
+    rows: dict[int, list[str]]  # the cells of each entry, the path first, by line number
+    header: list[str]  # empty, unless a word stands above each column
     problems: list[Problem]
-
-
-def read_table(file: Path) -> Table | None:
-    """The manifest or list in a text file, if it is either."""
-    lines = read_lines(file)
-    return _manifest(file, lines) or _list(file, lines)
 
 
 def read_lines(file: Path) -> list[str]:
@@ -59,66 +41,74 @@ def read_lines(file: Path) -> list[str]:
     return list(io.StringIO(text, newline=None))
 
 
-def _manifest(file: Path, lines: list[str]) -> Table | None:
-    for (start, line), delimiter in itertools.product(enumerate(lines[:_HEAD]), _DELIMITERS):
-        header = next(
-            csv.reader([line[:_LONGEST_LINE]], delimiter=delimiter, skipinitialspace=True)
-        )
-        columns = find_columns(file, header)
-        if {"path", "class"} <= columns.keys():
-            table = Table(file, "manifest", [], [])
-            for number, cells in _rows(file, lines, start + 1, delimiter):
-                _add_row(table, number, cells, header, columns)
-            return table
-    return None
-
-
-def _rows(
-    file: Path, lines: list[str], start: int, delimiter: str
-) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-    number = start + 1
-    try:
-        for cells in reader:
-            yield number, cells
-            number = start + reader.line_num + 1
-    except csv.Error as error:
-        raise CasError(f"{file.name}, line {number}: a quote is never closed.") from error
-
-
-def _add_row(
-    table: Table, number: int, cells: list[str], header: list[str], columns: dict[str, int]
-) -> None:
-    if cells == header or not "".join(cells).strip():
-        return
-    where = f"{table.file.name}, line {number}"
-    row = {role: cells[n].strip() if n < len(cells) else "" for role, n in columns.items()}
-    if any("\n" in cell for cell in row.values()):
-        raise CasError(f"{where}: a quote is never closed, or a cell holds a line break.")
-    row |= {role: clean_name(cell) for role, cell in row.items() if role != "path"}
-    if "".join(cells[len(header) :]).strip():
-        table.problems.append(Problem(where, "The row has more cells than the header."))
-    elif empty := [role for role, cell in row.items() if not cell and role != "split"]:
-        table.problems.append(Problem(where, f"The row has no {empty[0]}."))
-    else:
-        split = split_named(row.get("split", ""), where)
-        table.entries.append(Entry(row["path"], row.get("domain", ""), row["class"], split))
-
-
-def _list(file: Path, lines: list[str]) -> Table | None:
-    """Lines of `path label`, if most lines are. Whatever stands above the first is a title."""
-    table = Table(file, "lists", [], [])
-    written = 0
+def list_lines(file: Path, lines: list[str]) -> ListLines | None:
+    """Lines of `path label …`, if most lines are. Whatever stands above the first is a title."""
+    entries: dict[int, tuple[str, str]] = {}
+    odd, written, title = [], 0, ""
     for number, line in enumerate(map(str.strip, lines), 1):
         if not line.strip(",;") or line.startswith("# "):
             continue
         written += 1
-        match = _ENTRY.fullmatch(line) if len(line) <= _LONGEST_LINE else None
-        if match and (label := clean_name(match[2])):
-            table.entries.append(Entry(match[1], "", label, ""))
-        elif table.entries or line.lower().endswith(IMAGE_SUFFIXES):
-            where = f"{file.name}, line {number}"
-            table.problems.append(Problem(where, "The line is not an image's path and a label."))
-        if written > _HEAD and not table.entries:
+        if match := _ENTRY.fullmatch(line) if len(line) <= LONGEST_LINE else None:
+            entries[number] = match[1], match[2]
+        elif entries or line.lower().endswith(IMAGE_SUFFIXES):
+            odd.append(number)
+        else:
+            title = line
+        if written > HEAD and not entries:
             break
-    return table if 2 * len(table.entries) > written else None
+    if 2 * len(entries) <= written:
+        return None
+    cells = _cells({rest: path for path, rest in entries.values()})
+    widths = [len(cells[rest]) for _, rest in entries.values()]
+    width = max(set(widths), key=widths.count)
+    rows = {
+        n: [path, *cells[rest]] for n, (path, rest) in entries.items() if len(cells[rest]) == width
+    }
+    odd += entries.keys() - rows.keys()
+    header = title.split() if width > 1 and len(title.split()) == width + 1 else []
+    problems = [Problem(f"{file.name}, line {number}", _NOT_AN_ENTRY) for number in sorted(odd)]
+    return ListLines(rows, header, problems)
+
+
+def _cells(rests: dict[str, str]) -> dict[str, list[str]]:
+    """Cut what follows the path into cells. `rests` gives a path for each way that lines end."""
+    cells = {rest: _BETWEEN.split(rest) for rest in rests}
+    if 2 * sum(len(each) > 1 for each in cells.values()) <= len(cells):
+        for cut in (str.split, _last_number, _first_number):
+            words = {rest: cut(rest) for rest in rests}
+            if _are_columns(words, rests):
+                cells = words
+                break
+    return {rest: [cell.strip("\"'") for cell in each] for rest, each in cells.items()}
+
+
+def _last_number(rest: str) -> list[str]:
+    words = rest.rsplit(maxsplit=1)
+    return words if _is_number(words[-1]) else [rest]
+
+
+def _first_number(rest: str) -> list[str]:
+    words = rest.split(maxsplit=1)
+    return words if _is_number(words[0]) else [rest]
+
+
+def _are_columns(words: dict[str, list[str]], paths: dict[str, str]) -> bool:
+    """Spaces part `3 0` and `dog clinic`, but not `alarm clock` or `class 3`."""
+    width = max(map(len, words.values()))
+    whole = [each for each in words.values() if len(each) == width]
+    if width < 2 or len(whole) < 0.9 * len(words):
+        return False
+    for rest, path in paths.items():
+        if name_form(rest) in map(name_form, re.split(r"[/\\]", path)):
+            return False
+    if any(cell.count('"') == 1 for each in whole for cell in each):
+        return False
+    columns = [set(column) for column in zip(*whole, strict=True)]
+    numeric = [all(map(_is_number, column)) for column in columns]
+    vary_apart = len(whole) > max(map(len, columns))
+    return vary_apart or all(numeric) or (numeric[-1] and len(columns[-1]) == 1)
+
+
+def _is_number(word: str) -> bool:
+    return clean_name(word).removeprefix("-").isdecimal()

@@ -1,22 +1,32 @@
 """One walk over a folder, which every layout then reads."""
 
 import os
+import re
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from cas_core.data.catalog import Problem
+from cas_core.data.dicom import is_dicom_file
 from cas_core.data.limits import MAX_DEPTH, MAX_IMAGES
 from cas_core.errors import CasError
 
 # The last three cannot be decoded. They count as images so that they are listed as skipped.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".heic", ".heif", ".svg"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".dcm", ".dicom"),
+    *(".heic", ".heif", ".svg"),
 )
 _SYSTEM_NAMES = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
-    *("lost+found", "thumbs.db", "desktop.ini", "icon\r"),
+    *("lost+found", "thumbs.db", "desktop.ini", "icon\r", "dicomdir"),
 }
+_DOCUMENT = re.compile(
+    r"(readme|licen[cs]e|copying|citation)\b.*|.*\.(txt|md|rst|lst|list|[ct]sv|jsonl?|ya?ml|py)",
+    re.IGNORECASE,
+)
+_WORD_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
+_NO_SUFFIX = "The name has no suffix, such as .png."
 
 Folder = tuple[str, ...]
 
@@ -31,6 +41,24 @@ class Tree:
 
     def files(self, *suffixes: str) -> list[Path]:
         return [self.root / path for path in self.others if path.lower().endswith(suffixes)]
+
+    def image_paths(self) -> Iterator[str]:
+        for folder, names in self.images.items():
+            yield from ("/".join((*folder, name)) for name in names)
+
+    def skipped(self, read: Collection[str] = ()) -> list[Problem]:
+        """All that is neither an image nor `read`, less documents that lie apart from images."""
+        strays = []
+        for path in self.others:
+            *folder, name = path.split("/")
+            is_document = _DOCUMENT.fullmatch(name) and not (
+                folder and tuple(folder) in self.images
+            )
+            if not is_document and path not in read:
+                suffix = _WORD_SUFFIX.search(name)
+                reason = f"The suffix {suffix[0].lower()} is no image's." if suffix else _NO_SUFFIX
+                strays.append(Problem(path, reason))
+        return [*self.problems, *strays]
 
 
 def walk(root: Path) -> Tree:
@@ -56,17 +84,27 @@ def _visit(tree: Tree, folder: Folder, above: frozenset[Path]) -> None:
     tree.size += len(entries)
     if tree.size > MAX_IMAGES:
         raise CasError(f"{tree.root} holds too many files: the limit is {MAX_IMAGES:,}.")
+    entries = [entry for entry in entries if not _is_hidden(entry[0])]
+    if folder and not entries:
+        tree.problems.append(Problem("/".join(folder), "The folder is empty."))
     for name, is_folder in entries:
-        if name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES:
-            continue
         if not name.isascii() and name != (shown := name.encode(errors="replace").decode()):
             tree.problems.append(Problem("/".join((*folder, shown)), "The name is not UTF-8."))
         elif is_folder:
             _visit(tree, (*folder, name), above | {real})
-        elif name.lower().endswith(IMAGE_SUFFIXES):
+        elif name.lower().endswith(IMAGE_SUFFIXES) or _is_bare_dicom(here / name):
             tree.images.setdefault(folder, []).append(name)
         else:
             tree.others.append("/".join((*folder, name)))
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
+
+
+def _is_bare_dicom(file: Path) -> bool:
+    """Scanners name their files IM0001, or by a row of numbers."""
+    return not _WORD_SUFFIX.search(file.name) and is_dicom_file(file)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -16,7 +16,7 @@ from cas_core.spec.added import Added, Found, added_id, added_key
 from cas_core.spec.dataset import DataOptions
 from cas_core.spec.learner import LearnerSpec, Preprocessing, Recipe
 from cas_core.spec.names import choose, normalise
-from cas_core.spec.pool import data_options, extractions
+from cas_core.spec.pool import extractions
 from cas_core.spec.presets import PRESETS, extraction_for, recipe_for
 from cas_core.spec.requests.adding import AddingRequest, AddModelRequest
 from cas_core.store.records import LearnerRecord
@@ -116,7 +116,7 @@ class Addition:
         records = [each for each in self.study.catalog_records() if each.role == "data"]
         if not records:
             raise CasError(f"There is no study {self.study.name!r} yet. Start it with --data.")
-        if data_options(self._request) != DataOptions():
+        if self._request.data_options() != DataOptions():
             raise CasError("Options that choose among the images need --data too.")
         study = read_study(self._workspace, self.study.name)
         return Scanned(study.catalog(records[-1]), study.image_root(records[-1]))

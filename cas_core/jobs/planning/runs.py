@@ -11,12 +11,11 @@ from cas_core.errors import CasError
 from cas_core.jobs.planning.checkpoints import intake
 from cas_core.jobs.planning.joining import joined
 from cas_core.jobs.planning.wanted import Wanted, want
-from cas_core.spec.dataset import Fold
+from cas_core.spec.dataset import DataOptions, Fold
 from cas_core.spec.names import choose, normalise
 from cas_core.spec.objectives import require_code
 from cas_core.spec.plugins.registry import look_again
 from cas_core.spec.pool import (
-    data_options,
     extractions,
     learner_id,
     learner_specs,
@@ -24,7 +23,7 @@ from cas_core.spec.pool import (
     twin_specs,
 )
 from cas_core.spec.presets import extraction_for
-from cas_core.spec.requests.data import DataRequest
+from cas_core.spec.requests.data import DataRequest, ReadingRequest
 from cas_core.spec.requests.training import ExtendRequest, RunRequest
 from cas_core.store.records import LearnerRecord
 from cas_core.store.workspace import Workspace
@@ -127,7 +126,16 @@ def plan_extension(workspace: Workspace, request: ExtendRequest, report: Report)
 
 
 def read_data(workspace: Workspace, data: str, request: DataRequest, report: Report) -> Scanned:
-    return scan(locate(data), data_options(request), workspace.derived, checking(report))
+    options = reading_options(workspace, request)
+    return scan(locate(data), options, workspace.derived, checking(report))
+
+
+def reading_options(workspace: Workspace, request: ReadingRequest) -> DataOptions:
+    """Deep images are scaled as the study's models have seen them, unless a window is given."""
+    options = request.data_options()
+    if options.window or not request.study:
+        return options
+    return options.replace(window=workspace.study(request.study).window())
 
 
 def checking(report: Report) -> Callable[[int, int], None]:

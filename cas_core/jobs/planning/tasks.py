@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cas_core.data.catalog import Catalog
 from cas_core.data.rows import file_and_row
-from cas_core.data.verdicts import judge
+from cas_core.data.verdicts import judge, stands_for
 from cas_core.errors import CasError
 from cas_core.jobs.planning.runs import Report, checking
 from cas_core.jobs.planning.wanted import Wanted
@@ -123,7 +123,8 @@ def check_images(workspace: Workspace, study: str, catalog: Catalog, report: Rep
     paths = catalog.images["path"]
     verdicts = judge(root, paths, workspace.derived, checking(report))
     ids = catalog.images["id"].tolist()
-    changed = [path for path, known in zip(paths, ids, strict=True) if verdicts[path] != known]
+    pairs = zip(paths, ids, strict=True)
+    changed = [path for path, i in pairs if not stands_for(verdicts[path], i, catalog.window)]
     if changed:
         raise CasError(
             f"{len(changed):,} of the study's images changed or left {root}, such as "

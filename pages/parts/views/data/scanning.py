@@ -7,7 +7,6 @@ import streamlit as st
 from cas_core.data.catalog import Catalog
 from cas_core.jobs.planning.runs import read_data
 from cas_core.report.markup import counted, listed
-from cas_core.spec.pool import data_options
 from cas_core.spec.requests.data import DataRequest
 from cas_core.store.workspace import Workspace
 from pages.parts.widgets.text import note
@@ -19,7 +18,7 @@ def scanned_catalog(workspace: Workspace, typed: dict[str, Any]) -> Catalog:
     request = DataRequest.parse(
         **{name: typed[name] for name in typed.keys() & DataRequest.model_fields}
     )
-    choice = (data, data_options(request))
+    choice = (data, request.data_options())
     if st.session_state.get("scanned", (None,))[0] != choice:
         line = st.empty()
 
