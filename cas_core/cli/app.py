@@ -4,6 +4,7 @@ import getpass
 import ipaddress
 import os
 import socket
+import subprocess
 import sys
 from importlib.resources import files
 from pathlib import Path
@@ -14,11 +15,13 @@ import psutil
 from cas_core.cli.options import workspace, workspace_option
 from cas_core.cli.output import note
 from cas_core.errors import CasError
+from cas_core.spec.names import DEVICE_VARIABLE, device_named
 from cas_core.spec.plugins.files import ADMITTED
 from cas_core.store.workspace import checkout
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _EVERY_INTERFACE = ("0.0.0.0", "::")
+_EXEC_REPLACES = sys.platform != "win32"  # there it starts another process, and ends this one
 _USUAL_PORTS = range(8501, 8601)
 
 
@@ -37,9 +40,13 @@ _USUAL_PORTS = range(8501, 8601)
     default=None,
     help="No runs, edits or paths. It is the default when others can reach the dashboard.",
 )
+@click.option("--device", help="For its maps, knock-outs and runs, such as cpu or cuda:1.")
 @workspace_option
-def app(port: int | None, host: str, names: tuple[str, ...], read_only: bool | None) -> None:
+def app(
+    port: int | None, host: str, names: tuple[str, ...], read_only: bool | None, device: str | None
+) -> None:
     """Open the dashboard."""
+    device_named(device)
     host = host.strip().strip("[]")
     port = _free_port(host, port)
     shared = bool(names) or not _is_loopback(host)
@@ -68,11 +75,13 @@ def app(port: int | None, host: str, names: tuple[str, ...], read_only: bool | N
     ]
     launcher = folder / "pages" / "parts" / "shell" / "serve.py"
     script = map(str, [launcher, *ADMITTED])
-    os.execve(
-        sys.executable,
-        [sys.executable, "-P", *script, "run", str(folder / "app.py"), *flags],
-        os.environ | {"CAS_WORKSPACE": str(workspace().path), "CAS_READ_ONLY": str(int(read_only))},
-    )
+    command = [sys.executable, "-P", *script, "run", str(folder / "app.py"), *flags]
+    settings = {"CAS_WORKSPACE": str(workspace().path), "CAS_READ_ONLY": str(int(read_only))}
+    environment = os.environ | settings | ({DEVICE_VARIABLE: device} if device else {})
+    if _EXEC_REPLACES:
+        os.execve(sys.executable, command, environment)
+    else:
+        click.get_current_context().exit(subprocess.call(command, env=environment))
 
 
 def _is_loopback(host: str) -> bool:

@@ -6,6 +6,7 @@ import click
 
 from cas_core.cli import app, backtest, data, managing, repair, results, running, sharing
 from cas_core.cli.options import plugin_option, workspace_option
+from cas_core.cli.output import escape_unprintable
 from cas_core.errors import CasError
 from cas_core.store.space import explain
 
@@ -39,6 +40,7 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> int:
+    escape_unprintable()
     try:
         return cas(arguments, prog_name="cas", standalone_mode=False) or 0
     except click.Abort:

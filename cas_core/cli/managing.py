@@ -6,9 +6,10 @@ import time
 import click
 import pandas as pd
 
-from cas_core.cli.options import json_option, workspace, workspace_option
+from cas_core.cli.options import Amount, json_option, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.errors import CasError
+from cas_core.jobs.deleting import delete_part, find_part
 from cas_core.jobs.execution.estimate import duration_words
 from cas_core.jobs.execution.executors import POLL_SECONDS
 from cas_core.jobs.execution.runner import requests_of
@@ -54,21 +55,32 @@ def rename(study: str, new_name: str) -> None:
 
 @click.command()
 @click.argument("study")
+@click.option("--learner", multiple=True, metavar="ID", help="Only this model. Repeatable.")
+@click.option("--domain", multiple=True, help="Only this assessed domain. Repeatable.")
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @workspace_option
-def delete(study: str, yes: bool) -> None:
-    """Delete a study and its runs. Its images stay."""
+def delete(study: str, learner: tuple[str, ...], domain: tuple[str, ...], yes: bool) -> None:
+    """Delete a study and its runs, or only some models or assessed domains. Images stay."""
     folder = workspace().existing_study(study)
-    size = size_words(bytes_in(folder.path))
-    what = f"{folder.name!r} ({len(folder.learners())} learners, {size})"
+    if learner or domain:
+        part = find_part(folder, learner=learner, domain=domain)
+        what = f"{part.words} from {folder.name!r}"
+        if agreed := yes or _confirmed(what):
+            delete_part(workspace(), folder.name, learner=part.models, domain=part.domains)
+    else:
+        size = size_words(bytes_in(folder.path))
+        what = f"{folder.name!r} ({len(folder.learners())} models, {size})"
+        if agreed := yes or _confirmed(what):
+            delete_study(workspace(), folder.name)
+    note(f"Deleted {what}." if agreed else "Nothing was deleted.")
+
+
+def _confirmed(what: str) -> bool:
     try:
-        agreed = yes or click.confirm(f"Delete {what} for good?", err=True)
+        return click.confirm(f"Delete {what} for good?", err=True)
     except click.Abort:
         print(file=sys.stderr)
         raise CasError("Nothing was deleted. Add --yes to delete without being asked.") from None
-    if agreed:
-        delete_study(workspace(), folder.name)
-    note(f"Deleted {what}." if agreed else "Nothing was deleted.")
 
 
 @click.command()
@@ -119,7 +131,7 @@ def cancel(study: str) -> None:
 
 
 @click.command()
-@click.option("--trim", type=click.FloatRange(0, 1e6), metavar="GB", help="Shrink it to this size.")
+@click.option("--trim", type=Amount(0, 1e6), metavar="GB", help="Shrink it to this size.")
 @click.option("--clear", is_flag=True, help="Empty it.")
 @json_option
 @workspace_option

@@ -1,9 +1,11 @@
 """Flags that several commands share, and flags made from the fields of a request."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import click
@@ -17,11 +19,21 @@ from cas_core.spec.names import EFFECTS
 from cas_core.spec.plugins.files import admit, load_plugin
 from cas_core.spec.plugins.registry import Registry
 from cas_core.spec.requests.base import flag_of
+from cas_core.store.outputs import output_path
 from cas_core.store.workspace import Workspace
 from cas_core.study.damage import DamageWarning, damage_notice
 from cas_core.study.reader import StudyReader, read_study
 
 Command = Callable[..., Any]
+
+
+class Amount(click.FloatRange):
+    """NaN passes every comparison that `FloatRange` makes."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail(f"{value!r} is not a number.", param, ctx)
+        return number
 
 
 def _keep_workspace(context: click.Context, _: click.Parameter, value: str | None) -> None:
@@ -34,6 +46,7 @@ workspace_option = click.option(
     "--workspace",
     metavar="DIR",
     expose_value=False,
+    is_eager=True,
     callback=_keep_workspace,
     help="Where studies are kept. Default: $CAS_WORKSPACE, cache/ in a checkout, or user data.",
 )
@@ -59,6 +72,17 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print only J
 
 def workspace() -> Workspace:
     return Workspace.find(click.get_current_context().meta.get("workspace"))
+
+
+def output_option(example: str) -> Callable[[Command], Command]:
+    return click.option(
+        "-o",
+        "--output",
+        required=True,
+        type=click.Path(dir_okay=False, path_type=Path),
+        callback=lambda _, __, path: output_path(path, workspace()),
+        help=f"The file to write, such as {example}.",
+    )
 
 
 def opened(name: str) -> StudyReader:

@@ -1,5 +1,6 @@
 """Tables for people on standard output, JSON for programs, and progress on standard error."""
 
+import io
 import json
 import math
 import sys
@@ -18,12 +19,20 @@ from rich.text import Text
 _SECONDS_BETWEEN_LINES = 10
 
 
+def escape_unprintable() -> None:
+    """Where the output's encoding lacks a character, as Windows' code pages do, print its code."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+
 def note(message: str) -> None:
     print(message, file=sys.stderr)
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(_plain(value), ensure_ascii=False, allow_nan=False, indent=1))
+    escaped = (sys.stdout.encoding or "utf-8").lower() != "utf-8"
+    print(json.dumps(_plain(value), ensure_ascii=escaped, allow_nan=False, indent=1))
 
 
 def print_table(frame: pd.DataFrame, title: str = "") -> None:

@@ -1,6 +1,5 @@
 """The commands that take results away: a report, a whole study, or one model."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,14 @@ import click
 
 from cas_core.analysis.classes.new_domains import default_domain, named_domain
 from cas_core.analysis.models.choice import deciding_fold, model_to_take
-from cas_core.cli.options import Command, opened, setting_options, workspace, workspace_option
+from cas_core.cli.options import (
+    Amount,
+    opened,
+    output_option,
+    setting_options,
+    workspace,
+    workspace_option,
+)
 from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.jobs.execution.executors import call
@@ -17,6 +23,7 @@ from cas_core.jobs.sharing import export_study, import_study
 from cas_core.store.archive import MOST_GIGABYTES
 from cas_core.store.files import write_bytes
 from cas_core.store.space import size_words
+from cas_core.study.reader import read_study
 
 _study_argument = click.argument("name", metavar="STUDY")
 _target_option = click.option(
@@ -26,19 +33,9 @@ _target_option = click.option(
 )
 
 
-def _output_option(example: str) -> Callable[[Command], Command]:
-    return click.option(
-        "-o",
-        "--output",
-        required=True,
-        type=click.Path(dir_okay=False, path_type=Path),
-        help=f"The file to write, such as {example}.",
-    )
-
-
 @click.command()
 @_study_argument
-@_output_option("report.html")
+@output_option("report.html")
 @click.option("--no-images", is_flag=True, help="Leave out images and attention maps.")
 @click.option(
     "--domain",
@@ -70,14 +67,15 @@ def report(
 
 @click.command()
 @_study_argument
-@_output_option("study.zip")
+@output_option("study.zip")
 @click.option("--no-weights", is_flag=True, help="Leave out the weights. Scores need none.")
 @click.option("--thumbnails", is_flag=True, help="Add a small copy of every image.")
 @workspace_option
 def export(name: str, output: Path, no_weights: bool, thumbnails: bool) -> None:
     """Pack a study into one zip file, for `cas import`."""
-    study = opened(name)
-    export_study(study, output, weights=not no_weights, thumbnails=thumbnails)
+    study = read_study(workspace(), name)
+    for path in export_study(study, output, weights=not no_weights, thumbnails=thumbnails):
+        note(f"Warning: {path} is damaged, and left out of the archive.")
     _wrote(output)
 
 
@@ -86,7 +84,7 @@ def export(name: str, output: Path, no_weights: bool, thumbnails: bool) -> None:
 @click.option("--study", metavar="NAME", help="Its name here. Default: the name that it had.")
 @click.option(
     "--max-gb",
-    type=click.FloatRange(0, min_open=True),
+    type=Amount(0, min_open=True),
     default=MOST_GIGABYTES,
     show_default=True,
     help="Refuse an archive that unpacks to more.",
@@ -107,7 +105,7 @@ def example() -> None:
 @click.command("export-model")
 @_study_argument
 @click.argument("learner", required=False)
-@_output_option("model.safetensors")
+@output_option("model.safetensors")
 @_target_option
 @workspace_option
 def export_model(name: str, learner: str | None, output: Path, target: str | None) -> None:

@@ -1,5 +1,6 @@
 """What a run would cost on this machine. It adds nothing to any study."""
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from cas_core.jobs.execution.warm import ask
 from cas_core.jobs.planning.joining import joined
 from cas_core.jobs.planning.runs import run_wishes
 from cas_core.jobs.planning.tasks import Job, unfinished
+from cas_core.spec.names import DEVICE_VARIABLE
 from cas_core.spec.presets import PRESETS, recipe_for
 from cas_core.spec.requests.adding import AddModelRequest
 from cas_core.spec.requests.data import DataRequest
@@ -33,6 +35,7 @@ def preview(
     if not jobs:
         return None
     device = None if request.scheduler else request.device
+    device = device or os.environ.get(DEVICE_VARIABLE)
     machine = for_today(workspace, Machine, partial(ask, "machine:describe", device), device)
 
     def rehearse(rehearsal: Rehearsal) -> Pace:

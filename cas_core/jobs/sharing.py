@@ -2,34 +2,40 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from cas_core.errors import CasError
 from cas_core.jobs.execution.status import holding
 from cas_core.spec.learner import Preprocessing
 from cas_core.store.archive import opened, study_files, write_archive
 from cas_core.store.files import DamagedFile
+from cas_core.store.scratch import scratch_folder
+from cas_core.store.soundness import damaged_among
 from cas_core.store.study_folder import StudyFolder
 from cas_core.store.thumbnails import thumbnail_files
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import StudyReader
 
 
-def export_study(study: StudyReader, path: Path, *, weights: bool, thumbnails: bool) -> None:
+def export_study(study: StudyReader, path: Path, *, weights: bool, thumbnails: bool) -> list[Path]:
+    """Gives the damaged files, which are left out. A model goes with its damaged record."""
     files = study_files(study.folder, weights)
-    write_archive(path, study.folder, files, _thumbnails(study) if thumbnails else ())
+    damaged = sorted({*study.damaged, *damaged_among(study.folder, files)})
+    unknown = [each.path for each in study.folder.learners() if each.record_path in damaged]
+    sound = [x for x in files if x not in damaged and not any(map(x.is_relative_to, unknown))]
+    write_archive(path, study.folder, sound, _thumbnails(study) if thumbnails else ())
+    return damaged
 
 
 def import_study(workspace: Workspace, path: Path, name: str | None, most_gigabytes: float) -> str:
     """Gives the study's name. It appears whole or not at all, and never replaces another."""
     with opened(path, most_gigabytes) as archive:
         target = _free_folder(workspace, name or archive.name)
-        target.path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=target.path.parent, prefix=".import-") as scratch:
-            unpacked = StudyFolder(Path(scratch, target.name))
+        with scratch_folder(workspace, "import") as scratch:
+            unpacked = StudyFolder(scratch / target.name)
             archive.unpack(unpacked.path)
             if damaged := _first_damaged(workspace, unpacked):
-                raise CasError(f"{path} holds a damaged file, {damaged.relative_to(scratch)}.")
+                state = "holds a damaged" if damaged.exists() else "lacks a"
+                raise CasError(f"{path} {state} file, {damaged.relative_to(scratch)}.")
             with holding(workspace, target.name):
                 unpacked.path.rename(_free_folder(workspace, target.name).path)
     return target.name
@@ -47,7 +53,8 @@ def _free_folder(workspace: Workspace, name: str) -> StudyFolder:
 
 def _first_damaged(workspace: Workspace, folder: StudyFolder) -> Path | None:
     try:
-        return next(iter(StudyReader(workspace, folder).damaged), None)
+        unread = damaged_among(folder, study_files(folder, weights=True))
+        return next(unread, None) or next(iter(StudyReader(workspace, folder).damaged), None)
     except DamagedFile as damage:
         return damage.path
 

@@ -1,5 +1,6 @@
 """Which device runs the networks, and batches that fit its memory."""
 
+import os
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -7,6 +8,7 @@ import psutil
 import torch
 
 from cas_core.errors import CasError
+from cas_core.spec.names import DEVICE_VARIABLE, device_named
 
 T = TypeVar("T")
 
@@ -21,17 +23,15 @@ _CPU_BATCH_BYTES = 256 * 2**20
 
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device; by default CUDA, else MPS, else the CPU."""
+    """The named device; by default that in `CAS_DEVICE`, else CUDA, else MPS, else the CPU."""
     present = [kind for kind, count in _DEVICE_COUNTS.items() if count()]
-    typed = (name or "auto").strip().lower()
-    if typed == "auto":
+    name = name or os.environ.get(DEVICE_VARIABLE)
+    kind, index = device_named(name)
+    if kind == "auto":
         return torch.device(present[0])
-    kind, colon, index = typed.partition(":")
-    if kind not in _DEVICE_COUNTS or (colon and not index.isdecimal()):
-        raise CasError(f"Unknown device {name!r}. Choose from: cuda, cuda:N, mps, cpu.")
-    if int(index or 0) >= _DEVICE_COUNTS[kind]():
+    if (index or 0) >= _DEVICE_COUNTS[kind]():
         raise CasError(f"This machine has no device {name!r}. It has: {', '.join(present)}.")
-    return torch.device(kind, int(index)) if colon else torch.device(kind)
+    return torch.device(kind) if index is None else torch.device(kind, index)
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -11,6 +11,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 from cas_core.errors import CasError
 from cas_core.spec.names import choose
 
+# Tables, arrays and random generators all hold a whole number in 64 bits.
+_LARGEST = 2**63 - 1
+
 
 class Settings(BaseModel):
     """Immutable, validated settings.
@@ -24,7 +27,13 @@ class Settings(BaseModel):
     @classmethod
     def parse(cls, /, **values: Any) -> Self:
         """Validate what a user typed; a mistake becomes a `CasError`."""
-        return cls._validated(values, cls.model_validate)
+        parsed = cls._validated(values, cls.model_validate)
+        for name in parsed.model_fields_set:  # not in the fields' types: a stored one must open
+            value = getattr(parsed, name)
+            for each in value if isinstance(value, tuple) else (value,):
+                if isinstance(each, int) and abs(each) > _LARGEST:
+                    raise CasError(f"Bad {name} {each}: the largest is {_LARGEST}.")
+        return parsed
 
     @classmethod
     def recall(cls, values: dict[str, Any]) -> Self:

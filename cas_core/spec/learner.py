@@ -1,6 +1,6 @@
 """What determines a learner's weights, apart from its data."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -10,6 +10,8 @@ from cas_core.spec.plugins.registry import NAME
 
 Value = bool | int | float | str
 Partners = Literal["any", "same_domain", "other_domain"]
+# A count of things that are all held at once. No machine has room for more.
+Held = Annotated[int, Field(gt=0, le=2**20)]
 CIRL_MODULES = ("intervention", "factorization", "mask")
 
 
@@ -27,7 +29,7 @@ class Recipe(Settings):
     sites: Sites = "spread"
     epochs: PositiveInt = 30
     steps: PositiveInt | None = None  # replaces `epochs` when set
-    batch_size: PositiveInt = 32  # images from each source domain in one step
+    batch_size: Held = 32  # images from each source domain in one step
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: PositiveFloat = 5e-5
     head_rate_factor: PositiveFloat = 1.0  # for the head, and for CIRL's other new layers
@@ -41,7 +43,7 @@ class Recipe(Settings):
     dann_weight: NonNegativeFloat = 1.0
     # `cached` draws on `copies` seeded augmentations of each image, so the prefix is still shared.
     augment: Literal["none", "cached", "fresh"] = "fresh"
-    copies: PositiveInt = 2
+    copies: Held = 2
     smallest_crop: float = Field(default=0.7, gt=0, le=1)  # as a share of the area
     flip: bool = True
     jitter: float = Field(default=0.3, ge=0, le=0.5)
@@ -59,7 +61,7 @@ class Cirl(Settings):
     eta: float = Field(default=1.0, ge=0, le=1)  # the largest share of the partner's amplitude
     tau: float = Field(default=5.0, ge=0)  # the factorization loss's weight
     kappa: float = Field(default=0.6, gt=0, lt=1)  # the share of features that the mask keeps
-    features: PositiveInt | None = None  # N; the backbone's own width when unset
+    features: Held | None = None  # N; the backbone's own width when unset
     partners: Partners = "any"
 
     @property

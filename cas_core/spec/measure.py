@@ -6,6 +6,7 @@ from pydantic import Field, PositiveInt
 
 from cas_core.spec.base import Settings, key_of
 from cas_core.spec.kernels import KernelName
+from cas_core.spec.learner import Held
 from cas_core.spec.names import Effect, Mode, ShiftKind
 
 
@@ -34,7 +35,7 @@ class Extraction(Settings):
     effect: Effect = "logit"
     images_per_class: PositiveInt = 64
     k_max: PositiveInt = 64
-    groups: PositiveInt = 4
+    groups: Held = 4
     edge_dtype: Literal["float32", "float16"] = "float32"
     precision: Literal["float32", "bfloat16"] = "float32"  # bfloat16 needs hardware that has it
     subset: float = Field(default=1.0, gt=0, le=1)  # the share of units that `exhaustive` ablates

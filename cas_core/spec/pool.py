@@ -84,6 +84,11 @@ def pretraining_key(spec: LearnerSpec, fold: Fold) -> str | None:
     return key_of(fold, recipe.preprocessing, recipe.pretrain_steps, recipe.balance_classes)
 
 
+def backbone_key(spec: LearnerSpec, fold: Fold) -> str | None:
+    """Names the backbone's weights, if they lie in the study."""
+    return spec.weights or pretraining_key(spec, fold)
+
+
 def pretraining_spec(recipe: Recipe, domains: int) -> LearnerSpec:
     """How that `convnet` trains. What is taken from `recipe` must be part of `pretraining_key`."""
     whole = recipe_for("quick", "convnet", finetune=True).replace(

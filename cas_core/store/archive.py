@@ -10,13 +10,15 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from cas_core.errors import CasError
 from cas_core.store.files import replacing
-from cas_core.store.space import files_in, free_bytes, size_words
+from cas_core.store.space import files_in, free_bytes, size_words, writing_to
 from cas_core.store.study_folder import StudyFolder
 
 MOST_GIGABYTES = 20.0
 # A file takes this much of a disk however small it is, so countless empty ones are too large too.
 _BLOCK = 4096
 _SUFFIXES = (".json", ".safetensors")
+_DEEPEST = 32  # folders; far deeper ones could be made, but not removed again
+_DIRECTORY_ENTRY = b"PK\x01\x02"
 _MANIFEST = StudyFolder(Path()).manifest_path.name
 
 
@@ -55,6 +57,8 @@ class Archive:
     def __init__(self, file: ZipFile, path: Path) -> None:
         self._file = file
         members = [(_checked(member, path), member) for member in file.infolist()]
+        for _, member in members:
+            _verify_entry(file, member)
         tops = [name.parent for name, _ in members if name.name == _MANIFEST]
         if len(tops) != 1:
             raise CasError(f"{path} holds {len(tops) or 'no'} studies, and should hold one.")
@@ -75,7 +79,7 @@ class Archive:
             if target.exists():
                 raise CasError(f"The archive holds {member.filename!r} twice.")
             target.parent.mkdir(parents=True, exist_ok=True)
-            with self._file.open(member) as source, target.open("xb") as copy:
+            with writing_to(target), self._file.open(member) as source, target.open("xb") as copy:
                 shutil.copyfileobj(source, copy)
 
 
@@ -99,6 +103,7 @@ def _checked(member: ZipInfo, archive: Path) -> PureWindowsPath:
     name = PureWindowsPath(member.filename)
     faults = {
         "leads out of the study": name.anchor or ".." in name.parts or ":" in member.filename,
+        "lies too deep": len(name.parts) > _DEEPEST,
         "is a link": stat.S_ISLNK(member.external_attr >> 16),
         "is encrypted": member.flag_bits & 1,
         # zipfile unpacks the other methods with no bound on memory.
@@ -108,6 +113,14 @@ def _checked(member: ZipInfo, archive: Path) -> PureWindowsPath:
         if found:
             raise CasError(f"{archive} is refused: {member.filename!r} {fault}.")
     return name
+
+
+def _verify_entry(file: ZipFile, member: ZipInfo) -> None:
+    """Contents have a checksum. The directory has none, and damage there can hide a file."""
+    # A wrong length makes one entry swallow the next ones.
+    if member.header_offset < 0 or _DIRECTORY_ENTRY in member.extra + member.comment:
+        raise BadZipFile(member.filename)
+    file.open(member).close()  # compares its name with the one that lies beside its contents
 
 
 def _is_wanted(path: PurePath) -> bool:

@@ -113,7 +113,8 @@ class DerivedCache:
         for path, status in shards:
             size -= status.st_size
             if size < 0:
-                path.unlink(missing_ok=True)
+                with suppress(FileNotFoundError, PermissionError):  # Windows keeps a mapped file
+                    path.unlink()
 
     def _lock(self, key: str) -> FileLock:
         return FileLock(self.folder / "locks" / key)

@@ -3,9 +3,11 @@
 import json
 import os
 import secrets
+import sys
+import time
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,11 +18,15 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from cas_core.errors import CasError
+from cas_core.store.space import writing_to
 
 Arrays = dict[str, NDArray[Any]]
 Record = TypeVar("Record", bound=BaseModel)
+Result = TypeVar("Result")
 
 PARTIAL_SUFFIX = ".partial"
+_NAME_KEPT = 56  # characters of up to four bytes, so that a temporary name fits in 255
+_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2) if sys.platform == "win32" else ()
 _ROWS_VERIFIED = 8192
 _REDO = "Run the study again to redo it."
 
@@ -38,12 +44,22 @@ class DamagedFile(CasError):
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary name that becomes `path` on success, so no reader ever sees half a file."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f".{path.name[:_NAME_KEPT]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
-        yield partial
-        partial.replace(path)
+        with writing_to(path):
+            yield partial
+        _once_free(lambda: partial.replace(path))
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _once_free(act: Callable[[], Result]) -> Result:
+    """Windows refuses to replace a file that is open, and to open one that is being replaced."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return act()
+        time.sleep(pause)
+    return act()
 
 
 def write_bytes(path: Path, content: bytes) -> None:
@@ -59,7 +75,7 @@ def write_record(path: Path, record: BaseModel) -> None:
 
 def read_record(path: Path, kind: type[Record], remedy: str = _REDO) -> Record:
     try:
-        return kind.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        return kind.model_validate_json(_once_free(lambda: path.read_text(encoding="utf-8-sig")))
     except UnicodeDecodeError as error:
         raise DamagedFile(path, "it is not UTF-8 text", remedy) from error
     except ValidationError as error:

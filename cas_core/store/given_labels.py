@@ -18,7 +18,7 @@ class GivenLabel(BaseModel):
     random: bool = False  # the image was drawn at random, so its label may count in a measurement
 
 
-class _GivenLabels(BaseModel):
+class GivenLabels(BaseModel):
     domain: str
     images: dict[int, GivenLabel] = {}
 
@@ -29,7 +29,7 @@ def labels_path(study: StudyFolder, domain: str) -> Path:
 
 def read_labels(study: StudyFolder, domain: str) -> dict[int, GivenLabel]:
     path = labels_path(study, domain)
-    return read_record(path, _GivenLabels, "Mend it, or delete it.").images if path.exists() else {}
+    return read_record(path, GivenLabels, "Mend it, or delete it.").images if path.exists() else {}
 
 
 def change_labels(
@@ -40,4 +40,4 @@ def change_labels(
     with _changing:
         merged = {**read_labels(study, domain), **changes}
         kept = {image: label for image, label in merged.items() if label}
-        write_record(path, _GivenLabels(domain=domain, images=kept))
+        write_record(path, GivenLabels(domain=domain, images=kept))

@@ -1,5 +1,6 @@
 """One learner's files."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -67,6 +68,12 @@ class LearnerFolder:
     def training(self) -> TrainingRecord | None:
         path = self.training_path
         return read_record(path, TrainingRecord) if path.exists() else None
+
+    def fits(self, backbone_magnitude: float) -> bool:
+        """Whether a backbone may be the one that its adapters were trained on."""
+        training = self.training()
+        fitted_to = training.backbone_magnitude if training else None
+        return not fitted_to or math.isclose(fitted_to, backbone_magnitude, rel_tol=1e-4)
 
     def failure(self) -> Failure | None:
         path = self.failure_path

@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import humanize
@@ -38,13 +39,23 @@ def is_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """A failed write names no file, and `explain` needs one to say which disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if is_full(error) and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
 def explain(error: BaseException) -> str:
     """One line on why work stopped."""
     if is_full(error):
-        return (
-            "The workspace's disk is full. Finished work is kept: make room "
-            "(`cas cache --clear` may help), and run the same command again."
-        )
+        file = getattr(error, "filename", None)
+        disk = f"The disk that holds {Path(file).parent}" if isinstance(file, str) else "A disk"
+        return f"{disk} is full. Finished work is kept: make room, and run the same command again."
     if isinstance(error, MemoryError):
         return "It ran out of memory. Use a smaller image size, batch size or backbone."
     words = str(error) if isinstance(error, CasError | OSError) else repr(error)

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from cas_core.errors import CasError
@@ -50,26 +49,29 @@ def drop_damaged(folder: LearnerFolder, warn: Callable[[str], None]) -> None:
         path.unlink()
 
 
-def drop_lost_backbones(
+def drop_damaged_backbones(
     study: StudyFolder, wanted: Iterable[LearnerRecord], warn: Callable[[str], None]
 ) -> None:
-    """Adapters fit only the `convnet` that they were trained on, so they are redone with it."""
-    needed = {pretraining_key(record.spec, record.fold) for record in wanted}
-    trained_on: dict[Path, list[LearnerFolder]] = {}
-    for folder in study.learners():
-        with suppress(DamagedFile):
-            record = folder.record()
-            if (key := pretraining_key(record.spec, record.fold)) and key in needed:
-                trained_on.setdefault(study.weights_path(key), []).append(folder)
-    for path, folders in trained_on.items():
+    """The run trains such a `convnet` again. No model's own weights are touched here."""
+    keys = {pretraining_key(record.spec, record.fold) for record in wanted}
+    for path in filter(Path.exists, (study.weights_path(key) for key in keys if key)):
         try:
             read_arrays(path)
-        except (FileNotFoundError, DamagedFile):
-            if path.exists() or any(folder.has_weights() for folder in folders):
-                state = "damaged" if path.exists() else "missing"
-                warn(f"{path} is {state}, and will be redone with the learners that use it.")
-            for lost in (*(folder.weights_path for folder in folders), path):
-                lost.unlink(missing_ok=True)
+        except DamagedFile:
+            warn(f"{path} is damaged, and will be redone.")
+            path.unlink()
+
+
+def has_its_backbone(study: StudyFolder, folder: LearnerFolder, record: LearnerRecord) -> bool:
+    """Adapters fit only the `convnet` that they were trained on, and a redone one may differ."""
+    if not (key := pretraining_key(record.spec, record.fold)):
+        return True
+    try:
+        state = read_arrays(study.weights_path(key))
+        learnt = (array for name, array in state.items() if name.endswith(("weight", "bias")))
+        return folder.fits(sum(float(abs(array).sum()) for array in learnt))
+    except (FileNotFoundError, DamagedFile):
+        return False
 
 
 def _files(measurement: Measurement) -> Iterator[Measurement]:

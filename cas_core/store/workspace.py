@@ -18,10 +18,17 @@ from cas_core.store.files import DamagedFile, read_record, write_record
 from cas_core.store.study_folder import StudyFolder
 
 _STUDY_NAME = re.compile(r"\w([\w. -]{0,78}\w)?")
+_NAME_BYTES = 250  # a file's name has 255, and one of them is the study's with `.json`
 
 
 class _Locations(BaseModel):
     roots: dict[str, Path] = {}  # catalog key → the folder that its paths start from
+
+
+def study_name_like(text: str) -> str:
+    """A name that is never refused."""
+    plain = re.sub(r"[^\w. -]+", "", text).lstrip(". -")[:80]
+    return plain.encode()[:_NAME_BYTES].decode(errors="ignore").rstrip(". -") or "study"
 
 
 def checkout() -> Path | None:
@@ -57,6 +64,15 @@ class Workspace:
         folder = Path(os.environ.get("CAS_CACHE") or self.path).expanduser() / "derived"
         return _derived_cache(folder, os.environ.get("CAS_CACHE_GB"))
 
+    @property
+    def studies_path(self) -> Path:
+        return self.path / "studies"
+
+    def own_folders(self) -> list[Path]:
+        """Those that hold nothing of the user's. Each study is listed, since it may be a link."""
+        folders = [self.path / name for name in ("runs", "locks", "locations")]
+        return [self.studies_path, *self.studies_path.glob("*/"), *folders, self.derived.folder]
+
     def study_names(self) -> list[str]:
         names = (path.parent.name for path in self.path.glob("studies/*/study.json"))
         return sorted(name for name in names if _STUDY_NAME.fullmatch(name))
@@ -68,7 +84,9 @@ class Workspace:
                 f"Bad study name {name!r}: use up to 80 letters, digits and underscores, "
                 "with spaces, dots or dashes between them."
             )
-        return StudyFolder(self.path / "studies" / name)
+        if len(name.encode()) > _NAME_BYTES:
+            raise CasError(f"Bad study name {name!r}: it is too long to be a folder's.")
+        return StudyFolder(self.studies_path / name)
 
     def spelled(self, name: str) -> str:
         """The name of the study that `name` means: one that exists, or else a new one."""

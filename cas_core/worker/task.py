@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from cas_core.errors import CasError
 from cas_core.spec.added import Added
+from cas_core.spec.pool import pretraining_key
 from cas_core.spec.task import Outcome, Reach, Task
 from cas_core.store.files import read_arrays
 from cas_core.store.records import TrainingRecord
@@ -47,7 +48,7 @@ def _carry_out(task: Task, loaded: Loaded, reporter: Reporter) -> None:
     folder = loaded.learner.folder
     if (added := loaded.learner.record.added) and not folder.has_weights():
         _write_head(loaded, added)
-    if not folder.has_weights():
+    if not folder.has_weights() or _needs_refitting(task, loaded):
         with reporter.stage("training", "Training"):
             _train(loaded, reporter)
     for what in missing_measurements(folder, task.measurements):
@@ -55,6 +56,17 @@ def _carry_out(task: Task, loaded: Loaded, reporter: Reporter) -> None:
         if missing_measurements(folder, [what]):  # an earlier one may have brought it
             with reporter.stage(what.kind, words, what.key):
                 MEASURERS[what.kind](loaded, what, reporter.advance)
+
+
+def _needs_refitting(task: Task, loaded: Loaded) -> bool:
+    """Its `convnet` was redone and came out otherwise, and the task would measure it anew."""
+    learner = loaded.learner
+    return (
+        pretraining_key(learner.spec, learner.fold) is not None
+        and not learner.record.repaired
+        and any(what.images.domain in learner.fold.sources for what in task.measurements)
+        and not learner.folder.fits(loaded.backbone.magnitude)
+    )
 
 
 def _write_head(loaded: Loaded, added: Added) -> None:

@@ -262,3 +262,66 @@ def test_a_damaged_record_is_named_by_the_commands_that_read(cas, finished):
     path = finished.learners()[0].record_path
     path.write_text("{")
     assert f"{path} is damaged" in cas("rank", "s", "--k", 2).err
+
+
+def test_a_damaged_backbone_is_redone_and_no_other_model_is_touched(
+    give, tiny_run, finished, workspace, undisturbed
+):
+    (backbone,) = finished.path.glob("weights/*")
+    backbone.write_bytes(backbone.read_bytes()[:-4])
+    before = stamps(finished.path / "learners")
+    assert f"{backbone} is damaged" in give(tiny_run.replace(objective="erm")).err
+    assert stamps(finished.path / "learners") == before
+    assert results(workspace) == results(undisturbed)
+
+
+def test_a_backbone_that_comes_out_otherwise_refits_each_model_when_it_is_asked_for(
+    give, tiny_run, finished, monkeypatch
+):
+    from cas_core.worker import loaded
+
+    pretrain = loaded.pretrain
+    monkeypatch.setattr(
+        loaded, "pretrain", lambda *given: {k: 2 * v for k, v in pretrain(*given).items()}
+    )
+    next(finished.path.glob("weights/*")).unlink()
+    coral, erm = finished.learners()
+    old, untouched = erm.training().backbone_magnitude, stamps(coral.path)
+    assert give(tiny_run.replace(objective="erm")).status == 0
+    assert stamps(coral.path) == untouched
+    assert "Finished 1 of 1" in give(tiny_run).err
+    for model in (coral, erm):
+        assert model.training().backbone_magnitude == pytest.approx(2 * old)
+        assert len(model.measurement_paths()) == sum("measurements" in p.parts for p in untouched)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("--seed", 2**63),
+        ("--ratio", 2**64),
+        ("--k", 2**62),
+        ("--max-per-class", 2**64),
+        ("--recipe", f"steps={2**64}"),
+        ("--recipe", f"batch_size={10**10}"),
+        ("--extraction", f"groups={10**10}"),
+    ],
+)
+def test_a_number_out_of_range_is_refused_before_any_work(cas, workspace, flags):
+    assert "Bad " in cas("run", "nowhere", "--study", "s", *flags).mistake
+    assert workspace.study_names() == []
+
+
+def test_a_stored_seed_beyond_64_bits_is_ranked_as_it_is(cas, finished):
+    record = finished.learners()[0].record()
+    record.spec = record.spec.model_copy(update={"seed": 2**64 + 1})
+    write_record(finished.learners()[0].record_path, record)
+    assert {row["seed"] for row in cas("rank", "s", "--k", 2, "--json").json} == {0, 2**64 + 1}
+    assert cas("rank", "s", "--k", 2).status == 0
+
+
+def test_the_longest_name_runs(give, cas, tiny_run, finished):
+    name = "猫" * 80
+    assert cas("rename", "s", name).status == 0
+    assert "up to date" in give(tiny_run.replace(study=name)).err
+    assert "too long" in give(tiny_run.replace(study="𠀀" * 80)).mistake

@@ -68,4 +68,5 @@ def test_the_cache_is_shown_and_trimmed(cas, finished, workspace):
     trimmed = cas("cache", "--trim", (full["values"] + full["shards"] / 2) / 1e9, "--json").json
     assert 0 < trimmed["shards"] <= full["shards"] / 2
     assert cas("cache", "--clear", "--json").json["bytes"] == 0
-    assert "20 GB" in cas("cache").out
+    assert "not a number" in cas("cache", "--trim", "nan").mistake
+    assert "20.0 GB" in cas("cache").out

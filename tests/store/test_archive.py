@@ -2,12 +2,16 @@ import json
 import shutil
 import stat
 import zipfile
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from cas_core.analysis.attention.gallery import Gallery, pixels_of
 from cas_core.errors import CasError
+from cas_core.store.archive import opened
+from cas_core.store.scratch import scratch_folder
 from cas_core.study.pictures import measured_images, thumbnails
 from cas_core.study.reader import read_study
 from tests.support.studies import write_study
@@ -86,6 +90,7 @@ def test_a_failed_export_keeps_the_earlier_file(cas, workspace, tmp_path):
         (MANIFEST | {"mine\\..\\..\\out.json": "{}"}, "leads out of the study"),
         (MANIFEST | {"/mine/out.json": "{}"}, "leads out of the study"),
         (MANIFEST | {"mine/C:out.json": "{}"}, "leads out of the study"),
+        (MANIFEST | {f"mine/{'a/' * 1500}x.json": "{}"}, "lies too deep"),
         (MANIFEST | {link("mine/learners"): ".."}, "is a link"),
         (MANIFEST | {"mine/./edits.json": "{}", "mine/edits.json": "{}"}, "twice"),
         (MANIFEST | {"mine/big.json": " " * 2_000_000}, "unpacks to 2.0 MB"),
@@ -121,3 +126,50 @@ def test_a_folder_zipped_by_hand(cas, workspace, tmp_path):
         (study.path / stray).write_text("stray")
     cas("import", shutil.make_archive(tmp_path / "by hand", "zip", study.path))
     assert contents(workspace.study("by hand").path) == kept
+
+
+def flip(content, position, bit=0):
+    return content[:position] + bytes([content[position] ^ 1 << bit]) + content[position + 1 :]
+
+
+def test_no_flipped_bit_in_the_directory_loses_a_file(tmp_path):
+    # An entry of 128 bytes is what one bit of the length before it can swallow exactly.
+    members = MANIFEST | {f"mine/{'a' * 72}.json": "[1]", "mine/b.json": "[2]"}
+    whole = zipped(tmp_path / "a.zip", members).read_bytes()
+    expected = {Path(name).relative_to("mine"): text.encode() for name, text in members.items()}
+    refused = 0
+    for position, bit in product(range(whole.index(b"PK\x01\x02"), len(whole)), range(8)):
+        (tmp_path / "a.zip").write_bytes(flip(whole, position, bit))
+        try:
+            with opened(tmp_path / "a.zip", 1) as archive:
+                archive.unpack(tmp_path / "out")
+            assert contents(tmp_path / "out") == expected, (position, bit)
+        except CasError:
+            refused += 1
+        shutil.rmtree(tmp_path / "out", ignore_errors=True)
+    assert refused > 1000
+
+
+@pytest.mark.parametrize(
+    ("pattern", "position"),
+    [("measurements/predictions-*", 9), ("measurements/effects-*", -2), ("*ing.json", 0)],
+)
+def test_a_damaged_file_is_neither_packed_nor_unpacked(cas, workspace, tmp_path, pattern, position):
+    study = write_study(workspace, **SMALL)
+    path = min(study.learners()[0].path.glob(pattern))
+    path.write_bytes(flip(path.read_bytes(), position))
+    assert f"{path} is damaged, and left out" in cas("export", "planted", "-o", tmp_path / "a").err
+    cas("import", tmp_path / "a", "--study", "copy")
+    sound = contents(study.path)
+    del sound[path.relative_to(study.path)]
+    assert contents(workspace.study("copy").path) == sound
+    assert (
+        path.name in cas("import", shutil.make_archive(tmp_path / "b", "zip", study.path)).mistake
+    )
+
+
+def test_what_a_killed_import_left_is_swept_but_not_one_at_work(cas, workspace, tmp_path):
+    with scratch_folder(workspace, "import") as at_work:
+        (workspace.studies_path / ".import-killed" / "mine").mkdir(parents=True)
+        cas("import", zipped(tmp_path / "a.zip", MANIFEST))
+        assert {path.name for path in workspace.studies_path.iterdir()} == {"mine", at_work.name}

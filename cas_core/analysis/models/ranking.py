@@ -27,7 +27,10 @@ def ranking(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
         rows += members
     table = pd.DataFrame(rows, columns=COLUMNS).astype(dict.fromkeys(_NUMBERS, float))
     table["rank"] = table.groupby("pool")["cas"].rank(method="min", ascending=False)
-    return table.astype({"rank": "Int64", "ratio": "Int64", "seed": "Int64"})
+    # Release 0.1 trained with any seed, also one that no integer column holds.
+    seeds = [row["seed"] for row in rows]
+    kind = "Int64" if all((seed or 0) < 2**63 for seed in seeds) else object
+    return table.astype({"rank": "Int64", "ratio": "Int64"}).assign(seed=pd.array(seeds, kind))
 
 
 def by_recommendation(fold: FoldResults, setting: Setting) -> pd.DataFrame:

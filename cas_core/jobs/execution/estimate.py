@@ -32,6 +32,7 @@ from cas_core.study.memo import version
 
 Answer = TypeVar("Answer", bound=Settings)
 
+_LONGEST_SECONDS = 100 * 365 * 86_400
 _DECODE_SECONDS = 0.002
 _VALIDATIONS = 6  # of a training that is given in steps
 _COPIES_IN_MEMORY = 3  # of a file while it is written
@@ -203,6 +204,8 @@ def _seen_domains(study: StudyFolder) -> Iterator[tuple[str, str]]:
 
 def duration_words(seconds: float) -> str:
     """As exact as an estimate deserves."""
+    if seconds > _LONGEST_SECONDS:  # `timedelta` would overflow
+        return f"over {duration_words(_LONGEST_SECONDS)}"
     unit = "seconds" if round(seconds) < 60 else "minutes" if seconds < 86_400 else "hours"
     return humanize.precisedelta(max(1, round(seconds)), unit, format="%.0f")
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, wait
@@ -82,13 +83,24 @@ class WorkerProcess(Executor):
                 context: Any = multiprocessing.get_context("spawn")
                 self._pool = ProcessPool(1, initializer=_prepare, context=context)
             shipped = Shipment.packed(), function, *arguments
-            return self._pool.schedule(run_with, shipped, named, self._timeout)
+            with _interrupts_held():
+                return self._pool.schedule(run_with, shipped, named, self._timeout)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Ends the process, even in the middle of a task."""
         if self._pool is not None:
             self._pool.stop()
             self._pool.join()
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A worker ignores Ctrl-C only once it has started. Until then it has this thread's mask."""
+    with ExitStack() as undo:
+        if hasattr(signal, "pthread_sigmask"):
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
 
 
 def _prepare() -> None:

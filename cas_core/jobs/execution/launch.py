@@ -32,7 +32,10 @@ def start_run(workspace: Workspace, *requests: Request) -> RunFolder:
             stdin=plugins,
             stdout=log,
             stderr=log,
+            env=os.environ | {"PYTHONIOENCODING": "utf-8"},
             start_new_session=True,
+            # Windows has no sessions. There, a hidden console of its own sets the process free.
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
     threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
     return folder

@@ -55,8 +55,9 @@ from cas_core.spec.task import Pace, Rehearsal
 from cas_core.store.files import write_bytes, write_record
 from cas_core.store.records import now
 from cas_core.store.run_folder import Requested, RunFolder, RunRecord
+from cas_core.store.scratch import sweep_scratch
 from cas_core.store.space import explain, is_full
-from cas_core.store.upkeep import drop_damaged, drop_lost_backbones, mend_study
+from cas_core.store.upkeep import drop_damaged, drop_damaged_backbones, mend_study
 from cas_core.store.workspace import Workspace
 
 PLANNERS: dict[type[Request], Callable[[Workspace, Any, Report], list[Wanted]]] = {
@@ -150,8 +151,9 @@ class Runner:
         self._report("Planning")
         mend_study(self._study, self._warn)
         self._workspace.derived.sweep()
+        sweep_scratch(self._workspace)
         wanted = _plan(self._workspace, self._record, self._report)
-        drop_lost_backbones(self._study, (each.record for each in wanted), self._warn)
+        drop_damaged_backbones(self._study, (each.record for each in wanted), self._warn)
         for each in wanted:
             self._report("Checking the results so far")
             drop_damaged(self._study.learner(each.id), self._warn)

@@ -140,6 +140,17 @@ def holding(workspace: Workspace, study: str, asker: RunFolder | None = None) ->
         yield
 
 
+@contextmanager
+def idle(workspace: Workspace, study: str) -> Iterator[None]:
+    """As `holding`, and no run may be waiting for the study either."""
+    with holding(workspace, study):
+        if any(run.active for run in runs_of(workspace, study)):
+            raise Held(
+                f"A run of {study!r} is starting. Wait for it, or stop it with `cas cancel`."
+            )
+        yield
+
+
 def _statuses(records: Iterable[Path]) -> list[RunStatus]:
     found = []
     for path in sorted(records, key=lambda path: path.parent.name, reverse=True):

@@ -18,7 +18,7 @@ from cas_core.store.files import DamagedFile, write_record
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.records import LearnerRecord
 from cas_core.store.study_folder import StudyFolder
-from cas_core.store.upkeep import missing_measurements
+from cas_core.store.upkeep import has_its_backbone, missing_measurements
 from cas_core.store.workspace import Workspace
 
 
@@ -70,7 +70,9 @@ def unfinished(study: StudyFolder, wanted: Iterable[Wanted]) -> list[Job]:
             again = shlex.join(["cas", "repair", study.name, made.domain, "--learner", made.parent])
             raise CasError(f"{each.id} has lost its weights. Delete it, or make it with `{again}`.")
         missing = missing_measurements(folder, each.measurements)
-        if missing or not folder.has_weights():
+        if folder.has_weights() and not (made or has_its_backbone(study, folder, each.record)):
+            jobs.append(Job(each, True, each.measurements))  # at most: the worker will know
+        elif missing or not folder.has_weights():
             untrained = not (folder.has_weights() or each.record.added)
             jobs.append(Job(each, untrained, tuple(missing)))
     return jobs

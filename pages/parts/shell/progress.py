@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import streamlit as st
 
+from cas_core.jobs.execution.estimate import duration_words
 from cas_core.spec.kernels import kernel_label
 from cas_core.study.watching import watching
 from pages.parts.shell.links import change
@@ -114,10 +115,7 @@ def agreed(what: str, seconds: float) -> bool:
 
 
 def duration(seconds: float) -> str:
-    for unit, size in (("hours", 3600), ("minutes", 60)):
-        if seconds >= 1.5 * size:
-            return f"about {round(seconds / size)} {unit}"
-    return f"about {max(round(seconds), 2)} seconds"
+    return f"about {duration_words(max(seconds, 2))}"
 
 
 def _offer(chosen: Selection, meter: _Meter, seconds: float) -> None:

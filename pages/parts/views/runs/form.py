@@ -18,7 +18,7 @@ from cas_core.spec.requests.shipped import DemoRequest
 from cas_core.spec.requests.training import RunRequest
 from cas_core.store.run_folder import Estimate
 from cas_core.store.space import free_bytes, size_words
-from cas_core.store.workspace import Workspace
+from cas_core.store.workspace import Workspace, study_name_like
 from pages.parts.shell.frame import section
 from pages.parts.views.data.scanning import scanned_catalog
 from pages.parts.views.runs.choices import checkpoint_choices, kept, pool_choices
@@ -81,7 +81,7 @@ def _data_and_study() -> tuple[str, str]:
         "and hf://owner/name work too.",
         **kept("data"),
     ).strip()
-    suggested = Path(data.strip("\"'")).stem
+    suggested = data and study_name_like(Path(data.strip("\"'")).stem)
     study = second.text_input(
         "Study",
         placeholder=suggested or "Its name",

@@ -56,7 +56,7 @@ def run_progress(workspace: Workspace) -> None:
     if not read_only():
         equivalents(requests_of(chosen.record))
         log = chosen.folder.log_path
-        if log.exists() and (text := log.read_text(errors="replace")[-_LOG_TAIL:]):
+        if log.exists() and (text := log.read_text("utf-8", errors="replace")[-_LOG_TAIL:]):
             st.expander("The run's log").code(text, language=None, wrap_lines=True)
 
 
@@ -175,4 +175,6 @@ def _pick_curve(row: pd.Series) -> None:
 
 
 def _label(run: RunStatus) -> str:
-    return f"{run.folder.study} · {run.record.started.astimezone():%b %d, %H:%M} · {run.state}"
+    """The browser sends a choice back as its label, so a label must never change, nor recur."""
+    started = run.record.started.astimezone()
+    return f"{run.folder.study} · {started:%b %d, %H:%M} · {run.folder.id.rpartition('-')[2]}"

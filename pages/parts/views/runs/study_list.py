@@ -10,6 +10,7 @@ from cas_core.store.workspace import Workspace
 from pages.parts.shell.access import read_only
 from pages.parts.shell.frame import section
 from pages.parts.shell.links import bound
+from pages.parts.views.runs.deleting import delete_parts
 from pages.parts.widgets.tables import table
 from pages.parts.widgets.text import finding, heading, note, say, warning
 
@@ -49,6 +50,9 @@ def study_list(workspace: Workspace) -> None:
     for column, part in zip(st.columns(3, border=True), (_locate, _rename, _delete), strict=True):
         with column, section():
             part(workspace, row)
+    if pd.isna(row["reason"]):
+        with section():
+            delete_parts(workspace, name)
     derived = workspace.derived
     note(
         "The cache takes {} more, of at most {}. <code>cas cache --clear</code> empties it.",
