@@ -2,10 +2,7 @@
 
 import shlex
 
-import pandas as pd
-
-from cas_core.analysis.classes.assessment import Assessment
-from cas_core.analysis.models.advice import plain
+from cas_core.analysis.models.advice import assessed
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.cli.options import workspace
 from cas_core.cli.output import note, print_json, print_table
@@ -20,23 +17,18 @@ def show_assessment(request: AssessRequest, as_json: bool) -> None:
     study = read_study(workspace(), request.study)
     named = study.learner(request.learner) if request.learner else None
     briefing = Briefing(study, request.domain, named=named)
-    assessment, learner = Assessment(study, request.domain, study.default_setting), briefing.learner
-    scores = pd.concat(map(assessment.scores, study.folds))
-    predictions = assessment.predictions(learner)
-    drift = assessment.drift(learner) if learner.has("effects", request.domain) else None
-    labelled = bool(predictions["label"].notna().all())
+    found = assessed(briefing)
     if as_json:
-        found = {"labelled": labelled, "scores": scores, "predictions": predictions, "drift": drift}
-        print_json(plain(briefing) | found)
+        print_json(found)
     else:
         _print_briefing(briefing)
-        shown = scores.drop(columns="reason").dropna(axis=1, how="all")
+        shown = found["scores"].drop(columns="reason").dropna(axis=1, how="all")
         print_table(shown, f"\nScores on {request.domain}")
-        counts = predictions["predicted"].value_counts().reset_index(name="images")
-        print_table(counts, f"\nPredictions of {learner.id}; --json lists them by image")
-        if drift is not None:
-            basis = "class" if labelled else "predicted class"
-            sampled = drift.rename(columns={"images": "images sampled"})
+        counts = found["predictions"]["predicted"].value_counts().reset_index(name="images")
+        print_table(counts, f"\nPredictions of {found['learner']}; --json lists them by image")
+        if found["drift"] is not None:
+            basis = "class" if found["labelled"] else "predicted class"
+            sampled = found["drift"].rename(columns={"images": "images sampled"})
             print_table(sampled, f"\nIts drift from the sources, by {basis}")
         for warning in briefing.warnings:
             note(f"Warning: {warning}")

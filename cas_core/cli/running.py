@@ -21,10 +21,10 @@ from cas_core.cli.options import (
 from cas_core.cli.output import note, progress_line
 from cas_core.cli.results import show_added
 from cas_core.jobs.execution.estimate import duration_words
+from cas_core.jobs.execution.foreground import failure_lines, run_to_end
 from cas_core.jobs.execution.launch import start_run
-from cas_core.jobs.execution.runner import PLANNERS, Runner, new_run
-from cas_core.jobs.execution.status import RunStatus
-from cas_core.spec.config import read_config
+from cas_core.jobs.execution.runner import PLANNERS
+from cas_core.spec.config import request_from
 from cas_core.spec.requests.adding import AddModelRequest
 from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.spec.requests.base import Request
@@ -38,12 +38,7 @@ _FINDINGS: dict[type[Request], Callable[[Any, bool], None]] = {
 
 def _command(kind: type[Request]) -> click.Command:
     def carry_out(config: Path | None, detach: bool, as_json: bool = False, **flags: Any) -> None:
-        written = read_config(config, kind) if config else {}
-        typed = given(flags)
-        for name in written.keys() & typed.keys():
-            if isinstance(written[name], dict) and isinstance(typed[name], dict):
-                typed[name] = written[name] | typed[name]
-        request = kind.parse(**written | typed)
+        request = request_from(kind, given(flags), config)
         if detach:
             _detach(request)
             return
@@ -83,29 +78,17 @@ def _detach(request: Request) -> None:
 def run_here(request: Request) -> None:
     if hasattr(signal, "SIGHUP"):  # a run, and its workers, outlive a dropped SSH connection
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    folder = new_run(workspace(), [request])
-    try:
-        with progress_line() as show:
-            runner = Runner(workspace(), folder, lambda run: show(_line(run), run.share), note)
-            status = runner.run()
-    finally:
-        if not folder.record().learners:  # a mistake, or nothing to do
-            folder.discard()
-    for cause, learners in status.failures.items():
-        others = f" and {len(learners) - 1} more" if len(learners) > 1 else ""
-        note(f"{learners[0]}{others} failed: {cause}")
+    with progress_line() as show:
+        status = run_to_end(workspace(), request, show, note)
+    for line in failure_lines(status):
+        note(line)
     if status.tasks:
         note(
             f"Finished {len(status.finished)} of {len(status.tasks)} learners in "
             f"{duration_words(status.seconds)}. See `cas rank` or `cas app`."
         )
     else:
-        note(f"The study {folder.study!r} is up to date.")
-
-
-def _line(run: RunStatus) -> str:
-    left = run.seconds_left
-    return run.stage if left is None else f"{duration_words(left)} left. {run.stage}"
+        note(f"The study {status.folder.study!r} is up to date.")
 
 
 COMMANDS = [_command(kind) for kind in PLANNERS]

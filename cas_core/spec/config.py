@@ -14,10 +14,21 @@ from cas_core.spec.requests.base import Request
 _PATHS = ("data", "weights", "images", "checkpoint", "folder", "class_list", "validation")
 
 
+def request_from(kind: type[Request], typed: dict[str, Any], config: Path | None) -> Request:
+    """What was typed wins over the file, key by key."""
+    values = read_config(config, kind) if config else {}
+    for name, value in typed.items():
+        both = isinstance(values.get(name), dict) and isinstance(value, dict)
+        values[name] = values[name] | value if both else value
+    return kind.parse(**values)
+
+
 def read_config(path: Path, kind: type[Request]) -> dict[str, Any]:
     """The fields that a file sets. Its relative paths start from the file's own folder."""
     try:
         text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise CasError(f"{path} cannot be read: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise CasError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     return anchored(parse_config(text, kind, str(path)), path.parent)

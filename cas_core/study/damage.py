@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cas_core.data.folds import image_set
 from cas_core.spec.measure import RESTYLED, Measurement
@@ -32,7 +32,7 @@ class DamageWarning(UserWarning):
 class Damage(NamedTuple):
     learner: str
     path: Path
-    missing: bool
+    state: Literal["damaged", "missing"]
 
 
 def damage_in(study: StudyReader) -> list[Damage]:
@@ -43,7 +43,10 @@ def damage_in(study: StudyReader) -> list[Damage]:
     if absent := _absent(study):
         owed = _owed(study)
         paths += [path for path, certain in absent if certain or _owner(study, path) not in owed]
-    return [Damage(_owner(study, x), x, not x.exists()) for x in dict.fromkeys(paths)]
+    return [
+        Damage(_owner(study, path), path, "damaged" if path.exists() else "missing")
+        for path in dict.fromkeys(paths)
+    ]
 
 
 def damage_notice(study: StudyReader, *, local: bool = False) -> str | None:
@@ -51,8 +54,7 @@ def damage_notice(study: StudyReader, *, local: bool = False) -> str | None:
     if not (found := damage_in(study)):
         return None
     named = [
-        f"{each.path if local else each.path.relative_to(study.folder.path)} is "
-        + ("missing" if each.missing else "damaged")
+        f"{each.path if local else each.path.relative_to(study.folder.path)} is {each.state}"
         for each in found[:_MOST_NAMED]
     ]
     more = f" ({len(found):,} such files in all)" * (len(found) > _MOST_NAMED)

@@ -45,7 +45,7 @@ def test_the_named_command_mends_it(
 def test_every_result_of_a_run_is_missed(finished, workspace):
     for path in sorted(finished.path.glob("learners/*erm*/measurements/*")):
         kept = path.rename(finished.path.parent / "kept")
-        assert damage_in(read_study(workspace, "s")) == [(path.parts[-3], path, True)]
+        assert damage_in(read_study(workspace, "s")) == [(path.parts[-3], path, "missing")]
         kept.rename(path)
 
 

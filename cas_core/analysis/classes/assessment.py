@@ -1,17 +1,13 @@
 """A study's learners held against a domain that arrived later, with or without labels."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from cas_core.analysis.classes.drift import Drift
-from cas_core.analysis.classes.outlook import outlook
 from cas_core.analysis.classes.rates import rates
 from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
-from cas_core.data.catalog import UNLABELLED
-from cas_core.errors import Undefined
 from cas_core.metrics.resampling import FEWEST_IMAGES
 from cas_core.spec.measure import Setting
 from cas_core.study.learner import Learner
@@ -44,23 +40,6 @@ class Assessment:
         table = table.sort_values("recommended", ascending=False, kind="stable")
         return table.reset_index(names="learner")
 
-    def predictions(self, learner: Learner) -> pd.DataFrame:
-        """One row an image. `doubt`, the chance that the answer is wrong, sees no label."""
-        found = learner.predictions(self.domain)
-        lead = np.exp(found.logits - found.logits.max(axis=1, keepdims=True))
-        answers = pd.DataFrame(
-            {
-                "id": found.ids,
-                "predicted": np.array(learner.classes, object)[found.logits.argmax(axis=1)],
-                "confidence": 1 / lead.sum(axis=1),
-                "doubt": self._doubt(learner),
-            }
-        )
-        images = self.study.catalog(self.study.catalog_of(learner, self.domain)).images
-        rows = images[images["domain"] == self.domain].merge(answers.drop_duplicates("id"), on="id")
-        rows["label"] = rows["label"].mask(rows["label"] == UNLABELLED)
-        return rows[["path", "predicted", "confidence", "doubt", "label"]]
-
     def drift(self, learner: Learner) -> pd.DataFrame:
         """One row a class, by label or else by prediction: its mean drift from the sources."""
         found = Drift(learner, self.setting, to=self.domain)
@@ -74,12 +53,6 @@ class Assessment:
             }
         )
         return table.sort_values(["drifting", "drift"], ascending=False, ignore_index=True)
-
-    def _doubt(self, learner: Learner) -> np.ndarray | float:
-        """Unknown where a study lacks the features of a domain with no labels."""
-        with suppress(Undefined):
-            return outlook(self.study, learner, self.domain).doubt
-        return np.nan
 
     def _balanced_accuracy(self, learner: Learner) -> float:
         learner.accuracy(self.domain)  # so that both give the same reason

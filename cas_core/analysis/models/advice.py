@@ -2,9 +2,14 @@
 
 from typing import Any
 
+import pandas as pd
+
+from cas_core.analysis.classes.assessment import Assessment
+from cas_core.analysis.classes.images import image_table
 from cas_core.analysis.classes.new_domains import named_domain
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.errors import Undefined
+from cas_core.study.damage import damage_notice
 from cas_core.study.reader import StudyReader
 
 
@@ -14,6 +19,20 @@ def advice(study: StudyReader, domain: str | None = None) -> dict[str, Any]:
     if briefing.domain is None and briefing.why_no_choice:
         raise Undefined(briefing.why_no_choice)
     return plain(briefing)
+
+
+def assessed(briefing: Briefing) -> dict[str, Any]:
+    """The advice for an assessed domain, with the tables behind it."""
+    study, learner, domain = briefing.study, briefing.learner, str(briefing.domain)
+    assessment = Assessment(study, domain, study.default_setting)
+    predictions = image_table(study, learner, domain)
+    tables = {
+        "labelled": bool(predictions["label"].notna().all()),
+        "scores": pd.concat(map(assessment.scores, study.folds), ignore_index=True),
+        "predictions": predictions,
+        "drift": assessment.drift(learner) if learner.has("effects", domain) else None,
+    }
+    return plain(briefing) | tables
 
 
 def plain(briefing: Briefing) -> dict[str, Any]:
@@ -39,5 +58,5 @@ def plain(briefing: Briefing) -> dict[str, Any]:
         "classes": classes,
         "failing": [each.name for each in briefing.failures],
         "reason": briefing.reason,
-        "warnings": list(briefing.warnings),
+        "warnings": [*briefing.warnings, *filter(None, [damage_notice(briefing.study)])],
     }

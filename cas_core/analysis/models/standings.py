@@ -13,6 +13,7 @@ from cas_core.analysis.models.ranking import ranking
 from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
 from cas_core.errors import CasError, Undefined
 from cas_core.spec.measure import Setting
+from cas_core.study.damage import damage_in
 from cas_core.study.pools import Pool
 from cas_core.study.reader import StudyReader
 
@@ -30,6 +31,16 @@ def starred(rows: pd.DataFrame, study: StudyReader, target: str | None = None) -
     with suppress(Undefined):
         taken = model_to_take(study, target).id
     return rows.assign(is_model_to_take=rows["learner"] == taken)
+
+
+def with_damage(rows: pd.DataFrame, study: StudyReader) -> pd.DataFrame:
+    """`standings` whose `warnings` name each model's lost files, for a reader of the rows alone."""
+    lost: dict[str, list[str]] = {}
+    for each in damage_in(study):
+        lost.setdefault(each.learner, []).append(f"Its file {each.path.name} is {each.state}.")
+    if rows.empty:
+        return rows
+    return rows.assign(warnings=[x.warnings + lost.get(x.learner, []) for x in rows.itertuples()])
 
 
 def with_recommendation(rows: pd.DataFrame, pool: Pool) -> pd.DataFrame:

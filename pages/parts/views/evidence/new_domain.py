@@ -4,6 +4,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from cas_core.analysis.classes.assessment import SHOWN_SCORES, Assessment
+from cas_core.analysis.classes.images import image_table
 from cas_core.analysis.models.briefing import briefing_of
 from cas_core.analysis.models.scores import SCORES
 from cas_core.report import advice
@@ -37,7 +38,7 @@ def assessment(chosen: Selection, headline: DeltaGenerator) -> None:
 def _findings(chosen: Selection, found: Assessment, headline: DeltaGenerator) -> None:
     learner = chosen.learner
     briefing = briefing_of(chosen.study, found.domain, named=learner)
-    predictions = found.predictions(learner)
+    predictions = image_table(chosen.study, learner, found.domain)
     scores = found.scores(chosen.fold).assign(label=lambda t: t["learner"].map(chosen.labels))
     labelled = predictions["label"].notna().all()
     with headline:

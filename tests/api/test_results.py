@@ -18,7 +18,7 @@ def study(demo_workspace):
 def test_the_public_names_are_these_and_no_more():
     registrations = ["register_kernel", "register_objective", "register_score"]
     released = ["CasError", "Study", "add_model", "load_model", "open_study"]
-    assert cas_core.__all__ == [*released, *registrations]
+    assert cas_core.__all__ == [*released, *registrations, "run"]
 
 
 def test_cas_is_the_mean_over_source_pairs_of_diagonal_minus_the_rest(study):
@@ -75,7 +75,7 @@ def test_the_figures_show_the_same_numbers(study):
 
 
 def test_the_reference_example_runs(demo_workspace, monkeypatch, tmp_path):
-    text = (Path(__file__).parents[1] / "docs" / "reference.md").read_text(encoding="utf-8")
+    text = (Path(__file__).parents[2] / "docs" / "reference.md").read_text(encoding="utf-8")
     monkeypatch.setenv("CAS_WORKSPACE", str(demo_workspace.path))
     monkeypatch.chdir(tmp_path)
     names = {}
