@@ -1,0 +1,88 @@
+"""One pass through any module, recorded: which submodules ran, and which of them carry it all."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+
+class Call(NamedTuple):
+    """Calls are listed as they end, so those inside call i are `calls[calls[i].first : i]`."""
+
+    name: str
+    module: nn.Module
+    first: int
+    output: Any
+    node: Any  # where the output's first tensor lies in the autograd graph
+
+
+def first_tensor(output: Any) -> Tensor | None:
+    """A block may return sizes or attention weights after its stream."""
+    return next((leaf for leaf in tree_flatten(output)[0] if isinstance(leaf, Tensor)), None)
+
+
+def with_first_tensor(output: Any, tensor: Tensor) -> Any:
+    leaves, tree = tree_flatten(output)
+    leaves[next(i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor))] = tensor
+    return tree_unflatten(leaves, tree)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode, after which each submodule has the mode that it had."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        model.eval()
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def record(model: nn.Module, example: Tensor) -> list[Call]:
+    """Every call in eval mode. The last is the model's own."""
+    calls: list[Call] = []
+    begun: list[int] = []
+
+    def end(name: str, module: nn.Module, inputs: Any, output: Any) -> Any:
+        stream = first_tensor(output)
+        if stream is not None and stream.requires_grad:
+            # A copy has a node of its own, which no later change in place can bypass.
+            stream = stream.clone()
+            output = with_first_tensor(output, stream)
+        calls.append(Call(name, module, begun.pop(), output, getattr(stream, "grad_fn", None)))
+        return output
+
+    with ExitStack() as hooks, evaluating(model), torch.enable_grad():
+        for name, module in model.named_modules():
+            hooks.enter_context(
+                module.register_forward_pre_hook(lambda *_: begun.append(len(calls)))
+            )
+            hooks.enter_context(module.register_forward_hook(partial(end, name)))
+        model(example.detach().requires_grad_().clone())
+    return calls
+
+
+def outermost(calls: list[Call], first: int, last: int) -> list[int]:
+    """Those of the calls `first` to `last` that lie inside no other of them."""
+    found = []
+    while last >= first:
+        found.append(last)
+        last = calls[last].first - 1
+    return found[::-1]
+
+
+def reaches_image(nodes: list[Any], avoiding: Any = None) -> bool:
+    """Whether a way leads back from these nodes to the recorded input, of a frozen model."""
+    pending, seen = list(nodes), {None, avoiding}
+    while pending:
+        if (node := pending.pop()) not in seen:
+            if hasattr(node, "variable"):
+                return True
+            seen.add(node)
+            pending += [earlier for earlier, _ in node.next_functions]
+    return False
