@@ -16,6 +16,7 @@ from cas_core.cli.options import workspace, workspace_option
 from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.spec.names import DEVICE_VARIABLE, device_named
+from cas_core.spec.plugins.factories import FACTORIES
 from cas_core.spec.plugins.files import ADMITTED
 from cas_core.store.workspace import checkout
 
@@ -74,7 +75,7 @@ def app(
         *["--server.headless=true"] * (over_ssh or shared),
     ]
     launcher = folder / "pages" / "parts" / "shell" / "serve.py"
-    script = map(str, [launcher, *ADMITTED])
+    script = map(str, [launcher, *ADMITTED, *(f"--factory={each.typed}" for each in FACTORIES)])
     command = [sys.executable, "-P", *script, "run", str(folder / "app.py"), *flags]
     settings = {"CAS_WORKSPACE": str(workspace().path), "CAS_READ_ONLY": str(int(read_only))}
     environment = os.environ | settings | ({DEVICE_VARIABLE: device} if device else {})

@@ -5,7 +5,7 @@ import sys
 import click
 
 from cas_core.cli import app, backtest, data, managing, repair, results, running, sharing
-from cas_core.cli.options import plugin_option, workspace_option
+from cas_core.cli.options import factory_option, plugin_option, workspace_option
 from cas_core.cli.output import escape_unprintable
 from cas_core.errors import CasError
 from cas_core.store.space import explain
@@ -15,6 +15,7 @@ from cas_core.store.space import explain
 @click.version_option(package_name="cas-dashboard")
 @workspace_option
 @plugin_option
+@factory_option
 @click.pass_context
 def cas(context: click.Context) -> None:
     """See why image classifiers fail on a new domain, and which one to take.
@@ -36,7 +37,7 @@ for command in (
     results.matrix,
     backtest.backtest,
 ):
-    cas.add_command(plugin_option(command))
+    cas.add_command(factory_option(plugin_option(command)))
 
 
 def main(arguments: list[str] | None = None) -> int:

@@ -16,6 +16,7 @@ from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.spec.kernels import KERNELS
 from cas_core.spec.names import EFFECTS
+from cas_core.spec.plugins.factories import admit_factory, lacking_factory
 from cas_core.spec.plugins.files import admit, load_plugin
 from cas_core.spec.plugins.registry import Registry
 from cas_core.spec.requests.base import flag_of
@@ -67,7 +68,29 @@ plugin_option = click.option(
     callback=_load_plugins,
     help="Run this file, which registers scores, kernels or objectives. Repeatable.",
 )
+
+
+def _admit_factories(context: click.Context, _: click.Parameter, typed: tuple[str, ...]) -> None:
+    context.meta.setdefault("factories", []).extend(admit_factory(each).typed for each in typed)
+
+
+factory_option = click.option(
+    "--factory",
+    metavar="FILE.py:FUNCTION",
+    multiple=True,
+    expose_value=False,
+    callback=_admit_factories,
+    help="Run this function, which returns a model's nn.Module. Repeatable, except to add one.",
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+
+
+def typed_factory() -> str | None:
+    """The one that builds the model to add."""
+    typed = click.get_current_context().meta.get("factories", [])
+    if len(set(typed)) > 1:
+        raise CasError("Checkpoints that are added together share one --factory.")
+    return typed[0] if typed else None
 
 
 def workspace() -> Workspace:
@@ -92,6 +115,9 @@ def opened(name: str) -> StudyReader:
     context.call_on_close(partial(_name_damage, study))
     if study.kernel_warning:
         note(f"Warning: {study.kernel_warning}")
+    for reason in dict.fromkeys(lacking_factory(each.spec.build) for each in study.learners):
+        if reason:
+            note(f"Stored results are shown. {reason}")
     return study
 
 

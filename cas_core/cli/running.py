@@ -15,6 +15,7 @@ from cas_core.cli.options import (
     given,
     json_option,
     opened,
+    typed_factory,
     workspace,
     workspace_option,
 )
@@ -38,7 +39,8 @@ _FINDINGS: dict[type[Request], Callable[[Any, bool], None]] = {
 
 def _command(kind: type[Request]) -> click.Command:
     def carry_out(config: Path | None, detach: bool, as_json: bool = False, **flags: Any) -> None:
-        request = request_from(kind, given(flags), config)
+        factory = typed_factory() if "factory" in fields else None
+        request = request_from(kind, given(flags | {"factory": factory}), config)
         if detach:
             _detach(request)
             return
@@ -56,7 +58,8 @@ def _command(kind: type[Request]) -> click.Command:
     ]
     # A subclass's own fields matter most, so they come first in the help.
     ordered = dict.fromkeys(name for base in kind.mro() for name in inspect.get_annotations(base))
-    flags = field_options(kind, (n for n in ordered if n in fields and n not in kind.arguments))
+    apart = (*kind.arguments, "factory")  # every command has --factory
+    flags = field_options(kind, (n for n in ordered if n in fields and n not in apart))
     config = click.Option(
         ["--config"],
         type=click.Path(exists=True, dir_okay=False, path_type=Path),

@@ -75,6 +75,7 @@ class Build(Settings):
     arguments: str = "{}"  # timm's keywords, as JSON. With `num_classes` it keeps its classifier
     config: str = ""  # of a `transformers` model, as JSON
     factory: str = ""  # FILE.py:FUNCTION, without the folder. It names code, and never loads any
+    factory_digest: str = ""  # of that file's text
     logits: tuple[float, ...] = ()  # the factory's model's first few, on a fixed image
     sites: tuple[str, ...] = ()  # submodules, in place of those that the recipe's scheme finds
     norm_epsilon: PositiveFloat | None = None

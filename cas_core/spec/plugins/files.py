@@ -31,27 +31,32 @@ PLUGINS: dict[Path, Source] = {}  # those that are run in every process, for wha
 _modules: dict[Source, ModuleType] = {}
 
 
-def admit(file: str | Path) -> Source:
-    """Let this process and its workers run a file. Call it only with what the user typed."""
+def read_source(file: str | Path) -> Source:
     path = Path(file).expanduser().resolve()
     if not path.is_file():
         raise CasError(f"There is no Python file {str(file)!r}.")
-    ADMITTED[path] = Source(path, path.read_bytes())
-    return ADMITTED[path]
+    return Source(path, path.read_bytes())
+
+
+def admit(file: str | Path) -> Source:
+    """Let this process and its workers run a file. Call it only with what the user typed."""
+    source = read_source(file)
+    ADMITTED[source.path] = source
+    return source
 
 
 def admitted(digest: str) -> Source | None:
     return next((source for source in ADMITTED.values() if source.digest == digest), None)
 
 
-def module_of(source: Source) -> ModuleType:
+def module_of(source: Source, role: str = "plug-in") -> ModuleType:
     """Runs the file, once. As under `python FILE.py`, it may import the files beside it."""
     if source not in _modules:
         module, file = ModuleType(f"cas_plugin_{source.digest}"), str(source.path)
         module.__file__, sys.modules[module.__name__] = file, module
         if str(source.path.parent) not in sys.path:
             sys.path.append(str(source.path.parent))
-        with registering_from(file), blamed_on(f"The plug-in {source.path.name}", file):
+        with registering_from(file), blamed_on(f"The {role} {source.path.name}", file):
             exec(compile(source.text, file, "exec", dont_inherit=True), vars(module))
         _modules[source] = module
     return _modules[source]

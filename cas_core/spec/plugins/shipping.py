@@ -13,6 +13,7 @@ import cloudpickle
 
 from cas_core.spec.objectives import OBJECTIVES
 from cas_core.spec.plugins import files
+from cas_core.spec.plugins.factories import FACTORIES, Factory
 from cas_core.spec.plugins.faults import UNLOADED, PluginFault, blamed_on, warn_unloaded
 from cas_core.spec.plugins.files import Source
 from cas_core.spec.plugins.registry import Registry, registering_from
@@ -28,6 +29,7 @@ class Shipment:
     sender: str
     admitted: tuple[Source, ...]
     plugins: tuple[Source, ...]
+    factories: tuple[Factory, ...]
     objectives: dict[str, bytes]  # those from a call, pickled by value; workers score nothing
 
     @classmethod
@@ -42,7 +44,7 @@ class Shipment:
                     if UNLOADED.get(name) != str(fault):
                         warn_unloaded(name, fault)
         sources = tuple(files.ADMITTED.values()), tuple(files.PLUGINS.values())
-        return cls(_THIS_PROCESS, *sources, objectives)
+        return cls(_THIS_PROCESS, *sources, tuple(FACTORIES), objectives)
 
     def unpack(self) -> None:
         """A cluster's worker outlives a run, so it first forgets what the last one sent."""
@@ -53,6 +55,7 @@ class Shipment:
                 return
             forget_plugins()
             files.ADMITTED.update({source.path: source for source in self.admitted})
+            FACTORIES.extend(self.factories)
             for source in self.plugins:
                 files.load_plugin(source)
             for name, pickled in self.objectives.items():
@@ -73,6 +76,7 @@ def forget_plugins() -> None:
         for name in [name for name, p in registry.plugins.items() if p.origin in origins]:
             registry.forget(name)
     UNLOADED.clear()
+    FACTORIES.clear()
     files.forget_files()
 
 

@@ -1,10 +1,11 @@
-"""Streamlit's own command, as `cas app` starts it: `serve.py [PLUGIN…] run app.py …`."""
+"""Streamlit's command, as `cas app` starts it: `serve.py [PLUGIN…] [--factory=…] run app.py …`."""
 
 import sys
 
 from streamlit import net_util
 from streamlit.web.cli import main
 
+from cas_core.spec.plugins.factories import admit_factory
 from cas_core.spec.plugins.files import admit, load_plugin
 
 if __name__ == "__main__":
@@ -13,6 +14,9 @@ if __name__ == "__main__":
     for lookup in ("get_external_ip", "get_internal_ip"):
         setattr(net_util, lookup, lambda: None)
     start = sys.argv.index("run")
-    for file in sys.argv[1:start]:
-        load_plugin(admit(file))
+    for typed in sys.argv[1:start]:
+        if typed.startswith("--factory="):
+            admit_factory(typed.partition("=")[2])
+        else:
+            load_plugin(admit(typed))
     main(sys.argv[start:], prog_name="streamlit")
