@@ -1,12 +1,13 @@
 """PyTorch modules, into a study and out of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from cas_core.api.study import Study
+from cas_core.spec.plugins.factories import read_factory
 from cas_core.spec.requests.adding import AddingRequest
 from cas_core.store.workspace import Workspace
 
@@ -35,11 +36,13 @@ def add_model(
     return Study(request.study, found.path)
 
 
-def load_model(path: str | Path) -> Any:
+def load_model(path: str | Path, factory: str | Callable[[], Any] | None = None) -> Any:
     """The `torch.nn.Module` in a file from `cas export-model`, on the CPU. Nothing is downloaded.
 
     It gives a logit for each of its `classes`, for a batch from its `prepare(image_files)`.
+    A model that was added with `--factory` needs it here too: FILE.py:FUNCTION, or the function.
     """
     from cas_core.jobs.execution.executors import call
 
-    return call("portable:load", Path(path))
+    given = read_factory(factory) if isinstance(factory, str) else factory
+    return call("portable:load", Path(path), given)

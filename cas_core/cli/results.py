@@ -67,10 +67,13 @@ def show_added(request: AddModelRequest, as_json: bool) -> None:
     study = read_study(workspace(), request.study)
     pools = {pool.name: pool for pool in study.pools if pool.learners[0].record.added}
     table = starred(standings(list(pools.values()), study.default_setting), study)
+    added = {x.id: x.record.added for pool in pools.values() for x in pool.learners}
+    table["assumed"] = [each.assumed if each else () for each in map(added.get, table["learner"])]
     if as_json:
         print_json(table)
         return
     for name, rows in table.groupby("pool", sort=False):
+        _print_assumptions(rows)
         _print_pool(str(name), rows, "cas")
         if len(rows) == 1 and rows["cas"].notna().all():
             drift = Drift(pools[str(name)].learners[0], study.default_setting)
@@ -78,6 +81,15 @@ def show_added(request: AddModelRequest, as_json: bool) -> None:
                 drift.classes[_DIAGNOSIS].head(_CLASSES_SHOWN),
                 "Its classes, by drift between sources",
             )
+
+
+def _print_assumptions(rows: pd.DataFrame) -> None:
+    """Once for the models that were read alike."""
+    for assumed, alike in rows.groupby("assumed", sort=False):
+        for learner, accuracy in zip(alike["learner"], alike["source_accuracy"], strict=True):
+            known = f"{accuracy:.1%}" if pd.notna(accuracy) else "not measured"
+            print(f"{learner}: source accuracy {known}")
+        print("".join(f"  {sentence}\n" for sentence in assumed))
 
 
 def _state_cost(pools: Sequence[Pool], setting: Setting) -> None:

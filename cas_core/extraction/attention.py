@@ -90,7 +90,13 @@ class _Pass:
 
     def placeless(self, positions: int) -> int:
         """How many leading positions are no patch of the image."""
-        return positions if positions <= self._class_tokens + 1 else self._class_tokens
+        if positions <= self._class_tokens + 1:
+            return positions
+        patches = positions - self._class_tokens
+        if self._aspect == 1 and math.isqrt(patches) ** 2 != patches:
+            # Only some models count their class tokens, and some add them halfway.
+            return positions - math.isqrt(positions) ** 2
+        return self._class_tokens
 
     def on_grid(self, patches: Tensor) -> Tensor:
         """[n, patches] as [n, rows, columns], in the shape nearest to the image's."""
@@ -118,7 +124,9 @@ class _Pass:
         """Tensors of the graph, each with the way to see it as [n, positions, channels]."""
         if self.trace.last.ndim > 2:
             yield self.trace.last, as_tokens
-        yield from ((y, as_tokens) for y in self._normalised[::-1] if y.ndim == 3)
+        images = len(self.logits)  # a norm may also see windows of them, or a skipped block's zeros
+        tokens = (y for y in self._normalised[::-1] if y.ndim == 3 and len(y) == images)
+        yield from ((y, as_tokens) for y in tokens if y.requires_grad)
         taps = zip(self._layers, self.trace.streams, self.trace.units, strict=True)
         for layer, stream, units in reversed(list(taps)):
             yield (units, torch.nn.Flatten(2)) if layer.kind == "channel" else (stream, as_tokens)

@@ -55,7 +55,7 @@ class Folded:
     @classmethod
     def of(cls, network: Probed, dtype: torch.dtype) -> "Folded | None":
         """None unless the network is a plain ResNet after its first site."""
-        if not isinstance(network, Network):
+        if not (isinstance(network, Network) and network.backbone.layout):
             return None
         model = network.backbone.model
         averaged = isinstance(model, ResNet) and model.global_pool.pool_type == "avg"

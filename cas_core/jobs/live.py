@@ -23,11 +23,12 @@ def add_live(
     try:
         with workspace.study_lock(request.study).acquire(blocking=False):
             addition = Addition(workspace, request, _quietly)
-            live = call("live:Live", module, sites, addition.recipe.preprocessing.size)
+            recipe = addition.recipe()
+            live = call("live:Live", module, sites, recipe.preprocessing.size)
             spec = LearnerSpec(
-                backbone=live.found.backbone, weights=live.key, ratio=None, recipe=addition.recipe
+                backbone=live.found.backbone, weights=live.key, ratio=None, recipe=recipe
             )
-            wanted = addition.want(name, spec, live.found, live.sites)
+            wanted = addition.want(name, spec, live.found, live_sites=live.sites)
             mend_study(addition.study, _quietly)
             addition.record_data()
             check_images(workspace, request.study, addition.catalog, _quietly)

@@ -5,20 +5,22 @@ from functools import partial
 from pathlib import Path
 
 from cas_core.data.catalog import Catalog
-from cas_core.errors import CasError
 from cas_core.jobs.execution.estimate import Forecast, for_today
 from cas_core.jobs.execution.warm import ask
 from cas_core.jobs.planning.joining import joined
 from cas_core.jobs.planning.runs import run_wishes
 from cas_core.jobs.planning.tasks import Job, unfinished
+from cas_core.spec.backbones import hub_repository
 from cas_core.spec.names import DEVICE_VARIABLE
-from cas_core.spec.presets import PRESETS, recipe_for
 from cas_core.spec.requests.adding import AddModelRequest
 from cas_core.spec.requests.data import DataRequest
 from cas_core.spec.requests.training import RunRequest
 from cas_core.spec.task import Machine, Pace, Rehearsal
 from cas_core.store.run_folder import Estimate
+from cas_core.store.saved_models import checkpoint_in, shards_of
 from cas_core.store.workspace import Workspace
+
+_TYPICAL = "resnet50"  # stands in for an architecture that only its checkpoint names
 
 
 def preview(
@@ -49,15 +51,16 @@ def preview(
 
 def _stand_ins(request: AddModelRequest, catalog: Catalog) -> list[Job]:
     """Only a worker can read a checkpoint. Measuring one costs what a fine-tuned learner's does."""
-    size = request.image_size or recipe_for("paper", request.backbone).preprocessing.size
+    asked = request.asked()
+    size = asked.usual_size(request.backbone)
     shared = {name: getattr(request, name) for name in DataRequest.model_fields} | {
         "image_size": size
     }
     alike = RunRequest.parse(
         data="",
-        backbone=(request.backbone,),
+        backbone=(request.backbone or _TYPICAL,),
         finetune=True,
-        sites=request.sites or PRESETS[request.preset].recipe.sites,
+        sites=asked.scheme,
         seed=tuple(range(len(request.checkpoint))),
         **shared,
     )
@@ -65,6 +68,6 @@ def _stand_ins(request: AddModelRequest, catalog: Catalog) -> list[Job]:
 
 
 def _size(checkpoint: str) -> int:
-    if not Path(checkpoint).is_file():
-        raise CasError(f"There is no checkpoint {checkpoint!r}.")
-    return Path(checkpoint).stat().st_size
+    if hub_repository(checkpoint):
+        return 0  # a preview downloads nothing
+    return sum(shard.stat().st_size for shard in shards_of(checkpoint_in(Path(checkpoint))))

@@ -19,6 +19,7 @@ from cas_core.jobs.execution.status import holding
 from cas_core.jobs.labelling import keep_label_file
 from cas_core.spec.base import key_of
 from cas_core.spec.names import choose
+from cas_core.spec.plugins.factories import lacking_factory
 from cas_core.spec.requests.base import Request
 from cas_core.spec.requests.training import ExtendRequest
 from cas_core.store.files import checksum, read_arrays, replacing, write_arrays, write_record
@@ -91,6 +92,7 @@ def lacking(study: StudyReader, learners: list[Learner], domain: str) -> ExtendR
         each.id
         for each in learners
         if each.folder.has_weights()
+        and not lacking_factory(each.spec.build)
         and not all(each.has("features", name) for name in (*each.fold.sources, domain))
     )
     assessed = (domain,) if domain in study.assessed else ()
@@ -128,7 +130,9 @@ def make_repair(study: StudyReader, parent: Learner, domain: str) -> str:
 
 
 def circuits_of(study: StudyReader, repaired: Learner) -> ExtendRequest | None:
-    """What measures a repaired model as its parent was measured, if the images are at hand."""
+    """What measures a repaired model as its parent was, if its images and code are at hand."""
+    if lacking_factory(repaired.spec.build):
+        return None
     with suppress(CasError):
         for domain in {each.images.domain for each in repaired.files}:
             study.image_root(study.catalog_of(repaired, domain))

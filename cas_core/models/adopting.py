@@ -1,81 +1,123 @@
-"""From a checkpoint to weights that this package's backbones load, and what it says of itself."""
+"""From a checkpoint to the model that its trainer meant, and an account of how it was read."""
 
-import argparse
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from cas_core.errors import CasError
+from cas_core.models.architectures import fit_input_size, keeps_classifier
 from cas_core.models.backbone import Backbone
-from cas_core.models.checkpoints import read_checkpoint, tensors_in
-from cas_core.models.fitting import find_backbone
-from cas_core.models.huggingface import CHECKPOINTS, in_timm_format
-from cas_core.models.registry import create_model, fit_input_size
-from cas_core.spec.added import Found
+from cas_core.models.fitting import find_classifier, require_nothing_else
+from cas_core.models.huggingface import CHECKPOINTS
+from cas_core.models.live import UncutNetwork, proposed_sites
+from cas_core.models.readings import Fitted, Reading
+from cas_core.models.segments import Uncuttable
+from cas_core.models.timm_arguments import pooling_of
+from cas_core.spec.added import IMAGENET_MEAN, IMAGENET_STD, Asked, Found
+
+_POOLINGS = {"avg": "their mean", "max": "their maximum", "token": "the class token"}
 
 
-class Adopted(NamedTuple):
-    weights: dict[str, Tensor]  # the backbone's whole state dict, in float32
-    rest: dict[str, Tensor]  # the checkpoint's other entries, among them any classifier
-    feature_width: int
-    found: Found
+def adopt_backbone(path: Path, asked: Asked) -> tuple[nn.Module, Found]:
+    """To train on. Whatever classifier the checkpoint holds plays no part."""
+    reading = Reading(path, asked, needs_classifier=False)
+    fitted = reading.first(lambda fitted: fitted)
+    found, usual = _found(reading, fitted), fitted.model.pretrained_cfg
+    if asked.backbone in CHECKPOINTS and fitted.name == CHECKPOINTS[asked.backbone].architecture:
+        found = found.replace(backbone=asked.backbone)  # the ids of its models hold this name
+    if "mean" in found.told_by and (found.mean, found.std) != (usual["mean"], usual["std"]):
+        found = found.replace(build=found.build.replace(normalisation=(found.mean, found.std)))
+    return fitted.model, found
 
 
-def adopt(path: Path, backbone: str, image_size: int, ignored: Sequence[str] = ()) -> Adopted:
-    content = read_checkpoint(path)
-    state = {k: v for k, v in tensors_in(content) if not any(part in k for part in ignored)}
-    if any("patch_embeddings" in key for key in state):
-        state = in_timm_format(state)
-    elif backbone in CHECKPOINTS:  # whose layer norms are not quite timm's or torchvision's
-        backbone = CHECKPOINTS[backbone].architecture
-    with torch.random.fork_rng(devices=[]):
-        model = create_model(backbone)
-    fit = find_backbone(model, state)
-    if (positions := fit.backbone.get("pos_embed")) is not None:
-        _fit_positions(model, positions, image_size)
-    model.load_state_dict(model.state_dict() | fit.backbone)
-    weights = {key: tensor.contiguous().clone() for key, tensor in model.state_dict().items()}
-    width = Backbone(model, "late", fit_input_size(model, image_size)).feature_width
+def adopt_model(path: Path, asked: Asked) -> tuple[dict[str, Tensor], nn.Linear, Found]:
+    """The model's weights at the size that they were saved at, and the head on its features."""
+    reading = Reading(path, asked, needs_classifier=True)
 
-    found = Found(backbone=backbone)
-    if "model_dict" in content:
-        found = found.replace(**_domainbed_domains(content))
-    elif not fit.from_torchvision:
-        said = _arguments(content)  # timm's training script keeps them
-        config = model.pretrained_cfg
-        found = found.replace(**{n: _colours(said.get(n)) or config[n] for n in ("mean", "std")})
-    return Adopted(weights, fit.rest, width, found)
+    def with_head(fitted: Fitted) -> tuple[dict[str, Tensor], nn.Linear, Found]:
+        weights = {key: tensor.clone() for key, tensor in fitted.model.state_dict().items()}
+        backbone = _as_backbone(fitted, asked)
+        if keeps_classifier(fitted.build):
+            require_nothing_else(fitted.fit.rest)
+            head = backbone.readout.head()
+        else:
+            head = find_classifier(fitted.fit.rest, backbone.feature_width)
+        fitted = fitted._replace(build=backbone.build, size=reading.size or backbone.input_size)
+        notes = tuple(_account(reading, fitted, backbone, head))
+        return weights, head, _found(reading, fitted).replace(outputs=len(head.bias), notes=notes)
+
+    return reading.first(with_head)
 
 
-def _fit_positions(model: Any, positions: Tensor, image_size: int) -> None:
-    """A ViT was saved at its native size, or else at the size that it is used at."""
-    if positions.shape != model.pos_embed.shape:
-        fit_input_size(model, image_size)
-    if positions.shape != model.pos_embed.shape:
-        raise CasError(
-            f"Its position embedding has the shape {tuple(positions.shape)}, and images of "
-            f"{image_size} px need {tuple(model.pos_embed.shape)}. Give its --image-size."
-        )
+def _as_backbone(fitted: Fitted, asked: Asked) -> Backbone:
+    """Its build names the sites, unless the scheme finds them by itself."""
+    model, build = fitted.model, fitted.build.replace(sites=asked.sites)
+    size = fit_input_size(model, fitted.size, build)
+    make = partial(Backbone, model, asked.scheme, size)
+    try:
+        backbone = make(build=build)
+    except Uncuttable:
+        example = torch.zeros(1, 1 if build.channels == "grey" else 3, size, size)
+        backbone = make(build=build.replace(sites=proposed_sites(model, example, asked.scheme)))
+    if not backbone.sites:
+        UncutNetwork(backbone, 2)  # refuses sites that cannot be used
+    if build.factory:
+        sites = backbone.build.sites or [site.name for site in backbone.sites]
+        backbone.build = build.replace(sites=sites, logits=backbone.logits())
+    return backbone
 
 
-def _arguments(content: Mapping[Any, Any]) -> Mapping[str, Any]:
-    arguments = content.get("args")
-    if isinstance(arguments, argparse.Namespace):
-        return vars(arguments)
-    return arguments if isinstance(arguments, Mapping) else {}
+def _found(reading: Reading, fitted: Fitted) -> Found:
+    said, usual = reading.said, fitted.model.pretrained_cfg
+    told_by = dict(said.told_by)
+    if not reading.size and usual.get("fixed_input_size") and not fitted.build.factory:
+        told_by["image_size"] = "its weights"
+    if fitted.fit.from_torchvision:
+        usual = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
+    elif reading.timms:
+        usual = reading.timms.to_dict()
+    elif fitted.build.config and fitted.name == "vit":
+        usual = {"mean": (0.5,) * 3, "std": (0.5,) * 3}
+    facts = {"mean": usual["mean"], "std": usual["std"]} | said.facts | {"image_size": fitted.size}
+    return Found.parse(
+        backbone=fitted.name,
+        build=fitted.build,
+        averaged=reading.averaged,
+        told_by=told_by,
+        **facts,
+    )
 
 
-def _colours(value: Any) -> list[Any] | None:
-    if not isinstance(value, list | tuple) or len(value) not in (1, 3):
-        return None
-    return list(value) * (3 // len(value))
-
-
-def _domainbed_domains(content: Mapping[Any, Any]) -> dict[str, Any]:
-    return {
-        "held_out": _arguments(content).get("test_envs"),
-        "source_count": content.get("model_num_domains"),
-    }
+def _account(
+    reading: Reading, fitted: Fitted, backbone: Backbone, head: nn.Linear
+) -> Iterator[str]:
+    build, said = fitted.build, reading.said
+    library = "transformers' " if build.config else "the factory " if build.factory else ""
+    keywords = {k: v for k, v in json.loads(build.arguments).items() if k != "num_classes"}
+    settings = "".join(f", {key}={value}" for key, value in keywords.items())
+    yield f"Architecture: {library}{build.factory or fitted.name}{settings}."
+    if reading.averaged:
+        yield "Weights: their moving average."
+    elif reading.has_average:
+        yield "Weights: not the moving average beside them, which --ema takes."
+    if not (build.config or build.factory) and (pooling := pooling_of(fitted.model)):
+        told = reading.asked.pooling or said.config or "global_pool" in said.arguments | keywords
+        hint = "" if told else " (assumed; see --pooling)"
+        yield f"Pooling of positions: {_POOLINGS.get(pooling, pooling)}{hint}."
+    sites = build.sites or [site.name for site in backbone.sites]
+    basis = "as typed" if reading.asked.sites else "proposed; see --sites"
+    slow = "" if backbone.sites else " The model cannot be cut there, so measuring is slower."
+    yield f"Sites: {', '.join(sites)} ({basis}).{slow}"
+    if backbone.input_size != fitted.size:
+        yield f"It takes {backbone.input_size} px, so images are resized once more."
+    if (share := said.crop_share) and share < 1:
+        yield f"Its trainer evaluates on a picture's central {share:.0%}. --crop comes nearest."
+    if build.channels != "rgb":
+        yield f"It sees images {'in grey' if build.channels == 'grey' else 'as BGR'}."
+    if head.out_features == 2 and not head.weight[0].any():
+        yield "Its one logit is that of the second class."
+    if fitted.fit.set_aside:
+        yield f"Left out, as no part of predicting: {', '.join(fitted.fit.set_aside)}."

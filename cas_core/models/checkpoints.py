@@ -1,20 +1,24 @@
-"""Reads the tensors of a safetensors or `torch.save` file, without running any code in it."""
+"""Reads the tensors of a safetensors or `torch.save` file, without running any code in it.
+
+torch's `weights_only` loader imports nothing. Each class or function that it does not know, such
+as an optimizer, a scheduler or a config, is given an inert stand-in that only holds its data.
+"""
 
 import argparse
 import pickle
 import re
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from cas_core.errors import CasError
+from cas_core.store.saved_models import shards_of
 
 _NUMPY_BUILDERS = {
     "scalar": np.float64().__reduce__()[0],
@@ -33,33 +37,90 @@ _HARMLESS: list[Any] = [
     ),
     *((PurePosixPath, f"{module}.PosixPath") for module in ("pathlib", "pathlib._local")),
     *((PureWindowsPath, f"{module}.WindowsPath") for module in ("pathlib", "pathlib._local")),
-    (OrderedDict, "pytorch_lightning.utilities.parsing.AttributeDict"),
-    (OrderedDict, "lightning_fabric.utilities.data.AttributeDict"),
-    (OrderedDict, "lightning.fabric.utilities.data.AttributeDict"),
 ]
+_DEEPEST = 4
+
+
+class _InertDict:
+    """The loader sets items only in true dicts, whose state must then be a dict too."""
+
+    def __new__(cls, *arguments: Any) -> Any:
+        return OrderedDict()
+
+
+class _InertObject(list[Any]):
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def __init__(self, *arguments: Any) -> None:
+        pass
+
+    def __setstate__(self, state: Any) -> None:
+        for part in state if isinstance(state, tuple) else [state]:
+            vars(self).update(part if isinstance(part, dict) else {})
 
 
 def read_checkpoint(path: Path) -> Mapping[Any, Any]:
     """All that the file holds. The content tells the format, whatever the file's suffix."""
+    return {key: value for shard in shards_of(path) for key, value in _read(shard).items()}
+
+
+def _read(path: Path) -> Mapping[Any, Any]:
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"
+    unknown: list[str] = []
     try:
-        if is_safetensors:
-            return load_file(path)
-        with path.open("rb") as file, torch.serialization.safe_globals(_HARMLESS):
-            content = torch.load(file, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        if pickled := re.search(r"GLOBAL (\S+)", str(error)):
-            raise CasError(
-                f"It holds a pickled {pickled[1]}, and loading that could run code. "
-                "Save the weights alone, with torch.save(model.state_dict(), path)."
-            ) from error
-        raise _unreadable() from error
-    except (SafetensorError, RuntimeError, OSError, EOFError, LookupError, ValueError) as error:
-        raise _unreadable() from error
+        content = load_file(path) if is_safetensors else _unpickled(path, unknown)
+    except Exception as error:  # a damaged pickle can raise anything
+        if not unknown:
+            raise _unreadable() from error
+        content = {}
+    if unknown and not (isinstance(content, Mapping) and any(tensors_in(content))):
+        raise CasError(
+            f"It holds a pickled {unknown[0]}, and loading that could run code. "
+            "Save the weights alone, with torch.save(model.state_dict(), path)."
+        )
     if not isinstance(content, Mapping):
         raise CasError(f"It holds a {type(content).__name__}, and not a state dict.")
     return content
+
+
+def _unpickled(path: Path, unknown: list[str]) -> Any:
+    """Adds to `unknown` the names that needed a stand-in."""
+    try:
+        return _with_stand_ins(path, unknown, lambda name: _InertDict)
+    except (pickle.UnpicklingError, TypeError, ValueError):
+        return _with_stand_ins(
+            path, unknown, lambda name: _InertDict if "dict" in name.lower() else _InertObject
+        )
+
+
+def _with_stand_ins(path: Path, unknown: list[str], stand_in: Callable[[str], type]) -> Any:
+    while True:
+        # torch's message drops the module of a built-in.
+        inert = [(stand_in(name), home + name) for name in unknown for home in ("", "builtins.")]
+        try:
+            with path.open("rb") as file, torch.serialization.safe_globals([*_HARMLESS, *inert]):
+                return torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            named = re.search(r"GLOBAL (\S+)", str(error))
+            if not named or named[1] in unknown:
+                raise
+            unknown.append(named[1])
+
+
+def plain(value: Any, depth: int = _DEEPEST) -> Any:
+    """Saved settings as dicts and lists, whichever class held them."""
+    if isinstance(value, Tensor | np.ndarray | np.generic):
+        return value.tolist() if value.ndim <= 1 else None
+    fields = getattr(value, "__dict__", {}) if not isinstance(value, type) else {}
+    if omegaconf := fields.keys() & {"_content", "_val"}:
+        return plain(fields[omegaconf.pop()], depth)
+    if isinstance(value, Mapping) or fields:
+        items = {**fields, **value} if isinstance(value, Mapping) else fields
+        return {key: plain(item, depth - 1) for key, item in items.items()} if depth else None
+    if isinstance(value, list | tuple):
+        return [plain(item, depth - 1) for item in value] if depth else None
+    return value
 
 
 def tensors_in(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Tensor]]:
@@ -74,4 +135,7 @@ def tensors_in(content: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[s
 
 
 def _unreadable() -> CasError:
-    return CasError("It is cut off, or is neither safetensors nor a state dict from torch.save.")
+    return CasError(
+        "It is cut off, or is neither safetensors nor a state dict from torch.save with its "
+        "default pickle protocol."
+    )

@@ -1,4 +1,7 @@
-"""How each family of models is laid out as a chain of blocks. Any block can end at a site."""
+"""How the commonest families are laid out as chains of blocks. Any block can end at a site.
+
+A layout gives a ViT its heads as units and a ResNet its fast path. Other models need none.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cas_core.models.convnet import ConvNet
+from cas_core.models.sites import quarter_ends
 from cas_core.models.taps import Heads
 
 
@@ -79,8 +83,7 @@ def _stage(name: str, blocks: Any, infix: str = "") -> list[Block]:
 
 
 def _quarters(parts: list[list[nn.Module]]) -> list[Block]:
-    """A stack of equal blocks has no stages, so each quarter of its depth counts as one."""
-    ends = {-(-len(parts) * quarter // 4) - 1 for quarter in (1, 2, 3, 4)}
+    ends = quarter_ends(len(parts))
     return [
         Block(f"blocks.{i}", modules, f"blocks.{i}" if i in ends else None)
         for i, modules in enumerate(parts)

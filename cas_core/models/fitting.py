@@ -1,29 +1,32 @@
 """Finds a backbone and its classifier among a checkpoint's tensors. All must fit, or none loads.
 
-1. Find the library's naming, and the wrapper's prefix, under which most of the backbone is there.
-2. Set aside what only training uses, and second names for the same tensors.
-3. What is left must be one linear layer on the backbone's features.
+1. Of the weights and a moving average of them, keep one.
+2. Find the library's naming, and the wrapper's prefix, under which most of the backbone is there.
+3. Set aside what only training uses, and second names for the same tensors.
+4. What is left must be one linear layer on the backbone's features.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from cas_core.errors import CasError
+from cas_core.models.readout import classifier
 from cas_core.models.torchvision_names import torchvision_names
 
 State = Mapping[str, Tensor]
 
-# Parts of DomainBed's algorithms, of CIRL, and of timm's and Lightning's checkpoints.
+# Parts of DomainBed's algorithms, of CIRL, of Inception, and of Lightning's checkpoints.
 _TRAINING_ONLY = re.compile(
-    r"(^|\.)(discriminator|class_embeddings|update_count|q|masker\w*|state_dict_ema|criterion"
-    r"|loss(_\w+)?|optimizer\w*|callbacks|mask_token|pooler)(\.|$)"
+    r"(^|\.)(discriminator|class_embeddings|update_count|q$|network_s|masker\w*|criterion"
+    r"|loss(_\w+)?|optimizer\w*|callbacks|current_model_state|mask_token|pooler|AuxLogits)(\.|$)"
 )
-_IN_A_LIST = re.compile(r"(.*\b(?:layer\d\.|blocks\.|features\.|encoder_layer_))\d")
+_AVERAGE = re.compile(r".*?((?<![a-z])(ema|swa|sma|avg|averaged?|shadow)|EMA|Ema)(?![a-z])[^.]*\.?")
+_IN_A_LIST = re.compile(r"(?!classifier)(.+?[._])\d+\.")
 _IGNORE = "If they play no part in predicting, leave them out with --ignore."
 
 
@@ -31,22 +34,46 @@ class Fit(NamedTuple):
     backbone: dict[str, Tensor]  # under the model's own names
     rest: dict[str, Tensor]  # under the checkpoint's
     from_torchvision: bool  # never for a ResNet, whose names do not tell
+    set_aside: list[str]  # the parts that only training is taken to use
 
 
-def find_backbone(model: Any, state: State) -> Fit:
-    """The model's weights, shaped as it takes them. Only the positions of a ViT may differ."""
+def split_average(state: State) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The weights and their moving average, which is empty unless the state holds both.
+
+    A layer may have such a name too, so an average must be about as large as the rest.
+    """
+    roots = {key: match[0] for key in state if (match := _AVERAGE.match(key))}
+    others = sum(tensor.numel() for key, tensor in state.items() if key not in roots)
+    sizes = Counter[str]()
+    for key, root in roots.items():
+        # mmcv flattens each name, so that `ema_` is all that its entries share.
+        roots[key] = root if root.endswith(".") else ""
+        sizes[roots[key]] += state[key].numel()
+    copies = {root for root, size in sizes.items() if others / 4 <= size <= others * 4}
+    average = {key: state[key] for key, root in roots.items() if root in copies}
+    return {key: tensor for key, tensor in state.items() if key not in average}, average
+
+
+def find_backbone(model: Any, state: State, resizable: Collection[str] = ()) -> Fit:
+    """The model's weights, shaped as it takes them. Only the `resizable` may differ."""
     wanted = {k: v for k, v in model.state_dict().items() if "num_batches_tracked" not in k}
     own = {key: key for key in wanted}
     in_torchvision = {key: name for key, name in torchvision_names(model).items() if key in own}
-    placed = [_placed(names, state) for names in (own, in_torchvision)]
-    names = max(placed, key=lambda names: len(state.keys() & names.values()))
+    namings = [own, in_torchvision, _numbered(model, own), *map(_unwrapped, (own, in_torchvision))]
+    prefixes = [_prefix(naming, state) for naming in namings]
+    placed = [
+        {key: prefix + name for key, name in naming.items()}
+        for prefix, naming in zip(prefixes, namings, strict=True)
+    ]
+    best = max(range(len(placed)), key=lambda i: len(state.keys() & placed[i].values()))
+    names, prefix = placed[best], prefixes[best]
     if missing := [name for name in names.values() if name not in state]:
         raise CasError(
             f"It lacks {len(missing)} of the backbone's {len(names)} entries: {_some(missing)}. "
             f"It holds {_some(state.keys() - names.values() or state)}. Is --backbone right?"
         )
     found = {key: _shaped(state[name], wanted[key]) for key, name in names.items()}
-    if misfits := [k for k in found if found[k].shape != wanted[k].shape and k != "pos_embed"]:
+    if misfits := [k for k in found if found[k].shape != wanted[k].shape and k not in resizable]:
         shapes = (
             f"{names[key]} is {_shape(found[key])} and not {_shape(wanted[key])}" for key in misfits
         )
@@ -57,22 +84,27 @@ def find_backbone(model: Any, state: State) -> Fit:
     used = {name: state[name] for name in names.values()}
     if broken := [name for name, tensor in used.items() if not tensor.isfinite().all()]:
         raise CasError(f"Its weights are not finite in {_some(broken)}.")
-    rest = _distinct(state, used)
+    # Older versions of a library saved buffers that it now computes.
+    computed = {prefix + name for name, _ in model.named_buffers()} - used.keys()
+    rest = _distinct({k: v for k, v in state.items() if k not in computed}, used)
     # A deeper model of the same family has more blocks in the same numbered lists.
-    lists = tuple({match[1] for name in used if (match := _IN_A_LIST.match(name))})
+    in_lists = map(_IN_A_LIST.match, namings[best].values())
+    lists = tuple({prefix + match[1] for match in in_lists if match})
     if extra := [name for name in rest if name.startswith(lists)]:
         raise CasError(
             f"It has {len(extra)} entries that the backbone lacks: {_some(extra)}. "
             "Is --backbone right?"
         )
-    return Fit(found, rest, names is placed[1])
+    unused = (key for key in state if key not in used and "num_batches_tracked" not in key)
+    aside = {m[2] if (m := _TRAINING_ONLY.search(k)) else k for k in unused if _is_aside(k, state)}
+    return Fit(found, rest, best in (1, 4), sorted(aside))
 
 
 def find_classifier(rest: State, feature_width: int) -> nn.Linear:
     weights = [
         name
         for name, tensor in rest.items()
-        if name.endswith("weight") and tensor.ndim == 2 and tensor.shape[1] == feature_width
+        if name.endswith("weight") and tensor.shape[1:] in ((feature_width,), (feature_width, 1, 1))
     ]
     if not weights:
         others = (f"{name} ({_shape(tensor)})" for name, tensor in rest.items())
@@ -85,24 +117,34 @@ def find_classifier(rest: State, feature_width: int) -> nn.Linear:
             f"Any of {_some(weights)} may be its classifier. Drop the rest with --ignore."
         )
     weight, bias_name = rest[weights[0]], weights[0].removesuffix("weight") + "bias"
-    if extra := rest.keys() - {weights[0], bias_name}:
-        raise CasError(
-            f"Besides a backbone and one linear classifier, it holds {_some(extra)}. {_IGNORE}"
-        )
+    require_nothing_else(rest.keys() - {weights[0], bias_name})
     bias = rest.get(bias_name, weight.new_zeros(len(weight)))
     if bias.shape != weight.shape[:1] or not (weight.isfinite().all() and bias.isfinite().all()):
         raise CasError(f"Its classifier {weights[0]} is not finite, or does not fit its bias.")
-    return linear(weight.float(), bias.float())
+    return classifier(weight.flatten(1).float(), bias.float())
 
 
-def linear(weight: Tensor, bias: Tensor) -> nn.Linear:
-    layer = nn.Linear(weight.shape[1], len(weight), device="meta")
-    layer.load_state_dict({"weight": weight, "bias": bias}, assign=True)
-    return layer
+def require_nothing_else(extra: Collection[str]) -> None:
+    if extra:
+        raise CasError(f"Besides the model and its classifier, it holds {_some(extra)}. {_IGNORE}")
 
 
-def _placed(names: dict[str, str], state: State) -> dict[str, str]:
-    """The names behind the prefix under which most of them are found."""
+def _numbered(model: nn.Module, names: dict[str, str]) -> dict[str, str]:
+    """As in `nn.Sequential(*model.children())`."""
+    numbers = {child: str(number) for number, (child, _) in enumerate(model.named_children())}
+    parts = {key: name.partition(".") for key, name in names.items()}
+    return {key: numbers.get(top, top) + dot + rest for key, (top, dot, rest) in parts.items()}
+
+
+def _unwrapped(names: dict[str, str]) -> dict[str, str]:
+    """As when a wrapper holds `model.features`, and that has every weight."""
+    if len({name.partition(".")[0] for name in names.values()}) > 1:
+        return names
+    return {key: name.partition(".")[2] for key, name in names.items()}
+
+
+def _prefix(names: dict[str, str], state: State) -> str:
+    """The one behind which most of the names are found."""
     sought = set(names.values())
     prefixes = Counter(
         key[:start]
@@ -111,8 +153,11 @@ def _placed(names: dict[str, str], state: State) -> dict[str, str]:
         for start in (0, *(dot.end() for dot in re.finditer(r"\.", key)))
         if key[start:] in sought
     )
-    prefix = max(prefixes, key=lambda each: (prefixes[each], -len(each)), default="")
-    return {key: prefix + name for key, name in names.items()}
+    return max(prefixes, key=lambda each: (prefixes[each], -len(each)), default="")
+
+
+def _is_aside(name: str, state: State) -> bool:
+    return state[name].ndim == 0 or bool(_TRAINING_ONLY.search(name))
 
 
 def _distinct(state: State, used: State) -> dict[str, Tensor]:
@@ -120,7 +165,7 @@ def _distinct(state: State, used: State) -> dict[str, Tensor]:
     by_shape: dict[tuple[str, torch.Size], list[Tensor]] = {}
     rest = {}
     for name, tensor in {**used, **state}.items():
-        if name not in used and (tensor.ndim == 0 or _TRAINING_ONLY.search(name)):
+        if name not in used and _is_aside(name, state):
             continue
         alike = by_shape.setdefault((name.rpartition(".")[2], tensor.shape), [])
         if name not in used and not any(torch.equal(tensor, other) for other in alike):

@@ -5,77 +5,76 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from cas_core.circuits.layers import Layer
 from cas_core.errors import CasError
-from cas_core.models.fitting import linear
-from cas_core.models.network import Edit, Probed, Trace, unchanged
+from cas_core.models.backbone import Backbone
+from cas_core.models.calls import first_tensor, record, with_first_tensor
+from cas_core.models.network import Edit, Network, Probed, Trace, unchanged
+from cas_core.models.readout import Readout, classifier, find_readout
+from cas_core.models.sites import View, propose, view_of
 from cas_core.models.taps import as_tokens, shaped_like
-from cas_core.spec.names import choose
+from cas_core.spec.names import Sites, choose
 
 
-class LiveNetwork(Probed):
+def proposed_sites(module: nn.Module, example: Tensor, scheme: Sites) -> list[str]:
+    """Hooks need no cut, so these may lie on one branch of several."""
+    calls = record(module, example[:1])
+    if not (chosen := propose(module, calls, scheme, lambda index: True)):
+        raise CasError("None of its submodules gives a map or tokens. Name its sites.")
+    return [calls[index].name for index in chosen]
+
+
+class Hooks:
     """Observes `module` through hooks that last for one call, so the module is left unchanged.
 
     Nothing is known of its insides, so there is no prefix: `prefixed` is whatever the module
-    takes, and every ablation runs it whole. `example` is a batch of such inputs. The features
-    are what enters its last linear layer, which must give the logits.
+    takes, and every ablation runs it whole. `example` is a batch of such inputs.
     """
 
-    def __init__(self, module: nn.Module, sites: Sequence[str], example: Tensor) -> None:
-        super().__init__()
-        self.module = module
-        parts = dict(module.named_modules())
-        sites = [choose("site", site, filter(None, parts)) for site in sites]
+    def __init__(
+        self, module: nn.Module, readout: Readout, sites: Sequence[str], example: Tensor
+    ) -> None:
+        self._module, self._readout = module, readout
+        names = [name for name, _ in module.named_modules() if name]
+        sites = [choose("site", site, names) for site in sites]
         if not sites:
             raise CasError("Name at least one site: a submodule whose channels are the units.")
-        calls, logits = _record_calls(module, example)
-        heads = [(part, output) for part, output in calls if isinstance(part, nn.Linear)]
-        if not heads or not isinstance(logits, Tensor) or not torch.equal(heads[-1][1], logits):
-            raise CasError("The module must end in a linear layer whose output is its logits.")
-        self.head = self._last = heads[-1][0]
-
-        order = [part for part, _ in calls]
+        calls = record(module, example[:1])
+        head = next(i for i, call in enumerate(calls) if call.module in (*readout.layers, module))
+        views: dict[int, View] = {}
         for site in sites:
-            outputs = [output for part, output in calls if part is parts[site]]
-            if len(outputs) != 1:
-                raise CasError(f"The site {site!r} runs {len(outputs)} times in a pass, not once.")
-            if not isinstance(outputs[0], Tensor) or not 2 <= outputs[0].ndim <= 4:
+            runs = [index for index, call in enumerate(calls) if call.name == site]
+            if len(runs) != 1:
+                raise CasError(f"The site {site!r} runs {len(runs)} times in a pass, not once.")
+            if not (view := view_of(module, calls[runs[0]])):
                 raise CasError(f"The site {site!r} gives no map, tokens or vector.")
-            if order.index(parts[site]) >= order.index(self.head):
+            if runs[0] >= head:
                 raise CasError(f"The site {site!r} does not come before the last linear layer.")
-        sites = sorted(set(sites), key=lambda site: order.index(parts[site]))
-        self._sites = tuple(parts[site] for site in sites)
+            views[runs[0]] = view
+        chosen = [(calls[index], views[index]) for index in sorted(views)]
+        self._sites = [(call.module, view) for call, view in chosen]
         self.layers = tuple(
-            Layer(site, "channel", _units(calls[order.index(parts[site])][1]).shape[2])
-            for site in sites
+            Layer(call.name, "channel", _units(_stream(view, call.output)).shape[2])
+            for call, view in chosen
         )
 
-    def keep_outputs(self, outputs: Sequence[int]) -> None:
-        """Give only these logits, in this order. The module keeps its own last layer."""
-        weight, bias = self._last.weight.detach(), self._last.bias
-        offsets = weight.new_zeros(len(weight)) if bias is None else bias.detach()
-        self.head = linear(weight[list(outputs)], offsets[list(outputs)])
-
     def trace(self, prefixed: Tensor, edit: Edit = unchanged) -> Trace:
-        units, outputs, features = [], [], []
+        units, streams = [], []
 
-        def tap(layer: int, module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
-            units.append(edit(layer, _units(output)))
+        def tap(layer: int, view: View, module: nn.Module, inputs: Any, output: Any) -> Any:
+            stream = _stream(view, output)
+            units.append(edit(layer, _units(stream)))
             tokens = units[-1][..., 0]
-            outputs.append(tokens[:, 0] if output.ndim == 2 else shaped_like(output, tokens))
-            return outputs[-1].clone()  # what follows may work in place
+            streams.append(tokens[:, 0] if stream.ndim == 2 else shaped_like(stream, tokens))
+            return with_first_tensor(output, view.output(streams[-1]))
 
         with ExitStack() as hooks:
-            for layer, site in enumerate(self._sites):
-                hooks.enter_context(site.register_forward_hook(partial(tap, layer)))
-            hooks.enter_context(
-                self._last.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0]))
-            )
-            self.module(prefixed)
-        return Trace((prefixed,) * len(units), tuple(units), outputs[-1], features[-1])
+            for layer, (site, view) in enumerate(self._sites):
+                hooks.enter_context(site.register_forward_hook(partial(tap, layer, view)))
+            features = self._readout.features(partial(self._module, prefixed.contiguous().clone()))
+        return Trace((prefixed,) * len(units), tuple(units), streams[-1], features)
 
     def resume(self, layer: int, stream: Tensor, units: Tensor, edit: Edit = unchanged) -> Tensor:
         def splice(other: int, values: Tensor) -> Tensor:
@@ -83,20 +82,49 @@ class LiveNetwork(Probed):
                 return units
             return edit(other, values) if other > layer else values
 
-        return self.features(stream, splice)
+        return self.trace(stream, splice).features
 
 
-def _units(output: Tensor) -> Tensor:
-    return (output[:, None] if output.ndim == 2 else as_tokens(output))[..., None]
+class _Hooked(Probed):
+    _hooks: Hooks
+
+    def trace(self, prefixed: Tensor, edit: Edit = unchanged) -> Trace:
+        return self._hooks.trace(prefixed, edit)
+
+    def resume(self, layer: int, stream: Tensor, units: Tensor, edit: Edit = unchanged) -> Tensor:
+        return self._hooks.resume(layer, stream, units, edit)
 
 
-def _record_calls(module: nn.Module, example: Tensor) -> tuple[list[tuple[Any, Any]], Any]:
-    """Every submodule's output in the order of the calls, and the module's own, in eval mode."""
-    calls: list[tuple[Any, Any]] = []
-    with ExitStack() as undo, torch.no_grad():
-        for part in module.modules():
-            undo.callback(setattr, part, "training", part.training)
-            undo.enter_context(
-                part.register_forward_hook(lambda part, _, output: calls.append((part, output)))
-            )
-        return calls, module.eval()(example)
+class LiveNetwork(_Hooked):
+    """A caller's own module. The head is a copy of its last layer."""
+
+    def __init__(self, module: nn.Module, sites: Sequence[str], example: Tensor) -> None:
+        super().__init__()
+        self.module, self._readout = module, find_readout(module, example)
+        self._hooks = Hooks(module, self._readout, sites, example)
+        self.layers, self.head = self._hooks.layers, self._readout.head()
+
+    def keep_outputs(self, outputs: Sequence[int]) -> None:
+        """Give only these logits, in this order."""
+        head = self._readout.head().requires_grad_(False)
+        self.head = classifier(head.weight[list(outputs)], head.bias[list(outputs)])
+
+
+class UncutNetwork(_Hooked, Network):
+    """An added model whose sites allow no cut. Its prefix only normalises."""
+
+    def __init__(self, backbone: Backbone, classes: int) -> None:
+        super().__init__(backbone, classes, None)
+        sites = backbone.build.sites
+        self._hooks = Hooks(backbone.model, backbone.readout, sites, backbone.examples())
+        self.layers = self._hooks.layers
+
+
+def _stream(view: View, output: Any) -> Tensor:
+    tensor = first_tensor(output)
+    assert tensor is not None
+    return view.stream(tensor)
+
+
+def _units(stream: Tensor) -> Tensor:
+    return (stream[:, None] if stream.ndim == 2 else as_tokens(stream))[..., None]

@@ -7,8 +7,21 @@ from typing import Any
 from timm.models import ConvNeXt, EfficientNet, VisionTransformer
 from timm.models.vgg import VGG
 
+from cas_core.spec.backbones import TORCHVISION, torchvision_models
+
 # A pattern in timm's name, and what replaces it.
-Renames = list[tuple[str, str]]
+Renames = list[tuple[str, Any]]
+
+
+_ARCHITECTURES: Renames = [
+    (r"^mobilenetv3_(large|small)_100$", r"mobilenet_v3_\1"),
+    (r"^(?:tf_)?efficientnetv2_", "efficientnet_v2_"),
+    (r"^swin_([tsb])[a-z]+_patch4_window7_224$", r"swin_\1"),
+    (r"^swinv2_([tsb])[a-z]+_window8_256$", r"swin_v2_\1"),
+    (r"^regnet([xy])_00([48])(_tv)?$", r"regnet_\1_\g<2>00mf"),
+    (r"^regnet([xy])_0(16|32)$", lambda match: f"regnet_{match[1]}_{'_'.join(match[2])}gf"),
+    (r"^regnet([xy])_0?([1-9]\d?)0(_tv)?$", r"regnet_\1_\2gf"),
+]
 
 
 def _vgg(model: Any) -> Renames:
@@ -83,3 +96,11 @@ def torchvision_names(model: Any) -> dict[str, str]:
         for pattern, replacement in renames:
             names[key] = re.sub(pattern, replacement, names[key])
     return names
+
+
+def torchvision_twin(name: str) -> str | None:
+    """torchvision's own model of the architecture that timm calls `name`, if it has one."""
+    name = name.partition(".")[0]
+    for pattern, replacement in _ARCHITECTURES:
+        name = re.sub(pattern, replacement, name)
+    return TORCHVISION + name if name in torchvision_models() else None

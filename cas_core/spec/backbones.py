@@ -2,22 +2,16 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 from cas_core.errors import CasError
 from cas_core.spec.names import normalise
 
-# How timm's names in each family start.
-FAMILIES = {
-    "convnet": "convnet$",
-    "resnet": r"(wide_|eca|se)?resne(t|xt)(?!v2)[a-z]*\d|ecaresnetlight|senet154",
-    "vit": "(vit|deit3?|flexivit)_|dinov2_small$",
-    "mixer": "(g?mixer|resmlp|gmlp)_",
-    "vgg": r"vgg\d",
-    "mobilenet": "(tf_)?mobilenet(v[1-4]|_edgetpu)_",
-    "convnext": "convnext(v2)?_",
-}
+TORCHVISION = "torchvision:"  # before the name of a model that this library builds
 
+_OURS = ("convnet", "vit_base", "dinov2_small")
 _ALIASES = {
     "vit_tiny": "vit_tiny_patch16_224",
     "vit_small": "vit_small_patch16_224",
@@ -33,34 +27,64 @@ _ALIASES = {
     "mobilenetv2": "mobilenetv2_100",
     "mobilenetv3": "mobilenetv3_large_100",
     "convnext": "convnext_tiny",
+    "swin_tiny": "swin_tiny_patch4_window7_224",
 }
-
-_USUAL = (
-    *("convnet", "resnet18", "resnet34", "resnet50", "resnet101", "vgg19"),
-    *("vit_base", "dinov2_small"),
-)
-
-
-def family_of(name: str) -> str | None:
-    return next((key for key, pattern in FAMILIES.items() if re.match(pattern, name)), None)
+_ON_THE_HUB = {"google/vit-base-patch16-224": "vit_base", "facebook/dinov2-small": "dinov2_small"}
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_HUB_PREFIX = re.compile(r"^(hf[-_]hub:|hf:(//)?|https://huggingface\.co/)")
+_FILE_SUFFIXES = (".pt", ".pth", ".tar", ".pkl", ".ckpt", ".bin", ".safetensors")
+# Their head is not linear, or what they do to an image depends on how they were first loaded.
+_NOT_FROM_TORCHVISION = ("squeezenet", "googlenet", "inception")
 
 
-def unsupported(typed: str, known: Iterable[str]) -> CasError:
-    nearest = difflib.get_close_matches(normalise(typed), list(known), n=1, cutoff=0.6)
-    offer = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return CasError(
-        f"Unknown backbone {typed!r}.{offer} These work: convnet, vit_base, dinov2_small, and "
-        "timm's ResNet, ViT, DINOv2, DeiT, MLP-Mixer, VGG, MobileNet and ConvNeXt models."
-    )
+@cache
+def _registered(library: str) -> frozenset[str]:
+    """Read from the library's source, since importing it takes seconds and brings torch."""
+    found = find_spec(library)
+    files = Path(found.origin).with_name("models").glob("*.py") if found and found.origin else ()
+    builder = re.compile(r"^@register_model.*\n(?:[@ )].*\n)*def (\w+)", re.MULTILINE)
+    return frozenset(name for file in files for name in builder.findall(file.read_text("utf-8")))
+
+
+def timm_models() -> frozenset[str]:
+    return _registered("timm")
+
+
+def torchvision_models() -> set[str]:
+    return {n for n in _registered("torchvision") if not n.startswith(_NOT_FROM_TORCHVISION)}
+
+
+def is_hub_name(name: str) -> bool:
+    return bool(_HUB_NAME.fullmatch(name))
+
+
+def hub_repository(typed: str, folder: Path = Path()) -> str | None:
+    """owner/name, if a checkpoint is typed so. A path that starts in `folder` is a path."""
+    if prefix := _HUB_PREFIX.match(typed):
+        return typed[prefix.end() :]
+    is_path = typed.endswith(_FILE_SUFFIXES) or (folder / typed.partition("/")[0]).is_dir()
+    return typed if is_hub_name(typed) and not is_path else None
 
 
 def backbone_name(typed: str) -> str:
     """The name as studies record it. A timm weight tag, as in `resnet50.a1_in1k`, is kept."""
-    architecture, dot, tag = typed.strip().partition(".")
-    name = normalise(architecture)
-    familiar = {known: known for known in (*_USUAL, *_ALIASES.values())} | _ALIASES
-    unspaced = {known.replace("_", ""): meant for known, meant in familiar.items()}
-    name = unspaced.get(name.replace("_", ""), re.sub(r"^(resnet|vgg)_", r"\1", name))
-    if family_of(name) is None or not re.fullmatch(r"[\w.-]+", name + tag):
-        raise unsupported(typed, familiar)
-    return name + dot + tag.lower()
+    name = _HUB_PREFIX.sub("", typed.strip()).removeprefix("timm/")
+    if is_hub_name(name):
+        return _ON_THE_HUB.get(name, name)
+    architecture, dot, tag = name.partition(".")
+    library, _, architecture = normalise(architecture).rpartition(":")
+    known = {name: TORCHVISION + name for name in sorted(torchvision_models()) if not dot}
+    if f"{library}:" != TORCHVISION:
+        known |= {name: name for name in (*sorted(timm_models()), *_OURS)} | _ALIASES
+    unspaced = {name.replace("_", "").lower(): meant for name, meant in known.items()}
+    exact = architecture in timm_models() and not library
+    meant = architecture if exact else unspaced.get(architecture.replace("_", ""))
+    if meant and library in ("", "torchvision") and re.fullmatch(r"[\w.-]*", tag):
+        return meant + dot + tag.lower()
+    nearest = difflib.get_close_matches(architecture, list(known), n=1, cutoff=0.6)
+    offer = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    raise CasError(
+        f"Unknown backbone {typed!r}.{offer} Name a model of timm's or torchvision's, or one on "
+        "the Hugging Face hub. A saved model's folder goes with --weights, and a model of your "
+        "own with `cas add-model --factory FILE.py:FUNCTION`."
+    )

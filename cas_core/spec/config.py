@@ -8,10 +8,20 @@ from typing import Any
 import tomli_w
 
 from cas_core.errors import CasError
+from cas_core.spec.backbones import hub_repository
 from cas_core.spec.names import choose
 from cas_core.spec.requests.base import Request
 
-_PATHS = ("data", "weights", "images", "checkpoint", "folder", "class_list", "validation")
+_PATHS = (
+    "data",
+    "weights",
+    "images",
+    "checkpoint",
+    "folder",
+    "class_list",
+    "factory",
+    "validation",
+)
 
 
 def request_from(kind: type[Request], typed: dict[str, Any], config: Path | None) -> Request:
@@ -57,11 +67,16 @@ def as_config(request: Request) -> str:
 def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """A request's values, with relative paths started from `folder`."""
 
-    def anchor(value: Any) -> Any:
+    def anchor(name: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [anchor(each) for each in value]
+            return [anchor(name, each) for each in value]
+        may_be_on_hub = isinstance(value, str) and name in ("checkpoint", "weights")
+        if may_be_on_hub and (repository := hub_repository(value, folder)):
+            return f"hf://{repository}"
         if isinstance(value, str) and value.strip() and "://" not in value:
             return str(folder / os.path.expanduser(value))  # noqa: PTH111 - it never raises
         return value
 
-    return {name: anchor(value) if name in _PATHS else value for name, value in values.items()}
+    return {
+        name: anchor(name, value) if name in _PATHS else value for name, value in values.items()
+    }

@@ -1,5 +1,6 @@
 """From a request to the learners that it asks for, and the way to measure them."""
 
+import re
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
@@ -64,7 +65,7 @@ def twin_specs(request: ExtendRequest, spec: LearnerSpec) -> list[LearnerSpec]:
 def learner_id(spec: LearnerSpec, fold: Fold, target: str | None) -> str:
     """A readable name, and the start of the key of all that determines the weights."""
     words = [
-        spec.backbone,
+        re.sub(r"[/:]", "_", spec.backbone),  # the id is a folder's name
         spec.objective,
         *(f"no_{module}" for module in spec.cirl.switched_off),
         spec.regularizer if spec.regularizer != "none" else "",

@@ -22,6 +22,7 @@ from cas_core.spec.dataset import Fold
 from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import Extraction, ImageSet, Measurement, MeasurementKind, Setting
 from cas_core.spec.names import Effect
+from cas_core.spec.plugins.factories import lacking_factory
 from cas_core.store.derived import DerivedCache
 from cas_core.store.features import Features, read_features
 from cas_core.store.files import read_arrays
@@ -153,7 +154,8 @@ class Learner:
             raise Undefined("It was run without circuits.")
         which = "" if effect == "logit" else f" for the effect {effect!r}"
         which += " under a shift" * bool(wanted.shift)
-        raise Undefined(f"Its {kind} on {wanted.domain!r}{which} have not been measured yet.")
+        reason = f"Its {kind} on {wanted.domain!r}{which} have not been measured yet."
+        raise Undefined(" ".join(filter(None, [reason, lacking_factory(self.spec.build)])))
 
     def has(self, kind: MeasurementKind, domain: str) -> bool:
         return (kind, image_set(self.fold, domain), "logit") in self._index

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from cas_core.models.backbone import Backbone
+from cas_core.models.live import UncutNetwork
 from cas_core.models.network import Network
 from cas_core.spec.learner import LearnerSpec
 
@@ -29,6 +30,8 @@ def seeded(*seed: int, device: torch.device = _CPU) -> Iterator[None]:
 def build_network(spec: LearnerSpec, backbone: Backbone, classes: int) -> Network:
     """Adapter learners share `backbone`; a learner that trains every weight gets a copy."""
     with seeded(spec.seed):
+        if not backbone.sites:
+            return UncutNetwork(copy.deepcopy(backbone), classes)
         return Network(
             backbone if spec.ratio is not None else copy.deepcopy(backbone),
             classes,

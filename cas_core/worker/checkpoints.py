@@ -2,23 +2,23 @@
 
 from pathlib import Path
 
-from cas_core.models.adopting import adopt
-from cas_core.models.fitting import find_classifier
+from torch import Tensor
+
+from cas_core.models.adopting import adopt_backbone, adopt_model
+from cas_core.spec.added import KEPT_HEAD, Asked, Found
 from cas_core.store.files import write_arrays
 from cas_core.worker.loaded import as_arrays
 
 
-def keep_backbone(source: Path, target: Path, backbone: str, image_size: int) -> None:
-    adopted = adopt(source, backbone, image_size)
-    write_arrays(target, as_arrays(adopted.weights), adopted.found.model_dump())
+def keep_backbone(source: Path, target: Path, asked: Asked, stamp: str = "") -> None:
+    model, found = adopt_backbone(source, asked)
+    _write(target, model.state_dict(), found.replace(stamp=stamp))
 
 
-def keep_model(
-    source: Path, target: Path, backbone: str, image_size: int, ignored: tuple[str, ...]
-) -> None:
-    """The classifier is kept as `fc`, whatever its name was."""
-    adopted = adopt(source, backbone, image_size, ignored)
-    classifier = find_classifier(adopted.rest, adopted.feature_width)
-    weights = adopted.weights | classifier.state_dict(prefix="fc.")
-    found = adopted.found.replace(outputs=classifier.out_features)
-    write_arrays(target, as_arrays(weights), found.model_dump())
+def keep_model(source: Path, target: Path, asked: Asked, stamp: str = "") -> None:
+    weights, head, found = adopt_model(source, asked)
+    _write(target, weights | head.state_dict(prefix=KEPT_HEAD), found.replace(stamp=stamp))
+
+
+def _write(target: Path, state: dict[str, Tensor], found: Found) -> None:
+    write_arrays(target, as_arrays(state), found.model_dump(mode="json"))

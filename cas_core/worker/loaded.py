@@ -21,6 +21,7 @@ from cas_core.models.device import choose_device
 from cas_core.models.network import Network
 from cas_core.models.registry import load_backbone
 from cas_core.spec.measure import Shift
+from cas_core.spec.plugins.factories import factory_for
 from cas_core.spec.pool import pretraining_key
 from cas_core.store.files import Arrays, read_arrays, write_arrays
 from cas_core.store.workspace import Workspace
@@ -76,11 +77,14 @@ class Loaded:
     def backbone(self) -> Backbone:
         """As it was before this learner's training. Other learners share it."""
         spec = self.learner.spec
+        if spec.build.factory:
+            factory_for(spec.build)  # a cluster's worker may hold the model from an earlier run
         size = spec.recipe.preprocessing.size
         added = self.learner.record.added
         colours = Normalisation(added.mean, added.std) if added else None
         weights = self._backbone_weights()
-        return _shared_backbone(spec.backbone, spec.recipe.sites, size, weights, colours)
+        sites = spec.recipe.sites
+        return _shared_backbone(spec.backbone, sites, size, weights, colours, spec.build)
 
     @cached_property
     def network(self) -> Network:

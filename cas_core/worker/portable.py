@@ -11,6 +11,7 @@ from cas_core.data.reader import decode, preprocess
 from cas_core.errors import CasError
 from cas_core.feeds.feed import as_images
 from cas_core.models.backbone import Normalisation
+from cas_core.models.factory import Given, given_factory
 from cas_core.models.registry import load_backbone
 from cas_core.spec.added import Mean, Std
 from cas_core.spec.base import Settings
@@ -38,14 +39,17 @@ class Card(Settings):
 class Classifier(nn.Module):
     """Takes images [n, 3, h, w] in 0..1, and gives a logit for each of its `classes`."""
 
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: Card, state: dict[str, Tensor]) -> None:
         super().__init__()
         recipe, colours = card.spec.recipe, Normalisation(card.mean, card.std)
         self.classes = card.classes
         self._preprocessing, self._window = recipe.preprocessing, card.window
-        size = recipe.preprocessing.size
-        backbone = load_backbone(card.spec.backbone, recipe.sites, size, "random", colours)
-        self.network = build_network(card.spec, backbone, len(card.classes))
+        spec, size = card.spec, recipe.preprocessing.size
+        frozen = "backbone.model."
+        own = {k.removeprefix(frozen): v for k, v in state.items() if k.startswith(frozen)}
+        backbone = load_backbone(spec.backbone, recipe.sites, size, own, colours, spec.build)
+        self.network = build_network(spec, backbone, len(card.classes))
+        self.network.load_state_dict(state)
 
     def prepare(self, files: Iterable[str | Path]) -> Tensor:
         """A batch of image files, decoded and resized as the study's were."""
@@ -63,7 +67,8 @@ def save(workspace: Path, study: str, learner: str, path: Path) -> None:
     card = Card(
         format_version=FORMAT_VERSION,
         learner=found.id,
-        spec=found.spec,
+        # A hub's name would need the hub to say what it stands for.
+        spec=found.spec.replace(backbone=network.backbone.name, build=network.backbone.build),
         classes=found.classes,
         sources=found.fold.sources,
         window=loaded.study.catalog_of(found).window,
@@ -73,13 +78,19 @@ def save(workspace: Path, study: str, learner: str, path: Path) -> None:
     write_arrays(path, as_arrays(network.state_dict()), card.model_dump(mode="json"))
 
 
-def load(path: Path) -> Classifier:
+def load(path: Path, factory: Given = None) -> Classifier:
     try:
         header, state = read_header(path), read_arrays(path)
         if header["format_version"] > FORMAT_VERSION:
             raise CasError(f"{path} has a later format. Upgrade cas-dashboard to load it.")
-        classifier = Classifier(Card(**header))
-        classifier.network.load_state_dict({k: torch.from_numpy(v) for k, v in state.items()})
+        card = Card(**header)
+        if (name := card.spec.build.factory) and not factory:
+            raise CasError(
+                f"{path} needs its model's own code, which a file never runs. Pass what you gave "
+                f"--factory: load_model(path, factory={name!r})."
+            )
+        with given_factory(factory):
+            classifier = Classifier(card, {k: torch.from_numpy(v) for k, v in state.items()})
     except OSError as error:
         raise CasError(f"Cannot read {path}: {error}") from error
     except (DamagedFile, KeyError, RuntimeError, TypeError, ValueError) as error:

@@ -37,7 +37,9 @@ class _Stage:
         self._what, self._device = rehearsal, device
         spec, self._recipe = rehearsal.spec, rehearsal.spec.recipe
         size = self._recipe.preprocessing.size
-        backbone = load_backbone(spec.backbone, self._recipe.sites, size, "random")
+        backbone = load_backbone(
+            spec.backbone, self._recipe.sites, size, "random", None, spec.build
+        )
         self._network: Network = build_network(spec, backbone, rehearsal.classes).to(device)
         self._prefix = self._network.backbone.prefix
         self._image = torch.rand(1, 3, size, size, device=device)

@@ -6,7 +6,7 @@ import traceback
 from importlib.metadata import version
 
 from cas_core.errors import CasError
-from cas_core.spec.added import Added
+from cas_core.spec.added import KEPT_HEAD, Added
 from cas_core.spec.pool import pretraining_key
 from cas_core.spec.task import Outcome, Reach, Task
 from cas_core.store.files import read_arrays
@@ -75,9 +75,8 @@ def _write_head(loaded: Loaded, added: Added) -> None:
     if not path.exists():
         raise CasError("Its weights are lost. Add it again with `cas add-model`.")
     stored = read_arrays(path)
-    head = {
-        f"head.{name}": stored[f"fc.{name}"][list(added.outputs)] for name in ("weight", "bias")
-    }
+    kept = KEPT_HEAD if f"{KEPT_HEAD}weight" in stored else "fc."  # as version 0.1 calls it
+    head = {f"head.{name}": stored[kept + name][list(added.outputs)] for name in ("weight", "bias")}
     loaded.learner.folder.write_trained(head, {}, TrainingRecord())
 
 

@@ -14,13 +14,10 @@ from torch import nn
 from torchvision.models.convnext import CNBlockConfig
 
 from cas_core.errors import CasError
-from cas_core.models.backbone import Normalisation
 from cas_core.models.convnet import ConvNet
-from cas_core.models.registry import load_backbone
-from cas_core.spec.added import IMAGENET_MEAN, IMAGENET_STD, Found
-from cas_core.store.files import read_arrays, read_header
-from cas_core.worker.checkpoints import keep_backbone, keep_model
-from tests.support.networks import images
+from cas_core.spec.added import IMAGENET_MEAN, IMAGENET_STD, Asked
+from cas_core.worker.checkpoints import keep_backbone
+from tests.support.libraries import added, assert_same_probabilities, varied
 
 IMAGENET, HALVES = (IMAGENET_MEAN, IMAGENET_STD), ((0.5,) * 3,) * 2
 SIZE = 64
@@ -29,41 +26,17 @@ ATTO = [
 ]
 
 
-def varied(model):
-    """Initial weights leave branches and whole classifiers at zero."""
-    for key, weight in model.named_parameters():
-        if weight.ndim == 1 or "layer_scale" in key:
-            nn.init.uniform_(weight, *((-0.2, 0.2) if key.endswith("bias") else (0.5, 1.0)))
-        elif not weight.any():
-            nn.init.normal_(weight, std=0.1)
-    for norm in model.modules():
-        if isinstance(norm, nn.BatchNorm2d):
-            norm.momentum = 1.0
-    with torch.no_grad():
-        model.train()(images(4, SIZE, seed=1) * 4 - 2)
-    return model.eval()
-
-
 @pytest.fixture
 def keep(tmp_path):
-    def keep(content, backbone="convnet", size=SIZE, ignored=(), save=torch.save):
+    def keep(content, backbone="convnet", size=SIZE, save=torch.save, **asked):
         save(content, tmp_path / "saved")
-        keep_model(tmp_path / "saved", tmp_path / "kept", backbone, size, ignored)
-        return tmp_path / "kept"
+        return added(tmp_path / "saved", backbone=backbone, image_size=size, **asked)
 
     return keep
 
 
-@torch.no_grad()
 def assert_same_logits(kept, model, normalisation):
-    found, arrays = Found(**read_header(kept)), read_arrays(kept)
-    colours = Normalisation(found.mean, found.std)
-    features = load_backbone(found.backbone, "late", SIZE, kept, colours)(images(2, SIZE))
-    mean, std = torch.tensor(normalisation).view(2, 3, 1, 1)
-    theirs = model((images(2, SIZE) - mean) / std).numpy()
-    assert np.abs(theirs[0] - theirs[1]).max() > 1e-3
-    ours = features.numpy() @ arrays["fc.weight"].T + arrays["fc.bias"]
-    np.testing.assert_allclose(ours, theirs, atol=2e-5, rtol=1e-4)
+    assert_same_probabilities(kept[0], model, normalisation, SIZE)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +142,7 @@ def test_domainbed_from_old_torch_and_numpy_says_its_domains(keep, small):
         assert b"numpy._core" in path.read_bytes()
         path.write_bytes(path.read_bytes().replace(b"numpy._core", b"numpy.core"))
 
-    found = Found(**read_header(keep(domainbed(small), save=save)))
+    found = keep(domainbed(small), save=save)[1]
     assert (found.held_out, found.source_count, found.outputs) == ((2,), 3, 5)
 
 
@@ -196,7 +169,7 @@ def test_a_deeper_model_is_not_half_loaded_even_as_a_backbone(tmp_path):
     deeper = torch.load(tmp_path / "deep.pt") | {"layer1.2.conv1.weight": torch.rand(64, 64, 3, 3)}
     torch.save(deeper, tmp_path / "deep.pt")
     with pytest.raises(CasError, match=r"backbone lacks: layer1\.2\.conv1\.weight"):
-        keep_backbone(tmp_path / "deep.pt", tmp_path / "kept", "resnet18", SIZE)
+        keep_backbone(tmp_path / "deep.pt", tmp_path / "kept", Asked(backbone="resnet18"))
 
 
 def test_of_two_copies_the_user_chooses(keep, small):

@@ -41,7 +41,7 @@ def test_the_module_is_left_unchanged():
         ([], [], "at least one"),
         (["1"], [], "runs 2 times"),
         (["4"], [], "does not come before"),
-        (["0"], [nn.Softmax(1)], "must end in a linear layer"),
+        (["0"], [nn.Tanh()], "must end in a linear layer"),
     ],
 )
 def test_unusable_sites_are_refused(sites, tail, message):

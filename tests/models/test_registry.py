@@ -5,11 +5,12 @@ from safetensors.torch import save_file
 
 from cas_core.errors import CasError
 from cas_core.models import registry
+from cas_core.models.architectures import create_model, fit_input_size
 from cas_core.models.backbone import Backbone
 from cas_core.models.families import LAYOUTS
 from cas_core.models.huggingface import CHECKPOINTS
-from cas_core.models.registry import create_model, fit_input_size, load_backbone, supported_names
-from cas_core.spec.backbones import backbone_name
+from cas_core.models.registry import load_backbone
+from cas_core.spec.backbones import backbone_name, timm_models
 from tests.support.networks import SIZE, TINY_MODELS, images, tiny_model
 
 
@@ -49,16 +50,9 @@ def test_sites(name, sites, expected):
     assert [site.name for site in on_meta(name, sites).sites] == expected
 
 
-def test_every_supported_name_is_its_own_normal_form():
-    names = supported_names()
-    assert [backbone_name(name) for name in names] == names
-    assert set(timm.list_models("*", module="resnet")) - set(names) == {"test_resnet"}
-
-
-@pytest.mark.acceptance
-@pytest.mark.parametrize("name", supported_names())
-def test_every_supported_model_can_be_cut(name):
-    assert len(on_meta(name, "late").sites) == 3
+def test_timms_names_are_known_without_importing_it():
+    assert timm_models() == set(timm.list_models())
+    assert all(backbone_name(name) == name for name in timm_models())
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,11 @@ from cas_core.spec.backbones import backbone_name
         ("MLP-Mixer", "mixer_b16_224"),
         ("mobilenet_v2", "mobilenetv2_100"),
         ("ResNet50.A1_in1k", "resnet50.a1_in1k"),
+        ("EfficientNet-B0", "efficientnet_b0"),
+        ("hf_hub:timm/resnet18.a1_in1k", "resnet18.a1_in1k"),
+        ("shufflenet_v2_x0_5", "torchvision:shufflenet_v2_x0_5"),
+        ("google/vit-base-patch16-224", "vit_base"),
+        ("hf://microsoft/resnet-50", "microsoft/resnet-50"),
     ],
 )
 def test_names_as_people_type_them(typed, name):
@@ -21,8 +26,8 @@ def test_names_as_people_type_them(typed, name):
 
 
 def test_an_unknown_name_gets_the_nearest_and_what_works():
-    with pytest.raises(CasError, match=r"Did you mean 'resnet18'\? These work: .*ConvNeXt"):
+    with pytest.raises(CasError, match=r"Did you mean 'resnet18'\? .*--factory"):
         backbone_name("resnt18")
-    for typed in ("swin_tiny", "", "resnet18/../x", "resnetv2_50"):
+    for typed in ("my_net", "", "resnet18/../x", "local-dir:x"):
         with pytest.raises(CasError, match="Unknown backbone"):
             backbone_name(typed)

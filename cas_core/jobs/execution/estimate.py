@@ -124,8 +124,9 @@ class Forecast:
     def _pace(self, job: Job, spec: LearnerSpec, trains: bool, table: Extraction | None) -> Pace:
         """Models that differ only in what costs no time share one rehearsal."""
         recipe = Recipe(**{name: getattr(spec.recipe, name) for name in _SPEED_SETTINGS})
+        build = spec.build.replace(logits=())  # its weights will be random
         rehearsal = Rehearsal(
-            spec=LearnerSpec(backbone=spec.backbone, ratio=spec.ratio, recipe=recipe),
+            spec=LearnerSpec(backbone=spec.backbone, build=build, ratio=spec.ratio, recipe=recipe),
             classes=len(job.record.fold.classes),
             batch=spec.recipe.batch_size * len(job.record.fold.sources) if trains else None,
             extraction=table,

@@ -42,6 +42,7 @@ from cas_core.jobs.planning.tasks import (
     merged,
     reads_images,
     register,
+    runnable,
     unfinished,
 )
 from cas_core.jobs.planning.wanted import Wanted
@@ -157,6 +158,7 @@ class Runner:
         for each in wanted:
             self._report("Checking the results so far")
             drop_damaged(self._study.learner(each.id), self._warn)
+        wanted = runnable(self._study, wanted, self._warn)
         if jobs := unfinished(self._study, wanted):
             self._work(jobs, wanted)
         else:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import product
-from pathlib import Path
 
 from cas_core.data.catalog import Catalog
 from cas_core.data.folds import make_fold
@@ -11,6 +10,7 @@ from cas_core.errors import CasError
 from cas_core.jobs.planning.checkpoints import intake
 from cas_core.jobs.planning.joining import joined
 from cas_core.jobs.planning.wanted import Wanted, want
+from cas_core.spec.added import Asked, Found
 from cas_core.spec.dataset import DataOptions, Fold
 from cas_core.spec.names import choose, normalise
 from cas_core.spec.objectives import require_code
@@ -26,6 +26,7 @@ from cas_core.spec.presets import extraction_for
 from cas_core.spec.requests.data import DataRequest, ReadingRequest
 from cas_core.spec.requests.training import ExtendRequest, RunRequest
 from cas_core.store.records import LearnerRecord
+from cas_core.store.saved_models import find_checkpoint
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 
@@ -33,13 +34,17 @@ Report = Callable[[str], None]
 
 
 def plan_run(workspace: Workspace, request: RunRequest, report: Report) -> list[Wanted]:
-    study, weights = workspace.study(request.study), None
+    study, weights, found = workspace.study(request.study), None, None
     with intake(study, report) as take:
         if request.weights:
             spec = learner_specs(request)[0]
-            fitting = spec.backbone, spec.recipe.preprocessing.size
-            weights, _ = take("keep_backbone", Path(request.weights), *fitting)
-        wanted_in = run_wishes(request, weights)
+            asked = Asked(
+                backbone=spec.backbone if request.backbone else None,
+                usual_backbone=spec.backbone,
+                image_size=spec.recipe.preprocessing.size,
+            )
+            weights, found = take("keep_backbone", find_checkpoint(request.weights), asked)
+        wanted_in = run_wishes(request, weights, found)
         scanned = read_data(workspace, request.data, request, report)
         catalog = scanned.catalog
         wanted = joined(study, wanted_in(catalog))
@@ -52,11 +57,13 @@ def plan_run(workspace: Workspace, request: RunRequest, report: Report) -> list[
 
 
 def run_wishes(
-    request: RunRequest, weights: str | None = None
+    request: RunRequest, weights: str | None = None, found: Found | None = None
 ) -> Callable[[Catalog], list[Wanted]]:
     """What a request wants of any catalog. Its settings are checked now, before the slow scan."""
     look_again()
     specs = learner_specs(request, weights)
+    if found:
+        specs = [spec.replace(backbone=found.backbone, build=found.build) for spec in specs]
     pools = {spec.backbone: sweep_recipe(request, spec.backbone) for spec in specs}
     base = extraction_for(request.preset, channels=request.finetune)
     methods = [] if request.no_circuits else extractions(request, base)

@@ -14,6 +14,7 @@ from cas_core.jobs.planning.runs import Report, checking
 from cas_core.jobs.planning.wanted import Wanted
 from cas_core.spec.base import key_of
 from cas_core.spec.measure import Measurement
+from cas_core.spec.plugins.factories import lacking_factory
 from cas_core.store.files import DamagedFile, write_record
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.records import LearnerRecord
@@ -76,6 +77,18 @@ def unfinished(study: StudyFolder, wanted: Iterable[Wanted]) -> list[Job]:
             untrained = not (folder.has_weights() or each.record.added)
             jobs.append(Job(each, untrained, tuple(missing)))
     return jobs
+
+
+def runnable(study: StudyFolder, wanted: list[Wanted], warn: Report) -> list[Wanted]:
+    """Without the models that have work to do, and whose factory was not typed."""
+    own = unfinished(study, (each for each in wanted if each.record.spec.build.factory))
+    reasons = {job.id: lacking_factory(job.record.spec.build) for job in own}
+    left_out = [f"{name} is left out. {reason}" for name, reason in reasons.items() if reason]
+    if left_out and len(left_out) == len(wanted):
+        raise CasError(next(filter(None, reasons.values())))
+    for message in left_out:
+        warn(message)
+    return [each for each in wanted if not reasons.get(each.id)]
 
 
 def register(folder: LearnerFolder, record: LearnerRecord, warn: Report) -> None:

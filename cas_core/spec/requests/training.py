@@ -25,7 +25,7 @@ class RunRequest(DataRequest):
 
     data: str
     target: tuple[str, ...] = option((), "A domain to hold out, `all`, or `none` (the default).")
-    backbone: tuple[str, ...] = option((), "A timm model, such as resnet18 (the default).")
+    backbone: tuple[str, ...] = option((), "A timm model (default: resnet18), or owner/name.")
     objective: tuple[ObjectiveName, ...] = option((), "Default: erm.")
     regularizer: tuple[Regularizer, ...] = option((), "Default: none.")
     ratio: tuple[PositiveInt, ...] = option((), "r, by which adapters narrow. Default: 4.")

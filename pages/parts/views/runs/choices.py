@@ -9,7 +9,7 @@ from cas_core.spec.names import REGULARIZERS
 from cas_core.spec.objectives import OBJECTIVES, objective_label
 
 _BACKBONES = ("resnet18", "resnet50", "vit_base", "dinov2_small", "mixer", "convnext", "convnet")
-_ANY_BACKBONE = "Type any other name of a timm ResNet, ViT, Mixer, VGG, MobileNet or ConvNeXt."
+_ANY_BACKBONE = "Type the name of any timm model, or owner/name on the Hugging Face hub."
 _PRESETS = {"quick": "Quick, for a laptop", "paper": "The paper's recipe"}
 _NO_DATA = "Choose the images first"
 
@@ -69,7 +69,7 @@ def pool_choices(domains: Sequence[str]) -> dict[str, Any]:
 def checkpoint_choices(domains: Sequence[str]) -> dict[str, Any]:
     files = st.text_area(
         "Checkpoints",
-        placeholder="One file a line: safetensors, or a state dict from torch.save",
+        placeholder="One a line: a file, a folder from save_pretrained, or owner/name on the hub",
         height=68,
         **kept("checkpoint"),
     )
@@ -82,10 +82,18 @@ def checkpoint_choices(domains: Sequence[str]) -> dict[str, Any]:
         **kept("trained-on"),
     )
     backbone = second.selectbox(
-        "Backbone", _BACKBONES, accept_new_options=True, help=_ANY_BACKBONE, **kept("architecture")
+        "Backbone",
+        _BACKBONES,
+        index=None,
+        placeholder="As the files say",
+        accept_new_options=True,
+        help=_ANY_BACKBONE,
+        **kept("architecture"),
     )
     outputs = st.text_input(
-        "Classes, in the order of the outputs", placeholder="Alphabetical", **kept("class-order")
+        "Classes, in the order of the outputs",
+        placeholder="As the files say, or alphabetical",
+        **kept("class-order"),
     )
     return {
         "checkpoint": [line.strip().strip('"') for line in files.splitlines() if line.strip()],
