@@ -110,6 +110,8 @@ def _print_pool(pool: str, rows: pd.DataFrame, by: str) -> None:
     marks = rows["is_recommended"].map({True: "recommended", False: ""})
     marks = marks.mask(rows["is_model_to_take"], "★ recommended: the model to take")
     shown = rows[list(dict.fromkeys([*_SHOWN, by]))]
+    if rows["learner"].str.rpartition("-")[0].duplicated().any():  # as in a sweep
+        shown.insert(2, "label", rows["label"])
     shown = shown.rename(columns={"source_balanced_accuracy": "balanced"})
     print_table(shown.assign(**{"tied for": spans, "": marks}), f"Pool {pool}")
     if (rows["is_recommended"] & (rows["rank"] > 1)).any():

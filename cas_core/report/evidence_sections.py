@@ -1,7 +1,13 @@
 """The report's sections on all models: the ranking, the back-test, and settings and limits."""
 
 from cas_core.analysis.census import census
-from cas_core.analysis.models.backtest import backtest, summary
+from cas_core.analysis.models.backtest import (
+    WITHIN_BACKBONE,
+    backtest,
+    remarks,
+    score_labels,
+    summary,
+)
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.analysis.models.ranking import by_recommendation
 from cas_core.analysis.models.scores import SCORES
@@ -13,7 +19,7 @@ from cas_core.report.rendering import render, table
 from cas_core.report.trial_table import trial_table
 from cas_core.spec.measure import Setting
 
-_MEANS = {"Score": "", "Mean [[ρ]]": ".2f", "Mean [[regret]]": ".1%"}
+_MEANS = {"Score": "", "Mean [[ρ]]": ".2f", "Within a backbone": ".2f", "Mean [[regret]]": ".1%"}
 
 
 def models(briefing: Briefing, setting: Setting) -> Markup:
@@ -25,8 +31,10 @@ def back_test(briefing: Briefing, setting: Setting) -> Markup:
     if briefing.track_record is None:
         raise Undefined("A back-test needs results on a held-out domain, and there are none.")
     rows = backtest(briefing.evidence, setting)
-    labels = {name: score.label + " *" * score.needs_target for name, score in SCORES.items()}
-    means = summary(rows)[["mean ρ", "mean regret"]].dropna(subset="mean ρ").rename(labels)
+    labels = score_labels(rows)
+    means = summary(rows)[["mean ρ", WITHIN_BACKBONE, "mean regret"]]
+    means = means.dropna(subset="mean ρ").rename(labels)
+    plugged = rows[rows["score"].isin(SCORES.plugins)]
     return render(
         "back_test.html",
         trials=trial_table(briefing.track_record),
@@ -34,6 +42,8 @@ def back_test(briefing: Briefing, setting: Setting) -> Markup:
         means=table(_MEANS, means.sort_values("mean ρ", ascending=False).itertuples()),
         scores=len(means),
         models=rows["learners"].max(),
+        backbones=rows["backbones"].max(),
+        faults=remarks(plugged).groupby(plugged["score"]).first().dropna(),
     )
 
 

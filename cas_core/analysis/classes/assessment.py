@@ -14,10 +14,12 @@ from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
 from cas_core.study.reader import StudyReader
 
-SHOWN_SCORES = ["recommended", *(name for name in SCORES.ours if SCORES[name].needs_target)]
-
 _FEW_IMAGES = 100
 _DIFFERENT_MIX = 0.25  # the share of images that would have to change class
+
+
+def shown_scores() -> list[str]:
+    return ["recommended", *(name for name, score in SCORES.items() if score.needs_target)]
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Assessment:
     def scores(self, fold: FoldResults) -> pd.DataFrame:
         """One row a learner, the recommended first. Accuracy needs labels."""
         scoring = Scoring(fold.learners, self.setting, self.domain)
-        columns = {name: scored(scoring, name) for name in SHOWN_SCORES} | {
+        columns = {name: scored(scoring, name) for name in shown_scores()} | {
             "accuracy": measured(fold.learners, lambda x: x.accuracy(self.domain)),
             "balanced_accuracy": measured(fold.learners, self._balanced_accuracy),
         }

@@ -86,6 +86,11 @@ def score_labels(rows: pd.DataFrame) -> dict[str, str]:
     return {name: SCORES[name].label + mark for name, mark in score_marks(rows).items()}
 
 
+def remarks(rows: pd.DataFrame) -> pd.Series:
+    """Why a row has no ρ, or else why it leaves some models out."""
+    return rows["reason"].astype(object).where(rows["reason"].notna(), rows["left_out"])
+
+
 def interval_note(rows: pd.DataFrame) -> str:
     """What the intervals of these rows hold for."""
     return _interval_note(int(rows["backbones"].max()))

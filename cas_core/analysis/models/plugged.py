@@ -5,14 +5,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from cas_core.analysis.models import ranking
 from cas_core.analysis.models.scores import SCORES, Score, Scoring
 from cas_core.analysis.models.view import ModelView
-from cas_core.errors import Undefined
+from cas_core.errors import CasError, Undefined
 from cas_core.spec.measure import Setting
 from cas_core.study.learner import Learner
 from cas_core.study.memo import cached
 
 Function = TypeVar("Function", bound=Callable[[ModelView], float])
+
+_COLUMNS = {*ranking.COLUMNS, "label", "accuracy", "balanced_accuracy"}
 
 
 def register_score(
@@ -46,6 +49,8 @@ def register_score(
     >>> open_study("demo").ranking(by="top_logit")
     """
     SCORES.check_name(name)
+    if name in _COLUMNS:
+        raise CasError(f"{name!r} is a column beside the scores. Give the score another name.")
 
     def register(function: Function) -> Function:
         SCORES.register(name, Score(label or name, partial(_measure, name), needs_target), function)

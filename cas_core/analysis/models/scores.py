@@ -61,6 +61,10 @@ class Score:
     needs_target: bool = False  # it sees the held-out domain's images, but never their labels
     effect: Effect | None = None  # set for CAS on each kind of effect
 
+    @property
+    def marked(self) -> str:
+        return self.label + " *" * self.needs_target
+
 
 def _cas(label: str, effect: Effect) -> Score:
     def measure(learner: Learner, scoring: Scoring) -> float:

@@ -14,6 +14,7 @@ from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
 from cas_core.errors import CasError, Undefined
 from cas_core.spec.measure import Setting
 from cas_core.study.damage import damage_in
+from cas_core.study.labels import learner_labels
 from cas_core.study.pools import Pool
 from cas_core.study.reader import StudyReader
 
@@ -61,6 +62,7 @@ def _of(pool: Pool, setting: Setting) -> pd.DataFrame:
     }
     extras = certainty(pool, setting).assign(
         **{name: measured(learners, measure)["value"] for name, measure in balanced.items()},
+        label=pd.Series(learner_labels(learners)),
         warnings=pd.Series({learner.id: cautions(learner) for learner in learners}),
     )
     return with_recommendation(ranking([pool], setting), pool).join(extras, on="learner")

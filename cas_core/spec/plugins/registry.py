@@ -167,6 +167,8 @@ def _load_installed() -> None:
         for point in entry_points(group=ENTRY_POINTS):
             try:
                 with registering_from(point.value), blamed_on(f"The plug-in {point.name!r}"):
-                    point.load()
+                    found = point.load()  # a module, or a function that registers when called
+                    if inspect.isfunction(found) and not inspect.signature(found).parameters:
+                        found()
             except PluginFault as fault:
                 warn_unloaded(point.value, fault)

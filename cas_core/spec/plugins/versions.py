@@ -29,12 +29,17 @@ class _Walk:
     def __init__(self, home: str) -> None:
         self._home = home
         self._open: set[int] = set()  # what is being walked, which ends cycles
+        self._code: dict[Any, int] = {}  # each function and class is walked once, then numbered
 
     def parts(self, value: Any, names: tuple[str, ...] = ()) -> Iterator[str | bytes]:
         """`names` are those that the referring code uses: only they count of a module."""
         if isinstance(value, _PLAIN):
             yield repr(value)
+        elif isinstance(value, FunctionType | type) and value in self._code:
+            yield f"#{self._code[value]}"
         elif id(value) not in self._open:
+            if isinstance(value, FunctionType | type):
+                self._code[value] = len(self._code)
             self._open.add(id(value))
             for member in self._members(value, names):
                 yield from (member,) if isinstance(member, bytes) else self.parts(member, names)
@@ -89,7 +94,7 @@ class _Walk:
         package = _package_of(module)
         if package in sys.stdlib_module_names or package == "cas_core":
             return False
-        file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
+        file = getattr(sys.modules.get(package), "__file__", None) or ""
         return package == self._home or _INSTALLED.isdisjoint(PurePath(file).parts)
 
 

@@ -12,10 +12,12 @@ import streamlit as st
 
 from cas_core.errors import CasError, Undefined
 from cas_core.report.markup import SHARED_STYLE, message
+from cas_core.spec.plugins.faults import UNLOADED
 from cas_core.spec.requests.shipped import EXAMPLE
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from pages.parts.shell import activity
+from pages.parts.shell.access import read_only
 from pages.parts.shell.activity import DEMO
 from pages.parts.shell.advised import opened_on_advice
 from pages.parts.shell.controls import EVERYTHING, Control
@@ -167,6 +169,11 @@ def _notices(chosen: Selection, page_name: str) -> None:
             "This link names {}, which this study does not have. The default is shown instead.",
             " and ".join(chosen.stale),
         )
+    if not read_only():  # a fault may name a path
+        for fault in list(UNLOADED.values()):
+            warning("{}", message(fault))
+    if chosen.study.kernel_warning:
+        notice("{}", message(chosen.study.kernel_warning))
     if (made := chosen.learner.record.repaired) and page_name != "Repair":
         notice(
             "The chosen model is a repair. It has seen <b>{}</b>, so no ranking holds it.",

@@ -206,10 +206,10 @@ def select(study: StudyReader, params: Params) -> Selection:
         at = by_ratio(fold, learner)
         learner, missing_ratio = at.get(int(r), learner), None if int(r) in at else int(r)
     ranked = learner.record.repaired.parent if learner.record.repaired else learner.id
-    views = {p.name: (p, x) for p in fold.pools for x in p.learners if x.id == ranked}
-    pool, view = views.get(params.get("pool", "")) or next(
-        iter(views.values()), (fold.pools[0], learner)
-    )
+    views = [(p, x) for p in fold.pools for x in p.learners if x.id == ranked]
+    if len(views) > 1:
+        views.sort(key=lambda each: params.get("pool") not in each[0].names)
+    pool, view = views[0] if views else (fold.pools[0], learner)
     learner = learner if learner.record.repaired else view
 
     first, second = (named(name, "domain", learner.domains) for name in ("first", "second"))

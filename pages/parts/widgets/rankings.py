@@ -32,12 +32,10 @@ def ranked(chosen: Selection) -> pd.DataFrame:
 
 def qualified(chosen: Selection) -> pd.DataFrame:
     """As `ranked`, with intervals and ties, which take several times as long."""
-    learners = chosen.pool.learners
-    for learner in tracked(learners, "Finding ties"):
+    for learner in tracked(chosen.pool.learners, "Finding ties"):
         with suppress(CasError):
             learner_replicates(learner, chosen.setting)
-    rows = standings([chosen.pool], chosen.setting)
-    return rows.assign(label=rows["learner"].map(learner_labels(learners)))
+    return standings([chosen.pool], chosen.setting)
 
 
 def align(chosen: Selection, learners: Sequence[Learner]) -> None:

@@ -72,7 +72,7 @@ def scores(chosen: Selection, headline: DeltaGenerator) -> None:
         "learners": number("Models", form="%d"),
         "remark": "Remark",
     }
-    table(rows.assign(remark=rows["reason"].combine_first(rows["left_out"])), "backtest", columns)
+    table(rows.assign(remark=backtest.remarks(rows)), "backtest", columns)
     note("{}", backtest.interval_note(rows))
     latex = latex_table(summary.rename(labels))
     st.download_button("LaTeX table", latex, "backtest.tex", on_click="ignore")
@@ -193,7 +193,7 @@ def _score_box(chosen: Selection, default: str) -> str:
 
 
 def _label(score: str) -> str:
-    return SCORES[score].label + " *" * SCORES[score].needs_target
+    return SCORES[score].marked
 
 
 def _rho(value: float) -> str:

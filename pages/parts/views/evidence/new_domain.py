@@ -3,7 +3,7 @@
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from cas_core.analysis.classes.assessment import SHOWN_SCORES, Assessment
+from cas_core.analysis.classes.assessment import Assessment, shown_scores
 from cas_core.analysis.classes.images import image_table
 from cas_core.analysis.models.briefing import briefing_of
 from cas_core.analysis.models.scores import SCORES
@@ -48,7 +48,7 @@ def _findings(chosen: Selection, found: Assessment, headline: DeltaGenerator) ->
     for caution in briefing.warnings:
         warning("{}", message(caution))
     columns = {"label": "Model"}
-    columns |= {name: number(SCORES[name].label, form="%.3f") for name in SHOWN_SCORES}
+    columns |= {name: number(SCORES[name].label, form="%.3f") for name in shown_scores()}
     if labelled:
         columns["accuracy"] = percent("Accuracy")
         columns["balanced_accuracy"] = percent("Balanced accuracy", "balanced accuracy")

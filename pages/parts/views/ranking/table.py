@@ -10,7 +10,7 @@ from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.classes.rates import source_balanced_accuracy
 from cas_core.analysis.models.cautions import cautions
 from cas_core.analysis.models.certainty import certainty_seconds
-from cas_core.analysis.models.scores import measured
+from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
 from cas_core.analysis.models.seeds import over_seeds, with_deviation
 from cas_core.figures.similarity import similarity_figure
 from cas_core.report.drift_text import drift_finding
@@ -82,9 +82,17 @@ def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
     }
     if chosen.fold.target:
         columns["target_accuracy"] = percent("Held-out accuracy", "held-out accuracy")
+    faults = []
+    for name in list(SCORES.plugins):
+        score = scored(Scoring(chosen.pool.learners, chosen.setting, chosen.pool.target), name)
+        rows[f"score {name}"] = rows["learner"].map(score["value"])
+        columns[f"score {name}"] = number(SCORES[name].marked, form="%.3f")
+        faults += [(SCORES[name].label, cause) for cause in score["reason"].mode()[:1]]
     if rows["cas"].isna().any():
         columns["reason"] = "Why not ranked"
     table(rows, "ranking", columns, lambda row: change(chosen, learner=row["learner"]), 12)
+    for label, cause in faults:
+        note("<b>{}</b> lacks values. {}", label, message(cause))
     if rows["seed"].nunique() > 1:
         _over_seeds(chosen, rows)
 

@@ -100,9 +100,10 @@ def _kernels(chosen: Selection) -> None:
                 f"Add the {kernel_label(kernel)} kernel",
             )
         ]
-    rows = (
-        tuning.by_kernel(chosen.learner, chosen.setting, ready).table().dropna(subset="separation")
-    )
+    rows = tuning.by_kernel(chosen.learner, chosen.setting, ready).table()
+    for fault in rows["reason"][rows["kernel"].isin(KERNELS.plugins) & rows["separation"].isna()]:
+        note("{}", message(fault))
+    rows = rows.dropna(subset="separation")
     if rows.empty:
         return
     rows = rows.assign(label=rows["kernel"].map(kernel_label))
