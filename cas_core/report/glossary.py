@@ -34,6 +34,8 @@ TERMS = {
     "images": "The sample of images that the class's circuit was measured on, in the domain where "
     "it is smallest. The domain itself may hold many more.",
     "recall": "The share of a class's images that the learner names correctly.",
+    "precision": "Of the images that the model gives a class's name, the share that are of it.",
+    "doubt": "The estimated chance that the model's answer is wrong. It sees no label.",
     "confused": "The share of two classes' images that the learner gives the other's name.",
     "source accuracy": "Accuracy on the source domains' validation images, each domain alike.",
     "held-out accuracy": "Accuracy on every image of the held-out domain. "

@@ -24,6 +24,17 @@ CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
 DOMAINS = ("art", "cartoon", "photo", "sketch")
 HOSTILE = ("<img src=x>", "![a](b)", "__init__", "=1+1", "猫")
 FAILURE = "The loss became NaN at step 12."
+# For `write_study`: a small study that can be estimated and repaired, on sketch and on camera.
+NEW_DOMAIN = {
+    "classes": CLASSES[:5],
+    "domains": DOMAINS[1:],
+    "learners": 2,
+    "widths": (32, 32),
+    "each": 40,
+    "features": True,
+    "weights": True,
+    "assessed": "camera",
+}
 
 _POOL = list(
     product(

@@ -1,0 +1,127 @@
+"""Pages of image cards. The pictures come at once, and their attention maps last."""
+
+from collections.abc import Sequence
+from math import ceil
+from typing import NamedTuple
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from cas_core.analysis.attention.gallery import Picture, pictures_in, pixels_of
+from cas_core.analysis.attention.map_columns import Column
+from cas_core.analysis.classes.mistakes import Mistakes
+from cas_core.analysis.classes.outlook import Ids
+from cas_core.errors import CasError
+from cas_core.figures.image_cards import STYLE, Card, cards_html
+from cas_core.figures.map_grid import STYLE as RAMP_STYLE
+from cas_core.figures.map_grid import legend_html
+from cas_core.jobs.maps import map_sheet
+from cas_core.metrics.attention import Values
+from cas_core.report.glossary import TERMS
+from cas_core.report.markup import Markup, markup, message
+from cas_core.spec.base import key_of
+from pages.parts.shell.access import read_only
+from pages.parts.shell.links import bound, change
+from pages.parts.shell.selection import Selection
+from pages.parts.widgets.pictures import images_or_link, reading_images
+from pages.parts.widgets.tables import csv_button, percent, table
+from pages.parts.widgets.text import note
+
+_A_PAGE = {True: 10, False: 16}  # two rows, with maps and without
+_MAPPED = "mapped-cards"
+
+
+class _Page(NamedTuple):
+    slot: DeltaGenerator
+    legend: DeltaGenerator
+    pictures: list[Picture]
+    cards: list[Card]
+    key: str
+
+
+def maps_toggle(chosen: Selection) -> None:
+    if chosen.learner.folder.has_weights():
+        shown = bound("maps", _wants_maps(), lambda on: change(chosen, maps=None if on else 0))
+        st.toggle("Attention maps", help=TERMS["Grad-CAM"], **shown)
+
+
+class Cards:
+    def __init__(self, chosen: Selection) -> None:
+        self.chosen = chosen
+        self.with_maps = _wants_maps() and chosen.learner.folder.has_weights()
+        self._waiting: list[_Page] = []
+        st.html(f"<style>{STYLE}{RAMP_STYLE}</style>")
+
+    def show(
+        self, found: Mistakes, rows: Ids, name: str, about: str, rival: Mistakes | None = None
+    ) -> None:
+        """`name` names the download. The pages start anew whenever `about` changes."""
+        if not len(rows):
+            return
+        listing, size = found.images(rows), _A_PAGE[self.with_maps]
+        if rival:
+            listing["other_model"] = rival.images(rows)["predicted"]
+        with images_or_link(self.chosen, "Mistakes"), reading_images():
+            pages = ceil(len(rows) / size)
+            pager = (
+                f"page-{name}-{key_of(self.chosen.learner.id, self.chosen.domain, about, pages)}"
+            )
+            start = (st.session_state.get(pager, 1) - 1) * size
+            shown = slice(start, start + size)
+            pictures = pictures_in(
+                self.chosen.study, self.chosen.learner, found.files.iloc[rows[shown]]
+            )
+            cards = [
+                Card(pixels, *row[:5], remark=f"other: {row.other_model}" if rival else "")
+                for pixels, row in zip(
+                    pixels_of(pictures, self.chosen.learner),
+                    listing[shown].itertuples(index=False),
+                    strict=True,
+                )
+            ]
+            slot = st.container(key=f"cas-cards-{name}").empty()
+            with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+                legend = st.container()
+                if pages > 1:
+                    st.pagination(pages, max_visible_pages=5, key=pager)
+                csv_button(listing, name)
+            key = key_of(self.chosen.learner.id, [int(each.id) for each in pictures])
+            self._draw(_Page(slot, legend, pictures, cards, key))
+            return
+        columns = {"path": "Image", "label": "Label", "likely": "Likely", "predicted": "Predicted"}
+        columns |= {"other_model": "Other model", "doubt": percent("Doubt", "doubt")}
+        filled = listing.columns[listing.notna().any()]
+        table(listing, name, {x: columns[x] for x in columns if x in filled}, visible_rows=5)
+
+    def add_maps(self) -> None:
+        """Call it last: the first answer of a worker takes seconds."""
+        for page in self._waiting:
+            self._with_maps(page)
+
+    def _draw(self, page: _Page) -> None:
+        with page.legend:
+            unsure = "; ? marks a likely class" * any(x.likely for x in page.cards)
+            ramp = markup(" [[Grad-CAM|Attention]] {}", Markup(legend_html(signed=False)))
+            note("True → predicted{}, and [[doubt]].{}", unsure, ramp * self.with_maps)
+        if self.with_maps and page.key in st.session_state.get(_MAPPED, ()):
+            self._with_maps(page)  # they are at hand, so the cards need not blink
+        else:
+            page.slot.html(cards_html(page.cards, self.with_maps))
+            self._waiting += [page] * self.with_maps
+
+    def _with_maps(self, page: _Page) -> None:
+        heats: Sequence[Values | None] = [None] * len(page.cards)
+        try:
+            column = Column(self.chosen.learner)
+            (cells,) = map_sheet(self.chosen.study, [column], page.pictures, None).cells
+            heats = [cell.map for cell in cells]
+            st.session_state.setdefault(_MAPPED, set()).add(page.key)
+        except CasError as error:
+            with page.legend:  # an error may name a path
+                note("The maps cannot be drawn. {}", "" if read_only() else message(error))
+        cards = [card._replace(heat=heat) for card, heat in zip(page.cards, heats, strict=True)]
+        page.slot.html(cards_html(cards, with_maps=True))
+
+
+def _wants_maps() -> bool:
+    return st.query_params.get("maps") != "0"
