@@ -14,7 +14,8 @@ from cas_core.jobs.execution.estimate import duration_words
 from cas_core.jobs.execution.executors import POLL_SECONDS
 from cas_core.jobs.execution.runner import requests_of
 from cas_core.jobs.execution.status import RunStatus, all_runs, runs_of, status_of
-from cas_core.jobs.studies import delete_study, list_studies, locate_images, rename_study
+from cas_core.jobs.locating import locate_images
+from cas_core.jobs.studies import delete_study, list_studies, rename_study
 from cas_core.store.space import bytes_in, size_words
 
 _STOP_SECONDS = 15

@@ -117,7 +117,7 @@ def _domains(study: StudyFolder, typed: list[str]) -> Part:
     paths = [*_measurements(study, names, own), *labels]
     # A folder that was assessed again has a catalog for each time.
     paths += [
-        study.path / "catalogs" / each.key
+        study.catalog_path(each.key).parent
         for each in catalogs
         if each.role == "assessed" and each.domains[0] in names
     ]

@@ -7,7 +7,7 @@ from cas_core.errors import CasError
 from cas_core.jobs.execution.status import holding
 from cas_core.spec.learner import Preprocessing
 from cas_core.store.archive import opened, study_files, write_archive
-from cas_core.store.files import DamagedFile
+from cas_core.store.files import DamagedFile, MissingFile
 from cas_core.store.scratch import scratch_folder
 from cas_core.store.soundness import damaged_among
 from cas_core.store.study_folder import StudyFolder
@@ -19,7 +19,7 @@ from cas_core.study.reader import StudyReader
 def export_study(study: StudyReader, path: Path, *, weights: bool, thumbnails: bool) -> list[Path]:
     """Gives the damaged files, which are left out. A model goes with its damaged record."""
     files = study_files(study.folder, weights)
-    damaged = sorted({*study.damaged, *damaged_among(study.folder, files)})
+    damaged = _damaged(study, files)
     unknown = [each.path for each in study.folder.learners() if each.record_path in damaged]
     sound = [x for x in files if x not in damaged and not any(map(x.is_relative_to, unknown))]
     write_archive(path, study.folder, sound, _thumbnails(study) if thumbnails else ())
@@ -51,10 +51,16 @@ def _free_folder(workspace: Workspace, name: str) -> StudyFolder:
     return folder
 
 
+def _damaged(study: StudyReader, files: list[Path]) -> list[Path]:
+    if study.uncatalogued:
+        raise MissingFile(min(study.uncatalogued.values()))
+    return sorted({*study.damaged, *damaged_among(study.folder, files)})
+
+
 def _first_damaged(workspace: Workspace, folder: StudyFolder) -> Path | None:
     try:
-        unread = damaged_among(folder, study_files(folder, weights=True))
-        return next(unread, None) or next(iter(StudyReader(workspace, folder).damaged), None)
+        damaged = _damaged(StudyReader(workspace, folder), study_files(folder, weights=True))
+        return next(iter(damaged), None)
     except DamagedFile as damage:
         return damage.path
 

@@ -12,7 +12,7 @@ from cas_core.spec.backbones import hub_repository
 from cas_core.spec.names import choose
 from cas_core.spec.requests.base import Request
 
-_PATHS = (
+PATHS = (
     "data",
     "weights",
     "images",
@@ -77,6 +77,4 @@ def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
             return str(folder / os.path.expanduser(value))  # noqa: PTH111 - it never raises
         return value
 
-    return {
-        name: anchor(name, value) if name in _PATHS else value for name, value in values.items()
-    }
+    return {name: anchor(name, value) if name in PATHS else value for name, value in values.items()}

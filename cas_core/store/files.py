@@ -40,6 +40,11 @@ class DamagedFile(CasError):
         return f"{self.path} is damaged{self.cause and f' ({self.cause})'}. {self.remedy}"
 
 
+class MissingFile(DamagedFile):
+    def __str__(self) -> str:
+        return f"{self.path} is missing. {self.remedy}"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary name that becomes `path` on success, so no reader ever sees half a file."""

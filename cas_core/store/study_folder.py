@@ -10,7 +10,7 @@ import pandas as pd
 
 from cas_core.data.catalog import COLUMNS, Catalog
 from cas_core.errors import CasError
-from cas_core.store.files import read_record, write_bytes, write_record
+from cas_core.store.files import MissingFile, read_record, write_bytes, write_record
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.records import (
     FORMAT_VERSION,
@@ -87,10 +87,13 @@ class StudyFolder:
         """Where a backbone's weights lie when they cannot be downloaded."""
         return self.path / "weights" / f"{key}.safetensors"
 
+    def catalog_path(self, key: str) -> Path:
+        return self.path / "catalogs" / key / "catalog.json"
+
     def write_catalog(self, catalog: Catalog, role: Literal["data", "assessed"] = "data") -> None:
         rows = CatalogRows(**{column: catalog.images[column].tolist() for column in COLUMNS})
-        folder = self.path / "catalogs" / catalog.key
-        write_bytes(folder / "images.json", rows.model_dump_json().encode())
+        path = self.catalog_path(catalog.key)
+        write_bytes(path.with_name("images.json"), rows.model_dump_json().encode())
         record = CatalogRecord(
             key=catalog.key,
             role=role,
@@ -102,7 +105,7 @@ class StudyFolder:
             notes=catalog.notes,
             window=catalog.window,
         )
-        write_record(folder / "catalog.json", record)
+        write_record(path, record)
 
     def catalog_records(self) -> list[CatalogRecord]:
         """Every catalog, the one used last at the end."""
@@ -111,8 +114,10 @@ class StudyFolder:
         return sorted(records, key=lambda record: record.used)
 
     def catalog(self, record: CatalogRecord) -> Catalog:
-        rows = read_record(self.path / "catalogs" / record.key / "images.json", CatalogRows)
-        images = pd.DataFrame(dict(rows))
+        path = self.catalog_path(record.key).with_name("images.json")
+        if not path.exists():
+            raise MissingFile(path)
+        images = pd.DataFrame(dict(read_record(path, CatalogRows)))
         return Catalog(images, record.layout, record.problems, record.notes, record.window)
 
     def window(self) -> str | None:

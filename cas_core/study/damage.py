@@ -43,7 +43,7 @@ def damage_in(study: StudyReader) -> list[Damage]:
     if absent := _absent(study):
         owed = _owed(study)
         paths += [path for path, certain in absent if certain or _owner(study, path) not in owed]
-    return [
+    return [Damage(name, path, "missing") for name, path in study.uncatalogued.items()] + [
         Damage(_owner(study, path), path, "damaged" if path.exists() else "missing")
         for path in dict.fromkeys(paths)
     ]
@@ -53,14 +53,15 @@ def damage_notice(study: StudyReader, *, local: bool = False) -> str | None:
     """One line, with its commands in backticks. Only a `local` one names this machine's folders."""
     if not (found := damage_in(study)):
         return None
+    files = list({each.path: each for each in found}.values())  # models share a catalog
     named = [
         f"{each.path if local else each.path.relative_to(study.folder.path)} is {each.state}"
-        for each in found[:_MOST_NAMED]
+        for each in files[:_MOST_NAMED]
     ]
-    more = f" ({len(found):,} such files in all)" * (len(found) > _MOST_NAMED)
+    more = f" ({len(files):,} such files in all)" * (len(files) > _MOST_NAMED)
     remedies = dict.fromkeys(_remedy(study, x, local) for x in {x.learner for x in found})
     return (
-        f"{' and '.join(named)}{more}. Results that rest on {'them' if found[1:] else 'it'} are "
+        f"{' and '.join(named)}{more}. Results that rest on {'them' if files[1:] else 'it'} are "
         f"left out, which can change the ranking and the advice. {' '.join(sorted(remedies))}"
     )
 

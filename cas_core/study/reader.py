@@ -12,7 +12,7 @@ from cas_core.data.reader import ImageReader
 from cas_core.errors import CasError, Undefined
 from cas_core.spec.base import key_of
 from cas_core.spec.measure import Setting
-from cas_core.spec.names import choose
+from cas_core.spec.names import choose, choose_by_start
 from cas_core.spec.plugins.registry import look_again
 from cas_core.store.files import DamagedFile
 from cas_core.store.learner_folder import LearnerFolder, measurement_in
@@ -36,6 +36,7 @@ class StudyReader:
         self.name = folder.name
         self.description = folder.manifest().description
         self.damaged: list[Path] = []
+        self.uncatalogued: dict[str, Path] = {}  # a model → the missing catalog that it needs
         edits = folder.edits()
         self.kernel_warning: str | None = None
         try:
@@ -86,13 +87,7 @@ class StudyReader:
     def learner(self, name: str) -> Learner:
         """The learner with this id, or the only one whose id starts so."""
         learners = {learner.id: learner for learner in self.learners}
-        starting = [each for each in learners if each.startswith(name.lower())]
-        if name not in learners and len(starting) > 1:
-            raise CasError(
-                f"{len(starting)} learners start with {name!r}, such as {starting[0]} and "
-                f"{starting[1]}. `cas rank` lists them."
-            )
-        return learners[starting[0] if len(starting) == 1 else choose("learner", name, learners)]
+        return learners[choose_by_start("learner", name, learners)]
 
     def pool_of(self, learner: Learner) -> Pool:
         return next(p for f in self.folds for p in f.pools + f.repairs if learner in p.learners)
@@ -133,7 +128,7 @@ class StudyReader:
                 self.damaged.append(damage.path)
                 continue
             if record.catalog not in age:
-                self.damaged.append(folder.record_path)
+                self.uncatalogued[folder.id] = self.folder.catalog_path(record.catalog)
                 continue
             records[folder], fold = record, (record.fold, record.target)
             latest[fold] = max(record.catalog, latest.get(fold, record.catalog), key=age.index)

@@ -8,6 +8,7 @@ from http.client import HTTPConnection
 import psutil
 import pytest
 
+from cas_core.errors import CasError
 from tests.support.measured import CAS
 from tests.support.runs import eventually
 
@@ -58,6 +59,16 @@ def test_it_is_read_only_once_others_can_reach_it(launch, flags, read_only):
     assert "--browser.gatherUsageStats=false" in words
     assert "--server.allowedHosts=localhost" in words
     assert "--server.allowedHosts=*" not in words
+
+
+def test_the_device_reaches_every_worker(launch, cas, monkeypatch):
+    from cas_core.models.device import choose_device
+
+    assert "Unknown device 'gpu'" in cas("app", "--device", "gpu").mistake
+    monkeypatch.setenv("CAS_DEVICE", launch("--device", "cuda:63")[2]["CAS_DEVICE"])
+    with pytest.raises(CasError, match="no device 'cuda:63'"):
+        choose_device(None)
+    assert choose_device("cpu").type == "cpu"
 
 
 def test_the_bare_command_opens_it_too(launch, cas):

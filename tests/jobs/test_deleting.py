@@ -11,7 +11,7 @@ from cas_core.study.reader import read_study
 from tests.support.runs import stamps
 from tests.support.studies import write_study
 
-SMALL = {"classes": 5, "domains": ("a", "b", "c"), "learners": 2, "widths": (16, 16), "k_max": 4}
+SMALL = {"classes": 5, "domains": ("a", "b", "c"), "learners": 2, "widths": (64, 64)}
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Real processes, killed, interrupted and hung up on."""
 
+import multiprocessing
 import os
 import random
 import signal
@@ -9,6 +10,7 @@ from contextlib import suppress
 import pytest
 
 from cas_core.api import open_study
+from cas_core.jobs.execution.executors import WorkerProcess
 from cas_core.jobs.execution.status import runs_of
 from cas_core.store.workspace import Workspace
 from tests.support.forks import Forked
@@ -96,3 +98,15 @@ def test_a_run_outlives_its_terminal_and_its_worker(tiny_run, workspace, referen
     assert run.wait() == 0, run.output
     assert "goes on from where it was" in run.output
     assert results(workspace) == results(reference[0])
+
+
+def test_ctrl_c_does_not_reach_a_worker_that_is_still_starting(capfd):
+    before = set(multiprocessing.active_children())
+    with WorkerProcess() as worker:
+        future = worker.submit(os.getpid)
+        (process,) = set(multiprocessing.active_children()) - before
+        while process.is_alive() and not future.done():
+            os.kill(process.pid, signal.SIGINT)
+            time.sleep(0.02)
+        assert future.result() == process.pid
+    assert "Traceback" not in capfd.readouterr().err

@@ -3,9 +3,17 @@
 import io
 import json
 import shutil
+from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
+from cas_core.jobs.execution.runner import new_run, requests_of
+from cas_core.jobs.execution.status import runs_of
+from cas_core.spec.requests.assessing import AssessRequest
+from cas_core.store.files import write_record
+from cas_core.store.workspace import Workspace, study_name_like
 from tests.support.images import write_shapes
 from tests.support.runs import stamps
 
@@ -70,3 +78,46 @@ def test_the_cache_is_shown_and_trimmed(cas, finished, workspace):
     assert cas("cache", "--clear", "--json").json["bytes"] == 0
     assert "not a number" in cas("cache", "--trim", "nan").mistake
     assert "20.0 GB" in cas("cache").out
+
+
+def test_a_run_is_resumed_where_its_images_now_lie(cas, tiny_run, finished, workspace, tmp_path):
+    for folder in (f"{tiny_run.data}/c", "/elsewhere/night"):
+        run = new_run(workspace, [AssessRequest(study="s", folder=folder)])
+        write_record(run.record_path, run.record().model_copy(update={"state": "cancelled"}))
+    moved = shutil.copytree(tiny_run.data, tmp_path / "moved")
+    assert cas("locate", "s", moved).status == 0
+    outside, inside, first = (requests_of(run.record)[0] for run in runs_of(workspace, "s"))
+    assert first == tiny_run.replace(data=str(moved))
+    assert (inside.folder, outside.folder) == (str(moved / "c"), "/elsewhere/night")
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text(), st.integers(1, 90))
+def test_a_suggested_name_is_never_refused(text, times):
+    name = study_name_like(text * times)
+    assert Workspace(Path()).study(name).name == study_name_like(name) == name
+
+
+@pytest.mark.parametrize("name", ["catalog.json", "images.json"])
+def test_a_missing_catalog_is_named_and_written_again(
+    cas, give, tiny_run, finished, tmp_path, name
+):
+    (path,) = finished.path.glob(f"catalogs/*/{name}")
+    ranking, learner = cas("rank", "s", "--k", 2, "--json").json, finished.learners()[0].id
+    path.unlink()
+    output = ("-o", tmp_path / "out")
+    for command in (
+        ("export", "s", *output),
+        ("report", "s", "--no-images", *output),
+        ("export-model", "s", learner, *output),
+        ("extend", "s", "--k", 8),
+        ("rank", "s"),
+        ("backtest", "s"),
+        ("matrix", "s", learner),
+        ("assess", "s", f"{tiny_run.data}/c", "--name", "again"),
+    ):
+        outcome = cas(*command)
+        unneeded = name == "images.json" and outcome.status == 0
+        assert unneeded or f"{path} is missing" in outcome.err, (command, outcome.err)
+    assert give(tiny_run).status == 0
+    assert cas("rank", "s", "--k", 2, "--json").json == ranking

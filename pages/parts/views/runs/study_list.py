@@ -3,7 +3,8 @@
 import pandas as pd
 import streamlit as st
 
-from cas_core.jobs.studies import delete_study, list_studies, locate_images, rename_study
+from cas_core.jobs.locating import locate_images
+from cas_core.jobs.studies import delete_study, list_studies, rename_study
 from cas_core.report.markup import counted, message
 from cas_core.store.space import size_words
 from cas_core.store.workspace import Workspace
