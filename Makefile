@@ -16,7 +16,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
-# PACS runs (set CAS_TEST_PACS), the full demo, clean installs and 50 killed runs.
+# PACS runs (set CAS_TEST_PACS), the full demo, clean installs, the lowest versions and 50 killed runs.
 acceptance: browser
 	$(BIN)/pytest -m acceptance -rP --durations 0
 

@@ -113,7 +113,7 @@ def test_a_missing_catalog_is_named_and_written_again(
         ("extend", "s", "--k", 8),
         ("rank", "s"),
         ("backtest", "s"),
-        ("matrix", "s", learner),
+        ("matrix", "s", learner, "--k", 2),
         ("assess", "s", f"{tiny_run.data}/c", "--name", "again"),
     ):
         outcome = cas(*command)

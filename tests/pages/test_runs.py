@@ -121,6 +121,51 @@ def test_a_study_is_renamed_and_deleted_only_by_its_name(run_page, workspace):
     assert workspace.study_names() == []
 
 
+def test_the_suggested_name_is_one_that_is_accepted(run_page, workspace, shapes, started):
+    app = run_page(workspace, "Runs")
+    app.text_input("new-data").set_value(str(shapes.rename(shapes.with_name("R&D (2)")))).run()
+    press(app, "Start")
+    assert len(runs_of(workspace, "RD 2")) == 1
+
+
+def test_a_run_stays_chosen_while_it_and_others_change_state(visit, served):
+    other, watched = (record_run(served, "running", one=TaskProgress(share=0.5)) for _ in "ab")
+    try:
+        with watched.heartbeat():
+            with other.heartbeat():
+                user = visit("Runs", view="Progress", run=watched.id)
+                assert "is running" in user.finding
+            user.page.locator(".st-key-bound-run input").click()
+            assert user.page.get_by_role("option", name="s · ").count() >= 2
+            user.page.keyboard.press("Escape")
+        user.page.get_by_role("button", name="Resume").wait_for()
+        assert watched.id in user.settle().page.url
+        user.page.locator(".st-key-bound-run input").click()
+        user.page.get_by_role("option", name=f"· {other.id[-4:]}").click()
+        assert other.id in user.settle().page.url
+    finally:
+        other.discard()
+        watched.discard()
+
+
+def test_models_and_a_domain_are_deleted_in_a_browser(visit, served):
+    study = write_study(served, "pruned", classes=3, learners=4, waiting=2, assessed="night")
+    user = visit("Runs", view="Studies", study="pruned")
+    user.page.get_by_text("All that are not trained (2)").click()
+    user.settle().press("Delete for good")
+    assert [each.training_path.exists() for each in study.learners()] == [True, True]
+    kept, gone = (each.id for each in study.learners())
+    for box, option in (("Models", gone), ("Assessed domains", "night")):
+        user.page.get_by_role("combobox", name=box).click()
+        user.page.get_by_role("option", name=option).click()
+        user.page.keyboard.press("Escape")
+        assert "for good" in user.settle().text
+        user.press("Delete for good")
+    assert [each.id for each in study.learners()] == [kept]
+    assert [each.role for each in study.catalog_records()] == ["data"]
+    delete_study(served, "pruned")
+
+
 @pytest.mark.acceptance
 def test_a_run_started_in_a_browser_outlives_it_and_is_cancelled_from_another(
     visit, served, shapes

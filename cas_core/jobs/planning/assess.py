@@ -12,6 +12,7 @@ from cas_core.jobs.planning.wanted import Wanted, want
 from cas_core.spec.pool import pretraining_key
 from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.store.workspace import Workspace
+from cas_core.study.damage import damage_notice
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
 
@@ -20,7 +21,8 @@ def plan_assessment(workspace: Workspace, request: AssessRequest, report: Report
     study = read_study(workspace, request.study)
     learners = [learner for learner in study.learners if _can_run(study, learner)]
     if not learners:
-        raise CasError(f"The study {study.name!r} holds no weights to run on new images.")
+        nothing = f"The study {study.name!r} holds no weights to run on new images."
+        raise CasError(damage_notice(study, local=True) or nothing)
     check_assessment(study, request)
     if request.learner and (named := study.learner(request.learner)) not in learners:
         raise CasError(
