@@ -1,6 +1,6 @@
 """A stored learner, brought to life in a worker: its network, and its images as tensors."""
 
-import math
+import shlex
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
@@ -22,7 +22,7 @@ from cas_core.models.network import Network
 from cas_core.models.registry import load_backbone
 from cas_core.spec.measure import Shift
 from cas_core.spec.plugins.factories import factory_for
-from cas_core.spec.pool import pretraining_key
+from cas_core.spec.pool import backbone_key, pretraining_key
 from cas_core.store.files import Arrays, read_arrays, write_arrays
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
@@ -108,20 +108,24 @@ class Loaded:
                     classes = len(self.learner.classes)
                     state = pretrain(spec.recipe, classes, self.training_data, progress)
                     write_arrays(path, as_arrays(state))
+                    _shared_backbone.cache_clear()  # it may hold a lost one from the same path
 
     def _require_same_backbone(self) -> None:
-        """A hub may publish other weights under the same name."""
-        training = self.learner.folder.training()
-        fitted_to = training.backbone_magnitude if training else None
-        if fitted_to and not math.isclose(fitted_to, self.backbone.magnitude, rel_tol=1e-4):
+        """A hub may publish other weights under the same name, and a `convnet` may be redone."""
+        learner = self.learner
+        if learner.spec.ratio and not learner.folder.fits(self.backbone.magnitude):
+            remedy = "Its training.json names the versions it used."
+            if pretraining_key(learner.spec, learner.fold) and not learner.record.repaired:
+                command = shlex.join(["cas", "extend", self.study.name, learner.id])
+                remedy = f"`{command}` trains it again."
             raise CasError(
-                f"The weights of {self.learner.spec.backbone} are not those that "
-                f"{self.learner.id} was trained on. Its training.json names the versions it used."
+                f"The weights of {learner.spec.backbone} are not those that "
+                f"{learner.id} was trained on. {remedy}"
             )
 
     def _backbone_weights(self) -> Path | Literal["pretrained", "random"]:
         spec = self.learner.spec
-        if key := spec.weights or pretraining_key(spec, self.learner.fold):
+        if key := backbone_key(spec, self.learner.fold):
             return self.study.folder.weights_path(key)
         return "random" if spec.backbone == "convnet" else "pretrained"
 

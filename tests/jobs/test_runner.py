@@ -276,7 +276,7 @@ def test_a_damaged_backbone_is_redone_and_no_other_model_is_touched(
 
 
 def test_a_backbone_that_comes_out_otherwise_refits_each_model_when_it_is_asked_for(
-    give, tiny_run, finished, monkeypatch
+    give, cas, tiny_run, finished, monkeypatch
 ):
     from cas_core.worker import loaded
 
@@ -289,7 +289,9 @@ def test_a_backbone_that_comes_out_otherwise_refits_each_model_when_it_is_asked_
     old, untouched = erm.training().backbone_magnitude, stamps(coral.path)
     assert give(tiny_run.replace(objective="erm")).status == 0
     assert stamps(coral.path) == untouched
-    assert "Finished 1 of 1" in give(tiny_run).err
+    refusal = cas("export-model", "s", coral.id, "-o", f"{tiny_run.data}.out").mistake
+    assert f"`cas extend s {coral.id}` trains it again" in refusal
+    assert "Finished 1 of 1" in cas("extend", "s").err
     for model in (coral, erm):
         assert model.training().backbone_magnitude == pytest.approx(2 * old)
         assert len(model.measurement_paths()) == sum("measurements" in p.parts for p in untouched)

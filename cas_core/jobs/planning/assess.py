@@ -9,7 +9,7 @@ from cas_core.data.scan import Scanned, scan_new_domain
 from cas_core.errors import CasError
 from cas_core.jobs.planning.runs import Report, checking
 from cas_core.jobs.planning.wanted import Wanted, want
-from cas_core.spec.pool import pretraining_key
+from cas_core.spec.pool import backbone_key
 from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.store.workspace import Workspace
 from cas_core.study.damage import damage_notice
@@ -78,5 +78,5 @@ def _refuse_to_replace(study: StudyReader, name: str, scanned: Scanned) -> None:
 
 
 def _can_run(study: StudyReader, learner: Learner) -> bool:
-    key = learner.spec.weights or pretraining_key(learner.spec, learner.fold)
+    key = backbone_key(learner.spec, learner.fold)
     return learner.folder.has_weights() and (not key or study.folder.weights_path(key).exists())
