@@ -8,7 +8,7 @@ from itertools import zip_longest
 import streamlit as st
 
 from cas_core.errors import CasError, Undefined
-from cas_core.jobs.studies import locate_images
+from cas_core.jobs.locating import locate_images
 from cas_core.report.markup import Markup, markup, message
 from cas_core.study.pictures import thumbnails
 from pages.parts.shell.access import read_only
