@@ -39,15 +39,23 @@ with page("Overview", sidebar=()) as chosen:
         st.stop()
 
     finding("{}", advice.verdict(briefing))
+    if nothing_yet:
+        background.about(focus)
+        st.stop()
+
     with st.container(key="cas-story"), section():
         note("{}", advice.sureness(briefing))
         story.cautions(briefing)
-        story.domains(briefing)
+        story.domains(focus, briefing)
         left, right = st.columns([7, 3], gap="large")
         with left:
             story.failures(focus, briefing)
-        with right, section():
-            (story.repair if briefing.domain else story.track_record)(focus, briefing)
+        story.questions(focus, briefing)
+        with right, section():  # last, because a repair takes seconds to work out
+            if briefing.domain:
+                story.repair(focus, briefing)
+            else:
+                story.track_record(briefing)
 
     with st.container(key="cas-background"):
         left, right = st.columns(2, gap="large")

@@ -32,8 +32,8 @@ class Changing(Opened):
         Returns
         -------
         dict
-            The keys of `advice`; whether the folder is `labelled`; and as DataFrames the model's
-            `predictions` and `drift`, and every model's `scores`.
+            The keys of `advice`; whether the folder is `labelled`; the files `skipped`; and as
+            DataFrames the model's `predictions` and `drift`, and every model's `scores`.
 
         Examples
         --------

@@ -7,6 +7,7 @@ from cas_core.analysis.models.briefing import Briefing
 from cas_core.cli.options import workspace
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.report import advice
+from cas_core.report.gaps import gaps_of
 from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.study.reader import read_study
 
@@ -32,12 +33,8 @@ def show_assessment(request: AssessRequest, as_json: bool) -> None:
             print_table(sampled, f"\nIts drift from the sources, by {basis}")
         for warning in briefing.warnings:
             note(f"Warning: {warning}")
-    for gap in advice.gaps(briefing):
-        note(
-            f"{gap.text.striptags()} Run `{gap.run.command()}`."
-            if gap.run
-            else gap.text.striptags()
-        )
+    for gap in gaps_of(briefing):
+        note(gap.text.striptags() + (f" Run `{gap.run.command()}`." if gap.run else ""))
 
 
 def _print_briefing(briefing: Briefing) -> None:

@@ -1,14 +1,9 @@
-"""The briefing's sentences: the model to take, how sure that is, and what the study lacks."""
+"""The briefing's sentences: the model to take, what fails, and how sure that is."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
-from cas_core.analysis.classes.failures import FAILS_BELOW
+from cas_core.analysis.classes.failures import FEWEST_OF_A_CLASS
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.errors import Undefined
-from cas_core.jobs.repair import lacking
 from cas_core.report.markup import Markup, counted, joined, listed, markup, message
-from cas_core.spec.requests.training import ExtendRequest
 from cas_core.store.files import DamagedFile
 
 _BADGES = {
@@ -16,15 +11,7 @@ _BADGES = {
     "estimated": "[[estimated|Estimated]]",
     "sources": "[[sources alone|From the sources alone]]",
 }
-_GROUNDS = {"labels": "by the labels of {}", "estimate": "by the estimate for {}"}
-
-
-class Gap(NamedTuple):
-    """Something that the study lacks."""
-
-    text: Markup
-    run: ExtendRequest | None  # what adds it, where anything can
-    action: str
+_GROUNDS = {"labels": "by the labels of half of {}", "estimate": "by the estimate for {}"}
 
 
 def verdict(briefing: Briefing) -> Markup:
@@ -55,11 +42,19 @@ def chosen_on(briefing: Briefing) -> Markup:
     return markup(_GROUNDS.get(str(briefing.chosen_by), "from the sources alone"), briefing.domain)
 
 
+def how_it_was_chosen(briefing: Briefing) -> Markup:
+    if briefing.chosen_by is None:
+        return message(briefing.why_no_choice or "")
+    count = counted(len(briefing.rivals), "model")
+    never = markup(" that never saw {}", briefing.domain) if briefing.domain else ""
+    return markup("Among {}{}, {}. {}", count, never, chosen_on(briefing), ties(briefing))
+
+
 def failures_title(briefing: Briefing) -> Markup:
     if briefing.basis == "sources":
         return markup("The weakest classes on the sources")
     if not briefing.failures:
-        return markup("The weakest classes; none is below {:.0%}", FAILS_BELOW)
+        return markup("No class clearly fails. The weakest")
     verb = "likely to fail" if briefing.basis == "estimated" else "that fail"
     if (count := len(briefing.failures)) > len(briefing.shown):
         return markup("The worst of {} classes {}", count, verb)
@@ -76,7 +71,7 @@ def why_no_failures(briefing: Briefing) -> Markup:
             "chance.",
             markup(signal),
         )
-    return markup("No class has a mistake to show.")
+    return markup("No class with {} images or more has a mistake.", FEWEST_OF_A_CLASS)
 
 
 def ties(briefing: Briefing) -> Markup:
@@ -95,19 +90,6 @@ def ties(briefing: Briefing) -> Markup:
     )
 
 
-def gaps(briefing: Briefing) -> Iterator[Gap]:
-    """A briefing on a domain offers no training: every further fold would learn from it."""
-    if briefing.domain:
-        if run := lacking(briefing.study, briefing.rivals, briefing.domain):
-            words = "Estimates and [[repair|repairs]] need one more pass over the images."
-            yield Gap(markup(words), run, "Measure what is missing")
-        return
-    if briefing.unseen:
-        yield Gap(_lacks_model(briefing), briefing.complete_run, "Train on all domains")
-    if briefing.never_held_out:
-        yield Gap(_lacks_evidence(briefing), briefing.evidence_run, "Hold each one out")
-
-
 def _model(briefing: Briefing) -> Markup:
     star = '<span class="cas-star">★</span>&nbsp;' if briefing.chosen_by else ""
     return markup(star + "<b>{}</b>", briefing.labels[briefing.learner.id])
@@ -117,7 +99,11 @@ def _for_the_domain(briefing: Briefing) -> Markup:
     about = "about " * (briefing.basis == "estimated")
     opening = "For <b>{}</b>, take {}:" if briefing.chosen_by else "On <b>{}</b>, {} is"
     figure = markup("{}{:.0%} accurate", about, briefing.accuracy.value)
-    for worst in briefing.failures[:1]:
+    if briefing.accuracy.is_rough:
+        _, low, high, images = briefing.accuracy
+        words = "anywhere from {:.0%} to {:.0%} accurate, going by {}"
+        figure = markup(words, low, high, counted(images, "image"))
+    elif worst := briefing.worst:
         figure += markup(", but {}{:.0%} on <b>{}</b>", about or "only ", worst.recall, worst.name)
     return markup(opening + " {}.", briefing.domain, _model(briefing), figure)
 
@@ -156,7 +142,7 @@ def _how_chosen(briefing: Briefing) -> Markup:
         return Markup()
     ways = {
         "labels": "Chosen by the labels of other images.",
-        "estimate": "Chosen by this estimate.",
+        "estimate": f"Chosen by {'this' if briefing.basis == 'estimated' else 'an'} estimate.",
         "sources": "Chosen from the sources alone.",
     }
     return Markup(ways[briefing.chosen_by])
@@ -183,24 +169,4 @@ def _expectation(briefing: Briefing) -> Markup:
         "{}On a domain that it had never seen, a model chosen this way reached {}.",
         "Expect less of a new domain. " * record.fell,
         Markup(" to ").join(ends),
-    )
-
-
-def _lacks_model(briefing: Briefing) -> Markup:
-    return markup(
-        "This model was kept from {}. Once you no longer test on that, a model can learn from "
-        "all {} domains.",
-        listed(briefing.unseen),
-        len(briefing.fold.catalog.domains),
-    )
-
-
-def _lacks_evidence(briefing: Briefing) -> Markup:
-    missing = briefing.never_held_out
-    if not briefing.held_out_folds:
-        return markup("No domain has been [[held-out|held out]], so this advice is untested.")
-    return markup(
-        "The evidence is partial: {} {} never been [[held-out|held out]].",
-        listed(missing),
-        "has" if len(missing) == 1 else "have",
     )

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Sequence
 from pathlib import Path
 
-from cas_core.analysis.classes.failures import Weakness, wrong_images
+from cas_core.analysis.classes.failures import FEWEST_OF_A_CLASS, Weakness, wrong_images
 from cas_core.analysis.classes.repair import Declined
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.analysis.models.trials import Hits, TrackRecord
@@ -18,9 +18,12 @@ STYLE = Path(__file__).with_name("cards.css").read_text(encoding="utf-8")
 
 _WRONG_IMAGES = 4
 _MOST_RIVALS = 8
+_NO_WEIGHTS = "A repair needs the images and the weights."
 
 
 def domains_title(briefing: Briefing) -> Markup:
+    if briefing.featured is None:
+        return markup("Accuracy in each [[domain]]")
     return markup("Accuracy on {} in each [[domain]]", briefing.learner.classes[briefing.featured])
 
 
@@ -47,12 +50,13 @@ def repair_title(briefing: Briefing) -> Markup:
 def repair_card(briefing: Briefing) -> Markup:
     try:
         found = briefing.repair
-    except Declined as reason:
-        return markup('<p class="cas-aside">None is advised. {}</p>', message(reason))
-    except Undefined:
-        words = "Not known: that needs the model's features, and the study does not hold them."
-        return markup('<p class="cas-aside">{}</p>', words)
-    worst = found.classes.loc[briefing.at_risk[:1], ["class", "before", "after"]].dropna()
+    except Declined as why:
+        return markup('<p class="cas-aside">None is advised. {}</p>', message(why))
+    except Undefined as missing:
+        reason = _NO_WEIGHTS if briefing.study.is_abridged else message(missing)
+        return markup('<p class="cas-aside">Not known. {}</p>', reason)
+    worst = found.classes.loc[briefing.at_risk[:1]]
+    worst = worst.loc[worst["images"] >= 2 * FEWEST_OF_A_CLASS, ["class", "before", "after"]]
     rows = [("All classes", found.before.accuracy, found.after.accuracy), *worst.to_numpy()]
     return render("cards/repair.html", found=found, gain=points(found.gain, "+.1f"), rows=rows)
 
@@ -74,8 +78,8 @@ def rivals_table(briefing: Briefing) -> Markup:
     if (choice := briefing.domain_choice) is None:
         return Markup()
     robust = briefing.source_choice.learner.id if briefing.source_choice else None
-    marks = {robust: "most robust on the sources", choice.learner.id: "★ take"}
-    title = "Accuracy on the images that chose" if choice.by == "labels" else "Estimated accuracy"
+    marks = {robust: "most robust", choice.learner.id: "★ take"}
+    title = "Accuracy on that half" if choice.by == "labels" else "Estimated accuracy"
     rows = (
         (briefing.labels[key], marks.get(key, ""), score)
         for place, (key, score) in enumerate(choice.scores.items())

@@ -48,7 +48,9 @@ def heatmaps(briefing: Briefing, setting: Setting) -> Markup:
 
 def circuit_diffs(briefing: Briefing, setting: Setting) -> Markup:
     learner, panels = briefing.learner, {}
-    drift = drift_views(learner, setting)[0]
+    drift = briefing.drift(setting)
+    if not drift.pairs:
+        drift = drift_views(learner, setting)[0]
     emphasis = Emphasis(briefing.study.unit_names.get(learner.id, {}))
     for index in featured(learner, setting, briefing.at_risk, NAMED):
         name = learner.classes[index]

@@ -14,6 +14,7 @@ from cas_core.errors import Undefined
 from cas_core.figures import map_grid
 from cas_core.figures.circuit_scene import library_script, view_script, view_style
 from cas_core.report import advice, cards, circuit_sections, evidence_sections
+from cas_core.report.gaps import gaps_of
 from cas_core.report.markup import SHARED_STYLE, Markup, markup, message
 from cas_core.report.rendering import render
 from cas_core.spec.measure import Setting
@@ -60,7 +61,9 @@ def _opening(briefing: Briefing, images: bool) -> Markup:
     story = None
     with suppress(Undefined, DamagedFile):  # the verdict gives the reason
         story = render("story.html", briefing=briefing, advice=advice, cards=cards, images=images)
-    return render("opening.html", briefing=briefing, advice=advice, story=story)
+    return render(
+        "opening.html", briefing=briefing, advice=advice, story=story, gaps=gaps_of(briefing)
+    )
 
 
 def _content(section: Section, briefing: Briefing, setting: Setting) -> Markup:

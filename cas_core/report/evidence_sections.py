@@ -13,6 +13,7 @@ from cas_core.analysis.models.ranking import by_recommendation
 from cas_core.analysis.models.scores import SCORES
 from cas_core.errors import Undefined
 from cas_core.figures.evidence import correlations
+from cas_core.report.advice import how_it_was_chosen
 from cas_core.report.cards import rivals_table
 from cas_core.report.markup import Markup
 from cas_core.report.rendering import render, table
@@ -24,7 +25,8 @@ _MEANS = {"Score": "", "Mean [[ρ]]": ".2f", "Within a backbone": ".2f", "Mean [
 
 def models(briefing: Briefing, setting: Setting) -> Markup:
     rows = by_recommendation(briefing.fold, setting)
-    return render("models.html", briefing=briefing, rows=rows, rivals=rivals_table(briefing))
+    choice, rivals = how_it_was_chosen(briefing), rivals_table(briefing)
+    return render("models.html", briefing=briefing, rows=rows, choice=choice, rivals=rivals)
 
 
 def back_test(briefing: Briefing, setting: Setting) -> Markup:

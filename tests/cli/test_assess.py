@@ -62,6 +62,18 @@ def test_a_few_unlabelled_images_of_one_class_get_scores_and_warnings(cas, stree
     assert "'digit 1'" in mix
 
 
+def test_what_was_left_out_is_named(cas, street, tmp_path):
+    shutil.copytree(street / "digit 1", tmp_path / "new" / "digit 1")
+    shutil.copytree(street / "digit 2", tmp_path / "new" / "letter z")
+    (tmp_path / "new" / "digit 1" / "torn.png").write_bytes(b"torn")
+    found = cas("assess", "demo", tmp_path / "new", "--json").json
+    assert len(found["skipped"]) == 25
+    files, folders = found["warnings"][:2]
+    assert files.startswith("25 files were skipped.")
+    assert "torn.png" in files
+    assert "letter z" in folders
+
+
 def test_a_name_that_the_study_has_is_refused(cas, street):
     assert "--name" in cas("assess", "demo", street).mistake
 

@@ -57,7 +57,7 @@ def test_from_a_domain_to_the_mistakes_on_its_worst_class(served, visit):
     user.page.locator(".st-key-bound-new-domain").get_by_text("c", exact=True).click()
     assert user.settle().finding.startswith("For c, take")
     found = advice(read_study(served, "story"), "c")
-    user.page.locator(".st-key-cas-failure-0").click()
+    user.page.locator(".st-key-cas-linked-failure-0").click()
     link = urlsplit(user.settle().page.url)
     params = dict(parse_qsl(link.query))
     assert link.path == "/Mistakes"

@@ -12,6 +12,7 @@ from cas_core.analysis.models.trials import hits
 from cas_core.data.folds import image_set
 from cas_core.jobs.planning.runs import plan_extension
 from cas_core.report import advice, cards
+from cas_core.report.gaps import gaps_of
 from cas_core.spec.measure import RESTYLED, Measurement
 from cas_core.store.measurements import Predictions, write_predictions
 from cas_core.study.reader import read_study
@@ -71,7 +72,7 @@ def test_advice_that_held(workspace):
     assert read(advice.sureness(briefing)).startswith("From the sources alone")
     # Three disputed images give z = √3, and fifteen √15.
     assert read(advice.ties(briefing)).startswith("CORAL is tied with it: 210 validation images")
-    assert not list(advice.gaps(briefing))
+    assert not list(gaps_of(briefing))
     assert [read(cards.failure_card(briefing, each)) for each in briefing.shown] == [
         "guitar 70% 30% taken for horse",
         "house 80% 20% taken for person",
@@ -117,7 +118,7 @@ def test_a_labelled_domain_gets_its_own_model_and_its_own_failures(workspace):
     assert wrong == set(found.ids[~right & (found.labels == DOG)])
     assert cards.failure_card(briefing, briefing.shown[0]).count("<img") == 4
     assert "<img" not in cards.failure_card(briefing, briefing.shown[0], images=False)
-    assert not any(gap.run.target for gap in advice.gaps(briefing))
+    assert not any(gap.run.target for gap in gaps_of(briefing))
     assert advised(study)["learner"] == model_to_take(study).id
     assert advised(study, "Sketch")["learner"] == taken.id
 
@@ -142,8 +143,23 @@ def test_a_study_without_features_gives_no_figure_and_offers_the_run(workspace):
     assert np.isnan(found["accuracy"])
     assert found["classes"]["recall"].isna().all()
     assert not (found["failing"] or briefing.shown)
-    (gap,) = advice.gaps(briefing)
+    (gap,) = gaps_of(briefing)
     assert (gap.run.domain, gap.run.target) == (("new",), ())
+
+
+def test_advice_with_no_domain_is_the_same_whatever_happens_on_held_out_ones(workspace):
+    held = advised(briefing_on(workspace, steady).study)
+    failed = advised(briefing_on(workspace, treacherous).study)
+    assert held.pop("classes").equals(failed.pop("classes"))
+    assert repr(held) == repr(failed)
+
+
+def test_a_handful_of_labelled_images_gives_a_range_and_names_no_class(workspace):
+    write_study(workspace, **SMALL, classes=3, each=4)
+    briefing = Briefing(read_study(workspace, "planted"), "sketch")
+    assert read(advice.verdict(briefing)).endswith("accurate, going by 12 images.")
+    assert not briefing.shown
+    assert read(cards.domains_title(briefing)) == "Accuracy in each domain"
 
 
 def test_no_mistake_names_no_risk(workspace):
@@ -151,14 +167,14 @@ def test_no_mistake_names_no_risk(workspace):
     assert not briefing.shown
     assert "as robust as any of 3 models: 100.0%" in read(advice.verdict(briefing))
     assert "are tied with it" in read(advice.ties(briefing))
-    assert "untested" in next(advice.gaps(briefing)).text
+    assert "untested" in next(gaps_of(briefing)).text
     assert briefing.evidence_run.target == DOMAINS
 
 
 def test_what_is_missing_is_offered_from_the_stored_catalog(workspace):
     briefing = briefing_on(workspace, steady, targets=["sketch"], pictures=True)
     assert read(advice.verdict(briefing)).startswith("The best so far is ★ IRM")
-    assert read(next(advice.gaps(briefing)).text).startswith("This model was kept from sketch.")
+    assert read(next(gaps_of(briefing)).text).startswith("This model was kept from sketch.")
     assert briefing.complete_run.command() == "cas extend planted --target none"
     for order, folds in (
         (briefing.complete_run, {None: DOMAINS}),

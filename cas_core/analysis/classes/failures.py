@@ -12,8 +12,8 @@ from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
 
 FAILS_BELOW = 0.8  # recall
-# An estimate leaves a little weight on every class, also on one that is absent.
-_FEWEST_ESTIMATED = 3
+# Fewer images give no recall worth naming. An estimate leaves some even to a class that is absent.
+FEWEST_OF_A_CLASS = 5
 _MOST_DOMAINS = 6
 _PICTURES_ACROSS = 8
 
@@ -38,7 +38,7 @@ class Wrong(NamedTuple):
 
 
 class InDomain(NamedTuple):
-    """One class in one domain."""
+    """One class, or all of them, in one domain."""
 
     domain: str
     is_estimated: bool
@@ -53,8 +53,7 @@ class InDomain(NamedTuple):
 def weaknesses(found: Outlook) -> list[Weakness]:
     """The classes with a mistake, the lowest recall first."""
     rows = found.classes.dropna(subset=["recall", "confused_with"])
-    if found.basis == "estimated":
-        rows = rows[rows["images"] >= _FEWEST_ESTIMATED]
+    rows = rows[rows["images"] >= FEWEST_OF_A_CLASS]
     rows = rows.sort_values(["recall", "images"], ascending=[True, False])
     columns = ["class", "images", "recall", "confused_with", "confused_share"]
     return [Weakness(*row) for row in rows[columns].itertuples()]
@@ -73,26 +72,25 @@ def wrong_images(found: Outlook, weakness: Weakness, most: int) -> list[Wrong]:
     ]
 
 
-def across_domains(study: StudyReader, found: Outlook, number: int) -> list[InDomain]:
-    """A class in the model's sources, and last in the outlook's own domain."""
+def across_domains(study: StudyReader, found: Outlook, number: int | None) -> list[InDomain]:
+    """A class, or with None all, in the model's sources and last in the outlook's own domain."""
     own = [found] if found.domain else []
     outlooks = []
     for source in found.learner.fold.sources[: _MOST_DOMAINS - len(own)]:
         with suppress(Undefined, DamagedFile):
             outlooks.append(outlook(study, found.learner, source))
     outlooks += own
-    return [
-        InDomain(
-            str(each.domain),
-            each.basis == "estimated",
-            float(each.classes["recall"].iloc[number]),
-            # Ids are hashes, so the first are a fair draw.
-            np.unique(each.ids[_classes_shown(each) == number])[
-                : _PICTURES_ACROSS // len(outlooks)
-            ].tolist(),
-        )
-        for each in outlooks
-    ]
+    return [_in_domain(each, number, _PICTURES_ACROSS // len(outlooks)) for each in outlooks]
+
+
+def _in_domain(found: Outlook, number: int | None, pictures: int) -> InDomain:
+    if number is None:
+        recall, ids = found.accuracy, found.ids
+    else:
+        recall = float(found.classes["recall"].iloc[number])
+        ids = found.ids[_classes_shown(found) == number]
+    drawn = np.unique(ids)[:pictures].tolist()  # ids are hashes, so the first are a fair draw
+    return InDomain(str(found.domain), found.basis == "estimated", recall, drawn)
 
 
 def _classes_shown(found: Outlook) -> np.ndarray:

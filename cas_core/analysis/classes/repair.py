@@ -12,6 +12,7 @@ from cas_core.analysis.classes.truth import truth
 from cas_core.errors import CasError, Undefined
 from cas_core.metrics.refitting import refit
 from cas_core.metrics.second_opinion import Floats, SecondOpinion
+from cas_core.metrics.sturdiness import lead_p_value
 from cas_core.store.features import Features
 from cas_core.store.records import RepairMethod
 from cas_core.study.learner import Learner
@@ -79,6 +80,12 @@ class Comparison:
     @property
     def gain(self) -> float:
         return self.after.accuracy - self.before.accuracy
+
+    @property
+    def is_clear_gain(self) -> bool:
+        """Whether it is measured, and beyond chance by a paired test."""
+        hits = ((x.predicted == x.labels)[x.counted] * 1.0 for x in (self.after, self.before))
+        return self.after.basis == "measured" and lead_p_value(*hits) < 0.05
 
     @property
     def classes(self) -> pd.DataFrame:

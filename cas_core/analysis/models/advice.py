@@ -1,5 +1,7 @@
 """A briefing as plain values, for `Study.advice` and `cas assess`."""
 
+from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
@@ -26,11 +28,15 @@ def assessed(briefing: Briefing) -> dict[str, Any]:
     study, learner, domain = briefing.study, briefing.learner, str(briefing.domain)
     assessment = Assessment(study, domain, study.default_setting)
     predictions = image_table(study, learner, domain)
+    drift = None
+    with suppress(Undefined):  # no circuits, or one class alone: the rest still stands
+        drift = assessment.drift(learner)
     tables = {
         "labelled": bool(predictions["label"].notna().all()),
         "scores": pd.concat(map(assessment.scores, study.folds), ignore_index=True),
         "predictions": predictions,
-        "drift": assessment.drift(learner) if learner.has("effects", domain) else None,
+        "drift": drift,
+        "skipped": [asdict(problem) for problem in study.assessed[domain].problems],
     }
     return plain(briefing) | tables
 

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cas_core.analysis.classes.assessment import sample_warnings
+from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.classes.failures import InDomain, Weakness, across_domains, weaknesses
+from cas_core.analysis.classes.folder_checks import left_out
 from cas_core.analysis.classes.outlook import Basis, Outlook, outlook
 from cas_core.analysis.classes.repair import (
     Comparison,
@@ -17,6 +19,7 @@ from cas_core.analysis.classes.repair import (
     repairs_of,
 )
 from cas_core.analysis.classes.risks import NAMED
+from cas_core.analysis.classes.truth import FEWEST_COUNTED
 from cas_core.analysis.models.cautions import cautions
 from cas_core.analysis.models.choice import Choice, choice_among, choice_in, deciding_fold
 from cas_core.analysis.models.domain_choice import By, DomainChoice, candidates, choice_for
@@ -27,6 +30,7 @@ from cas_core.analysis.models.trials import (
     track_record,
 )
 from cas_core.errors import Undefined
+from cas_core.spec.measure import Setting
 from cas_core.spec.requests.training import ExtendRequest
 from cas_core.store.files import DamagedFile
 from cas_core.study.labels import learner_labels
@@ -35,6 +39,7 @@ from cas_core.study.pools import NO_TARGET, FoldResults, Pool, series_of
 from cas_core.study.reader import StudyReader
 
 _MISSING = (Undefined, DamagedFile)
+_NOTABLE_GAP = 0.05
 
 
 class Figure(NamedTuple):
@@ -45,10 +50,17 @@ class Figure(NamedTuple):
     high: float
     images: int
 
+    @property
+    def is_rough(self) -> bool:
+        return self.images < FEWEST_COUNTED
+
 
 @dataclass(frozen=True, eq=False)
 class Briefing:
-    """It uses no circuit, so no slider moves it. What has no answer yet raises `Undefined`."""
+    """No circuit enters the advice, so no slider moves it.
+
+    What has no answer yet raises `Undefined`.
+    """
 
     study: StudyReader
     domain: str | None = None  # held out or assessed
@@ -159,21 +171,33 @@ class Briefing:
 
     @property
     def failures(self) -> list[Weakness]:
-        return [each for each in self.weaknesses if each.fails]
+        """Only on a domain: the sources cannot say what will fail elsewhere."""
+        return [each for each in self.weaknesses if each.fails] if self.domain else []
+
+    @property
+    def worst(self) -> Weakness | None:
+        """The failure that the accuracy hides most."""
+        hidden = (x for x in self.failures if x.recall < self.accuracy.value - _NOTABLE_GAP)
+        return next(hidden, None)
 
     @property
     def shown(self) -> list[Weakness]:
         """The worst failures. With none, or with no domain, the weakest classes."""
-        return ((self.domain and self.failures) or self.weaknesses)[:NAMED]
+        return (self.failures or self.weaknesses)[:NAMED]
 
     @property
     def at_risk(self) -> list[int]:
         return [each.number for each in self.shown]
 
     @property
-    def featured(self) -> int:
-        """The class that the pictures show."""
-        return next(iter(self.at_risk), 0)
+    def featured(self) -> int | None:
+        """The class that the pictures show, if any is named."""
+        return next(iter(self.at_risk), None)
+
+    def drift(self, setting: Setting) -> Drift:
+        """From the sources to the domain, where its circuits are measured; else among them."""
+        measured = self.domain is not None and self.learner.has("effects", self.domain)
+        return Drift(self.learner, setting, to=self.domain if measured else None)
 
     @cached_property
     def across_domains(self) -> list[InDomain]:
@@ -197,8 +221,11 @@ class Briefing:
     def warnings(self) -> list[str]:
         label, found = self.labels[self.learner.id], []
         if self.domain in self.study.assessed:
+            found += left_out(self.study.assessed[self.domain])
             with suppress(*_MISSING):
                 found += sample_warnings(self.learner, self.domain)
+        if made := self.learner.record.repaired:
+            found.append(f"{label} is a repair, and has seen images of {made.domain!r}.")
         return found + [f"{label}: {caution}" for caution in cautions(self.learner)]
 
     @cached_property

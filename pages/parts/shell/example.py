@@ -28,7 +28,7 @@ def furnish(workspace: Workspace) -> None:
 def introduce(chosen: Selection) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         note("A real study on PACS, shipped as numbers only.")
-        _demo_link(chosen, "Overview", "The digits demo has images too")
+        _demo_link(chosen, "Overview", "A demo with images")
     if activity.is_running(chosen.workspace, DEMO.study):
         activity.poll(chosen.workspace, DEMO.study, lambda: False)
 

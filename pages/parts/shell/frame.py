@@ -174,7 +174,7 @@ def _notices(chosen: Selection, page_name: str) -> None:
             warning("{}", message(fault))
     if chosen.study.kernel_warning:
         notice("{}", message(chosen.study.kernel_warning))
-    if (made := chosen.learner.record.repaired) and page_name != "Repair":
+    if (made := chosen.learner.record.repaired) and page_name not in (HOME, "Repair"):
         notice(
             "The chosen model is a repair. It has seen <b>{}</b>, so no ranking holds it.",
             made.domain,

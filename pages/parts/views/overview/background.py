@@ -2,7 +2,6 @@
 
 import streamlit as st
 
-from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.errors import Undefined
 from cas_core.figures.similarity import MOST_LEGIBLE
@@ -12,6 +11,7 @@ from cas_core.report.markup import counted, listed, markup, message
 from cas_core.report.trial_table import trial_frame, trial_table
 from cas_core.study.readiness import stages
 from pages.parts.shell.activity import offer_more
+from pages.parts.shell.advised import on_its_class
 from pages.parts.shell.example import rebuilding
 from pages.parts.shell.links import link
 from pages.parts.shell.selection import Selection, select
@@ -21,16 +21,10 @@ from pages.parts.widgets.text import heading, note, say
 
 
 def circuits(focus: Selection, briefing: Briefing) -> None:
-    """From the source whose circuit for the featured class is least like the new domain's."""
     heading("What changes inside the model")
-    name = st.query_params.get("cls", focus.classes[briefing.featured])
-    changes = {"cls": name, "other": st.query_params.get("other")}
+    clicked = {name: st.query_params[name] for name in ("cls", "other") if name in st.query_params}
+    focus = select(focus.study, on_its_class(focus, briefing).changed(**clicked))
     try:
-        if briefing.domain:
-            to_domain = Drift(focus.learner, focus.setting, to=briefing.domain)
-            first, second = to_domain.pair_of(briefing.featured, briefing.featured)
-            changes |= {"first": first, "second": second}
-        focus = select(focus.study, focus.changed(**changes))
         note("{} {}", drift_finding(focus.drift), passed_over(focus.drift))
     except Undefined as missing:
         note("{}", message(missing))
@@ -46,12 +40,7 @@ def circuits(focus: Selection, briefing: Briefing) -> None:
 
 def rivals(focus: Selection, briefing: Briefing) -> None:
     heading("How the model was chosen")
-    if briefing.chosen_by is None:
-        note("{}", message(briefing.why_no_choice or ""))
-    else:
-        count = counted(len(briefing.rivals), "model")
-        never = markup(" that never saw {}", briefing.domain) if briefing.domain else ""
-        note("Among {}{}, {}. {}", count, never, advice.chosen_on(briefing), advice.ties(briefing))
+    note("{}", advice.how_it_was_chosen(briefing))
     if table := cards.rivals_table(briefing):
         st.html(table)
     link(focus, "Ranking", "Compare the models")

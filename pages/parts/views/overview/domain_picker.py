@@ -11,9 +11,9 @@ from pages.parts.shell.selection import Selection
 from pages.parts.widgets.new_folder import folder_form
 from pages.parts.widgets.text import note
 
-_ANY = "Any other"
+_ANY = "Sources only"
 _AWAITED = "awaited-domain"
-_MOST_LETTERS_IN_A_ROW = 44
+_MOST_LETTERS_IN_A_ROW = 56
 
 
 def pick_domain(chosen: Selection, current: str | None) -> None:

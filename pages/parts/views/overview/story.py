@@ -8,9 +8,11 @@ from cas_core.analysis.models.briefing import Briefing
 from cas_core.errors import CasError
 from cas_core.figures.text import markdown_text
 from cas_core.report import advice, cards
+from cas_core.report.gaps import gaps_of
 from cas_core.report.markup import message
 from pages.parts.shell.access import read_only
 from pages.parts.shell.activity import offer
+from pages.parts.shell.advised import on_its_class
 from pages.parts.shell.links import link
 from pages.parts.shell.selection import Selection
 from pages.parts.widgets.text import heading, note, say
@@ -28,9 +30,11 @@ def cautions(briefing: Briefing) -> None:
                 say("{}", message(each))
 
 
-def domains(briefing: Briefing) -> None:
+def domains(focus: Selection, briefing: Briefing) -> None:
     heading("{}", cards.domains_title(briefing))
-    st.html(cards.domains_card(briefing))
+    with st.container(key="cas-linked-domains", gap=None):
+        st.html(cards.domains_card(briefing))
+        link(focus, "Data", "See each domain")
 
 
 def failures(focus: Selection, briefing: Briefing) -> None:
@@ -38,10 +42,12 @@ def failures(focus: Selection, briefing: Briefing) -> None:
     if not briefing.shown:
         heading("Weak classes")
         note("{}", advice.why_no_failures(briefing))
+        if briefing.domain is None:
+            note("Pick a domain above, or add a folder, to see what fails there.")
         return
     heading("{}", advice.failures_title(briefing))
     for place, weakness in enumerate(briefing.shown):
-        with st.container(key=f"cas-failure-{place}", gap=None):
+        with st.container(key=f"cas-linked-failure-{place}", gap=None):
             st.html(cards.failure_card(briefing, weakness))
             label = markdown_text(f"See the mistakes on {weakness.name}")
             link(focus, "Mistakes", label, cls=weakness.name, other=weakness.confused_with)
@@ -49,24 +55,37 @@ def failures(focus: Selection, briefing: Briefing) -> None:
 
 def repair(focus: Selection, briefing: Briefing) -> None:
     heading("{}", cards.repair_title(briefing))
-    if focus.study.is_abridged:
-        note("Not known here: a repair needs the images and the weights.")
-    elif not gaps(briefing):
-        st.html(cards.repair_card(briefing))
-        link(focus, "Repair", "See the repair" if briefing.repaired else "Repair it")
+    if gaps(briefing) and not briefing.learner.has("features", str(briefing.domain)):
+        return
+    st.html(cards.repair_card(briefing))
+    if not focus.study.is_abridged:
+        link(focus, "Repair", "See the repair" if briefing.repaired else "Go to the repair")
 
 
-def track_record(focus: Selection, briefing: Briefing) -> None:
+def questions(focus: Selection, briefing: Briefing) -> None:
+    """Where the rest of the story is."""
+    with st.container(horizontal=True, gap="medium", key="cas-questions"):
+        if briefing.failures and briefing.learner.effects:
+            why = markdown_text(f"Why {briefing.failures[0].name} fails")
+            link(on_its_class(focus, briefing), "Circuits", why)
+        if len(briefing.rivals) > 1:
+            link(focus, "Ranking", "Why this model")
+        if briefing.domain and briefing.basis != "measured":
+            link(focus, "Repair", "Measure it with a few labels", view="Random sample")
+        elif briefing.evidence:
+            tested = briefing.evidence[0].learners[0]
+            home = {"target": tested.target, "learner": tested.id} if not briefing.domain else {}
+            link(focus, "Evidence", "The evidence", **home)
+
+
+def track_record(briefing: Briefing) -> None:
     heading("How this advice fared")
     st.html(cards.trust_card(briefing.track_record))
-    if briefing.evidence:
-        tested = briefing.evidence[0].learners[0]
-        link(focus, "Evidence", "See the back-test", target=tested.target, learner=tested.id)
 
 
 def gaps(briefing: Briefing) -> bool:
     """Offer the runs that add what the study lacks, and say whether it lacks anything."""
-    found = list(advice.gaps(briefing))
+    found = list(gaps_of(briefing))
     for gap in found:
         try:
             briefing.study.image_root(briefing.fold.catalog)
@@ -76,5 +95,6 @@ def gaps(briefing: Briefing) -> bool:
         note("{}", gap.text)
         if gap.run and not read_only():
             offer(briefing.study.workspace, [gap.run], gap.action)
-            st.code(gap.run.command(), language=None)
+            if briefing.domain is None:
+                st.code(gap.run.command(), language=None)
     return bool(found)
