@@ -1,4 +1,4 @@
-"""A column of numbers as spreadsheets write them: 1,234.5 or 1.234,5, with % or a typeset minus."""
+"""Columns of numbers as spreadsheets write them: 1,234.5 or 1.234,5, with % or a typeset minus."""
 
 import re
 
@@ -11,27 +11,41 @@ _MISSING = {"", "-", "--", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "nu
 _TIDY = str.maketrans({"−": "-"} | dict.fromkeys(" \u00a0\u202f'’"))
 
 
-def numbers_in(cells: pd.Series, file: str) -> pd.Series | None:
-    """NaN where a cell is left open; None for a column of words. `cells` are by line number."""
+def numbers_in(cells: pd.DataFrame, file: str) -> pd.DataFrame:
+    """The columns that hold numbers, with NaN where a cell is left open. Rows go by line number.
+
+    A column that reads either way, as 1.500 does, takes the decimal mark of the other columns.
+    """
+    readings = {name: _readings(cells[name], file) for name in cells}
+    certain = {mark for found in readings.values() if len(found) == 1 for mark in found}
+    columns = {}
+    for name, found in readings.items():
+        if likely := [found[mark] for mark in found if mark in certain] or [*found.values()]:
+            doubtful = cells[name].str.contains(",")
+            if doubtful.any() and not likely[0].rank().equals(likely[-1].rank()):
+                line = doubtful.idxmax()
+                raise CasError(
+                    f"{file}, line {line}: the comma of {cells[name][line]!r} under {name!r} may "
+                    "mark decimals or thousands. Save the numbers as in 1234.5."
+                )
+            columns[name] = likely[0]
+    return pd.DataFrame(columns, cells.index)
+
+
+def _readings(cells: pd.Series, file: str) -> dict[str, pd.Series]:
+    """The column's numbers, under each decimal mark that reads them all. Words have none."""
     filled = cells[~cells.str.casefold().isin(_MISSING)]
-    points, commas = (_read(filled, *marks) for marks in (".,", ",."))
-    if len(filled) and points.isna().all() and commas.isna().all():
-        return None
-    whole = [each for each in (points, commas) if each.notna().all()]
-    if not whole:
-        line = max(points, commas, key=pd.Series.count).isna().idxmax()
+    tried = {".": _read(filled, ".", ","), ",": _read(filled, ",", ".")}
+    best = max(tried.values(), key=pd.Series.count)
+    if not best.count():
+        return {}
+    if best.hasnans:
+        line = best.isna().idxmax()
         raise CasError(
             f"{file}, line {line}: {cells[line]!r} under {cells.name!r} is no number, or is "
             "written unlike the others."
         )
-    doubtful = filled.str.contains(",")
-    if len(whole) == 2 and doubtful.any() and not points.rank().equals(commas.rank()):
-        line = doubtful.idxmax()
-        raise CasError(
-            f"{file}, line {line}: the comma of {cells[line]!r} under {cells.name!r} may mark "
-            "decimals or thousands. Save the numbers as in 1234.5."
-        )
-    return whole[0].reindex(cells.index)
+    return {mark: values for mark, values in tried.items() if not values.hasnans}
 
 
 def _read(cells: pd.Series, decimal: str, thousands: str) -> pd.Series:

@@ -43,7 +43,10 @@ def seconds_by_pair(first: Circuits, second: Circuits) -> float:
 
 
 def normalised(circuits: Circuits, dtype: DTypeLike = np.float32) -> Circuits:
-    """Scale each layer's nodes and each link's edges to unit norm, so no site drowns the rest."""
+    """Scale each layer's nodes and each link's edges to unit norm, so no site drowns the rest.
+
+    That is Δ / ‖Δ‖ for a circuit's effects [K] in a layer, and W / ‖W‖ for a link's [K, K′]. Ours.
+    """
 
     def unit_norm(values: NDArray) -> NDArray:
         flat = values.reshape(len(values), -1)

@@ -29,6 +29,7 @@ def regret(scores: ArrayLike, accuracies: ArrayLike) -> float:
     """max_i a_i − a_j, where j is the score's first choice; tied choices count evenly.
 
     `scores` and the held-out accuracies a are [n]. One model is no choice, and has no regret.
+    Ours: the papers report only ρ.
     """
     scored, accuracy = _known(Outcomes(scores, accuracies))
     if not len(scored):

@@ -23,7 +23,10 @@ def log_probabilities(logits: NDArray, labels: NDArray[np.int64]) -> NDArray[np.
 
 
 def calibrating_scale(domains: Sequence[Labelled]) -> float:
-    """The inverse temperature s that maximises Σ over domains of mean log softmax(s·z)[y]."""
+    """The inverse temperature s that maximises Σ over domains of mean log softmax(s·z)[y].
+
+    Each domain has logits z [n, c] and labels y [n]. That domains count alike is ours.
+    """
     from scipy.optimize import minimize_scalar  # every command would pay for its import
 
     known = [(z[y >= 0], y[y >= 0]) for z, y in domains if (y >= 0).any()]

@@ -64,6 +64,7 @@ def cluster_interval(
 
 
 def rank_correlation(scores: Matrix, outcomes: Matrix) -> float:
+    """corr(rank x, rank y) for x and y [n]. Ties share their mean rank (Spearman, 1904)."""
     for name, values in (("score", scores), ("outcome", outcomes)):
         if values.min() == values.max():
             raise Undefined(f"Every {name} is the same, so there is no order to compare.")

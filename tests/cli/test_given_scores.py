@@ -39,6 +39,15 @@ def test_every_way_of_saving_the_accuracies_orders_the_models_perfectly(given, a
         assert (row["spearman"], row["regret"], row["learners"]) == pytest.approx((1, 0, 4)), form
 
 
+@pytest.mark.parametrize("rows", [("0,5;1.500", "0,25;12"), ("0.5;1,500", "0.25;12")])
+def test_a_doubtful_column_takes_the_decimal_mark_of_the_others(given, accuracies, rows):
+    lines = (f"{model};{row}\n" for model, row in zip(accuracies, rows, strict=False))
+    _, share, steps = given("learner;share;steps\n" + "".join(lines), "--json").json
+    first, second, *_ = accuracies.values()
+    assert first != second
+    assert share["regret"] == steps["regret"] == pytest.approx(max(accuracies.values()) - first)
+
+
 def test_what_is_left_out_is_named_and_no_score_of_ours_is_replaced(given, accuracies):
     cells = zip(accuracies, ["n/a", *(-x for x in [*accuracies.values()][1:])], strict=True)
     text = "learner,note,atc\n" + "".join(f"{model},fine,{cell}\n" for model, cell in cells)

@@ -23,12 +23,9 @@ class GivenScores(NamedTuple):
 def read_scores(study: StudyReader, file: Path) -> GivenScores:
     cells = read_columns(file, "learner")
     ids = pd.Series([_id(study, file, *row) for row in cells["learner"].items()], cells.index)
-    columns, ignored = {}, []
-    for heading in cells.columns[1:]:
-        values = None if _UNNAMED.fullmatch(heading) else numbers_in(cells[heading], file.name)
-        if values is None or values.isna().all():
-            ignored.append(heading)
-            continue
+    headings, columns = cells.columns[1:], {}
+    numbers = numbers_in(cells[[x for x in headings if not _UNNAMED.fullmatch(x)]], file.name)
+    for heading, values in numbers.items():
         known = pd.DataFrame({"id": ids, "value": values}).dropna().drop_duplicates()
         if (again := known["id"].duplicated()).any():
             line = again.idxmax()
@@ -37,7 +34,7 @@ def read_scores(study: StudyReader, file: Path) -> GivenScores:
         columns[name] = known.set_index("id")["value"]
     if not columns:
         raise CasError(f"{file.name} holds no score. Give each a named column of numbers.")
-    return GivenScores(pd.DataFrame(columns), ignored)
+    return GivenScores(pd.DataFrame(columns), [x for x in headings if x not in numbers])
 
 
 def _id(study: StudyReader, file: Path, line: int, typed: str) -> str:
