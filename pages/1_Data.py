@@ -34,7 +34,7 @@ with page("Data", sidebar=(target_box, class_box_if_many)) as chosen:
         len(counts.columns),
         "no file was" if skipped.empty else counted(len(skipped), "file was", "files were"),
     )
-    smallest, largest = counts.min(axis=None), counts.max(axis=None)
+    smallest, largest = found.span
     if smallest == largest:
         note("Every class has {} in every domain.", counted(largest, "image"))
     else:
@@ -42,7 +42,7 @@ with page("Data", sidebar=(target_box, class_box_if_many)) as chosen:
             "A class has {:,} to {:,} images in a domain; <b>{}</b> in <b>{}</b> has fewest.",
             smallest,
             largest,
-            *counts.stack().idxmin(),
+            *found.rarest,
         )
     for remark in found.notes:
         notice("{}", remark)

@@ -7,6 +7,7 @@ import streamlit as st
 
 from cas_core.analysis.circuits import comparison
 from cas_core.analysis.circuits.comparison import Side, compare
+from cas_core.analysis.models.lead import why_cas_misleads
 from cas_core.errors import Undefined
 from cas_core.figures.circuit_scene import Emphasis
 from cas_core.figures.heatmaps import Shading, heatmap, place
@@ -26,15 +27,16 @@ from pages.parts.widgets.text import finding, heading
 
 def opening(chosen: Selection, cas: float, ranking: pd.DataFrame) -> None:
     learner, setting = chosen.learner, chosen.setting
-    rank = ranking.set_index("learner").at[learner.id, "rank"]
+    rank = ranking.set_index("learner")["rank"].get(learner.id)  # a repaired model has none
     rivals = ranking["cas"].count()
+    placed = rank and rivals > 1 and not why_cas_misleads(chosen.study, chosen.pool)
     finding(
         "At [[K]] = {} and [[ε]] = {}, <b>{}</b> has a [[CAS]] of <b>{:.2f}</b>{}.",
         setting.k,
         epsilon_label(setting.epsilon),
         chosen.labels[learner.id],
         cas,
-        markup(" and by it ranks <b>{} of {}</b>", rank, rivals) if rivals > 1 else "",
+        markup(" and by it ranks <b>{} of {}</b>", rank, rivals) if placed else "",
     )
 
 

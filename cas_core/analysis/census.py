@@ -23,6 +23,16 @@ class Census(NamedTuple):
     def images(self) -> int:
         return int(self.by_split["images"].sum())
 
+    @property
+    def span(self) -> tuple[int, int]:
+        """The fewest and the most images that a class has in a domain."""
+        return int(self.counts.min(axis=None)), int(self.counts.max(axis=None))
+
+    @property
+    def rarest(self) -> tuple[str, str]:
+        """The class and the domain with the fewest images."""
+        return self.counts.stack().idxmin()
+
 
 def topped_up(found: Census, learner: Learner) -> list[str]:
     """The source classes whose circuits are measured on some training images too."""

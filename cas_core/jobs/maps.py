@@ -8,7 +8,7 @@ import numpy as np
 
 from cas_core.analysis.attention.gallery import Picture, partners, pixels_of
 from cas_core.analysis.attention.map_columns import Column
-from cas_core.analysis.attention.map_sheet import Sheet, cells_of
+from cas_core.analysis.attention.map_sheet import Cell, Sheet, cells_of
 from cas_core.data.shifts import Pixels
 from cas_core.errors import Undefined
 from cas_core.jobs.execution.warm import ask
@@ -46,20 +46,36 @@ def mixed_sheet(
     study: StudyReader,
     columns: Sequence[Column],
     pictures: Sequence[Picture],
-    cls: int,
+    cls: int | None,
     share: float,
 ) -> Sheet:
     """Grad-CAM after each picture has taken `share` of its partner's Fourier amplitude.
 
+    Without `cls`, all maps of a picture explain the class that the first column takes it for when
+    it is unmixed: maps of two classes would differ even if no style moved them.
     The columns' learners must see images alike, as twins do.
     """
     first = columns[0].learner
     pixels = pixels_of(pictures, first)
+    classes = [cls] * len(pictures)
+    if cls is None:
+        classes = _answer(study, first, "maps:attend", pixels, None, None)["explained"].tolist()
     if share:
         question = (pixels, pixels_of(partners(study, first, pictures), first), share)
         pixels = _ask(first.cache, None, "maps:mix", *question)["pixels"]
-    answers = (_answer(study, each.learner, "maps:attend", pixels, cls, None) for each in columns)
-    return Sheet(pictures, columns, [cells_of(pixels, Attention(**each)) for each in answers])
+    return Sheet(pictures, columns, [_cells(study, x.learner, pixels, classes) for x in columns])
+
+
+def _cells(
+    study: StudyReader, learner: Learner, pixels: Pixels, classes: Sequence[int | None]
+) -> list[Cell]:
+    """Grad-CAM of each image for its own class."""
+    cells: list[Cell] = []
+    for cls, alike in groupby(classes):
+        some = pixels[len(cells) :][: len(list(alike))]
+        answer = _answer(study, learner, "maps:attend", some, cls, None)
+        cells += cells_of(some, Attention(**answer))
+    return cells
 
 
 def _by_domain(

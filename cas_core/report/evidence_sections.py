@@ -4,13 +4,13 @@ from cas_core.analysis.census import census
 from cas_core.analysis.models.backtest import (
     WITHIN_BACKBONE,
     backtest,
-    remarks,
+    coverage,
+    leaders,
+    plugin_faults,
     score_labels,
-    summary,
 )
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.analysis.models.ranking import by_recommendation
-from cas_core.analysis.models.scores import SCORES
 from cas_core.errors import Undefined
 from cas_core.figures.evidence import correlations
 from cas_core.report.advice import how_it_was_chosen
@@ -34,18 +34,17 @@ def back_test(briefing: Briefing, setting: Setting) -> Markup:
         raise Undefined("A back-test needs results on a held-out domain, and there are none.")
     rows = backtest(briefing.evidence, setting)
     labels = score_labels(rows)
-    means = summary(rows)[["mean ρ", WITHIN_BACKBONE, "mean regret"]]
-    means = means.dropna(subset="mean ρ").rename(labels)
-    plugged = rows[rows["score"].isin(SCORES.plugins)]
+    means = leaders(rows)[["mean ρ", WITHIN_BACKBONE, "mean regret"]].rename(labels)
+    covered = coverage(rows)
     return render(
         "back_test.html",
         trials=trial_table(briefing.track_record),
         figure=None if means.empty else correlations(rows.assign(label=rows["score"].map(labels))),
-        means=table(_MEANS, means.sort_values("mean ρ", ascending=False).itertuples()),
+        means=table(_MEANS, means.itertuples()),
         scores=len(means),
-        models=rows["learners"].max(),
-        backbones=rows["backbones"].max(),
-        faults=remarks(plugged).groupby(plugged["score"]).first().dropna(),
+        models=covered.models,
+        backbones=covered.backbones,
+        faults=plugin_faults(rows),
     )
 
 

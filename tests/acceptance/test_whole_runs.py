@@ -28,7 +28,7 @@ def test_every_objective_learns_pacs(pacs, workspace):
     assert first.gigabytes < 3
 
 
-def test_the_demo_ranks_every_objective_in_four_folds(workspace):
+def test_the_demo_ranks_every_objective_in_all_five_folds(workspace):
     started, ranked_at = time.monotonic(), []
 
     def look_for_a_ranking():
@@ -39,11 +39,12 @@ def test_the_demo_ranks_every_objective_in_four_folds(workspace):
 
     whole = measured(CAS, "demo", each_moment=look_for_a_ranking)
     ranking = cas_core.open_study("demo").ranking()
+    folds = ranking.groupby("target", dropna=False)  # the fold that holds nothing out has no target
     print(f"First ranking after {ranked_at[0]:.0f} s\nWhole demo: {whole}")
-    print(ranking.groupby("target")[["cas", "source_accuracy", "target_accuracy"]].mean())
+    print(folds[["cas", "source_accuracy", "target_accuracy"]].mean())
 
     assert ranking["cas"].notna().all()
-    assert ranking["target"].nunique() == 4
-    for _, fold in ranking.groupby("target"):
+    assert (ranking["target"].nunique(), ranking["target"].isna().any()) == (4, True)
+    for _, fold in folds:
         assert set(fold["objective"]) >= {*OBJECTIVES, "cirl"}
         assert fold["source_accuracy"].min() > 0.5

@@ -100,6 +100,18 @@ def test_the_mix_is_a_plain_amplitude_mix_with_a_source_image(study, column, pic
     assert plain.moved_from(plain).max() < 1e-5 < mixed.moved_from(plain).mean()
 
 
+def test_with_no_class_every_map_of_a_mix_explains_the_plain_images_prediction(study, pictures):
+    columns = [Column(learner) for learner in study.learners[:2]]
+    others = Gallery(study, study.learners, "printed", 2).pictures()[:2]
+    shown = [others[0], *pictures[:2], others[1]]
+    predicted = [cell.explained for cell in map_sheet(study, columns, shown, None).cells[0]]
+    assert len(set(predicted)) > 1
+    mixed = mixed_sheet(study, columns, shown, None, 1.0)
+    assert [[cell.explained for cell in cells] for cells in mixed.cells] == [predicted] * 2
+    alone = mixed_sheet(study, columns, shown[-1:], int(predicted[-1]), 1.0)
+    np.testing.assert_allclose(mixed.cells[1][-1].map, alone.cells[1][0].map, atol=1e-5)
+
+
 def test_filters_keep_exactly_the_mistakes_and_the_disagreements(study):
     stored = [learner.predictions("street") for learner in study.learners]
     named = np.array([each.logits.argmax(axis=1) for each in stored])

@@ -166,6 +166,8 @@ def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, bro
         page.locator(".st-key-bound-view").get_by_text("CIRL").click()
         expect(page.locator(".cas-finding")).to_contain_text("When 80%")
         assert "good.jpg" in visitor.settle().text
+        explained = re.search(r"Maps explain (digit \d), which CIRL takes it for", visitor.text)[1]
+        expect(page.locator(".cas-maps figure").nth(3)).to_contain_text(explained)
         visitor.nudge("mix")
         expect(page.locator(".cas-finding")).to_contain_text("When 60%")
         button = page.get_by_role("button", name="PNG", exact=True)

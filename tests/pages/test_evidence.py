@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from cas_core import open_study
@@ -5,6 +7,7 @@ from cas_core.analysis.models import backtest
 from cas_core.figures.evidence import latex_table
 from cas_core.spec.measure import Setting
 from cas_core.store.workspace import Workspace
+from cas_core.study.labels import learner_labels
 from cas_core.study.reader import read_study
 from tests.support.apps import figure, said, table
 from tests.support.studies import write_study
@@ -39,7 +42,7 @@ def test_the_latex_table_keeps_names_as_text(folds):
 @pytest.mark.parametrize(
     ("view", "words"),
     [
-        ("Ties", "tied"),
+        ("Ties", "By CAS in the whole pool"),
         ("Classes", "foretells its held-out recall"),
         ("Accuracy estimate", "give or take"),
         ("Source domains", "from 3."),
@@ -58,4 +61,12 @@ def test_the_ranking_marks_the_recommended_learner_and_says_who_is_tied(run_page
     scores = open_study("planted", folds.path).ranking(k=8).set_index("cas")["recommended"]
     assert marked == rows["cas"].map(scores).idxmax()
     assert ("disagrees" in said(app)) == (rows.loc[marked, "rank"] > 1)
-    assert "tied" in said(app)
+    first = open_study("planted", folds.path).ranking(FOLDS[0], k=8).iloc[0]
+    labels = learner_labels(read_study(folds, "planted").fold(FOLDS[0]).learners)
+    (sentence,) = (line for line in said(app, "note").splitlines() if "whole pool" in line)
+    leader, _, rivals = sentence.partition(" is tied for first with ")
+    assert leader.endswith(f"pool, {labels[first['learner']]}")
+    assert 0 < len(first["tied_with"]) < len(labels)
+    assert set(re.split(", (?=[A-Z])| and ", rivals[:-1])) == {
+        labels[x] for x in first["tied_with"]
+    }

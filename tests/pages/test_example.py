@@ -1,9 +1,11 @@
 """The shipped example, as a new user meets it."""
 
 import zipfile
+from dataclasses import replace
 
 import pytest
 
+from cas_core.analysis.models.lead import UNEVEN_WIDTHS, why_cas_misleads
 from cas_core.jobs.execution.runner import new_run
 from cas_core.jobs.planning.example import (
     ARCHIVE,
@@ -76,6 +78,15 @@ def test_views_that_need_images_say_so(run_page, example, page, view):
     app = run_page(example.workspace, page, view=view)
     assert "ships without images" in said(app, "notice")
     assert not said(app, "warning")
+
+
+def test_its_ranking_does_not_crown_the_first_by_cas(run_page, example):
+    app = run_page(example.workspace, "Ranking", target="sketch")
+    assert said(app, "finding").startswith("CAS is no guide to these 13 models. The model to take")
+    assert "attention heads" in said(app, "note")
+    pool = example.fold("sketch").pools[0]
+    resnets = tuple(x for x in pool.learners if x.spec.backbone.startswith("resnet"))
+    assert why_cas_misleads(example, replace(pool, learners=resnets)) == UNEVEN_WIDTHS
 
 
 def test_the_commands_read_it(cas, tmp_path):

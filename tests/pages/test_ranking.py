@@ -1,7 +1,12 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 from cas_core.analysis.models.ranking import ranking
+from cas_core.data.folds import image_set
 from cas_core.spec.measure import Setting
+from cas_core.store.measurements import write_predictions
 from cas_core.study.reader import read_study
 from tests.support.apps import figure, said, table
 from tests.support.studies import write_study
@@ -31,6 +36,46 @@ def test_filters_keep_each_learners_rank_in_the_whole_pool(run_page, served, poo
     assert len(rows) == 6
     nobody = run_page(served, "Ranking", study="pool", backbone="resnet50", regularizer="dropout")
     assert said(nobody, "finding") == "No learner passes these filters."
+
+
+def test_a_filtered_ranking_agrees_with_its_headline(served, pool, visit):
+    rows = ranking([pool], Setting())
+    first = rows[rows["objective"] == "coral"].iloc[0]
+    user = visit("Ranking", study="pool", objective="coral")
+    assert first["rank"] > 1 and "ranks first" not in user.text
+    assert user.finding.endswith(
+        f"highest CAS, {first['cas']:.3f}. It ranks {first['rank']} of 16."
+    )
+    assert user.plot("ranking").locator(".ytick", has_text=f"{first['rank']}. CORAL").count()
+    assert "which the filters hide" in user.text and "By CAS in the whole pool" in user.text
+
+
+def test_no_headline_crowns_the_first_by_cas_where_its_back_test_is_negative(run_page, workspace):
+    write_study(workspace, learners=3, classes=4, widths=(23, 29), targets=("art", "sketch"))
+    assert "ranks first" in said(run_page(workspace, "Ranking"), "finding")
+    # On art all do alike, so only the other fold can tell that a higher CAS does worse.
+    study = read_study(workspace, "planted")
+    for fold in study.folds:
+        ranked = ranking(fold.pools, Setting())["learner"]
+        for place, learner in enumerate(map(study.learner, ranked)):
+            answer(learner, right=10 + 10 * place * (fold.target == "sketch"))
+    app = run_page(workspace, "Ranking", target="art")
+    taken = table(app, "ranking").query("advice == '★'")["label"].item()
+    assert (
+        said(app, "finding") == f"CAS is no guide to these 3 models. The model to take is {taken}."
+    )
+    assert "ρ = -1.00" in said(app, "note")
+    assert "ranks" not in said(run_page(workspace, "Tune"), "finding")
+    assert "no guide" in said(run_page(workspace, "Evidence", view="Ties"), "finding")
+
+
+def answer(learner, right):
+    """Make it right on this many held-out images, and wrong on the rest."""
+    found, images = learner.predictions(learner.target), image_set(learner.fold, learner.target)
+    named = (found.labels + (np.arange(len(found.labels)) >= right)) % len(learner.classes)
+    logits = np.eye(len(learner.classes), dtype=np.float32)[named]
+    (what,) = (x for x in learner.files if (x.kind, x.images) == ("predictions", images))
+    write_predictions(learner.folder, what, replace(found, logits=logits))
 
 
 def test_two_learners_side_by_side(run_page, served, pool):

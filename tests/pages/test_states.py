@@ -13,6 +13,8 @@ from tests.support.studies import FAILURE, write_study
 SMALL = {"classes": 5, "learners": 2, "widths": (64, 64), "k_max": 64}
 # The Runs page is about the workspace, and does not depend on the selection.
 PAGES = [name for name in page_files() if name != "Runs"]
+# These studies have too few models for a back-test.
+WITHOUT_A_FINDING = {"Evidence": "No score can be back-tested"}
 every_page = pytest.mark.parametrize("page", PAGES)
 
 
@@ -23,7 +25,7 @@ def odd(tmp_path_factory):
     write_study(found, "unstarted", **SMALL, waiting=2)
     write_study(found, "moved", **SMALL, pictures=True)
     shutil.move(found.path / "pictures" / "moved", found.path / "elsewhere")
-    write_study(found, "empty", **SMALL, silent=True)
+    write_study(found, "silent", **SMALL, silent=True)
     write_study(found, "single", **SMALL, domains=("photo", "sketch"))
     return found
 
@@ -34,6 +36,15 @@ def started(monkeypatch):
     requests = []
     monkeypatch.setattr(activity, "start_run", lambda workspace, request: requests.append(request))
     return requests
+
+
+def assert_helpful(app, page, reason=None):
+    """The page has a finding of its own or, where one is expected, the reason why it has none."""
+    finding = said(app, "finding")
+    assert finding and "cannot be shown" not in finding and "cannot be drawn" not in finding
+    if "nothing to show" in finding:
+        expected = reason or WITHOUT_A_FINDING.get(page)
+        assert expected and expected in said(app, "say"), said(app)
 
 
 @every_page
@@ -49,20 +60,20 @@ def test_without_a_study(run_page, workspace, page, monkeypatch):
 def test_a_half_finished_study(run_page, odd, page):
     app = run_page(odd, page, study="half")
     assert "1 of 3 learners are unfinished" in said(app, "notice")
-    assert said(app, "finding")
+    assert_helpful(app, page)
 
 
 @every_page
 def test_a_study_with_no_result_yet(run_page, odd, page):
     app = run_page(odd, page, study="unstarted")
     assert "2 of 2 learners are unfinished" in said(app, "notice")
-    assert said(app, "finding")
+    assert_helpful(app, page, "Not trained yet")
 
 
 @every_page
 def test_moved_images_take_no_finding_away(run_page, odd, page):
     app = run_page(odd, page, study="moved")
-    assert said(app, "finding")
+    assert_helpful(app, page)
     if page in ("Data", "Drift"):
         assert "class 000" in said(app, "finding") or "400 images" in said(app, "finding")
         assert "The images" in said(app)
@@ -70,11 +81,13 @@ def test_moved_images_take_no_finding_away(run_page, odd, page):
 
 @every_page
 def test_empty_circuits(run_page, odd, page):
-    app = run_page(odd, page, study="empty")
-    assert said(app, "finding")
+    app = run_page(odd, page, study="silent")
+    assert_helpful(app, page)
     assert "drifts most" not in said(app)
     if page in ("Overview", "Drift", "Circuits"):
-        assert "empty" in said(app)
+        assert "circuits are empty" in said(app)
+    if page == "Ranking":
+        assert said(app, "finding") == "All 2 models have the same CAS, 0.000."
 
 
 @every_page
@@ -82,12 +95,13 @@ def test_a_stale_link(run_page, odd, page):
     stale = {"target": "mars", "learner": "gone", "cls": "yeti", "k": "-3", "kernel": "x", "r": "y"}
     app = run_page(odd, page, study="moved", first="a", second="b", **stale)
     assert all(f"“{value}”" in said(app, "warning") for value in stale.values())
-    assert said(app, "finding")
+    assert_helpful(app, page)
 
 
 @every_page
 def test_one_source_domain(run_page, odd, page):
     app = run_page(odd, page, study="single")
+    assert_helpful(app, page, "needs two source domains" if page == "Tune" else None)
     assert "ranks first" not in said(app)
     if page in ("Overview", "Drift"):
         assert "diagnosis" in said(app)

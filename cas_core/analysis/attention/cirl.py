@@ -51,6 +51,11 @@ def correlation(learner: Learner) -> Values:
     return _diagnostic(learner, "correlation")
 
 
+def survival(learner: Learner) -> float:
+    """The mean correlation of a feature with itself after the mix."""
+    return float(correlation(learner).diagonal().mean())
+
+
 def mask_scores(learner: Learner) -> Values:
     """How often the mask keeps each feature."""
     if not learner.spec.cirl.mask:
@@ -71,6 +76,12 @@ def ablation(fold: FoldResults, cirl: Learner, setting: Setting) -> pd.DataFrame
     table[list(CIRL_MODULES)] = [_switches(variants[each].spec) for each in table["learner"]]
     order = table[list(CIRL_MODULES)].sum(axis=1).argsort(kind="stable")
     return table.iloc[order].reset_index(drop=True)
+
+
+def untried_modules(ablated: pd.DataFrame) -> list[str]:
+    """The modules that no row of an `ablation` leaves out by itself."""
+    one_off = ablated[ablated[list(CIRL_MODULES)].sum(axis=1) == len(CIRL_MODULES) - 1]
+    return [module for module in CIRL_MODULES if one_off[module].all()]
 
 
 def _switches(spec: LearnerSpec) -> Sequence[bool]:

@@ -32,6 +32,12 @@ class Sheet:
     columns: Sequence[Column]
     cells: Sequence[Sequence[Cell]]  # by column, then by picture
 
+    @property
+    def predicted(self) -> list[list[str]]:
+        """The class that each column takes each picture for."""
+        classes = self.columns[0].learner.classes
+        return [[classes[cell.probabilities.argmax()] for cell in cells] for cells in self.cells]
+
     def overlaps(self, first: int, second: int) -> Values:
         """For each picture, the attention that two columns share."""
         pairs = zip(self.cells[first], self.cells[second], strict=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import combinations, islice
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,14 @@ COLUMNS = [
 _MEAN_RHO = "mean ρ"
 _MOST_DRAWS = 10
 _NOT_GIVEN = "No score was given."
+
+
+class Coverage(NamedTuple):
+    """What a back-test rests on."""
+
+    domains: int
+    models: int  # in the fold that has most
+    backbones: int
 
 
 def outcomes(pool: Pool, setting: Setting, score: str) -> pd.DataFrame:
@@ -69,6 +77,34 @@ def summary(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([by_target[_MEAN_RHO].unstack(sort=False), means], axis=1)
 
 
+def leaders(rows: pd.DataFrame) -> pd.DataFrame:
+    """The `summary` of the scores that have a ρ, the best first."""
+    judged = summary(rows).dropna(subset=_MEAN_RHO)
+    return judged.sort_values(_MEAN_RHO, ascending=False, kind="stable")
+
+
+def best_score(rows: pd.DataFrame) -> str:
+    """Among those that see only the sources, if any of them has a ρ."""
+    names = list(leaders(rows).index)
+    return str(next((name for name in names if not SCORES[name].needs_target), names[0]))
+
+
+def coverage(rows: pd.DataFrame) -> Coverage:
+    most = rows[["learners", "backbones"]].max()
+    return Coverage(rows["target"].nunique(), *map(int, most))
+
+
+def plugin_faults(rows: pd.DataFrame) -> pd.Series:
+    """By score, the first remark on each plug-in that has one."""
+    plugged = rows[rows["score"].isin(SCORES.plugins)]
+    return remarks(plugged).groupby(plugged["score"]).first().dropna()
+
+
+def over_folds(rows: pd.DataFrame, by: str) -> pd.Series:
+    """For rows with a `spearman` for each held-out domain, its mean for each value of `by`."""
+    return rows.groupby(by)["spearman"].mean()
+
+
 def score_marks(rows: pd.DataFrame) -> dict[str, str]:
     """What follows each score's name: * if it sees the held-out domain's images, † if that is not
     known, and its number of folds if a mean of its `summary` is over fewer than another score's."""
@@ -93,7 +129,7 @@ def remarks(rows: pd.DataFrame) -> pd.Series:
 
 def interval_note(rows: pd.DataFrame) -> str:
     """What the intervals of these rows hold for."""
-    return _interval_note(int(rows["backbones"].max()))
+    return _interval_note(coverage(rows).backbones)
 
 
 def by_source_count(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:

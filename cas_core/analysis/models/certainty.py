@@ -1,5 +1,7 @@
 """How sure a pool's CAS ranking is: intervals, ties, signal-to-noise and the inversion bound."""
 
+from collections.abc import Iterable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -79,3 +81,10 @@ def inversions(pool: Pool, setting: Setting) -> pd.DataFrame:
     scores = pair_scores(pool, setting)
     bounds = inversion_bounds(scores.to_numpy(), len(pool.learners[0].fold.sources))
     return pd.DataFrame(bounds, scores.index, scores.index)
+
+
+def neighbour_inversions(pool: Pool, setting: Setting, order: Iterable[str]) -> pd.DataFrame:
+    """The `bound` for each `learner` in this order and the `next`, of those that have one."""
+    bounds = inversions(pool, setting)
+    rows = [(*two, bounds.at[two]) for two in pairwise(x for x in order if x in bounds.index)]
+    return pd.DataFrame(rows, columns=["learner", "next", "bound"])

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
@@ -10,6 +9,7 @@ from cas_core.analysis.attention import cirl as records
 from cas_core.analysis.attention.cirl import twins_of
 from cas_core.analysis.attention.gallery import partners, pixels_of
 from cas_core.analysis.attention.map_columns import Column, ranked_columns
+from cas_core.analysis.attention.map_findings import movement, movement_curves
 from cas_core.analysis.attention.map_sheet import Sheet
 from cas_core.analysis.models.seeds import with_deviation
 from cas_core.errors import Undefined
@@ -21,7 +21,6 @@ from cas_core.figures.attention import (
 )
 from cas_core.figures.map_layout import mix_block
 from cas_core.jobs.maps import mixed_sheet
-from cas_core.metrics.attention import gap
 from cas_core.report.markup import listed, markup
 from cas_core.spec.learner import CIRL_MODULES
 from cas_core.spec.objectives import objective_label
@@ -56,9 +55,9 @@ def cirl_view(state: MapState, slots: Slots) -> None:
             notice("This learner has no ERM twin to be held against.")
             offer(chosen.workspace, [_twin(chosen, cirl, "erm")], "Train its ERM twin")
     above = st.container()
-    movement, independence = st.columns(2, gap="medium")
+    curves, independence = st.columns(2, gap="medium")
     with above, explained_failure(state, slots):
-        _mixes(state, slots, columns, movement)
+        _mixes(state, slots, columns, curves)
     with independence, section():
         heading("Do its features become [[independence|independent]]?")
         series = {x.title: records.dependence(x.learner) for x in columns}
@@ -78,7 +77,7 @@ def _mixes(
     state: MapState,
     slots: Slots,
     columns: Sequence[Column],
-    movement: DeltaGenerator,
+    curves: DeltaGenerator,
 ) -> None:
     chosen, pictures = state.chosen, state.pictures
     if not pictures:
@@ -88,7 +87,7 @@ def _mixes(
     partner = partners(chosen.study, columns[0].learner, pictures[shown : shown + 1])
     with slots.working():
         sheets = {
-            each: mixed_sheet(chosen.study, columns, pictures, chosen.cls, each)
+            each: mixed_sheet(chosen.study, columns, pictures, state.explained, each)
             for each in tracked(SHARES, "Mixing styles")
         }
     _mix_finding(slots, sheets[0], sheets[share], share)
@@ -103,7 +102,9 @@ def _mixes(
             **in_url(chosen, "mix", share),
         )
         note(
-            "The [[intervention|mix]] keeps the image's shapes. Maps explain {}.", state.class_name
+            "The [[intervention|mix]] keeps the image's shapes. Maps explain <b>{}</b>{}.",
+            chosen.classes[sheets[0].cells[0][shown].explained],
+            f", which {columns[0].title} takes it for" * state.predicted,
         )
         if len(pictures) > 1:
             st.button(
@@ -114,35 +115,29 @@ def _mixes(
                 on_click=lambda: change(chosen, image=shown + 1),
             )
         download_button(state, blocks, "mix")
-    means = pd.DataFrame(
-        [sheet.moved_from(sheets[0]).mean(axis=1) for sheet in sheets.values()],
-        SHARES,
-        [column.title for column in columns],
-    )
-    with movement:
+    with curves:
         heading("How far does a change of style move its gaze?")
-        chart(movement_chart(dict(means.items()), share), "movement")
+        chart(movement_chart(dict(movement_curves(sheets).items()), share), "movement")
 
 
 def _mix_finding(slots: Slots, plain: Sheet, mixed: Sheet, share: float) -> None:
-    moved, titles = mixed.moved_from(plain), [column.title for column in plain.columns]
+    moved, titles = movement(plain, mixed), [column.title for column in plain.columns]
     if not share:
         slots.finding("At λ = 0 the mix is the image itself, so no map moves.")
         return
     twin = ""
     if len(titles) > 1:
-        clear = gap(moved[0] - moved[1]).clear
         twin = markup(
             " and <b>{}</b> {:.0%}. On {}, that gap {}",
             titles[1],
-            moved[1].mean(),
-            these(moved.shape[1]),
-            "stands clear of chance" if clear else "may be chance",
+            moved.shares[1],
+            these(len(plain.pictures)),
+            "stands clear of chance" if moved.differs else "may be chance",
         )
     slots.finding(
         "When {:.0%} of an image's style is swapped, <b>{}</b> moves {:.0%} of its "
         "[[overlap|attention]]{}.",
-        *(share, titles[0], moved[0].mean(), twin),
+        *(share, titles[0], moved.shares[0], twin),
     )
 
 
@@ -154,7 +149,7 @@ def _correlation(cirl: Learner) -> None:
         "[[factorization|Factorization]] aims at 1 on the diagonal and 0 elsewhere. For these "
         "first {} features, the diagonal averages {:.2f}.",
         len(matrix),
-        matrix.diagonal().mean(),
+        records.survival(cirl),
     )
 
 
@@ -172,9 +167,7 @@ def _ablation(chosen: Selection, cirl: Learner) -> None:
         **{label: with_deviation(rows, name, form) for name, (label, form) in numbers.items()},
     }
     table(rows.assign(**shown), "ablation", {x: x for x in shown} | {"seeds": "Seeds"})
-    one_off = rows[rows[list(CIRL_MODULES)].sum(axis=1) == len(CIRL_MODULES) - 1]
-    untried = [module for module in CIRL_MODULES if one_off[module].all()]
-    if untried:
+    if untried := records.untried_modules(rows):
         with st.container(horizontal=True, vertical_alignment="center"):
             note("Not yet left out by itself: {}.", listed(untried))
             switches = ({each: each != module for each in CIRL_MODULES} for module in untried)

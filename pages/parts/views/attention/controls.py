@@ -34,7 +34,7 @@ def toolbar(state: MapState, remarks: DeltaGenerator, grid: bool) -> MapState:
         )
     with remarks:
         state = replace(state, uploads=_usable(files or [], state.domains[-1]))
-    if not grid:
+    if not (grid or state.uploads):
         return state
     with choices:
         if state.uploads:

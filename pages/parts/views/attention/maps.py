@@ -4,19 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from cas_core.analysis.attention.cirl import twins_of
 from cas_core.analysis.attention.map_columns import Column, spans_pools
+from cas_core.analysis.attention.map_findings import faithfulness
 from cas_core.errors import CasError, Undefined
 from cas_core.figures.attention import deletion_chart
 from cas_core.figures.map_grid import STYLE, Block, grid_html, grid_png, legend_html
 from cas_core.figures.map_layout import column_heading, sheet_blocks
 from cas_core.jobs.execution.warm import warm_up
 from cas_core.jobs.maps import deletion_curves, map_sheet
-from cas_core.metrics.attention import gap
 from cas_core.report.markup import Markup, counted, listed, markup, message
 from cas_core.spec.requests.training import ExtendRequest
 from pages.parts.shell.access import read_only
@@ -89,17 +88,14 @@ def faithfulness_view(state: MapState, slots: Slots) -> None:
                 deletion_curves(state.chosen.study, column, state.pictures, state.explained)
                 for column in tracked(columns, "Deleting what the maps mark")
             ]
-        slots.finding("{}", faithfulness_finding(columns, curves))
-        rows = []
+        rows = faithfulness(columns, curves)
+        slots.finding("{}", faithfulness_finding(rows, len(state.pictures)))
         for place, (column, each) in enumerate(zip(columns, curves, strict=True)):
             if not place % _CHARTS_A_ROW:
                 cells = st.columns(max(min(len(columns), _CHARTS_A_ROW), 2))
             with cells[place % _CHARTS_A_ROW], st.container(gap=None):
                 say("<b>{}</b> &ensp;<small>{}</small>", *column_heading(column)[:2])
                 chart(deletion_chart(each), f"deletion-{place + 1}")
-            by_map, by_chance = each.areas
-            lead = gap(by_chance - by_map)
-            rows.append((column.title, by_map.mean(), by_chance.mean(), *lead))
         with st.container(horizontal=True, vertical_alignment="center"):
             note(
                 "Pixels take the image's mean colour, the brightest on the map first. The random "
@@ -113,7 +109,7 @@ def faithfulness_view(state: MapState, slots: Slots) -> None:
             "gap": number("Gap", "faithful", "%+.3f"),
             "margin": number("95% interval", form="± %.3f"),
         }
-        table(pd.DataFrame(rows, columns=list(numbers)), "deletion", numbers)
+        table(rows, "deletion", numbers)
 
 
 def draw_grid(state: MapState, blocks: Sequence[Block]) -> None:

@@ -6,8 +6,8 @@ import pandas as pd
 
 from cas_core.analysis.attention.cirl import twins_of
 from cas_core.analysis.attention.map_columns import Column
+from cas_core.analysis.attention.map_findings import agreed_pictures, shared_attention, unit_effect
 from cas_core.analysis.attention.map_sheet import Sheet
-from cas_core.metrics.attention import Deletion, gap
 from cas_core.report.markup import Markup, counted, listed, markup
 from pages.parts.views.attention.state import MapState
 
@@ -32,25 +32,21 @@ def maps_finding(state: MapState, sheet: Sheet) -> Markup:
         opening,
         these(len(sheet.pictures)),
         who,
-        sheet.overlaps(*numbers).mean(),
+        shared_attention(sheet, *numbers),
         "circuits' " if compared[0].circuit else "",
     )
 
 
-def faithfulness_finding(columns: Sequence[Column], curves: Sequence[Deletion]) -> Markup:
-    gaps = [gap(each.areas[1] - each.areas[0]) for each in curves]
-    titles = [column.title for column in columns]
-    faithful = [
-        title for title, each in zip(titles, gaps, strict=True) if each.clear and each.mean > 0
-    ]
-    images = these(len(curves[0].by_map))
+def faithfulness_finding(rows: pd.DataFrame, pictures: int) -> Markup:
+    """`rows` are those of `faithfulness`."""
+    faithful, rest = (rows["maps"][rows["faithful"] == each].tolist() for each in (True, False))
+    images = these(pictures)
     if not faithful:
         return markup(
             "On {}, no map is clearly [[faithful]]: deleting what it marks is not shown to cost "
             "more than deleting at random.",
             images,
         )
-    rest = [title for title in titles if title not in faithful]
     return markup(
         "On {}, the maps of {} are [[faithful]]: deleting what they mark costs more than deleting "
         "at random.{}",
@@ -94,33 +90,27 @@ def _description(state: MapState) -> Markup:
 
 
 def _upload_names(sheet: Sheet) -> Markup:
-    classes = sheet.columns[0].learner.classes
-    named = [[classes[cell.probabilities.argmax()] for cell in cells] for cells in sheet.cells]
-    if len(sheet.pictures) == 1:
+    named, count = sheet.predicted, len(sheet.pictures)
+    if count == 1:
         names = dict.fromkeys(each[0] for each in named)
         return markup("Your image is taken for {}.", listed(names))
-    agreed = sum(len(set(names)) == 1 for names in zip(*named, strict=True))
     if len(sheet.columns) == 1:
         return markup("Your images are taken for {}.", listed(dict.fromkeys(named[0])))
-    return markup("The learners agree on {} of your {} images.", agreed, len(sheet.pictures))
+    return markup("The learners agree on {} of your {} images.", agreed_pictures(sheet), count)
 
 
 def _unit_finding(state: MapState, sheet: Sheet) -> Markup:
-    effects, name = sheet.effects(-1), sheet.columns[-1].title
+    effect, name, count = unit_effect(sheet), sheet.columns[-1].title, len(sheet.pictures)
     cls = "the predicted class" if state.predicted else markup("<b>{}</b>", state.class_name)
-    if not effects.any():
-        return markup(
-            "The [[unit]] <b>{}</b> does nothing for {} on {}.", name, cls, these(len(effects))
-        )
-    helps = effects.mean() > 0
-    means = pd.Series(effects).groupby([x.domain for x in sheet.pictures], sort=False).mean()
-    form = "{1:+.2g} in {0}" if len(means) > 1 else "{1:+.2g}"
+    if not effect.images:
+        return markup("The [[unit]] <b>{}</b> does nothing for {} on {}.", name, cls, these(count))
+    form = "{1:+.2g} in {0}" if len(effect.by_domain) > 1 else "{1:+.2g}"
     return markup(
         "The [[unit]] <b>{}</b> {} {} on {} of {}. Its mean [[effect]] is {}.",
         name,
-        "speaks for" if helps else "works against",
+        "speaks for" if effect.helps else "works against",
         cls,
-        (effects > 0 if helps else effects < 0).sum(),
-        counted(len(effects), "image"),
-        " and ".join(form.format(*each) for each in means.items()),
+        effect.images,
+        counted(count, "image"),
+        " and ".join(form.format(*each) for each in effect.by_domain.items()),
     )

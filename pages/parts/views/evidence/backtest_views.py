@@ -83,7 +83,7 @@ def classes(chosen: Selection, headline: DeltaGenerator) -> None:
     signals = [SIGNALS[name] for name in rows["signal"]]
     rows["label"] = [signal.label + " *" * signal.needs_target for signal in signals]
     rows["foretells"] = [signal.foretells for signal in signals]
-    means = rows.groupby("signal")["spearman"].mean().reindex(list(SIGNALS))
+    means = backtest.over_folds(rows, "signal").reindex(list(SIGNALS))
     with headline:
         finding(
             "A class's [[recall]] on the sources foretells its held-out recall at [[ρ]] = {}; "
@@ -134,7 +134,7 @@ def estimate(chosen: Selection, headline: DeltaGenerator) -> None:
 
 def source_count(chosen: Selection, headline: DeltaGenerator) -> None:
     rows = backtest.by_source_count(_like(chosen), chosen.setting)
-    means = rows.groupby("domains")["spearman"].mean()
+    means = backtest.over_folds(rows, "domains")
     with headline:
         finding(
             "[[CAS]] follows held-out accuracy at [[ρ]] = {:.2f} from one [[source]] domain, and "
@@ -151,9 +151,7 @@ def source_count(chosen: Selection, headline: DeltaGenerator) -> None:
 
 
 def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
-    judged = summary.dropna(subset="mean ρ")
-    source_only = judged[[not SCORES[name].needs_target for name in judged.index]]
-    best = (source_only if len(source_only) else judged)["mean ρ"].idxmax()
+    best, (domains, models, _) = backtest.best_score(rows), backtest.coverage(rows)
     finding(
         "<b>{}</b> orders learners most like their held-out accuracy, at [[ρ]] = {:.2f}{}."
         if summary.loc[best, "mean ρ"] >= _USEFUL_RHO
@@ -166,8 +164,8 @@ def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
         "That is among scores that see only the sources, over {} with up to {} each; the intervals "
         "below say how much is chance. Its first choice has a [[regret]] of {:.1f} points. "
         "Within a backbone its ρ is {}.",
-        counted(rows["target"].nunique(), "held-out domain"),
-        counted(rows["learners"].max(), "learner"),
+        counted(domains, "held-out domain"),
+        counted(models, "learner"),
         100 * summary.loc[best, "mean regret"],
         _rho(summary.loc[best, backtest.WITHIN_BACKBONE]),
     )

@@ -2,12 +2,12 @@
 
 from typing import get_args
 
-import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from cas_core.analysis.classes.graded import along_domains, along_shift, shifts_of
-from cas_core.analysis.models.certainty import inversions
+from cas_core.analysis.models.certainty import neighbour_inversions
+from cas_core.analysis.models.lead import why_cas_misleads
 from cas_core.errors import Undefined
 from cas_core.figures.evidence import cas_intervals, lines
 from cas_core.spec.names import ShiftKind
@@ -29,7 +29,11 @@ def ties(chosen: Selection, headline: DeltaGenerator) -> None:
     if rows["cas_low"].isna().all():
         raise Undefined(f"There are no intervals. {rows['interval_reason'].mode().iloc[0]}")
     with headline:
-        finding("{}", tie_sentence(rows))
+        if doubt := why_cas_misleads(chosen.study, chosen.pool):
+            finding("[[CAS]] is no guide to these models, however narrow its intervals.")
+            note("{} {}", doubt, tie_sentence(rows))
+        else:
+            finding("{}", tie_sentence(rows))
         note("The intervals are over images: they leave out the chance in training.")
     chart(cas_intervals(rows), "intervals", height=110 + 26 * len(rows))
     columns = {
@@ -43,11 +47,8 @@ def ties(chosen: Selection, headline: DeltaGenerator) -> None:
     table(rows, "ties", columns)
     heading("With other source domains")
     with section():
-        bounds = inversions(chosen.pool, chosen.setting)
-        order = rows[rows["learner"].isin(bounds.index)]
-        ids, labels = order["learner"].tolist(), order["label"].tolist()
-        neighbours = pd.DataFrame({"learner": labels[:-1], "next": labels[1:]})
-        neighbours["bound"] = bounds.loc[ids, ids].to_numpy().diagonal(1)
+        neighbours = neighbour_inversions(chosen.pool, chosen.setting, rows["learner"])
+        neighbours = neighbours.replace(rows.set_index("learner")["label"].to_dict())
         note("The [[inversion bound]] for each learner and the next.")
         columns = {
             "learner": "Learner",
