@@ -41,10 +41,10 @@ def started(monkeypatch):
 def assert_helpful(app, page, reason=None):
     """The page has a finding of its own or, where one is expected, the reason why it has none."""
     finding = said(app, "finding")
-    assert finding and "cannot be shown" not in finding and "cannot be drawn" not in finding
-    if "nothing to show" in finding:
+    assert finding and not finding.endswith(("cannot be shown.", "cannot be drawn."))
+    if finding.endswith(("here yet.", "shown yet.", "drawn yet.")):
         expected = reason or WITHOUT_A_FINDING.get(page)
-        assert expected and expected in said(app, "say"), said(app)
+        assert expected and expected in said(app, "(say|note|notice)"), said(app)
 
 
 @every_page
