@@ -16,8 +16,9 @@ STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 _OPACITY = 0.6
 _IMAGE = Markup('<img src="{}" alt="{}" tabindex="0">')
 _CARD = Markup(
-    '<figure title="{hint}"><div>{images}</div><figcaption><p>{true}{arrow}<b class="{mood}">'
-    '{predicted}</b></p>{remark}<p class="doubt">doubt<i style="--doubt:{doubt:.0%}"></i>'
+    '<figure title="{hint}"><div>{images}</div><figcaption><p class="answer">{true}'
+    '<span><small>→</small><b class="{mood}">{predicted}</b></span></p>'
+    '{remark}<p class="doubt">doubt<i style="--doubt:{doubt:.0%}"></i>'
     "{doubt:.0%}</p></figcaption></figure>"
 )
 _CHANGE = Markup(
@@ -54,8 +55,7 @@ def _card(card: Card) -> Markup:
     return _CARD.format(
         hint=hint,
         images=images,
-        true=Markup("<span>{}</span>{}").format(true, "?" * (not card.label)) if true else "",
-        arrow=Markup("<small>→</small>"),
+        true=Markup("<span>{}{}</span>").format(true, "?" * (not card.label)) if true else "",
         mood="wrong" if true not in (None, card.predicted) else "",
         predicted=card.predicted,
         remark=Markup("<p><span>{}</span></p>").format(card.remark) if card.remark else "",

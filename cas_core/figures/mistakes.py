@@ -1,6 +1,7 @@
 """A confusion matrix with the circuits beside it, the review curve, and two recalls a class."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from cas_core.figures.text import plotly_text
 from cas_core.figures.theme import BLUE, BLUES, GREEN, GREY, ORANGE, ORANGES, VERMILION, themed
 
 _FULL_ORANGE = 0.25  # at least, so that a rare mistake stays pale
+_MOST_UNDOTTED, _MOST_DOTS = 60, 100
 _LEAST_PRINTED = 0.005
 _STILL = {"fixedrange": True, "showgrid": False}
 _PERCENT_AXIS = {"tickformat": ".0%", "fixedrange": True, "showgrid": True}
@@ -32,7 +34,26 @@ def confusion_figure(found: Mistakes, shown: Sequence[int]) -> tuple[go.Figure, 
     right = np.where(diagonal, values, np.nan)
     figure.data[-1].update(z=right, colorscale=BLUES, zmax=1, showscale=False)
     wrong.z = np.where(diagonal, np.nan, values)
+    if len(shown) > _MOST_UNDOTTED:
+        figure.add_trace(_dots(found.confusions.head(_MOST_DOTS), rows, worst))
     return figure.update_layout(margin_t=4), rows
+
+
+def _dots(confusions: pd.DataFrame, axis: Axis, worst: float) -> dict[str, Any]:
+    """Where a cell is a pixel or two, the largest confusions could be neither seen nor hit."""
+    labels = pd.Series(axis.labels, axis.order)
+    y, x = (labels.reindex(confusions.index.get_level_values(n)).tolist() for n in (0, 1))
+    shares = confusions["share"].tolist()
+    return {
+        "type": "scatter",
+        "mode": "markers",
+        "x": x,
+        "y": y,
+        "customdata": shares,
+        "marker": {"color": shares, "colorscale": ORANGES, "cmin": 0, "cmax": worst, "size": 7},
+        "hovertemplate": "<b>%{y}</b> taken for <b>%{x}</b>: %{customdata:.0%}<extra></extra>",
+        "showlegend": False,
+    }
 
 
 def circuit_figure(drift: Drift, shown: Sequence[int], labelled: bool) -> go.Figure:

@@ -44,7 +44,7 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 def message(error: Exception | str) -> Markup:
     """An error's line as a value, with its `commands` set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(error)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(error))))
 
 
 def _explanation(term: re.Match[str]) -> str:

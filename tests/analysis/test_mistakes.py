@@ -1,11 +1,12 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from cas_core.analysis.classes.label_choices import likeliest
 from cas_core.analysis.classes.mistakes import mistakes_of
-from cas_core.analysis.classes.repair_effect import repair_effect
+from cas_core.analysis.classes.repair_effect import RepairEffect, repair_effect
 from cas_core.analysis.classes.review import review_curve, sent_for_review
 from cas_core.analysis.classes.rivals import possible_rivals, rivals
 from cas_core.jobs.repair import make_repair
@@ -89,6 +90,13 @@ def test_a_repair_is_compared_on_images_that_it_did_not_use(study, model):
     assert both.discord == ((new & ~old).sum(), (old & ~new).sum())
     for each in (model, repaired):  # the preview says what the repair then does
         assert repair_effect(study, each, "sketch").discord == both.discord
+
+
+def test_examples_of_changed_answers_keep_their_proportions():
+    mended = np.arange(30) >= 6  # the broken ones come first
+    changed = pd.DataFrame({"mended": mended, "broken": ~mended})
+    assert RepairEffect(None, changed, None).examples(5)["mended"].tolist() == [True] * 4 + [False]
+    assert [len(RepairEffect(None, changed[:n], None).examples(5)) for n in (0, 2)] == [0, 2]
 
 
 def test_the_likeliest_classes_hold_the_answer_and_do_not_betray_it(study, model):

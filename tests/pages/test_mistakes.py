@@ -60,7 +60,7 @@ def test_two_models_are_compared(run_page, planted):
 
 def test_many_classes_open_on_those_that_are_confused(run_page, workspace):
     shape = {"domains": "abc", "learners": 1, "each": 20, "widths": (8, 8), "k_max": 8}
-    write_study(workspace, classes=60, **shape)
+    write_study(workspace, classes=70, **shape)
     cell = {"cls": "class 059", "other": "class 058"}
     app = run_page(workspace, "Mistakes", domain="none", k=4, view="Classes", **cell)
     shown = figure(app, "confusion")["data"][0]["y"]
@@ -69,7 +69,9 @@ def test_many_classes_open_on_those_that_are_confused(run_page, workspace):
     assert figure(app, "similarity")["data"][0]["y"] == shown
     assert np.all(np.diff(table(app, "classes")["recall"]) >= 0)
     app.toggle(key="bound-all").set_value(True).run()
-    assert len(figure(app, "confusion")["data"][0]["y"]) == 60
+    cells, *_, dots = figure(app, "confusion")["data"]
+    assert len(cells["y"]) == 70
+    assert (dots["y"][0], dots["x"][0]) == ("class 003", "class 004")
 
 
 @pytest.mark.parametrize("page", ["Mistakes", "Repair"])

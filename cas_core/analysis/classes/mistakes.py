@@ -66,8 +66,12 @@ class Mistakes:
 
     @cached_property
     def counts(self) -> Matrix:
-        """The confusion, in which less than half an image is none."""
-        return np.where(self.outlook.confusion >= 0.5, self.outlook.confusion, 0)
+        """The confusion, in which less than half an image is none, unless one can be shown."""
+        return np.where((self.outlook.confusion >= 0.5) | self._pictured, self.outlook.confusion, 0)
+
+    @cached_property
+    def _pictured(self) -> Mask:
+        return confusion(self.true, self.outlook.predicted, len(self.outlook.confusion)) > 0
 
     @cached_property
     def shares(self) -> Matrix:
@@ -90,16 +94,18 @@ class Mistakes:
             pd.MultiIndex.from_arrays([rows, columns], names=["row", "column"]),
         )
         weight = images / (self.outlook.confusion.sum(axis=1)[rows] + _PRIOR_IMAGES)
-        pictured = confusion(self.true, self.outlook.predicted, len(names))[rows, columns] > 0
-        return table.iloc[np.lexsort((-weight, ~pictured))]
+        return table.iloc[np.lexsort((-weight, ~self._pictured[rows, columns]))]
 
     def telling(self, row: int | None = None, column: int | None = None) -> Cell:
         """The most telling cell, within a row or a column if given. Else one on the diagonal."""
         if row is not None and column is not None:
             return row, column
-        for true, predicted in self.confusions.index:
-            if row in (None, true) and column in (None, predicted):
-                return int(true), int(predicted)
+        cells = self.confusions.index
+        for level, wanted in (("row", row), ("column", column)):
+            if wanted is not None:
+                cells = cells[cells.get_level_values(level) == wanted]
+        if len(cells):
+            return int(cells[0][0]), int(cells[0][1])
         given = next((x for x in (row, column) if x is not None), self.counts.diagonal().argmax())
         return int(given), int(given)
 

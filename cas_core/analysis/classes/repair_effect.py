@@ -21,6 +21,14 @@ class RepairEffect:
     changed: pd.DataFrame
     discord: Discord | None  # the answers mended and broken, if it is measured
 
+    def examples(self, most: int) -> pd.DataFrame:
+        """Rows of `changed`, with the mended and the broken ones in their true proportions."""
+        rows = self.changed.sort_values(
+            ["broken", "mended"], ascending=[True, False], kind="stable"
+        )
+        count = min(most, len(rows))
+        return rows.iloc[(2 * np.arange(count) + 1) * len(rows) // (2 * count or 1)]
+
 
 def repair_effect(study: StudyReader, learner: Learner, domain: str) -> RepairEffect:
     """Of the repair that made `learner`, or else of the one that would be made from it."""

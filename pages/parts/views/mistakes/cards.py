@@ -28,6 +28,7 @@ from pages.parts.widgets.tables import csv_button, percent, table
 from pages.parts.widgets.text import note
 
 _A_PAGE = {True: 10, False: 16}  # two rows, with maps and without
+_PAGER_WIDTH = 280
 _MAPPED = "mapped-cards"
 
 
@@ -83,7 +84,7 @@ class Cards:
             with st.container(horizontal=True, vertical_alignment="center", wrap=False):
                 legend = st.container()
                 if pages > 1:
-                    st.pagination(pages, max_visible_pages=5, key=pager)
+                    st.pagination(pages, max_visible_pages=5, width=_PAGER_WIDTH, key=pager)
                 csv_button(listing, name)
             key = key_of(self.chosen.learner.id, [int(each.id) for each in pictures])
             self._draw(_Page(slot, legend, pictures, cards, key))
@@ -100,9 +101,11 @@ class Cards:
 
     def _draw(self, page: _Page) -> None:
         with page.legend:
-            unsure = "; ? marks a likely class" * any(x.likely for x in page.cards)
+            unsure = " A ? marks a likely class, where there is no label." * any(
+                x.likely for x in page.cards
+            )
             ramp = markup(" [[Grad-CAM|Attention]] {}", Markup(legend_html(signed=False)))
-            note("True → predicted{}, and [[doubt]].{}", unsure, ramp * self.with_maps)
+            note("True → predicted class, and [[doubt]].{}{}", unsure, ramp * self.with_maps)
         if self.with_maps and page.key in st.session_state.get(_MAPPED, ()):
             self._with_maps(page)  # they are at hand, so the cards need not blink
         else:

@@ -9,11 +9,13 @@ from cas_core.figures.heatmaps import place
 from cas_core.figures.mistakes import circuit_figure, confusion_figure
 from cas_core.figures.text import markdown_text
 from cas_core.report.markup import markup
+from cas_core.spec.requests.training import ExtendRequest
+from pages.parts.shell.activity import offer
 from pages.parts.shell.frame import section
 from pages.parts.shell.links import bound, change, in_url, link
 from pages.parts.shell.selection import Selection
 from pages.parts.widgets.charts import Click, chart
-from pages.parts.widgets.text import heading
+from pages.parts.widgets.text import heading, note
 
 _MOST_SHOWN = 10  # as many as a heatmap prints numbers for
 _HEIGHT, _TALL = 290, 470
@@ -57,11 +59,21 @@ class Matrices:
         with self.right, st.container(gap="xxsmall"), section():
             with (title := _title_row()):
                 heading("[[circuit|Circuit]] [[similarity]]")
+            if not chosen.learner.effects and chosen.learner.trained:
+                self._offer_circuits()
+                return
             labelled = bool((self.found.files["y"] >= 0).any())
             figure = circuit_figure(drift, self.shown, labelled)
             chart(figure, "similarity", self._choose, self.height, self._frame)
             with title:
                 self._link_to_circuits(drift)
+
+    def _offer_circuits(self) -> None:
+        chosen = self.chosen
+        note("This model's circuits are not measured yet. They show which units each class uses.")
+        if chosen.learner.folder.has_weights():
+            request = ExtendRequest(study=chosen.study.name, learner=(chosen.learner.id,))
+            offer(chosen.workspace, [request], "Measure its circuits")
 
     def _link_to_circuits(self, drift: Drift) -> None:
         chosen, (row, column) = self.chosen, self.cell

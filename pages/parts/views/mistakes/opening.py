@@ -61,11 +61,10 @@ def _to_labels(chosen: Selection) -> None:
 def _claim(chosen: Selection, found: Mistakes, cell: Cell) -> Markup:
     model, share = chosen.labels[chosen.learner.id], found.shares[cell]
     true, predicted = (chosen.classes[index] for index in cell)
-    size, hedge = found.outlook.confusion[cell[0]].sum(), "probably " * found.is_estimated
+    size = found.outlook.confusion[cell[0]].sum()
     if not share >= 0:
-        return markup("there is {}no image of <b>{}</b>", hedge, true)
-    if not share and true != predicted:
-        return markup("{} {}never takes <b>{}</b> for <b>{}</b>", model, hedge, true, predicted)
+        absent = "there is probably no image" if found.is_estimated else "no counted image is"
+        return markup("{} of <b>{}</b>", absent, true)
     if found.is_estimated:
         part = markup("an estimated <b>{:.0%}</b> of the images", share)
     else:
@@ -78,7 +77,7 @@ def _claim(chosen: Selection, found: Mistakes, cell: Cell) -> Markup:
 def _evidence(chosen: Selection, found: Outlook) -> Markup:
     images = counted(found.images, "image")
     if found.basis == "estimated":
-        basis = markup("[[estimated]] from {} with no label", images)
+        basis = markup("[[estimated]] from {} without using a label", images)
     elif found.basis == "sources":
         basis = markup(
             "on {} from the [[sources alone]]", counted(found.images, "validation image")

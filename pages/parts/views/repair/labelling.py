@@ -76,7 +76,9 @@ def _wants_random(state: RepairState) -> bool:
 
 def _progress(state: RepairState, random: bool, labels: pd.DataFrame) -> None:
     if state.is_labelled:
-        note("A repair sees this domain's own labels only for the images that you label here.")
+        note(
+            "The domain has its own labels. A repair gets only those of the images that you label."
+        )
     elif not random:
         note("These teach a repair most, and never count in a measurement.")
     elif lacking := sample_lacks(labels):

@@ -93,7 +93,7 @@ def _by_class(found: Comparison) -> None:
 
 
 def _changed_images(state: RepairState, effect: RepairEffect) -> None:
-    shown = effect.changed.head(_MOST_IMAGES)
+    shown = effect.examples(_MOST_IMAGES)
     if shown.empty:
         return
     with suppress(ImagesMissing, Undefined):  # the labelling panel says why
