@@ -24,6 +24,10 @@ class Rivals(NamedTuple):
         """The images that count for both. A measurement counts none that a repair used."""
         return (self.first.true >= 0) & (self.second.true >= 0)
 
+    @property
+    def images(self) -> int:
+        return int(self.shared.sum())
+
     def wrong_by(self, first: bool, second: bool) -> Mask:
         return self.shared & (self.first.wrong == first) & (self.second.wrong == second)
 

@@ -8,7 +8,7 @@ from cas_core.figures.mistakes import recall_changes
 from cas_core.figures.text import markdown_text
 from cas_core.report.markup import Markup, counted, markup
 from pages.parts.shell.frame import section
-from pages.parts.shell.links import in_url
+from pages.parts.shell.links import hold, in_url
 from pages.parts.shell.selection import Selection
 from pages.parts.views.mistakes.cards import Cards
 from pages.parts.widgets.charts import chart
@@ -25,6 +25,7 @@ _GROUPS = {"this": (True, False), "other": (False, True), "both": (True, True)}
 def compare_view(chosen: Selection, found: Mistakes, cards: Cards) -> None:
     others = {x.id: x for x in possible_rivals(chosen.fold, chosen.learner, chosen.domain)}
     other = others.get(st.query_params.get("versus", "")) or next(iter(others.values()))
+    hold(versus=other.id)
     names = [chosen.labels[each.id] for each in (chosen.learner, other)]
     left, right = st.columns([3, 2], gap="large")
     shown = in_url(chosen, "versus", other.id)
@@ -44,18 +45,18 @@ def compare_view(chosen: Selection, found: Mistakes, cards: Cards) -> None:
 
 
 def _images(chosen: Selection, both: Rivals, names: list[str], cards: Cards) -> None:
-    masks = {name: both.wrong_by(*wrong) for name, wrong in _GROUPS.items()}
+    rows = {name: both.first.by_doubt(both.wrong_by(*wrong)) for name, wrong in _GROUPS.items()}
     words = {"this": f"Only {names[0]}", "other": f"Only {names[1]}", "both": "Both"}
-    group = str(asked) if (asked := st.query_params.get("wrong")) in masks else "this"
+    group = str(asked) if (asked := st.query_params.get("wrong")) in rows else "this"
     st.segmented_control(
         "Who is probably wrong" if both.first.is_estimated else "Who is wrong",
-        list(masks),
-        format_func=lambda name: markdown_text(f"{words[name]}: {masks[name].sum():,}"),
+        list(rows),
+        format_func=lambda name: markdown_text(f"{words[name]}: {len(rows[name]):,}"),
         required=True,
         **in_url(chosen, "wrong", group),
     )
     about = f"{both.second.outlook.learner.id}-{group}"
-    cards.show(both.first, both.first.by_doubt(masks[group]), "compared", about, both.second)
+    cards.show(both.first, rows[group], "compared", about, both.second)
 
 
 def _verdict(both: Rivals, first: str, second: str) -> Markup:
@@ -69,7 +70,7 @@ def _verdict(both: Rivals, first: str, second: str) -> Markup:
     return markup(
         "On the same {}, <b>{}</b> gets <b>{:.1%}</b> right and <b>{}</b> gets <b>{:.1%}</b>. {} "
         "(McNemar's test, p {}).",
-        *(counted(int(both.shared.sum()), "image"), first, ours, second, theirs),
+        *(counted(both.images, "image"), first, ours, second, theirs),
         "That may be chance" if both.discord.may_be_chance else "That is more than chance",
         "< 0.001" if both.discord.p_value < 0.001 else f"= {both.discord.p_value:.2g}",
     )

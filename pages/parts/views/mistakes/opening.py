@@ -61,14 +61,14 @@ def _to_labels(chosen: Selection) -> None:
 def _claim(chosen: Selection, found: Mistakes, cell: Cell) -> Markup:
     model, share = chosen.labels[chosen.learner.id], found.shares[cell]
     true, predicted = (chosen.classes[index] for index in cell)
-    size = found.outlook.confusion[cell[0]].sum()
+    size = found.outlook.classes["images"][cell[0]]
     if not share >= 0:
         absent = "there is probably no image" if found.is_estimated else "no counted image is"
         return markup("{} of <b>{}</b>", absent, true)
     if found.is_estimated:
         part = markup("an estimated <b>{:.0%}</b> of the images", share)
     else:
-        part = markup("<b>{:,.0f} of {}</b>", found.counts[cell], counted(round(size), "image"))
+        part = markup("<b>{:,.0f} of {}</b>", found.counts[cell], counted(size, "image"))
     if true == predicted:
         return markup("{} gets {} of <b>{}</b> right", model, part, true)
     return markup("{} takes {} of <b>{}</b> for <b>{}</b>", model, part, true, predicted)
