@@ -1,11 +1,14 @@
 """Which model to take: the methods of `Study` that compare its models."""
 
+import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
 import pandas as pd
 
 from cas_core.analysis.models.advice import advice
 from cas_core.analysis.models.backtest import Within, backtest
+from cas_core.analysis.models.given_scores import read_scores
 from cas_core.analysis.models.ranking import ranking
 from cas_core.analysis.models.scores import SCORES, cas_name
 from cas_core.analysis.models.standings import standings, starred, with_damage
@@ -104,13 +107,17 @@ class Choosing(Opened):
             labels = rows["learner"].map(learner_labels(pool.learners))
             return ranking_bars(rows.assign(label=labels), most=len(rows))
 
-    def backtest(self, within: str | None = None, **setting: Any) -> pd.DataFrame:
+    def backtest(
+        self, within: str | None = None, *, scores: str | Path | None = None, **setting: Any
+    ) -> pd.DataFrame:
         """The rows of `cas backtest`: how well each score predicts held-out accuracy.
 
         Parameters
         ----------
         within : {"backbone", "objective"}, optional
             Compare only the models that share it.
+        scores : str or Path, optional
+            A CSV file with the column `learner`, and a column for each further score.
         **setting
             `k`, `epsilon` and `kernel`.
 
@@ -126,4 +133,7 @@ class Choosing(Opened):
         """
         part: Any = within and choose("grouping", within, get_args(Within))
         with self._reading() as study:
-            return backtest(study.pools, study.setting(**setting), part)
+            given, ignored = read_scores(study, Path(scores).expanduser()) if scores else (None, [])
+            if ignored:
+                warnings.warn(f"These columns hold no score: {', '.join(ignored)}.", stacklevel=2)
+            return backtest(study.pools, study.setting(**setting), part, given)

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_jsonable_python
-
 from cas_core.api.study import Study
+from cas_core.api.working import as_flags
 from cas_core.spec.plugins.factories import read_factory
 from cas_core.spec.requests.adding import AddingRequest
 from cas_core.store.workspace import Workspace
@@ -23,15 +22,34 @@ def add_model(
 ) -> Study:
     """Measure a live `torch.nn.Module` in this process, and add it to a study.
 
-    Its units are the channels of the submodules that `sites` names. It takes normalised images and
-    ends in a linear layer, and it is left unchanged. The options are those of `cas add-model`, such
-    as `data` and `trained_on`.
+    Parameters
+    ----------
+    study : str
+        The study's name. With `data`, this starts it.
+    module : torch.nn.Module
+        It takes normalised images and ends in a linear layer. It is left unchanged.
+    sites : list of str
+        The submodules whose channels are its units.
+    name : str, optional
+        What to call it. By default, its class's name.
+    workspace : str or Path, optional
+        Where studies are kept. By default, where the `cas` command keeps them.
+    **options
+        The flags of `cas add-model`, such as `data` and `trained_on`.
+
+    Returns
+    -------
+    Study
+
+    Examples
+    --------
+    >>> study = add_model("mine", resnet, ["layer3", "layer4"], data="images", target="sketch")
+    >>> study.ranking()
     """
     from cas_core.jobs.live import add_live
 
     found = Workspace.find(workspace)
-    values = to_jsonable_python(options)  # paths become text
-    request = AddingRequest.parse(study=found.spelled(study), **values)
+    request = AddingRequest.parse(study=found.spelled(study), **as_flags(options))
     add_live(found, request, module, sites, name or type(module).__name__)
     return Study(request.study, found.path)
 
@@ -39,8 +57,22 @@ def add_model(
 def load_model(path: str | Path, factory: str | Callable[[], Any] | None = None) -> Any:
     """The `torch.nn.Module` in a file from `cas export-model`, on the CPU. Nothing is downloaded.
 
-    It gives a logit for each of its `classes`, for a batch from its `prepare(image_files)`.
-    A model that was added with `--factory` needs it here too: FILE.py:FUNCTION, or the function.
+    Parameters
+    ----------
+    path : str or Path
+        The file.
+    factory : str or callable, optional
+        For a model that was added with `--factory`: "FILE.py:FUNCTION", or the function.
+
+    Returns
+    -------
+    torch.nn.Module
+        It gives a logit for each of its `classes`, for a batch from its `prepare(image_files)`.
+
+    Examples
+    --------
+    >>> model = load_model("model.safetensors")
+    >>> model.classes[model(model.prepare(["picture.png"]))[0].argmax()]
     """
     from cas_core.jobs.execution.executors import call
 

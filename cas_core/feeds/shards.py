@@ -6,7 +6,6 @@ a fair sample, and the first images of each class lie in the first shards.
 """
 
 import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from cachetools import LRUCache
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
@@ -29,18 +29,16 @@ class OpenShards:
 
     def __init__(self, cache: DerivedCache) -> None:
         self._cache = cache
-        self._maps: OrderedDict[str, NDArray[Any]] = OrderedDict()
+        self._maps = LRUCache[str, NDArray[Any]](_MOST_OPEN)
         self._lock = threading.Lock()
 
     def get(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         with self._lock:
-            shard = self._maps.pop(key, None)
+            shard = self._maps.get(key)
         if shard is None:
             shard = self._cache.shard(key, compute)
-        with self._lock:
-            self._maps[key] = shard
-            if len(self._maps) > _MOST_OPEN:
-                self._maps.popitem(last=False)
+            with self._lock:
+                self._maps[key] = shard
         return shard
 
 

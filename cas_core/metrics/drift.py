@@ -103,7 +103,10 @@ def findings(similarities: Matrix, floor: NoiseFloor) -> Findings:
     others = np.where(np.eye(len(similarities), dtype=bool), np.nan, similarities)
     rival = np.fmax(np.fmax.reduce(others, axis=0), np.fmax.reduce(others, axis=1))
     margin = similarities.diagonal() - rival
-    excess = others - np.median(split_cells(similarities)[1])
+    try:
+        excess = others - np.median(split_cells(similarities)[1])
+    except Undefined:  # one class alone can drift, but has no other to be entangled with
+        excess = np.full_like(others, np.nan)
     noise = np.maximum(floor.noise, _ROUNDING)
     pair_noise = (noise[:, None] + noise) / 2
     ratio = class_ratios(floor)

@@ -4,7 +4,6 @@ from cas_core.analysis.classes.failures import FEWEST_OF_A_CLASS
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.errors import Undefined
 from cas_core.report.markup import Markup, counted, joined, listed, markup, message
-from cas_core.store.files import DamagedFile
 
 _BADGES = {
     "measured": "[[measured|Measured]]",
@@ -19,7 +18,7 @@ def verdict(briefing: Briefing) -> Markup:
         if briefing.domain is None:
             return _for_any_domain(briefing)
         return _without_a_figure(briefing) if briefing.reason else _for_the_domain(briefing)
-    except (Undefined, DamagedFile) as missing:
+    except Undefined as missing:
         return message(briefing.why_no_choice or missing)
 
 

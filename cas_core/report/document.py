@@ -59,7 +59,7 @@ def report_html(briefing: Briefing, setting: Setting, *, images: bool) -> str:
 
 def _opening(briefing: Briefing, images: bool) -> Markup:
     story = None
-    with suppress(Undefined, DamagedFile):  # the verdict gives the reason
+    with suppress(Undefined):  # the verdict gives the reason
         story = render("story.html", briefing=briefing, advice=advice, cards=cards, images=images)
     return render(
         "opening.html", briefing=briefing, advice=advice, story=story, gaps=gaps_of(briefing)

@@ -123,7 +123,7 @@ class Learner:
             return np.zeros(0, np.int64)
         if not self.folder.repair_path.exists():
             raise Undefined("Which images its repair used is no longer known. Repair it again.")
-        return read_arrays(self.folder.repair_path)["used"]
+        return memo.read(Stamp.of(self.folder.repair_path), read_arrays)["used"]
 
     def has_seen(self, domain: str) -> bool:
         repaired = self.record.repaired

@@ -89,9 +89,14 @@ def test_changing_a_result_changes_no_later_one(study):
         assert pd.DataFrame(ask(model, "new")).equals(pd.DataFrame(kept))
 
 
-def test_the_back_test_and_a_repair_are_the_commands(study, cas, as_printed):
-    rows = cas("backtest", "planted", "--within", "backbone", "--k", 9, "--json").json
-    assert as_printed(study.backtest("Backbone", k=9)) == rows
+def test_the_back_test_and_a_repair_are_the_commands(study, cas, as_printed, tmp_path):
+    study.ranking()[["learner"]].assign(mine=[3, 1, 2]).to_csv(
+        file := tmp_path / "s.csv", index=False
+    )
+    flags = "--within", "backbone", "--scores", file, "--k", 9, "--json"
+    rows = as_printed(study.backtest("Backbone", scores=file, k=9))
+    assert rows == cas("backtest", "planted", *flags).json
+    assert rows[-1]["score"] == "mine"
     repair = study.repair("new", no_circuits=True)
     assert as_printed(repair) == cas("repair", "planted", "new", "--no-circuits", "--json").json
     assert study.classes(repair["learner"], "new")["recall"].notna().all()

@@ -103,3 +103,10 @@ def test_floors_average_over_the_pairs_that_measure_a_class():
 def test_separation_is_the_area_under_the_roc_curve():
     matrix = (np.random.default_rng(0).random((6, 6)) + 0.3 * np.eye(6)).round(1)
     assert separation(matrix) == pytest.approx(roc_auc_score(np.eye(6).ravel(), matrix.ravel()))
+
+
+def test_a_class_that_is_alone_in_a_domain_can_still_drift():
+    matrix = np.array([[0.2, np.nan], [0.1, np.nan]])
+    found = findings(matrix, NoiseFloor(observed=np.array([0.8, np.nan]), noise=np.full(2, 0.1)))
+    assert found.drifting.tolist() == [True, False]
+    assert not found.entangled.any()

@@ -12,7 +12,6 @@ from cas_core.analysis.classes.drift import Drift
 from cas_core.errors import Undefined
 from cas_core.metrics.correlation import spearman
 from cas_core.spec.measure import Setting
-from cas_core.store.files import DamagedFile
 from cas_core.study.learner import Learner, Matrix
 
 
@@ -50,7 +49,7 @@ def signal_backtest(
     rows = []
     for learner in learners:
         for name in names:
-            with suppress(Undefined, DamagedFile):
+            with suppress(Undefined):
                 rows.append((name, learner.target, _correlation(SIGNALS[name], learner, setting)))
     if not rows:
         raise Undefined("This needs a labelled held-out domain, and three classes that differ.")

@@ -7,7 +7,6 @@ import numpy as np
 
 from cas_core.analysis.classes.outlook import Outlook, outlook
 from cas_core.errors import Undefined
-from cas_core.store.files import DamagedFile
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
 
@@ -77,7 +76,7 @@ def across_domains(study: StudyReader, found: Outlook, number: int | None) -> li
     own = [found] if found.domain else []
     outlooks = []
     for source in found.learner.fold.sources[: _MOST_DOMAINS - len(own)]:
-        with suppress(Undefined, DamagedFile):
+        with suppress(Undefined):
             outlooks.append(outlook(study, found.learner, source))
     outlooks += own
     return [_in_domain(each, number, _PICTURES_ACROSS // len(outlooks)) for each in outlooks]

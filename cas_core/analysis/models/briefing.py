@@ -32,13 +32,11 @@ from cas_core.analysis.models.trials import (
 from cas_core.errors import Undefined
 from cas_core.spec.measure import Setting
 from cas_core.spec.requests.training import ExtendRequest
-from cas_core.store.files import DamagedFile
 from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
 from cas_core.study.pools import NO_TARGET, FoldResults, Pool, series_of
 from cas_core.study.reader import StudyReader
 
-_MISSING = (Undefined, DamagedFile)
 _NOTABLE_GAP = 0.05
 
 
@@ -100,7 +98,7 @@ class Briefing:
     def domain_choice(self) -> DomainChoice | None:
         """None unless the domain's own labels or images decided."""
         if self.domain is not None and self.named is None:
-            with suppress(*_MISSING):
+            with suppress(Undefined):
                 if (found := choice_for(self.study, self.domain)).by != "sources":
                     return found
         return None
@@ -222,7 +220,7 @@ class Briefing:
         label, found = self.labels[self.learner.id], []
         if self.domain in self.study.assessed:
             found += left_out(self.study.assessed[self.domain])
-            with suppress(*_MISSING):
+            with suppress(Undefined):
                 found += sample_warnings(self.learner, self.domain)
         if made := self.learner.record.repaired:
             found.append(f"{label} is a repair, and has seen images of {made.domain!r}.")
@@ -271,7 +269,7 @@ class Briefing:
     def _outlook_and_reason(self) -> tuple[Outlook, str | None]:
         try:
             found = outlook(self.study, self.learner, self.domain)
-        except _MISSING as missing:
+        except Undefined as missing:
             return outlook(self.study, self.learner, None), str(missing)
         return found, found.reason
 

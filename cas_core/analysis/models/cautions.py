@@ -8,7 +8,7 @@ import numpy as np
 from cas_core.analysis.classes.rates import confusion_in, rates
 from cas_core.errors import Undefined
 from cas_core.metrics.accuracy import accuracy
-from cas_core.store.files import DamagedFile, read_arrays
+from cas_core.store.files import read_arrays
 from cas_core.study import memo
 from cas_core.study.learner import Learner
 
@@ -22,7 +22,7 @@ _MOST_CLASSES_LISTED = 12
 def cautions(learner: Learner) -> list[str]:
     found = []
     for check in _CHECKS:
-        with suppress(Undefined, DamagedFile):
+        with suppress(Undefined):
             found.append(check(learner))
     return [caution for caution in found if caution]
 

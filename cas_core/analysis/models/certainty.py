@@ -15,7 +15,6 @@ from cas_core.metrics.alignment import alignment
 from cas_core.metrics.drift import signal_to_noise
 from cas_core.metrics.uncertainty import cas_interval, inversion_bounds, rank_intervals
 from cas_core.spec.measure import Extraction, Setting
-from cas_core.store.files import DamagedFile
 from cas_core.study.learner import Matrix
 from cas_core.study.pools import Pool
 from cas_core.study.statistics import learner_replicates
@@ -32,7 +31,7 @@ def certainty(pool: Pool, setting: Setting) -> pd.DataFrame:
         try:
             ranked[learner.id] = learner.alignment(setting).cas
             sure[learner.id] = ranked[learner.id], learner_replicates(learner, setting)
-        except (Undefined, DamagedFile) as missing:
+        except Undefined as missing:
             rows[learner.id] = {"interval_reason": str(missing)}
     if unsure := [name for name in ranked if name not in sure]:
         # Ranks among the others alone would pass for ranks in the pool.

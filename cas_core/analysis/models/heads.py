@@ -13,7 +13,6 @@ from cas_core.errors import Undefined
 from cas_core.kernels.registry import estimated_seconds, similarity
 from cas_core.metrics.alignment import alignment
 from cas_core.spec.measure import Setting
-from cas_core.store.files import DamagedFile
 from cas_core.study.learner import Learner, Matrix
 from cas_core.study.memo import cached
 from cas_core.study.watching import progress_of
@@ -28,7 +27,7 @@ def with_heads(learners: Iterable[Learner]) -> set[bool]:
     """Whether their circuits have heads, for the learners that have circuits."""
     found = set()
     for learner in learners:
-        with suppress(Undefined, DamagedFile):
+        with suppress(Undefined):
             found.add(_has_heads(learner))
     return found
 

@@ -9,7 +9,6 @@ import pandas as pd
 from cas_core.analysis.models.choice import choice_in
 from cas_core.errors import Undefined
 from cas_core.spec.measure import Setting
-from cas_core.store.files import DamagedFile
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults, Pool
 
@@ -70,6 +69,6 @@ def _row(learner: Learner, setting: Setting) -> dict[str, Any]:
     ):
         try:
             row |= measure()
-        except (Undefined, DamagedFile) as missing:
+        except Undefined as missing:
             reasons.append(str(missing))
     return row | {"reason": " ".join(dict.fromkeys(reasons)) or None}

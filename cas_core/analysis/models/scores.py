@@ -14,7 +14,7 @@ from cas_core.metrics.unlabelled import aline_d, atc, nuclear_norm
 from cas_core.spec.measure import Setting
 from cas_core.spec.names import Effect
 from cas_core.spec.plugins.registry import Registry
-from cas_core.store.files import DamagedFile, read_arrays
+from cas_core.store.files import read_arrays
 from cas_core.study import memo
 from cas_core.study.learner import Learner
 from cas_core.study.statistics import feature_likeness
@@ -155,6 +155,6 @@ def measured(learners: Sequence[Learner], measure: Callable[[Learner], float]) -
     for learner in learners:
         try:
             rows.append((measure(learner), None))
-        except (Undefined, DamagedFile) as missing:
+        except Undefined as missing:
             rows.append((np.nan, str(missing)))
     return pd.DataFrame(rows, [learner.id for learner in learners], ["value", "reason"])

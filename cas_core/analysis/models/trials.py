@@ -13,7 +13,6 @@ from cas_core.analysis.classes.risks import class_trouble, pair_trouble, worst
 from cas_core.analysis.models.choice import choice_in
 from cas_core.analysis.models.scores import measured
 from cas_core.errors import Undefined
-from cas_core.store.files import DamagedFile
 from cas_core.study.learner import Learner, Matrix
 from cas_core.study.pools import FoldResults
 from cas_core.study.reader import StudyReader
@@ -114,7 +113,7 @@ class EstimateRecord(NamedTuple):
 def track_record(folds: Iterable[FoldResults]) -> TrackRecord | None:
     trials = []
     for fold in folds:
-        with suppress(Undefined, DamagedFile):
+        with suppress(Undefined):
             trials.append(trial_of(fold))
     return TrackRecord(trials) if trials else None
 
@@ -122,7 +121,7 @@ def track_record(folds: Iterable[FoldResults]) -> TrackRecord | None:
 def estimate_record(study: StudyReader, folds: Iterable[FoldResults]) -> EstimateRecord | None:
     errors, named = [], []
     for fold in folds:
-        with suppress(Undefined, DamagedFile):
+        with suppress(Undefined):
             learner = choice_in(fold).learner
             guess = estimate(study, learner, learner.held_out)
             if not guess.reason:

@@ -15,7 +15,6 @@ from cas_core.kernels.registry import estimated_seconds
 from cas_core.metrics.alignment import split_cells
 from cas_core.metrics.drift import mean_floor, separation, signal_to_noise
 from cas_core.spec.measure import Setting
-from cas_core.store.files import DamagedFile
 from cas_core.study import memo
 from cas_core.study.extent import extent
 from cas_core.study.learner import Learner, Matrix
@@ -42,7 +41,7 @@ class Probe(NamedTuple):
 def _attempt(probe: Probe) -> Numbers:
     try:
         return probe.read(probe.learner, probe.setting)
-    except (Undefined, DamagedFile) as missing:
+    except Undefined as missing:
         return {"reason": str(missing)}
 
 
@@ -110,7 +109,7 @@ def seconds(probes: Sequence[Probe], reference: Learner, setting: Setting) -> fl
     # A noise floor compares six diagonals.
     matrices: dict[object, float] = {size: 0, coverage: 0, noise: 6 / len(reference.classes)}
     total = 0.0
-    with suppress(Undefined, DamagedFile):
+    with suppress(Undefined):
         stored = extent(reference, reference.fold.sources[0], setting.effect).k_max
         k = min(setting.k, stored or setting.k)
         kernels = {probe.setting.kernel for probe in probes}

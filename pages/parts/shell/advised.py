@@ -9,7 +9,6 @@ from cas_core.analysis.classes.new_domains import default_domain, new_domains
 from cas_core.analysis.models.briefing import Briefing, briefing_of
 from cas_core.analysis.models.choice import complete_fold
 from cas_core.errors import Undefined
-from cas_core.store.files import DamagedFile
 from cas_core.study.pools import NO_TARGET
 from pages.parts.shell.selection import Selection, select
 
@@ -49,7 +48,7 @@ def on_its_class(focus: Selection, briefing: Briefing) -> Selection:
     """On the featured class, from the source whose circuit for it is least like the domain's."""
     number = briefing.featured or 0
     changes = {"cls": None if briefing.featured is None else focus.classes[number]}
-    with suppress(Undefined, DamagedFile):
+    with suppress(Undefined):
         if (drift := briefing.drift(focus.setting)).to:
             changes["first"], changes["second"] = drift.pair_of(number, number)
     return select(focus.study, focus.changed(**changes))

@@ -77,7 +77,7 @@ def tour_link(chosen: Selection) -> None:
 
 
 def tour_bar(chosen: Selection, page: str) -> None:
-    if TOUR not in modes() or page not in (pages := _pages(chosen)):
+    if TOUR not in modes() or page not in (pages := _pages(chosen, page)):
         return
     place = pages.index(page)
     with st.container(key="cas-tour", horizontal=True, vertical_alignment="center", wrap=False):
@@ -93,10 +93,10 @@ def tour_bar(chosen: Selection, page: str) -> None:
             link(chosen, pages[place + 1], "Next", **chosen.shown if page == "Circuits" else {})
 
 
-def _pages(chosen: Selection) -> list[str]:
-    """Without images, the steps that would be empty are left out."""
+def _pages(chosen: Selection, here: str | None = None) -> list[str]:
+    """Without images, the steps that would be empty are left out, unless a link leads to one."""
     try:
         chosen.study.image_reader(chosen.fold.catalog)
     except CasError:
-        return [page for page in STEPS if page not in _NEED_IMAGES]
+        return [page for page in STEPS if page == here or page not in _NEED_IMAGES]
     return list(STEPS)

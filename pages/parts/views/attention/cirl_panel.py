@@ -171,8 +171,8 @@ def _ablation(chosen: Selection, cirl: Learner) -> None:
         with st.container(horizontal=True, vertical_alignment="center"):
             note("Not yet left out by itself: {}.", listed(untried))
             switches = ({each: each != module for each in CIRL_MODULES} for module in untried)
-            orders = [_twin(chosen, cirl, "cirl").replace(cirl=each) for each in switches]
-            offer(chosen.workspace, orders, "Train the ablation")
+            requests = [_twin(chosen, cirl, "cirl").replace(cirl=each) for each in switches]
+            offer(chosen.workspace, requests, "Train the ablation")
 
 
 def _offer_cirl(chosen: Selection, slots: Slots) -> None:
@@ -184,9 +184,9 @@ def _offer_cirl(chosen: Selection, slots: Slots) -> None:
     if chosen.learner.record.origin == "added":
         note("An added model has no twin. <code>cas run --objective cirl</code> trains a learner.")
         return
-    order = _twin(chosen, chosen.learner, "cirl")
-    offer(chosen.workspace, [order], "Train its CIRL twin")
-    st.code(order.command(), language=None, width="content")
+    request = _twin(chosen, chosen.learner, "cirl")
+    offer(chosen.workspace, [request], "Train its CIRL twin")
+    st.code(request.command(), language=None, width="content")
 
 
 def _twin(chosen: Selection, learner: Learner, objective: str) -> ExtendRequest:

@@ -168,8 +168,8 @@ def _ready_columns(state: MapState, slots: Slots) -> list[Column]:
             names = listed(chosen.labels[key] for key in lacking)
             notice("There are no weights for {}. Scores and circuits do not need them.", names)
             if own := tuple(key for key, x in lacking.items() if x.record.origin != "added"):
-                order = ExtendRequest(study=chosen.study.name, learner=own)
-                offer(chosen.workspace, [order], f"Train {counted(len(own), 'learner')}")
+                request = ExtendRequest(study=chosen.study.name, learner=own)
+                offer(chosen.workspace, [request], f"Train {counted(len(own), 'learner')}")
     if ready and not state.pictures:
         slots.finding(_NONE_MATCH[state.only], state.class_name, " or ".join(state.domains))
         say("Choose another class or domain{}.", ", or show all images" * (state.only != "All"))

@@ -66,8 +66,8 @@ def graded_shift(chosen: Selection, headline: DeltaGenerator) -> None:
     if kind in unmeasured:
         with headline:
             finding("The shift <b>{}</b> has not been measured for this learner.", kind)
-        order = ExtendRequest.parse(study=chosen.study.name, learner=learner.id, shift=kind)
-        offer(chosen.workspace, [order], "Measure it")
+        request = ExtendRequest.parse(study=chosen.study.name, learner=learner.id, shift=kind)
+        offer(chosen.workspace, [request], "Measure it")
         return
     if kind == _SERIES:
         rows, across = along_domains(learner, _series(chosen), chosen.setting), "Domain"
