@@ -30,7 +30,7 @@ class DamageWarning(UserWarning):
 
 
 class Damage(NamedTuple):
-    learner: str
+    learner: str  # empty for the catalog of an assessed domain
     path: Path
     state: Literal["damaged", "missing"]
 
@@ -43,7 +43,8 @@ def damage_in(study: StudyReader) -> list[Damage]:
     if absent := _absent(study):
         owed = _owed(study)
         paths += [path for path, certain in absent if certain or _owner(study, path) not in owed]
-    return [Damage(name, path, "missing") for name, path in study.uncatalogued.items()] + [
+    catalogs = [*study.uncatalogued.items(), *(("", path) for path in _unlisted_catalogs(study))]
+    return [Damage(name, path, "missing") for name, path in catalogs] + [
         Damage(_owner(study, path), path, "damaged" if path.exists() else "missing")
         for path in dict.fromkeys(paths)
     ]
@@ -126,6 +127,11 @@ def _with_features(study: StudyReader) -> set[str]:
     return {x.images.domain for view in study.views for x in view.files if x.kind == "features"}
 
 
+def _unlisted_catalogs(study: StudyReader) -> list[Path]:
+    folders = study.folder.path.glob("catalogs/*/") if study.unlisted else ()
+    return [path for each in folders if not (path := study.folder.catalog_path(each.name)).exists()]
+
+
 def _owed(study: StudyReader) -> set[str]:
     """The learners whose latest run has not come to its end."""
     states = {name: run.state for run in _runs(study) for name in run.learners}
@@ -145,6 +151,11 @@ def _remedy(study: StudyReader, name: str, local: bool) -> str:
     if study.is_abridged:
         removing = _command(study, local, "delete", study.name, "--yes")
         return f"Run {removing}, and then {_command(study, local, 'example')}."
+    if not name:
+        again = _command(
+            study, local, "assess", study.name, "FOLDER", "--name", min(study.unlisted)
+        )
+        return f"Run {again} with the folder that was assessed."
     learner = next((each for each in study.learners if each.id == name), None)
     is_live = learner and learner.record.added and learner.record.added.live_sites
     if is_live or not (learner or run_that_made(study, name)):

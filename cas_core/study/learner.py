@@ -25,7 +25,7 @@ from cas_core.spec.names import Effect
 from cas_core.spec.plugins.factories import lacking_factory
 from cas_core.store.derived import DerivedCache
 from cas_core.store.features import Features, read_features
-from cas_core.store.files import read_arrays
+from cas_core.store.files import DamagedFile, read_arrays
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.measurements import (
     Predictions,
@@ -121,9 +121,11 @@ class Learner:
         """The ids of the images that a repair was fitted to."""
         if not self.record.repaired:
             return np.zeros(0, np.int64)
-        if not self.folder.repair_path.exists():
-            raise Undefined("Which images its repair used is no longer known. Repair it again.")
-        return memo.read(Stamp.of(self.folder.repair_path), read_arrays)["used"]
+        path = self.folder.repair_path
+        try:
+            return read_arrays(path)["used"]
+        except (FileNotFoundError, DamagedFile) as lost:
+            raise Undefined(f"Its file {path.name} is lost. Run `cas repair` again.") from lost
 
     def has_seen(self, domain: str) -> bool:
         repaired = self.record.repaired

@@ -36,6 +36,7 @@ class StudyReader:
         self.name = folder.name
         self.description = folder.manifest().description
         self.damaged: list[Path] = []
+        self.unlisted: set[str] = set()  # domains that were measured, and that no catalog holds
         self.uncatalogued: dict[str, Path] = {}  # a model → the missing catalog that it needs
         edits = folder.edits()
         self.kernel_warning: str | None = None
@@ -156,6 +157,8 @@ class StudyReader:
                 continue
             if fingerprints.get(measurement.images.domain) == measurement.fingerprint:
                 files[measurement] = stamp
+            elif measurement.images.domain not in fingerprints:
+                self.unlisted.add(measurement.images.domain)
         for method in dict.fromkeys(each.method for each in record.extractions) or [None]:
             yield Learner(
                 folder=folder,

@@ -1,6 +1,5 @@
 """Whichever file is harmed, the answers stay as they were or the file is named."""
 
-import random
 import shutil
 import warnings
 
@@ -25,8 +24,8 @@ def answers(study, repaired):
     return repr(found), str([each.message for each in caught])
 
 
-@pytest.mark.parametrize("most", [12, pytest.param(None, marks=pytest.mark.acceptance)])
-def test_no_file_changes_an_answer_without_being_named(workspace, tmp_path, most):
+@pytest.mark.parametrize("of", ["catalogs", pytest.param("", marks=pytest.mark.acceptance)])
+def test_no_file_changes_an_answer_without_being_named(workspace, tmp_path, of):
     small = {"classes": 3, "domains": "abc", "learners": 2, "widths": (64, 64), "each": 40}
     folder = write_study(workspace, **small, features=True, assessed="new", weights=True)
     study, reader = cas_core.open_study("planted"), read_study(workspace, "planted")
@@ -36,12 +35,12 @@ def test_no_file_changes_an_answer_without_being_named(workspace, tmp_path, most
     sound, told = answers(study, repaired)
     assert sound and told == "[]"
 
-    files = sorted(path for path in folder.path.rglob("*") if path.is_file())
+    files = sorted(path for path in (folder.path / of).rglob("*") if path.is_file())
     # Without its labels a study has none, and without its manifest it is no study.
     cases = [(path, harm) for path in files for harm in HARMS]
     cases = [x for x in cases if x[1] != "remove" or x[0].parent.name not in ("labels", "planted")]
     silent, moved = [], 0
-    for path, harm in random.Random(0).sample(cases, most or len(cases)):
+    for path, harm in cases:
         kept = shutil.copy2(path, tmp_path / "kept")
         HARMS[harm](path)
         found, told = answers(study, repaired)

@@ -26,7 +26,7 @@ def plan_mending(
     study = read_study(workspace, request.study)
     if study.is_abridged and (notice := damage_notice(study, local=True)):
         raise CasError(notice)
-    harmed = {each.learner for each in damage_in(study)}
+    harmed = {each.learner for each in damage_in(study) if each.learner}
     for learner in study.learners:
         report("Checking the results so far")
         harmed |= {learner.id} if learner.folder.damaged_files() else set()
