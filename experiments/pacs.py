@@ -9,13 +9,13 @@ It resumes where it stopped. `--only STEP` runs some steps; with no folder it on
 import argparse
 
 from cas_core.jobs.execution.runner import Runner, new_run
-from cas_core.spec.requests.training import RunRequest
+from cas_core.spec.requests.base import Request
 from cas_core.store.workspace import Workspace
 from experiments import pacs_runs
 from experiments.pacs_tables import tables
 
 
-def carry_out(workspace: Workspace, requests: list[RunRequest], scheduler: str | None) -> None:
+def carry_out(workspace: Workspace, requests: list[Request], scheduler: str | None) -> None:
     requests = [request.replace(scheduler=scheduler) for request in requests]
     print(*(request.command() for request in requests), sep="\n", flush=True)
     status = Runner(workspace, new_run(workspace, requests), say=print).run(queue=True)

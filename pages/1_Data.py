@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from cas_core.analysis.census import census, topped_up
+from cas_core.analysis.audit.census import census, topped_up
 from cas_core.figures.heatmaps import Axis, Shading, heatmap
 from cas_core.report.markup import counted, listed, markup
 from cas_core.study.pictures import first_images

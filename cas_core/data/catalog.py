@@ -3,17 +3,18 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
-from cas_core.data.looks import Looks
 from cas_core.spec.base import key_of
 from cas_core.spec.dataset import AUTO
 
 COLUMNS = ("id", "path", "domain", "label", "split")
 UNLABELLED = ""
+_MOST_REASONS = 5
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,15 @@ def skipped_words(problems: Sequence[Problem]) -> str:
     return f" {len(problems):,} files were skipped, such as {path!r}: {reason}"
 
 
+def skipped_by_reason(problems: Sequence[Problem]) -> list[str]:
+    """A sentence for each cause, the commonest first."""
+    reasons = Counter(problem.reason for problem in problems).most_common(_MOST_REASONS)
+    alike = [[each for each in problems if each.reason == reason] for reason, _ in reasons]
+    rest = len(problems) - sum(map(len, alike))
+    more = [f"{rest:,} more were skipped for other causes."] * bool(rest)
+    return [skipped_words(group).strip() for group in alike] + more
+
+
 @dataclass(frozen=True, eq=False)
 class Catalog:
     """One row an image, sorted by domain, label and id, so that no layout changes the order.
@@ -49,7 +59,8 @@ class Catalog:
     problems: tuple[Problem, ...] = ()
     notes: tuple[str, ...] = ()
     window: str = AUTO
-    looks: Looks | None = None  # set by a scan; a study keeps them in a file of their own
+    # By id, in hexadecimal. Catalogs that were stored before looks existed have none.
+    looks: pd.Series = field(default_factory=lambda: pd.Series([], np.zeros(0, np.int64), str))
 
     @cached_property
     def counts(self) -> pd.DataFrame:

@@ -6,9 +6,8 @@
 4. Looks that differ in few bits are found by sorting, with no comparison of all pairs.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -21,12 +20,6 @@ _FAINT = 1.0  # a frequency below this is rounding's, and says nothing of the pi
 _ORDERS, _NEIGHBOURS = 32, 4
 
 
-@dataclass(frozen=True, eq=False)
-class Looks:
-    ids: NDArray[np.int64]
-    bits: NDArray[np.uint8]  # [image, LOOK_BYTES]
-
-
 def look_of(image: Image.Image) -> bytes:
     """Empty for a picture too plain to be told from others, such as one colour or a gradient."""
     grey = np.asarray(image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR), float)
@@ -34,6 +27,23 @@ def look_of(image: Image.Image) -> bytes:
     if np.median(np.abs(spectrum)) < _FAINT:
         return b""
     return np.packbits(spectrum > np.median(spectrum)).tobytes()
+
+
+def look_alikes(ids: pd.Series, looks: pd.Series) -> pd.Series:
+    """For each distinct id, a number that it shares with those that look like it.
+
+    `looks` are in hexadecimal, by id. An image without one is like no other.
+    """
+    looks = looks[(looks != "") & ~looks.index.duplicated()]
+    groups = pd.Series(range(ids.nunique()), np.unique(ids))
+    looks = looks[looks.index.isin(groups.index)]
+    bits = np.frombuffer(bytes.fromhex("".join(looks)), np.uint8).reshape(-1, LOOK_BYTES)
+    if not len(pairs := groups[looks.index].to_numpy()[near_pairs(bits)]):
+        return groups
+    from scipy.sparse import coo_array, csgraph  # most data sets have no pair to pay its import for
+
+    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(groups), len(groups)))
+    return pd.Series(csgraph.connected_components(links, directed=False)[1], groups.index)
 
 
 def near_pairs(bits: NDArray[np.uint8]) -> NDArray[np.int64]:

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from cas_core.data.catalog import COLUMNS, Catalog, Problem, skipped_words
@@ -20,7 +19,6 @@ from cas_core.data.layouts.listing import Listing
 from cas_core.data.layouts.new_domain import read_new_domain
 from cas_core.data.layouts.recognise import list_images
 from cas_core.data.locate import existing, locate
-from cas_core.data.looks import LOOK_BYTES, Looks
 from cas_core.data.selection import (
     cap,
     coverage_notes,
@@ -109,11 +107,6 @@ def _catalogued(listing: Listing, classes: list[str], window: str) -> Scanned:
     images = rows[list(COLUMNS)].sort_values(ROW_ORDER, ignore_index=True)
     problems = tuple(sorted(listing.problems, key=lambda problem: problem.path))
     notes += coverage_notes(images, classes)
-    catalog = Catalog(images, listing.layout, problems, tuple(notes), window, _looks(rows))
+    looks = rows.drop_duplicates("id").set_index("id")["look"]
+    catalog = Catalog(images, listing.layout, problems, tuple(notes), window, looks)
     return Scanned(catalog, listing.root)
-
-
-def _looks(rows: pd.DataFrame) -> Looks:
-    rows = rows[rows["look"] != ""].drop_duplicates("id").sort_values("id")
-    bits = np.frombuffer(bytes.fromhex("".join(rows["look"])), np.uint8)
-    return Looks(rows["id"].to_numpy(np.int64), bits.reshape(-1, LOOK_BYTES))

@@ -1,6 +1,6 @@
 """The report's sections on all models: the ranking, the back-test, and settings and limits."""
 
-from cas_core.analysis.census import census
+from cas_core.analysis.audit.census import census
 from cas_core.analysis.models.backtest import (
     WITHIN_BACKBONE,
     backtest,

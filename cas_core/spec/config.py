@@ -16,6 +16,7 @@ PATHS = (
     "data",
     "weights",
     "images",
+    "class_map",
     "checkpoint",
     "folder",
     "class_list",

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from cas_core.data.catalog import Problem
+from cas_core.data.catalog import Problem, skipped_by_reason
 from cas_core.spec.added import Added
 from cas_core.spec.dataset import FULL, Fold, Window
 from cas_core.spec.learner import LearnerSpec, Recipe
@@ -59,6 +59,11 @@ class CatalogRecord(BaseModel):
     def domains(self) -> tuple[str, ...]:
         return tuple(self.fingerprints)
 
+    @property
+    def remarks(self) -> list[str]:
+        """What its reader should know: the notes, and why files were skipped."""
+        return [*self.notes, *skipped_by_reason(self.problems)]
+
 
 class CatalogRows(BaseModel):
     id: list[int]
@@ -66,6 +71,7 @@ class CatalogRows(BaseModel):
     domain: list[str]
     label: list[str]
     split: list[str]
+    look: list[Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]] = []
 
 
 class Repaired(BaseModel):

@@ -92,6 +92,8 @@ class StudyFolder:
 
     def write_catalog(self, catalog: Catalog, role: Literal["data", "assessed"] = "data") -> None:
         rows = CatalogRows(**{column: catalog.images[column].tolist() for column in COLUMNS})
+        if len(catalog.looks):
+            rows.look = catalog.looks[catalog.images["id"]].tolist()
         path = self.catalog_path(catalog.key)
         write_bytes(path.with_name("images.json"), rows.model_dump_json().encode())
         record = CatalogRecord(
@@ -117,8 +119,11 @@ class StudyFolder:
         path = self.catalog_path(record.key).with_name("images.json")
         if not path.exists():
             raise MissingFile(path)
-        images = pd.DataFrame(dict(read_record(path, CatalogRows)))
-        return Catalog(images, record.layout, record.problems, record.notes, record.window)
+        rows = read_record(path, CatalogRows)
+        images = pd.DataFrame({column: getattr(rows, column) for column in COLUMNS})
+        looks = pd.Series(rows.look, images["id"][: len(rows.look)], str)
+        looks = looks[~looks.index.duplicated()]
+        return Catalog(images, record.layout, record.problems, record.notes, record.window, looks)
 
     def window(self) -> str | None:
         """How the study's latest data scales deep images."""

@@ -8,6 +8,7 @@ from cas_core.data.folds import image_set
 from cas_core.spec.measure import RESTYLED, Measurement, Setting, Shift
 from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.spec.requests.base import MeasuringRequest
+from cas_core.spec.requests.training import ExtendRequest
 from cas_core.store.records import LearnerRecord
 
 _SHIFT_STRENGTHS = (0.25, 0.5, 0.75, 1.0)
@@ -58,7 +59,11 @@ def want(
     # Features come before the predictions on the same images, which their pass brings with it.
     passes = [[each.replace(kind="features"), each] for each in plain]
     every = chain(*passes[: len(sources)], restyled, *passes, predictions, tables)
-    every = chain(every, _checks(record, sources), projnorms)
+    audited = [
+        each.replace(kind="features", images=each.images.replace(split="train"))
+        for each in (sources if isinstance(request, ExtendRequest) and request.audit else ())
+    ]
+    every = chain(every, _checks(record, sources), projnorms, audited)
     return Wanted(learner, record, tuple(dict.fromkeys(every)))
 
 

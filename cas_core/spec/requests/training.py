@@ -57,6 +57,7 @@ class ExtendRequest(MeasuringRequest):
         (), "Train each learner's twin with this objective."
     )
     domain: tuple[str, ...] = option((), "Measure on this assessed domain too.")
+    audit: bool = option(False, "Measure the training images too, to check their labels.")
     no_circuits: bool = option(False, "Predict, but extract nothing.")
     cirl: Overrides = option({}, "Change a CIRL setting of the twin, as in mask=false.")
 

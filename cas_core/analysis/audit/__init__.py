@@ -1,0 +1,1 @@
+"""What is wrong with the data itself: thin classes, copies, and doubtful labels."""
