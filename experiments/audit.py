@@ -48,7 +48,10 @@ def plant(pacs: Path, folder: Path, workspace: Workspace) -> pd.DataFrame:
         planted.append((path, n in swapped, None))
     for n in random.choice(sorted(set(rows.index) - swapped), COPIES, replace=False):
         domain = another(scanned.catalog.domains, rows["domain"][n])
-        path, image = f"{domain}/{rows['label'][n]}/copy-{n}.jpg", Image.open(folder / planted[n][0])
+        path, image = (
+            f"{domain}/{rows['label'][n]}/copy-{n}.jpg",
+            Image.open(folder / planted[n][0]),
+        )
         side = round(image.width * random.uniform(0.3, 1.5))
         resized = image.convert("RGB").resize((side, side), FILTERS[random.integers(len(FILTERS))])
         resized.save(folder / path, quality=int(random.integers(60, 96)))

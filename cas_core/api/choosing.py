@@ -11,7 +11,7 @@ from cas_core.analysis.models.backtest import Within, backtest
 from cas_core.analysis.models.given_scores import read_scores
 from cas_core.analysis.models.ranking import ranking
 from cas_core.analysis.models.scores import SCORES, cas_name
-from cas_core.analysis.models.standings import standings, starred, with_damage
+from cas_core.analysis.models.standings import standings, starred, with_copies, with_damage
 from cas_core.api.reading import Opened
 from cas_core.spec.names import choose
 from cas_core.study.labels import learner_labels
@@ -79,7 +79,7 @@ class Choosing(Opened):
             by = SCORES.named(by)
             by = cas_name(chosen.effect) if by == "cas" else by
             rows = standings(pools, chosen.replace(effect="logit"), by)
-            return with_damage(starred(rows, study, target), study)
+            return with_damage(with_copies(starred(rows, study, target), study), study)
 
     def ranking_figure(self, target: str | None = None, **setting: Any) -> "go.Figure":
         """Bars of CAS for the largest pool of a fold.

@@ -6,6 +6,7 @@ from typing import Any, get_args
 import click
 import pandas as pd
 
+from cas_core.analysis.audit.copies import held_out_copy_warnings
 from cas_core.analysis.models import backtest as backtesting
 from cas_core.analysis.models.given_scores import read_scores
 from cas_core.cli.options import (
@@ -43,6 +44,8 @@ def backtest(
     if ignored:
         note(f"Left out, for want of a heading or of numbers: {', '.join(ignored)}.")
     rows = backtesting.backtest(study.pools, study.setting(**setting), within, given)
+    for warning in held_out_copy_warnings(study, study.learners):
+        note(f"Warning: {warning}")
     if as_json:
         print_json(rows)
         return

@@ -4,11 +4,29 @@ from dataclasses import asdict
 from typing import Any
 
 import click
+import pandas as pd
 
-from cas_core.cli.options import field_options, given, json_option, workspace, workspace_option
+from cas_core.analysis.audit.census import catalogs_of
+from cas_core.analysis.audit.copies import copies
+from cas_core.analysis.audit.labels import LabelAudit, audit_labels
+from cas_core.analysis.audit.thin import thin_classes
+from cas_core.analysis.models.choice import deciding_fold
+from cas_core.cli.options import (
+    field_options,
+    given,
+    json_option,
+    opened,
+    workspace,
+    workspace_option,
+)
 from cas_core.cli.output import print_json, print_table, progress_line
+from cas_core.data.catalog import Catalog
+from cas_core.errors import CasError
 from cas_core.jobs.planning.runs import read_data
+from cas_core.report.audit_text import copies_sentence, labels_sentence, thin_sentence
 from cas_core.spec.requests.data import DATA_FLAGS, DataRequest
+
+_ROWS_SHOWN = 20
 
 
 @click.group()
@@ -17,30 +35,73 @@ def data() -> None:
 
 
 @data.command(params=field_options(DataRequest, DATA_FLAGS))
-@click.argument("location", metavar="DATA")
+@click.argument("location", metavar="DATA", required=False)
+@click.option("--study", help="Check the labels by this study's models; without DATA, its data.")
 @json_option
 @workspace_option
-def check(location: str, as_json: bool, **options: Any) -> None:
-    """Decode every file, and show what is usable."""
-    request = DataRequest.parse(study="", **given(options))
-    with progress_line() as show:
-        catalog = read_data(workspace(), location, request, lambda stage: show(stage, 0)).catalog
-    if as_json:
-        print_json(
-            {
-                "domains": catalog.domains,
-                "classes": catalog.classes,
-                "counts": catalog.counts.to_dict("index"),
-                "problems": [asdict(problem) for problem in catalog.problems],
-                "layout": catalog.layout,
-                "notes": catalog.notes,
-            }
-        )
-        return
-    print(catalog.layout)
-    print_table(catalog.counts.T.reset_index(names="class", allow_duplicates=True))
-    for line in catalog.notes:
-        print(line)
-    for problem in catalog.problems:
-        print(f"Skipped {problem.path}: {problem.reason}")
-    print(f"{len(catalog.images):,} usable images, {len(catalog.problems):,} skipped.")
+def check(location: str | None, study: str | None, as_json: bool, **options: Any) -> None:
+    """Decode every file, and show what is usable, thin, copied or perhaps mislabelled."""
+    found = opened(study) if study else None
+    if location is not None:
+        request = DataRequest.parse(study=found.name if found else "", **given(options))
+        with progress_line() as show:
+            scanned = read_data(workspace(), location, request, lambda stage: show(stage, 0))
+        catalogs = [scanned.catalog]
+    elif found and not given(options):
+        catalogs = list(map(found.catalog, catalogs_of(found, deciding_fold(found))))
+    else:
+        raise CasError("Name the data, or else a study with --study and no other choice.")
+    labels = audit_labels(found, catalogs) if found else None
+    (_print_json if as_json else _print)(catalogs, labels)
+
+
+def _print_json(catalogs: list[Catalog], labels: LabelAudit | None) -> None:
+    def described(catalog: Catalog) -> dict[str, Any]:
+        return {
+            "domains": catalog.domains,
+            "classes": catalog.classes,
+            "counts": catalog.counts.to_dict("index"),
+            "problems": [asdict(problem) for problem in catalog.problems],
+            "layout": catalog.layout,
+            "notes": catalog.notes,
+        }
+
+    audit = {
+        "assessed": list(map(described, catalogs[1:])),
+        "thin": thin_classes(catalogs),
+        "copies": copies(catalogs).drop(columns="id"),
+        "labels_checked": labels.checked if labels else 0,
+        "doubted_labels": labels.doubted.drop(columns="id") if labels else [],
+    }
+    print_json(described(catalogs[0]) | audit)
+
+
+def _print(catalogs: list[Catalog], labels: LabelAudit | None) -> None:
+    for catalog in catalogs:
+        print(catalog.layout)
+        if catalog.classes:
+            print_table(catalog.counts.T.reset_index(names="class", allow_duplicates=True))
+        for line in catalog.notes:
+            print(line)
+        for problem in catalog.problems:
+            print(f"Skipped {problem.path}: {problem.reason}")
+    print(f"\nThin classes. {thin_sentence(thin_classes(catalogs)).striptags()}")
+    copied = copies(catalogs)
+    print(f"\nCopies. {copies_sentence(copied, catalogs).striptags()}")
+    _print_first(copied[["group", "across", "exact", "domain", "label", "split", "path"]])
+    if labels is None:
+        print("\nLabels. With --study NAME, that study's models check them.")
+    else:
+        print(f"\nLabels. {labels_sentence(labels).striptags()}")
+        _print_first(labels.doubted.drop(columns="id"))
+        if labels.rest:
+            print(f"To check more, run `{labels.rest.command()}`.")
+    usable, skipped = (sum(len(getattr(c, x)) for c in catalogs) for x in ("images", "problems"))
+    print(f"\n{usable:,} usable images, {skipped:,} skipped.")
+
+
+def _print_first(rows: pd.DataFrame) -> None:
+    if len(rows):
+        print_table(rows.head(_ROWS_SHOWN))
+    if len(rows) > _ROWS_SHOWN:
+        print(f"--json lists all {len(rows):,}.")

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from cas_core.analysis.audit.copies import copy_warnings
 from cas_core.cli.options import json_option, opened, workspace_option
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.cli.running import run_here
@@ -38,6 +39,8 @@ def repair(name: str, domain: str, as_json: bool, **options: Any) -> None:
     """Make a new model from an old one and a held-out or assessed domain. Nothing is retrained."""
     study = opened(name)
     found = repair_model(study, domain, run_here, **options)
+    for warning in copy_warnings(study, study.learner(found["from"]), found["domain"]):
+        note(f"Warning: {warning}")
     if as_json:
         print_json(found)
         return

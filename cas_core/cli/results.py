@@ -12,7 +12,7 @@ from cas_core.analysis.models.certainty import certainty_seconds
 from cas_core.analysis.models.heads import UNEVEN_HEADS, have_uneven_heads
 from cas_core.analysis.models.scores import SCORES, cas_name
 from cas_core.analysis.models.seeds import AVERAGED, over_seeds, with_deviation
-from cas_core.analysis.models.standings import standings, starred
+from cas_core.analysis.models.standings import standings, starred, with_copies
 from cas_core.api import open_study
 from cas_core.cli.options import json_option, opened, setting_options, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
@@ -67,6 +67,7 @@ def show_added(request: AddModelRequest, as_json: bool) -> None:
     study = read_study(workspace(), request.study)
     pools = {pool.name: pool for pool in study.pools if pool.learners[0].record.added}
     table = starred(standings(list(pools.values()), study.default_setting), study)
+    table = with_copies(table, study)
     added = {x.id: x.record.added for pool in pools.values() for x in pool.learners}
     table["assumed"] = [each.assumed if each else () for each in map(added.get, table["learner"])]
     if as_json:
@@ -118,9 +119,9 @@ def _print_pool(pool: str, rows: pd.DataFrame, by: str) -> None:
         print("CAS and the recommended score disagree. `cas backtest` shows which did better.")
     for reason, learners in rows[rows[by].isna()].groupby("reason")["learner"]:
         note(f"{', '.join(learners)}: {reason}")
-    for learner, warnings in zip(rows["learner"], rows["warnings"], strict=True):
-        for warning in warnings:
-            note(f"Warning: {learner}: {warning}")
+    for warning, learners in rows.explode("warnings").groupby("warnings", sort=False)["learner"]:
+        is_general = len(learners) == len(rows) > 1
+        note(f"Warning: {'Every model' if is_general else ', '.join(learners)}: {warning}")
     print()
 
 

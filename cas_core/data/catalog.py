@@ -35,12 +35,15 @@ def skipped_words(problems: Sequence[Problem]) -> str:
 
 
 def skipped_by_reason(problems: Sequence[Problem]) -> list[str]:
-    """A sentence for each cause, the commonest first."""
-    reasons = Counter(problem.reason for problem in problems).most_common(_MOST_REASONS)
-    alike = [[each for each in problems if each.reason == reason] for reason, _ in reasons]
-    rest = len(problems) - sum(map(len, alike))
-    more = [f"{rest:,} more were skipped for other causes."] * bool(rest)
-    return [skipped_words(group).strip() for group in alike] + more
+    """One line with the commonest causes, or none."""
+    counts = Counter(problem.reason for problem in problems)
+    examples = {problem.reason: problem.path for problem in reversed(problems)}
+    reasons = (
+        f"{examples[reason]!r}{f' and {count - 1:,} more' * (count > 1)}: {reason}"
+        for reason, count in counts.most_common(_MOST_REASONS)
+    )
+    opening = "1 file was" if len(problems) == 1 else f"{len(problems):,} files were"
+    return [" ".join([f"{opening} skipped.", *reasons])] * bool(problems)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from cas_core.data.layouts.tree import holds_files
 from cas_core.errors import CasError
 from cas_core.jobs.execution.status import idle, runs_of
 from cas_core.store.scratch import remove_whole
@@ -63,7 +64,7 @@ def _described(workspace: Workspace, name: str) -> dict[str, Any]:
         return row | {"reason": str(error)}
     for record in latest:
         root = workspace.image_root(name, record.key)
-        row |= {"domains": list(record.domains), "images": bool(root and root.exists())}
+        row |= {"domains": list(record.domains), "images": bool(root and holds_files(root))}
     return row
 
 

@@ -61,8 +61,11 @@ class CatalogRecord(BaseModel):
 
     @property
     def remarks(self) -> list[str]:
-        """What its reader should know: the notes, and why files were skipped."""
-        return [*self.notes, *skipped_by_reason(self.problems)]
+        """What its reader should know: why files were skipped, and the notes."""
+        # A note that starts with the domain's name is on training, which an assessed one is spared.
+        spared = (f"{self.domains[0]}: ",) * (self.role == "assessed")
+        notes = (note for note in self.notes if not note.startswith(spared))
+        return [*skipped_by_reason(self.problems), *notes]
 
 
 class CatalogRows(BaseModel):

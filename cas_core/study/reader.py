@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cas_core.data.catalog import Catalog
+from cas_core.data.layouts.tree import holds_files
 from cas_core.data.reader import ImageReader
 from cas_core.errors import CasError, Undefined
 from cas_core.spec.base import key_of
@@ -105,7 +106,7 @@ class StudyReader:
         root = self.workspace.image_root(self.name, record.key)
         if root is None:
             raise CasError(f"This workspace does not know where the images of {self.name!r} are.")
-        if not root.exists():
+        if not holds_files(root):
             raise CasError(f"The images of {self.name!r} are no longer at {root}.")
         return root
 

@@ -13,6 +13,8 @@ def test_a_folder_named_like_a_source_is_assessed_under_another_name(
     app = run_page(workspace, "Evidence", view="New domain")
     assert "There is no folder" in said(app.text_input[0].set_value(str(tmp_path / "a")).run())
     (tmp_path / "a").mkdir()
+    assert "is empty" in said(app.run())
+    (tmp_path / "a" / "1.png").touch()
     assert "already has a domain 'a'" in said(app.run())
     assert "Assess it" not in [button.label for button in app.button]
     press(app.text_input[1].set_value("a in May").run(), "Assess it")

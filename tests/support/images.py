@@ -47,3 +47,14 @@ def _paint(mask, style, random):
     picture = np.where(mask[..., None], ink, paper)
     picture += random.normal(0, 0.02 + 0.02 * (style % 3), picture.shape)
     return (picture.clip(0, 1) * 255).astype(np.uint8)
+
+
+def write_with_copies(folder):
+    """Shapes, and a picture that lies in `a` and, resized, in `c`; `b` repeats a file of `c`."""
+    write_shapes(folder, per_class=6, size=16)
+    blots = np.random.default_rng(0).integers(0, 256, (20, 20, 3), np.uint8)
+    picture = Image.fromarray(blots).resize((160, 160), Image.Resampling.BICUBIC)
+    picture.save(folder / "a/bar/original.png")
+    picture.resize((90, 70)).save(folder / "c/bar/small.jpg")
+    (folder / "b/dot/again.png").write_bytes((folder / "c/dot/000.png").read_bytes())
+    return folder

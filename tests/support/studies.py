@@ -131,6 +131,16 @@ def write_study(
     return study
 
 
+def look_alike(study, counts):
+    """Make so many images of each of these domains look the same."""
+    for record in study.catalog_records():
+        catalog = study.catalog(record)
+        images = catalog.images
+        alike = images.groupby("domain").cumcount() < images["domain"].map(counts)
+        looks = pd.Series(np.where(alike, "5a" * 32, ""), images["id"])
+        study.write_catalog(replace(catalog, looks=looks), record.role)
+
+
 def true_classes(rows):
     """The class numbers of catalog rows, labelled or not."""
     return rows["path"].str.split("/").str[1].astype("int64").to_numpy()

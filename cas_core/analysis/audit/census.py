@@ -16,7 +16,7 @@ from cas_core.study.reader import StudyReader, catalog_in
 class Census(NamedTuple):
     counts: pd.DataFrame  # a row a class, and a column a domain with the sources first
     by_split: pd.DataFrame  # `domain`, `class`, `images`, and a column for each split
-    skipped: pd.DataFrame  # `path` and `reason`
+    skipped: int
     notes: tuple[str, ...]
 
     @property
@@ -42,6 +42,12 @@ def topped_up(found: Census, learner: Learner) -> list[str]:
     return [f"{name} in {domain}" for domain, name in short[["domain", "class"]].to_numpy()]
 
 
+def catalogs_of(study: StudyReader, fold: FoldResults) -> tuple[CatalogRecord, ...]:
+    """The fold's own, and then those of the assessed domains."""
+    own = fold.catalog
+    return own, *(record for name, record in study.assessed.items() if name not in own.domains)
+
+
 def census(study: StudyReader, fold: FoldResults) -> Census:
     return _count(study.folder, fold.catalog, fold.sources)
 
@@ -56,6 +62,6 @@ def _count(folder: StudyFolder, record: CatalogRecord, sources: tuple[str, ...])
     return Census(
         catalog.counts.T[domains],
         splits.reset_index().rename_axis(columns=None),
-        pd.DataFrame(list(map(vars, record.problems)), columns=["path", "reason"]),
+        len(record.problems),
         record.notes,
     )

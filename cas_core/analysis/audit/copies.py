@@ -1,6 +1,7 @@
 """The same or nearly the same image in several places, and the accuracies that this flatters."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -49,7 +50,7 @@ def copy_warnings(study: StudyReader, learner: Learner, domain: str | None) -> l
         return []
     own, other = study.catalog_of(learner), study.catalog_of(learner, domain)
     records = (own,) if own is other else (own, other)
-    found = _shared(study.cache, study.folder, records, sources, domain)
+    found = _shared(study.cache, study.folder.path, records, sources, domain)
     copied, images = int(found["copied"]), int(found["images"])
     if not copied:
         return []
@@ -70,11 +71,12 @@ def held_out_copy_warnings(study: StudyReader, learners: Iterable[Learner]) -> l
 @cached(disk=True)
 def _shared(
     _: DerivedCache,
-    folder: StudyFolder,
+    study: Path,
     records: tuple[CatalogRecord, ...],
     sources: tuple[str, ...],
     domain: str,
 ) -> Arrays:
+    folder = StudyFolder(study)
     rows = copies_in(folder, records)
     # A source's test images are not used.
     seen = rows.loc[rows["domain"].isin(sources) & (rows["split"] != "test"), "group"]

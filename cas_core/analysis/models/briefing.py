@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cas_core.analysis.audit.copies import copy_warnings
 from cas_core.analysis.classes.assessment import sample_warnings
 from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.classes.failures import InDomain, Weakness, across_domains, weaknesses
-from cas_core.analysis.classes.folder_checks import left_out
 from cas_core.analysis.classes.outlook import Basis, Outlook, outlook
 from cas_core.analysis.classes.repair import (
     Comparison,
@@ -217,7 +217,8 @@ class Briefing:
 
     @cached_property
     def warnings(self) -> list[str]:
-        label, found = self.labels[self.learner.id], []
+        label = self.labels[self.learner.id]
+        found = copy_warnings(self.study, self.learner, self.domain)
         if self.domain in self.study.assessed:
             found += left_out(self.study.assessed[self.domain])
             with suppress(Undefined):

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pandas as pd
 
+from cas_core.analysis.audit.copies import copy_warnings
 from cas_core.analysis.classes.rates import rates, source_balanced_accuracy
 from cas_core.analysis.models.cautions import cautions
 from cas_core.analysis.models.certainty import certainty
@@ -42,6 +43,14 @@ def with_damage(rows: pd.DataFrame, study: StudyReader) -> pd.DataFrame:
     if rows.empty:
         return rows
     return rows.assign(warnings=[x.warnings + lost.get(x.learner, []) for x in rows.itertuples()])
+
+
+def with_copies(rows: pd.DataFrame, study: StudyReader) -> pd.DataFrame:
+    """`standings` whose `warnings` say where the held-out domain holds copies of source images."""
+    if rows.empty:
+        return rows
+    found = {each.id: copy_warnings(study, each, each.target) for each in study.learners}
+    return rows.assign(warnings=[x.warnings + found[x.learner] for x in rows.itertuples()])
 
 
 def with_recommendation(rows: pd.DataFrame, pool: Pool) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from cas_core.data.catalog import Problem
 from cas_core.data.dicom import is_dicom_file
 from cas_core.data.limits import MAX_DEPTH, MAX_IMAGES
 from cas_core.errors import CasError
+from cas_core.spec.base import key_of
 
 # The last three cannot be decoded. They count as images so that they are listed as skipped.
 IMAGE_SUFFIXES = (
@@ -27,6 +28,7 @@ _DOCUMENT = re.compile(
 )
 _WORD_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
 _NO_SUFFIX = "The name has no suffix, such as .png."
+_MOST_TIMED = 50_000
 
 Folder = tuple[str, ...]
 
@@ -66,6 +68,38 @@ def walk(root: Path) -> Tree:
     tree = Tree(root)
     _visit(tree, (), frozenset(root.resolve().parents))
     return tree
+
+
+def holds_files(folder: Path) -> bool:
+    """A drive that is not mounted leaves an empty folder."""
+    for here, folders, names in os.walk(folder):
+        if any(not _is_hidden(name) for name in names):
+            return True
+        folders[:] = [name for name in folders if not _is_hidden(name)]
+        if any(Path(here, name).is_symlink() for name in folders):
+            return True
+    return False
+
+
+def state_of(*places: Path) -> dict[str, str]:
+    """For each file or folder, something that differs once a file in it comes, goes or changes.
+
+    Of very many images only the names count, since asking for each one's time takes seconds.
+    """
+    states = {}
+    for place in set(places):
+        tree = walk(place) if place.is_dir() else Tree(place, others=[""])
+        images = list(tree.image_paths())
+        timed = tree.others + images * (len(images) <= _MOST_TIMED)
+        states[str(place)] = key_of(images, tree.size, [(x, _stamp(place / x)) for x in timed])
+    return states
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    try:
+        return (status := file.stat()).st_size, status.st_mtime_ns
+    except (OSError, ValueError):
+        return None
 
 
 def _visit(tree: Tree, folder: Folder, above: frozenset[Path]) -> None:

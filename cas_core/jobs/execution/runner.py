@@ -153,7 +153,12 @@ class Runner:
         mend_study(self._study, self._warn)
         self._workspace.derived.sweep()
         sweep_scratch(self._workspace)
+        planning = now()
         wanted = _plan(self._workspace, self._record, self._report)
+        for read in self._study.catalog_records():
+            # An assessed domain's remarks come with its briefing.
+            if read.role == "data" and read.used >= planning and read.remarks:
+                self._warn("\n".join(read.remarks))
         drop_damaged_backbones(self._study, (each.record for each in wanted), self._warn)
         for each in wanted:
             self._report("Checking the results so far")

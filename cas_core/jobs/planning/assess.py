@@ -5,9 +5,10 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from cas_core.data.layouts.tree import holds_files
 from cas_core.data.scan import Scanned, scan_new_domain
 from cas_core.errors import CasError
-from cas_core.jobs.planning.runs import Report, checking
+from cas_core.jobs.planning.runs import Report, checking, reading_options
 from cas_core.jobs.planning.wanted import Wanted, want
 from cas_core.spec.pool import backbone_key
 from cas_core.spec.requests.assessing import AssessRequest
@@ -30,7 +31,8 @@ def plan_assessment(workspace: Workspace, request: AssessRequest, report: Report
         )
     classes = sorted({each for learner in learners for each in learner.classes})
     folder = Path(request.folder).expanduser()
-    scanned = scan_new_domain(folder, request.domain, classes, workspace.derived, checking(report))
+    how = workspace.derived, checking(report), reading_options(workspace, request)
+    scanned = scan_new_domain(folder, request.domain, classes, *how)
     _refuse_to_replace(study, request.domain, scanned)
     study.folder.write_catalog(scanned.catalog, "assessed")
     workspace.set_image_root(study.name, scanned.catalog.key, scanned.root)
@@ -39,8 +41,11 @@ def plan_assessment(workspace: Workspace, request: AssessRequest, report: Report
 
 def check_assessment(study: StudyReader, request: AssessRequest) -> None:
     """Refuse what can be told without reading an image."""
-    if not os.path.isdir(os.path.expanduser(request.folder)):  # noqa: PTH111, PTH112 (never raise)
+    place = os.path.expanduser(request.folder)  # noqa: PTH111 (these never raise)
+    if not os.path.exists(place):  # noqa: PTH110
         raise CasError(f"There is no folder {request.folder!r}.")
+    if Path(place).is_dir() and not holds_files(Path(place)):
+        raise CasError(f"The folder {request.folder!r} is empty: it holds no images.")
     if any(request.domain in study.catalog_of(learner).domains for learner in study.learners):
         raise CasError(
             f"The study already has a domain {request.domain!r}. Give another name (--name)."

@@ -1,11 +1,13 @@
 """The requests about a domain that arrives after training."""
 
+import os
 from pathlib import Path
 
-from cas_core.spec.requests.base import PROJNORM, Request, option
+from cas_core.spec.requests.base import PROJNORM, option
+from cas_core.spec.requests.data import ReadingRequest
 
 
-class AssessRequest(Request):
+class AssessRequest(ReadingRequest):
     """Say which model to take for a new folder of images, and what fails there. Needs no labels."""
 
     verb = "assess"
@@ -18,4 +20,5 @@ class AssessRequest(Request):
 
     @property
     def domain(self) -> str:
-        return self.name or Path(self.folder).expanduser().resolve().name
+        place = Path(self.folder).expanduser()
+        return self.name or (place.stem if os.path.isfile(place) else place.resolve().name)  # noqa: PTH113

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import streamlit as st
 
+from cas_core.analysis.audit.copies import copy_warnings, held_out_copy_warnings
 from cas_core.errors import CasError, Undefined
 from cas_core.report.markup import SHARED_STYLE, message
 from cas_core.spec.plugins.faults import UNLOADED
@@ -181,6 +182,20 @@ def _notices(chosen: Selection, page_name: str) -> None:
         )
     if chosen.missing_ratio:
         activity.offer_ratio(chosen, page_name)
+    with section():
+        for text in _copy_warnings(chosen, page_name):
+            warning("{}", message(text))
+
+
+def _copy_warnings(chosen: Selection, page_name: str) -> list[str]:
+    """For the domains whose accuracy the page shows. A briefing has its own."""
+    study, learner = chosen.study, chosen.learner
+    if page_name in (HOME, "Data") or st.query_params.get("view") == "New domain":
+        return []
+    if page_name == "Evidence":
+        return held_out_copy_warnings(study, study.learners)
+    domain = learner.target if page_name in ("Ranking", "Tune") else chosen.domain
+    return copy_warnings(study, learner, domain)
 
 
 def _nothing_to_show(error: CasError) -> None:

@@ -34,6 +34,10 @@ def reading_images() -> Iterator[None]:
         raise ImagesMissing(reason) from error
 
 
+def jpeg_url(content: bytes) -> str:
+    return f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
+
+
 def picture_row(
     chosen: Selection, domain: str, ids: Sequence[int], captions: Sequence[str] = ()
 ) -> Markup:
@@ -41,9 +45,9 @@ def picture_row(
         pictures = thumbnails(chosen.study, chosen.learner, domain, ids)
     figures = (
         markup(
-            '<figure><img alt="An image from {}" src="data:image/jpeg;base64,{}">{}</figure>',
+            '<figure><img alt="An image from {}" src="{}">{}</figure>',
             domain,
-            base64.b64encode(picture).decode(),
+            jpeg_url(picture),
             markup('<figcaption title="{0}">{0}</figcaption>', caption) if caption else "",
         )
         for picture, caption in zip_longest(pictures, captions)

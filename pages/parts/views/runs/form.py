@@ -6,7 +6,6 @@ from typing import Any
 
 import streamlit as st
 
-from cas_core.data.locate import HUB, locate
 from cas_core.jobs.execution.estimate import duration_words, hardware_words
 from cas_core.jobs.execution.launch import start_run
 from cas_core.jobs.execution.status import runs_of
@@ -20,7 +19,7 @@ from cas_core.store.run_folder import Estimate
 from cas_core.store.space import free_bytes, size_words
 from cas_core.store.workspace import Workspace, study_name_like
 from pages.parts.shell.frame import section
-from pages.parts.views.data.scanning import scanned_catalog
+from pages.parts.views.data.scanning import describe, named_data, scanned_data
 from pages.parts.views.runs.choices import checkpoint_choices, kept, pool_choices
 from pages.parts.views.runs.requests import equivalents, show
 from pages.parts.widgets.text import finding, heading, note, notice, say
@@ -54,9 +53,9 @@ def new_run_form(workspace: Workspace) -> None:
     catalog, typed = None, {}
     with found, section():
         if data:
-            place = data if data.lower().startswith(HUB) else str(locate(data))
-            typed = {"data": place, "study": study} | parse_config(more, kind, "More settings")
-            catalog = scanned_catalog(workspace, anchored(typed, Path.cwd()))
+            typed = named_data(data) | {"study": study} | parse_config(more, kind, "More settings")
+            catalog = scanned_data(workspace, anchored(typed, Path.cwd())).catalog
+            describe(catalog)
     with choices:
         values = anchored(choose(catalog.domains if catalog else ()) | typed, Path.cwd())
     with summary, section():
