@@ -11,6 +11,7 @@ from cas_core.analysis.audit.copies import copy_warnings
 from cas_core.analysis.classes.assessment import sample_warnings
 from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.classes.failures import InDomain, Weakness, across_domains, weaknesses
+from cas_core.analysis.classes.folder_checks import left_out
 from cas_core.analysis.classes.outlook import Basis, Outlook, outlook
 from cas_core.analysis.classes.repair import (
     Comparison,
