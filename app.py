@@ -26,7 +26,7 @@ with page("Overview", sidebar=()) as chosen:
     focus = following(chosen, briefing)
     with st.container(horizontal=True, vertical_alignment="center"):
         pick_domain(chosen, briefing.domain)
-        add_folder(chosen)
+        add_folder(chosen, running)
         st.space("stretch")
         tour_link(focus)
         export_menu(briefing, chosen.setting)

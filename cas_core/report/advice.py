@@ -151,7 +151,10 @@ def _estimate_error(briefing: Briefing) -> Markup:
     if briefing.basis != "estimated" or (record := briefing.estimate_record) is None:
         return Markup()
     domains = counted(record.domains, "held-out domain")
-    return markup("On {} it was off by {}.", domains, points(record.error))
+    words = "On {} it was off by {}."
+    if briefing.interval_failed:
+        words = "<b>But on {} it was off by {}.</b>"
+    return markup(words, domains, points(record.error))
 
 
 def points(share: float, form: str = ".1f") -> str:
@@ -165,7 +168,7 @@ def _expectation(briefing: Briefing) -> Markup:
         return markup("How it does on a new domain has not been tested.")
     ends = (markup("<b>{:.0%}</b> ({})", x.accuracy, x.fold.target) for x in record.extremes)
     return markup(
-        "{}On a domain that it had never seen, a model chosen this way reached {}.",
-        "Expect less of a new domain. " * record.fell,
+        "{}On unseen domains, this way of choosing reached {}.",
+        "Expect less. " * record.fell,
         Markup(" to ").join(ends),
     )

@@ -131,7 +131,7 @@ def test_an_unlabelled_domain_is_estimated_and_says_so(workspace):
     assert (found["basis"], found["chosen_by"]) == ("estimated", "estimate")
     assert found["accuracy_low"] < found["accuracy"] < found["accuracy_high"]
     assert "about" in advice.verdict(briefing)
-    assert "On 1 held-out domain it was off by" in advice.sureness(briefing)
+    assert "n 1 held-out domain it was off by" in advice.sureness(briefing)
     assert len({briefing.labels[each.id] for each in briefing.rivals}) == 6
 
 

@@ -2,20 +2,15 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.classes.rates import rates
 from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
-from cas_core.metrics.resampling import FEWEST_IMAGES
 from cas_core.spec.measure import Setting
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
 from cas_core.study.reader import StudyReader
-
-_FEW_IMAGES = 100
-_DIFFERENT_MIX = 0.25  # the share of images that would have to change class
 
 
 def shown_scores() -> list[str]:
@@ -59,26 +54,3 @@ class Assessment:
     def _balanced_accuracy(self, learner: Learner) -> float:
         learner.accuracy(self.domain)  # so that both give the same reason
         return rates(learner, self.domain).balanced
-
-
-def sample_warnings(learner: Learner, domain: str) -> list[str]:
-    """Where a new domain's images are few, or their classes are mixed unlike the sources'."""
-    found, classes = learner.predictions(domain), len(learner.classes)
-    labelled = bool((found.labels >= 0).all())
-    mix = np.bincount(found.labels if labelled else found.logits.argmax(axis=1), None, classes)
-    sources = np.concatenate([learner.predictions(s).labels for s in learner.fold.sources])
-    gap = mix / mix.sum() - np.bincount(sources, None, classes) / len(sources)
-    warnings = []
-    if mix.sum() < max(_FEW_IMAGES, FEWEST_IMAGES * classes):
-        warnings.append(
-            f"There are only {mix.sum()} images for {classes} classes, so these figures are rough."
-        )
-    if np.abs(gap).sum() / 2 > _DIFFERENT_MIX:
-        most = gap.argmax()
-        warnings.append(
-            f"The {'' if labelled else 'predicted '}class mix differs from the sources': "
-            f"{learner.classes[most]!r} makes up {mix[most] / mix.sum():.0%}, against "
-            f"{mix[most] / mix.sum() - gap[most]:.0%}. The scores that see these images "
-            "assume a like mix."
-        )
-    return warnings

@@ -83,13 +83,14 @@ def across_domains(study: StudyReader, found: Outlook, number: int | None) -> li
 
 
 def _in_domain(found: Outlook, number: int | None, pictures: int) -> InDomain:
-    if number is None:
-        recall, ids = found.accuracy, found.ids
-    else:
+    """Ids are hashes, so the first are a fair draw. An estimate shows its surest images."""
+    is_estimated, ids, recall = found.basis == "estimated", found.ids, found.accuracy
+    order = np.argsort(found.doubt if is_estimated and number is not None else ids)
+    if number is not None:
         recall = float(found.classes["recall"].iloc[number])
-        ids = found.ids[_classes_shown(found) == number]
-    drawn = np.unique(ids)[:pictures].tolist()  # ids are hashes, so the first are a fair draw
-    return InDomain(str(found.domain), found.basis == "estimated", recall, drawn)
+        order = order[_classes_shown(found)[order] == number]
+    drawn = list(dict.fromkeys(ids[order].tolist()))[:pictures]
+    return InDomain(str(found.domain), is_estimated, recall, drawn)
 
 
 def _classes_shown(found: Outlook) -> np.ndarray:

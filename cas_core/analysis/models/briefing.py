@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cas_core.analysis.audit.copies import copy_warnings
-from cas_core.analysis.classes.assessment import sample_warnings
 from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.classes.failures import InDomain, Weakness, across_domains, weaknesses
-from cas_core.analysis.classes.folder_checks import left_out
+from cas_core.analysis.classes.folder_checks import left_out, sample_warnings
 from cas_core.analysis.classes.outlook import Basis, Outlook, outlook
 from cas_core.analysis.classes.repair import (
     Comparison,
@@ -235,6 +234,12 @@ class Briefing:
     @cached_property
     def estimate_record(self) -> EstimateRecord | None:
         return estimate_record(self.study, self.held_out_folds)
+
+    @property
+    def interval_failed(self) -> bool:
+        """Whether the estimate was further off on held-out domains than its interval allows."""
+        record, (value, low, high, _) = self.estimate_record, self.accuracy
+        return record is not None and record.error > max(value - low, high - value)
 
     @cached_property
     def held_out_folds(self) -> list[FoldResults]:

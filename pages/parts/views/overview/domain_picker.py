@@ -42,12 +42,12 @@ def pick_domain(chosen: Selection, current: str | None) -> None:
         )
 
 
-def add_folder(chosen: Selection) -> None:
+def add_folder(chosen: Selection, running: bool) -> None:
     """The page turns to the folder once the study has it."""
     if st.session_state.get(_AWAITED) in chosen.study.assessed:
         _show(chosen, st.session_state.pop(_AWAITED))
         st.rerun()
-    if read_only():
+    if read_only() or running:  # one run at a time, and the open form would hide its results
         return
     with st.popover("Add a folder", icon=":material/add:", type="tertiary"):
         if chosen.study.is_abridged:
