@@ -29,7 +29,7 @@ def assessed(briefing: Briefing) -> dict[str, Any]:
     assessment = Assessment(study, domain, study.default_setting)
     predictions = image_table(study, learner, domain)
     drift = None
-    with suppress(Undefined):  # no circuits, or one class alone: the rest still stands
+    with suppress(Undefined):  # without circuits at this setting the rest still stands
         drift = assessment.drift(learner)
     tables = {
         "labelled": bool(predictions["label"].notna().all()),

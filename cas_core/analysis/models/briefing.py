@@ -10,7 +10,7 @@ import numpy as np
 from cas_core.analysis.audit.copies import copy_warnings
 from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.classes.failures import InDomain, Weakness, across_domains, weaknesses
-from cas_core.analysis.classes.folder_checks import left_out, sample_warnings
+from cas_core.analysis.classes.folder_checks import sample_warnings
 from cas_core.analysis.classes.outlook import Basis, Outlook, outlook
 from cas_core.analysis.classes.repair import (
     Comparison,
@@ -220,7 +220,7 @@ class Briefing:
         label = self.labels[self.learner.id]
         found = copy_warnings(self.study, self.learner, self.domain)
         if self.domain in self.study.assessed:
-            found += left_out(self.study.assessed[self.domain])
+            found += self.study.assessed[self.domain].remarks
             with suppress(Undefined):
                 found += sample_warnings(self.learner, self.domain)
         if made := self.learner.record.repaired:
