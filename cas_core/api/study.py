@@ -10,6 +10,7 @@ from cas_core.api.circuits import Circuits
 from cas_core.api.inspecting import Inspecting
 from cas_core.api.working import as_flags, work
 from cas_core.spec.config import request_from
+from cas_core.spec.plugins.factories import admit_factory
 from cas_core.spec.plugins.files import admit, load_plugin
 from cas_core.spec.requests.training import RunRequest
 from cas_core.store.workspace import Workspace
@@ -40,7 +41,9 @@ class Study(Choosing, Inspecting, Circuits, Changing):
         return summary_html(read_study(self._workspace, self.name))
 
 
-def open_study(name: str, workspace: str | Path | None = None) -> Study:
+def open_study(
+    name: str, workspace: str | Path | None = None, *, factory: str | Sequence[str] = ()
+) -> Study:
     """Open a study. Opening writes nothing.
 
     Parameters
@@ -49,6 +52,8 @@ def open_study(name: str, workspace: str | Path | None = None) -> Study:
         As `cas list` shows it.
     workspace : str or Path, optional
         Where studies are kept. By default, where the `cas` command keeps them.
+    factory : str or list of str, optional
+        FILE.py:FUNCTION, as for `--factory`: lets this program run a model's own code.
 
     Returns
     -------
@@ -58,6 +63,8 @@ def open_study(name: str, workspace: str | Path | None = None) -> Study:
     --------
     >>> open_study("demo").advice()["learner"]
     """
+    for typed in [factory] if isinstance(factory, str) else factory:
+        admit_factory(typed)
     return Study(name, workspace)
 
 

@@ -13,6 +13,7 @@ from cas_core.data.shifts import Pixels
 from cas_core.errors import Undefined
 from cas_core.jobs.execution.warm import ask
 from cas_core.metrics.attention import Attention, Deletion
+from cas_core.spec.plugins.factories import lacking_factory
 from cas_core.store.derived import DerivedCache
 from cas_core.store.files import Arrays
 from cas_core.study.learner import Learner
@@ -91,6 +92,8 @@ def _answer(study: StudyReader, learner: Learner, function: str, *question: Any)
     training = learner.folder.training()
     if training is None or not learner.folder.has_weights():
         raise Undefined(f"The study holds no weights for {learner.id}.")
+    if reason := lacking_factory(learner.spec.build):  # here, or the cache would keep the refusal
+        raise Undefined(reason)
     address = (study.workspace.path, study.name, learner.id)
     return _ask(learner.cache, training.checksum, function, address, *question)
 

@@ -98,9 +98,10 @@ def fit_input_size(model: Any, image_size: int, build: Build = PLAIN) -> int:
 
 @torch.no_grad()
 def _runs_at(model: nn.Module, size: int, channels: int) -> bool:
+    # Swin in `transformers` shrinks its windows for good at a small size.
+    tried = copy.deepcopy(model) if hasattr(model, "config") else model
     try:
-        # A copy, since Swin in `transformers` shrinks its windows for good at a small size.
-        copy.deepcopy(model).eval()(torch.zeros(1, channels, size, size))
+        tried.eval()(torch.zeros(1, channels, size, size))
     except (RuntimeError, ValueError, AssertionError):
         return False
     return True

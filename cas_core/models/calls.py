@@ -5,9 +5,12 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
+import networkx as nx
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
+
+_LOGITS = "logits"
 
 
 class Call(NamedTuple):
@@ -76,13 +79,17 @@ def outermost(calls: list[Call], first: int, last: int) -> list[int]:
     return found[::-1]
 
 
-def reaches_image(nodes: list[Any], avoiding: Any = None) -> bool:
-    """Whether a way leads back from these nodes to the recorded input, of a frozen model."""
-    pending, seen = list(nodes), {None, avoiding}
+def bottlenecks(nodes: list[Any]) -> set[Any]:
+    """The autograd nodes on every way back from these to the recorded input, of a frozen model."""
+    graph, pending = nx.DiGraph(), [(_LOGITS, node) for node in nodes if node]
     while pending:
-        if (node := pending.pop()) not in seen:
-            if hasattr(node, "variable"):
-                return True
-            seen.add(node)
-            pending += [earlier for earlier, _ in node.next_functions]
-    return False
+        later, node = pending.pop()
+        if node not in graph:
+            pending += [(node, earlier) for earlier, _ in node.next_functions if earlier]
+        graph.add_edge(later, node)
+    dominators = nx.immediate_dominators(graph, _LOGITS) if graph else {}
+    found, node = set(), next((node for node in graph if hasattr(node, "variable")), _LOGITS)
+    while node is not _LOGITS:
+        found.add(node)
+        node = dominators[node]
+    return found

@@ -82,7 +82,8 @@ def find_backbone(model: Any, state: State, resizable: Collection[str] = ()) -> 
             f"{_some(shapes)}. Is --backbone right?"
         )
     used = {name: state[name] for name in names.values()}
-    if broken := [name for name, tensor in used.items() if not tensor.isfinite().all()]:
+    unbounded = {names[key] for key in names if not wanted[key].isfinite().all()}  # a mask or limit
+    if broken := [k for k, v in used.items() if k not in unbounded and not v.isfinite().all()]:
         raise CasError(f"Its weights are not finite in {_some(broken)}.")
     # Older versions of a library saved buffers that it now computes.
     computed = {prefix + name for name, _ in model.named_buffers()} - used.keys()

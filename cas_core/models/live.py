@@ -42,7 +42,7 @@ class Hooks:
         if not sites:
             raise CasError("Name at least one site: a submodule whose channels are the units.")
         calls = record(module, example[:1])
-        head = next(i for i, call in enumerate(calls) if call.module in (*readout.layers, module))
+        head = max(i for i, c in enumerate(calls) if c.module in (readout.layers or (module,)))
         views: dict[int, View] = {}
         for site in sites:
             runs = [index for index, call in enumerate(calls) if call.name == site]

@@ -16,8 +16,7 @@ from torch.utils._pytree import tree_leaves
 from cas_core.errors import CasError
 from cas_core.models.calls import evaluating
 
-_IMAGES = 4
-_MOST_LAYERS = 3  # a head with LoRA has three
+_MOST_LAYERS = 8  # a head with LoRA has three, and some models have a head on each stage
 
 
 class Readout(NamedTuple):
@@ -81,6 +80,7 @@ def find_readout(model: nn.Module, example: Tensor) -> Readout:
 
 def _tried(model: nn.Module, example: Tensor, layers: list[Any], place: int) -> Readout | None:
     generator, noise = torch.Generator().manual_seed(0), {}
+    images = len(layers) + 3  # more equations than shares, even with one logit
 
     def replace(layer: nn.Module, inputs: Any, output: Tensor) -> Tensor:
         drawn = torch.randn(output.shape, generator=generator, device="cpu")
@@ -90,8 +90,8 @@ def _tried(model: nn.Module, example: Tensor, layers: list[Any], place: int) -> 
     with ExitStack() as hooks:
         for layer in layers:
             hooks.enter_context(layer.register_forward_hook(replace))
-        output = _outputs(model(torch.cat([example[:1]] * _IMAGES)))[place]
-    output = output.cpu().double().reshape(_IMAGES, -1)
+        output = _outputs(model(torch.cat([example[:1]] * images)))[place]
+    output = output.cpu().double().reshape(images, -1)
     given = torch.stack([noise[layer] for layer in layers], 2)
     # As it is, or with a softmax or a sigmoid undone.
     for logits in (output, output.log(), output.logit()):

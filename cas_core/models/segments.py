@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from cas_core.errors import CasError
-from cas_core.models.calls import Call, first_tensor, outermost, reaches_image, record
+from cas_core.models.calls import Call, bottlenecks, first_tensor, outermost, record
 from cas_core.models.readout import Readout
 from cas_core.models.sites import View, propose, view_of
 from cas_core.spec.names import Sites
@@ -131,11 +131,11 @@ def cut(model: nn.Module, readout: Readout, images: Tensor, sites: Sites | Seque
     """A frozen `model`, at the named sites or at a scheme's. It is checked on `images`."""
     calls = record(model, images[:1])
     ends = [call.node for call in calls if call.module in (readout.layers or (model,))]
-    if not reaches_image(ends):
+    if not (unavoidable := bottlenecks(ends)):
         raise CasError("No gradient leads from its logits to the image. Does it detach them?")
 
     def carries_all(index: int) -> bool:
-        return not reaches_image(ends, avoiding=calls[index].node)
+        return calls[index].node in unavoidable
 
     if isinstance(sites, str):
         chosen = propose(model, calls, sites, carries_all)  # type: ignore[arg-type]

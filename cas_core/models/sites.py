@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import groupby
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ from cas_core.models.calls import Call, first_tensor, outermost
 from cas_core.spec.names import Sites
 
 _LISTS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+_LAYERS = WeakKeyDictionary[nn.Module, int]()
 
 
 class View(NamedTuple):
@@ -118,7 +120,10 @@ def _completes(calls: list[Call], index: int) -> bool:
 
 
 def _layers(module: nn.Module) -> int:
-    return sum(weight.ndim > 1 for weight in module.parameters())
+    if module not in _LAYERS:
+        own = sum(weight.ndim > 1 for weight in module.parameters(recurse=False))
+        _LAYERS[module] = own + sum(map(_layers, module.children()))
+    return _LAYERS[module]
 
 
 def _holds_run(module: nn.Module, fewest_layers: int) -> bool:

@@ -5,10 +5,15 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from cas_core.circuits.layers import Unit
+from cas_core.extraction.attention import grad_cam
+from cas_core.extraction.effects import extract
+from cas_core.extraction.knockout import logits_without
 from cas_core.models.backbone import Normalisation
 from cas_core.models.registry import load_backbone
 from cas_core.spec.added import KEPT_HEAD, Asked, Found
 from cas_core.spec.learner import LearnerSpec
+from cas_core.spec.measure import Extraction
 from cas_core.store.files import read_header
 from cas_core.training.networks import build_network
 from cas_core.worker.checkpoints import keep_model
@@ -61,3 +66,16 @@ def assert_same_probabilities(network, theirs, normalisation, size):
     between_images = np.abs(expected[0] - expected[1]).max()
     assert between_images > 0
     np.testing.assert_allclose(ours, expected, atol=0.01 * between_images, rtol=0)
+
+
+def assert_can_be_measured(network, size):
+    """An effect in a circuit is the fall that knocking its unit out gives, and a map has cells."""
+    with torch.no_grad():
+        prefixed = network.backbone.prefix(pictures(1, size))
+    table, _ = extract(network, lambda k: prefixed, 1, Extraction(mode="linear", k_max=1, groups=1))
+    assert all(np.abs(nodes).max() > 0 for nodes in table.nodes)
+    strongest = Unit(0, int(table.kept[0][0, 0]))
+    whole, without = (logits_without(network, prefixed, off) for off in ([], [strongest]))
+    assert whole[0, 0] != without[0, 0]
+    _, rows, columns = grad_cam(network, prefixed).maps.shape
+    assert rows == columns > 1

@@ -11,6 +11,7 @@ from cas_core.analysis.attention.cirl import twins_of
 from cas_core.analysis.models.ranking import ranking
 from cas_core.circuits.layers import Unit, parse_unit, unit_id
 from cas_core.spec.measure import Setting
+from cas_core.spec.plugins.factories import lacking_factory
 from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults
@@ -61,7 +62,8 @@ def usual_learners(fold: FoldResults, learner: Learner, setting: Setting) -> lis
     order = list(_standings(fold, shown, setting).index)
     places = [order.index(each) for each in twins]
     between = order[min(places) : max(places)] if places else []
-    usable = {each.id for each in fold.learners if each.folder.has_weights()}
+    runnable = (each for each in fold.learners if not lacking_factory(each.spec.build))
+    usable = {each.id for each in runnable if each.folder.has_weights()}
     spare = [each for each in order if each in usable and each not in (*shown, *between)]
     shown |= dict.fromkeys(spare[: _USUAL_COLUMNS - len(shown)])
     return sorted(shown, key=order.index)
