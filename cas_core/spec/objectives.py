@@ -166,7 +166,7 @@ def objective_class(spec: LearnerSpec) -> Any:
 
 def _like(default: Value, key: str, typed: Value) -> Value:
     """A typed value, as one of its default's type."""
-    kind = next(kind for kind in (bool, int, float, str) if isinstance(default, kind))
+    kind: Any = next(kind for kind in (bool, int, float, str) if isinstance(default, kind))
     try:
         return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False)).validate_python(typed)
     except ValidationError as error:

@@ -58,6 +58,7 @@ def test_a_fault_is_the_reason_and_the_accuracies_stay(planted, cas, kernel, cau
         assert row["reason"].startswith("The kernel 'mine' failed") and cause in row["reason"]
 
 
+@pytest.mark.acceptance
 def test_pages_offer_it_and_name_one_that_fails(planted, workspace, cas, run_page):
     cas("list", *EXAMPLE)
     register_kernel("broken")(lambda one, other: 1 / 0)
@@ -75,6 +76,7 @@ def test_an_edited_file_is_never_served_from_the_disk(planted, cas, plugin, monk
         forget_plugins()
 
 
+@pytest.mark.acceptance
 def test_a_study_whose_default_it_is_opens_without_it(planted, workspace, cas, run_page):
     plain = cas("rank", "planted", "--json").json
     register_kernel("mine")(lambda one, other: 0.5)

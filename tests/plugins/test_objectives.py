@@ -63,6 +63,7 @@ def test_the_example_takes_the_steps_of_the_papers_algorithm(groupdro):
     assert head.weight.detach().numpy() == pytest.approx(weights)
 
 
+@pytest.mark.acceptance
 def test_a_study_made_with_it_opens_without_it_and_loads_no_code(
     groupdro, tiny_run, give, cas, workspace, run_page, tmp_path
 ):

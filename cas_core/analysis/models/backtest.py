@@ -61,7 +61,7 @@ def backtest(
         tables = {name: outcomes(pool, setting, name) for name in score_names(pool.learners)}
         for name, values in given.items() if given is not None else ():
             table = _facts(pool).assign(value=values)
-            tables[name] = table.assign(reason=np.where(table["value"].isna(), _NOT_GIVEN, None))
+            tables[name] = table.assign(reason=table["value"].isna().map({True: _NOT_GIVEN}))
         for name, table in tables.items():
             named: dict[str, Any] = {"score": name, "pool": pool.name, "target": pool.target}
             named["needs_target"] = SCORES[name].needs_target if name in SCORES else None

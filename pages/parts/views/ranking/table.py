@@ -91,6 +91,8 @@ def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
     if rows["cas"].isna().any():
         columns["reason"] = "Why not ranked"
     table(rows, "ranking", columns, lambda row: change(chosen, learner=row["learner"]), 12)
+    if any(SCORES[name].needs_target for name in SCORES.plugins):
+        note("* needs images of the [[held-out]] domain, though not their labels.")
     for label, cause in faults:
         note("<b>{}</b> lacks values. {}", label, message(cause))
     if rows["seed"].nunique() > 1:
