@@ -28,7 +28,7 @@ def ranking(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
     table["rank"] = table.groupby("pool")["cas"].rank(method="min", ascending=False)
     # Release 0.1 trained with any seed, also one that no integer column holds.
     seeds = [row["seed"] for row in rows]
-    kind = "Int64" if all((seed or 0) < 2**63 for seed in seeds) else object
+    kind = "Int64" if all(int(seed or 0) < 2**63 for seed in seeds) else object
     return table.astype({"rank": "Int64", "ratio": "Int64"}).assign(seed=pd.array(seeds, kind))
 
 

@@ -53,7 +53,7 @@ def study_list(workspace: Workspace) -> None:
             part(workspace, row)
     if pd.isna(row["reason"]):
         with section():
-            delete_parts(workspace, name)
+            delete_parts(workspace, str(name))
     derived = workspace.derived
     note(
         "The cache takes {} more, of at most {}. <code>cas cache --clear</code> empties it.",
