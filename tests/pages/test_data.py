@@ -56,3 +56,11 @@ def test_a_scan_follows_its_folder(run_page, workspace, tmp_path, name):
     assert "Found 18 images" in said(app)
     (folder / "a/bar" / name).write_text("no image")
     assert table(app.run(), "skipped")["path"].tolist() == [f"a/bar/{name}"]
+
+
+@pytest.mark.parametrize(("each", "topped_up"), [(126, True), (128, False)])
+def test_circuits_with_too_few_validation_images_are_named(run_page, workspace, each, topped_up):
+    write_study(workspace, domains="abc", classes=2, learners=1, widths=(8, 8), each=each)
+    notes = said(run_page(workspace, "Data"), "note")
+    assert ("top up the circuits of class 000 in a, " in notes) == topped_up
+    assert "class 000 in c" not in notes

@@ -1,5 +1,6 @@
 import pytest
 
+from cas_core.study.reader import read_study
 from pages.parts.shell import progress
 from tests.support.apps import figure, marked, said, table
 from tests.support.studies import CLASSES, write_study
@@ -23,6 +24,14 @@ def test_an_entangled_pair_is_not_a_confused_one(run_page, served):
     entangled, confused = pairs[pairs["entangled"]].iloc[0], pairs.loc[pairs["confused"].idxmax()]
     assert {entangled["class"], entangled["other"]} == {"elephant", "giraffe"}
     assert {confused["class"], confused["other"]} == {"guitar", "horse"}
+
+    (learner,) = (
+        x for x in read_study(served, "planted").pools[0].learners if x.objective == "erm"
+    )
+    answers = [learner.predictions(source) for source in learner.fold.sources]
+    named = [{y, row.argmax()} for x in answers for y, row in zip(x.labels, x.logits, strict=True)]
+    assert confused["images"] == 60
+    assert confused["confused"] == pytest.approx(100 * named.count({3, 4}) / 60)
 
 
 def test_drift_within_the_noise_is_no_finding(run_page, workspace):

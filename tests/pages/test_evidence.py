@@ -4,6 +4,8 @@ import pytest
 
 from cas_core import open_study
 from cas_core.analysis.models import backtest
+from cas_core.analysis.models.certainty import inversions
+from cas_core.analysis.models.ranking import ranking
 from cas_core.figures.evidence import latex_table
 from cas_core.spec.measure import Setting
 from cas_core.store.workspace import Workspace
@@ -70,3 +72,12 @@ def test_the_ranking_marks_the_recommended_learner_and_says_who_is_tied(run_page
     assert set(re.split(", (?=[A-Z])| and ", rivals[:-1])) == {
         labels[x] for x in first["tied_with"]
     }
+
+
+def test_each_model_has_the_inversion_bound_against_the_next(run_page, served):
+    pool, setting = read_study(served, "planted").pools[0], Setting()
+    order = ranking([pool], setting)["learner"]
+    bounds = inversions(pool, setting).loc[order, order].to_numpy().diagonal(1)
+    shown = table(run_page(served, "Evidence", study="planted", view="Ties"), "inversions")
+    assert shown["learner"].tolist() == order.map(learner_labels(pool.learners)).tolist()[:-1]
+    assert shown["bound"].tolist() == pytest.approx(100 * bounds) and 0 < bounds.min() < 1

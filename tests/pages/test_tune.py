@@ -1,4 +1,5 @@
 import re
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -44,17 +45,20 @@ def test_heatmap_circuit_and_ranking_follow_the_sliders(served, visit):
 
 def test_taking_the_suggestion_and_saving_it(workspace, run_page):
     write_study(workspace, **SMALL)
-    app = run_page(workspace, "Tune", k=3)
+    app = run_page(workspace, "Tune", k=3, epsilon=0.05)
+    epsilon = float(re.search(r"\nε = (\S+)", said(app))[1])
     k = int(re.search(r"Suggested setting\nK = (\d+)", said(app))[1])
     button(app, "Use this setting").click().run()
     assert f"At K = {k} " in said(app) and f"--k {k} " in app.code[0].value and k != 3
     button(app, "Save as default").click().run()
-    assert read_study(workspace, "planted").default_setting.k == k
+    assert read_study(workspace, "planted").default_setting == Setting(k=k, epsilon=epsilon)
+    assert epsilon != 0.05
 
 
 def test_a_slow_kernel_states_its_cost_and_waits(workspace, run_page, monkeypatch):
     write_study(workspace, **SMALL)
-    monkeypatch.setattr("pages.parts.views.tune.sweeps.KERNELS", ("treelet", "random_walk"))
+    two = MagicMock(plugins=[], __iter__=lambda _: iter(["treelet", "random_walk"]))
+    monkeypatch.setattr("pages.parts.views.tune.sweeps.KERNELS", two)
     monkeypatch.setattr("cas_core.kernels.random_walk.estimated_seconds", lambda *_: 100)
     app = run_page(workspace, "Tune", k=4, view="Kernels")
     assert list(app.dataframe[0].value["label"]) == ["Treelet"]
