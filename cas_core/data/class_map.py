@@ -10,6 +10,7 @@ from pathlib import Path
 from cas_core.data.layouts.columns import clean_name, form_of
 from cas_core.data.layouts.listing import name_form
 from cas_core.data.layouts.text import read_lines
+from cas_core.data.sheets import read_sheet
 from cas_core.errors import CasError
 
 _SHAPE = "Each row holds a name in the data and then its class, as in auto,car."
@@ -50,8 +51,14 @@ def read_class_map(path: str | None) -> ClassMap:
 def _rows(file: Path) -> Iterator[tuple[str, str, str]]:
     """Where each pair stands, and its two names. Lines above the first are a title."""
     lines = read_lines(file)
-    if "".join(lines).lstrip().startswith("{"):
-        yield from _from_json(file, "".join(lines))
+    text = "".join(lines).strip()
+    if text.startswith("{") or (text and file.suffix.lower() == ".json"):
+        yield from _from_json(file, text)
+        return
+    if sheet := read_sheet(file, lambda header, _: bool(_among_more(header)), lines=lines):
+        for line, old, new in sheet.cells[_among_more(sheet.header)].map(clean_name).itertuples():
+            if old and new:
+                yield sheet.place(line), old, new
         return
     cuts = [[_cut(line, mark) for line in lines] for mark in (",", ";", "\t", "|", _ARROW)]
     rows = max(cuts, key=lambda cut: (sum(len(cells) == 2 for cells in cut), sum(map(len, cut))))
@@ -62,9 +69,15 @@ def _rows(file: Path) -> Iterator[tuple[str, str, str]]:
             continue
         if len(cells) == 2:
             begun = True
-            yield where, *cells
+            yield where, cells[0], cells[1]
         elif begun or len(cells) > 2:
             raise CasError(f"{where} holds {len(cells)} name{'s' * (len(cells) > 1)}. {_SHAPE}")
+
+
+def _among_more(header: list[str]) -> list[str]:
+    """Of more than two headings, those of the old and the new name, if they are plain."""
+    old, new = ([h for h in header if form_of(h) in forms] for forms in (_OLD, _NEW))
+    return old + new if sum(map(bool, header)) > 2 and len(old) == len(new) == 1 else []
 
 
 def _cut(line: str, mark: str | re.Pattern[str]) -> list[str]:
@@ -81,6 +94,8 @@ def _from_json(file: Path, text: str) -> Iterator[tuple[str, str, str]]:
         pairs = json.loads(text, object_pairs_hook=tuple)
     except ValueError as error:
         raise CasError(f"{file.name} is not valid JSON: {error}.") from error
+    if not isinstance(pairs, tuple):
+        raise CasError(f'{file.name} must hold one object, as in {{"auto": "car"}}.')
     for key, value in pairs:
         for old, new in (
             [(name, key) for name in value] if isinstance(value, list) else [(key, value)]

@@ -52,7 +52,7 @@ def read_columns(file: Path, *names: str) -> pd.DataFrame:
             return False
         forms = [form_of(heading) or heading for heading in header if heading]
         if twice := [h for h in header if header.count(h) > 1 and h] or [
-            h for h in found if forms.count(form_of(str(h))) > 1
+            str(h) for h in found if forms.count(form_of(str(h))) > 1
         ]:
             raise CasError(f"{file.name} has two columns named {twice[0]!r}. Rename one.")
         return True

@@ -34,8 +34,8 @@ def copies_sentence(copies: pd.DataFrame, catalogs: Sequence[Catalog]) -> Markup
     ]
     if all(len(catalog.looks) for catalog in catalogs):
         return joined(found) or markup("No image occurs twice, resized or not.")
-    limit = "Only equal files were compared. Run the study again to find resized copies too."
-    return joined([*(found or ["No file occurs twice."]), limit])
+    limit = "Only equal files were compared: this study holds nothing to tell resized copies by."
+    return joined([joined(found) or "No file occurs twice.", limit])
 
 
 def labels_sentence(audit: LabelAudit) -> Markup:

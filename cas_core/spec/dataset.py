@@ -31,8 +31,9 @@ def _window(typed: Any) -> str:
 def _columns(typed: Any) -> Any:
     if not isinstance(typed, dict):
         return typed
-    aliases = {"label": "class"}
-    columns = {choose("role", aliases.get(r, r), ROLES): str(n).strip() for r, n in typed.items()}
+    roles = ("class" if str(role).lower() == "label" else str(role) for role in typed)
+    names = (str(name).strip() for name in typed.values())
+    columns = {choose("role", role, ROLES): name for role, name in zip(roles, names, strict=True)}
     if "" in columns.values():
         raise ValueError(f"name a column, or say {NO_COLUMN}")
     return columns

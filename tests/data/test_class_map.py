@@ -44,6 +44,7 @@ def test_sources_that_only_the_held_out_domain_joins_are_refused(top):
         "auto,car\ndrive,car\nhund,dog\npup,dog\n",
         'Our names\n\nFrom;To;\n"AUTO";car;\n;;\ndrive; car;\r\nhund;dog;\npup;dog;',
         "class\talias\ncar\tauto\ncar\tdrive\ndog\thund\ndog\tpup\n",
+        "from,note,to\nauto,,car\ndrive,old,car\nhund,,dog\npup,,dog\nCar,stays,\n",
         "auto -> car\ndrive = car\n# dogs\nhund: dog\npup → dog\n",
         '{"auto": "car", "drive": "car", "dog": ["hund", "pup"]}',
     ],

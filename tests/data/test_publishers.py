@@ -122,9 +122,12 @@ def test_bare_names_are_found_wherever_they_lie(plain, top, template):
     assert content_of(scan(top)) == content_of(plain)
 
 
-def test_a_name_that_many_folders_hold_goes_by_its_row(plain, top):
+@pytest.mark.parametrize("number", [int, float])
+def test_a_name_that_many_folders_hold_goes_by_its_row(plain, top, number):
     rows = rearrange(plain, top, "{path}")
-    records = [{"id": int(name(r)[:3]), "label": r["label"], "domain": r["domain"]} for r in rows]
+    records = [
+        {"id": number(name(r)[:3]), "label": r["label"], "domain": r["domain"]} for r in rows
+    ]
     assert content_of(scan(write(top / "m.csv", records))) == content_of(plain)
 
 

@@ -24,8 +24,10 @@ def copies(catalogs: Sequence[Catalog]) -> pd.DataFrame:
     """The catalogs' rows that have a copy, with their `group`, the gravest groups first.
 
     `across` is the first of `ACROSS` that holds, and `exact` says that all its files are equal.
+    Any catalog after the first is an assessed domain's, whose splits mean nothing.
     """
-    images = pd.concat([catalog.images for catalog in catalogs], ignore_index=True)
+    assessed = (catalog.images.assign(split="all") for catalog in catalogs[1:])
+    images = pd.concat([catalogs[0].images, *assessed], ignore_index=True)
     looks = pd.concat([catalog.looks for catalog in catalogs])
     group = images["id"].map(look_alikes(images["id"], looks))
     rows = images.assign(group=group)[group.duplicated(keep=False)]

@@ -46,8 +46,8 @@ def audit_labels(study: StudyReader, catalogs: Sequence[Catalog]) -> LabelAudit:
             needed += [each.id for each in judges if _can_measure(each)][:1]
         judge = max(judges, key=lambda each: len(_files(each, name)) + 2 * _has_all(each, name))
         files = tuple(_files(judge, name).values())
-        measured = [memo.read(file, read_features).ids for file in files]
-        rows = rows[rows["id"].isin(np.concatenate(measured or [[]]))].sort_values("id")
+        measured = [image for file in files for image in memo.read(file, read_features).ids]
+        rows = rows[rows["id"].isin(measured)].sort_values("id")
         if rows["label"].nunique() > 1:
             found.append(_doubted(study.cache, files, rows))
             checked += len(rows)

@@ -141,9 +141,13 @@ class _Scattered:
 
 
 def stem_form(name: str) -> str:
-    """What an image's name and its id share. A spreadsheet drops the zeros of 007."""
+    """What an image's name and its id share. A spreadsheet drops the zeros of 007.
+
+    pandas may save that id as 7.0.
+    """
     stem = name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
-    return stem.lstrip("0") or "0" if stem.isdecimal() else _fold(stem)
+    number = stem.removesuffix(".0")
+    return number.lstrip("0") or "0" if number.isdecimal() else _fold(stem)
 
 
 def _by_stem(names: Iterable[str]) -> dict[str, str | None]:

@@ -38,7 +38,7 @@ def as_rows(records: Iterable[tuple[str, str, str, str]]) -> pd.DataFrame:
 
 def name_form(name: str) -> str:
     """The form in which spellings agree. The label -1 is not 1."""
-    return "-" * name.startswith("-") + normalise(unicodedata.normalize("NFC", name))
+    return "-" * name.startswith("-") + normalise(unicodedata.normalize("NFKC", name))
 
 
 def shared(folders: Iterable[tuple[str, ...]]) -> tuple[str, ...]:

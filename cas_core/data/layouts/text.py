@@ -35,7 +35,9 @@ def read_lines(file: Path) -> list[str]:
     try:
         if file.stat().st_size > MAX_TABLE_BYTES:
             raise CasError(f"{file} is too large: the limit is {MAX_TABLE_BYTES >> 20} MB.")
-        text = UnicodeDammit(file.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+        if not (content := file.read_bytes()):
+            return []
+        text = UnicodeDammit(content, user_encodings=["utf-8", "cp1252"]).unicode_markup
     except OSError as error:
         raise CasError(f"{file} cannot be read: {error.strerror}.") from error
     return list(io.StringIO(text, newline=None))
