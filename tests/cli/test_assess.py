@@ -57,9 +57,8 @@ def test_a_few_unlabelled_images_of_one_class_get_scores_and_warnings(cas, stree
     assert max(found["drift"], key=lambda row: row["images"])["class"] == "digit 1"
     assert (found["labelled"], found["accuracy"], found["failing"]) == (False, None, [])
     assert "24 images" in found["reason"]
-    few, mix = found["warnings"][:2]
-    assert "only 24 images" in few
-    assert "'digit 1'" in mix
+    for said in ("only 24 images", "'digit 1' makes up", "copies of source images"):
+        assert any(said in warning for warning in found["warnings"])
 
 
 def test_what_was_left_out_is_named(cas, street, tmp_path):

@@ -1,5 +1,7 @@
 from urllib.parse import parse_qsl, urlsplit
 
+from PIL import Image
+
 from cas_core.analysis.models.advice import advice
 from cas_core.study.reader import read_study
 from pages.parts.shell import activity
@@ -44,6 +46,7 @@ def test_the_page_turns_to_a_folder_once_it_is_assessed(run_page, workspace, tmp
     monkeypatch.setattr(activity, "start_run", assess)
     write_study(workspace, **SMALL, features=True)
     (tmp_path / "camera").mkdir()
+    Image.new("RGB", (8, 8)).save(tmp_path / "camera" / "first.png")
     app = run_page(workspace, "Overview", domain="c")
     app.text_input[0].set_value(str(tmp_path / "camera")).run()
     press(app, "Assess it")
