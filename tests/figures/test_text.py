@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from cas_core.figures.heatmaps import Axis
 from cas_core.figures.text import csv_bytes, markdown_text, plotly_text
+from cas_core.report.markup import message
 
 quick = settings(max_examples=100, derandomize=True, deadline=None)
 markup_like = st.text("<>&%{}$![]()_*`\\:-=@#aw.猫 ")
@@ -28,6 +29,10 @@ def test_markdown_has_no_bare_punctuation(typed):
     escaped = markdown_text(typed)
     assert re.sub(r"\\(.)", r"\1", escaped).replace("\u2060", "") == typed
     assert set(re.sub(r"\\.", "", escaped)) <= set("aw猫 \u2060")
+
+
+def test_a_message_sets_its_commands_as_code_and_the_rest_as_text():
+    assert message("<b>: run `cas mend <x>`") == "&lt;b&gt;: run <code>cas mend &lt;x&gt;</code>"
 
 
 def test_a_spreadsheet_runs_no_cell_and_numbers_stay_numbers():
