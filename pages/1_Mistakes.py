@@ -20,11 +20,11 @@ SIDEBAR = (domain_box, learner_box, cell_boxes, maps_toggle)
 
 with page("Mistakes", SIDEBAR, figures_first=True) as chosen:
     hidden = st.query_params.get("basis") == opening.ESTIMATED
+    found = None
     try:
         found = mistakes_of(chosen.study, chosen.learner, chosen.domain, hidden)
     except Undefined as missing:
         opening.nothing_yet(chosen, missing)
-        found = None
 
     cards = Cards(chosen)
     if found and found.outlook.reason:

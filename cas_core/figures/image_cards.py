@@ -71,7 +71,7 @@ def changes_html(pixels: Pixels, changed: pd.DataFrame) -> Markup:
             before=row.before,
             after=row.after,
             mood="right" if row.mended else "wrong" if row.broken else "",
-            sign="✓ " if row.mended else "× " if row.broken else "",
+            sign="✓ " if row.mended else "× " if row.wrong else "",
         )
         for each, row in zip(pixels, changed.itertuples(), strict=True)
     )

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-Values = NDArray[np.float64]
+Values = NDArray[np.floating]
 
 
 def kept_accuracy(doubt: Values, right: Values, kept: Values) -> Values:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from cas_core.analysis.attention.gallery import Gallery
 from cas_core.analysis.classes.label_choices import likeliest
 from cas_core.analysis.classes.mistakes import mistakes_of
 from cas_core.analysis.classes.repair_effect import RepairEffect, repair_effect
@@ -90,6 +91,12 @@ def test_a_repair_is_compared_on_images_that_it_did_not_use(study, model):
     assert both.discord == ((new & ~old).sum(), (old & ~new).sum())
     for each in (model, repaired):  # the preview says what the repair then does
         assert repair_effect(study, each, "sketch").discord == both.discord
+
+
+def test_a_gallery_gives_no_recall_for_a_repair_that_saw_its_images(study, model):
+    repaired = possible_rivals(study.folds[0], model, "sketch")[0]
+    assert list(Gallery(study, [model, repaired], "sketch", 0).recall) == [model.id]
+    assert len(Gallery(study, [model, repaired], "photo", 0).recall) == 2
 
 
 def test_examples_of_changed_answers_keep_their_proportions():

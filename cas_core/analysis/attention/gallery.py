@@ -66,6 +66,7 @@ class Gallery:
             self._rows = rows[rows["y"] == cls]
         else:
             self._rows = rows[_named(self._learner, domain, rows["id"]) == cls]
+        self._fitted = {x.id for x in learners if x.record.repaired and x.has_seen(domain)}
         self._named = {}
         for learner in learners:
             with suppress(Undefined):
@@ -76,10 +77,14 @@ class Gallery:
 
     @property
     def recall(self) -> dict[str, float]:
-        """By id, for the learners whose predictions are measured. Empty without labels."""
+        """By id, for the learners whose predictions are measured. Empty without labels.
+
+        A repair has none: it was fitted to some of these images.
+        """
         if not (self.labelled and len(self)):
             return {}
-        return {key: float(np.mean(named == self._cls)) for key, named in self._named.items()}
+        fair = {key: named for key, named in self._named.items() if key not in self._fitted}
+        return {key: float(np.mean(named == self._cls)) for key, named in fair.items()}
 
     def pictures(self, only: str = "All") -> list[Picture]:
         """In the order of their ids, which are hashes: any start of the list is a fair draw."""

@@ -17,7 +17,7 @@ from cas_core.study.reader import StudyReader
 class RepairEffect:
     comparison: Comparison
     # One row for each counted image whose answer changes, by id, which is a fair draw: its class
-    # `before` and `after`, and whether that is `mended` or `broken`, as far as labels tell.
+    # `before` and `after`, and whether that is `mended`, `wrong` or even `broken`, by its label.
     changed: pd.DataFrame
     discord: Discord | None  # the answers mended and broken, if it is measured
 
@@ -52,6 +52,7 @@ def _effect(study: StudyReader, learner: Learner, domain: str, _: Stamp | None) 
         "before": names[old.predicted],
         "after": names[new.predicted],
         "mended": new.predicted == old.labels,
+        "wrong": (old.labels >= 0) & (new.predicted != old.labels),
         "broken": old.predicted == old.labels,
     }
     changed = pd.DataFrame(answers, old.ids)[old.counted & (old.predicted != new.predicted)]

@@ -73,7 +73,7 @@ class Cards:
                 self.chosen.study, self.chosen.learner, found.files.iloc[rows[shown]]
             )
             cards = [
-                Card(pixels, *row[:5], remark=f"other: {row.other_model}" if rival else "")
+                Card(pixels, *row[:5])._replace(remark=f"other: {row.other_model}" if rival else "")
                 for pixels, row in zip(
                     pixels_of(pictures, self.chosen.learner),
                     listing[shown].itertuples(index=False),

@@ -16,8 +16,8 @@ _USUALLY_SENT = 20
 
 
 def review_view(chosen: Selection, found: Mistakes) -> None:
-    curve, asked = review_curve(found), st.query_params.get("review")
-    sent = int(str(asked)) if asked in map(str, curve.index) else _USUALLY_SENT
+    curve, asked = review_curve(found), st.query_params.get("review", "")
+    sent = int(asked) if asked in curve.index.astype(str) else _USUALLY_SENT
     row, rows = curve.loc[sent], sent_for_review(found, sent)
     left, right = st.columns([3, 2], gap="large")
     with left:

@@ -59,7 +59,10 @@ def _to_labels(chosen: Selection) -> None:
 
 
 def _claim(chosen: Selection, found: Mistakes, cell: Cell) -> Markup:
-    model, share = chosen.labels[chosen.learner.id], found.shares[cell]
+    model = (
+        "the repaired model" if chosen.learner.record.repaired else chosen.labels[chosen.learner.id]
+    )
+    share = found.shares[cell]
     true, predicted = (chosen.classes[index] for index in cell)
     size = found.outlook.classes["images"][cell[0]]
     if not share >= 0:

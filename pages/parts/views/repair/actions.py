@@ -87,3 +87,4 @@ def _onward(state: RepairState, made: Learner) -> None:
     link(chosen, "Mistakes", "See its mistakes", view=COMPARE, versus=parent)
     link(chosen, "Attention", "Where it looks", beside=parent, domain=state.domain)
     link(chosen, "Drift", "Its circuits")
+    note("It has seen {}, so no ranking holds it.", state.domain)
