@@ -61,10 +61,12 @@ def _carry_out(task: Task, loaded: Loaded, reporter: Reporter) -> None:
 def _needs_refitting(task: Task, loaded: Loaded) -> bool:
     """Its `convnet` was redone and came out otherwise, and the task would measure it anew."""
     learner = loaded.learner
+    # An assessment asks for the sources' features too, and must never replace a model.
+    answers = (what for what in task.measurements if what.kind == "predictions")
     return (
         pretraining_key(learner.spec, learner.fold) is not None
         and not learner.record.repaired
-        and any(what.images.domain in learner.fold.sources for what in task.measurements)
+        and any(what.images.domain in learner.fold.sources for what in answers)
         and not learner.folder.fits(loaded.backbone.magnitude)
     )
 

@@ -219,5 +219,5 @@ def _write_results(folder, record, catalogs, seed, options, silent, features, ab
             np.zeros(len(rows), bool),
             Activations(rng.random((len(rows), 16), np.float32), units),
         )
-        what = Measurement(kind="activations", extraction=record.extractions[0], **where)
+        what = Measurement(kind="activations", extraction=record.extractions[0].method, **where)
         measurements.write_sample(folder, what, sample)
