@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from cas_core.analysis.audit.copies import groups_across
 from cas_core.analysis.audit.labels import LabelAudit
 from cas_core.analysis.audit.thin import FEWEST
 from cas_core.data.catalog import Catalog
@@ -26,11 +27,9 @@ def thin_sentence(thin: pd.DataFrame) -> Markup:
 
 
 def copies_sentence(copies: pd.DataFrame, catalogs: Sequence[Catalog]) -> Markup:
-    groups = copies.drop_duplicates("group")["across"].value_counts()
     found = [
-        markup("<b>{}</b> {}.", counted(groups[kind], "image lies", "images lie"), harm)
-        for kind, harm in _HARM.items()
-        if kind in groups
+        markup("<b>{}</b> {}.", counted(groups, "image lies", "images lie"), _HARM[kind])
+        for kind, groups in groups_across(copies).items()
     ]
     if all(len(catalog.looks) for catalog in catalogs):
         return joined(found) or markup("No image occurs twice, resized or not.")

@@ -40,6 +40,12 @@ def copies(catalogs: Sequence[Catalog]) -> pd.DataFrame:
     return rows.assign(group=pd.factorize(rows["group"])[0] + 1).drop(columns="gravity")
 
 
+def groups_across(copied: pd.DataFrame) -> dict[str, int]:
+    """For each of `ACROSS` that occurs, the number of groups in `copies`."""
+    counts = copied.drop_duplicates("group")["across"].value_counts()
+    return {kind: int(counts[kind]) for kind in ACROSS if kind in counts}
+
+
 @cached()
 def copies_in(folder: StudyFolder, records: tuple[CatalogRecord, ...]) -> pd.DataFrame:
     return copies([catalog_in(folder, record) for record in records])

@@ -31,7 +31,7 @@ def doubted_labels(audit: LabelAudit, thumbnail: Thumbnail) -> None:
         return markup("<s>{}</s><br><b>{}</b>?", row["label"], row["likely"])
 
     _pictures([audit.doubted.head(_LABELS_SHOWN)], thumbnail, caption)
-    with st.expander(f"All {len(audit.doubted):,}, with their files"):
+    with st.expander(f"All {len(audit.doubted):,} files"):
         columns = {"path": "File", "domain": "Domain", "label": "Label", "likely": "Looks like"}
         rows = audit.doubted.drop(columns="id")
         table(rows, "doubted-labels", columns | {"doubt": percent("Doubt")})
@@ -53,7 +53,7 @@ def copied_images(copies: pd.DataFrame, catalogs: Sequence[Catalog], thumbnail: 
 
     groups = copies[copies["group"] <= _GROUPS_SHOWN].groupby("group")
     _pictures([unlike(rows).head(_SHOWN_A_GROUP) for _, rows in groups], thumbnail, caption)
-    with st.expander(f"All {copies['group'].max():,}, with their files"):
+    with st.expander(f"All {len(copies):,} files"):
         columns = {"group": number("Image", form="%d"), "path": "File", "domain": "Domain"}
         columns |= {"label": "Label", "split": "Split", "across": "Across", "exact": "Equal files"}
         table(copies.drop(columns="id"), "copies", columns)
