@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cas_core.analysis.models.briefing import Briefing
+from cas_core.analysis.models.missing_folds import complete_run, evidence_run, never_held_out
 from cas_core.jobs.repair import lacking
 from cas_core.report.markup import Markup, listed, markup
 from cas_core.spec.requests.training import ExtendRequest
@@ -25,9 +26,9 @@ def gaps_of(briefing: Briefing) -> Iterator[Gap]:
             yield Gap(markup(words), run, "Measure what is missing")
         return
     if briefing.unseen:
-        yield Gap(_lacks_model(briefing), briefing.complete_run, "Train on all domains")
-    if briefing.never_held_out:
-        yield Gap(_lacks_evidence(briefing), briefing.evidence_run, "Hold each one out")
+        yield Gap(_lacks_model(briefing), complete_run(briefing), "Train on all domains")
+    if never_held_out(briefing):
+        yield Gap(_lacks_evidence(briefing), evidence_run(briefing), "Hold each one out")
 
 
 def _lacks_model(briefing: Briefing) -> Markup:
@@ -40,7 +41,7 @@ def _lacks_model(briefing: Briefing) -> Markup:
 
 
 def _lacks_evidence(briefing: Briefing) -> Markup:
-    missing = briefing.never_held_out
+    missing = never_held_out(briefing)
     if not briefing.held_out_folds:
         return markup("No domain has been [[held-out|held out]], so this advice is untested.")
     return markup(

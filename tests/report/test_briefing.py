@@ -8,6 +8,7 @@ from cas_core.analysis.models.advice import advice as advised
 from cas_core.analysis.models.advice import plain
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.analysis.models.choice import model_to_take
+from cas_core.analysis.models.missing_folds import complete_run, evidence_run
 from cas_core.analysis.models.trials import hits
 from cas_core.data.folds import image_set
 from cas_core.jobs.planning.runs import plan_extension
@@ -168,17 +169,17 @@ def test_no_mistake_names_no_risk(workspace):
     assert "as robust as any of 3 models: 100.0%" in read(advice.verdict(briefing))
     assert "are tied with it" in read(advice.ties(briefing))
     assert "untested" in next(gaps_of(briefing)).text
-    assert briefing.evidence_run.target == DOMAINS
+    assert evidence_run(briefing).target == DOMAINS
 
 
 def test_what_is_missing_is_offered_from_the_stored_catalog(workspace):
     briefing = briefing_on(workspace, steady, targets=["sketch"], pictures=True)
     assert read(advice.verdict(briefing)).startswith("The best so far is ★ IRM")
     assert read(next(gaps_of(briefing)).text).startswith("This model was kept from sketch.")
-    assert briefing.complete_run.command() == "cas extend planted --target none"
+    assert complete_run(briefing).command() == "cas extend planted --target none"
     for order, folds in (
-        (briefing.complete_run, {None: DOMAINS}),
-        (briefing.evidence_run, {"art": ("photo", "sketch"), "photo": ("art", "sketch")}),
+        (complete_run(briefing), {None: DOMAINS}),
+        (evidence_run(briefing), {"art": ("photo", "sketch"), "photo": ("art", "sketch")}),
     ):
         wanted = plan_extension(workspace, order, print)
         assert len(wanted) == 3 * len(folds)

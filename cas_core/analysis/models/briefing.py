@@ -31,10 +31,9 @@ from cas_core.analysis.models.trials import (
 )
 from cas_core.errors import Undefined
 from cas_core.spec.measure import Setting
-from cas_core.spec.requests.training import ExtendRequest
 from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
-from cas_core.study.pools import NO_TARGET, FoldResults, Pool, series_of
+from cas_core.study.pools import FoldResults, Pool, series_of
 from cas_core.study.reader import StudyReader
 
 _NOTABLE_GAP = 0.05
@@ -256,22 +255,6 @@ class Briefing:
         """The study's own domains that the model was not trained on."""
         return [name for name in self.fold.catalog.domains if name not in self.fold.sources]
 
-    @property
-    def never_held_out(self) -> list[str]:
-        targets = {fold.target for fold in self.held_out_folds}
-        return [name for name in self.fold.catalog.domains if name not in targets]
-
-    @property
-    def complete_run(self) -> ExtendRequest | None:
-        """What trains the learners' twins on every domain, where that is missing and possible."""
-        is_a_domain = NO_TARGET in self.fold.catalog.domains
-        return self._twins([NO_TARGET]) if self.unseen and not is_a_domain else None
-
-    @property
-    def evidence_run(self) -> ExtendRequest | None:
-        """What holds out the domains that never were."""
-        return self._twins(self.never_held_out) if self.never_held_out else None
-
     @cached_property
     def _outlook_and_reason(self) -> tuple[Outlook, str | None]:
         try:
@@ -279,14 +262,6 @@ class Briefing:
         except Undefined as missing:
             return outlook(self.study, self.learner, None), str(missing)
         return found, found.reason
-
-    def _twins(self, targets: list[str]) -> ExtendRequest | None:
-        ours = [each for each in self.fold.learners if not each.record.added]
-        records = (each.record for each in self.study.learners)
-        everyone = all(not x.added and x.catalog == self.fold.catalog.key for x in records)
-        named = () if everyone else tuple(each.id for each in ours)
-        request = ExtendRequest(study=self.study.name, learner=named, target=tuple(targets))
-        return request if ours else None
 
 
 # A reader is one state of a study, so a briefing stays true for as long as its reader is in use.
