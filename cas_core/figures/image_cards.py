@@ -34,8 +34,8 @@ class Card(NamedTuple):
     likely: str | None  # the second opinion's class, where there is no label
     predicted: str
     doubt: float
+    other_model: str = ""  # its answer
     heat: Values | None = None
-    remark: str = ""
 
 
 def cards_html(cards: Sequence[Card], with_maps: bool) -> Markup:
@@ -47,7 +47,8 @@ def cards_html(cards: Sequence[Card], with_maps: bool) -> Markup:
 def _card(card: Card) -> Markup:
     true = card.label or card.likely
     said = f"Labelled {true}. " if card.label else f"Likely {true}. " if true else ""
-    hint = f"{card.path}\n{said}Predicted {card.predicted}. {card.remark}".strip()
+    remark = card.other_model and f"other: {card.other_model}"
+    hint = f"{card.path}\n{said}Predicted {card.predicted}. {remark}".strip()
     images = _IMAGE.format(picture_url(card.pixels), card.path)
     if card.heat is not None:
         heat = picture_url(card.pixels, card.heat / (abs(card.heat).max() or 1), _OPACITY)
@@ -58,7 +59,7 @@ def _card(card: Card) -> Markup:
         true=Markup("<span>{}{}</span>").format(true, "?" * (not card.label)) if true else "",
         mood="wrong" if true not in (None, card.predicted) else "",
         predicted=card.predicted,
-        remark=Markup("<p><span>{}</span></p>").format(card.remark) if card.remark else "",
+        remark=Markup("<p><span>{}</span></p>").format(remark) if remark else "",
         doubt=card.doubt,
     )
 

@@ -35,7 +35,7 @@ def confusion_figure(found: Mistakes, shown: Sequence[int]) -> tuple[go.Figure, 
     figure.data[-1].update(z=right, colorscale=BLUES, zmax=1, showscale=False)
     wrong.z = np.where(diagonal, np.nan, values)
     if len(shown) > _MOST_UNDOTTED:
-        figure.add_trace(_dots(found.confusions.head(_MOST_DOTS), rows, worst))
+        figure.add_trace(_dots(found.largest(_MOST_DOTS), rows, worst))
     return figure.update_layout(margin_t=4), rows
 
 

@@ -55,6 +55,13 @@ def test_the_planted_confusion_comes_first(study, model):
     assert found.featured(3, always=[0]) == [0, 3, 4]
 
 
+def test_equal_confusions_are_marked_alike(study, model):
+    found = mistakes_of(study, model, "sketch")
+    counts = found.confusions["images"].tolist()
+    for most in range(1, len(counts)):
+        assert found.largest(most)["images"].tolist() == [n for n in counts if n > counts[most]]
+
+
 def test_an_estimate_shows_no_label(study, model):
     for found in (mistakes_of(study, model, "camera"), mistakes_of(study, model, "sketch", True)):
         images = found.images(found.by_doubt())

@@ -54,6 +54,7 @@ def test_two_models_are_compared(run_page, planted):
     answers = [each.predictions("sketch") for each in models]
     first, second = (each.logits.argmax(axis=1) != each.labels for each in answers)
     assert all(f"gets {1 - wrong.mean():.1%}" in said(app) for wrong in (first, second))
+    assert any("other: " in hint for hint, _ in cards(app))
     counts = [int(x.rpartition(" ")[2]) for x in app.button_group(key="bound-wrong").options]
     assert counts == [(first & ~second).sum(), (second & ~first).sum(), (first & second).sum()]
 

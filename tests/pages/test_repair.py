@@ -49,7 +49,8 @@ def test_the_button_makes_the_model_that_was_previewed(run_page, workspace, stud
     for page in page_files().keys() - {"Runs", "Repair"}:
         app = run_page(workspace, page, learner=made.id)
         assert said(app, "finding"), page
-        assert "It has seen sketch" in said(app, "notice"), page
+        # The overview is about the model to take, whichever is chosen.
+        assert ("It has seen sketch" in said(app, "notice")) == (page != "Overview"), page
 
 
 def test_a_label_by_one_click_can_be_undone_or_skipped(run_page, workspace, study):
@@ -78,6 +79,15 @@ def test_only_a_random_sample_makes_a_measurement(run_page, workspace, study):
     assert "Measured on 20 images that the repair does not use" in said(app)
     mistakes = run_page(workspace, "Mistakes", domain="camera", maps=0)
     assert "measured on a random sample of 20 images" in said(mistakes)
+
+
+def test_a_tiny_domain_is_measured_once_it_is_all_labelled(run_page, workspace):
+    write_study(workspace, **NEW_DOMAIN | {"each": 2}, pictures=True)
+    label(read_study(workspace, "planted"), 9, random=True)
+    app = run_page(workspace, "Repair", domain="camera", view="Random sample")
+    assert "After 1 more label," in said(app)
+    press(app, "dog")
+    assert "By 10 labels" in said(app)
 
 
 def test_read_only_takes_no_label_and_makes_no_model(run_page, workspace, study, monkeypatch):

@@ -66,7 +66,7 @@ class Gallery:
             self._rows = rows[rows["y"] == cls]
         else:
             self._rows = rows[_named(self._learner, domain, rows["id"]) == cls]
-        self._fitted = {x.id for x in learners if x.record.repaired and x.has_seen(domain)}
+        self._fitted = {x.id for x in learners if (r := x.record.repaired) and r.domain == domain}
         self._named = {}
         for learner in learners:
             with suppress(Undefined):

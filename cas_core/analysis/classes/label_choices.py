@@ -37,6 +37,7 @@ def given_labels(study: StudyReader, learner: Learner, domain: str) -> pd.DataFr
     return pd.DataFrame(rows, ids, ["path", "class", "random"]).astype({"random": bool})
 
 
-def sample_lacks(given: pd.DataFrame) -> int:
+def sample_lacks(learner: Learner, domain: str, given: pd.DataFrame) -> int:
     """How many more random labels it takes, besides `given_labels`, to measure accuracy."""
-    return max(FEWEST_COUNTED - int(given["random"].sum()), 0)
+    needed = min(FEWEST_COUNTED, len(np.unique(learner.predictions(domain).ids)))
+    return max(needed - int(given["random"].sum()), 0)

@@ -96,6 +96,13 @@ class Mistakes:
         weight = images / (self.outlook.confusion.sum(axis=1)[rows] + _PRIOR_IMAGES)
         return table.iloc[np.lexsort((-weight, ~self._pictured[rows, columns]))]
 
+    def largest(self, most: int) -> pd.DataFrame:
+        """The first `confusions`, less any that only their order would keep ahead of an equal."""
+        first, sizes = self.confusions.head(most), ["images", "share"]
+        if len(self.confusions) <= most:
+            return first
+        return first[(first[sizes] != self.confusions[sizes].iloc[most]).any(axis=1)]
+
     def telling(self, row: int | None = None, column: int | None = None) -> Cell:
         """The most telling cell, within a row or a column if given. Else one on the diagonal."""
         if row is not None and column is not None:

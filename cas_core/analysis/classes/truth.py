@@ -36,4 +36,5 @@ def truth(study: StudyReader, learner: Learner, domain: str) -> Truth:
     if (found.labels[unseen] >= 0).all():
         return Truth(labels, given, random, unseen)
     counted = random & unseen
-    return Truth(labels, given, random, counted & (counted.sum() >= FEWEST_COUNTED))
+    enough = counted.sum() >= FEWEST_COUNTED or random.all()
+    return Truth(labels, given, random, counted & enough)

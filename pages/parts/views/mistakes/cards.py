@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from math import ceil
 from typing import NamedTuple
 
+import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
@@ -59,35 +60,11 @@ class Cards:
         """`name` names the download. The pages start anew whenever `about` changes."""
         if not len(rows):
             return
-        listing, size = found.images(rows), _A_PAGE[self.with_maps]
+        listing = found.images(rows)
         if rival:
             listing["other_model"] = rival.images(rows)["predicted"]
         with images_or_link(self.chosen, "Mistakes"), reading_images():
-            pages = ceil(len(rows) / size)
-            pager = (
-                f"page-{name}-{key_of(self.chosen.learner.id, self.chosen.domain, about, pages)}"
-            )
-            start = (st.session_state.get(pager, 1) - 1) * size
-            shown = slice(start, start + size)
-            pictures = pictures_in(
-                self.chosen.study, self.chosen.learner, found.files.iloc[rows[shown]]
-            )
-            cards = [
-                Card(pixels, *row[:5])._replace(remark=f"other: {row.other_model}" if rival else "")
-                for pixels, row in zip(
-                    pixels_of(pictures, self.chosen.learner),
-                    listing[shown].itertuples(index=False),
-                    strict=True,
-                )
-            ]
-            slot = st.container(key=f"cas-cards-{name}").empty()
-            with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-                legend = st.container()
-                if pages > 1:
-                    st.pagination(pages, max_visible_pages=5, width=_PAGER_WIDTH, key=pager)
-                csv_button(listing, name)
-            key = key_of(self.chosen.learner.id, [int(each.id) for each in pictures])
-            self._draw(_Page(slot, legend, pictures, cards, key))
+            self._draw(self._page(found.files.iloc[rows], listing, name, about))
             return
         columns = {"path": "Image", "label": "Label", "likely": "Likely", "predicted": "Predicted"}
         columns |= {"other_model": "Other model", "doubt": percent("Doubt", "doubt")}
@@ -99,11 +76,27 @@ class Cards:
         for page in self._waiting:
             self._with_maps(page)
 
+    def _page(self, files: pd.DataFrame, listing: pd.DataFrame, name: str, about: str) -> _Page:
+        learner, size = self.chosen.learner, _A_PAGE[self.with_maps]
+        pages = ceil(len(files) / size)
+        pager = f"page-{name}-{key_of(learner.id, self.chosen.domain, about, pages)}"
+        start = (st.session_state.get(pager, 1) - 1) * size
+        pictures = pictures_in(self.chosen.study, learner, files[start : start + size])
+        rows = listing[start : start + size].itertuples(index=False)
+        cards = [Card(x, *row) for x, row in zip(pixels_of(pictures, learner), rows, strict=True)]
+        slot = st.container(key=f"cas-cards-{name}").empty()
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+            legend = st.container()
+            if pages > 1:
+                st.pagination(pages, max_visible_pages=5, width=_PAGER_WIDTH, key=pager)
+            csv_button(listing, name)
+        return _Page(
+            slot, legend, pictures, cards, key_of(learner.id, [int(x.id) for x in pictures])
+        )
+
     def _draw(self, page: _Page) -> None:
         with page.legend:
-            unsure = " A ? marks a likely class, where there is no label." * any(
-                x.likely for x in page.cards
-            )
+            unsure = " A ? marks a likely class." * any(x.likely for x in page.cards)
             ramp = markup(" [[Grad-CAM|Attention]] {}", Markup(legend_html(signed=False)))
             note("True → predicted class, and [[doubt]].{}{}", unsure, ramp * self.with_maps)
         if self.with_maps and page.key in st.session_state.get(_MAPPED, ()):

@@ -81,9 +81,9 @@ def _progress(state: RepairState, random: bool, labels: pd.DataFrame) -> None:
         )
     elif not random:
         note("These teach a repair most, and never count in a measurement.")
-    elif lacking := sample_lacks(labels):
+    elif lacking := sample_lacks(state.parent, state.domain, labels):
         left = counted(lacking, "more label" if labels["random"].any() else "label")
-        note("After {}, the estimate becomes a measurement. If in doubt, guess.", left)
+        note("After {}, the accuracy is measured. If in doubt, guess.", left)
     else:
         found = mistakes_of(state.study, state.parent, state.domain).outlook
         note(
