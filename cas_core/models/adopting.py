@@ -12,7 +12,7 @@ from cas_core.models.architectures import fit_input_size, keeps_classifier
 from cas_core.models.backbone import Backbone
 from cas_core.models.fitting import find_classifier, require_nothing_else
 from cas_core.models.huggingface import CHECKPOINTS
-from cas_core.models.live import UncutNetwork, proposed_sites
+from cas_core.models.live import Hooks, proposed_sites
 from cas_core.models.readings import Fitted, Reading
 from cas_core.models.segments import Uncuttable
 from cas_core.models.timm_arguments import pooling_of
@@ -63,7 +63,7 @@ def _as_backbone(fitted: Fitted, asked: Asked) -> Backbone:
         example = torch.zeros(1, 1 if build.channels == "grey" else 3, size, size)
         backbone = make(build=build.replace(sites=proposed_sites(model, example, asked.scheme)))
     if not backbone.sites:
-        UncutNetwork(backbone, 2)  # refuses sites that cannot be used
+        Hooks(model, backbone.readout, backbone.build.sites, backbone.examples())  # checks them
     if build.factory:
         sites = backbone.build.sites or [site.name for site in backbone.sites]
         backbone.build = build.replace(sites=sites, logits=backbone.logits())

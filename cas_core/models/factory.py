@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import torch
 from torch import nn
 
 from cas_core.errors import CasError
@@ -16,6 +17,7 @@ from cas_core.spec.plugins.files import module_of
 Given = Callable[[], Any] | Factory | None
 
 _given: ContextVar[Given] = ContextVar("factory", default=None)
+_wants_gradients = ContextVar("gradients", default=False)
 
 
 @contextmanager
@@ -34,7 +36,30 @@ def from_factory(build: Build) -> nn.Module:
     if not isinstance(model, nn.Module):
         kind = type(model).__name__
         raise CasError(f"The factory {build.factory} gave a {kind}, not an nn.Module.")
+    _overrule_no_grad(model)
     return model.cpu().float()
+
+
+def _overrule_no_grad(model: nn.Module) -> None:
+    """A probe often runs its frozen body under `no_grad`, and maps and effects need gradients."""
+    model.register_forward_pre_hook(_note_grad_mode)
+    for module in model.modules():
+        if module is not model:
+            module.register_forward_pre_hook(_restore_grad_mode)
+    model.register_forward_hook(_forget_grad_mode, always_call=True)
+
+
+def _note_grad_mode(*_: Any) -> None:
+    _wants_gradients.set(torch.is_grad_enabled())
+
+
+def _restore_grad_mode(*_: Any) -> None:
+    if _wants_gradients.get():
+        torch.set_grad_enabled(True)
+
+
+def _forget_grad_mode(*_: Any) -> None:
+    _wants_gradients.set(False)
 
 
 def _called(factory: Factory) -> Any:

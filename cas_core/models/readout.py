@@ -24,6 +24,7 @@ class Readout(NamedTuple):
 
     layers: tuple[Any, ...] = ()
     shares: tuple[float, ...] = ()
+    width: int = 0  # of the input of a layer that only acts as a linear one
 
     def features(self, run: Callable[[], Any]) -> Tensor:
         """What the layers read while `run` calls the model, side by side: [n, d]."""
@@ -40,6 +41,9 @@ class Readout(NamedTuple):
 
     def head(self) -> nn.Linear:
         """A copy of the layers as one."""
+        if self.width:
+            weight, bias = _probed(self.layers[0], self.width)
+            return classifier(self.shares[0] * weight, self.shares[0] * bias)
         pairs = list(zip(self.layers, self.shares, strict=True))
         weight = torch.cat([share * layer.weight.detach().flatten(1) for layer, share in pairs], 1)
         biases = (share * layer.bias.detach() for layer, share in pairs if layer.bias is not None)
@@ -58,24 +62,64 @@ def classifier(weight: Tensor, bias: Tensor) -> nn.Linear:
 @torch.no_grad()
 def find_readout(model: nn.Module, example: Tensor) -> Readout:
     """`example` is a batch of the model's inputs."""
-    called: list[Any] = []
+    calls: dict[Any, list[tuple[Any, ...]]] = {}
+
+    def keep(module: nn.Module, inputs: Any, output: Any) -> None:
+        shapes = (getattr(each, "shape", ()) for each in (next(iter(inputs), None), output))
+        calls.setdefault(module, []).append(tuple(shapes))
+
     with ExitStack() as hooks, evaluating(model):
-        for layer in filter(_is_linear, model.modules()):
-            hooks.enter_context(layer.register_forward_hook(lambda part, *_: called.append(part)))
+        for module in model.modules():
+            hooks.enter_context(module.register_forward_hook(keep))
         outputs = _outputs(model(example[:1]))
         hooks.close()
-        found = []
-        for place, output in enumerate(outputs):
-            fitting = [
-                x for x in called if len(x.weight) == output.numel() and called.count(x) == 1
-            ]
-            if fitting and (readout := _tried(model, example, fitting[-_MOST_LAYERS:], place)):
-                found.append(readout)
+        once = {module: shapes[0] for module, shapes in calls.items() if len(shapes) == 1}
+        readouts = (
+            _readout(model, example, once, place, output.numel())
+            for place, output in enumerate(outputs)
+        )
+        found = [readout for readout in readouts if readout]
     if len(found) > 1:
         raise CasError("The module has several outputs that may be its logits. Return only those.")
     if not found:
-        raise CasError("The module must end in a linear layer whose output is its logits.")
+        name = type(model).__name__
+        raise CasError(
+            f"A model must end in a linear layer that gives its logits. {name} does not."
+        )
     return found[0]
+
+
+def _readout(
+    model: nn.Module, example: Tensor, shapes: dict[Any, Any], place: int, classes: int
+) -> Readout | None:
+    """Of torch's own layers, or else of one module that acts as a linear layer, such as a LoRA."""
+    plain = [layer for layer in shapes if _is_linear(layer) and len(layer.weight) == classes]
+    if plain and (readout := _tried(model, example, plain[-_MOST_LAYERS:], place)):
+        return readout
+    for layer, (taken, given) in shapes.items():
+        fits = len(taken) == 2 and given == (1, classes) and any(True for _ in layer.parameters())
+        acts = fits and _acts_linearly(layer, taken[1])
+        if acts and (readout := _tried(model, example, [layer], place)):
+            return readout._replace(width=taken[1])
+    return None
+
+
+def _probed(layer: nn.Module, width: int) -> tuple[Tensor, Tensor]:
+    """The weight and bias of a module that is taken to be linear."""
+    like = next(layer.parameters())
+    with evaluating(layer), torch.no_grad():
+        bias = layer(like.new_zeros(1, width))[0]
+        return (layer(torch.eye(width).to(like)) - bias).T.contiguous(), bias
+
+
+def _acts_linearly(layer: nn.Module, width: int) -> bool:
+    try:
+        weight, bias = _probed(layer, width)
+    except TypeError:  # it takes more than the features
+        return False
+    inputs = 10 * torch.randn(4, width, generator=torch.Generator().manual_seed(0)).to(weight)
+    expected = inputs @ weight.T + bias
+    return bool((layer(inputs) - expected).norm() < 1e-4 * expected.norm())
 
 
 def _tried(model: nn.Module, example: Tensor, layers: list[Any], place: int) -> Readout | None:

@@ -2,7 +2,7 @@
 
 The model's own `forward` still does the work, so all the code between its modules runs as written:
 
-1. Each module that ends before the first site is stood in for by zeros of its output's shape.
+1. Each module that the image passes before the first site gives zeros of its output's shape.
 2. That site gives the stream in place of its own output.
 3. The second site's output is taken, and the rest of the call is abandoned.
 """
@@ -85,7 +85,9 @@ class _Segment(nn.Module):
         self.model, self._readout = calls[-1].module, readout
         self._image = _Blank(image.shape, image.dtype)
         self._entry = start[1] if start else None
-        self._skipped = [_Skipped(calls[i]) for i in outermost(calls, 0, start[0] if start else -1)]
+        earlier = (calls[index] for index in outermost(calls, 0, start[0] if start else -1))
+        # What does not depend on the image, such as a position code, may on the batch's size.
+        self._skipped = [_Skipped(call) for call in earlier if call.node]
         self._exit = (calls[end[0]].module, end[1]) if end else None
 
     def forward(self, stream: Tensor) -> Tensor:
@@ -141,6 +143,8 @@ def cut(model: nn.Module, readout: Readout, images: Tensor, sites: Sites | Seque
         chosen = propose(model, calls, sites, carries_all)  # type: ignore[arg-type]
         if len(chosen) < 3:
             raise Uncuttable("fewer than three of its blocks carry all that it computes")
+        if readout.layers and chosen[-1] < len(calls) / 3:  # as in HRNet, where hooks do better
+            raise Uncuttable("only its first blocks carry all that it computes")
     else:
         chosen = [index for index, call in enumerate(calls) if call.name in sites]
         if sorted(calls[i].name for i in chosen) != sorted(sites):

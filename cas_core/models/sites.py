@@ -148,7 +148,9 @@ def _shape(call: Call) -> tuple[int, ...]:
 
 def _positions(view: View, call: Call) -> int:
     shape = [_shape(call)[axis] for axis in view.axes]
-    return shape[2] * shape[3] if len(shape) == 4 else shape[1] if len(shape) == 3 else 1
+    if len(shape) == 4:  # images are square, so an oblong is no map: NesT's are blocks of tokens
+        return shape[2] * shape[3] if shape[2] == shape[3] else 0
+    return shape[1] if len(shape) == 3 else 1
 
 
 def _token_order(model: Any, call: Call) -> tuple[int, ...]:

@@ -149,7 +149,9 @@ def _timm_config(said: Said, config: Saved) -> None:
 def _preprocessor(said: Said, settings: Saved) -> None:
     """All that it does to a pixel, as one mean and deviation of values in 0..1."""
     mean, std = np.zeros(3), np.ones(3)
-    if settings.get("do_normalize", "image_mean" in settings):
+    # MobileViT's, which alone flips the channels, saves a mean that it never uses.
+    usually = "image_mean" in settings and "do_flip_channel_order" not in settings
+    if settings.get("do_normalize", usually):
         given = [_colours(settings.get(key), alone=True) for key in ("image_mean", "image_std")]
         if None in given:
             raise CasError(f"{PREPROCESSOR} normalises, but lacks image_mean or image_std.")
