@@ -1,6 +1,7 @@
 """One batch's way through any network, and what changes when a unit is replaced."""
 
 from contextlib import nullcontext
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -90,7 +91,10 @@ class Pass:
                 _, reached = self._resume(layer, self.streams[layer][rows], sources, targets)
                 totals = reached.sum(0).unbind()
             gaps = (sources - self.fills[layer])[:, :, units]
-            slopes = (torch.autograd.grad(total, sources, retain_graph=True)[0] for total in totals)
+            if not reached.requires_grad:  # the two sites lie on parallel branches
+                return gaps.new_zeros(len(gaps), len(units), len(targets))
+            slope_of = partial(torch.autograd.grad, retain_graph=True, materialize_grads=True)
+            slopes = (slope_of(total, sources)[0] for total in totals)
             return torch.stack([(slope[:, :, units] * gaps).sum((1, 3)) for slope in slopes], 2)
 
         size = max(1, self._at_once(layer) // len(self.units))  # every layer's graph is kept

@@ -14,6 +14,7 @@ from cas_core.models.fitting import find_classifier, require_nothing_else
 from cas_core.models.huggingface import CHECKPOINTS
 from cas_core.models.live import Hooks, proposed_sites
 from cas_core.models.readings import Fitted, Reading
+from cas_core.models.readout import Readout, find_readout
 from cas_core.models.segments import Uncuttable
 from cas_core.models.timm_arguments import pooling_of
 from cas_core.spec.added import IMAGENET_MEAN, IMAGENET_STD, Asked, Found
@@ -61,7 +62,9 @@ def _as_backbone(fitted: Fitted, asked: Asked) -> Backbone:
         backbone = make(build=build)
     except Uncuttable:
         example = torch.zeros(1, 1 if build.channels == "grey" else 3, size, size)
-        backbone = make(build=build.replace(sites=proposed_sites(model, example, asked.scheme)))
+        readout = find_readout(model, example) if keeps_classifier(build) else Readout()
+        proposed = proposed_sites(model, readout, example, asked.scheme)
+        backbone = make(build=build.replace(sites=proposed))
     if not backbone.sites:
         Hooks(model, backbone.readout, backbone.build.sites, backbone.examples())  # checks them
     if build.factory:

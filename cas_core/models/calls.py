@@ -79,14 +79,20 @@ def outermost(calls: list[Call], first: int, last: int) -> list[int]:
     return found[::-1]
 
 
-def bottlenecks(nodes: list[Any]) -> set[Any]:
-    """The autograd nodes on every way back from these to the recorded input, of a frozen model."""
+def graph_behind(nodes: list[Any]) -> nx.DiGraph:
+    """The autograd nodes that these depend on, with edges that point back from `_LOGITS`."""
     graph, pending = nx.DiGraph(), [(_LOGITS, node) for node in nodes if node]
     while pending:
         later, node = pending.pop()
         if node not in graph:
             pending += [(node, earlier) for earlier, _ in node.next_functions if earlier]
         graph.add_edge(later, node)
+    return graph
+
+
+def bottlenecks(nodes: list[Any]) -> set[Any]:
+    """The autograd nodes on every way back from these to the recorded input, of a frozen model."""
+    graph = graph_behind(nodes)
     dominators = nx.immediate_dominators(graph, _LOGITS) if graph else {}
     found, node = set(), next((node for node in graph if hasattr(node, "variable")), _LOGITS)
     while node is not _LOGITS:

@@ -10,19 +10,25 @@ from torch import Tensor, nn
 from cas_core.circuits.layers import Layer
 from cas_core.errors import CasError
 from cas_core.models.backbone import Backbone
-from cas_core.models.calls import first_tensor, record, with_first_tensor
+from cas_core.models.calls import first_tensor, graph_behind, record, with_first_tensor
 from cas_core.models.network import Edit, Network, Probed, Trace, unchanged
 from cas_core.models.readout import Readout, classifier, find_readout
-from cas_core.models.sites import View, propose, view_of
+from cas_core.models.sites import View, last_layers, propose, view_of
 from cas_core.models.taps import as_tokens, shaped_like
 from cas_core.spec.names import Sites, choose
 
 
-def proposed_sites(module: nn.Module, example: Tensor, scheme: Sites) -> list[str]:
+def proposed_sites(
+    module: nn.Module, readout: Readout, example: Tensor, scheme: Sites
+) -> list[str]:
     """Hooks need no cut, so these may lie on one branch of several."""
     calls = record(module, example[:1])
-    if not (chosen := propose(module, calls, scheme, lambda index: True)):
-        raise CasError("None of its submodules gives a map or tokens. Name its sites.")
+    read = graph_behind([c.node for c in calls if c.module in (readout.layers or (module,))])
+    chosen = propose(module, calls, scheme, lambda index: calls[index].node in read)
+    if len(chosen) < 3:
+        chosen = last_layers(module, calls, lambda index: calls[index].node in read)
+    if not chosen:
+        raise CasError("None of its submodules gives a map or tokens. Name them with --sites.")
     return [calls[index].name for index in chosen]
 
 

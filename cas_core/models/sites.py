@@ -61,15 +61,7 @@ def propose(
     model: nn.Module, calls: list[Call], scheme: Sites, allowed: Callable[[int], bool]
 ) -> list[int]:
     """The calls that end at the last three blocks, or at the last four stages."""
-    runs = Counter(call.module for call in calls)
-
-    @cache
-    def usable(index: int) -> bool:
-        call = calls[index]
-        view = view_of(model, call) if runs[call.module] == 1 else None
-        return bool(view and _positions(view, call) > 1 and allowed(index))
-
-    listed = _listed_stages(model, calls)
+    usable, listed = _usable(model, calls, allowed), _listed_stages(model, calls)
     end = listed[-1] if listed else len(calls)
     blocks: list[int] = []
     for fewest_layers in (2, 1):  # a plain stack, such as VGG, has layers in place of blocks
@@ -86,6 +78,26 @@ def propose(
     if len(stages) >= 3:
         return stages[-4:]
     return [blocks[i] for i in quarter_ends(len(blocks))] if blocks else []
+
+
+def last_layers(model: nn.Module, calls: list[Call], allowed: Callable[[int], bool]) -> list[int]:
+    """For a model whose blocks give no stream of their own: the last three calls with weights."""
+    layered = (index for index, call in enumerate(calls) if _layers(call.module))
+    return _distinct(calls, list(filter(_usable(model, calls, allowed), layered)))[-3:]
+
+
+def _usable(
+    model: nn.Module, calls: list[Call], allowed: Callable[[int], bool]
+) -> Callable[[int], bool]:
+    runs = Counter(call.module for call in calls)
+
+    @cache
+    def usable(index: int) -> bool:
+        call = calls[index]
+        view = view_of(model, call) if runs[call.module] == 1 else None
+        return bool(view and _positions(view, call) > 1 and allowed(index))
+
+    return usable
 
 
 def quarter_ends(depth: int) -> list[int]:

@@ -49,3 +49,19 @@ def test_unusable_sites_are_refused(sites, tail, message):
     module = nn.Sequential(nn.Linear(5, 7), relu, nn.Linear(7, 7), relu, nn.Linear(7, 3), *tail)
     with pytest.raises(CasError, match=message):
         LiveNetwork(module, sites, torch.randn(2, 5))
+
+
+def test_sites_on_parallel_branches_have_no_edges():
+    class Parallel(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.left, self.right, self.out = nn.Linear(5, 7), nn.Linear(5, 7), nn.Linear(7, 3)
+
+        def forward(self, x):
+            return self.out(self.left(x) + self.right(x))
+
+    inputs = torch.randn(4, 5)
+    for module in (Parallel(), Parallel().requires_grad_(False)):
+        network = LiveNetwork(module, ["left", "right"], inputs)
+        table, _ = extract(network, lambda k: inputs, 1, Extraction(mode="linear"))
+        assert table.nodes[0].all() and not table.edges[0].any()
