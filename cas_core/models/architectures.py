@@ -111,8 +111,9 @@ def _from_timm(name: str, arguments: dict[str, Any], pretrained: bool) -> Any:
     if name in CHECKPOINTS:
         name = CHECKPOINTS[name].architecture
     allowed = {k: v for k, v in arguments.items() if not k.startswith(_LOADER_ARGUMENTS)}
+    keywords: dict[str, Any] = {"num_classes": 0} | allowed
     try:
-        return timm.create_model(name, pretrained=pretrained, **{"num_classes": 0} | allowed)
+        return timm.create_model(name, pretrained=pretrained, **keywords)
     except (TypeError, ValueError, AssertionError, KeyError) as error:
         if not allowed:
             raise

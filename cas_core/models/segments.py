@@ -93,7 +93,8 @@ class _Segment(nn.Module):
     def forward(self, stream: Tensor) -> Tensor:
         if self._exit is None:
             return self._readout.features(partial(self._run, stream))
-        (module, view), reached = self._exit, []
+        module, view = self._exit
+        reached: list[Any] = []
 
         def stop(module: nn.Module, inputs: Any, output: Any) -> None:
             reached.append(first_tensor(output))
@@ -157,9 +158,9 @@ def cut(model: nn.Module, readout: Readout, images: Tensor, sites: Sites | Seque
         _Segment(readout, images[:1], calls, *bounds) for bounds in pairwise([None, *places, None])
     ]
     _check(nn.Sequential(*segments), _Whole(model, readout)(images), images)
-    stages: list[list[nn.Module]] = [[], *([segment] for segment in segments[1:-1])]
+    stages: list[list[nn.Module]] = [[segment] for segment in segments[1:-1]]
     names = (calls[index].name for index in chosen)
-    return Cut(segments[0], dict(zip(names, stages, strict=True)), segments[-1])
+    return Cut(segments[0], dict(zip(names, [[], *stages], strict=True)), segments[-1])
 
 
 def uncut(model: nn.Module, readout: Readout) -> Cut:
