@@ -11,6 +11,7 @@ unit does on a class or register token has no position, so Grad-CAM traces it ba
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -27,14 +28,7 @@ from cas_core.models.taps import as_tokens
 
 def grad_cam(network: Probed, prefixed: Tensor, cls: int | None = None) -> Attention:
     """Maps of class `cls`, or of each image's predicted class."""
-
-    def draw(run: _Pass) -> Tensor:
-        maps = run.weighted_activations(run.logit)
-        if maps is None:
-            raise Undefined("No part of the image reaches this learner's output by position.")
-        return maps.relu()
-
-    return _attend(network, prefixed, cls, draw)
+    return _attend(network, prefixed, cls, lambda run: run.last_grid().grad_cam().relu())
 
 
 def unit_maps(
@@ -45,7 +39,7 @@ def unit_maps(
     if [chosen.shape for chosen in units] != shapes:
         raise CasError("These units were not measured on this learner.")
 
-    def draw(run: _Pass) -> Tensor:
+    def draw(run: Pass) -> Tensor:
         slopes = torch.autograd.grad(run.logit, run.trace.units, retain_graph=True)
         parts: list[Tensor | None] = []
         for values, slope, chosen in zip(run.trace.units, slopes, units, strict=True):
@@ -68,10 +62,21 @@ def enlarged(maps: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(maps[:, None], tuple(size), mode="bilinear")[:, 0]
 
 
-class _Pass:
-    """One forward pass that keeps its graph."""
+class Grid(NamedTuple):
+    """Activations and an output's gradient at them, both [n, rows, columns, channels]."""
 
-    def __init__(self, network: Probed, prefixed: Tensor, cls: int | None) -> None:
+    values: Tensor
+    slopes: Tensor
+
+    def grad_cam(self) -> Tensor:
+        """Before its relu."""
+        return (self.slopes.mean((1, 2), keepdim=True) * self.values).sum(3)
+
+
+class Pass:
+    """One forward pass that keeps its graph. It goes on from `prefixed`'s, if that has one."""
+
+    def __init__(self, network: Probed, prefixed: Tensor, cls: Tensor | int | None) -> None:
         self._layers = network.layers
         self._aspect = prefixed.shape[2] / prefixed.shape[3] if prefixed.ndim == 4 else 1
         self._class_tokens = max(getattr(m, "num_prefix_tokens", 0) for m in network.modules())
@@ -81,10 +86,12 @@ class _Pass:
                 if type(norm).__name__.endswith("Norm"):
                     hook = norm.register_forward_hook(lambda _, __, y: self._normalised.append(y))
                     hooks.enter_context(hook)
-            self.trace = network.trace(prefixed.detach().requires_grad_())
+            self.trace = network.trace(
+                prefixed if prefixed.requires_grad else prefixed.detach().requires_grad_()
+            )
         self.logits = network.head(self.trace.features)
         predicted = self.logits.argmax(1)
-        self.explained = predicted if cls is None else torch.full_like(predicted, cls)
+        self.explained = predicted if cls is None else torch.zeros_like(predicted) + cls
         # Images do not interact in eval mode, so one sum serves them all.
         self.logit = self.logits.gather(1, self.explained[:, None]).sum()
 
@@ -99,7 +106,7 @@ class _Pass:
         return self._class_tokens
 
     def on_grid(self, patches: Tensor) -> Tensor:
-        """[n, patches] as [n, rows, columns], in the shape nearest to the image's."""
+        """[n, patches, …] as [n, rows, columns, …], in the shape nearest to the image's."""
         count = patches.shape[1]
         divisors = (rows for rows in range(1, count + 1) if count % rows == 0)
         rows = min(divisors, key=lambda rows: abs(math.log(rows**2 / count / self._aspect)))
@@ -107,6 +114,16 @@ class _Pass:
 
     def weighted_activations(self, output: Tensor) -> Tensor | None:
         """Grad-CAM of `output` before its relu; None if no position reaches it."""
+        grid = self._grid_behind(output)
+        return grid.grad_cam() if grid else None
+
+    def last_grid(self) -> Grid:
+        if grid := self._grid_behind(self.logit):
+            return grid
+        raise Undefined("No part of the image reaches this learner's output by position.")
+
+    def _grid_behind(self, output: Tensor) -> Grid | None:
+        """The last activations whose positions reach `output`, if any do."""
         for activations, tokens in self._last_first():
             values = tokens(activations)
             first = self.placeless(values.shape[1])
@@ -115,9 +132,9 @@ class _Pass:
             (slope,) = torch.autograd.grad(
                 output, activations, retain_graph=True, materialize_grads=True
             )
-            weights = tokens(slope)[:, first:].mean(1, keepdim=True)
-            if weights.any():
-                return self.on_grid((weights * values[:, first:]).sum(2))
+            slopes = tokens(slope)[:, first:]
+            if slopes.mean(1).any():
+                return Grid(self.on_grid(values[:, first:]), self.on_grid(slopes))
         return None
 
     def _last_first(self) -> Iterator[tuple[Tensor, Callable[[Tensor], Tensor]]]:
@@ -133,10 +150,10 @@ class _Pass:
 
 
 def _attend(
-    network: Probed, prefixed: Tensor, cls: int | None, draw: Callable[[_Pass], Tensor]
+    network: Probed, prefixed: Tensor, cls: int | None, draw: Callable[[Pass], Tensor]
 ) -> Attention:
     def work(batch: Tensor) -> list[NDArray]:
-        run = _Pass(network, batch, cls)
+        run = Pass(network, batch, cls)
         found = (draw(run), run.logits.softmax(1), run.explained)
         return [tensor.detach().cpu().numpy() for tensor in found]
 
