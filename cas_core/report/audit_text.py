@@ -28,7 +28,7 @@ def thin_sentence(thin: pd.DataFrame) -> Markup:
 
 def copies_sentence(copies: pd.DataFrame, catalogs: Sequence[Catalog]) -> Markup:
     found = [
-        markup("<b>{}</b> {}.", counted(groups, "image lies", "images lie"), _HARM[kind])
+        markup("<b>{}</b> {}.", counted(groups, "image occurs", "images occur"), _HARM[kind])
         for kind, groups in groups_across(copies).items()
     ]
     if all(len(catalog.looks) for catalog in catalogs):

@@ -112,7 +112,7 @@ def test_an_empty_folder_is_not_where_the_images_are(workspace):
 def test_the_command_audits_a_folder(workspace, tmp_path, capsys):
     command = ["data", "check", str(write_with_copies(tmp_path / "in"))]
     main([*command, "--workspace", str(workspace.path)])
-    assert "2 images lie in several domains" in capsys.readouterr().out
+    assert "2 images occur in several domains" in capsys.readouterr().out
     main([*command, "--workspace", str(workspace.path), "--json"])
     found = json.loads(capsys.readouterr().out)
     assert (len(found["copies"]), len(found["thin"]), found["doubted_labels"]) == (4, 9, [])

@@ -22,7 +22,7 @@ def test_copies_are_pictured_and_warned_of_beside_accuracy(run_page, workspace):
     study = write_study(workspace, domains="abc", classes=3, learners=2, pictures=True)
     look_alike(study, {"a": 1, "c": 2})
     app = run_page(workspace, "Data")
-    assert "1 image lies in several domains" in said(app)
+    assert "1 image occurs in several domains" in said(app)
     assert table(app, "copies")["domain"].tolist() == ["a", "c", "c"]
     (pictures,) = (x.proto.body for x in app.get("html") if 'class="cas-audit' in x.proto.body)
     assert pictures.count("<img") == 2
