@@ -7,6 +7,7 @@ from cas_core.figures.similarity import MOST_LEGIBLE
 from cas_core.report.drift_text import drift_finding, drift_summary
 from cas_core.report.markup import message
 from pages.parts.shell.activity import offer_more
+from pages.parts.shell.controls import EVERYTHING, units_box
 from pages.parts.shell.frame import finish_frame, page, section
 from pages.parts.shell.links import bound, change, choice
 from pages.parts.views.drift.panels import cell_view, classes_view, domains_view, pairs_view
@@ -16,7 +17,7 @@ from pages.parts.widgets.text import finding, note, notice
 VIEWS = {"Classes": classes_view, "Pairs": pairs_view, "Class × domain": domains_view}
 NEIGHBOURS = 6
 
-with page("Drift", figures_first=True) as chosen:
+with page("Drift", (units_box, *EVERYTHING), figures_first=True) as chosen:
     drift, count = chosen.drift, len(chosen.classes)
     finding("{}", drift_finding(drift))
     with st.container(gap="xsmall"):

@@ -6,7 +6,7 @@ from cas_core.analysis.circuits import comparison
 from cas_core.analysis.circuits.units import path_table
 from cas_core.figures.circuit_export import to_graphml, to_html, to_json
 from cas_core.report.markup import Markup, markup
-from pages.parts.shell.controls import COMPARISON, ONE_CLASS, SLIDERS, other_class_box
+from pages.parts.shell.controls import COMPARISON, ONE_CLASS, SLIDERS, other_class_box, units_box
 from pages.parts.shell.frame import page, section
 from pages.parts.shell.links import bound, choice, in_url
 from pages.parts.views.circuits import interventions
@@ -110,7 +110,7 @@ def paths(state: CircuitState) -> None:
 
 VIEWS = {"Strongest paths": paths, "Sufficiency": interventions.sufficiency}
 
-with page("Circuits", (*ONE_CLASS, other_class_box, *SLIDERS, *COMPARISON)) as chosen:
+with page("Circuits", (units_box, *ONE_CLASS, other_class_box, *SLIDERS, *COMPARISON)) as chosen:
     state = read_state(chosen)
     with st.container(gap="xsmall"):
         opening(state)

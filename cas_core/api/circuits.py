@@ -1,13 +1,15 @@
 """Why it fails: the methods of `Study` about one model's circuits."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 
 from cas_core.analysis.classes.drift import Drift
 from cas_core.api.reading import Opened, domain_of
-from cas_core.errors import CasError
-from cas_core.spec.names import choose
+from cas_core.errors import CasError, Undefined
+from cas_core.spec.names import UNITS, Units, choose
+from cas_core.spec.requests.training import ExtendRequest
+from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
 
 if TYPE_CHECKING:
@@ -20,7 +22,13 @@ _DIAGNOSIS = "A domain here is held out: this is a diagnosis, and no part of CAS
 
 class Circuits(Opened):
     def matrix(
-        self, learner: str, first: str | None = None, second: str | None = None, **setting: Any
+        self,
+        learner: str,
+        first: str | None = None,
+        second: str | None = None,
+        *,
+        units: str = "adapter",
+        **setting: Any,
     ) -> pd.DataFrame:
         """S: how like each class's circuit in one domain is to each class's in another.
 
@@ -31,6 +39,8 @@ class Circuits(Opened):
         first, second : str, optional
             The domains of the rows and of the columns. With neither, the mean over all pairs of
             sources, in both orders.
+        units : {"adapter", "backbone"}
+            Whose units the circuits are made of. A model without adapters has only its backbone's.
         **setting
             `k`, `epsilon`, `kernel` and `effect`.
 
@@ -44,7 +54,7 @@ class Circuits(Opened):
         >>> open_study("demo").matrix("convnet-erm-r4", "printed", "handwritten")
         """
         with self._reading() as study:
-            drift = _drift(study, learner, first, second, setting)
+            drift = _drift(study, _model(study, learner, units), first, second, setting)
             names = drift.pair or ("one source", "another")
             rows, columns = (pd.Index(drift.learner.classes, name=name) for name in names)
             table = pd.DataFrame(drift.matrix, rows, columns, copy=True)
@@ -55,13 +65,19 @@ class Circuits(Opened):
         return table
 
     def matrix_figure(
-        self, learner: str, first: str | None = None, second: str | None = None, **setting: Any
+        self,
+        learner: str,
+        first: str | None = None,
+        second: str | None = None,
+        *,
+        units: str = "adapter",
+        **setting: Any,
     ) -> "go.Figure":
         """`matrix` as a heatmap, with drifting and entangled cells marked.
 
         Parameters
         ----------
-        learner, first, second, **setting
+        learner, first, second, units, **setting
             As for `matrix`.
 
         Returns
@@ -75,16 +91,20 @@ class Circuits(Opened):
         from cas_core.figures.similarity import similarity_figure
 
         with self._reading() as study:
-            drift = _drift(study, learner, first, second, setting)
+            drift = _drift(study, _model(study, learner, units), first, second, setting)
             return similarity_figure(drift, range(len(drift.matrix)))[0]
 
-    def circuit(self, learner: str, domain: str, class_name: str, **setting: Any) -> "nx.DiGraph":
+    def circuit(
+        self, learner: str, domain: str, class_name: str, *, units: str = "adapter", **setting: Any
+    ) -> "nx.DiGraph":
         """One class's circuit in one domain.
 
         Parameters
         ----------
         learner, domain, class_name : str
             The model, and where to look.
+        units : {"adapter", "backbone"}
+            As for `matrix`.
         **setting
             `k`, `epsilon` and `effect`.
 
@@ -101,13 +121,20 @@ class Circuits(Opened):
         from cas_core.circuits.graph import circuit_graph
 
         with self._reading() as study:
-            found = study.learner(learner)
+            found = _model(study, learner, units)
             circuits = found.circuits(domain_of(found, domain), study.setting(**setting))
         index = found.classes.index(choose("class", class_name, found.classes))
         return circuit_graph(circuits, index)
 
     def circuit_html(
-        self, learner: str, first: str, second: str, class_name: str, **setting: Any
+        self,
+        learner: str,
+        first: str,
+        second: str,
+        class_name: str,
+        *,
+        units: str = "adapter",
+        **setting: Any,
     ) -> str:
         """One class's circuit in two domains, and what differs.
 
@@ -115,6 +142,8 @@ class Circuits(Opened):
         ----------
         learner, first, second, class_name : str
             The model, the two domains and the class.
+        units : {"adapter", "backbone"}
+            As for `matrix`.
         **setting
             `k`, `epsilon` and `effect`.
 
@@ -134,7 +163,7 @@ class Circuits(Opened):
         from cas_core.figures.circuit_scene import Emphasis
 
         with self._reading() as study:
-            drift = _drift(study, learner, first, second, setting)
+            drift = _drift(study, _model(study, learner, units), first, second, setting)
             name = choose("class", class_name, drift.learner.classes)
             one, other = (Side(domain, name) for domain in drift.domains)
             graph = compare(drift.learner, one, other, drift.setting)
@@ -142,10 +171,22 @@ class Circuits(Opened):
         return to_html(graph, Emphasis(names=names), finding(graph))
 
 
+def _model(study: StudyReader, learner: str, units: str) -> Learner:
+    found = study.learner(learner).with_units(cast(Units, choose("kind of units", units, UNITS)))
+    if found.adapter_view and not found.effects:
+        request = ExtendRequest(study=study.name, learner=(found.id,), units="backbone")
+        remedy = "" if study.is_abridged else f" Run `{request.command()}`."
+        raise Undefined(f"The backbone's circuits of {found.id} have not been measured.{remedy}")
+    return found
+
+
 def _drift(
-    study: StudyReader, learner: str, first: str | None, second: str | None, setting: dict[str, Any]
+    study: StudyReader,
+    found: Learner,
+    first: str | None,
+    second: str | None,
+    setting: dict[str, Any],
 ) -> Drift:
-    found = study.learner(learner)
     if first is None and second is None:
         return Drift(found, study.setting(**setting))
     if first is None or second is None:

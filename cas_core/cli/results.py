@@ -19,6 +19,7 @@ from cas_core.cli.output import note, print_json, print_table
 from cas_core.errors import CasError
 from cas_core.jobs.execution.estimate import duration_words
 from cas_core.spec.measure import Setting
+from cas_core.spec.names import UNITS
 from cas_core.spec.requests.adding import AddModelRequest
 from cas_core.study.pools import Pool
 from cas_core.study.reader import read_study
@@ -137,6 +138,7 @@ def _print_seeds(means: pd.DataFrame) -> None:
 @click.argument("learner")
 @click.argument("first", metavar="[DOMAIN", required=False)
 @click.argument("second", metavar="DOMAIN]", required=False)
+@click.option("--units", default="adapter", metavar="|".join(UNITS), help="Default: adapter.")
 @setting_options
 @json_option
 @workspace_option

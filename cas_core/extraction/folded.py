@@ -44,8 +44,8 @@ class Folded:
         self.network, self.scratch = network, scratch
         self.dtype = scratch.dtype
         self.stages = stages  # stages[i] leads from layer i to layer i + 1
-        adapters = [step.tap for step in network.steps if isinstance(step.tap, Adapter)]
-        # One for each layer, as [inputs, outputs]; none where the units are channels.
+        adapters = [tap for tap in network.taps if isinstance(tap, Adapter)]
+        # One for each layer, as [inputs, outputs]; none in a model without adapters.
         self.downs = [tap.down.weight.T.contiguous().to(self.dtype) for tap in adapters]
         self.ups = [tap.up.weight.T.contiguous().to(self.dtype) for tap in adapters]
         self.readout = network.head.weight
@@ -63,7 +63,8 @@ class Folded:
             return None
         scratch = Scratch(dtype)
         turns = cycle((0, 1))  # a block's result is the next one's input, so they take turns
-        stages = [[_fold(b, scratch, next(turns)) for b in step.lead] for step in network.steps[1:]]
+        later = network.backbone.sites[1:]
+        stages = [[_fold(block, scratch, next(turns)) for block in site.stage] for site in later]
         if any(block is None for stage in stages for block in stage):
             return None
         return cls(network, [list(filter(None, stage)) for stage in stages], scratch)

@@ -62,6 +62,8 @@ class ResidualPass(Pass):
     ) -> None:
         self.folded = folded
         self.taps = [step.tap for step in folded.network.steps]
+        # Each site's adapter, if any. Where the units are channels, they lie behind it.
+        self.adapters = [x if isinstance(x, Adapter) else None for x in folded.network.taps]
         self._intact: dict[nn.Module, Tensor] = {}  # the input of every ReLU, as [n, h, w, c]
 
         def before_relu(relu: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -73,9 +75,8 @@ class ResidualPass(Pass):
         with ExitStack() as hooks:
             for relu in (r for stage in folded.stages for block in stage for r in block.relus):
                 hooks.enter_context(relu.register_forward_pre_hook(before_relu))
-            for tap in self.taps[1:]:
-                if isinstance(tap, Adapter):
-                    hooks.enter_context(tap.down.register_forward_hook(after_down))
+            for adapter in filter(None, self.adapters[1:]):
+                hooks.enter_context(adapter.down.register_forward_hook(after_down))
             super().__init__(folded.network, prefixed, fills, output)
 
     def ablate(self, layer: int, units: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,6 +102,7 @@ class ResidualPass(Pass):
     def linear_edges(self, layer: int, units: Tensor, targets: Tensor) -> Tensor:
         edges = self.logits.new_zeros(len(self.logits), len(units), len(targets))
         source, tap = self._source(layer, units), self.taps[layer + 1]
+        adapter = self.adapters[layer + 1]
 
         def measure(batch: _Batch) -> None:
             difference = self._first_stage(source, batch, _linear_gate).flatten(0, 1)
@@ -109,6 +111,10 @@ class ResidualPass(Pass):
                 reached = _linear_gate(hidden, self._at(tap.down, batch)[..., targets])
             else:
                 reached = difference[..., targets]
+                if adapter:
+                    hidden = difference @ self.folded.downs[layer + 1]
+                    hidden = _linear_gate(hidden, self._at(adapter.down, batch))
+                    reached += hidden @ self.folded.ups[layer + 1][:, targets]
             edges[batch.images[:, None], batch.slots] = -reached.mean(0, dtype=torch.float32)
 
         self._in_batches(source, measure)
@@ -192,19 +198,21 @@ class ResidualPass(Pass):
         difference = self._first_stage(source, batch, _exact_gate)
         reached = []
         for layer in range(source.layer + 1, len(self.taps)):
-            tap, tokens = self.taps[layer], difference.flatten(0, 1)
-            hidden = tokens
-            if isinstance(tap, Adapter):
+            adapter, tokens = self.adapters[layer], difference.flatten(0, 1)
+            last, of_neurons = layer == len(self.taps) - 1, self.taps[layer] is adapter
+            if adapter:
                 hidden = project(tokens, self.folded.downs[layer])
-                hidden = _exact_gate(hidden, self._at(tap.down, batch))
-            reached.append(hidden.mean(0, dtype=torch.float32))
-            if layer < len(self.taps) - 1:
-                if isinstance(tap, Adapter):
+                hidden = _exact_gate(hidden, self._at(adapter.down, batch))
+                neurons = hidden.mean(0, dtype=torch.float32)
+            if last or not of_neurons:
+                pooled = tokens.mean(0, dtype=torch.float32)
+                if adapter:
+                    pooled += neurons @ adapter.up.weight.T
+            reached.append(neurons if of_neurons else pooled)
+            if not last:
+                if adapter:
                     addend = self.folded.scratch.take("addend", tokens, *tokens.shape)
                     tokens += project(hidden, self.folded.ups[layer], addend)
                 stage = self.folded.stages[layer]
                 difference = self._blocks(stage, tokens.view_as(difference), batch, _exact_gate)
-        pooled = tokens.mean(0, dtype=torch.float32)
-        if isinstance(tap, Adapter):
-            pooled += reached[-1] @ tap.up.weight.T
         return pooled, reached[0]

@@ -7,6 +7,7 @@ from pathlib import Path
 from cas_core.data.catalog import Catalog
 from cas_core.jobs.execution.estimate import Forecast, for_today
 from cas_core.jobs.execution.warm import ask
+from cas_core.jobs.planning.backbone_units import foreseen
 from cas_core.jobs.planning.joining import joined
 from cas_core.jobs.planning.runs import run_wishes
 from cas_core.jobs.planning.tasks import Job, unfinished
@@ -43,7 +44,9 @@ def preview(
     def rehearse(rehearsal: Rehearsal) -> Pace:
         return ask("rehearsing:rehearse", rehearsal, machine.devices[0])
 
-    forecast = Forecast(workspace, study, jobs, [catalog], machine, rehearse)
+    forecast = Forecast(
+        workspace, study, jobs, [catalog], machine, rehearse, foreseen(jobs, [request])
+    )
     forecast.refuse_what_cannot_fit()
     estimate = forecast.estimate(len(machine.devices))
     return estimate.model_copy(update={"study_bytes": estimate.study_bytes + copied})

@@ -1,5 +1,6 @@
 """A learner's network: a backbone, a tap for each layer of units, and a linear head."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple, Self
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from cas_core.circuits.layers import Layer
 from cas_core.models.backbone import Backbone
 from cas_core.models.taps import Adapter, Channels, Tap
+from cas_core.spec.names import Units
 
 # Sees a layer's index and its units [n, positions, width, depth]; returns the units to go on with.
 Edit = Callable[[int, Tensor], Tensor]
@@ -49,6 +51,10 @@ class Probed(nn.Module, ABC):
         """What the head reads, [n, d]."""
         return self.trace(prefixed, edit).features
 
+    def with_units(self, units: Units) -> Self:
+        """The same function and weights, tapped at these units. It is for measuring only."""
+        return self
+
     def forward(self, prefixed: Tensor, edit: Edit = unchanged) -> Tensor:
         return self.head(self.features(prefixed, edit))
 
@@ -71,25 +77,38 @@ class Network(Probed):
         super().__init__()
         self.backbone = backbone.requires_grad_(ratio is None)
         self.ratio = ratio
-        self.taps = nn.ModuleList()
-        steps, layers = [], []
-        for site in backbone.sites:
-            tap = Channels(site.width) if ratio is None else Adapter(site.width, ratio)
-            self.taps.append(tap)
-            if site.heads and ratio is not None:
-                added = [Step(site.lead, site.heads), Step(site.rest, tap)]
-            else:
-                added = [Step(site.stage, tap)]
-            steps += added
-            layers += [Layer(site.name, step.tap.kind, step.tap.width) for step in added]
-        self.steps = tuple(steps)
-        self.layers = tuple(layers)
+        self.taps = nn.ModuleList(
+            Channels(site.width) if ratio is None else Adapter(site.width, ratio)
+            for site in backbone.sites
+        )
+        self._lay_out("adapter")
         self.projection = (
             nn.Linear(backbone.feature_width, feature_width) if feature_width else nn.Identity()
         )
         self.dropout = nn.Dropout(dropout)
         self.head = nn.Linear(feature_width or backbone.feature_width, classes)
         self.train()
+
+    def _lay_out(self, units: Units) -> None:
+        steps, layers = [], []
+        for site, tap in zip(self.backbone.sites, self.taps, strict=True):
+            assert isinstance(tap, Tap)
+            heads = site.heads if self.ratio is not None else None
+            last = Step(site.rest if heads else site.stage, tap)
+            if units == "backbone":  # after the adapter, where all that goes on passes
+                last = Step(nn.Sequential(*last.lead, tap), Channels(site.width))
+            added = [Step(site.lead, heads), last] if heads else [last]
+            steps += added
+            layers += [Layer(site.name, step.tap.kind, step.tap.width) for step in added]
+        self.steps = tuple(steps)
+        self.layers = tuple(layers)
+
+    def with_units(self, units: Units) -> Self:
+        if self.ratio is None:
+            return self
+        tapped = copy.copy(self)
+        tapped._lay_out(units)
+        return tapped
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

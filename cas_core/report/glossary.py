@@ -9,6 +9,8 @@ TERMS = {
     "held-out": "A domain that the learner never saw in training. It is no part of any "
     "source-only score, and stands in for the new domain that you care about.",
     "unit": "A neuron, attention head or channel that can be switched off to measure its effect.",
+    "backbone units": "The channels of the backbone itself at each site, and a ViT's heads. "
+    "Adapter units are the few neurons that training added. CAS is of adapter units alone.",
     "site": "A place in the network whose units are measured.",
     "effect": "How much a class's output falls when a unit is switched off (Δ). "
     "A negative effect means that the unit works against the class.",

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 from cas_core.spec.base import Settings, key_of
 from cas_core.spec.kernels import KernelName
 from cas_core.spec.learner import Held
-from cas_core.spec.names import Effect, Mode, ShiftKind
+from cas_core.spec.names import Effect, Mode, ShiftKind, Units
 
 
 class Shift(Settings):
@@ -39,6 +39,8 @@ class Extraction(Settings):
     edge_dtype: Literal["float32", "float16"] = "float32"
     precision: Literal["float32", "bfloat16"] = "float32"  # bfloat16 needs hardware that has it
     subset: float = Field(default=1.0, gt=0, le=1)  # the share of units that `exhaustive` ablates
+    # The default means a model's scored units, which without adapters are channels.
+    units: Units = Field(default="adapter", exclude_if=lambda value: value == "adapter")
 
     @property
     def method(self) -> "Extraction":

@@ -11,11 +11,14 @@ Sites = Literal["late", "spread"]
 Mode = Literal["exact", "linear", "exhaustive"]
 # What an effect measures (the logit or the margin) when a unit is set to zero, or to its mean.
 Effect = Literal["logit", "margin", "logit_mean", "margin_mean"]
+# Whose units a circuit is made of. A model without adapters has only its backbone's.
+Units = Literal["adapter", "backbone"]
 ShiftKind = Literal["amplitude", "blur", "noise", "edges", "mixed"]
 Preset = Literal["quick", "paper"]
 
 REGULARIZERS: tuple[Regularizer, ...] = get_args(Regularizer)
 EFFECTS: tuple[Effect, ...] = get_args(Effect)
+UNITS: tuple[Units, ...] = get_args(Units)
 
 DEVICE_VARIABLE = "CAS_DEVICE"  # names the device wherever no flag does
 _DEVICES = ("cuda", "mps", "cpu")

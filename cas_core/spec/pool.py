@@ -106,6 +106,8 @@ def extractions(request: MeasuringRequest, base: Extraction) -> list[Extraction]
     changed = base.replace(**request.extraction)
     if changed.effect != base.effect:
         raise CasError("Name another effect with --effect.")
+    if changed.units != base.units:
+        raise CasError("Name other units with --units.")
     changed = changed.replace(
         mode=request.mode or changed.mode, k_max=max(changed.k_max, 2 * (request.k or 0))
     )

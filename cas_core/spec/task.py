@@ -32,6 +32,7 @@ class Task(Settings):
     learner: str
     measurements: tuple[Measurement, ...]
     run: Path  # the run's folder, which takes the task's progress
+    name: str = ""  # that its progress goes by, if not the learner's id
     device: str
     spans: dict[str, Span]  # under `backbone`, `training`, or a measurement's key
 

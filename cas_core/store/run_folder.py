@@ -30,6 +30,7 @@ class Estimate(BaseModel):
     study_bytes: int
     cache_bytes: int
     learners: dict[str, float]  # the seconds of each
+    afterwards: float = 0  # the seconds of the tasks that follow theirs
 
 
 class RunRecord(BaseModel):
@@ -45,6 +46,7 @@ class RunRecord(BaseModel):
     stage: str = "Starting"
     learners: list[str] = []  # those with work to do
     targets: dict[str, str | None] = {}  # their held-out domains
+    following: list[str] = []  # the tasks that came after those, once they are known
     estimate: Estimate | None = None
     notes: list[str] = []
     message: str = ""  # why the whole run failed

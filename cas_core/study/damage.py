@@ -38,7 +38,8 @@ class Damage(NamedTuple):
 def damage_in(study: StudyReader) -> list[Damage]:
     """What is damaged, and what is missing although no unfinished run owes it."""
     views = study.views if memo.unreadable else []
-    unread = (x for view in views for x in view.files.values() if x in memo.unreadable)
+    stamps = (x for view in views for x in (*view.files.values(), *view.backbone_files.values()))
+    unread = (x for x in stamps if x in memo.unreadable)
     paths = [*study.damaged, *(Path(stamp.path) for stamp in unread)]
     if absent := _absent(study):
         owed = _owed(study)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Literal, NamedTuple
@@ -21,7 +21,7 @@ from cas_core.spec.base import key_of
 from cas_core.spec.dataset import Fold
 from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.measure import Extraction, ImageSet, Measurement, MeasurementKind, Setting
-from cas_core.spec.names import Effect
+from cas_core.spec.names import Effect, Units
 from cas_core.spec.plugins.factories import lacking_factory
 from cas_core.store.derived import DerivedCache
 from cas_core.store.features import Features, read_features
@@ -65,6 +65,8 @@ class Learner:
     trained: bool
     failure: Failure | None
     cache: DerivedCache
+    backbone_files: Mapping[Measurement, Stamp] = field(default_factory=dict)  # as `files`
+    adapter_view: "Learner | None" = None  # set in the view of the backbone's units
 
     @property
     def id(self) -> str:
@@ -74,7 +76,22 @@ class Learner:
     def cache_key(self) -> str:
         """It differs once any of the learner's results does."""
         state = self.record, self.method, self.domains, self.trained, self.failure
-        return key_of(str(self.folder.path), sorted(self.files.values()), state)
+        files = sorted({*self.files.values(), *self.backbone_files.values()})
+        return key_of(str(self.folder.path), files, state, self.units)
+
+    @property
+    def units(self) -> Units:
+        return "backbone" if self.adapter_view or self.spec.ratio is None else "adapter"
+
+    @property
+    def scored(self) -> "Learner":
+        """The view that pools hold, and that has a CAS."""
+        return self.adapter_view or self
+
+    def with_units(self, units: Units) -> "Learner":
+        """The same model, with circuits of these units. Without adapters it has only one kind."""
+        scored = self.scored
+        return scored._backbone_view if units == "backbone" and self.spec.ratio else scored
 
     @property
     def spec(self) -> LearnerSpec:
@@ -105,7 +122,7 @@ class Learner:
 
     @property
     def unit_kind(self) -> Literal["adapter", "channel"]:
-        return "channel" if self.spec.ratio is None else "adapter"
+        return "channel" if self.units == "backbone" else "adapter"
 
     @property
     def sources_first(self) -> list[str]:
@@ -154,6 +171,9 @@ class Learner:
             raise Undefined("Not trained yet.")
         if kind == "effects" and self.method is None:
             raise Undefined("It was run without circuits.")
+        if kind in ("effects", "activations") and self.adapter_view:
+            where = f" on {wanted.domain!r}" + f" for the effect {effect!r}" * (effect != "logit")
+            raise Undefined(f"Its backbone's circuits{where} have not been measured.")
         which = "" if effect == "logit" else f" for the effect {effect!r}"
         which += " under a shift" * bool(wanted.shift)
         reason = f"Its {kind} on {wanted.domain!r}{which} have not been measured yet."
@@ -212,6 +232,8 @@ class Learner:
 
     def alignment(self, setting: Setting) -> Alignment:
         """CAS and its two terms: means over all pairs of source domains."""
+        if self.adapter_view:
+            raise Undefined("CAS is a score of adapter units, and these are the backbone's.")
         pairs = [alignment(matrix) for matrix in self._source_matrices(setting)]
         return Alignment(*map(float, np.mean(pairs, axis=0)))
 
@@ -223,6 +245,16 @@ class Learner:
         except BeyondTable as error:
             rerun = f"Run the study again with --k {setting.k} to measure more."
             raise Undefined(f"{error} {'Choose a smaller K.' if self.summary else rerun}") from None
+
+    @cached_property
+    def _backbone_view(self) -> "Learner":
+        shared = {m: x for m, x in self.files.items() if not m.extraction and m.kind != "summary"}
+        return replace(
+            self,
+            method=self.method and self.method.replace(units="backbone"),
+            files={**shared, **self.backbone_files},
+            adapter_view=self,
+        )
 
     @cached_property
     def _index(self) -> dict[tuple[MeasurementKind, ImageSet, Effect], Stamp]:

@@ -92,7 +92,8 @@ class StudyReader:
         return learners[choose_by_start("learner", name, learners)]
 
     def pool_of(self, learner: Learner) -> Pool:
-        return next(p for f in self.folds for p in f.pools + f.repairs if learner in p.learners)
+        pools = (pool for fold in self.folds for pool in fold.pools + fold.repairs)
+        return next(pool for pool in pools if learner.scored in pool.learners)
 
     def catalog_of(self, learner: Learner, domain: str | None = None) -> CatalogRecord:
         """The catalog that holds one of a learner's domains; by default, its sources."""
@@ -161,6 +162,7 @@ class StudyReader:
             elif measurement.images.domain not in fingerprints:
                 self.unlisted.add(measurement.images.domain)
         for method in dict.fromkeys(each.method for each in record.extractions) or [None]:
+            backbone = method and method.replace(units="backbone")
             yield Learner(
                 folder=folder,
                 record=record,
@@ -174,6 +176,11 @@ class StudyReader:
                 trained=folder.training_path.exists(),
                 failure=failure,
                 cache=self.cache,
+                backbone_files={
+                    m: stamp
+                    for m, stamp in files.items()
+                    if m.extraction and m.extraction.method == backbone
+                },
             )
 
 

@@ -10,11 +10,17 @@ from cas_core.circuits.layers import Unit
 from cas_core.data.folds import image_set, rows_of, sample_by_class
 from cas_core.errors import Undefined
 from cas_core.extraction.knockout import logits_without
+from cas_core.spec.names import Units
 from cas_core.worker.loaded import warm
 
 
 def switch_off(
-    workspace: Path, study: str, learner: str, domain: str, cases: Sequence[Sequence[Unit]]
+    workspace: Path,
+    study: str,
+    learner: str,
+    domain: str,
+    cases: Sequence[Sequence[Unit]],
+    units: Units = "adapter",
 ) -> Outcome:
     """One pass over a sample of the domain's labelled images for each set of units."""
     loaded = warm(workspace, study, learner)
@@ -26,5 +32,6 @@ def switch_off(
     feed, size = loaded.feed(rows, domain), loaded.images(domain).batch_size
     positions = sample.index.to_numpy()
     batches = (feed.take(positions[start : start + size]) for start in range(0, len(sample), size))
-    logits = [[logits_without(loaded.network, batch, off) for off in cases] for batch in batches]
+    network = loaded.network.with_units(units)
+    logits = [[logits_without(network, batch, off) for off in cases] for batch in batches]
     return Outcome(sample["y"].to_numpy(), np.concatenate(logits, axis=1))

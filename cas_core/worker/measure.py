@@ -66,7 +66,8 @@ def measure_effects(loaded: Loaded, what: Measurement, progress: Progress) -> No
     sample, of_class = _sampled(loaded, rows, what.images, settings.images_per_class)
     means = _source_means(loaded, settings) if settings.effect.endswith("_mean") else None
     classes = len(loaded.learner.classes)
-    table, activations = extract(loaded.network, of_class, classes, settings, means, progress)
+    network = loaded.network.with_units(settings.units)
+    table, activations = extract(network, of_class, classes, settings, means, progress)
     topped_up = (sample["split"] == "train").to_numpy() & (what.images.split == "val")
     write_sample(
         folder,
@@ -164,7 +165,7 @@ def _source_means(loaded: Loaded, settings: Extraction) -> tuple[Tensor, ...]:
         for s in sets
     )
     batches = (of_class(k) for sample, of_class in samples for k in sample["y"].unique())
-    return unit_means(loaded.network, batches)
+    return unit_means(loaded.network.with_units(settings.units), batches)
 
 
 MEASURERS: dict[MeasurementKind, Callable[[Loaded, Measurement, Progress], None]] = {

@@ -41,6 +41,8 @@ class _Stage:
             spec.backbone, self._recipe.sites, size, "random", None, spec.build
         )
         self._network: Network = build_network(spec, backbone, rehearsal.classes).to(device)
+        if rehearsal.extraction:
+            self._network = self._network.with_units(rehearsal.extraction.units)
         self._prefix = self._network.backbone.prefix
         self._image = torch.rand(1, 3, size, size, device=device)
         with measuring(self._network):

@@ -21,7 +21,8 @@ class Reporter:
     """Shares count the seconds that the task's stages were estimated to take."""
 
     def __init__(self, task: Task) -> None:
-        self._run, self._learner, self._spans = RunFolder(task.run), task.learner, task.spans
+        self._run, self._spans = RunFolder(task.run), task.spans
+        self._name = task.name or task.learner
         self._total = sum(map(sum, task.spans.values()))
         self._before, self._span, self._reached = 0.0, Span(), 0.0
         self._progress, self._written_at = TaskProgress(), 0.0
@@ -53,4 +54,4 @@ class Reporter:
         self._progress.share = share
         self._progress.ahead = min(until_next / self._total, _MOST - share)
         self._progress.written, self._written_at = now(), time.monotonic()
-        write_record(self._run.progress_path(self._learner), self._progress)
+        write_record(self._run.progress_path(self._name), self._progress)

@@ -59,6 +59,18 @@ def test_spread_sites_and_channels_equal_plain_ablation(name, sites, ratio, mode
     assert_equals_plain_ablation(tiny_network(name, sites, ratio), mode)
 
 
+@pytest.mark.parametrize("mode", ["exact", "linear"])
+@pytest.mark.parametrize("name", ["resnet", "bottleneck", "convnext", "vit"])
+def test_a_backbones_units_behind_adapters_equal_plain_ablation(name, mode):
+    network = tiny_network(name)
+    tapped = network.with_units("backbone")
+    assert {layer.kind for layer in tapped.layers} - {"head"} == {"channel"}
+    assert {layer.kind for layer in network.layers} - {"head"} == {"neuron"}
+    prefixed = network.backbone.prefix(PICTURES)
+    torch.testing.assert_close(tapped(prefixed), network(prefixed))
+    assert_equals_plain_ablation(tapped, mode)
+
+
 @pytest.mark.parametrize("mode", ["exhaustive", "linear"])
 @pytest.mark.parametrize("name", ["resnet", "vit"])
 @pytest.mark.parametrize("effect", EFFECTS[1:])

@@ -78,7 +78,7 @@ def test_a_few_small_timings_give_a_large_batchs_time(overhead, each):
 def running(run, seconds_in):
     first, second = run.tasks
     estimate = run.record.estimate.model_copy(
-        update={"seconds": 4000, "learners": {first: 3000, second: 1000}}
+        update={"seconds": 4000, "learners": {first: 3000, second: 1000}, "afterwards": 0}
     )
     changes = {"estimate": estimate, "working_since": now() - timedelta(seconds=seconds_in)}
     return RunStatus(run.folder, run.record.model_copy(update=changes), "running")

@@ -16,6 +16,7 @@ from cas_core.jobs.execution.status import holding, runs_of
 from cas_core.spec.requests.training import ExtendRequest
 from cas_core.store.files import write_record
 from cas_core.store.workspace import Workspace
+from cas_core.study.reader import read_study
 from tests.support.runs import PATIENCE, eventually, results, stamps
 
 
@@ -276,7 +277,7 @@ def test_a_damaged_backbone_is_redone_and_no_other_model_is_touched(
 
 
 def test_a_backbone_that_comes_out_otherwise_refits_each_model_when_it_is_asked_for(
-    give, cas, tiny_run, finished, monkeypatch
+    give, cas, tiny_run, finished, workspace, monkeypatch
 ):
     from cas_core.worker import loaded
 
@@ -286,6 +287,7 @@ def test_a_backbone_that_comes_out_otherwise_refits_each_model_when_it_is_asked_
     )
     next(finished.path.glob("weights/*")).unlink()
     coral, erm = finished.learners()
+    measured = [len(x.files) for x in read_study(workspace, "s").learners]
     old, untouched = erm.training().backbone_magnitude, stamps(coral.path)
     assert give(tiny_run.replace(objective="erm")).status == 0
     assert stamps(coral.path) == untouched
@@ -294,7 +296,7 @@ def test_a_backbone_that_comes_out_otherwise_refits_each_model_when_it_is_asked_
     assert "Finished 1 of 1" in cas("extend", "s").err
     for model in (coral, erm):
         assert model.training().backbone_magnitude == pytest.approx(2 * old)
-        assert len(model.measurement_paths()) == sum("measurements" in p.parts for p in untouched)
+    assert [len(x.files) for x in read_study(workspace, "s").learners] == measured
 
 
 @pytest.mark.parametrize(

@@ -34,10 +34,12 @@ class PlainNetwork:
             def hook(_, args, output):
                 x = output.movedim(1, -1) if output.ndim == 4 else output
                 flat = x.flatten(1, -2)
+                adapter = self.adapters[self.layers[index].site]
                 if self.layers[index].kind == "channel":
+                    if hasattr(adapter, "down"):
+                        flat = flat + adapter.up(adapter.down(flat).relu())
                     flat = visit(index, flat[..., None])[..., 0]
                 else:
-                    adapter = self.adapters[self.layers[index].site]
                     hidden = visit(index, adapter.down(flat).relu()[..., None])[..., 0]
                     flat = flat + adapter.up(hidden)
                 x = flat.reshape(x.shape)

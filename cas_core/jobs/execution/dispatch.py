@@ -35,7 +35,9 @@ class Dispatcher:
         self._last_prefix: dict[str, str] = {}
         self._deaths: Counter[str] = Counter()
 
-    def work_off(self, jobs: Sequence[Job], worker_pool: WorkerPool, report: Report) -> None:
+    def work_off(
+        self, jobs: Sequence[Job], worker_pool: WorkerPool, report: Report, stage: str = "Working"
+    ) -> None:
         self._waiting = list(jobs)
         while self._waiting or self._busy:
             present = {worker.name: worker for worker in worker_pool.present()}
@@ -46,7 +48,7 @@ class Dispatcher:
             for worker in present.values():
                 if self._waiting and worker.name not in self._busy:
                     self._start(worker)
-            report("Working" if present else "Waiting for a worker")
+            report(stage if present else "Waiting for a worker")
             if self._busy:
                 wait([busy.future for busy in self._busy.values()], POLL_SECONDS, FIRST_COMPLETED)
             elif self._waiting:
@@ -73,6 +75,7 @@ class Dispatcher:
             learner=job.id,
             measurements=job.wanted.measurements,
             run=self._run.path,
+            name=job.name,
             device=worker.device,
             spans=self._forecast.spans[job.id],
         )
@@ -89,7 +92,7 @@ class Dispatcher:
         self._deaths[job.id] += 1
         if self._deaths[job.id] < attempts:
             self._warn(f"The worker {busy.worker.name} died. {job.id} goes on from where it was.")
-            write_record(self._run.progress_path(job.id), TaskProgress())
+            write_record(self._run.progress_path(job.name), TaskProgress())
             self._waiting.insert(0, job)
         else:
             message = (
@@ -110,7 +113,9 @@ class Dispatcher:
                 self._record(job, outcome)
 
     def _record(self, job: Job, outcome: Outcome) -> None:
-        if outcome.failure:
+        if outcome.failure and job.follows:
+            self._warn(f"The backbone's circuits of {job.id} are left out. {outcome.failure}")
+        elif outcome.failure:
             # The log names this machine's paths, so it stays out of the study.
             folder = self._workspace.study(self._run.study).learner(job.id)
             write_record(folder.failure_path, Failure(message=outcome.failure))
@@ -120,6 +125,6 @@ class Dispatcher:
             failure=outcome.failure,
             log=outcome.log,
             seconds=outcome.seconds,
-            history=self._run.progress(job.id).history,
+            history=self._run.progress(job.name).history,
         )
-        write_record(self._run.progress_path(job.id), progress)
+        write_record(self._run.progress_path(job.name), progress)

@@ -60,6 +60,7 @@ class Forecast:
         catalogs: Iterable[Catalog],
         machine: Machine,
         rehearse: Callable[[Rehearsal], Pace],
+        later: Iterable[Job] = (),
     ) -> None:
         self._workspace, self._machine = workspace, machine
         self._rehearsed = cache(
@@ -76,6 +77,7 @@ class Forecast:
         self._files: list[int] = []
         self._cache_bytes, self._timed = 0, True
         self.spans = {job.id: dict(self._stages(job, study)) for job in jobs}
+        self._later = [sum(sum(span) for _, span in self._stages(job, study)) for job in later]
 
     def refuse_what_cannot_fit(self) -> None:
         """The cache is not counted: it gives way, which costs only time."""
@@ -94,14 +96,16 @@ class Forecast:
 
     def estimate(self, workers: int) -> Estimate:
         seconds = {job: sum(map(sum, spans.values())) for job, spans in self.spans.items()}
+        rounds = (each for each in (list(seconds.values()), self._later) if each)
         return Estimate(
-            seconds=max(sum(seconds.values()) / workers, *seconds.values()),
+            seconds=sum(max(sum(each) / workers, *each) for each in rounds),
             machine=self._machine.name,
             workers=workers,
             measured=self._timed,
             study_bytes=sum(self._files),
             cache_bytes=min(self._cache_bytes, self._workspace.derived.limit),
             learners=seconds,
+            afterwards=sum(self._later),
         )
 
     def _stages(self, job: Job, study: StudyFolder) -> Iterator[tuple[str, Span]]:

@@ -4,6 +4,7 @@
 2. Plan the requests, and find what is missing. If nothing is, no worker starts.
 3. Check the images, start and check the workers, give the estimate, and refuse what cannot fit.
 4. Register the learners, and dispatch their jobs.
+5. Measure the backbone's own circuits, now that the model to take is known.
 """
 
 import os
@@ -13,6 +14,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
 from contextlib import AbstractContextManager, ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -31,6 +33,7 @@ from cas_core.jobs.execution.executors import (
 from cas_core.jobs.execution.status import Held, RunStatus, holding, status_of
 from cas_core.jobs.planning.adding import plan_addition
 from cas_core.jobs.planning.assess import plan_assessment
+from cas_core.jobs.planning.backbone_units import backbone_jobs, foreseen
 from cas_core.jobs.planning.demo import plan_demo
 from cas_core.jobs.planning.example import plan_example
 from cas_core.jobs.planning.mend import plan_mending
@@ -60,6 +63,7 @@ from cas_core.store.scratch import sweep_scratch
 from cas_core.store.space import explain, is_full
 from cas_core.store.upkeep import drop_damaged, drop_damaged_backbones, mend_study
 from cas_core.store.workspace import Workspace
+from cas_core.study.reader import read_study
 
 PLANNERS: dict[type[Request], Callable[[Workspace, Any, Report], list[Wanted]]] = {
     RunRequest: plan_run,
@@ -71,6 +75,7 @@ PLANNERS: dict[type[Request], Callable[[Workspace, Any, Report], list[Wanted]]] 
     MendRequest: lambda workspace, request, report: plan_mending(workspace, request, report, _plan),
 }
 _RESERVE_BYTES = 2**16
+_BACKBONE_STAGE = "Measuring the backbone's own circuits"
 
 
 class Cancelled(CasError):
@@ -164,10 +169,11 @@ class Runner:
             self._report("Checking the results so far")
             drop_damaged(self._study.learner(each.id), self._warn)
         wanted = runnable(self._study, wanted, self._warn)
-        if jobs := unfinished(self._study, wanted):
-            self._work(jobs, wanted)
-        else:
+        if not (jobs := unfinished(self._study, wanted)):
             self._register(wanted)
+            jobs = self._backbone_jobs(wanted)
+        if jobs:
+            self._work(jobs, wanted)
         failures = status_of(self._folder).failures
         if failures and sum(map(len, failures.values())) == len(wanted):
             raise CasError(next(iter(failures)))
@@ -185,7 +191,8 @@ class Runner:
             self._report("Timing a few steps")
             first = workers[0]
             rehearse = partial(self._rehearse, worker_pool, first)
-            forecast = Forecast(workspace, study, jobs, catalogs, first.machine, rehearse)
+            later = foreseen(jobs, self._requests)
+            forecast = Forecast(workspace, study, jobs, catalogs, first.machine, rehearse, later)
             forecast.refuse_what_cannot_fit()
             estimate = forecast.estimate(len(workers))
             self._tell(estimate_words(estimate))
@@ -196,6 +203,16 @@ class Runner:
             )
             dispatcher = Dispatcher(workspace, self._folder, forecast, self._warn)
             dispatcher.work_off(jobs, worker_pool, self._report)
+            if jobs := [replace(job, follows=True) for job in self._backbone_jobs(wanted)]:
+                catalogs = catalogs_for(study, jobs)
+                forecast = Forecast(workspace, study, jobs, catalogs, first.machine, rehearse)
+                self._update(following=[job.name for job in jobs])
+                dispatcher = Dispatcher(workspace, self._folder, forecast, self._warn)
+                dispatcher.work_off(jobs, worker_pool, self._report, _BACKBONE_STAGE)
+
+    def _backbone_jobs(self, wanted: list[Wanted]) -> list[Job]:
+        study = read_study(self._workspace, self._study.name)
+        return backbone_jobs(study, wanted, self._requests, self._report)
 
     def _rehearse(self, pool: WorkerPool, worker: Worker, rehearsal: Rehearsal) -> Pace:
         """A model that cannot be timed stops no other: its own task will name the cause."""

@@ -59,12 +59,14 @@ class RunStatus:
     @property
     def share(self) -> float:
         """Of the estimated work."""
-        if not self.tasks:
+        if not self.tasks or self.state == "done":
             return float(self.state == "done")
         estimate = self.record.estimate
         weights = estimate.learners if estimate else dict.fromkeys(self.tasks, 1.0)
         done = sum(task.share * weights[name] for name, task in self.tasks.items())
-        return min(1, done / (sum(weights.values()) or 1))
+        afterwards, following = estimate.afterwards if estimate else 0, self.record.following
+        done += sum(self.folder.progress(x).share * afterwards / len(following) for x in following)
+        return min(1, done / (sum(weights.values()) + afterwards or 1))
 
     @property
     def seconds(self) -> float:

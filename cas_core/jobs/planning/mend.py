@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import get_args
 
 from cas_core.errors import CasError
+from cas_core.jobs.planning.backbone_units import of_backbone
 from cas_core.jobs.planning.runs import Report
 from cas_core.jobs.planning.wanted import Wanted, want
 from cas_core.spec.names import ShiftKind
@@ -53,5 +54,6 @@ def _as_it_was(study: StudyReader, learner: Learner) -> Wanted:
     possible = want(learner.id, learner.record, domains, everything)
     due = [what for what in expected(study, learner) if what.kind != "activations"]  # with effects
     path_of = learner.folder.measurement_path
-    had = [what for what in possible.measurements if what in due or path_of(what).exists()]
+    both = (*possible.measurements, *of_backbone(possible.measurements))
+    had = [what for what in both if what in due or path_of(what).exists()]
     return replace(possible, measurements=tuple(dict.fromkeys(had + due)))

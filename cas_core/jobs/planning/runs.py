@@ -12,6 +12,7 @@ from cas_core.jobs.planning.joining import joined
 from cas_core.jobs.planning.wanted import Wanted, want
 from cas_core.spec.added import Asked, Found
 from cas_core.spec.dataset import DataOptions, Fold
+from cas_core.spec.measure import Extraction
 from cas_core.spec.names import choose, normalise
 from cas_core.spec.objectives import require_code
 from cas_core.spec.plugins.registry import look_again
@@ -66,7 +67,7 @@ def run_wishes(
         specs = [spec.replace(backbone=found.backbone, build=found.build) for spec in specs]
     pools = {spec.backbone: sweep_recipe(request, spec.backbone) for spec in specs}
     base = extraction_for(request.preset, channels=request.finetune)
-    methods = [] if request.no_circuits else extractions(request, base)
+    methods = _methods(request, base)
 
     def wanted_in(catalog: Catalog) -> list[Wanted]:
         wanted = []
@@ -78,7 +79,7 @@ def run_wishes(
                     fold=fold,
                     target=target,
                     catalog=catalog.key,
-                    extractions=tuple(methods),
+                    extractions=methods,
                     pooled_as=pools[spec.backbone],
                 )
                 name = learner_id(spec, fold, target)
@@ -102,7 +103,7 @@ def plan_extension(workspace: Workspace, request: ExtendRequest, report: Report)
         latest = learner.record.extractions[-1:] or (
             extraction_for("quick", not learner.spec.ratio),
         )
-        methods = () if request.no_circuits else tuple(extractions(request, latest[0]))
+        methods = _methods(request, latest[0])
         record = learner.record.model_copy(update={"extractions": methods})
         fingerprints = dict(catalog.fingerprints)
         for domain in (*assessed, *([record.repaired.domain] if record.repaired else [])):
@@ -147,6 +148,12 @@ def reading_options(workspace: Workspace, request: ReadingRequest) -> DataOption
 
 def checking(report: Report) -> Callable[[int, int], None]:
     return lambda done, total: report(f"Checking images: {done:,} of {total:,}")
+
+
+def _methods(request: RunRequest | ExtendRequest, base: Extraction) -> tuple[Extraction, ...]:
+    if request.no_circuits and request.units == "backbone":
+        raise CasError("--units backbone asks for circuits, and --no-circuits for none.")
+    return () if request.no_circuits else tuple(extractions(request, base))
 
 
 def _folds(targets: Sequence[str], catalog: Catalog) -> dict[str | None, Fold]:

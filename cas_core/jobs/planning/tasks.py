@@ -30,10 +30,15 @@ class Job:
     wanted: Wanted
     untrained: bool
     missing: tuple[Measurement, ...]
+    follows: bool = False  # a second task of its run for this model, which is sound without it
 
     @property
     def id(self) -> str:
         return self.wanted.id
+
+    @property
+    def name(self) -> str:
+        return f"{self.id}+more" if self.follows else self.id
 
     @property
     def record(self) -> LearnerRecord:

@@ -12,7 +12,7 @@ from pydantic import (
 
 from cas_core.spec.base import Settings
 from cas_core.spec.learner import Value
-from cas_core.spec.names import Effect, Mode, ShiftKind
+from cas_core.spec.names import Effect, Mode, ShiftKind, Units
 from cas_core.spec.objectives import OBJECTIVES
 from cas_core.spec.plugins.files import PLUGINS
 
@@ -69,6 +69,11 @@ def _words(value: Any) -> list[str]:
 class MeasuringRequest(Request):
     """A request that has circuits measured."""
 
+    units: Units | None = option(
+        None,
+        "`backbone` measures the backbone's own circuits for all these models, and `adapter` for "
+        "none. Default: for the model to take.",
+    )
     k: PositiveInt | None = option(None, "Store 2K units a site or more, as noise floors need.")
     effect: tuple[Effect, ...] = option((), "An effect to measure besides the paper's `logit`.")
     mode: Mode | None = option(None, "How effects are measured. Default: the preset's.")

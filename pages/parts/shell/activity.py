@@ -110,11 +110,40 @@ def offer_more(chosen: Selection) -> None:
         stored = extent(chosen.learner, chosen.fold.sources[0], setting.effect).k_max
         if stored and 2 * setting.k > stored:
             learners = tuple(learner.id for learner in chosen.pool.learners)
+            if chosen.learner.adapter_view:
+                learners = (chosen.learner.id,)
             effect = () if setting.effect == "logit" else (setting.effect,)
             request = ExtendRequest(
                 study=chosen.study.name, learner=learners, k=setting.k, effect=effect
             )
             offer(chosen.workspace, [request], "Measure more")
+
+
+def offer_backbone(chosen: Selection, page: str) -> None:
+    """If the page asks for circuits of the backbone that are not there, offer to measure them."""
+    view, effect = chosen.learner, chosen.setting.effect
+    lacking = [
+        x for x in view.domains if view.scored.has("effects", x) and not view.has("effects", x)
+    ]
+    if not view.adapter_view or (effect in view.effects and not lacking):
+        return
+    # A run goes by the latest way of measuring, and a model may have several.
+    method = {}
+    if view.method and "pool" in chosen.params:
+        method = view.method.model_dump(exclude={"effect", "k_max", "edge_dtype", "units"})
+    request = ExtendRequest(
+        study=chosen.study.name,
+        learner=(view.id,),
+        effect=() if effect == "logit" else (effect,),
+        extraction=method,
+        units="backbone",
+    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        offer(chosen.workspace, [request], "Measure the backbone's circuits")
+        if others := [x.id for x in chosen.fold.learners if x.backbone_files and x.id != view.id]:
+            label = markdown_text(f"See those of {chosen.labels[others[0]]}")
+            link(chosen, page, label, learner=others[0])
+        link(chosen, page, "See the adapters' circuits", units=None)
 
 
 def offer(workspace: Workspace, requests: Sequence[Request], label: str) -> None:

@@ -8,7 +8,7 @@ from cas_core.analysis.classes.drift import Pair
 from cas_core.errors import Undefined
 from cas_core.report.glossary import TERMS
 from cas_core.spec.kernels import KERNELS, kernel_label
-from cas_core.spec.names import EFFECTS
+from cas_core.spec.names import EFFECTS, UNITS
 from cas_core.study.extent import extent
 from cas_core.study.pools import NO_TARGET
 from pages.parts.shell.links import bound, change, in_url
@@ -60,6 +60,19 @@ def learner_box(chosen: Selection) -> None:
             format_func=methods.__getitem__,
             help=TERMS["pool"],
             **in_url(chosen, "pool", chosen.pool.name),
+        )
+
+
+def units_box(chosen: Selection) -> None:
+    if chosen.learner.spec.ratio:
+        st.segmented_control(
+            "Units",
+            UNITS,
+            format_func=str.capitalize,
+            required=True,
+            width="stretch",
+            help=TERMS["backbone units"],
+            **in_url(chosen, "units", chosen.units),
         )
 
 

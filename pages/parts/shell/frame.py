@@ -21,7 +21,7 @@ from pages.parts.shell import activity
 from pages.parts.shell.access import read_only
 from pages.parts.shell.activity import DEMO
 from pages.parts.shell.advised import opened_on_advice
-from pages.parts.shell.controls import EVERYTHING, Control
+from pages.parts.shell.controls import EVERYTHING, Control, units_box
 from pages.parts.shell.example import furnish
 from pages.parts.shell.links import HOME, PRESENT, begin_run, bound, modes, navigation
 from pages.parts.shell.progress import metered
@@ -48,6 +48,8 @@ def page(
 ) -> Iterator[Selection]:
     """Draw the frame and give the selection. With nothing to select, say so and end the script.
 
+    A page with `units_box` in its sidebar gets the model with the chosen kind of units.
+
     With `figures_first`, a frame that is on screen already is brought up to date only at
     `finish_frame()`: the browser takes as long over it as over the figure that a user waits for.
     """
@@ -65,6 +67,8 @@ def page(
         with header:
             navigation(name, st.query_params.to_dict())
         st.stop()
+    if units_box in sidebar:
+        chosen = chosen.in_units
 
     @cache
     def draw_controls() -> None:
@@ -89,6 +93,7 @@ def page(
         except CasError as error:
             _nothing_to_show(error)
             activity.offer_more(chosen)
+            activity.offer_backbone(chosen, name)
     draw_controls()
     if not named:  # a file's contents are verified only when the page reads them
         with notices:

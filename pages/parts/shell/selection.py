@@ -1,7 +1,7 @@
 """What the dashboard is looking at, read from and written to a link's parameters."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, combinations, permutations
 
@@ -9,6 +9,7 @@ from cas_core.analysis.classes.drift import Drift, Pair
 from cas_core.analysis.classes.new_domains import own_domain
 from cas_core.errors import CasError, Undefined
 from cas_core.spec.measure import Setting
+from cas_core.spec.names import UNITS, Units
 from cas_core.store.workspace import Workspace
 from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
@@ -19,13 +20,13 @@ from cas_core.study.twins import by_ratio, twins
 # A link's parameters. `cls` is the class, and `other` a second class to hold it against.
 # `domain` is left out: the Attention page may set it to a source, which no link carries on.
 NAMES = (
-    *("study", "target", "pool", "learner", "r", "first", "second", "cls", "other"),
+    *("study", "target", "pool", "learner", "r", "first", "second", "cls", "other", "units"),
     *Setting.model_fields,
 )
 # What a page shows while the class or the domains are left open. They end with the page.
 _SHOWN_PAIR = ("shown_first", "shown_second")
 _SHOWN_CLASS = "shown_cls"
-# A unit of one model is nothing to another.
+# A unit of one model is nothing to another, nor to the circuits of its other kind of unit.
 _OF_ONE_MODEL = ("unit", "pins", "off", "isolate")
 
 Params = Mapping[str, str]
@@ -38,6 +39,7 @@ class Selection:
     pool: Pool  # a ranked one: for a repaired model, that of the model that it was made from
     learner: Learner
     setting: Setting
+    units: Units  # what a link asks for. Only `in_units` changes the circuits that `learner` gives
     chosen_pair: Pair | None  # None for the mean over all pairs of sources
     chosen_domain: str | None  # one that the fold never trained on, or `none` for no domain
     chosen_class: int | None
@@ -59,6 +61,15 @@ class Selection:
     def labels(self) -> dict[str, str]:
         """A short name for the id of each learner in the fold."""
         return learner_labels(self.fold.with_repairs)
+
+    @property
+    def in_units(self) -> "Selection":
+        return self.viewing(self.units)
+
+    def viewing(self, units: Units) -> "Selection":
+        """With the model's circuits of this kind. Its links stay as they are."""
+        view = self.learner.with_units(units)
+        return self if view is self.learner else replace(self, learner=view)
 
     @cached_property
     def drift(self) -> Drift:
@@ -141,6 +152,7 @@ class Selection:
             "second": second,
             "cls": None if self.chosen_class is None else self.classes[self.chosen_class],
             "other": None if self.chosen_other is None else self.classes[self.chosen_other],
+            "units": None if self.units == "adapter" else self.units,
             **dict(self.setting),
         }
         return {name: str(value) for name, value in values.items() if value is not None}
@@ -169,7 +181,8 @@ class Selection:
             ended.add(_SHOWN_CLASS)
         if "first" in changes:
             ended.update(_SHOWN_PAIR)
-        if select(self.study, params).learner.id != self.learner.id:
+        after = select(self.study, params)
+        if (after.learner.id, after.units) != (self.learner.id, self.units):
             ended.update(_OF_ONE_MODEL)
         return params | {name: value for name, value in url.items() if name not in ended}
 
@@ -232,6 +245,7 @@ def select(study: StudyReader, params: Params) -> Selection:
         pool=pool,
         learner=learner,
         setting=setting,
+        units="backbone" if named("units", "kind of units", UNITS) == "backbone" else "adapter",
         chosen_pair=pair,
         chosen_domain=None if domain in fold.sources else domain,
         chosen_class=numbers.get(cls),

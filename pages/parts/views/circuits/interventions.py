@@ -94,4 +94,4 @@ def _switch_off(study: StudyReader, learner: Learner, domain: str, cases: Cases)
         study.image_root(study.catalog_of(learner, domain))
     with st.spinner("Running the network. The first answer takes longest.", show_time=True):
         where = study.workspace.path, study.name, learner.id, domain
-        return ask("interventions:switch_off", *where, cases)
+        return ask("interventions:switch_off", *where, cases, learner.units)

@@ -1,0 +1,111 @@
+"""Plans the circuits of a backbone's own units.
+
+They follow a run's other work, since only that shows which model is the one to take.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+from cas_core.analysis.models.choice import choice_in
+from cas_core.analysis.models.domain_choice import choice_for
+from cas_core.errors import CasError, Undefined
+from cas_core.jobs.planning.runs import Report
+from cas_core.jobs.planning.tasks import Job, check_images
+from cas_core.jobs.planning.wanted import Wanted
+from cas_core.spec.measure import Measurement
+from cas_core.spec.names import Units
+from cas_core.spec.requests.assessing import AssessRequest
+from cas_core.spec.requests.base import MeasuringRequest, Request
+from cas_core.spec.requests.training import MendRequest
+from cas_core.store.records import CatalogRecord
+from cas_core.store.upkeep import missing_measurements
+from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader
+
+
+def of_backbone(measurements: Iterable[Measurement]) -> tuple[Measurement, ...]:
+    """The backbone's counterpart of each effect table, but for those under a shift."""
+    return tuple(
+        what.replace(extraction=what.extraction.replace(units="backbone"))
+        for what in measurements
+        if what.kind == "effects" and what.extraction and not what.images.shift
+    )
+
+
+def backbone_jobs(
+    study: StudyReader, wanted: Iterable[Wanted], requests: Sequence[Request], report: Report
+) -> list[Job]:
+    """For the models to take and those that have such circuits already; on request, for all."""
+    if (units := _asked(requests)) == "adapter":
+        return []
+    able = {each.id: each for each in wanted if _has_both_kinds(each)}
+    assessed = {each.domain for each in requests if isinstance(each, AssessRequest)}
+    chosen = able if units or not able else _to_take(study, assessed)
+
+    @cache
+    def is_at_hand(catalog: str) -> bool:
+        record = next(each for each in study.catalogs if each.key == catalog)
+        try:
+            check_images(study.workspace, study.name, study.catalog(record), report)
+        except CasError:
+            return False
+        return True
+
+    jobs = []
+    for view in study.views:
+        each = able.get(view.id)
+        if not each or view.failure or view.method != each.record.extractions[-1].method:
+            continue
+        due = view.id in chosen or view.with_units("backbone").effects
+        if due and (tables := _missing(study, view, lambda record: is_at_hand(record.key))):
+            jobs.append(Job(replace(each, measurements=tables), False, tables))
+    return jobs
+
+
+def foreseen(jobs: Iterable[Job], requests: Sequence[Request]) -> list[Job]:
+    """Stand-ins for the `backbone_jobs` that will follow, for the run's estimate."""
+    if (units := _asked(requests)) == "adapter":
+        return []
+    found = {}
+    for job in jobs:
+        plain = (x for x in job.missing if x.extraction and x.extraction.units == "adapter")
+        if _has_both_kinds(job.wanted) and (tables := of_backbone(plain)):
+            found[job.id if units else job.record.fold] = Job(job.wanted, False, tables)
+    return list(found.values())
+
+
+def _asked(requests: Sequence[Request]) -> Units | None:
+    if isinstance(requests[0], MendRequest):
+        return "adapter"
+    return next((x.units for x in requests if isinstance(x, MeasuringRequest) and x.units), None)
+
+
+def _has_both_kinds(wanted: Wanted) -> bool:
+    return bool(wanted.record.spec.ratio and wanted.record.extractions)
+
+
+def _to_take(study: StudyReader, assessed: Iterable[str]) -> set[str]:
+    """Of each fold, and for each held-out domain and these assessed ones."""
+    chosen = set()
+    for fold in study.folds:
+        with suppress(Undefined):
+            chosen.add(choice_in(fold).learner.id)
+    for domain in {*assessed, *(fold.target for fold in study.folds if fold.target)}:
+        with suppress(Undefined):
+            chosen.add(choice_for(study, domain).learner.id)
+    return chosen
+
+
+def _missing(
+    study: StudyReader, learner: Learner, is_at_hand: Callable[[CatalogRecord], bool]
+) -> tuple[Measurement, ...]:
+    """On the domains whose images are at hand. A circuit is no use without the sources'."""
+    by_size = sorted(of_backbone(learner.files), key=lambda x: x.extraction and x.extraction.k_max)
+    largest = {(x.images, x.extraction and x.extraction.effect): x for x in by_size}
+    missing = missing_measurements(learner.folder, largest.values())
+    if not missing or not is_at_hand(study.catalog_of(learner)):
+        return ()
+    missing.sort(key=lambda what: learner.sources_first.index(what.images.domain))
+    return tuple(x for x in missing if is_at_hand(study.catalog_of(learner, x.images.domain)))
