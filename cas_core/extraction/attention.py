@@ -114,15 +114,15 @@ class Pass:
 
     def weighted_activations(self, output: Tensor) -> Tensor | None:
         """Grad-CAM of `output` before its relu; None if no position reaches it."""
-        grid = self._grid_behind(output)
+        grid = self.grid_behind(output)
         return grid.grad_cam() if grid else None
 
     def last_grid(self) -> Grid:
-        if grid := self._grid_behind(self.logit):
+        if grid := self.grid_behind(self.logit):
             return grid
         raise Undefined("No part of the image reaches this learner's output by position.")
 
-    def _grid_behind(self, output: Tensor) -> Grid | None:
+    def grid_behind(self, output: Tensor) -> Grid | None:
         """The last activations whose positions reach `output`, if any do."""
         for activations, tokens in self._last_first():
             values = tokens(activations)

@@ -3,7 +3,7 @@
 import html
 import re
 
-from cas_core.worker import maps
+from cas_core.jobs.execution.executors import call
 
 
 def answer_here(monkeypatch):
@@ -12,7 +12,7 @@ def answer_here(monkeypatch):
 
     def ask(function, *arguments):
         asked.append(function)
-        return getattr(maps, function.removeprefix("maps:"))(*arguments)
+        return call(function, *arguments)
 
     monkeypatch.setattr("cas_core.jobs.maps.ask", ask)
     monkeypatch.setattr("pages.parts.views.attention.maps.warm_up", lambda: None)
