@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from cas_core.analysis.classes.class_table import class_table
 from cas_core.analysis.classes.images import image_features, image_table
 from cas_core.api.reading import Opened, domain_of
+from cas_core.jobs.explaining import explained, record_of
 
 
 class Inspecting(Opened):
@@ -95,3 +96,36 @@ class Inspecting(Opened):
         with self._reading() as study:
             found = study.learner(learner)
             return image_features(study, found, domain_of(found, domain))
+
+    def explain(self, class_name: str, domain: str, learner: str | None = None) -> dict[str, Any]:
+        """The units that carry a class's fall on a new domain, as `cas explain` gives them.
+
+        It is a diagnosis, not a repair.
+
+        Parameters
+        ----------
+        class_name : str
+            The class.
+        domain : str
+            A held-out or assessed domain.
+        learner : str, optional
+            By default, the model to take for this domain.
+
+        Returns
+        -------
+        dict
+            The class's `source_recall` and `recall`; its `restored_recall` with 5 % of the units
+            restored, and the `false_positive_rate` then; and `random_recall`, with as many random
+            ones. `units` is a table with a row a `unit`, its `share` of the fall and a `caption`.
+            `curve` is a table of the same test for other numbers of units.
+
+            `verdict` is "carried", "spread thin" or "no fall". `basis` is "measured" or, without
+            labels, "estimated".
+
+        Examples
+        --------
+        >>> study = open_study("demo")
+        >>> study.explain("digit 3", "street")["units"].head()
+        """
+        with self._reading() as study:
+            return record_of(study, explained(study, class_name, domain, learner))

@@ -4,11 +4,11 @@ import sys
 
 import click
 
-from cas_core.cli import app, backtest, data, managing, repair, results, running, sharing
+from cas_core.cli import app, backtest, data, explain, managing, repair, results, running, sharing
 from cas_core.cli.options import factory_option, plugin_option, workspace_option
 from cas_core.cli.output import escape_unprintable
 from cas_core.errors import CasError
-from cas_core.store.space import explain
+from cas_core.store import space
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -32,6 +32,7 @@ for command in (
     *running.COMMANDS,
     *managing.COMMANDS,
     *sharing.COMMANDS,
+    explain.explain,
     repair.repair,
     results.rank,
     results.matrix,
@@ -50,6 +51,6 @@ def main(arguments: list[str] | None = None) -> int:
     except click.ClickException as mistake:
         message = mistake.format_message()
     except (CasError, OSError) as mistake:
-        message = explain(mistake)
+        message = space.explain(mistake)
     print(f"Error: {message}", file=sys.stderr)
     return 2

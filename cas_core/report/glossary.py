@@ -43,6 +43,12 @@ TERMS = {
     "held-out accuracy": "Accuracy on every image of the held-out domain. "
     "It is shown to check the ranking, and never used to make it.",
     "sufficiency": "How well a class is still recognised with only its circuit switched on.",
+    "share": "A unit's part in a fall is the change of its mean on the class's images, times how "
+    "much more it weighs for the class than for the rivals. Shares are of all positive parts.",
+    "restore test": "Each chosen unit gets back what its mean has lost, never past its mean in the "
+    "sources. The units are inputs of the last layer.",
+    "automatic": "From the classes and domains that stand out among the unit's strongest images, "
+    "and the ImageNet classes that it feeds. Your own name replaces it.",
     "path strength": "The geometric mean of a path's edges and its last unit's effect, each as a "
     "share of its site's norm.",
     "rank stability": "How well the pool's order at another setting agrees with its order now "

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from copy import copy
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import wraps
 from pathlib import Path
 from threading import Lock
@@ -178,7 +178,7 @@ def _bytes_in(value: Any) -> int:
     if hasattr(value, "number_of_edges"):
         return _BYTES_AN_EDGE * value.number_of_edges()
     if is_dataclass(value):
-        value = tuple(vars(value).values())
+        value = tuple(getattr(value, each.name) for each in fields(value))
     if isinstance(value, dict):
         value = tuple(value.values())
     if isinstance(value, tuple | list):
