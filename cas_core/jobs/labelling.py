@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from cas_core.data.sheets import read_columns
 from cas_core.errors import CasError
 from cas_core.spec.names import choose
 from cas_core.store.given_labels import GivenLabel, change_labels
@@ -24,8 +25,6 @@ def keep_label_file(
     study: StudyReader, learner: Learner, domain: str, file: Path, random: bool
 ) -> int:
     """Gives the number of labels. A mistake in any row keeps none of them."""
-    from cas_core.data.sheets import read_columns
-
     images = study.catalog(study.catalog_of(learner, domain)).images
     images = images[images["domain"] == domain]
     endings, names = _by_ending(images), dict[int, str]()

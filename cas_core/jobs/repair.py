@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from cas_core.analysis.classes.repair import (
-    Declined,
     Repair,
     before_and_after,
     check_repairable,
@@ -17,6 +16,7 @@ from cas_core.analysis.models.domain_choice import candidates, choice_for
 from cas_core.errors import CasError, Undefined
 from cas_core.jobs.execution.status import holding
 from cas_core.jobs.labelling import keep_label_file
+from cas_core.metrics.refitting import Declined
 from cas_core.spec.base import key_of
 from cas_core.spec.names import choose
 from cas_core.spec.plugins.factories import lacking_factory

@@ -1,4 +1,15 @@
-"""A second opinion on a new domain's images, from their own features and no label."""
+"""A second opinion on a new domain's images, from their own features and no label.
+
+A model that fails on a domain often still keeps each class's images together there. So:
+
+1. Start from the models' calibrated logits, with half of the domain's mean shift taken out.
+2. Link each image to its nearest neighbours in all the models' features at once.
+3. Three times: spread the class probabilities along the links (Zhou et al., "Learning with Local
+   and Global Consistency", 2004), fit a linear discriminant to them, and add up the three kinds
+   of evidence: the heads', the discriminant's and the neighbours'. Each time, check the class mix.
+4. Where nothing has shifted, or the features do not keep classes together even on the sources,
+   fall back on the heads.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,34 +18,118 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.metrics.calibration import softmax
+from cas_core.metrics.class_mix import balancing_bias, mix_likeness
+from cas_core.metrics.discriminant import discriminant
+from cas_core.metrics.neighbours import Axes, Floats, Links, mean_over, nearest, unit
+from cas_core.metrics.views import View
 
-Floats = NDArray[np.float32]
+
+class _Weights(NamedTuple):
+    heads: float
+    discriminant: float
+    neighbours: float
 
 
-class View(NamedTuple):
-    """What one model sees: its features of labelled source images, and of the new images."""
+# The constants of this file were chosen on PACS with sketch and art held out.
+_WHILE_FITTING, _AT_THE_END = _Weights(0.4, 0.5, 0.25), _Weights(0.4, 0.2, 1)
+_ROUNDS, _STEPS, _PASSED_ON, _SHARPENING = 3, 4, 0.9, 1.5
+_WHITENING, _FLOOR = 0.75, 0.005
+_DOUBT_LEFT = 0.3  # around an image that is to be labelled
+_LABEL_WEIGHT = 4  # a labelled image speaks to its neighbours as loudly as this many others
 
-    source: Floats  # [m, d]
-    labels: NDArray[np.int64]  # [m]
-    target: Floats  # [n, d]
-    weight: Floats  # [c, d]
-    bias: Floats
+
+class Trust(NamedTuple):
+    """What the images say of the opinion itself. Each is a mean over the models."""
+
+    shift: float  # 0 for images like the sources', 1 for a clear shift
+    clustering: float  # 0 where neighbours say nothing of a class, 1 where they can be relied on
+    class_signal: float  # see `View.class_signal`
+    same_mix: float  # see `mix_likeness`
 
 
 class SecondOpinion:
-    def __init__(self, views: Sequence[View]) -> None:
-        self._means = [view.target.mean(axis=0) for view in views]
-        self._prototypes = []
-        for view, mean in zip(views, self._means, strict=True):
-            moved = view.target - mean + view.source.mean(axis=0)
-            weights = softmax(moved @ view.weight.T + view.bias)
-            self._prototypes.append(_unit(weights.T @ _unit(view.target - mean)))
-        self.likeness = 1.0
+    """It is fitted to the views' new images [n], and then judges any. `labels` [n] is -1 for none."""
+
+    def __init__(self, views: Sequence[View], labels: NDArray[np.int64] | None = None) -> None:
+        targets, classes = [view.target for view in views], len(views[0].bias)
+        images, source_mix = len(targets[0]), views[0].source_mix
+        merit = np.array([1 / (1.02 - view.source_accuracy) for view in views], np.float32)
+        self._views, self._merit, self._votes = views, merit, merit**2 / (merit**2).sum()
+        self._axes = [Axes.of(x, min(np.clip(2 * classes, 96, 256), images // 6)) for x in targets]
+        self._count = max(round(1.6 * np.sqrt(images / classes)), 2)
+
+        heads, (coarse, self._fine) = self._heads(targets, 0.5), self._places(targets)
+        links = nearest(self._fine, self._fine, min(self._count, images))
+        self._links, logits = links + links.T, heads
+        for _ in range(_ROUNDS):
+            self._shares = self._spread(softmax(logits), labels)
+            self._discriminant = discriminant(coarse, self._shares, shrinkage=0.1)
+            logits = self._evidence(_WHILE_FITTING, heads, coarse, self._links)
+            logits += balancing_bias(logits, source_mix)
+        logits = self._evidence(_AT_THE_END, heads, coarse, links)
+        self._bias = balancing_bias(logits, source_mix)
+
+        distance, clustering, signal = self._votes @ [
+            (view.distance, view.clustering, view.class_signal) for view in views
+        ]
+        self.trust = Trust(
+            shift=float(np.interp(distance, (1.03, 1.15), (0, 1))),
+            clustering=float(np.interp(clustering, (0.3, 0.7), (0, 1))),
+            class_signal=float(signal),
+            same_mix=mix_likeness(softmax(logits + self._bias).mean(axis=0), source_mix),
+        )
 
     def probabilities(self, features: Sequence[Floats]) -> Floats:
-        parts = zip(features, self._means, self._prototypes, strict=True)
-        return np.mean([softmax(_unit(x - mean) @ p.T / 0.1) for x, mean, p in parts], axis=0)
+        """[n, c], from each view's features [n, d] of the same images."""
+        coarse, fine = self._places(features)
+        links = nearest(fine, self._fine, min(self._count, len(self._fine)))
+        logits = self._evidence(_AT_THE_END, self._heads(features, 0.5), coarse, links)
+        share = self.trust.shift * self.trust.clustering
+        return share * softmax(logits + self._bias) + (1 - share) * softmax(
+            self._heads(features, 0)
+        )
 
+    def worth_labelling(self, count: int) -> NDArray[np.int64]:
+        """Rows of the fitted images: the middles of doubtful neighbourhoods, one from each."""
+        reach = self._links.multiply(1 / self._links.sum(axis=1)[:, None]).T.tocsr()
+        doubt, chosen = 1 - self._shares.max(axis=1), np.zeros(min(count, reach.shape[0]), np.int64)
+        for place in range(len(chosen)):
+            worth = reach @ doubt
+            worth[chosen[:place]] = -1
+            chosen[place] = worth.argmax()
+            doubt[self._links[[chosen[place]]].indices] *= _DOUBT_LEFT
+        return chosen
 
-def _unit(rows: Floats) -> Floats:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    def _heads(self, features: Sequence[Floats], recentred: float) -> Floats:
+        parts = zip(self._views, self._votes, features, strict=True)
+        return np.sum(
+            [vote * v.scale * (v.logits(x) + recentred * v.recentring) for v, vote, x in parts], 0
+        )
+
+    def _places(self, features: Sequence[Floats]) -> tuple[Floats, Floats]:
+        """A few axes for the discriminant, and many, whitened, for finding neighbours."""
+        coarse, fine, few = [], [], 2 * len(self._views[0].bias)
+        for axes, weight, x in zip(self._axes, np.sqrt(self._merit), features, strict=True):
+            place = axes.place(x)
+            coarse.append(weight * unit(place[:, :few]))
+            fine.append(weight * unit(place / axes.spreads**_WHITENING))
+        return np.hstack(coarse), np.hstack(fine)
+
+    def _spread(self, start: Floats, labels: NDArray[np.int64] | None) -> Floats:
+        rows = np.flatnonzero(labels >= 0) if labels is not None else np.zeros(0, int)
+        known = np.eye(start.shape[1], dtype=np.float32)[labels[rows] if len(rows) else rows]
+        shares = start.copy()
+        for _ in range(_STEPS):
+            shares[rows] = _LABEL_WEIGHT * known
+            shares = _PASSED_ON * mean_over(self._links, shares) + (1 - _PASSED_ON) * start
+        shares[rows] = known
+        shares **= _SHARPENING
+        return shares / shares.sum(axis=1, keepdims=True)
+
+    def _evidence(self, weights: _Weights, heads: Floats, coarse: Floats, links: Links) -> Floats:
+        weight, bias = self._discriminant
+        return (
+            weights.heads * heads
+            + weights.discriminant * (coarse @ weight.T + bias)
+            + weights.neighbours * np.log(mean_over(links, self._shares) + _FLOOR)
+        )

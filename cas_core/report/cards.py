@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cas_core.analysis.classes.failures import FEWEST_OF_A_CLASS, Weakness, wrong_images
-from cas_core.analysis.classes.repair import Declined
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.analysis.models.trials import Hits, TrackRecord
 from cas_core.errors import CasError, Undefined
+from cas_core.metrics.refitting import Declined
 from cas_core.report.advice import points
 from cas_core.report.markup import Markup, markup, message
 from cas_core.report.rendering import render, table

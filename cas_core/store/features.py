@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from cas_core.metrics.neighbours import Floats
 from cas_core.spec.measure import Measurement
 from cas_core.store.files import read_rows, verify_arrays
 from cas_core.store.learner_folder import LearnerFolder
-
-Floats = NDArray[np.float32]
 
 _ROWS_AT_ONCE = 4096
 _LARGEST = np.finfo(np.float16).max

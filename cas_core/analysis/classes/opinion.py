@@ -10,7 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.errors import Undefined
-from cas_core.metrics.second_opinion import Floats, SecondOpinion, View
+from cas_core.metrics.estimates import objection_to_estimate
+from cas_core.metrics.neighbours import Floats
+from cas_core.metrics.second_opinion import SecondOpinion, Trust
+from cas_core.metrics.views import View
 from cas_core.store.derived import DerivedCache
 from cas_core.store.features import read_features
 from cas_core.store.files import Arrays
@@ -23,7 +26,7 @@ from cas_core.study.reader import StudyReader
 MOST_FITTED = 4096  # images of the new domain. The rest are only judged
 _MOST_SOURCE_IMAGES = 4096
 _MOST_WITNESSES = 3
-_FEWEST_IMAGES, _FEWEST_A_CLASS = 50, 5
+_MOST_OFFERED = 500  # for labelling
 
 
 class Witness(NamedTuple):
@@ -57,7 +60,12 @@ class Opinion(NamedTuple):
     ids: NDArray[np.int64]  # distinct, rising
     probabilities: NDArray[np.float16]  # [n, c]
     witnesses: list[Learner]
-    objection: str | None  # why no figure should rest on it
+    trust: Trust
+    worth_labelling: NDArray[np.int64]  # some of the ids, the most useful first
+
+    @property
+    def objection(self) -> str | None:
+        return objection_to_estimate(*self.probabilities.shape, self.trust)
 
     def on(self, ids: NDArray[np.int64]) -> Floats:
         return self.probabilities[np.searchsorted(self.ids, ids)].astype(np.float32)
@@ -70,8 +78,8 @@ def opinion(study: StudyReader, learner: Learner, domain: str) -> Opinion:
         raise Undefined(f"{domain!r} has no image of a class that the model knows.")
     panel = witnesses(study, learner, domain)
     found = _opinion(learner.cache, tuple(Witness.of(each, domain) for each in panel))
-    objection = objection_to(len(ids), len(learner.classes), float(found["likeness"]))
-    return Opinion(ids, found["probabilities"], panel, objection)
+    trust = Trust(*found["trust"].tolist())
+    return Opinion(ids, found["probabilities"], panel, trust, ids[found["worth_labelling"]])
 
 
 def witnesses(study: StudyReader, learner: Learner, domain: str) -> list[Learner]:
@@ -94,18 +102,14 @@ def witnesses(study: StudyReader, learner: Learner, domain: str) -> list[Learner
     return list(best.values())[:_MOST_WITNESSES]
 
 
-def objection_to(images: int, classes: int, likeness: float) -> str | None:
-    if images < (fewest := max(_FEWEST_IMAGES, _FEWEST_A_CLASS * classes)):
-        return f"There are only {images} images, and an estimate needs {fewest}."
-    if likeness < 0.5:
-        return "These images resemble none of the sources, so nothing can be estimated from them."
-    return None
-
-
 @cached(disk=True)
 def _opinion(cache: DerivedCache, panel: tuple[Witness, ...]) -> Arrays:
     targets = [memo.read(witness.target, read_features) for witness in panel]
     fitted = SecondOpinion([witness.view(targets[0].ids[:MOST_FITTED]) for witness in panel])
     chunks = zip(*(target.chunks() for target in targets), strict=True)
     parts = [fitted.probabilities(chunk).astype(np.float16) for chunk in chunks]
-    return {"probabilities": np.concatenate(parts), "likeness": np.array(fitted.likeness)}
+    return {
+        "probabilities": np.concatenate(parts),
+        "trust": np.array(fitted.trust),
+        "worth_labelling": fitted.worth_labelling(_MOST_OFFERED),
+    }

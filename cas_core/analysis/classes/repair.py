@@ -6,19 +6,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cas_core.analysis.classes.opinion import MOST_FITTED, Witness, objection_to, witnesses
+from cas_core.analysis.classes.labelling import PLENTY, kept_for_checking
+from cas_core.analysis.classes.opinion import MOST_FITTED, Witness, witnesses
 from cas_core.analysis.classes.outlook import Ids, Outlook, outlook, with_answers
 from cas_core.analysis.classes.truth import truth
 from cas_core.errors import CasError, Undefined
-from cas_core.metrics.refitting import refit
-from cas_core.metrics.second_opinion import Floats, SecondOpinion
+from cas_core.metrics.neighbours import Floats
+from cas_core.metrics.refitting import repaired_head
 from cas_core.metrics.sturdiness import lead_p_value
 from cas_core.store.features import Features
 from cas_core.store.records import RepairMethod
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
-
-_PLENTY = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +33,6 @@ class Repair:
         return np.concatenate([np.zeros((0, len(self.bias)), np.float32), *parts])
 
 
-class Declined(Undefined):
-    """A repair would probably do harm, or no good."""
-
-
 def check_repairable(learner: Learner, domain: str) -> None:
     if made := learner.record.repaired:
         raise CasError(f"{learner.id} is itself a repair. Repair {made.parent} instead.")
@@ -50,22 +45,17 @@ def fit_repair(study: StudyReader, learner: Learner, domain: str) -> Repair:
     check_repairable(learner, domain)
     ids, known = learner.predictions(domain).ids, truth(study, learner, domain)
     # A small random sample is all kept for the check, of many labels a third.
-    kept_back = _fair_third(ids) | (known.counted.sum() < min(_PLENTY, len(ids)))
+    kept_back = _fair_third(ids) | (known.counted.sum() < min(PLENTY, len(ids)))
     checking = known.counted & kept_back & (known.random | ~known.given)
     teaching = known.given & ~checking
-    # A random sample starts at the lowest ids. Left unused, they can check the repair later.
-    distinct = np.unique(ids)
-    reserved = distinct[: 0 if known.counted.all() else min(_PLENTY, len(distinct) // 5)]
+    reserved = ids[:0] if known.counted.all() else kept_for_checking(ids)
     usable = np.setdiff1d(ids[~checking], reserved)
     used = np.union1d(usable[:MOST_FITTED], ids[teaching])
     labels = np.full(len(used), -1)
     labels[np.searchsorted(used, ids[teaching])] = known.labels[teaching]
-    views = [Witness.of(each, domain).view(used) for each in witnesses(study, learner, domain)]
-    second = SecondOpinion(views)
-    if objection := objection_to(len(used), len(learner.classes), second.likeness):
-        raise Declined(objection)
-    view = Witness.of(learner, domain).view(used)
-    head = refit(view, second.probabilities([each.target for each in views]), labels)
+    panel = witnesses(study, learner, domain)
+    views = {each.id: Witness.of(each, domain).view(used) for each in {learner, *panel}}
+    head = repaired_head(views[learner.id], [views[each.id] for each in panel], labels)
     count = int((labels >= 0).sum())
     return Repair("few_labels" if count else "unlabelled", *head, used, count)
 

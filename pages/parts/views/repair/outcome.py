@@ -5,11 +5,12 @@ from contextlib import suppress
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from cas_core.analysis.classes.repair import Comparison, Declined
+from cas_core.analysis.classes.repair import Comparison
 from cas_core.analysis.classes.repair_effect import RepairEffect, repair_effect
 from cas_core.errors import Undefined
 from cas_core.figures.image_cards import changes_html
 from cas_core.figures.mistakes import recall_changes
+from cas_core.metrics.refitting import Declined
 from cas_core.report.markup import counted, message
 from pages.parts.shell.example import numbers_only
 from pages.parts.shell.links import HOME, link
