@@ -27,6 +27,9 @@ def scores(panel: list[View], labels: Labels) -> Iterator[dict[str, float]]:
     """One row for each model of the panel. Accuracies are in points."""
     second = SecondOpinion(panel)
     shares = second.probabilities([view.target for view in panel])
+    if (labels < 0).all():
+        yield from [{"refused": is_refused(panel, second)}] * len(panel)
+        return
     classes, present = shares.shape[1], np.unique(labels)
     for view, gains in zip(panel, _gains(panel, labels), strict=True):
         logits, source_logits = view.logits(view.target), view.logits(view.source)
@@ -39,10 +42,10 @@ def scores(panel: list[View], labels: Labels) -> Iterator[dict[str, float]]:
                 confusion(view.labels, source_logits.argmax(axis=1), classes),
             )
         )
-        certainty, right = shares.max(axis=1).mean(), named == labels
-        low, high = estimate_interval(estimated.accuracy, len(labels), certainty, second.trust)
+        right = named == labels
+        low, high = estimate_interval(estimated.accuracy, len(labels), second.trust)
         yield {
-            "refused": int(bool(objection_to_estimate(len(labels), classes, second.trust))),
+            "refused": is_refused(panel, second),
             "rho": spearmanr(true.recall[present], estimated.recall[present])[0],
             "rho_source": spearmanr(true.recall[present], at_source.recall[present])[0],
             "accuracy": 100 * true.accuracy,
@@ -55,6 +58,10 @@ def scores(panel: list[View], labels: Labels) -> Iterator[dict[str, float]]:
             "auroc": roc_auc_score(right, shares[np.arange(len(named)), named]),
             "auroc_confidence": roc_auc_score(right, confidence),
         } | gains
+
+
+def is_refused(panel: list[View], second: SecondOpinion) -> int:
+    return int(bool(objection_to_estimate(len(panel[0].target), len(panel[0].bias), second.trust)))
 
 
 def _gains(panel: list[View], labels: Labels) -> Iterator[dict[str, float]]:
@@ -79,6 +86,9 @@ def _gains(panel: list[View], labels: Labels) -> Iterator[dict[str, float]]:
 
 
 def tables(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    aliens = rows[rows["accuracy"].isna()].groupby(["data", "scenario", "panel"])
+    yield "Images of no class", aliens["refused"].agg(["sum", "count"])
+    rows = rows.dropna(subset="accuracy")
     rows = rows.assign(
         error=(rows["estimate"] - rows["accuracy"]).abs(),
         error_confidence=(rows["confidence"] - rows["accuracy"]).abs(),
@@ -97,7 +107,7 @@ def tables(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "PACS, by whether the method was designed on the fold", pacs[estimates + repairs].mean()
     pools = whole[whole["panel"] == "three"].groupby(["data", "domain"])
     regrets = {
-        by: pools["accuracy"].max() - rows["accuracy"][pools[by].idxmax()].to_numpy()
+        by: pools["accuracy"].max() - rows["accuracy"].loc[pools[by].idxmax()].to_numpy()
         for by in ("estimate", "atc", "source")
     }
     yield "Regret of the model to take", pd.DataFrame(regrets)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from PIL import Image
 
 from cas_core.analysis.classes.opinion import Witness
 from cas_core.data.digits import write_digits
@@ -30,6 +31,7 @@ from experiments.pacs import carry_out
 RESULT = Path(__file__).with_name("results") / "estimates.csv"
 PACS, SKETCH, DIGITS = "estimates-pacs", "estimates-sketch", "estimates-digits"
 WHOLE_SKETCH = "whole sketch"
+ALIENS, ALIEN_IMAGES = ("noise", "another task"), 100
 DRAWS = 3  # of the classes that are rare, or absent
 
 
@@ -48,8 +50,22 @@ def measure(workspace: Workspace, pacs: Path) -> None:
         plain.replace(data=str(digits), study=DIGITS, backbone="convnet"),
         run.replace(study=SKETCH, target="sketch"),
         AssessRequest(study=SKETCH, folder=str(pacs / "sketch"), name=WHOLE_SKETCH),
+        *_aliens(workspace, SKETCH, digits),
+        *_aliens(workspace, DIGITS, pacs),
     ):
         carry_out(workspace, [request], None)
+
+
+def _aliens(workspace: Workspace, study: str, other_task: Path) -> Iterator[AssessRequest]:
+    random, files = np.random.default_rng(0), sorted(other_task.glob("*/*/*"))
+    noise = random.integers(0, 256, (ALIEN_IMAGES, 128, 128, 3), np.uint8)
+    others = random.choice(len(files), ALIEN_IMAGES, replace=False)
+    drawn = map(Image.fromarray, noise), (Image.open(files[n]) for n in others)
+    for name, images in zip(ALIENS, drawn, strict=True):
+        (folder := workspace.path / "data" / study / name).mkdir(parents=True, exist_ok=True)
+        for number, image in enumerate(images):
+            image.save(folder / f"{number}.png")
+        yield AssessRequest(study=study, folder=str(folder))
 
 
 def cases(workspace: Workspace, study: str, domain: str | None = None) -> Iterator[Case]:
@@ -91,6 +107,12 @@ def rows(workspace: Workspace) -> Iterator[dict[str, object]]:
         for each in scenarios(case)
     ]
     found += [(WHOLE_SKETCH, "as it is", case) for case in cases(workspace, SKETCH, WHOLE_SKETCH)]
+    found += [
+        (data, name, case)
+        for data, study in (("PACS", SKETCH), ("digits", DIGITS))
+        for name in ALIENS
+        for case in cases(workspace, study, name)
+    ]
     for data, scenario, (domain, views, labels) in found:
         panels = [("alone", {name: view}) for name, view in views.items()]
         for panel, group in panels + [("three", views)] * (len(views) > 1):

@@ -38,9 +38,9 @@ def keep_label_file(
             if names.setdefault(image, name) != name:
                 raise CasError(f"{path!r}, or a copy of it, is also labelled {names[image]!r}.")
         except CasError as error:
-            raise CasError(f"{file}, line {line}: {error}") from error
+            raise CasError(f"{file.name}, line {line}: {error}") from error
     if not names:
-        raise CasError(f"{file} gives no image a class.")
+        raise CasError(f"{file.name} gives no image a class.")
     fair = random or len(names) == images["id"].nunique()
     change_labels(
         study.folder, domain, {i: GivenLabel(name=x, random=fair) for i, x in names.items()}

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from cas_core.errors import Undefined
 from cas_core.metrics.discriminant import discriminant
-from cas_core.metrics.estimates import objection_to_estimate
+from cas_core.metrics.estimates import fewest_images, objection_to_estimate
 from cas_core.metrics.neighbours import Axes, Floats
 from cas_core.metrics.second_opinion import SecondOpinion, Trust
 from cas_core.metrics.views import View
@@ -31,6 +31,11 @@ def repaired_head(view: View, panel: Sequence[View], labels: NDArray[np.int64]) 
 
     A label of -1 is none.
     """
+    if len(labels) < (fewest := fewest_images(len(view.bias))):
+        raise Declined(
+            f"A repair needs {fewest} images besides those kept for checking it, "
+            f"and there are only {len(labels)}."
+        )
     second, known = SecondOpinion(panel, labels), labels >= 0
     if known.mean() < 0.5 and (objection := _objection(view, second.trust)):
         raise Declined(objection)

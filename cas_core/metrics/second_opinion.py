@@ -8,7 +8,7 @@ A model that fails on a domain often still keeps each class's images together th
    and Global Consistency", 2004), fit a linear discriminant to them, and add up the three kinds
    of evidence: the heads', the discriminant's and the neighbours'. Each time, check the class mix.
 4. Where nothing has shifted, or the features do not keep classes together even on the sources,
-   fall back on the heads.
+   fall back on the heads. Where the neighbours can only echo the heads, be less sure.
 """
 
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class _Weights(NamedTuple):
     neighbours: float
 
 
-# The constants of this file were chosen on PACS with sketch and art held out.
+# Chosen on PACS with sketch and art held out.
 _WHILE_FITTING, _AT_THE_END = _Weights(0.4, 0.5, 0.25), _Weights(0.4, 0.2, 1)
 _ROUNDS, _STEPS, _PASSED_ON, _SHARPENING = 3, 4, 0.9, 1.5
 _WHITENING, _FLOOR = 0.75, 0.005
@@ -39,16 +39,19 @@ _LABEL_WEIGHT = 4  # a labelled image speaks to its neighbours as loudly as this
 
 
 class Trust(NamedTuple):
-    """What the images say of the opinion itself. Each is a mean over the models."""
+    """What the images say of the opinion itself."""
 
     shift: float  # 0 for images like the sources', 1 for a clear shift
     clustering: float  # 0 where neighbours say nothing of a class, 1 where they can be relied on
-    class_signal: float  # see `View.class_signal`
+    echo: float  # the log of the distance from the sources, where features have collapsed; else 0
+    class_signal: float  # see `View`
     same_mix: float  # see `mix_likeness`
+    certainty: float  # the opinion's mean highest probability
+    source_accuracy: float
 
 
 class SecondOpinion:
-    """It is fitted to the views' new images [n], and then judges any. `labels` [n] is -1 for none."""
+    """Fitted to the views' new images, it then judges any. A label [n] of -1 is none."""
 
     def __init__(self, views: Sequence[View], labels: NDArray[np.int64] | None = None) -> None:
         targets, classes = [view.target for view in views], len(views[0].bias)
@@ -69,25 +72,14 @@ class SecondOpinion:
         logits = self._evidence(_AT_THE_END, heads, coarse, links)
         self._bias = balancing_bias(logits, source_mix)
 
-        distance, clustering, signal = self._votes @ [
-            (view.distance, view.clustering, view.class_signal) for view in views
-        ]
-        self.trust = Trust(
-            shift=float(np.interp(distance, (1.03, 1.15), (0, 1))),
-            clustering=float(np.interp(clustering, (0.3, 0.7), (0, 1))),
-            class_signal=float(signal),
-            same_mix=mix_likeness(softmax(logits + self._bias).mean(axis=0), source_mix),
-        )
+        self.trust = self._trust(logits + self._bias, targets)
 
     def probabilities(self, features: Sequence[Floats]) -> Floats:
         """[n, c], from each view's features [n, d] of the same images."""
         coarse, fine = self._places(features)
         links = nearest(fine, self._fine, min(self._count, len(self._fine)))
         logits = self._evidence(_AT_THE_END, self._heads(features, 0.5), coarse, links)
-        share = self.trust.shift * self.trust.clustering
-        return share * softmax(logits + self._bias) + (1 - share) * softmax(
-            self._heads(features, 0)
-        )
+        return self._blend(logits + self._bias, features, self.trust)
 
     def worth_labelling(self, count: int) -> NDArray[np.int64]:
         """Rows of the fitted images: the middles of doubtful neighbourhoods, one from each."""
@@ -99,6 +91,27 @@ class SecondOpinion:
             chosen[place] = worth.argmax()
             doubt[self._links[[chosen[place]]].indices] *= _DOUBT_LEFT
         return chosen
+
+    def _trust(self, logits: Floats, features: Sequence[Floats]) -> Trust:
+        distance, clustering, collapse, class_signal, accuracy = self._votes @ [
+            (v.distance, v.clustering, v.collapse, v.class_signal, v.source_accuracy)
+            for v in self._views
+        ]
+        trust = Trust(
+            shift=float(np.interp(distance, (1.03, 1.15), (0, 1))),
+            clustering=float(np.interp(clustering, (0.3, 0.7), (0, 1))),
+            echo=float(np.interp(collapse, (0.5, 0.75), (0, np.log(np.clip(distance, 1, 5))))),
+            class_signal=float(class_signal),
+            same_mix=mix_likeness(softmax(logits).mean(axis=0), self._views[0].source_mix),
+            certainty=np.nan,
+            source_accuracy=float(accuracy),
+        )
+        certainty = self._blend(logits, features, trust).max(axis=1).mean()
+        return trust._replace(certainty=float(certainty))
+
+    def _blend(self, logits: Floats, features: Sequence[Floats], trust: Trust) -> Floats:
+        share, heads = trust.shift * trust.clustering, self._heads(features, 0)
+        return share * softmax(logits / (1 + trust.echo)) + (1 - share) * softmax(heads)
 
     def _heads(self, features: Sequence[Floats], recentred: float) -> Floats:
         parts = zip(self._views, self._votes, features, strict=True)

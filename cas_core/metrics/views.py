@@ -51,6 +51,13 @@ class View:
         return float(new / max(own, 1e-6))
 
     @property
+    def collapse(self) -> float:
+        """The share of the sources' variance that lies between classes: near 1 for features that
+        were trained on this very task, and hold little but the head's own answer."""
+        means, centred = self._class_means
+        return float(np.square(means[self.labels]).sum() / (np.square(centred).sum() + 1e-12))
+
+    @property
     def clustering(self) -> float:
         """How well a source image's nearest neighbour tells its class: 0 chance, 1 as the head."""
         neighbours = self.labels[self._cosines[0].argmax(axis=1)]
@@ -64,14 +71,20 @@ class View:
         It is that variance's share of their whole variance, over the same share in the sources;
         and at most ten times that variance over the sources' own, since noise hardly varies at all.
         """
-        source, target = (x - x.mean(axis=0) for x in (self.source, self.target))
-        means = np.eye(len(self.bias), dtype=np.float32)[self.labels].T @ source
+        (means, source), target = self._class_means, self.target - self.target.mean(axis=0)
         directions = np.linalg.svd(means, full_matrices=False)[2][: len(means) - 1].T
         (own, own_whole), (new, new_whole) = (
             [np.square(part).sum() / len(x) + 1e-12 for part in (x @ directions, x)]
             for x in (source, target)
         )
         return float(new / own * min(own_whole / new_whole, 10))
+
+    @cached_property
+    def _class_means(self) -> tuple[Floats, Floats]:
+        """[c, d] and the source features [m, d], both about the sources' mean."""
+        centred = self.source - self.source.mean(axis=0)
+        members = np.eye(len(self.bias), dtype=np.float32)[self.labels].T
+        return members @ centred / np.maximum(members.sum(axis=1, keepdims=True), 1), centred
 
     @cached_property
     def _drawn(self) -> NDArray[np.int64]:

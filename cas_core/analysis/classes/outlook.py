@@ -190,8 +190,7 @@ def _tally(
 
 
 def _interval(second: Opinion, doubt: Matrix) -> tuple[float, float]:
-    certainty = second.probabilities.max(axis=1).mean(dtype=float)
-    return estimate_interval(1 - doubt.mean(), len(doubt), certainty, second.trust)
+    return estimate_interval(1 - doubt.mean(), len(doubt), second.trust)
 
 
 def _doubt_by_confidence(learner: Learner, logits: NDArray[np.float32]) -> Matrix:

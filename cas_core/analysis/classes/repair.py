@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from cas_core.analysis.classes.labelling import PLENTY, kept_for_checking
 from cas_core.analysis.classes.opinion import MOST_FITTED, Witness, witnesses
@@ -12,8 +11,8 @@ from cas_core.analysis.classes.outlook import Ids, Outlook, outlook, with_answer
 from cas_core.analysis.classes.truth import truth
 from cas_core.errors import CasError, Undefined
 from cas_core.metrics.neighbours import Floats
+from cas_core.metrics.paired import Discord
 from cas_core.metrics.refitting import repaired_head
-from cas_core.metrics.sturdiness import lead_p_value
 from cas_core.store.features import Features
 from cas_core.store.records import RepairMethod
 from cas_core.study.learner import Learner
@@ -44,12 +43,12 @@ def fit_repair(study: StudyReader, learner: Learner, domain: str) -> Repair:
     """It learns from labels that users gave, and never from those that came with the images."""
     check_repairable(learner, domain)
     ids, known = learner.predictions(domain).ids, truth(study, learner, domain)
-    # A small random sample is all kept for the check, of many labels a third.
-    kept_back = _fair_third(ids) | (known.counted.sum() < min(PLENTY, len(ids)))
-    checking = known.counted & kept_back & (known.random | ~known.given)
+    # A small random sample is all kept for the check, and of many labels a third.
+    few = known.counted.sum() < min(PLENTY, len(ids))
+    kept_back = kept_for_checking(ids, known)
+    checking = known.counted & (kept_back | few) & (known.random | ~known.given)
     teaching = known.given & ~checking
-    reserved = ids[:0] if known.counted.all() else kept_for_checking(ids)
-    usable = np.setdiff1d(ids[~checking], reserved)
+    usable = np.unique(ids[~(checking | kept_back)])
     used = np.union1d(usable[:MOST_FITTED], ids[teaching])
     labels = np.full(len(used), -1)
     labels[np.searchsorted(used, ids[teaching])] = known.labels[teaching]
@@ -74,8 +73,9 @@ class Comparison:
     @property
     def is_clear_gain(self) -> bool:
         """Whether it is measured, and beyond chance by a paired test."""
-        hits = ((x.predicted == x.labels)[x.counted] * 1.0 for x in (self.after, self.before))
-        return self.after.basis == "measured" and lead_p_value(*hits) < 0.05
+        after, before = ((x.predicted == x.labels)[x.counted] for x in (self.after, self.before))
+        discord = Discord(int((after & ~before).sum()), int((before & ~after).sum()))
+        return self.after.basis == "measured" and self.gain > 0 and not discord.may_be_chance
 
     @property
     def classes(self) -> pd.DataFrame:
@@ -117,8 +117,3 @@ def _compare(
 ) -> Comparison:
     before = outlook(study, parent, domain, lambda ids: ~np.isin(ids, used))
     return Comparison(before, with_answers(study, before, logits.argmax(axis=1)))
-
-
-def _fair_third(ids: Ids) -> NDArray[np.bool_]:
-    """Ids are hashes, so all copies of an image fall on one side."""
-    return ids % 3 == 0
