@@ -37,7 +37,8 @@ def repaired_head(view: View, panel: Sequence[View], labels: NDArray[np.int64]) 
             f"and there are only {len(labels)}."
         )
     second, known = SecondOpinion(panel, labels), labels >= 0
-    if known.mean() < 0.5 and (objection := _objection(view, second.trust)):
+    alien = None if known.any() else objection_to_estimate(len(labels), len(view.bias), second.trust)
+    if known.mean() < 0.5 and (objection := _objection(second.trust) or alien):
         raise Declined(objection)
     shares = second.probabilities([each.target for each in panel])
     shares[known] = np.eye(shares.shape[1])[labels[known]]
@@ -70,7 +71,7 @@ def refit(view: View, shares: Floats) -> Head:
     return (_NEW * weight + _OLD * old_weight).astype(np.float32), bias.astype(np.float32)
 
 
-def _objection(view: View, trust: Trust) -> str | None:
+def _objection(trust: Trust) -> str | None:
     if trust.shift < 0.5:
         return "These images look like the sources' own, so there is no shift to adapt to."
     if trust.clustering < 0.5:
@@ -78,4 +79,4 @@ def _objection(view: View, trust: Trust) -> str | None:
             "Even on the sources, images that look alike to the model are often of different "
             "classes, so adapting to these would probably do harm."
         )
-    return objection_to_estimate(len(view.target), len(view.bias), trust)
+    return None

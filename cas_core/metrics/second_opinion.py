@@ -35,7 +35,8 @@ _WHILE_FITTING, _AT_THE_END = _Weights(0.4, 0.5, 0.25), _Weights(0.4, 0.2, 1)
 _ROUNDS, _STEPS, _PASSED_ON, _SHARPENING = 3, 4, 0.9, 1.5
 _WHITENING, _FLOOR = 0.75, 0.005
 _DOUBT_LEFT = 0.3  # around an image that is to be labelled
-_LABEL_WEIGHT = 4  # a labelled image speaks to its neighbours as loudly as this many others
+_LEAST_DOUBT = 0.1  # so that sure groups are asked about too: they can be wrong as a whole
+_LABEL_WEIGHT = 2
 
 
 class Trust(NamedTuple):
@@ -64,8 +65,10 @@ class SecondOpinion:
         heads, (coarse, self._fine) = self._heads(targets, 0.5), self._places(targets)
         links = nearest(self._fine, self._fine, min(self._count, images))
         self._links, logits = links + links.T, heads
+        self._given = self._label_votes(labels)
         for _ in range(_ROUNDS):
-            self._shares = self._spread(softmax(logits), labels)
+            shares = (self._spread(softmax(logits)) + self._given) ** _SHARPENING
+            self._shares = shares / shares.sum(axis=1, keepdims=True)
             self._discriminant = discriminant(coarse, self._shares, shrinkage=0.1)
             logits = self._evidence(_WHILE_FITTING, heads, coarse, self._links)
             logits += balancing_bias(logits, source_mix)
@@ -84,7 +87,8 @@ class SecondOpinion:
     def worth_labelling(self, count: int) -> NDArray[np.int64]:
         """Rows of the fitted images: the middles of doubtful neighbourhoods, one from each."""
         reach = self._links.multiply(1 / self._links.sum(axis=1)[:, None]).T.tocsr()
-        doubt, chosen = 1 - self._shares.max(axis=1), np.zeros(min(count, reach.shape[0]), np.int64)
+        doubt = 1 - self._shares.max(axis=1) + _LEAST_DOUBT
+        chosen = np.zeros(min(count, len(doubt)), np.int64)
         for place in range(len(chosen)):
             worth = reach @ doubt
             worth[chosen[:place]] = -1
@@ -128,19 +132,23 @@ class SecondOpinion:
             fine.append(weight * unit(place / axes.spreads**_WHITENING))
         return np.hstack(coarse), np.hstack(fine)
 
-    def _spread(self, start: Floats, labels: NDArray[np.int64] | None) -> Floats:
-        rows = np.flatnonzero(labels >= 0) if labels is not None else np.zeros(0, int)
-        known = np.eye(start.shape[1], dtype=np.float32)[labels[rows] if len(rows) else rows]
-        shares = start.copy()
+    def _spread(self, start: Floats) -> Floats:
+        shares = start
         for _ in range(_STEPS):
-            shares[rows] = _LABEL_WEIGHT * known
             shares = _PASSED_ON * mean_over(self._links, shares) + (1 - _PASSED_ON) * start
-        shares[rows] = known
-        shares **= _SHARPENING
-        return shares / shares.sum(axis=1, keepdims=True)
+        return shares
+
+    def _label_votes(self, labels: NDArray[np.int64] | None) -> Floats:
+        """[n, c]. Labels reach their neighbourhoods, where on average they outweigh a guess."""
+        votes = np.zeros((len(self._fine), len(self._views[0].bias)), np.float32)
+        if labels is not None and (known := labels >= 0).any():
+            votes[known, labels[known]] = _LABEL_WEIGHT / known.mean()
+        return self._spread(votes)
 
     def _evidence(self, weights: _Weights, heads: Floats, coarse: Floats, links: Links) -> Floats:
         weight, bias = self._discriminant
+        if self._given.any():
+            heads = np.log(softmax(heads) + mean_over(links, self._given) + 1e-12)
         return (
             weights.heads * heads
             + weights.discriminant * (coarse @ weight.T + bias)

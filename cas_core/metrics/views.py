@@ -10,6 +10,7 @@ from cas_core.metrics.calibration import calibrating_scale
 from cas_core.metrics.neighbours import Floats, unit
 
 _MOST_COMPARED = 512  # images of each side
+_LONGEST_LEAD = 8  # of the first logit over the second, on average
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,10 @@ class View:
 
     @cached_property
     def scale(self) -> float:
-        return calibrating_scale([(self.logits(self.source), self.labels)])
+        """It calibrates the logits. The cap leaves room for doubt in a model with no mistake."""
+        logits = self.logits(self.source)
+        lead = np.diff(np.sort(logits, axis=1)[:, -2:]).mean()
+        return min(calibrating_scale([(logits, self.labels)]), _LONGEST_LEAD / float(lead + 1e-9))
 
     @cached_property
     def source_accuracy(self) -> float:

@@ -71,11 +71,15 @@ class Comparison:
         return self.after.accuracy - self.before.accuracy
 
     @property
-    def is_clear_gain(self) -> bool:
-        """Whether it is measured, and beyond chance by a paired test."""
+    def discord(self) -> Discord | None:
+        """How many images it mends and breaks, where that is measured."""
         after, before = ((x.predicted == x.labels)[x.counted] for x in (self.after, self.before))
-        discord = Discord(int((after & ~before).sum()), int((before & ~after).sum()))
-        return self.after.basis == "measured" and self.gain > 0 and not discord.may_be_chance
+        counts = int((after & ~before).sum()), int((before & ~after).sum())
+        return Discord(*counts) if self.after.basis == "measured" else None
+
+    @property
+    def is_clear_gain(self) -> bool:
+        return self.gain > 0 and bool(self.discord and not self.discord.may_be_chance)
 
     @property
     def classes(self) -> pd.DataFrame:

@@ -56,5 +56,4 @@ def _effect(study: StudyReader, learner: Learner, domain: str, _: Stamp | None) 
         "broken": old.predicted == old.labels,
     }
     changed = pd.DataFrame(answers, old.ids)[old.counted & (old.predicted != new.predicted)]
-    discord = Discord(int(changed["mended"].sum()), int(changed["broken"].sum()))
-    return RepairEffect(found, changed.sort_index(), discord if old.basis == "measured" else None)
+    return RepairEffect(found, changed.sort_index(), found.discord)
