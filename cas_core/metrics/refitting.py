@@ -31,18 +31,24 @@ def repaired_head(view: View, panel: Sequence[View], labels: NDArray[np.int64]) 
 
     A label of -1 is none.
     """
-    if len(labels) < (fewest := fewest_images(len(view.bias))):
+    classes = len(view.bias)
+    if len(labels) < (fewest := fewest_images(classes)):
         raise Declined(
             f"A repair needs {fewest} images besides those kept for checking it, "
             f"and there are only {len(labels)}."
         )
     second, known = SecondOpinion(panel, labels), labels >= 0
-    alien = None if known.any() else objection_to_estimate(len(labels), len(view.bias), second.trust)
-    if known.mean() < 0.5 and (objection := _objection(second.trust) or alien):
+    if known.mean() < 0.5 and (objection := _objection(second.trust)):
         raise Declined(objection)
+    if not known.any() and (alien := objection_to_estimate(len(labels), classes, second.trust)):
+        raise Declined(alien)
     shares = second.probabilities([each.target for each in panel])
-    shares[known] = np.eye(shares.shape[1])[labels[known]]
-    weight, bias = refit(view, shares)
+    shares[known] = np.eye(classes)[labels[known]]
+    # The old head keeps its say unless the labels are better served without it.
+    weight, bias = max(
+        (refit(view, shares, old) for old in (_OLD, 0)[: 1 + known.any()]),
+        key=lambda head: np.sum((view.target @ head[0].T + head[1]).argmax(axis=1) == labels),
+    )
     before, after = (
         shares[np.arange(len(shares)), logits.argmax(axis=1)].mean()
         for logits in (view.logits(view.target), view.target @ weight.T + bias)
@@ -58,17 +64,17 @@ def repaired_head(view: View, panel: Sequence[View], labels: NDArray[np.int64]) 
     return weight, bias
 
 
-def refit(view: View, shares: Floats) -> Head:
+def refit(view: View, shares: Floats, old: float) -> Head:
     """A head for the view's new images, whose classes have the probabilities `shares` [n, c].
 
-    logits = 0.5 · a discriminant fitted to them + 0.3 · the old calibrated logits + log mix
+    logits = 0.5 · a discriminant fitted to them + `old` · the old calibrated logits + log mix
     """
     axes = Axes.of(view.target, min(_MOST_AXES, len(shares) // 4))
     weight, bias = discriminant((view.target - axes.mean) @ axes.directions, shares, _SHRINKAGE)
     weight = weight @ axes.directions.T
     old_weight, old_bias = view.scale * view.weight, view.scale * (view.bias + view.recentring / 2)
-    bias = _NEW * (bias - weight @ axes.mean) + _OLD * old_bias + np.log(shares.mean(axis=0) + 1e-3)
-    return (_NEW * weight + _OLD * old_weight).astype(np.float32), bias.astype(np.float32)
+    bias = _NEW * (bias - weight @ axes.mean) + old * old_bias + np.log(shares.mean(axis=0) + 1e-3)
+    return (_NEW * weight + old * old_weight).astype(np.float32), bias.astype(np.float32)
 
 
 def _objection(trust: Trust) -> str | None:

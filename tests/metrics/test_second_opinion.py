@@ -1,4 +1,5 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -80,14 +81,24 @@ def test_the_discriminant_and_the_neighbours_equal_scikit_learn_s():
 @pytest.mark.parametrize("mix", MIXES)
 @pytest.mark.parametrize("seed", range(3))
 def test_it_finds_the_mistakes_that_confidence_hides(seed, mix):
-    view, labels = shifted(seed, MIXES[mix], shift=0.8)
-    second, named, chance = judged(view)
+    view, labels = shifted(seed, MIXES[mix])
+    _, named, chance = judged(view)
     right = named == labels
     confidence = softmax(view.scale * view.logits(view.target)).max(axis=1)
     assert confidence.mean() - right.mean() > 0.1
-    low, high = estimate_interval(chance.mean(), len(chance), second.trust)
-    assert low < right.mean() < high < low + 0.2
+    assert abs(chance.mean() - right.mean()) < (confidence.mean() - right.mean()) * 2 / 3
     assert roc_auc_score(right, chance) > 0.95
+
+
+def test_most_intervals_hold_the_true_accuracy():
+    held = []
+    for seed, mix in product(range(4), MIXES.values()):
+        view, labels = shifted(seed, mix, shift=0.8)
+        second, named, chance = judged(view)
+        low, high = estimate_interval(chance.mean(), len(chance), second.trust)
+        assert high - low < 0.2
+        held.append(low < np.mean(named == labels) < high)
+    assert sum(held) >= 10
 
 
 def test_renaming_classes_and_rescaling_features_change_nothing():

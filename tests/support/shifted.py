@@ -6,7 +6,7 @@ from cas_core.metrics.views import View
 
 
 def shifted(seed=0, counts=(80,) * 5, shift=1.0, width=47, nuisance=0.0):
-    """A view whose head is right on the sources and often wrong on the new images, and their labels.
+    """A view whose head is right on the sources and often wrong on new images; and their labels.
 
     The shift pushes every image towards class 1. `nuisance` adds stronger clusters of no class.
     """

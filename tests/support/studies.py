@@ -163,12 +163,12 @@ def _write_picture(path, seed):
     return image_id(path.read_bytes())
 
 
-def _write_features(folder, what, ids, classes, logits, seed):
+def _write_features(folder, what, ids, classes, logits, seed, shift):
     """The head reads the logits off the first columns. The others hold a cluster for each class."""
     count, width, scale = logits.shape[1], 32, 16
     centres = np.random.default_rng([seed, 0]).normal(size=(count, width))
     rng = np.random.default_rng([seed, 1, *ids[:1]])
-    clusters = centres[classes] + 0.3 * rng.normal(size=width)
+    clusters = centres[classes] + shift * rng.normal(size=width)
     clusters += 0.7 * rng.normal(size=clusters.shape)
     ids, first = np.unique(ids, return_index=True)
     rows = np.hstack([logits / scale, clusters])[first].astype(np.float16)
@@ -193,7 +193,8 @@ def _write_results(folder, record, catalogs, seed, options, silent, features, ab
         what = Measurement(kind="predictions", **where)
         measurements.write_predictions(folder, what, found)
         if features:
-            _write_features(folder, what, found.ids, labels, logits, seed)
+            shift = 0.3 if domain in fold.sources else 0.8
+            _write_features(folder, what, found.ids, labels, logits, seed, shift)
         if domain in fold.sources:
             restyled = Measurement(
                 kind="predictions", **where | {"images": images.replace(shift=RESTYLED)}
