@@ -58,8 +58,9 @@ def write_features(
     head: tuple[Floats, Floats],
 ) -> None:
     weight, bias = head
-    arrays = {"ids": ids, "features": features, "weight": weight, "bias": bias}
-    folder.write_measurement(what, arrays)
+    folder.write_measurement(
+        what, {"ids": ids, "features": features, "weight": weight, "bias": bias}
+    )
 
 
 def read_features(path: Path) -> Features:

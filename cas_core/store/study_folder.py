@@ -70,7 +70,7 @@ class StudyFolder:
         remedy = "Mend it, or run the study again to set it aside."
         return read_record(self.edits_path, Edits, remedy) if self.edits_path.exists() else Edits()
 
-    def edit(self, change: Callable[[Edits], None]) -> None:
+    def edit(self, change: Callable[[Edits], object]) -> None:
         with _editing:
             edits = self.edits()
             change(edits)

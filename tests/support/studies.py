@@ -65,6 +65,7 @@ def write_study(
     each=20,
     weights=False,
     absent=None,
+    by_backbone=False,
     **table,
 ):
     """Write a study and return its folder. Domains and classes are sorted, as a catalog's are.
@@ -83,6 +84,7 @@ def write_study(
     - `each`: the images of a class in a domain.
     - `weights`: keep a file of weights, which a repair needs. No worker can load it.
     - `absent`: for some domains, the number of a class that has no circuit there.
+    - `by_backbone`: each learner has another backbone.
     - `table`: for `synthetic_table`, such as `k_max`, `widths`, `images`, `heads` or `drift`.
     """
     if isinstance(classes, int):
@@ -106,7 +108,8 @@ def write_study(
         study.write_catalog(catalogs[assessed], "assessed")
         workspace.set_image_root(name, catalogs[assessed].key, root)
 
-    specs = [LearnerSpec(backbone=b, regularizer=r, objective=o) for b, r, o in _POOL[:learners]]
+    pool = _POOL[:: 12 if by_backbone else 1][:learners]
+    specs = [LearnerSpec(backbone=b, regularizer=r, objective=o) for b, r, o in pool]
     specs += [specs[0].replace(ratio=ratio) for ratio in ratios]
     extractions = [Extraction(effect=effect, k_max=table.get("k_max", 64)) for effect in effects]
     for target, (seed, spec) in product(targets or domains[-1:], enumerate(specs)):

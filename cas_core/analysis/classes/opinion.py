@@ -65,7 +65,7 @@ class Opinion(NamedTuple):
 
     @property
     def objection(self) -> str | None:
-        return objection_to_estimate(*self.probabilities.shape, self.trust)
+        return objection_to_estimate(len(self.ids), self.probabilities.shape[1], self.trust)
 
     def on(self, ids: NDArray[np.int64]) -> Floats:
         return self.probabilities[np.searchsorted(self.ids, ids)].astype(np.float32)
