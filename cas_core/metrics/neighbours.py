@@ -15,7 +15,7 @@ _ROWS_AT_ONCE = 1024
 
 
 def unit(rows: Floats) -> Floats:
-    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    return rows / np.maximum(np.sqrt(np.einsum("nd,nd->n", rows, rows)), 1e-12)[:, None]
 
 
 class Axes(NamedTuple):
