@@ -14,6 +14,8 @@ SHRUNK = [
 def test_the_tutorials_commands_lead_to_a_report(cas, workers_in_process, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_shapes(tmp_path / "images", classes=("bar", "dot"), per_class=5)
+    write_shapes(tmp_path / "new", ("d",), ("bar", "dot"), per_class=3, seed=1)
+    Path("new/d").rename("night-camera")
     for line in re.findall(r"^cas (.+)$", TUTORIAL.read_text(encoding="utf-8"), re.MULTILINE):
         words = shlex.split(line)
         outcome = cas(*words, *(SHRUNK if words[0] == "run" else ()))
