@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from scipy.special import bdtr
-
 _UNLIKELY = 0.05
 
 
@@ -16,6 +14,8 @@ class Discord(NamedTuple):
     @property
     def p_value(self) -> float:
         """McNemar's exact test: twice the binomial tail of the smaller count, at even odds."""
+        from scipy.special import bdtr  # every command would pay for its import
+
         return min(2 * float(bdtr(min(self), sum(self), 0.5)), 1)
 
     @property

@@ -95,7 +95,8 @@ def test_a_rerun_starts_no_worker_and_damage_is_mended(add, workspace, checkpoin
 
     monkeypatch.setattr("cas_core.jobs.execution.executors.call", None)
     renamed = checkpoint.rename(checkpoint.with_name("other.pth"))
-    assert add(*RIGHT, "--json", files=[renamed], data=None).json == first
+    again = add(*RIGHT, "--json", files=[renamed], data=None).json
+    assert again == [first[0] | {"label": "other"}]
 
 
 def test_a_wrong_class_order_is_noticed_and_the_right_one_offered(add):

@@ -96,7 +96,7 @@ def test_two_workers_give_a_local_runs_results_although_one_is_killed(
                 folder.cancel()
 
     assert (status.state, status.failures, status.record.estimate.workers) == ("done", {}, 2)
-    assert "died" in status.record.notes[0]
+    assert "died" in status.record.notes[-1]
     assert results(workspace) == results(undisturbed)
     assert not list(workspace.derived.folder.glob("shards/*"))
     assert list(tmp_path.glob("*/dask-scratch-space/cas/derived/shards/*.npy"))
@@ -112,7 +112,7 @@ def test_unfit_workers_are_named_before_work_starts(
         folder = new_run(workspace, [tiny_run.replace(scheduler=scheduler)])
         with pytest.raises(CasError, match="can do this run"):
             Runner(workspace, folder).run()
-    blind, outdated = sorted(runs_of(workspace, "s")[0].record.notes)
+    blind, outdated = sorted(runs_of(workspace, "s")[0].record.notes[1:])  # after the data's
     assert "worker blind" in blind and "cannot read the data" in blind
     assert "worker old" in outdated and "cas-dashboard 0.0.1" in outdated
     assert workspace.study_names() == []
