@@ -10,6 +10,7 @@ import pytest
 from filelock import FileLock
 
 from cas_core.cli.main import main
+from cas_core.jobs.execution import warm  # noqa: F401  (before a test patches what it imports)
 from cas_core.jobs.execution.runner import Runner, new_run
 from cas_core.spec.plugins.shipping import forget_plugins
 from cas_core.spec.requests.shipped import DemoRequest
