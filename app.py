@@ -9,7 +9,7 @@ from pages.parts.shell.advised import following, overview_briefing
 from pages.parts.shell.example import introduce
 from pages.parts.shell.frame import page, section
 from pages.parts.shell.tour import tour_link
-from pages.parts.views.overview import STYLE, background, story
+from pages.parts.views.overview import STYLE, background, story, why
 from pages.parts.views.overview.domain_picker import add_folder, pick_domain
 from pages.parts.views.overview.export import export_menu
 from pages.parts.widgets.text import finding, note
@@ -57,6 +57,7 @@ with page("Overview", sidebar=()) as chosen:
             else:
                 story.track_record(briefing)
 
+    reasons = st.container(key="cas-why")
     with st.container(key="cas-background"):
         left, right = st.columns(2, gap="large")
         with right, section():
@@ -68,3 +69,5 @@ with page("Overview", sidebar=()) as chosen:
         if briefing.domain is None:
             background.back_test(briefing)
         background.about(focus)
+    with reasons, section():  # last, because its crops need the worker
+        why.why(focus, briefing)

@@ -9,7 +9,7 @@ from cas_core.report.markup import Markup, markup
 from pages.parts.shell.controls import COMPARISON, ONE_CLASS, SLIDERS, other_class_box, units_box
 from pages.parts.shell.frame import page, section
 from pages.parts.shell.links import bound, choice, in_url
-from pages.parts.views.circuits import interventions
+from pages.parts.views.circuits import interventions, why
 from pages.parts.views.circuits.state import EDGE_COUNTS, CircuitState, read_state
 from pages.parts.views.circuits.unit_panel import unit_details, unit_panel
 from pages.parts.widgets.circuit_graph import circuit_graph
@@ -17,9 +17,10 @@ from pages.parts.widgets.tables import number, table
 from pages.parts.widgets.text import finding, heading, note
 
 
-def opening(state: CircuitState) -> None:
+def opening(state: CircuitState, explained: bool) -> None:
     chosen, graph, (first, second) = state.chosen, state.graph, state.sides
-    finding("{}", Markup(comparison.finding(graph, lambda text: markup("<b>{}</b>", text))))
+    write = heading if explained else finding
+    write("{}", Markup(comparison.finding(graph, lambda text: markup("<b>{}</b>", text))))
     remarks = [markup("A [[circuit]] keeps the [[K]] strongest [[unit|units]] of each [[site]].")]
     if share := comparison.lost_share(graph):
         remarks.append(markup("The lost ones carry {:.0%} of the [[effect]].", share))
@@ -111,9 +112,10 @@ def paths(state: CircuitState) -> None:
 VIEWS = {"Strongest paths": paths, "Sufficiency": interventions.sufficiency}
 
 with page("Circuits", (units_box, *ONE_CLASS, other_class_box, *SLIDERS, *COMPARISON)) as chosen:
+    explained = why.head(chosen)
     state = read_state(chosen)
     with st.container(gap="xsmall"):
-        opening(state)
+        opening(state, explained)
     if state.graph:
         outcome = st.container()
         picture, panel = st.columns([5, 3], gap="medium")

@@ -1,6 +1,5 @@
 """The briefing's parts as HTML, for the overview and the report. Each stands without images."""
 
-import base64
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from cas_core.analysis.classes.failures import FEWEST_OF_A_CLASS, Weakness, wron
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.analysis.models.trials import Hits, TrackRecord
 from cas_core.errors import CasError, Undefined
+from cas_core.figures.urls import jpeg_url
 from cas_core.metrics.refitting import Declined
 from cas_core.report.advice import points
 from cas_core.report.markup import Markup, markup, message
@@ -94,7 +94,7 @@ def _pictures(briefing: Briefing, domain: str, ids: Sequence[int]) -> list[str]:
         found = thumbnails(briefing.study, briefing.learner, domain, ids)
     except CasError:
         return []
-    return [f"data:image/jpeg;base64,{base64.b64encode(each).decode()}" for each in found]
+    return [jpeg_url(each) for each in found]
 
 
 def _regret_words(record: TrackRecord) -> Markup:

@@ -13,7 +13,7 @@ from cas_core.analysis.models.briefing import Briefing
 from cas_core.errors import Undefined
 from cas_core.figures import map_grid
 from cas_core.figures.circuit_scene import library_script, view_script, view_style
-from cas_core.report import advice, cards, circuit_sections, evidence_sections
+from cas_core.report import advice, cards, circuit_sections, evidence_sections, unit_cards, why_card
 from cas_core.report.gaps import gaps_of
 from cas_core.report.markup import SHARED_STYLE, Markup, markup, message
 from cas_core.report.rendering import render
@@ -36,6 +36,7 @@ _SECTIONS = {
     "Evidence": Section("The back-test", evidence_sections.back_test),
     "Settings": Section("Settings and limits", evidence_sections.settings),
 }
+_STYLES = (SHARED_STYLE, cards.STYLE, unit_cards.STYLE, map_grid.STYLE)
 
 
 def report_html(briefing: Briefing, setting: Setting, *, images: bool) -> str:
@@ -51,7 +52,7 @@ def report_html(briefing: Briefing, setting: Setting, *, images: bool) -> str:
             if images or anchor != "Attention"
         ],
         damage=message(damage_notice(briefing.study) or ""),  # only now is it all known
-        styles=[SHARED_STYLE, cards.STYLE, map_grid.STYLE, view_style(), _asset("report.css")],
+        styles=[*_STYLES, view_style(), _asset("report.css")],
         scripts=[get_plotlyjs(), library_script(), view_script() + _asset("report.js")],
     )
     return str(page)
@@ -60,7 +61,8 @@ def report_html(briefing: Briefing, setting: Setting, *, images: bool) -> str:
 def _opening(briefing: Briefing, images: bool) -> Markup:
     story = None
     with suppress(Undefined):  # the verdict gives the reason
-        story = render("story.html", briefing=briefing, advice=advice, cards=cards, images=images)
+        parts = {"advice": advice, "cards": cards, "why": why_card}
+        story = render("story.html", briefing=briefing, images=images, **parts)
     return render(
         "opening.html", briefing=briefing, advice=advice, story=story, gaps=gaps_of(briefing)
     )

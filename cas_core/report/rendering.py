@@ -7,6 +7,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.ext import Extension
 
+from cas_core.figures.urls import jpeg_url
 from cas_core.report.markup import Markup, counted, explained, listed, markup, message
 
 
@@ -27,6 +28,7 @@ _templates = Environment(
 _templates.tests["missing"] = pd.isna
 _templates.filters |= {
     "counted": counted,
+    "jpeg_url": jpeg_url,
     "listed": listed,
     "markup": markup,
     "message": message,

@@ -3,6 +3,8 @@ import pytest
 
 from cas_core.analysis.circuits import comparison, units
 from cas_core.analysis.circuits.comparison import Side, compare
+from cas_core.analysis.circuits.firing import firing
+from cas_core.analysis.circuits.firing import strongest as most_firing
 from cas_core.circuits.layers import Unit, parse_unit, unit_id
 from cas_core.errors import CasError
 from cas_core.spec.measure import Setting
@@ -89,7 +91,7 @@ def test_a_units_effects_edges_and_images(learner):
 
     sample = learner.sample("art")
     activity = sample.activations.units[3][:, int(unit.rpartition("/")[2])]
-    images = units.exciting_images(learner, unit, "art", 3)
+    images = firing(None, learner, unit).query("domain == 'art'").pipe(most_firing, 1, 3)
     assert list(images["id"]) == list(sample.ids[np.argsort(-activity)[:3]])
 
 

@@ -69,7 +69,7 @@ def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(serve
     page.get_by_title("Zoom in").click()
     page.get_by_placeholder("Give it a name").fill(name)
     page.keyboard.press("Enter")
-    expect(page.get_by_text(f"The images that excite {name} most")).to_be_visible()
+    expect(page.get_by_text(f"Where {name} fires most")).to_be_visible()
     visitor.press("Pin")
     assert view(visitor, f"view.scene.nodes['{unit}'].pinned")
     assert view(visitor, "view.network.getScale()") == pytest.approx(1.4)

@@ -1,4 +1,4 @@
-"""What a study knows of single units: their effects, edges, images, paths and names."""
+"""What a study knows of single units: their effects, edges, paths and names."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -89,20 +89,6 @@ def effects_by_class(learner: Learner, unit: str, effect: Effect) -> pd.DataFram
             layer, number = parse_unit(layers, unit)
             rows[domain] = effects[layer][:, number]
     return pd.DataFrame.from_dict(rows, "index", columns=learner.classes)
-
-
-def exciting_images(learner: Learner, unit: str, domain: str, count: int) -> pd.DataFrame:
-    """The measured images on which a unit is most active. One that leaves it silent is left out."""
-    layer, number = parse_unit(node_effects(learner, domain).layers, unit)
-    sample = learner.sample(domain)
-    images = pd.DataFrame(
-        {
-            "id": sample.ids,
-            "label": np.array(learner.classes)[sample.classes],
-            "activation": sample.activations.units[layer][:, number].astype(float),
-        }
-    )
-    return images[images["activation"] != 0].nlargest(count, "activation")
 
 
 def name_unit(study: StudyFolder, learner_id: str, unit: str, name: str) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import streamlit as st
 
+from cas_core.analysis.circuits.explanation import worst_class
 from cas_core.analysis.classes.new_domains import default_domain, new_domains
 from cas_core.analysis.models.briefing import Briefing, briefing_of
 from cas_core.analysis.models.choice import complete_fold
@@ -72,3 +73,20 @@ def opened_on_advice(chosen: Selection) -> Selection:
         return chosen
     kept = {"r": st.query_params["r"]} if chosen.missing_ratio else {}
     return replace(select(chosen.study, moved | kept), stale=chosen.stale)
+
+
+def falling_domain(chosen: Selection) -> str | None:
+    """The new domain in a chosen pair of domains or, with no pair, the selection's own."""
+    if chosen.chosen_pair is None:
+        return chosen.domain
+    return next((x for x in chosen.chosen_pair[::-1] if x not in chosen.fold.sources), None)
+
+
+def opened_on_a_fall(chosen: Selection) -> Selection:
+    """Where the class is left open, Circuits shows the one that falls most."""
+    if chosen.chosen_class is None and chosen.shown_class is None:
+        with suppress(Undefined):
+            if (domain := falling_domain(chosen)) and chosen.learner.has("features", domain):
+                worst = worst_class(chosen.study, chosen.learner, domain)
+                return replace(chosen, shown_class=worst)
+    return chosen

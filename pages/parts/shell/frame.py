@@ -20,7 +20,7 @@ from cas_core.study.reader import read_study
 from pages.parts.shell import activity
 from pages.parts.shell.access import read_only
 from pages.parts.shell.activity import DEMO
-from pages.parts.shell.advised import opened_on_advice
+from pages.parts.shell.advised import opened_on_a_fall, opened_on_advice
 from pages.parts.shell.controls import EVERYTHING, Control, units_box
 from pages.parts.shell.example import furnish
 from pages.parts.shell.links import HOME, PRESENT, begin_run, bound, modes, navigation
@@ -35,6 +35,7 @@ _STYLE = f"<style>{SHARED_STYLE}{(_HERE / 'style.css').read_text(encoding='utf-8
 _PRESENTING = f"<style>{(_HERE / 'presenting.css').read_text(encoding='utf-8')}</style>"
 _FRAMED = "framed-page"
 _draw_controls: ContextVar[Callable[[], None]] = ContextVar("draw_controls")
+_opened: ContextVar[bool] = ContextVar("opened")
 
 # The thread that sends figures waits this long for the page's thread, many times for each one.
 sys.setswitchinterval(0.0005)
@@ -55,6 +56,7 @@ def page(
     """
     set_up(name)
     begin_run()
+    _opened.set(False)
     workspace = Workspace.find()
     header, notices = st.container(), st.container(key="cas-notices")
     chosen = None
@@ -102,6 +104,11 @@ def page(
 
 def finish_frame() -> None:
     _draw_controls.get()()
+
+
+def mark_opened() -> None:
+    """The page has something to show, even if the rest of it cannot be had."""
+    _opened.set(True)
 
 
 def set_up(name: str) -> None:
@@ -153,7 +160,7 @@ def _selection(workspace: Workspace, page_name: str) -> Selection | None:
     chosen = select(study, params)
     if page_name == HOME and "learner" not in params:
         return opened_on_advice(chosen)
-    return chosen
+    return opened_on_a_fall(chosen) if page_name == "Circuits" else chosen
 
 
 def _latest(workspace: Workspace, names: list[str]) -> str:
@@ -204,6 +211,9 @@ def _copy_warnings(chosen: Selection, page_name: str) -> list[str]:
 
 
 def _nothing_to_show(error: CasError) -> None:
+    if _opened.get():
+        notice("{}", message(error))
+        return
     finding(
         "There is nothing to show here yet."
         if isinstance(error, Undefined)

@@ -27,7 +27,7 @@ NAMES = (
 _SHOWN_PAIR = ("shown_first", "shown_second")
 _SHOWN_CLASS = "shown_cls"
 # A unit of one model is nothing to another, nor to the circuits of its other kind of unit.
-_OF_ONE_MODEL = ("unit", "pins", "off", "isolate")
+_OF_ONE_MODEL = ("unit", "pins", "off", "isolate", "why")
 
 Params = Mapping[str, str]
 

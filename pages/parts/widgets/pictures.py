@@ -1,6 +1,5 @@
 """A study's images on a page, and the way to say where they are once they have moved."""
 
-import base64
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
@@ -8,6 +7,7 @@ from itertools import zip_longest
 import streamlit as st
 
 from cas_core.errors import CasError, Undefined
+from cas_core.figures.urls import jpeg_url
 from cas_core.jobs.locating import locate_images
 from cas_core.report.markup import Markup, markup, message
 from cas_core.study.pictures import thumbnails
@@ -32,10 +32,6 @@ def reading_images() -> Iterator[None]:
     except CasError as error:
         reason = "The images are not available here." if read_only() else str(error)
         raise ImagesMissing(reason) from error
-
-
-def jpeg_url(content: bytes) -> str:
-    return f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
 
 
 def picture_row(

@@ -8,9 +8,10 @@ import streamlit as st
 from cas_core.analysis.audit.labels import LabelAudit
 from cas_core.analysis.audit.thin import thin_classes
 from cas_core.data.catalog import Catalog
+from cas_core.figures.urls import jpeg_url
 from cas_core.report.audit_text import copies_sentence, labels_sentence, thin_sentence
 from cas_core.report.markup import Markup, markup
-from pages.parts.widgets.pictures import ImagesMissing, jpeg_url
+from pages.parts.widgets.pictures import ImagesMissing
 from pages.parts.widgets.tables import number, percent, table
 from pages.parts.widgets.text import heading, note
 
