@@ -57,7 +57,7 @@ with page("Overview", sidebar=()) as chosen:
             else:
                 story.track_record(briefing)
 
-    reasons = st.container(key="cas-why")
+    reasons = st.container(key="cas-why", gap="xsmall")
     with st.container(key="cas-background"):
         left, right = st.columns(2, gap="large")
         with right, section():

@@ -41,13 +41,21 @@ class Case(NamedTuple):
     labels: NDArray[np.int64]
 
 
+def _plain(data: Path, study: str) -> RunRequest:
+    return RunRequest(data=str(data), study=study, target="all", objective="erm", no_circuits=True)
+
+
+def pacs_request(pacs: Path) -> RunRequest:
+    recipe = {"cpu_precision": "bfloat16"}
+    return _plain(pacs, PACS).replace(backbone=BACKBONES, max_per_class=150, recipe=recipe)
+
+
 def measure(workspace: Workspace, pacs: Path) -> None:
     write_digits(digits := workspace.path / "data" / "digits")
-    plain = RunRequest(data=str(pacs), study=PACS, target="all", objective="erm", no_circuits=True)
-    run = plain.replace(backbone=BACKBONES, max_per_class=150, recipe={"cpu_precision": "bfloat16"})
+    run = pacs_request(pacs)
     for request in (
         run,
-        plain.replace(data=str(digits), study=DIGITS, backbone="convnet"),
+        _plain(digits, DIGITS).replace(backbone="convnet"),
         run.replace(study=SKETCH, target="sketch"),
         AssessRequest(study=SKETCH, folder=str(pacs / "sketch"), name=WHOLE_SKETCH),
         *_aliens(workspace, SKETCH, digits),

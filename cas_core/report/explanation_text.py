@@ -19,7 +19,9 @@ def finding(found: Explanation) -> Markup:
         thin = "{}. The fall is <b>spread thin</b>: restoring {} brings back {}."
         return markup(thin, fall, units, little)
     share = "all" if back >= 0.995 else f"{back:.0%}"
-    return markup("{}. Restoring <b>{}</b> brings back {} of the fall.", fall, units, share)
+    false = found.after["false_positive_rate"]
+    cost = f", with {false:.0%} false positives" if found.is_costly else ""
+    return markup("{}. Restoring <b>{}</b> brings back {} of the fall{}.", fall, units, share, cost)
 
 
 def changes(found: Explanation) -> Markup:

@@ -28,12 +28,14 @@ def firing(boost, seed=0):
     [
         (lambda x: x["y"] == 0, 1, "dog"),
         (lambda x: -1.0 * (x["y"] == 4), -1, "horse"),
+        (lambda x: x["y"].isin([0, 2, 4]), 1, "dog, giraffe and horse"),
         (lambda x: x["domain"] == "sketch", 1, "any class in sketch"),
         (lambda x: (x["y"] == 2) & (x["domain"] == "photo"), 1, "giraffe in photo"),
     ],
 )
 def test_a_caption_names_what_stands_out(boost, sign, expected):
-    assert caption(firing(boost), CLASSES, sign, []) == expected
+    words = caption(firing(boost), CLASSES, sign, [])
+    assert sorted(words.replace(",", "").split()) == sorted(expected.replace(",", "").split())
 
 
 def test_noise_has_no_clear_meaning():
@@ -82,6 +84,9 @@ def test_a_fall_that_few_units_cannot_bring_back_is_spread_thin(study):
     thin = replace(found, source_recall=0.9, curve=curve)
     assert thin.verdict == "spread thin"
     assert "brings back only 20% of it" in explanation_text.finding(thin)
+    curve = curve.assign(false_positive_rate=np.where(curve.index, 0.3, 0))
+    costly = explanation_text.finding(replace(thin, source_recall=0.5, curve=curve))
+    assert "all of the fall, with 30% false positives" in costly
 
 
 def test_too_few_images_are_refused(workspace):

@@ -1,25 +1,27 @@
 """A unit in a few words: the classes and domains that stand out among its strongest images."""
 
 from collections.abc import Sequence
+from math import comb
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc, softmax
+from numpy.typing import NDArray
 
 from cas_core.analysis.circuits.firing import feature_layers, feature_number, strongest
 from cas_core.analysis.circuits.units import name_unit
 from cas_core.circuits.layers import Unit, unit_id
+from cas_core.metrics.calibration import softmax
 from cas_core.store.features import Floats
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
 
 UNCLEAR = "no clear meaning"
 _TOP_SHARE, _FEWEST_TOP = 0.05, 10
-# How far a name's share of the strongest images must go from its usual share towards all of them.
-_CLASS_LIFT, _DOMAIN_LIFT = 0.25, 0.4
+# How far the named classes' share of the strongest images must go from their usual share to all.
+_LIFT = 0.5
 _BY_CHANCE = 0.01
-_MOST_NAMES = 2
+_MOST_CLASSES, _MOST_FED = 3, 2
 _FED_SHARE = 0.05  # of ImageNet's classes
 
 
@@ -47,10 +49,13 @@ def caption(images: pd.DataFrame, classes: Sequence[str], sign: int, feeds: Sequ
     """`images` as `firing` gives them. `feeds` are ImageNet's classes, if they are known."""
     # Ids are hashes, so the first are a fair draw, and a large domain does not drown the others.
     enough = int(images["domain"].value_counts().median())
-    images = images.sort_values("id").groupby("domain").head(enough)
-    top = strongest(images, sign, max(_FEWEST_TOP, int(_TOP_SHARE * len(images))))
-    what = " and ".join(classes[y] for y in _standing_out(top["y"], images["y"], _CLASS_LIFT))
-    where = " and ".join(_standing_out(top["domain"], images["domain"], _DOMAIN_LIFT))
+    images = images.sort_values("id").groupby("domain").head(enough).reset_index(drop=True)
+    size = max(_FEWEST_TOP, int(min(_TOP_SHARE, 1 / len(classes)) * len(images)))
+    top = strongest(images, sign, size).index.to_numpy()
+    what = _in_a_row(
+        [classes[y] for y in _standing_out(images["y"].to_numpy(), top, _MOST_CLASSES)]
+    )
+    where = _in_a_row(_standing_out(images["domain"].to_numpy(str), top, 1))
     words = f"{what or 'any class'} in {where}" if where else what or UNCLEAR
     return words + (f" (ImageNet: {', '.join(feeds)})" if feeds else "")
 
@@ -61,8 +66,8 @@ def fed_classes(head: ImageNet, number: int, sign: int, features: Floats) -> lis
     A channel feeds unrelated classes, so the weights alone name some that have no part here.
     """
     fed = np.argsort(-sign * head.weight[:, number])[: int(_FED_SHARE * len(head.names))]
-    seen = softmax(features @ head.weight.T + head.bias, axis=1).mean(axis=0)
-    return [head.names[index] for index in fed[np.argsort(-seen[fed])][:_MOST_NAMES]]
+    seen = softmax(features @ head.weight.T + head.bias).mean(axis=0)
+    return [head.names[index] for index in fed[np.argsort(-seen[fed])][:_MOST_FED]]
 
 
 def _ids(learner: Learner, unit: str) -> list[str]:
@@ -72,9 +77,20 @@ def _ids(learner: Learner, unit: str) -> list[str]:
     return [unit_id([layer], Unit(0, number)) for layer in feature_layers(learner)]
 
 
-def _standing_out(top: pd.Series, among: pd.Series, lift: float) -> list:
-    counts, usual = top.value_counts(), among.value_counts(normalize=True)
-    expected = usual[counts.index]
-    by_chance = bdtrc(counts.to_numpy() - 1, len(top), expected.to_numpy()) * len(usual)
-    large = counts / len(top) - expected >= lift * (1 - expected)
-    return list(counts.index[np.asarray(large) & (by_chance < _BY_CHANCE)][:_MOST_NAMES])
+def _standing_out(among: NDArray, top: NDArray[np.int64], most: int) -> list:
+    """The fewest values that make up most of the `top` rows, and far more than by chance."""
+    from scipy.special import bdtrc  # every command would pay for its import
+
+    values, codes, usual = np.unique(among, return_inverse=True, return_counts=True)
+    counts, usual = np.bincount(codes[top], minlength=len(values)), usual / len(among)
+    order = np.argsort(usual * len(top) - counts, kind="stable")
+    for size in range(1, min(most + 1, len(values)) if len(top) else 0):
+        found, expected = counts[order[:size]].sum(), usual[order[:size]].sum()
+        by_chance = bdtrc(found - 1, len(top), expected) * comb(len(values), size)
+        if found / len(top) - expected >= _LIFT * (1 - expected) and by_chance < _BY_CHANCE:
+            return values[order[:size]].tolist()
+    return []
+
+
+def _in_a_row(names: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -22,6 +22,7 @@ Verdict = Literal["carried", "spread thin", "no fall"]
 RESTORED_SHARE = 0.05  # of the units
 _LEAST_FALL = 0.05
 _THIN = 0.5  # of the fall
+_COSTLY = 0.1
 _MOST_IMAGES = 4096  # of the class, and as many of the others
 _POINTS = 16
 
@@ -63,6 +64,11 @@ class Explanation:
         """The share of the fall. It passes 1 where the recall passes that of the sources."""
         gain = self.after[column] - self.before["recall"]
         return float(gain / self.fall) if self.fall >= _LEAST_FALL else np.nan
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether restoring makes so many false positives that its recall must not stand alone."""
+        return bool((self.after - self.before)["false_positive_rate"] >= _COSTLY)
 
     def that_were(self, change: Literal["lost", "gained"]) -> pd.DataFrame:
         return self.units[self.units["change"] == change]

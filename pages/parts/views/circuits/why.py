@@ -59,16 +59,18 @@ def _to_the_worst(chosen: Selection, found: Explanation) -> None:
 
 def _fall(chosen: Selection, found: Explanation) -> None:
     note("{}", explanation_text.changes(found))
-    cards, test = st.columns([2, 1], gap="medium")
-    with test, st.container(gap=None):
+    left, right = st.columns([2, 1], gap="medium")
+    with right, st.container(gap=None):
         chart(restore_curves(found), "restore-test")
         note("{}", explanation_text.restoring(found))
-    note("{}", explanation_text.caveat(found))
-    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
-        listing = st.query_params.get("listed") == "True"
-        st.toggle(f"List all {len(found.units)} units", **in_url(chosen, "listed", listing))
-        _to_its_circuit(chosen, found)
-    with cards, section():
+    listing = st.query_params.get("listed") == "True"
+    with left, st.container(gap="xsmall"):
+        cards = st.container(gap="xsmall")
+        note("{}", explanation_text.caveat(found))
+        with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+            st.toggle(f"List all {len(found.units)} units", **in_url(chosen, "listed", listing))
+            _to_its_circuit(chosen, found)
+    with cards, section():  # last, because crops need the worker
         _cards(chosen, found)
     if listing:
         _list(chosen, found)
@@ -114,16 +116,16 @@ def _list(chosen: Selection, found: Explanation) -> None:
 
 
 def _panel(chosen: Selection, found: Explanation, unit: str, sign: int) -> None:
-    pictures, figures = st.columns([2, 1], gap="medium")
-    with figures:
+    unit_sheet.crops_view(chosen, unit, sign)
+    words, figures = st.columns(2, gap="large")
+    with words:
+        unit_sheet.caption_note(chosen, unit, sign)
         with st.container(horizontal=True, gap="xsmall", wrap=False):
             unit_sheet.name_box(chosen, unit, "why-name")
             st.button("Close", on_click=_open, args=(chosen, None))
+    with figures:
         effects = feature_effects(chosen.study, chosen.learner, unit)
         unit_sheet.effects_view(chosen, effects, [found.name], "feature-effects")
-    with pictures:
-        unit_sheet.crops_view(chosen, unit, sign)
-        unit_sheet.caption_note(chosen, unit, sign)
 
 
 def _open(chosen: Selection, unit: str | None) -> None:
