@@ -35,8 +35,7 @@ _WHILE_FITTING, _AT_THE_END = _Weights(0.4, 0.5, 0.25), _Weights(0.4, 0.2, 1)
 _ROUNDS, _STEPS, _PASSED_ON, _SHARPENING = 3, 4, 0.9, 1.5
 _WHITENING, _FLOOR = 0.75, 0.005
 _DOUBT_LEFT = 0.3  # around an image that is to be labelled
-_LEAST_DOUBT = 0.1  # so that sure groups are asked about too: they can be wrong as a whole
-_LABEL_WEIGHT = 2
+_LEAST_DOUBT = 0.3  # so that sure groups are asked about too: they can be wrong as a whole
 
 
 class Trust(NamedTuple):
@@ -139,10 +138,10 @@ class SecondOpinion:
         return shares
 
     def _label_votes(self, labels: NDArray[np.int64] | None) -> Floats:
-        """[n, c]. Labels reach their neighbourhoods, where on average they outweigh a guess."""
+        """[n, c]. Labels reach their neighbourhoods, and together weigh as much as all the guesses."""
         votes = np.zeros((len(self._fine), len(self._views[0].bias)), np.float32)
         if labels is not None and (known := labels >= 0).any():
-            votes[known, labels[known]] = _LABEL_WEIGHT / known.mean()
+            votes[known, labels[known]] = 1 / known.mean()
         return self._spread(votes)
 
     def _evidence(self, weights: _Weights, heads: Floats, coarse: Floats, links: Links) -> Floats:
