@@ -10,7 +10,14 @@ from pages.parts.shell.activity import offer_more
 from pages.parts.shell.controls import EVERYTHING, units_box
 from pages.parts.shell.frame import finish_frame, page, section
 from pages.parts.shell.links import bound, change, choice
-from pages.parts.views.drift.panels import cell_view, classes_view, domains_view, pairs_view
+from pages.parts.views.drift.panels import (
+    cell_view,
+    classes_view,
+    domains_view,
+    pairs_view,
+    recall_view,
+    trial_view,
+)
 from pages.parts.widgets.similarity import legible_classes, similarity_map
 from pages.parts.widgets.text import finding, note, notice
 
@@ -27,7 +34,9 @@ with page("Drift", (units_box, *EVERYTHING), figures_first=True) as chosen:
                 offer_more(chosen)
         elif not drift.is_empty:
             note("{}", drift_summary(drift))
-        if not drift.is_scored:
+        if chosen.learner.adapter_view:
+            notice("This is a diagnosis in [[backbone units]]. It is no part of the score.")
+        elif not drift.is_scored:
             notice("This is a diagnosis on a [[held-out]] domain. It is no part of the score.")
 
     search = st.query_params.get("find", "")
@@ -60,9 +69,15 @@ with page("Drift", (units_box, *EVERYTHING), figures_first=True) as chosen:
                 + (": drag to zoom" if whole else f", not the {MOST_LEGIBLE} most notable"),
                 **bound("all", whole, lambda on: change(chosen, all=1 if on else None)),
             )
+    add_crops = None
     with right, section():
-        cell_view(chosen)
+        add_crops = cell_view(chosen)
     finish_frame()
+    with left, section():
+        recall_view(chosen, shown)
+        trial_view(chosen)
 
     with section():
         VIEWS[choice(chosen, "view", "Details", list(VIEWS))](chosen, shown)
+    if add_crops:
+        add_crops()

@@ -12,7 +12,7 @@ from pages.parts.shell.links import bound, choice, in_url
 from pages.parts.views.circuits import interventions, why
 from pages.parts.views.circuits.state import EDGE_COUNTS, CircuitState, read_state
 from pages.parts.views.circuits.unit_panel import unit_details, unit_panel
-from pages.parts.widgets.circuit_graph import circuit_graph
+from pages.parts.widgets.circuit_graph import circuit_graph, key_portraits, send_portraits
 from pages.parts.widgets.tables import number, table
 from pages.parts.widgets.text import finding, heading, note
 
@@ -38,6 +38,11 @@ def opening(state: CircuitState, explained: bool) -> None:
         st.toggle("Both classes in the first domain", **within)
 
 
+def as_html(state: CircuitState) -> str:
+    portraits, title = key_portraits(state.chosen, state.key_units), comparison.finding(state.graph)
+    return to_html(state.graph, state.emphasis, title, state.key_units, portraits)
+
+
 def toolbar(state: CircuitState) -> None:
     chosen, graph, names = state.chosen, state.graph, state.names
     with st.container(key="cas-expert", horizontal=True, vertical_alignment="center", gap="small"):
@@ -59,7 +64,7 @@ def toolbar(state: CircuitState) -> None:
         for label, suffix, content in (
             ("GraphML", "graphml", lambda: to_graphml(graph, names)),
             ("JSON", "json", lambda: to_json(graph, names)),
-            ("HTML", "html", lambda: to_html(graph, state.emphasis, comparison.finding(graph))),
+            ("HTML", "html", lambda: as_html(state)),
         ):
             st.download_button(
                 label,
@@ -121,7 +126,12 @@ with page("Circuits", (units_box, *ONE_CLASS, other_class_box, *SLIDERS, *COMPAR
         picture, panel = st.columns([5, 3], gap="medium")
         with picture:
             circuit_graph(
-                state.graph, state.emphasis, key="graph", height=500, on_click=state.select
+                state.graph,
+                state.emphasis,
+                state.key_units,
+                key="graph",
+                height=590,
+                on_click=state.select,
             )
             toolbar(state)
         with panel, section():
@@ -141,3 +151,4 @@ with page("Circuits", (units_box, *ONE_CLASS, other_class_box, *SLIDERS, *COMPAR
                 heading("Without these units")
                 unit_list(state, "off", "Knocked-out units")
                 interventions.knock_out(state, outcome)
+        send_portraits(chosen, state.graph, state.key_units)

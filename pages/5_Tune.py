@@ -8,21 +8,22 @@ import streamlit as st
 from cas_core.analysis.circuits import comparison
 from cas_core.analysis.circuits.comparison import Side, compare
 from cas_core.analysis.models.lead import why_cas_misleads
+from cas_core.analysis.tuning.probes import terms
 from cas_core.errors import Undefined
 from cas_core.figures.circuit_scene import Emphasis
 from cas_core.figures.heatmaps import Shading, heatmap, place
 from cas_core.figures.similarity import similarity_axes
 from cas_core.report.markup import markup
-from pages.parts.shell.controls import COMPARISON, SLIDERS, SUBJECT, epsilon_label
+from pages.parts.shell.controls import COMPARISON, SLIDERS, SUBJECT, epsilon_label, units_box
 from pages.parts.shell.frame import finish_frame, page, section
-from pages.parts.shell.links import choice, hold
+from pages.parts.shell.links import choice, hold, link
 from pages.parts.shell.selection import Selection
 from pages.parts.views.tune import settings, sweeps
 from pages.parts.widgets.charts import chart
 from pages.parts.widgets.circuit_graph import circuit_graph
 from pages.parts.widgets.rankings import ranked, ranking_chart
 from pages.parts.widgets.similarity import cell_of, choose_cell, legible_classes
-from pages.parts.widgets.text import finding, heading
+from pages.parts.widgets.text import finding, heading, note
 
 
 def opening(chosen: Selection, cas: float, ranking: pd.DataFrame) -> None:
@@ -61,12 +62,44 @@ def circuit(chosen: Selection) -> None:
     circuit_graph(graph, Emphasis(names), key="graph", height=475)
 
 
-with page("Tune", (*SUBJECT, *COMPARISON), figures_first=True) as chosen:
+def backbone_opening(chosen: Selection) -> None:
+    found = terms(chosen.learner, chosen.setting)
+    finding(
+        "At [[K]] = {} and [[ε]] = {}, a class's circuit of [[backbone units]] has a "
+        "[[similarity]] of <b>{:.2f}</b> to itself in another source, and {:.2f} to the others.",
+        chosen.setting.k,
+        epsilon_label(chosen.setting.epsilon),
+        found["same_class"],
+        found["other_class"],
+    )
+
+
+def backbone_curves(chosen: Selection) -> None:
+    heading("What each choice changes")
+    sweeps.VIEWS[choice(chosen, "view", "View", ["Along K", "Along ε"])](chosen)
+
+
+def score_views(chosen: Selection) -> None:
+    advice = st.container()
+    settings.keep(chosen)
+    heading("What each choice changes")
+    view = choice(chosen, "view", "View", list(sweeps.VIEWS))
+    with advice, section():
+        settings.suggest(chosen)
+    sweeps.VIEWS[view](chosen)
+
+
+with page("Tune", (units_box, *SUBJECT, *COMPARISON), figures_first=True) as chosen:
     headline = st.container()
     for column, slider in zip(st.columns(3, gap="large"), SLIDERS, strict=True):
         with column:
             slider(chosen)
-    cas = chosen.learner.alignment(chosen.setting).cas
+    scored = not chosen.learner.adapter_view
+    if scored:
+        cas = chosen.learner.alignment(chosen.setting).cas
+    else:
+        with headline:
+            backbone_opening(chosen)
     hold(**chosen.shown)
     left, right = (c.container(gap="xxsmall") for c in st.columns([4, 5], gap="medium"))
     # Quickest first: each figure is sent as soon as it is made.
@@ -74,18 +107,17 @@ with page("Tune", (*SUBJECT, *COMPARISON), figures_first=True) as chosen:
         matrix(chosen)
     with right, section():
         circuit(chosen)
-    ranking = ranked(chosen)
-    with left:
-        ranking_chart(chosen, ranking, height=200)
-    with headline:
-        opening(chosen, cas, ranking)
+    if scored:
+        ranking = ranked(chosen)
+        with left:
+            ranking_chart(chosen, ranking, height=200)
+        with headline:
+            opening(chosen, cas, ranking)
+    else:
+        with left:
+            note("[[CAS]], the ranking and the suggested setting are of adapter units alone.")
+            link(chosen, "Tune", "Tune those", units=None)
     finish_frame()
 
-    advice = st.container()
-    settings.keep(chosen)
-    heading("What each choice changes")
-    view = choice(chosen, "view", "View", list(sweeps.VIEWS))
-    with advice, section():
-        settings.suggest(chosen)
     with section():
-        sweeps.VIEWS[view](chosen)
+        (score_views if scored else backbone_curves)(chosen)

@@ -159,6 +159,7 @@ class Circuits(Opened):
         >>> Path("circuit.html").write_text(page, encoding="utf-8")
         """
         from cas_core.analysis.circuits.comparison import Side, compare, finding
+        from cas_core.analysis.circuits.key_units import key_units
         from cas_core.figures.circuit_export import to_html
         from cas_core.figures.circuit_scene import Emphasis
 
@@ -167,8 +168,9 @@ class Circuits(Opened):
             name = choose("class", class_name, drift.learner.classes)
             one, other = (Side(domain, name) for domain in drift.domains)
             graph = compare(drift.learner, one, other, drift.setting)
+            key = key_units(drift.learner, one, other, drift.setting)
         names = study.unit_names.get(drift.learner.id, {})
-        return to_html(graph, Emphasis(names=names), finding(graph))
+        return to_html(graph, Emphasis(names=names), finding(graph), key)
 
 
 def _model(study: StudyReader, learner: str, units: str) -> Learner:

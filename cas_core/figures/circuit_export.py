@@ -6,7 +6,9 @@ from collections.abc import Mapping
 
 import networkx as nx
 
+from cas_core.analysis.circuits.key_units import KeyUnits
 from cas_core.figures.circuit_scene import Emphasis, library_script, scene, view_script, view_style
+from cas_core.jobs.crops import Portrait
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -20,7 +22,7 @@ _PAGE = """<!doctype html>
 <style>
 body {{ max-width: 1100px; margin: 20px auto; padding: 0 20px; font: 15px system-ui, sans-serif; }}
 h1 {{ font-size: 19px; }}
-main {{ height: max(420px, 100vh - 150px); }}
+main {{ height: max(520px, 100vh - 150px); }}
 {style}
 </style>
 <h1>{title}</h1>
@@ -47,7 +49,13 @@ def to_json(graph: nx.DiGraph, names: Mapping[str, str]) -> str:
     return json.dumps(nx.node_link_data(_named(graph, names), edges="edges"), ensure_ascii=False)
 
 
-def to_html(graph: nx.DiGraph, emphasis: Emphasis, title: str) -> str:
+def to_html(
+    graph: nx.DiGraph,
+    emphasis: Emphasis,
+    title: str,
+    key: KeyUnits | None = None,
+    portraits: Mapping[str, Portrait] | None = None,
+) -> str:
     """One file that asks no host for anything."""
     setting = "{learner} at K = {k}, ε = {epsilon:g}".format_map(graph.graph)
     return _PAGE.format(
@@ -57,7 +65,7 @@ def to_html(graph: nx.DiGraph, emphasis: Emphasis, title: str) -> str:
         library=library_script(),
         view=view_script(),
         # A name could otherwise close the script.
-        scene=json.dumps(scene(graph, emphasis)).replace("<", "\\u003c"),
+        scene=json.dumps(scene(graph, emphasis, key, portraits)).replace("<", "\\u003c"),
     )
 
 

@@ -33,28 +33,6 @@ function paintGlyph(ctx, theme, status, x, y, radius, colours) {
   ctx.stroke();
 }
 
-function paintText(ctx, theme, text, x, y, style = {}) {
-  const { align = "left", size = 12, weight = 400, alpha = 1, room = Infinity } = style;
-  ctx.save();
-  ctx.font = `${weight} ${size}px ${theme.font}`;
-  const letters = [...text].slice(0, 80);
-  while (letters.length > 1 && ctx.measureText(text).width > room) {
-    letters.pop();
-    text = `${letters.join("")}…`;
-  }
-  Object.assign(ctx, { textAlign: align, textBaseline: "middle", lineJoin: "round" });
-  if (style.halo) {
-    Object.assign(ctx, { strokeStyle: theme.paper, lineWidth: 3 });
-    ctx.strokeText(text, x, y);
-  }
-  ctx.globalAlpha *= alpha;
-  ctx.fillStyle = theme.ink;
-  ctx.fillText(text, x, y);
-  const { width } = ctx.measureText(text);
-  ctx.restore();
-  return width;
-}
-
 function bandWords(scene, band) {
   const count = band.columns.flat().length;
   const kind = `${band.kind}${count === 1 ? "" : "s"}`;
@@ -79,46 +57,57 @@ function paintBands(ctx, theme, scene, frame) {
     ctx.fill();
     ctx.globalAlpha = 1;
     const [title, ...details] = bandWords(scene, band);
-    const spare = Math.floor((height - 16) / 14);
-    const lines = spare >= details.length ? details : [details.join(" ")].slice(0, spare);
-    const y = top + height / 2 - 7 * lines.length;
     const room = frame.gutter - 10;
+    const about = wrapped(ctx, theme, details.join(" "), { room, height: height - 16 });
+    const shown = about.height <= height - 16; // the legend says the same
+    const y = top + height / 2 - (shown ? about.height / 2 : 0);
     paintText(ctx, theme, title, 10, y, { weight: 600, size: 13, room });
-    lines.forEach((line, i) => paintText(ctx, theme, line, 10, y + 14 * i + 14, { alpha: 0.7, room }));
+    if (shown) paintLines(ctx, theme, about, 10, y + 7, { alpha: 0.7 });
   });
-  scene.sites.forEach((site, column) =>
-    paintText(ctx, theme, site, frame.columns[column], 9, { align: "center", weight: 600 }),
-  );
+  paintSites(ctx, theme, scene, frame);
+}
+
+function paintSites(ctx, theme, { sites }, { columns, step, width }) {
+  sites.forEach((site, column) => {
+    const room = Math.min(step - 6, 2 * (width - columns[column]));
+    paintText(ctx, theme, site, columns[column], 9, { align: "center", weight: 600, room });
+  });
 }
 
 // Returns the legend's height. Without `top`, it only measures.
-function paintLegend(ctx, theme, statuses, width, top = -1000) {
+function paintLegend(ctx, theme, { statuses, pictures, note }, width, top = -1000) {
   const glyph = (status, colours, radius) => (x, y) =>
     paintGlyph(ctx, theme, status, x, y, radius, colours);
   const sample = (status) => (x, y) => {
     Object.assign(ctx, { strokeStyle: theme.ink, lineWidth: 1.3 });
     ctx.setLineDash(DASHES[status] || []);
     ctx.beginPath();
-    ctx.moveTo(x + 7, y);
+    ctx.moveTo(x + (pictures ? -4 : 7), y);
     ctx.lineTo(x + 29, y);
     ctx.stroke();
     ctx.setLineDash([]);
-    glyph(status, [theme.ink, status === "flipped" ? "#999" : theme.ink], 4.5)(x, y);
+    if (!pictures) glyph(status, [theme.ink, status === "flipped" ? "#999" : theme.ink], 4.5)(x, y);
   };
   const sizes = (x, y) => [2, 5].map((r, i) => glyph("shared", ["#888"], r)(x - 3 + 9 * i, y));
+  const likeUnits = (x, y) => {
+    ctx.fillStyle = "#8884";
+    ctx.fillRect(x - 6, y - 6, 14, 12);
+  };
   const entries = [
     ...statuses.map((status) => [sample(status), 33, WORDS[status]]),
     [glyph("shared", [POSITIVE], 5), 9, "positive"],
     [glyph("shared", [NEGATIVE], 5), 9, "negative"],
-    [sizes, 15, "|Δ|"],
+    pictures ? [likeUnits, 12, "units that fire together"] : [sizes, 15, "|Δ|"],
   ];
   let [x, y] = [8, 12];
   for (const [mark, gap, text] of entries) {
-    const length = gap + paintText(ctx, theme, text, 0, -1000);
+    const length = gap + textWidth(ctx, theme, text);
     if (x + length > width) [x, y] = [8, y + 17];
     mark(x, top + y);
     paintText(ctx, theme, text, x + gap, top + y, { alpha: 0.8 });
     x += length + 16;
   }
-  return y + 9;
+  const lines = wrapped(ctx, theme, note, { room: width - 6, size: 11.5 });
+  paintLines(ctx, theme, lines, 3, top + y + 10, { alpha: 0.75 });
+  return Math.ceil(y + 12 + lines.height);
 }

@@ -34,5 +34,5 @@ function measure(scene, width, height) {
     bands.push({ top, height: room });
     top += room + BAND_GAP;
   });
-  return { width, height, gutter, columns, bands, places, scale };
+  return { width, height, gutter, columns, step, bands, places, scale };
 }

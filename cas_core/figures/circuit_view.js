@@ -11,11 +11,13 @@ class CircuitView {
   constructor(parent, onSelect) {
     this.root = element(parent, "div", "circuit");
     const bar = element(this.root, "div", "bar");
+    this.extents = element(bar, "div", "tabs");
     this.tabs = element(bar, "div", "tabs");
-    this.note = element(bar, "div", "note");
     this.stage = element(this.root, "div", "stage");
     this.tip = element(this.root, "div", "tip");
     this.side = null; // the circuit that is shown alone, or null for the diff
+    this.whole = false;
+    this.portraits = {};
     this.nodes = new vis.DataSet();
     this.edges = new vis.DataSet();
     this.network = new vis.Network(this.stage, { nodes: this.nodes, edges: this.edges }, {
@@ -31,8 +33,8 @@ class CircuitView {
     for (const [text, title, action] of [
       ["+", "Zoom in (or Ctrl and the wheel)", () => this.zoom(1.4)],
       ["−", "Zoom out", () => this.zoom(1 / 1.4)],
-      ["Fit", "Show the whole circuit", () => this.fit()],
-      ["PNG", "Download this view as an image", () => this.download()],
+      ["Fit", "Undo the zoom", () => this.fit()],
+      ["PNG", "Download the graph as an image", () => this.download()],
     ]) Object.assign(element(tools, "button", "", text), { title, onclick: action });
 
     this.network.on("beforeDrawing", (ctx) => this.paintUnder(ctx));
@@ -48,27 +50,74 @@ class CircuitView {
   }
 
   show(scene) {
+    // What the key units cannot show brings up the whole circuit, once.
+    if (scene.beyond && scene.beyond !== this.scene?.beyond) this.whole = true;
+    if (scene.subject !== this.scene?.subject) this.portraits = {};
+    if (scene.portraits && scene.portraits !== this.scene?.portraits) this.load(scene.portraits);
     this.scene = scene;
     this.hovered = null;
     if (scene.sides.length === 1) this.side = null;
-    this.note.textContent = this.note.title = scene.note;
     const bands = scene.bands.map((band) => bandWords(scene, band).join(" "));
     this.stage.role = "img";
     this.stage.ariaLabel = `Circuit graph. ${bands.join(". ")}.`;
-    const choices = scene.sides.length > 1 ? ["Diff", ...scene.sides] : [];
-    this.tabs.replaceChildren();
-    choices.forEach((text, index) => {
-      const side = index ? index - 1 : null;
-      Object.assign(element(this.tabs, "button", "", text), {
-        title: index ? `Only ${text}, in the same layout` : "Both circuits",
-        ariaPressed: String(side === this.side),
-        onclick: () => {
-          this.side = side;
-          this.show(this.scene);
-        },
-      });
-    });
+    const extents = [
+      [false, "Key units", "The few units that carry the change"],
+      [true, "Whole circuit", "Every unit"],
+    ];
+    this.offer(this.extents, "whole", scene.key ? extents : []);
+    const sides = scene.sides.map((text, side) => [side, text, `Only ${text}, in the same layout`]);
+    const twofold = sides.length > 1 && !this.pictured;
+    this.offer(this.tabs, "side", twofold ? [[null, "Diff", "Both circuits"], ...sides] : []);
     this.place();
+  }
+
+  offer(parent, property, choices) {
+    parent.replaceChildren();
+    for (const [value, text, title] of choices) {
+      const onclick = () => {
+        this[property] = value;
+        if (property === "whole") this.side = null;
+        this.show(this.scene);
+        if (property === "whole") this.fit();
+      };
+      const ariaPressed = String(value === this[property]);
+      Object.assign(element(parent, "button", "", text), { title, ariaPressed, onclick });
+    }
+  }
+
+  // Pictures and captions need the network, so they may come after the scene.
+  adorn({ subject, portraits }) {
+    if (subject !== this.scene?.subject) return;
+    this.load(portraits);
+    this.place();
+  }
+
+  load(portraits) {
+    for (const [unit, { source, caption, automatic }] of Object.entries(portraits)) {
+      const earlier = this.portraits[unit];
+      const image = earlier?.source === source ? earlier.image : new Image();
+      if (source && !image.src) Object.assign(image, { onload: () => this.network.redraw(), src: source });
+      this.portraits[unit] = { source, caption, automatic, image };
+    }
+  }
+
+  get pictured() {
+    return Boolean(this.scene.key) && !this.whole;
+  }
+
+  captionOf(unit) {
+    return this.scene.nodes[unit].name || this.portraits[unit]?.caption || "";
+  }
+
+  get legendParts() {
+    const { pictured, statuses, scene } = this;
+    const portraits = pictured ? scene.key.columns.flat(2).map((unit) => this.portraits[unit]) : [];
+    const remarks = [
+      pictured ? scene.key.note : scene.note,
+      portraits.some((each) => each?.source) && "A picture is where the unit fires most.",
+      portraits.some((each) => each?.automatic) && "Captions in italics are automatic.",
+    ];
+    return { statuses, pictures: pictured, note: remarks.filter(Boolean).join(" ") };
   }
 
   get theme() {
@@ -86,11 +135,16 @@ class CircuitView {
     const resized = this.size !== `${width} ${height}`;
     this.size = `${width} ${height}`;
     const ctx = document.createElement("canvas").getContext("2d");
-    this.legend = paintLegend(ctx, this.theme, Object.keys(WORDS), width);
-    this.frame = measure(this.scene, width, height - this.legend);
+    const parts = { ...this.legendParts, statuses: Object.keys(WORDS) };
+    this.legend = paintLegend(ctx, this.theme, parts, width);
+    const captionOf = (unit) => this.captionOf(unit);
+    this.frame = this.pictured
+      ? measureKeyUnits(ctx, this.theme, this.scene, captionOf, width, height - this.legend)
+      : measure(this.scene, width, height - this.legend);
+    const places = { ...this.frame.places, ...(this.pictured && { [OUTPUT]: this.frame.output }) };
     this.edges.clear();
     this.nodes.clear();
-    this.nodes.add(Object.entries(this.frame.places).map(([id, { x, y }]) => ({ id, x, y })));
+    this.nodes.add(Object.entries(places).map(([id, { x, y }]) => ({ id, x, y })));
     this.drawEdges();
     if (resized) {
       this.network.setSize(`${width}px`, `${height}px`);
@@ -100,11 +154,12 @@ class CircuitView {
 
   drawEdges() {
     const focus = this.hovered ?? this.scene.selected;
-    const edges = this.scene.edges.filter((edge) => this.side === null || edge.values[this.side]);
+    const drawn = (this.pictured ? this.scene.key : this.scene).edges;
+    const edges = drawn.filter((edge) => this.side === null || edge.values[this.side]);
     const touches = (edge) => edge.from === focus || edge.to === focus;
     const styled = edges.map((edge) => {
       // In a diff, what has changed stands out from what has not.
-      const quiet = this.statuses.length && edge.status === "shared";
+      const quiet = !this.pictured && this.statuses.length && edge.status === "shared";
       const plain = ((quiet ? 0.16 : 0.5) + 0.35 * edge.strength) * (focus ? 0.4 : 1);
       return {
         from: edge.from,
@@ -129,22 +184,46 @@ class CircuitView {
     ctx.fillStyle = theme.paper;
     ctx.fillRect(0, 0, ctx.canvas.width, ctx.canvas.height);
     ctx.restore();
-    paintBands(ctx, theme, this.scene, this.frame);
+    (this.pictured ? paintGroups : paintBands)(ctx, theme, this.scene, this.frame);
   }
 
   paintOver(ctx) {
     if (!this.frame) return;
     const theme = this.theme;
     const { width, height, places } = this.frame;
-    const labels = Object.keys(places).map((unit) => this.paintUnit(ctx, theme, unit));
-    labels.forEach((paint) => paint?.());
+    const paint = (this.pictured ? this.paintKeyUnit : this.paintUnit).bind(this, ctx, theme);
+    const labels = Object.keys(places).map((unit) => paint(unit));
+    if (this.pictured) paintOutput(ctx, theme, this.frame, this.scene.key);
+    labels.forEach((label) => label?.());
     ctx.save();
     ctx.resetTransform();
     ctx.scale(ctx.canvas.width / width, ctx.canvas.width / width);
     ctx.fillStyle = theme.paper;
     ctx.fillRect(0, height, width, this.legend);
-    paintLegend(ctx, theme, this.statuses, width, height);
+    paintLegend(ctx, theme, this.legendParts, width, height);
     ctx.restore();
+  }
+
+  paintKeyUnit(ctx, theme, unit) {
+    const node = this.scene.nodes[unit];
+    const { image, automatic } = this.portraits[unit] ?? {};
+    paintPicture(ctx, theme, this.frame, unit, node, {
+      picture: image?.naturalWidth ? image : null,
+      colour: signColour(node.values[1] || node.values[0]),
+      dashes: DASHES[node.status],
+      change: this.scene.key.changes[unit],
+      automatic: automatic && !node.name,
+    });
+    const [{ x, y }, reach] = [this.frame.places[unit], this.frame.side / 2 + 4.5];
+    const marked = unit === this.scene.selected || unit === this.hovered;
+    ctx.save();
+    Object.assign(ctx, { strokeStyle: theme.ink, lineWidth: marked ? 2 : 1.2 });
+    ctx.setLineDash(node.pinned ? [3, 2] : []);
+    ctx.beginPath();
+    if (marked || node.pinned) ctx.roundRect(x - reach, y - reach, 2 * reach, 2 * reach, 9);
+    ctx.stroke();
+    ctx.restore();
+    if (node.off) paintText(ctx, theme, "×", x, y, { align: "center", size: 2 * reach, halo: true });
   }
 
   // Returns what paints the unit's label, which must wait for the other units.
@@ -173,9 +252,11 @@ class CircuitView {
     const prominent = numbered && size * this.network.getScale() ** 3 > 0.55;
     if (!bold && (absent || aside || !prominent)) return null;
     // The last column has no room for a name on its right.
-    const towards = name ? Math.sign(this.frame.width - 110 - x) : side;
+    const needed = textWidth(ctx, theme, name, { weight: 600 }) + 20;
+    const towards = !name ? side : x + needed < this.frame.width || 2 * x < this.frame.width ? 1 : -1;
     const at = x + towards * (radius + (marked || pinned ? 7 : 3));
-    const style = { align: towards < 0 ? "right" : "left", halo: true, room: 130 };
+    const room = (towards < 0 ? at : this.frame.width - at) - 2;
+    const style = { align: towards < 0 ? "right" : "left", halo: true, room };
     const weight = bold ? { size: 12, weight: 600 } : { size: 10.5, alpha: 0.8 };
     return () => paintText(ctx, theme, name || String(number), at, y, { ...style, ...weight });
   }
@@ -183,7 +264,7 @@ class CircuitView {
   // The nearest unit within reach, so that a small one is as easy to hit as a large one.
   unitAt(pointer) {
     const { x, y } = this.network.DOMtoCanvas(pointer);
-    let [nearest, reach] = [null, 14];
+    let [nearest, reach] = [null, this.pictured ? 0.75 * this.frame.side : 14];
     for (const [unit, place] of Object.entries(this.frame?.places ?? {})) {
       const distance = Math.hypot(place.x - x, place.y - y);
       if (distance < reach) [nearest, reach] = [unit, distance];
@@ -202,12 +283,16 @@ class CircuitView {
     const { name, values } = this.scene.nodes[unit];
     element(this.tip, "b", "", name ? `${name} (${unit})` : unit);
     this.scene.sides.forEach((title, side) => {
-      const value = values[side] ? `Δ = ${values[side].toPrecision(3)}` : "not in the circuit";
+      const effect = values[side] || this.scene.key?.effects[unit]?.[side];
+      const parts = [effect && `Δ = ${effect.toPrecision(3)}`, !values[side] && "not in the circuit"];
+      const value = parts.filter(Boolean).join(", ");
       element(this.tip, "div", "", `${title}: ${value}`);
     });
     const { x, y } = this.network.canvasToDOM(this.frame.places[unit]);
-    const left = x < this.frame.width / 2 ? x + 18 : x - 18 - this.tip.offsetWidth;
-    this.tip.style.translate = `${left}px ${y + this.stage.offsetTop - this.tip.offsetHeight - 8}px`;
+    const gap = this.pictured ? this.frame.side / 2 + 10 : 18;
+    const left = x < this.frame.width / 2 ? x + gap : x - gap - this.tip.offsetWidth;
+    const top = y + this.stage.offsetTop - this.tip.offsetHeight - 8;
+    this.tip.style.translate = `${Math.max(0, left)}px ${Math.max(0, top)}px`;
   }
 
   zoom(factor) {
@@ -219,17 +304,24 @@ class CircuitView {
     this.network.moveTo({ position, scale: 1 });
   }
 
+  // All of the graph whatever the zoom, under a title that says what it shows.
   download() {
-    // The image says how many edges are hidden, as the page does.
+    const seen = { position: this.network.getViewPosition(), scale: this.network.getScale() };
+    this.fit();
+    this.network.redraw();
     const drawn = this.stage.querySelector("canvas");
-    const [theme, ratio] = [this.theme, drawn.width / this.frame.width];
-    const size = { width: drawn.width, height: drawn.height + 20 * ratio };
-    const ctx = Object.assign(document.createElement("canvas"), size).getContext("2d");
+    const [theme, ratio, margin] = [this.theme, drawn.width / this.frame.width, 10];
+    const ctx = document.createElement("canvas").getContext("2d");
+    const title = wrapped(ctx, theme, this.scene.title, { room: this.frame.width, size: 14, weight: 600 });
+    const top = Math.ceil(title.height) + 2 * margin;
+    ctx.canvas.width = drawn.width + 2 * margin * ratio;
+    ctx.canvas.height = drawn.height + (top + margin) * ratio;
     ctx.fillStyle = theme.paper;
-    ctx.fillRect(0, 0, size.width, size.height);
-    ctx.drawImage(drawn, 0, 0);
+    ctx.fillRect(0, 0, ctx.canvas.width, ctx.canvas.height);
+    ctx.drawImage(drawn, margin * ratio, top * ratio);
     ctx.scale(ratio, ratio);
-    paintText(ctx, theme, this.scene.note, 3, drawn.height / ratio + 9, { alpha: 0.8 });
+    paintLines(ctx, theme, title, margin, margin, { weight: 600 });
+    this.network.moveTo(seen);
     const href = ctx.canvas.toDataURL();
     Object.assign(document.createElement("a"), { href, download: "circuit.png" }).click();
   }

@@ -59,6 +59,7 @@ _PANELS = [
         "needs three learners",
     ),
 ]
+_UNSCORED = [_Panel("Similarity", _PANELS[0].lines[1:], _PANELS[0].axis), *_PANELS[1:3]]
 _ACCURACY = _Panel(
     "Source accuracy",
     [_Line("source_accuracy", "source accuracy", BLUE)],
@@ -70,7 +71,7 @@ def curves(table: pd.DataFrame, current: float, symbol: str) -> go.Figure:
     """Panels along the table's first column. A point's `customdata` is its value there."""
     values = table.iloc[:, 0].tolist()
     # Only r changes the classifier, and only then is there an accuracy to set beside CAS.
-    panels = [*_PANELS, _ACCURACY] if symbol == "r" else _PANELS
+    panels = [*_PANELS, _ACCURACY] if symbol == "r" else _PANELS if "cas" in table else _UNSCORED
     # The steps of ε and r are ratios, and ε may be 0, so they are spaced evenly.
     x = values if symbol == "K" else list(range(len(values)))
     labels = [tick_label(value) for value in values]

@@ -6,9 +6,11 @@ from cas_core.analysis.attention.gallery import Gallery, Picture, pixels_of
 from cas_core.analysis.attention.map_columns import Column
 from cas_core.analysis.circuits import comparison
 from cas_core.analysis.circuits.comparison import Side
+from cas_core.analysis.circuits.key_units import key_units
 from cas_core.analysis.classes.class_order import featured, notable
 from cas_core.analysis.classes.drift import Drift, drift_views
 from cas_core.analysis.classes.risks import NAMED, confused_pairs
+from cas_core.analysis.classes.unit_kinds import kind_to_show
 from cas_core.analysis.models.briefing import Briefing
 from cas_core.errors import CasError, Undefined
 from cas_core.figures.circuit_scene import Emphasis, scene
@@ -17,6 +19,7 @@ from cas_core.figures.map_grid import Block, Heading, Tile, grid_html, legend_ht
 from cas_core.figures.map_layout import column_tiles
 from cas_core.figures.similarity import MOST_LEGIBLE, similarity_figure
 from cas_core.figures.theme import ORANGES
+from cas_core.jobs.crops import portraits
 from cas_core.jobs.maps import map_sheet
 from cas_core.report.drift_text import drift_finding
 from cas_core.report.markup import Markup, markup
@@ -46,23 +49,26 @@ def heatmaps(briefing: Briefing, setting: Setting) -> Markup:
     return render("drift.html", model=model, classes=len(learner.classes), panels=panels)
 
 
-def circuit_diffs(briefing: Briefing, setting: Setting) -> Markup:
-    learner, panels = briefing.learner, {}
-    drift = briefing.drift(setting)
+def circuit_diffs(briefing: Briefing, setting: Setting, images: bool = False) -> Markup:
+    study, panels = briefing.study, {}
+    drift = briefing.drift(setting, kind_to_show(study, briefing.learner, briefing.domain))
+    learner = drift.learner
     if not drift.pairs:
         drift = drift_views(learner, setting)[0]
-    emphasis = Emphasis(briefing.study.unit_names.get(learner.id, {}))
+    emphasis = Emphasis(study.unit_names.get(learner.id, {}))
     for index in featured(learner, setting, briefing.at_risk, NAMED):
         name = learner.classes[index]
         first, second = (Side(domain, name) for domain in drift.pair_of(index, index))
         graph = comparison.compare(learner, first, second, setting)
+        key = key_units(learner, first, second, setting)
+        shown = portraits(study, learner, list(key.effects), index, images)
         panels[name] = {
             "finding": Markup(comparison.finding(graph, lambda text: markup("<b>{}</b>", text))),
             "lost_by_chance": comparison.lost_by_chance(learner, first, setting),
             "domain": first.domain,
-            "scene": scene(graph, emphasis) if graph else None,
+            "scene": scene(graph, emphasis, key, shown) if graph else None,
         }
-    return render("circuits.html", panels=panels)
+    return render("circuits.html", panels=panels, units=learner.units)
 
 
 def attention(briefing: Briefing, setting: Setting) -> Markup:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import date
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
@@ -40,6 +41,9 @@ _STYLES = (SHARED_STYLE, cards.STYLE, unit_cards.STYLE, map_grid.STYLE)
 
 
 def report_html(briefing: Briefing, setting: Setting, *, images: bool) -> str:
+    circuits = _SECTIONS["Circuits"]._replace(
+        write=partial(circuit_sections.circuit_diffs, images=images)
+    )
     page = render(
         "report.html",
         study=briefing.study,
@@ -48,7 +52,7 @@ def report_html(briefing: Briefing, setting: Setting, *, images: bool) -> str:
         opening=_opening(briefing, images),
         sections=[
             (anchor, section.title, _content(section, briefing, setting))
-            for anchor, section in _SECTIONS.items()
+            for anchor, section in (_SECTIONS | {"Circuits": circuits}).items()
             if images or anchor != "Attention"
         ],
         damage=message(damage_notice(briefing.study) or ""),  # only now is it all known

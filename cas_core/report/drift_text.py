@@ -3,6 +3,7 @@
 from math import isnan
 
 from cas_core.analysis.classes.drift import Drift
+from cas_core.analysis.classes.unit_kinds import KindTrial
 from cas_core.report.markup import Markup, counted, listed, markup
 
 
@@ -56,6 +57,18 @@ def drift_summary(drift: Drift) -> Markup:
         distinct,
         "keeps" if distinct == 1 else "keep",
         entangled,
+    )
+
+
+def how_well(drift: Drift, trial: KindTrial) -> Markup:
+    """Whether drift like this told which classes fail, on the other folds."""
+    kinds = sorted(trial.rho, key=lambda kind: kind != drift.learner.units)
+    figures = (markup("<b>{:.2f}</b> in {} units", trial.rho[kind], kind) for kind in kinds)
+    return markup(
+        "On {}, low drift {} went with held-out [[recall]] at [[ρ]] = {}.",
+        counted(trial.folds, "other fold"),
+        "between the sources" if drift.is_scored else "to the labelled held-out domain",
+        Markup(", and ").join(figures),
     )
 
 

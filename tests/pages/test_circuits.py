@@ -63,6 +63,7 @@ def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(serve
     visitor = visit("Circuits", study="circuit-names", cls=HOSTILE[0], k=5)
     page = visitor.page
     assert all(text in visitor.finding for text in HOSTILE[:2])
+    visitor.press("Whole circuit")
     unit = view(visitor, "view.scene.bands[0].columns[1][0] ?? view.scene.edges[0].to")
     status = view(visitor, f"view.scene.nodes['{unit}'].status")
     assert f"{status.title()}: " in click_unit(visitor, unit).text
@@ -88,7 +89,9 @@ def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(serve
     page.goto("about:blank")
     visitor.requests.clear()
     page.goto((tmp_path / "circuit.html").as_uri())
-    assert page.evaluate("view.scene") == scene and HOSTILE[0] in page.inner_text("h1")
+    assert page.evaluate("view.scene") | {"portraits": None} == scene
+    assert HOSTILE[0] in page.inner_text("h1")
+    page.get_by_role("button", name="Whole circuit").click()
     page.get_by_role("button", name=scene["sides"][1]).click()
     assert page.evaluate("view.edges.length") == sum(bool(e["values"][1]) for e in scene["edges"])
     assert (len(visitor.requests), visitor.errors) == (1, [])

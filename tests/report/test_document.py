@@ -27,6 +27,7 @@ def test_the_demo_with_and_without_images(cas, demo_workspace, tmp_path, monkeyp
     opening, _, attention = body.partition('id="Attention"')
     assert opening.count('alt="An image from') == 8
     assert attention.count("data:image/jpeg") == 16
+    assert opening.partition('id="Circuits"')[2].count("data:image/jpeg") >= 12
     assert "K = 12" in words(body)
     for row in cas("rank", "demo", "--json", *flags).json:
         figures = f"{row['source_accuracy']:.1%} {row['target_accuracy']:.1%} {row['cas']:.3f}"

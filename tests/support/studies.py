@@ -134,6 +134,16 @@ def write_study(
     return study
 
 
+def plant_backbone(learner, **table):
+    """Give a planted model circuits of its backbone too. `table` is for `synthetic_table`."""
+    for what in (each for each in learner.files if each.kind == "effects"):
+        domain = learner.domains.index(what.images.domain)
+        planted = synthetic_table(len(learner.classes), domain=domain, seed=99, **table)
+        layers = tuple(layer._replace(kind="channel") for layer in planted.layers)
+        what = what.replace(extraction=what.extraction.replace(units="backbone"))
+        measurements.write_table(learner.folder, what, replace(planted, layers=layers))
+
+
 def look_alike(study, counts):
     """Make so many images of each of these domains look the same."""
     for record in study.catalog_records():

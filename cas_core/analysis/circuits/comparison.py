@@ -41,7 +41,11 @@ def compare(learner: Learner, first: Side, second: Side, setting: Setting) -> nx
         if not extent(learner, domain, setting.effect).images[learner.classes.index(label)]:
             graph = nx.DiGraph(no_image=end)
     graph.graph.update(
-        learner=learner.id, k=setting.k, epsilon=setting.epsilon, effect=setting.effect
+        learner=learner.id,
+        units=learner.units,
+        k=setting.k,
+        epsilon=setting.epsilon,
+        effect=setting.effect,
     )
     for end, side, other in (("first", first, second), ("second", second, first)):
         graph.graph[end] = _title(side, other)

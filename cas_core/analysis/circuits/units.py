@@ -49,7 +49,8 @@ def unit_table(graph: nx.DiGraph, names: Mapping[str, str]) -> pd.DataFrame:
         size=size / size.groupby(table["layer"]).transform("max"),
     )
     table = table.sort_values(["order", "size"], ascending=[True, False], kind="stable")
-    return _absent_as_missing(table.reset_index()[["unit", "name", "status", "first", "second"]])
+    table = table.reset_index()[["unit", "name", "status", "first", "second"]]
+    return _absent_as_missing(table).assign(**_sides(graph))
 
 
 def edge_table(graph: nx.DiGraph, unit: str, count: int = 5) -> pd.DataFrame:
@@ -59,7 +60,7 @@ def edge_table(graph: nx.DiGraph, unit: str, count: int = 5) -> pd.DataFrame:
         edges = sorted(ends.get(unit, {}).items(), key=lambda item: -abs(item[1]["weight"]))
         rows += [edge | {"direction": direction, "unit": other} for other, edge in edges[:count]]
     columns = ["direction", "unit", "status", "first", "second"]
-    return _absent_as_missing(pd.DataFrame(rows, columns=columns))
+    return _absent_as_missing(pd.DataFrame(rows, columns=columns)).assign(**_sides(graph))
 
 
 @lru_cache(maxsize=2)
@@ -101,6 +102,12 @@ def name_unit(study: StudyFolder, learner_id: str, unit: str, name: str) -> None
             del names[unit]
 
     study.edit(change)
+
+
+def _sides(graph: nx.DiGraph) -> dict[str, str]:
+    """What the columns `first` and `second` stand for, which a downloaded table must say."""
+    names = (f"{end}_{name}" for end in ("first", "second") for name in ("domain", "class"))
+    return {name: graph.graph[name] for name in names}
 
 
 def _absent_as_missing(table: pd.DataFrame) -> pd.DataFrame:

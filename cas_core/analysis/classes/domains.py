@@ -5,12 +5,15 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from cas_core.analysis.classes.drift import Drift
+from cas_core.analysis.classes.outlook import outlook
 from cas_core.errors import Undefined
 from cas_core.spec.measure import Setting
 from cas_core.study.learner import Learner, Matrix
+from cas_core.study.reader import StudyReader
 
 
 class ByDomain(NamedTuple):
@@ -33,3 +36,20 @@ def by_domains(learner: Learner, domains: Iterable[str], setting: Setting) -> By
     """With one column a domain."""
     found = [by_domain(learner, domain, setting) for domain in domains]
     return ByDomain(*map(np.column_stack, zip(*found, strict=True)))
+
+
+class Recalls(NamedTuple):
+    table: pd.DataFrame  # a row a class, by number, and a column a domain
+    estimated: list[str]  # the domains that have no labels
+
+
+def recalls_in(study: StudyReader, learner: Learner, domains: Iterable[str]) -> Recalls:
+    """A domain that has no confident figure is left out."""
+    found = {}
+    for domain in domains:
+        with suppress(Undefined):
+            if not (each := outlook(study, learner.scored, domain)).reason:
+                found[domain] = each
+    table = {domain: each.classes["recall"] for domain, each in found.items()}
+    estimated = [domain for domain, each in found.items() if each.basis == "estimated"]
+    return Recalls(pd.DataFrame(table, range(len(learner.classes))), estimated)

@@ -31,6 +31,7 @@ from cas_core.analysis.models.trials import (
 )
 from cas_core.errors import Undefined
 from cas_core.spec.measure import Setting
+from cas_core.spec.names import Units
 from cas_core.study.labels import learner_labels
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults, Pool, series_of
@@ -191,10 +192,10 @@ class Briefing:
         """The class that the pictures show, if any is named."""
         return next(iter(self.at_risk), None)
 
-    def drift(self, setting: Setting) -> Drift:
+    def drift(self, setting: Setting, units: Units = "adapter") -> Drift:
         """From the sources to the domain, where its circuits are measured; else among them."""
         measured = self.domain is not None and self.learner.has("effects", self.domain)
-        return Drift(self.learner, setting, to=self.domain if measured else None)
+        return Drift(self.learner.with_units(units), setting, to=self.domain if measured else None)
 
     @cached_property
     def across_domains(self) -> list[InDomain]:

@@ -113,7 +113,20 @@ def _along(
         value: _Point(learner, pool, setting.replace(**{name: value}))
         for value in sorted({*values, getattr(setting, name)})
     }
-    return _curves(pool, setting, name, points)
+    return _unscored(name, points) if learner.adapter_view else _curves(pool, setting, name, points)
+
+
+def _unscored(name: str, points: Mapping[float, _Point]) -> Sweep:
+    """The backbone's units have no CAS, and so no ranking that could move."""
+    own = {
+        value: [Probe(read, learner, at) for read in (probes.terms, probes.size, probes.noise)]
+        for value, (learner, _, at) in points.items()
+    }
+
+    def table() -> pd.DataFrame:
+        return _frame([{name: value} | _merged(own[value]) for value in own], [name, *_CURVES[1:]])
+
+    return Sweep([probe for taken in own.values() for probe in taken], table)
 
 
 def _curves(pool: Pool, setting: Setting, name: str, points: Mapping[float, _Point]) -> Sweep:

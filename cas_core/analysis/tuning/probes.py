@@ -49,6 +49,14 @@ def cas(learner: Learner, setting: Setting) -> Numbers:
     return learner.alignment(setting)._asdict()
 
 
+def terms(learner: Learner, setting: Setting) -> Numbers:
+    """CAS's two terms, for circuits that have no CAS."""
+    if not learner.source_pairs:
+        raise Undefined("It needs two source domains, and this fold has one.")
+    same, other = source_cells(learner, setting)
+    return {"same_class": float(same.mean()), "other_class": float(other.mean())}
+
+
 def separating(learner: Learner, setting: Setting) -> Numbers:
     """CAS, and how well the same-class cells of S stand apart from the others.
 

@@ -7,6 +7,7 @@ import streamlit as st
 
 from cas_core.analysis.circuits.explanation import worst_class
 from cas_core.analysis.classes.new_domains import default_domain, new_domains
+from cas_core.analysis.classes.unit_kinds import kind_to_show
 from cas_core.analysis.models.briefing import Briefing, briefing_of
 from cas_core.analysis.models.choice import complete_fold
 from cas_core.errors import Undefined
@@ -46,13 +47,18 @@ def following(chosen: Selection, briefing: Briefing) -> Selection:
 
 
 def on_its_class(focus: Selection, briefing: Briefing) -> Selection:
-    """On the featured class, from the source whose circuit for it is least like the domain's."""
+    """On the featured class, from the source whose circuit for it is least like the domain's.
+
+    Its circuits are of the kind of unit that tracks recall better.
+    """
+    units = kind_to_show(focus.study, briefing.learner, briefing.domain)
     number = briefing.featured or 0
     changes = {"cls": None if briefing.featured is None else focus.classes[number]}
+    changes["units"] = units
     with suppress(Undefined):
-        if (drift := briefing.drift(focus.setting)).to:
+        if (drift := briefing.drift(focus.setting, units)).to:
             changes["first"], changes["second"] = drift.pair_of(number, number)
-    return select(focus.study, focus.changed(**changes))
+    return select(focus.study, focus.changed(**changes)).in_units
 
 
 def opened_on_advice(chosen: Selection) -> Selection:

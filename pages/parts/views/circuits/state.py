@@ -8,6 +8,7 @@ import networkx as nx
 import streamlit as st
 
 from cas_core.analysis.circuits.comparison import Side, compare
+from cas_core.analysis.circuits.key_units import KeyUnits, key_units
 from cas_core.analysis.circuits.units import node_effects
 from cas_core.circuits.layers import Layer, parse_unit
 from cas_core.errors import CasError
@@ -39,6 +40,10 @@ class CircuitState:
     @property
     def titles(self) -> tuple[str, str]:
         return self.graph.graph["first"], self.graph.graph["second"]
+
+    @property
+    def key_units(self) -> KeyUnits:
+        return key_units(self.chosen.learner, *self.sides, self.chosen.setting)
 
     @property
     def domains(self) -> list[str]:

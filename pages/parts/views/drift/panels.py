@@ -1,19 +1,23 @@
 """The parts of the Drift page: one cell, the classes, the pairs, and class by domain."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 
 import streamlit as st
 
 from cas_core.analysis.circuits.comparison import Side, compare, finding
-from cas_core.analysis.classes.domains import by_domains
+from cas_core.analysis.circuits.key_units import key_units
+from cas_core.analysis.classes.domains import by_domains, recalls_in
+from cas_core.analysis.classes.unit_kinds import kind_trial
 from cas_core.errors import Undefined
 from cas_core.figures.circuit_scene import Emphasis
-from cas_core.figures.drift import drift_bars
+from cas_core.figures.drift import drift_bars, drift_beside_recall
 from cas_core.figures.heatmaps import Axis, Shading, drift_marks, heatmap
 from cas_core.figures.similarity import MOST_LEGIBLE
 from cas_core.figures.theme import ORANGES
 from cas_core.metrics.resampling import FEWEST_IMAGES
-from cas_core.report.drift_text import cell_verdict
+from cas_core.report.drift_text import cell_verdict, how_well
 from cas_core.report.glossary import TERMS
 from cas_core.report.markup import markup
 from cas_core.study.pictures import measured_images
@@ -21,7 +25,7 @@ from pages.parts.shell.links import change, link
 from pages.parts.shell.progress import tracked
 from pages.parts.shell.selection import Selection
 from pages.parts.widgets.charts import Click, chart
-from pages.parts.widgets.circuit_graph import circuit_graph
+from pages.parts.widgets.circuit_graph import circuit_graph, send_portraits
 from pages.parts.widgets.pictures import images_or_link, picture_row
 from pages.parts.widgets.similarity import cell_of, choose_cell
 from pages.parts.widgets.tables import number, percent, table
@@ -30,8 +34,8 @@ from pages.parts.widgets.text import heading, note
 _PICTURES = 4
 
 
-def cell_view(chosen: Selection) -> None:
-    """The two circuits behind the chosen cell, and the images that they were measured on."""
+def cell_view(chosen: Selection) -> Callable[[], None]:
+    """The two circuits behind the chosen cell, and their images. Gives what adds the crops."""
     learner, cell = chosen.learner, cell_of(chosen)
     sides = [Side(d, chosen.classes[i]) for d, i in zip(chosen.pair, cell, strict=True)]
     graph = compare(learner, sides[0], sides[1], chosen.setting)
@@ -55,8 +59,28 @@ def cell_view(chosen: Selection) -> None:
         ]
         st.html(f'<div class="cas-halves">{"".join(halves)}</div>')
     names = chosen.study.unit_names.get(learner.id, {})
-    circuit_graph(graph, Emphasis(names=names), key="cell", height=380)
+    units = key_units(learner, sides[0], sides[1], chosen.setting)
+    circuit_graph(graph, Emphasis(names=names), units, key="cell", height=560)
     link(chosen, "Attention", "See where the learner looks", **chosen.shown)
+    return partial(send_portraits, chosen, graph, units)
+
+
+def recall_view(chosen: Selection, shown: Sequence[int]) -> None:
+    drift = chosen.drift
+    classes = drift.classes[drift.classes.index.isin(shown)].head(MOST_LEGIBLE)
+
+    def pick(click: Click) -> None:
+        change(chosen, cls=chosen.classes[int(click.custom)], other=None)
+
+    heading("Each class's [[drift]] beside its [[recall]]")
+    figure = drift_beside_recall(classes, recalls_in(chosen.study, chosen.learner, drift.domains))
+    chart(figure, "drift-and-recall", pick, 100 + 22 * len(classes))
+
+
+def trial_view(chosen: Selection) -> None:
+    with suppress(Undefined):
+        trial = kind_trial(chosen.study, chosen.learner.scored, not chosen.drift.is_scored)
+        note("{}", how_well(chosen.drift, trial))
 
 
 def classes_view(chosen: Selection, shown: Sequence[int]) -> None:

@@ -23,7 +23,7 @@ from pages.parts.widgets.text import heading, note, say
 def circuits(focus: Selection, briefing: Briefing) -> None:
     heading("What changes inside the model")
     clicked = {name: st.query_params[name] for name in ("cls", "other") if name in st.query_params}
-    focus = select(focus.study, on_its_class(focus, briefing).changed(**clicked))
+    focus = select(focus.study, on_its_class(focus, briefing).changed(**clicked)).in_units
     try:
         note("{} {}", drift_finding(focus.drift), passed_over(focus.drift))
     except Undefined as missing:
@@ -33,7 +33,9 @@ def circuits(focus: Selection, briefing: Briefing) -> None:
     similarity_map(focus, height=400)
     if len(focus.classes) > MOST_LEGIBLE:
         note("The {} most notable of {} classes.", MOST_LEGIBLE, len(focus.classes))
-    if not focus.drift.is_scored:
+    if focus.learner.adapter_view:
+        note("These circuits are of [[backbone units]], which are no part of [[CAS]].")
+    elif not focus.drift.is_scored:
         note("A diagnosis on a new domain: no part of [[CAS]].")
     link(focus, "Drift", "See why they drift")
 

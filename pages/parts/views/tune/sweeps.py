@@ -20,6 +20,11 @@ from pages.parts.widgets.charts import chart
 from pages.parts.widgets.tables import number, percent, table
 from pages.parts.widgets.text import note, say
 
+_READING = (
+    "[[CAS]] is [[same class]] minus [[other class]], and cannot be compared across settings: look "
+    "for a plateau of [[signal-to-noise]] and [[rank stability]] (of up to {} models), not for its "
+    "peak."
+)
 _TERMS = {
     "cas": number("CAS", "CAS", "%.3f"),
     "same_class": number("Same class", "same class"),
@@ -51,10 +56,11 @@ def _curves(chosen: Selection, along: Callable[..., Sweep], symbol: str) -> None
         lambda click: change(chosen, **{name: click.custom}),
     )
     note(
-        "Click a point to go there. [[CAS]] is [[same class]] minus [[other class]], and cannot be "
-        "compared across settings: look for a plateau of [[signal-to-noise]] and "
-        "[[rank stability]] (of up to {} learners), not for its peak. {}",
-        tuning.MOST_RANKED,
+        "Click a point to go there. {} {}",
+        markup(
+            _READING if "cas" in rows else "Look for a plateau of [[signal-to-noise]].",
+            tuning.MOST_RANKED,
+        ),
         "Move the r slider to train another r."
         if name == "r"
         else message(next(iter(rows["reason"].dropna()), "")),
@@ -70,7 +76,7 @@ def _curves(chosen: Selection, along: Callable[..., Sweep], symbol: str) -> None
         "source_accuracy": percent("Source accuracy", "source accuracy"),
     }
     if st.toggle("Show the numbers"):
-        table(rows, f"along-{name}", columns)
+        table(rows, f"along-{name}", {x: columns[x] for x in columns if x in rows})
 
 
 def _map(chosen: Selection) -> None:
