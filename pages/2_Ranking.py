@@ -16,6 +16,7 @@ from pages.parts.views.ranking.table import (
     table_view,
     ties,
 )
+from pages.parts.views.ranking.twin_maps import twin_maps
 from pages.parts.widgets.charts import chart
 from pages.parts.widgets.rankings import ranked, ranking_chart
 from pages.parts.widgets.text import note
@@ -59,5 +60,7 @@ with page("Ranking", SIDEBAR, figures_first=True) as chosen:
             counted(others, "more learner"),
         )
     if everyone["cas"].count() > 1:
-        with verdict, section():  # last, so that all else is on screen while it is computed
+        with verdict, section():  # late, so that all else is on screen while it is computed
             ties(chosen)
+    with section():
+        twin_maps(chosen)

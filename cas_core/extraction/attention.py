@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cas_core.errors import CasError, Undefined
-from cas_core.extraction.measuring import measuring, over_images
+from cas_core.extraction.measuring import PASS_COPIES, measuring, over_images
 from cas_core.metrics.attention import Attention
 from cas_core.models.network import Probed
 from cas_core.models.taps import as_tokens
@@ -149,17 +149,28 @@ class Pass:
             yield (units, torch.nn.Flatten(2)) if layer.kind == "channel" else (stream, as_tokens)
 
 
-def _attend(
-    network: Probed, prefixed: Tensor, cls: int | None, draw: Callable[[Pass], Tensor]
+def attention_over(
+    network: Probed,
+    inputs: Tensor,
+    draw: Callable[[Tensor], tuple[Pass, Tensor]],
+    copies: int = PASS_COPIES,
 ) -> Attention:
+    """`draw` gives a batch's pass and its maps, and needs room for `copies` of the batch."""
+
     def work(batch: Tensor) -> list[NDArray]:
-        run = Pass(network, batch, cls)
-        found = (draw(run), run.logits.softmax(1), run.explained)
+        run, maps = draw(batch)
+        found = (maps, run.logits.softmax(1), run.explained)
         return [tensor.detach().cpu().numpy() for tensor in found]
 
     with measuring(network), torch.enable_grad():
-        batches = list(over_images(network, prefixed, work))
+        batches = list(over_images(network, inputs, work, copies))
     return Attention(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+def _attend(
+    network: Probed, prefixed: Tensor, cls: int | None, draw: Callable[[Pass], Tensor]
+) -> Attention:
+    return attention_over(network, prefixed, lambda x: (run := Pass(network, x, cls), draw(run)))
 
 
 def _added(maps: list[Tensor]) -> Tensor:

@@ -13,7 +13,7 @@ from cas_core.models.network import Probed
 T = TypeVar("T")
 
 # All that a pass keeps for its backward pass, as a multiple of its input.
-_PASS_COPIES = 24
+PASS_COPIES = 24
 
 
 @contextmanager
@@ -42,10 +42,12 @@ def measuring(network: Probed) -> Iterator[None]:
             kernel.fp32_precision = precision
 
 
-def over_images(network: Probed, prefixed: Tensor, work: Callable[[Tensor], T]) -> Iterator[T]:
+def over_images(
+    network: Probed, prefixed: Tensor, work: Callable[[Tensor], T], copies: int = PASS_COPIES
+) -> Iterator[T]:
     """`work` on batches of `prefixed` that fit, each in float32 on the network's device."""
     weight = network.head.weight
-    size = batch_size(weight.device, _PASS_COPIES * 4 * prefixed.shape[1:].numel())
+    size = batch_size(weight.device, copies * 4 * prefixed.shape[1:].numel())
     layout = torch.channels_last if prefixed.ndim == 4 else torch.contiguous_format
     return in_batches(
         lambda rows: work(prefixed[rows].to(weight).contiguous(memory_format=layout)),

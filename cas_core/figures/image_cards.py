@@ -8,12 +8,11 @@ import pandas as pd
 from markupsafe import Markup
 
 from cas_core.data.shifts import Pixels
-from cas_core.figures.map_grid import picture_url
+from cas_core.figures.map_grid import OPACITY, picture_url
 from cas_core.metrics.attention import Values
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
-_OPACITY = 0.6
 _IMAGE = Markup('<img src="{}" alt="{}" tabindex="0">')
 _CARD = Markup(
     '<figure title="{hint}"><div>{images}</div><figcaption><p class="answer">{true}'
@@ -51,7 +50,7 @@ def _card(card: Card) -> Markup:
     hint = f"{card.path}\n{said}Predicted {card.predicted}. {remark}".strip()
     images = _IMAGE.format(picture_url(card.pixels), card.path)
     if card.heat is not None:
-        heat = picture_url(card.pixels, card.heat / (abs(card.heat).max() or 1), _OPACITY)
+        heat = picture_url(card.pixels, card.heat / (abs(card.heat).max() or 1), OPACITY)
         images += _IMAGE.format(heat, f"Attention for {card.predicted}")
     return _CARD.format(
         hint=hint,

@@ -17,6 +17,7 @@ from cas_core.metrics.attention import Values, resampled
 
 STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 
+OPACITY = 0.6  # of a map, unless the user sets another
 _SIDE = 192
 # Lightness rises with the evidence either way, so a map reads on any image and to any eye.
 _RAMP = {
@@ -80,7 +81,7 @@ def grid_html(blocks: Sequence[Block], opacity: float) -> str:
 
 
 def legend_html(signed: bool) -> str:
-    """Needs `STYLE`. Grad-CAM has no negative side."""
+    """Needs `STYLE`. A whole network's map has no negative side."""
     low = -1 if signed else 0
     stops = (f"{colour} {(at - low) / (1 - low):.0%}" for at, colour in _RAMP.items() if at >= low)
     ramp = f'<i style="background:linear-gradient(90deg,{",".join(stops)})"></i>'

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cas_core.analysis.attention.gallery import Picture, partners, pixels_of
-from cas_core.analysis.attention.map_columns import Column
+from cas_core.analysis.attention.map_columns import LAYER_CAM, Column
 from cas_core.analysis.attention.map_sheet import Cell, Sheet, cells_of
 from cas_core.data.shifts import Pixels
 from cas_core.errors import Undefined
@@ -84,7 +84,11 @@ def _by_domain(
 ) -> Iterator[tuple[Pixels, Attention]]:
     for domain, group in groupby(pictures, lambda picture: picture.domain):
         pixels = pixels_of(list(group), column.learner)
-        answer = _answer(study, column.learner, "maps:attend", pixels, cls, column.units(domain))
+        if column.circuit is None and column.method == LAYER_CAM:
+            answer = _answer(study, column.learner, "maps:attend_finely", pixels, cls)
+        else:
+            units = column.units(domain)
+            answer = _answer(study, column.learner, "maps:attend", pixels, cls, units)
         yield pixels, Attention(**answer)
 
 

@@ -46,8 +46,9 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-def record(model: nn.Module, example: Tensor) -> list[Call]:
-    """Every call in eval mode. The last is the model's own."""
+@contextmanager
+def recording(model: nn.Module) -> Iterator[list[Call]]:
+    """A list that grows by each call of `model` and of its submodules."""
     calls: list[Call] = []
     begun: list[int] = []
 
@@ -60,12 +61,18 @@ def record(model: nn.Module, example: Tensor) -> list[Call]:
         calls.append(Call(name, module, begun.pop(), output, getattr(stream, "grad_fn", None)))
         return output
 
-    with ExitStack() as hooks, evaluating(model), torch.enable_grad():
+    with ExitStack() as hooks:
         for name, module in model.named_modules():
             hooks.enter_context(
                 module.register_forward_pre_hook(lambda *_: begun.append(len(calls)))
             )
             hooks.enter_context(module.register_forward_hook(partial(end, name)))
+        yield calls
+
+
+def record(model: nn.Module, example: Tensor) -> list[Call]:
+    """Every call in eval mode. The last is the model's own."""
+    with recording(model) as calls, evaluating(model), torch.enable_grad():
         model(example.detach().requires_grad_().clone())
     return calls
 
@@ -90,11 +97,12 @@ def graph_behind(nodes: list[Any]) -> nx.DiGraph:
     return graph
 
 
-def bottlenecks(nodes: list[Any]) -> set[Any]:
-    """The autograd nodes on every way back from these to the recorded input, of a frozen model."""
+def bottlenecks(nodes: list[Any], start: Any = None) -> set[Any]:
+    """The autograd nodes on every way back from these to `start`, or to a frozen model's input."""
     graph = graph_behind(nodes)
     dominators = nx.immediate_dominators(graph, _LOGITS) if graph else {}
-    found, node = set(), next((node for node in graph if hasattr(node, "variable")), _LOGITS)
+    inputs = (node for node in graph if (node is start if start else hasattr(node, "variable")))
+    found, node = set(), next(inputs, _LOGITS)
     while node is not _LOGITS:
         found.add(node)
         node = dominators[node]

@@ -15,7 +15,7 @@ from cas_core.analysis.models.briefing import Briefing
 from cas_core.errors import CasError, Undefined
 from cas_core.figures.circuit_scene import Emphasis, scene
 from cas_core.figures.heatmaps import Axis, Shading, heatmap
-from cas_core.figures.map_grid import Block, Heading, Tile, grid_html, legend_html
+from cas_core.figures.map_grid import OPACITY, Block, Heading, Tile, grid_html, legend_html
 from cas_core.figures.map_layout import column_tiles
 from cas_core.figures.similarity import MOST_LEGIBLE, similarity_figure
 from cas_core.figures.theme import ORANGES
@@ -29,7 +29,6 @@ from cas_core.study.learner import Learner
 
 _MOST_DOMAINS = 6
 _PICTURES = 8
-_OPACITY = 0.6
 
 
 def heatmaps(briefing: Briefing, setting: Setting) -> Markup:
@@ -88,7 +87,7 @@ def attention(briefing: Briefing, setting: Setting) -> Markup:
     with suppress(CasError):
         rows.append(column_tiles(map_sheet(briefing.study, [Column(learner)], pictures, index), 0))
         legend = legend_html(signed=False)
-    grid = grid_html([Block(headings, rows)], _OPACITY)
+    grid = grid_html([Block(headings, rows)], OPACITY)
     return render("attention.html", name=name, grid=grid, legend=legend)
 
 

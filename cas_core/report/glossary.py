@@ -56,6 +56,8 @@ TERMS = {
     "separation": "The chance that a class's circuit is more like its own in another domain than "
     "two different classes' are alike. 1 is perfect and 0.5 is chance.",
     "Grad-CAM": "A map of the regions whose late features raise a class's output most.",
+    "LayerCAM": "A map of the details that raise a class's output, from a layer with at least "
+    "14 × 14 positions, within the regions that Grad-CAM marks.",
     "unit map": "Each unit's activation times the output's gradient, at each position. "
     "A unit's map adds up to its effect on that image, to first order.",
     "overlap": "With each map scaled to a total of 100%, the share that two maps have in the same "

@@ -11,6 +11,7 @@ from cas_core.analysis.attention.map_columns import Units
 from cas_core.data.shifts import Pixels
 from cas_core.extraction.attention import grad_cam, unit_maps
 from cas_core.extraction.deletion import deletion
+from cas_core.extraction.layer_cam import layer_cam
 from cas_core.extraction.measuring import measuring
 from cas_core.feeds.feed import as_images
 from cas_core.feeds.flow import halving
@@ -29,6 +30,10 @@ def attend(learner: Address, pixels: Pixels, cls: int | None, units: Units | Non
     if units is None:
         return grad_cam(network, prefixed, cls)._asdict()
     return unit_maps(network, prefixed, units, cls)._asdict()
+
+
+def attend_finely(learner: Address, pixels: Pixels, cls: int | None) -> Arrays:
+    return layer_cam(warm(*learner).network, _images(pixels), cls)._asdict()
 
 
 def delete(learner: Address, pixels: Pixels, attention: Attention) -> Arrays:

@@ -19,6 +19,8 @@ from cas_core.study.pools import FoldResults
 # One [c, width] a layer. Row k marks the units whose maps explain class k.
 Units = tuple[NDArray[np.bool_], ...]
 
+GRAD_CAM, LAYER_CAM = METHODS = "Grad-CAM", "LayerCAM"  # for a map of the whole network
+USUAL_METHOD = GRAD_CAM
 _USUAL_COLUMNS = 4
 
 
@@ -33,13 +35,14 @@ class Standing(NamedTuple):
 
 
 class Column(NamedTuple):
-    """Grad-CAM, unless it has the setting of a `circuit`. With a `unit` too, that unit alone."""
+    """The whole network by `method`, or a `circuit` at that setting, or one `unit` of it."""
 
     learner: Learner
     title: str = ""
     circuit: Setting | None = None
     unit: str | None = None
     standing: Standing | None = None
+    method: str = USUAL_METHOD
 
     def units(self, domain: str) -> Units | None:
         if self.circuit is None:
@@ -87,7 +90,7 @@ def ranked_columns(fold: FoldResults, ids: Collection[str], setting: Setting) ->
 def unit_columns(learner: Learner, unit: str, name: str, setting: Setting) -> list[Column]:
     """One learner from coarse to fine: its Grad-CAM, its circuit, and one unit."""
     return [
-        Column(learner, "Grad-CAM"),
+        Column(learner, GRAD_CAM, method=GRAD_CAM),
         Column(learner, "Circuit", setting),
         Column(learner, name, setting, unit),
     ]

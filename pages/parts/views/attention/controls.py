@@ -8,16 +8,20 @@ from streamlit.delta_generator import DeltaGenerator
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from cas_core.analysis.attention.gallery import FILTERS, Picture, uploaded
-from cas_core.analysis.attention.map_columns import circuit_units
+from cas_core.analysis.attention.map_columns import GRAD_CAM, LAYER_CAM, USUAL_METHOD, circuit_units
 from cas_core.errors import CasError
 from cas_core.report.glossary import TERMS
 from cas_core.report.markup import message
 from pages.parts.shell.controls import k_slider
 from pages.parts.shell.links import bound, change, choice, in_url
-from pages.parts.views.attention.state import CIRCUIT, GRAD_CAM, PICTURES, MapState
+from pages.parts.views.attention.state import CIRCUIT, PICTURES, MapState
 from pages.parts.widgets.text import warning
 
-_KINDS = {GRAD_CAM: "The whole network", CIRCUIT: "The class's circuit"}
+_KINDS = {
+    LAYER_CAM: "Fine (LayerCAM)",
+    GRAD_CAM: "Coarse (Grad-CAM)",
+    CIRCUIT: "The class's circuit",
+}
 _PREDICTED = "Predicted class"
 
 
@@ -93,15 +97,15 @@ def _map_box(state: MapState) -> None:
 
     def choose(what: str) -> None:
         unit = None if what in _KINDS else what
-        change(chosen, map=CIRCUIT if what == CIRCUIT else None, unit=unit)
+        change(chosen, map=None if unit or what == USUAL_METHOD else what, unit=unit)
 
     shown = state.unit or state.kind
     st.selectbox(
-        "Map of",
+        "Map",
         list(dict.fromkeys([*_KINDS, shown, *units])),
         format_func=lambda what: _KINDS.get(what) or state.unit_name(what),
-        help="The whole network's Grad-CAM, the class's circuit, or one of that circuit's units, "
-        "which are listed by falling effect.",
+        help="The whole network's map, fine or coarse, the class's circuit, or one of that "
+        "circuit's units, which are listed by falling effect.",
         **bound("map", shown, choose),
     )
 

@@ -181,7 +181,7 @@ def _legend(state: MapState, columns: Sequence[Column]) -> None:
     signed = any(column.circuit for column in columns)
     note(
         "{} for {} {} {}Click one to enlarge it.",
-        markup("[[unit map|Evidence]]" if signed else "[[Grad-CAM|Evidence]]"),
+        markup(f"[[{'unit map' if signed else columns[0].method}|Evidence]]"),
         "the predicted class" if state.predicted else markup("<b>{}</b>", state.class_name),
         Markup(legend_html(signed)),
         "" if state.unit else "Each map has its own scale. ",

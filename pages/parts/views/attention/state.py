@@ -7,6 +7,8 @@ import streamlit as st
 
 from cas_core.analysis.attention.gallery import Gallery, Picture, pixels_of
 from cas_core.analysis.attention.map_columns import (
+    METHODS,
+    USUAL_METHOD,
     Column,
     ranked_columns,
     unit_columns,
@@ -14,6 +16,7 @@ from cas_core.analysis.attention.map_columns import (
 )
 from cas_core.circuits.layers import parse_unit
 from cas_core.errors import CasError
+from cas_core.figures.map_grid import OPACITY
 from cas_core.report.markup import message
 from cas_core.study.learner import Learner
 from pages.parts.shell.links import hold
@@ -22,8 +25,7 @@ from pages.parts.widgets.pictures import reading_images
 from pages.parts.widgets.text import warning
 
 PICTURES = 8
-GRAD_CAM, CIRCUIT = "Grad-CAM", "Circuit"
-_USUAL_OPACITY = 60
+CIRCUIT = "Circuit"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,7 @@ class MapState:
     chosen: Selection
     domains: tuple[str, ...]  # two, side by side, when a link comes from a cell of S
     beside: list[str]  # the ids of the learners that are shown with the chosen one
-    kind: str
+    kind: str  # a method for the whole network, or the circuit
     unit: str | None
     opacity: int
     turn: int  # how often more images were asked for
@@ -57,8 +59,9 @@ class MapState:
             name = self.unit_name(self.unit)
             return unit_columns(chosen.learner, self.unit, name, chosen.setting)
         columns = ranked_columns(chosen.fold, [chosen.learner.id, *self.beside], chosen.setting)
-        circuit = chosen.setting if self.kind == CIRCUIT else None
-        return [column._replace(circuit=circuit) for column in columns]
+        if self.kind == CIRCUIT:
+            return [column._replace(circuit=chosen.setting) for column in columns]
+        return [column._replace(method=self.kind) for column in columns]
 
     @cached_property
     def galleries(self) -> list[Gallery]:
@@ -107,9 +110,9 @@ def read_state(chosen: Selection) -> MapState:
         chosen=chosen,
         domains=tuple(dict.fromkeys(domains)),
         beside=[key for key in dict.fromkeys(beside) if key != chosen.learner.id],
-        kind=CIRCUIT if asked.get("map") == CIRCUIT else GRAD_CAM,
+        kind=asked["map"] if asked.get("map") in (*METHODS, CIRCUIT) else USUAL_METHOD,
         unit=_known_unit(chosen, asked.get("unit")),
-        opacity=min(whole_number("opacity", _USUAL_OPACITY), 100),
+        opacity=min(whole_number("opacity", round(100 * OPACITY)), 100),
         turn=whole_number("turn", 0),
     )
 

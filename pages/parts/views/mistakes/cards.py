@@ -9,7 +9,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from cas_core.analysis.attention.gallery import Picture, pictures_in, pixels_of
-from cas_core.analysis.attention.map_columns import Column
+from cas_core.analysis.attention.map_columns import USUAL_METHOD, Column
 from cas_core.analysis.classes.mistakes import Mistakes
 from cas_core.analysis.classes.outlook import Ids
 from cas_core.errors import CasError
@@ -44,7 +44,7 @@ class _Page(NamedTuple):
 def maps_toggle(chosen: Selection) -> None:
     if chosen.learner.folder.has_weights():
         shown = bound("maps", _wants_maps(), lambda on: change(chosen, maps=None if on else 0))
-        st.toggle("Attention maps", help=TERMS["Grad-CAM"], **shown)
+        st.toggle("Attention maps", help=TERMS[USUAL_METHOD], **shown)
 
 
 class Cards:
@@ -97,7 +97,7 @@ class Cards:
     def _draw(self, page: _Page) -> None:
         with page.legend:
             unsure = " A ? marks a likely class." * any(x.likely for x in page.cards)
-            ramp = markup(" [[Grad-CAM|Attention]] {}", Markup(legend_html(signed=False)))
+            ramp = markup(f" [[{USUAL_METHOD}|Attention]] {{}}", Markup(legend_html(signed=False)))
             note("True → predicted class, and [[doubt]].{}{}", unsure, ramp * self.with_maps)
         if self.with_maps and page.key in st.session_state.get(_MAPPED, ()):
             self._with_maps(page)  # they are at hand, so the cards need not blink
