@@ -14,10 +14,12 @@ from torch import Tensor
 from cas_core.extraction.attention import enlarged
 from cas_core.metrics.attention import DELETED, Attention, Deletion, Values
 
+_SHUFFLES = 2
+
 
 @torch.no_grad()
 def deletion(
-    classify: Callable[[Tensor], Tensor], images: Tensor, attention: Attention, shuffles: int = 2
+    classify: Callable[[Tensor], Tensor], images: Tensor, attention: Attention
 ) -> Deletion:
     """`classify` gives the logits of `images` [n, 3, h, w]."""
     explained = torch.tensor(attention.explained)[:, None]
@@ -35,7 +37,7 @@ def deletion(
         return torch.cat([whole, *between, none], 1).numpy()
 
     cells = attention.maps.reshape(len(images), -1)
-    by_chance = [curve(rng.permuted(cells, axis=1)) for _ in range(shuffles)]
+    by_chance = [curve(rng.permuted(cells, axis=1)) for _ in range(_SHUFFLES)]
     return Deletion(curve(cells), np.mean(by_chance, axis=0))
 
 

@@ -1,0 +1,49 @@
+"""The deletion test of LayerCAM against Grad-CAM, on PACS's held-out images.
+
+    python -m experiments.maps PACS_FOLDER
+
+It shares its models with `experiments.units`, writes `results/maps.csv` and prints its table. With
+no folder it only prints that.
+"""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+
+from cas_core.analysis.attention.map_columns import GRAD_CAM, LAYER_CAM, METHODS, Column
+from cas_core.analysis.attention.twin_maps import varied_pictures
+from cas_core.jobs.maps import deletion_curves
+from cas_core.metrics.attention import gap
+from cas_core.store.workspace import Workspace
+from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader, read_study
+from experiments.units import STUDY, measure
+
+RESULT = Path(__file__).with_name("results") / "maps.csv"
+IMAGES = 28
+
+
+def row(study: StudyReader, learner: Learner) -> dict[str, object]:
+    """Areas under the deletion curve: the smaller, the more faithful the map."""
+    pictures = varied_pictures(study, learner, learner.held_out, IMAGES)
+    figures: dict[str, object] = {"backbone": learner.spec.backbone, "target": learner.target}
+    for method in METHODS:
+        curves = deletion_curves(study, Column(learner, method=method), pictures, None)
+        figures[method], figures[f"{method}, shuffled"] = curves.areas.mean(axis=1)
+    return figures
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pacs", nargs="?", type=Path)
+    if pacs := parser.parse_args().pacs:
+        measure(Workspace.find(), pacs)
+        study = read_study(Workspace.find(), STUDY)
+        rows = pd.DataFrame(row(study, each) for each in study.learners)
+        rows.to_csv(RESULT, index=False, float_format="%.3f")
+    rows = pd.read_csv(RESULT)
+    means = rows.groupby("backbone").mean(numeric_only=True)
+    means.loc["all"] = rows.mean(numeric_only=True)
+    print(means.round(3).to_string())
+    print("LayerCAM − Grad-CAM: {:.3f} ± {:.3f}".format(*gap(rows[LAYER_CAM] - rows[GRAD_CAM])))
