@@ -1,5 +1,7 @@
 """Which classes drift, and which are entangled."""
 
+from collections.abc import Callable
+
 import streamlit as st
 
 from cas_core.analysis.classes.class_order import ORDERS, matching
@@ -69,7 +71,7 @@ with page("Drift", (units_box, *EVERYTHING), figures_first=True) as chosen:
                 + (": drag to zoom" if whole else f", not the {MOST_LEGIBLE} most notable"),
                 **bound("all", whole, lambda on: change(chosen, all=1 if on else None)),
             )
-    add_crops = None
+    add_crops: Callable[[], None] | None = None
     with right, section():
         add_crops = cell_view(chosen)
     finish_frame()

@@ -47,7 +47,7 @@ def scene(
     drawn = _drawn(graph, strengths, emphasis)
     in_focus = {*emphasis.isolated, *chain(*drawn)} if emphasis.isolated else graph
     sizes = _sizes(graph)
-    singled_out = {*emphasis.pinned, *emphasis.off, emphasis.selected} & set(graph)
+    singled_out = set[str](graph) & {*emphasis.pinned, *emphasis.off, emphasis.selected}
     beyond = sorted(singled_out - set(key.effects if key else ())) + list(emphasis.isolated)
     return {
         "title": _title(graph),

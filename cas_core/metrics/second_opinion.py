@@ -138,7 +138,7 @@ class SecondOpinion:
         return shares
 
     def _label_votes(self, labels: NDArray[np.int64] | None) -> Floats:
-        """[n, c]. Labels reach their neighbourhoods, and together weigh as much as all the guesses."""
+        """[n, c]. Labels reach their neighbourhoods, and together weigh as much as the guesses."""
         votes = np.zeros((len(self._fine), len(self._views[0].bias)), np.float32)
         if labels is not None and (known := labels >= 0).any():
             votes[known, labels[known]] = 1 / known.mean()

@@ -81,8 +81,8 @@ def _standing_out(among: NDArray, top: NDArray[np.int64], most: int) -> list:
     """The fewest values that make up most of the `top` rows, and far more than by chance."""
     from scipy.special import bdtrc  # every command would pay for its import
 
-    values, codes, usual = np.unique(among, return_inverse=True, return_counts=True)
-    counts, usual = np.bincount(codes[top], minlength=len(values)), usual / len(among)
+    values, codes, totals = np.unique(among, return_inverse=True, return_counts=True)
+    counts, usual = np.bincount(codes[top], minlength=len(values)), totals / len(among)
     order = np.argsort(usual * len(top) - counts, kind="stable")
     for size in range(1, min(most + 1, len(values)) if len(top) else 0):
         found, expected = counts[order[:size]].sum(), usual[order[:size]].sum()

@@ -102,7 +102,8 @@ def _missing(
     study: StudyReader, learner: Learner, is_at_hand: Callable[[CatalogRecord], bool]
 ) -> tuple[Measurement, ...]:
     """On the domains whose images are at hand. A circuit is no use without the sources'."""
-    by_size = sorted(of_backbone(learner.files), key=lambda x: x.extraction and x.extraction.k_max)
+    tables = of_backbone(learner.files)
+    by_size = sorted(tables, key=lambda x: x.extraction.k_max if x.extraction else 0)
     largest = {(x.images, x.extraction and x.extraction.effect): x for x in by_size}
     missing = missing_measurements(learner.folder, largest.values())
     if not missing or not is_at_hand(study.catalog_of(learner)):
