@@ -1,7 +1,5 @@
 """Which classes drift, and which are entangled."""
 
-from collections.abc import Callable
-
 import streamlit as st
 
 from cas_core.analysis.classes.class_order import ORDERS, matching
@@ -71,7 +69,7 @@ with page("Drift", (units_box, *EVERYTHING), figures_first=True) as chosen:
                 + (": drag to zoom" if whole else f", not the {MOST_LEGIBLE} most notable"),
                 **bound("all", whole, lambda on: change(chosen, all=1 if on else None)),
             )
-    add_crops: Callable[[], None] | None = None
+    add_crops = None
     with right, section():
         add_crops = cell_view(chosen)
     finish_frame()
@@ -81,5 +79,5 @@ with page("Drift", (units_box, *EVERYTHING), figures_first=True) as chosen:
 
     with section():
         VIEWS[choice(chosen, "view", "Details", list(VIEWS))](chosen, shown)
-    if add_crops:
+    if add_crops is not None:
         add_crops()
