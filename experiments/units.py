@@ -30,10 +30,9 @@ STUDY = "units-pacs"
 
 
 def measure(workspace: Workspace, pacs: Path) -> None:
-    """The example's ERM models, with no more units than K = 30 needs."""
-    pool = example_pool(str(pacs), STUDY)
-    extraction = pool.extraction | {"k_max": 32}
-    run = pool.replace(target="all", objective="erm", units="backbone", extraction=extraction)
+    """The example's ERM models in float32, with no more units than K = 30 needs."""
+    pool = example_pool(str(pacs), STUDY).replace(recipe={}, extraction={"k_max": 32})
+    run = pool.replace(target="all", objective="erm", units="backbone")
     carry_out(workspace, [run], None)
 
 

@@ -95,7 +95,12 @@ class Loaded:
         network = build_network(self.learner.spec, self.backbone, len(self.learner.classes))
         # An added model's backbone is as it came, so its own file holds only the head.
         kept = network.state_dict() if self.learner.record.added else {}
-        network.load_own_state(kept | {k: torch.from_numpy(array) for k, array in state.items()})
+        try:
+            network.load_own_state(kept | {k: torch.from_numpy(x) for k, x in state.items()})
+        except RuntimeError as error:
+            raise CasError(
+                f"The weights of {self.learner.id} do not fit the network that is built for it now."
+            ) from error
         return network.to(self.device).eval()
 
     def pretrain_if_first(self, progress: Progress) -> None:

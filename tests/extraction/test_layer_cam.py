@@ -38,17 +38,19 @@ def close(found, wanted):
 @pytest.mark.parametrize(
     ("name", "size", "ratio", "layer"),
     [
-        ("convnet", 32, 4, "stem.0"),
-        ("resnet", 128, 4, "layer2"),
-        ("resnet", 128, None, "layer2"),
-        ("resnet", 224, 4, "layer3"),
-        ("bottleneck", 128, 4, "layer2"),  # layer3 begins with a branch of the same resolution
-        ("convnext", 128, 4, "stages.1.blocks"),
+        ("convnet", 32, 4, lambda model: model.stem[0][-1]),
+        ("resnet", 128, 4, lambda model: model.layer2[-1]),
+        ("resnet", 128, None, lambda model: model.layer2[-1]),
+        ("resnet", 224, 4, lambda model: model.layer3[-1]),
+        # layer3 begins with a branch of the same resolution.
+        ("bottleneck", 128, 4, lambda model: model.layer2[-1]),
+        # The norm before the next stage's convolution.
+        ("convnext", 128, 4, lambda model: model.stages[2].downsample[0]),
     ],
 )
 def test_it_is_drawn_at_the_end_of_the_last_stage_with_14_rows(name, size, ratio, layer):
     network, batch = tiny_network(name, ratio=ratio, size=size), images(2, size)
-    end = network.backbone.model.get_submodule(layer)[-1]
+    end = layer(network.backbone.model)
     found = np.stack([layer_cam(network, batch, cls).maps for cls in range(CLASSES)])
     close(found, np.stack([plain(network, batch, [cls] * 2, end) for cls in range(CLASSES)]))
     assert all(weight.grad is None for weight in network.parameters())
@@ -108,7 +110,7 @@ def test_it_finds_a_small_mark_more_closely_than_grad_cam():
     torch.manual_seed(0)
     network = Network(Backbone(TINY_MODELS["convnet"](), "late", 32), CLASSES, ratio=None)
     optimizer = torch.optim.Adam(network.parameters(), 2e-3)
-    for step in range(40):
+    for step in range(70):
         batch, labels, _ = marked_images(16, seed=10 + step)
         optimizer.zero_grad()
         F.cross_entropy(network(network.backbone.prefix(batch)), labels).backward()

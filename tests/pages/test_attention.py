@@ -62,6 +62,27 @@ def test_columns_follow_the_ranking_and_the_twins_stand_together(show, demo):
     assert grid(app) != grid(press(app, "Next images (24"))
 
 
+@pytest.mark.parametrize(
+    ("method", "function"), [("Grad-CAM", "maps:attend"), ("LayerCAM", "maps:attend_finely")]
+)
+def test_each_method_draws_its_own_maps(show, monkeypatch, method, function):
+    asked = answer_here(monkeypatch)
+    app = show(map=method)
+    assert set(asked) == {function} and grid(app)
+    assert app.selectbox("bound-map").value == method
+
+
+def test_ranking_sets_cirls_maps_beside_erms(run_page, demo):
+    ranking = open_study("demo", demo.workspace.path).ranking()
+    twins = ranking.query("ratio == 4 and objective in ('erm', 'cirl')")
+    app = run_page(demo.workspace, "Ranking")
+    for headings, *_ in grid(app):
+        assert headings[1:] == [
+            f"{x.objective.upper()} #{x.rank} · CAS {x.cas:.3f}" for x in twins.itertuples()
+        ]
+    assert "On 6 images from street" in said(app)
+
+
 def test_a_link_from_a_unit_shows_it_in_both_domains(show, demo):
     learner = demo.learner("convnet-coral")
     unit = circuit_units(learner, "printed", 1, Setting())[0]

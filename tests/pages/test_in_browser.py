@@ -39,8 +39,10 @@ def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspa
     sides = (Side(params_of(user)[f"shown_{end}"], name) for end in ("first", "second"))
     graph = compare(learner, *sides, Setting())
     lost = [unit for unit, status in graph.nodes(data="status") if status == "lost"]
+    gained = sum(status == "gained" for _, status in graph.nodes(data="status"))
     assert name in user.finding
-    assert f"loses {len(lost)}" in user.finding
+    before = f"loses {len(lost)} of its {len(graph) - gained} units"
+    assert before in user.text
 
     user.page.locator(".st-key-bound-unit input").click()
     user.page.get_by_role("option").first.click()
@@ -48,9 +50,8 @@ def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspa
     assert params_of(user)["off"] in lost
     outcome = user.page.get_by_text("Knocked out:").inner_text()
 
-    before = user.finding
     user.nudge("k")
-    expect(user.page.locator(".cas-finding")).not_to_have_text(before)
+    expect(user.page.get_by_text(before)).to_have_count(0)
     assert params_of(user.settle())["k"] == "29"
 
     with serving(served) as cold:

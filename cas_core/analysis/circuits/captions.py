@@ -20,6 +20,7 @@ UNCLEAR = "no clear meaning"
 _TOP_SHARE, _FEWEST_TOP = 0.05, 10
 # How far the named classes' share of the strongest images must go from their usual share to all.
 _LIFT = 0.5
+_BESIDE_THE_FIRST = 1 / 3  # of its excess, for another class to be named too
 _BY_CHANCE = 0.01
 _MOST_CLASSES, _MOST_FED = 3, 2
 _FED_SHARE = 0.05  # of ImageNet's classes
@@ -78,18 +79,20 @@ def _ids(learner: Learner, unit: str) -> list[str]:
 
 
 def _standing_out(among: NDArray, top: NDArray[np.int64], most: int) -> list:
-    """The fewest values that make up most of the `top` rows, and far more than by chance."""
+    """The few values that make up most of the `top` rows, and far more than by chance."""
     from scipy.special import bdtrc  # every command would pay for its import
 
     values, codes, totals = np.unique(among, return_inverse=True, return_counts=True)
     counts, usual = np.bincount(codes[top], minlength=len(values)), totals / len(among)
-    order = np.argsort(usual * len(top) - counts, kind="stable")
-    for size in range(1, min(most + 1, len(values)) if len(top) else 0):
-        found, expected = counts[order[:size]].sum(), usual[order[:size]].sum()
-        by_chance = bdtrc(found - 1, len(top), expected) * comb(len(values), size)
-        if found / len(top) - expected >= _LIFT * (1 - expected) and by_chance < _BY_CHANCE:
-            return values[order[:size]].tolist()
-    return []
+    excess = counts - usual * len(top)
+    if excess.max(initial=0) <= 0:
+        return []
+    named = np.argsort(-excess, kind="stable")[:most]
+    named = named[excess[named] >= _BESIDE_THE_FIRST * excess.max()]
+    found, expected = counts[named].sum(), usual[named].sum()
+    by_chance = bdtrc(found - 1, len(top), expected) * comb(len(values), len(named))
+    is_large = found / len(top) - expected >= _LIFT * (1 - expected)
+    return values[named].tolist() if is_large and by_chance < _BY_CHANCE else []
 
 
 def _in_a_row(names: list[str]) -> str:
