@@ -1,10 +1,10 @@
-"""How soon 8 images × 4 ResNet-18 learners appear on the Attention page, in a real browser.
+"""How soon 8 images × 4 ResNet-18 models appear on the Attention page, in a real browser.
 
     CAS_TEST_PACS=path/to/PACS python -m benchmarks.attention [--image-size 224] [--workspace DIR]
 
 Each time runs from a click on "Next" until the new grid is in the page: first for images that the
 warm worker has not seen, and then for the same again, from the cache. CPU time is that of the
-server and its worker. The learners are barely trained, which changes no cost.
+server and its worker. The models are barely trained, which changes no cost.
 """
 
 import argparse

@@ -136,14 +136,14 @@ def peak_memory(process: psutil.Process) -> Iterator[Callable[[], float]]:
 
 CASES = {
     "7": ("7 classes", {"pictures": True}, drift_page, "goal: 300 ms"),
-    "tune": ("Tune, 7 classes, 4 learners", {"classes": 7}, tune_page, "goal: 300 ms"),
+    "tune": ("Tune, 7 classes, 4 models", {"classes": 7}, tune_page, "goal: 300 ms"),
     "65": (
         "65 classes",
         {"classes": 65, "learners": 1, "pictures": True},
         drift_page,
         "goal: 1000 ms",
     ),
-    "48": ("48 learners, 7 classes", {"learners": 48}, ranking_page, "goal: 1000 ms"),
+    "48": ("48 models, 7 classes", {"learners": 48}, ranking_page, "goal: 1000 ms"),
     "345": (
         "345 classes, K = k_max = 164",
         {"classes": 345, "learners": 1, "widths": (256, 256, 256), "k_max": 164},

@@ -1,6 +1,6 @@
 """On a machine with CUDA: the `gpu` tests, the extraction benchmark, and the goal for one H100.
 
-The goal is exact extraction for 48 ResNet-18 learners in under 2 minutes, on CAS_TEST_PACS at
+The goal is exact extraction for 48 ResNet-18 models in under 2 minutes, on CAS_TEST_PACS at
 224 px: every domain, 16 images a class (a fifth of `pacs-80`). Decoding and the prefix are timed.
 The 48 share one trained set of weights, since the cost does not depend on the objective.
 """
@@ -45,7 +45,7 @@ def main() -> None:
     tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=root)
     extraction.main(["--device", "cuda", "--images", "64"])
     seconds = pool_seconds(torch.device("cuda"))
-    print(f"{LEARNERS} learners: {seconds:.0f} s (the goal on one H100 is {GOAL_SECONDS} s)")
+    print(f"{LEARNERS} models: {seconds:.0f} s (the goal on one H100 is {GOAL_SECONDS} s)")
     raise SystemExit(tests.returncode)
 
 

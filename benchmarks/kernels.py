@@ -69,7 +69,7 @@ def larger_studies() -> Iterator[Row]:
             for pair in combinations([prune(table, 30, EPSILON) for table in tables], 2):
                 alignment(similarity("treelet", *pair))
 
-    yield "treelet: ranking 48 learners on 3 sources, with pruning", 1e3 * seconds(rank, 3), "ms"
+    yield "treelet: ranking 48 models on 3 sources, with pruning", 1e3 * seconds(rank, 3), "ms"
     office = partial(similarity, "treelet", *two_domains(65))
     yield "treelet: S at c = 65, K = 30", 1e3 * seconds(office, 5), "ms"
 

@@ -1,4 +1,4 @@
-"""What the extraction benchmarks share: PACS images, and a learner briefly trained on them."""
+"""What the extraction benchmarks share: PACS images, and a model briefly trained on them."""
 
 import os
 from pathlib import Path

@@ -3,8 +3,8 @@
     cas rebuild-example PACS_FOLDER
     python -m experiments.example pacs-example
 
-A learner keeps its predictions and one float16 group of effects at `k_max` 32. What needs more is
-stored at the default setting. Two featured learners keep every group and unit.
+A model keeps its predictions and one float16 group of effects at `k_max` 32. What needs more is
+stored at the default setting. Two featured models keep every group and unit.
 """
 
 import argparse

@@ -20,7 +20,7 @@ def carry_out(workspace: Workspace, requests: list[Request], scheduler: str | No
     print(*(request.command() for request in requests), sep="\n", flush=True)
     status = Runner(workspace, new_run(workspace, requests), say=print).run(queue=True)
     if status.failures:
-        raise SystemExit(f"Some learners failed: {status.failures}")
+        raise SystemExit(f"Some models failed: {status.failures}")
 
 
 if __name__ == "__main__":

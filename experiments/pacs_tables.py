@@ -132,7 +132,7 @@ def on_one_fold(study: StudyReader, plain: Recipe) -> Iterator[Table]:
 
 
 def controls(pools: dict[str, Sequence[Learner]], study: StudyReader) -> pd.DataFrame:
-    """How often a learner trained on shuffled labels scores below its whole fold."""
+    """How often a model trained on shuffled labels scores below its whole fold."""
     rows = []
     for name in ("recommended", "source_accuracy", "cas", "cka"):
         for target, pool in pools.items():

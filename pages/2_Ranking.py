@@ -1,4 +1,4 @@
-"""The learners of one pool in CAS order."""
+"""The models of one pool in CAS order."""
 
 import streamlit as st
 
@@ -57,7 +57,7 @@ with page("Ranking", SIDEBAR, figures_first=True) as chosen:
         note(
             "This fold has {} in other [[pool|pools]], such as those at another [[r]]. "
             "Their CAS is not comparable: choose one in the sidebar to see its own ranking.",
-            counted(others, "more learner"),
+            counted(others, "more model"),
         )
     if everyone["cas"].count() > 1:
         with verdict, section():  # late, so that all else is on screen while it is computed

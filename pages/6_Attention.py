@@ -1,4 +1,4 @@
-"""Where the learners look, beside how they rank."""
+"""Where the models look, beside how they rank."""
 
 import streamlit as st
 
@@ -16,7 +16,7 @@ VIEWS = {"Maps": maps_view, "Faithfulness": faithfulness_view, "CIRL": cirl_view
 
 with page("Attention", sidebar=(target_box, learner_box, class_box)) as chosen:
     if chosen.learner.summary:
-        finding("[[Grad-CAM|Attention maps]] show where in an image each learner looks.")
+        finding("[[Grad-CAM|Attention maps]] show where in an image each model looks.")
         numbers_only(chosen, "Attention")
         rebuilding(chosen)
         st.stop()

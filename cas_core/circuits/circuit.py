@@ -59,7 +59,7 @@ class Circuits:
 
 
 def concatenated(parts: Sequence[Circuits]) -> Circuits:
-    """The circuits of one learner and K, one set after another."""
+    """The circuits of one model and K, one set after another."""
 
     def joined(name: str) -> tuple[NDArray, ...]:
         return tuple(
@@ -86,7 +86,9 @@ def prune(
     groups' images count, and they choose their own top K.
     """
     if table.k_max is not None and k > table.k_max:
-        raise BeyondTable(f"K = {k} is beyond the {table.k_max} units a site that were measured.")
+        raise BeyondTable(
+            f"K = {k} is beyond the {table.k_max} units per layer that were measured."
+        )
     shares = group_shares(table, groups)
     classes = np.arange(shares.shape[1])[:, None]
     slots, units, effects = [], [], []

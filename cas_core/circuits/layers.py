@@ -11,7 +11,7 @@ UnitKind = Literal["neuron", "head", "channel"]
 
 
 class Layer(NamedTuple):
-    """The units of one kind at one site. A learner lists its layers from the input onwards."""
+    """The units of one kind at one site. A model lists its layers from the input onwards."""
 
     site: str
     kind: UnitKind
@@ -19,7 +19,7 @@ class Layer(NamedTuple):
 
 
 class Unit(NamedTuple):
-    layer: int  # an index into the learner's layers
+    layer: int  # an index into the model's layers
     number: int
 
 
@@ -42,4 +42,4 @@ def parse_unit(layers: Sequence[Layer], name: str) -> Unit:
         number = re.fullmatch(rf"{re.escape(layer.site)}/{layer.kind}/(0|[1-9][0-9]{{0,8}})", name)
         if number and int(number[1]) < layer.width:
             return Unit(index, int(number[1]))
-    raise CasError(f"This learner has no unit {name!r}.")
+    raise CasError(f"This model has no unit {name!r}.")

@@ -1,4 +1,4 @@
-"""The effect table: all that extraction measures for one learner on one image set."""
+"""The effect table: all that extraction measures for one model on one image set."""
 
 from dataclasses import dataclass
 
@@ -50,7 +50,7 @@ class EffectTable:
 
 @dataclass(frozen=True, eq=False)
 class Activations:
-    """What a learner computed on each of the n images behind an effect table.
+    """What a model computed on each of the n images behind an effect table.
 
     - `features` [n, d]: the pooled features that the head reads.
     - `units`, one [n, width] a layer: a_v, each unit's activation as edges measure it.

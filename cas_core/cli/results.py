@@ -45,7 +45,7 @@ _UNANNOUNCED_SECONDS = 20
 @json_option
 @workspace_option
 def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any) -> None:
-    """Rank a study's learners by CAS, pool by pool."""
+    """Rank a study's models by CAS, pool by pool."""
     by, found = SCORES.named(by), opened(study)
     chosen = found.setting(**setting)
     by = cas_name(chosen.effect) if by == "cas" else by

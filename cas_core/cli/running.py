@@ -87,7 +87,7 @@ def run_here(request: Request) -> None:
         note(line)
     if status.tasks:
         note(
-            f"Finished {len(status.finished)} of {len(status.tasks)} learners in "
+            f"Finished {len(status.finished)} of {len(status.tasks)} models in "
             f"{duration_words(status.seconds)}. See `cas rank` or `cas app`."
         )
     else:

@@ -109,10 +109,10 @@ def example() -> None:
 @_target_option
 @workspace_option
 def export_model(name: str, learner: str | None, output: Path, target: str | None) -> None:
-    """Write a learner as one file for `cas_core.load_model`. Default: the model to take."""
+    """Write a model as one file for `cas_core.load_model`. Default: the model to take."""
     study = opened(name)
     if learner and target:
-        raise CasError("Name a learner or a --target, not both.")
+        raise CasError("Name a model or a --target, not both.")
     found = study.learner(learner) if learner else model_to_take(study, target)
     call("portable:save", study.workspace.path, study.name, found.id, output)
     without = f", which was trained without {found.target!r}" if found.target else ""

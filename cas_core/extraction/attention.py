@@ -37,7 +37,7 @@ def unit_maps(
     """The summed maps of `units`: one [c, width] a layer, whose row k is used to explain k."""
     shapes = [(network.head.out_features, layer.width) for layer in network.layers]
     if [chosen.shape for chosen in units] != shapes:
-        raise CasError("These units were not measured on this learner.")
+        raise CasError("These units were not measured on this model.")
 
     def draw(run: Pass) -> Tensor:
         slopes = torch.autograd.grad(run.logit, run.trace.units, retain_graph=True)
@@ -120,7 +120,7 @@ class Pass:
     def last_grid(self) -> Grid:
         if grid := self.grid_behind(self.logit):
             return grid
-        raise Undefined("No part of the image reaches this learner's output by position.")
+        raise Undefined("No part of the image reaches this model's output by position.")
 
     def grid_behind(self, output: Tensor) -> Grid | None:
         """The last activations whose positions reach `output`, if any do."""

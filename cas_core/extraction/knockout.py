@@ -33,7 +33,7 @@ def logits_without(network: Probed, prefixed: Tensor, units: Iterable[Unit]) -> 
     on = _switches(network, True)
     for layer, number in units:
         if not (0 <= layer < len(on) and 0 <= number < len(on[layer])):
-            raise CasError(f"This learner has no unit {number} in layer {layer}.")
+            raise CasError(f"This model has no unit {number} in layer {layer}.")
         on[layer][number] = False
     with measuring(network):
         return _logits(network, prefixed, on)
@@ -51,7 +51,7 @@ def sufficiency(
     """
     classes = network.head.out_features
     if circuits.layers != network.layers or len(circuits) != classes:
-        raise CasError("These circuits were not measured on this learner.")
+        raise CasError("These circuits were not measured on this model.")
     settings = [_only(network, circuits, k) for k in range(classes)]
     settings += [_switches(network, True), _switches(network, False)]
     # For each setting and class: how often it is named, and how often rightly.

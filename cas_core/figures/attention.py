@@ -31,7 +31,7 @@ def deletion_chart(curves: Deletion) -> go.Figure:
 
 
 def movement_chart(moved: Mapping[str, pd.Series], share: float) -> go.Figure:
-    """For each learner, the share of its attention that has moved, by λ."""
+    """For each model, the share of its attention that has moved, by λ."""
     now = {"type": "line", "x0": share, "x1": share, "y0": 0, "y1": 1, "yref": "paper"}
     return themed(
         _lines(moved, "%{y:.0%} at λ = %{x}"),

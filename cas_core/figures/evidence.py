@@ -40,7 +40,7 @@ def correlations(rows: pd.DataFrame) -> go.Figure:
 
 
 def score_scatter(rows: pd.DataFrame, title: str) -> go.Figure:
-    """Rows of `value`, `accuracy`, `target` and `label`: a mark a learner."""
+    """Rows of `value`, `accuracy`, `target` and `label`: a mark a model."""
     traces = [
         _series(index, target, some["value"], some["accuracy"])
         | {

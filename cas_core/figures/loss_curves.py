@@ -1,4 +1,4 @@
-"""The training losses of a run's learners."""
+"""The training losses of a run's models."""
 
 from collections.abc import Mapping
 from itertools import cycle

@@ -1,4 +1,4 @@
-"""A pool's learners by CAS. Each figure takes rows of the ranking, with a `label` column."""
+"""A pool's models by CAS. Each figure takes rows of the ranking, with a `label` column."""
 
 from itertools import cycle
 
@@ -11,7 +11,7 @@ from cas_core.spec.objectives import OBJECTIVES, objective_label
 
 
 def ranking_bars(ranking: pd.DataFrame, chosen: str | None = None, most: int = 12) -> go.Figure:
-    """The best few and the `chosen` learner, which stands out. `customdata` is a learner's id."""
+    """The best few and the `chosen` model, which stands out. `customdata` is a model's id."""
     rows = ranking.dropna(subset="cas").reset_index(drop=True)
     rows = rows[(rows.index < most) | (rows["learner"] == chosen)]
     bars = {

@@ -56,7 +56,7 @@ _PANELS = [
         "Rank stability",
         [_Line("rank_stability", "ρ with the present order", BLUE)],
         {"range": [-1.08, 1.08]},
-        "needs three learners",
+        "needs three models",
     ),
 ]
 _UNSCORED = [_Panel("Similarity", _PANELS[0].lines[1:], _PANELS[0].axis), *_PANELS[1:3]]

@@ -76,7 +76,7 @@ def _typed(what: str, names: Names) -> list[str]:
 
 def _models(study: StudyFolder, typed: list[str]) -> Part:
     records = models_in(study)
-    names = tuple(dict.fromkeys(choose_by_start("learner", name, records) for name in typed))
+    names = tuple(dict.fromkeys(choose_by_start("model", name, records) for name in typed))
     going = [record for name in names if (record := records[name])]
     staying = {name: record for name, record in records.items() if name not in names}
     readable = {name: record for name, record in staying.items() if record}

@@ -54,7 +54,7 @@ def mixed_sheet(
 
     Without `cls`, all maps of a picture explain the class that the first column takes it for when
     it is unmixed: maps of two classes would differ even if no style moved them.
-    The columns' learners must see images alike, as twins do.
+    The columns' models must see images alike, as twins do.
     """
     first = columns[0].learner
     pixels = pixels_of(pictures, first)
@@ -104,5 +104,5 @@ def _answer(study: StudyReader, learner: Learner, function: str, *question: Any)
 
 @cached(disk=True)
 def _ask(_: DerivedCache, weights: int | None, function: str, *question: Any) -> Arrays:
-    """The checksum of the `weights` tells a retrained learner from its namesake."""
+    """The checksum of the `weights` tells a retrained model from its namesake."""
     return ask(function, *question)

@@ -53,7 +53,7 @@ def preview(
 
 
 def _stand_ins(request: AddModelRequest, catalog: Catalog) -> list[Job]:
-    """Only a worker can read a checkpoint. Measuring one costs what a fine-tuned learner's does."""
+    """Only a worker can read a checkpoint. Measuring one costs what a fine-tuned model's does."""
     asked = request.asked()
     size = asked.usual_size(request.backbone)
     shared = {name: getattr(request, name) for name in DataRequest.model_fields} | {

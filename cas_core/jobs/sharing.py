@@ -66,7 +66,7 @@ def _first_damaged(workspace: Workspace, folder: StudyFolder) -> Path | None:
 
 
 def _thumbnails(study: StudyReader) -> Iterator[tuple[str, bytes]]:
-    """As large as any learner sees them, so that attention maps can be drawn from them."""
+    """As large as any model sees them, so that attention maps can be drawn from them."""
     views = [each.spec.recipe.preprocessing for each in study.learners] or [Preprocessing()]
     seen = Preprocessing(size=max(v.size for v in views), crop=all(v.crop for v in views))
     in_use = {study.catalog_of(x, domain).key for x in study.learners for domain in x.domains}

@@ -1,1 +1,1 @@
-"""Graph kernels: how alike two circuits of one learner are."""
+"""Graph kernels: how alike two circuits of one model are."""

@@ -35,7 +35,7 @@ def _compare(
     kernel: KernelName, first: Circuits, second: Circuits, pairs: Pairs, progress: Progress | None
 ) -> Matrix:
     if first.layers != second.layers:
-        raise Undefined("Circuits can be compared only within one learner, and these units differ.")
+        raise Undefined("Circuits can be compared only within one model, and these units differ.")
     if not pairs.size:
         return np.zeros(0)
     return _code(kernel).similarity(first, second, pairs, progress or ignore_progress)

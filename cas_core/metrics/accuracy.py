@@ -1,4 +1,4 @@
-"""How well a learner classifies, all from one confusion matrix."""
+"""How well a model classifies, all from one confusion matrix."""
 
 from typing import NamedTuple
 

@@ -11,7 +11,7 @@ from cas_core.kernels.pairs import Matrix
 
 
 class Outcomes(NamedTuple):
-    """One fold's learners: a score, higher for better, and held-out accuracy. NaN is unknown."""
+    """One fold's models: a score, higher for better, and held-out accuracy. NaN is unknown."""
 
     scores: ArrayLike
     accuracies: ArrayLike

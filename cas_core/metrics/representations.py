@@ -1,4 +1,4 @@
-"""How alike a learner's features are in two domains: CKA, SVCCA and RSA.
+"""How alike a model's features are in two domains: CKA, SVCCA and RSA.
 
 Each takes two [n, d] arrays whose rows are paired, as by `pair_by_class`.
 """

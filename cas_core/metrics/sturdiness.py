@@ -1,4 +1,4 @@
-"""The `recommended` score: how sure a learner stays of the right class when images are restyled.
+"""The `recommended` score: how sure a model stays of the right class when images are restyled.
 
 1. Fit one temperature to the sources' validation images, so that boldness alone earns nothing.
 2. Take each image's probability of its true class: a fifth as it is, four fifths restyled.
@@ -19,7 +19,7 @@ _BLEND = np.array([0.2, 0.8])  # an image gets one of four styles, and stands fo
 
 
 class Answers(NamedTuple):
-    """A learner's logits [n, c] on one domain's validation images."""
+    """A model's logits [n, c] on one domain's validation images."""
 
     labels: NDArray[np.int64]
     plain: NDArray[np.float32]

@@ -30,15 +30,15 @@ class Interval(NamedTuple):
 class Ranks(NamedTuple):
     """Rank 1 is the highest CAS."""
 
-    best: NDArray[np.int64]  # [n]: 1 + the learners that are clearly ahead
-    worst: NDArray[np.int64]  # [n]: n − the learners that are clearly behind
+    best: NDArray[np.int64]  # [n]: 1 + the models that are clearly ahead
+    worst: NDArray[np.int64]  # [n]: n − the models that are clearly behind
     tied: NDArray[np.bool_]  # [n, n]: the two cannot be told apart; false on the diagonal
 
 
 def replicates(
     tables: Sequence[EffectTable], setting: Setting, progress: Progress | None = None
 ) -> Matrix:
-    """[G, c]: each class's share of a learner's CAS over `tables`, with each group left out."""
+    """[G, c]: each class's share of a model's CAS over `tables`, with each group left out."""
     if len(tables) < 2:
         raise Undefined("CAS needs at least two source domains.")
     for table in tables:

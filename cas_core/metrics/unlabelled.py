@@ -50,7 +50,7 @@ def aline_d(
 
     source, target = np.asarray(source_predicted), np.asarray(target_predicted)
     if len(source) < 3:
-        raise Undefined(f"ALine-D needs at least three learners, and has {len(source)}.")
+        raise Undefined(f"ALine-D needs at least three models, and has {len(source)}.")
     if not (source.size and target.size):
         raise Undefined("ALine-D needs predictions on source and on target images.")
     i, j = np.triu_indices(len(source), 1)
@@ -61,7 +61,7 @@ def aline_d(
     i, j, (on_source, on_target) = i[usable], j[usable], ndtri(agreement[:, usable])
     if len(i) < 3 or np.ptp(on_source) == 0:
         raise Undefined(
-            "ALine-D needs three pairs of learners that agree on 5 to 98 % of the images, "
+            "ALine-D needs three pairs of models that agree on 5 to 98 % of the images, "
             "and not all equally often."
         )
     slope = np.polyfit(on_source, on_target, 1)[0]

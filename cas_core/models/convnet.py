@@ -17,7 +17,7 @@ def _convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequ
 class ConvNet(nn.Module):
     """Four convolutions down to an eighth of the image, then three blocks of 256 channels.
 
-    The width gives 64 units a site at r = 4. Extraction reruns the last two blocks for every
+    The width gives 64 units per layer at r = 4. Extraction reruns the last two blocks for every
     unit, so they are very narrow inside.
     """
 

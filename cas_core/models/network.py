@@ -1,4 +1,4 @@
-"""A learner's network: a backbone, a tap for each layer of units, and a linear head."""
+"""A model's network: a backbone, a tap for each layer of units, and a linear head."""
 
 import copy
 from abc import ABC, abstractmethod

@@ -76,7 +76,7 @@ def cell_verdict(drift: Drift, row: int, column: int) -> Markup:
     """What one cell of S amounts to."""
     value, found = drift.matrix[row, column], drift.found
     if isnan(found.pair_noise[row, column]):
-        verdict = "with no [[noise]] floor to hold it against"
+        verdict = "with no [[noise]] floor to compare it with"
     elif row == column:
         verdict = "[[drift]] beyond the noise" if found.drifting[row] else "within the [[noise]]"
     else:

@@ -1,12 +1,12 @@
 """The explanations that appear on hover: `[[term]]` in a sentence, or `help=TERMS[term]`."""
 
 TERMS = {
-    "learner": "One trained model: a backbone, an objective and a regularizer.",
-    "pool": "Learners that were trained on the same images and measured in the same way. "
-    "CAS compares learners only within a pool.",
+    "model": "One trained model: a backbone, an objective and a regularizer.",
+    "pool": "Models that were trained on the same images and measured in the same way. "
+    "CAS compares models only within a pool.",
     "domain": "One style or origin of images, such as photos or sketches.",
-    "source": "A domain that the learner was trained on.",
-    "held-out": "A domain that the learner never saw in training. It is no part of any "
+    "source": "A domain that the model was trained on.",
+    "held-out": "A domain that the model never saw in training. It is no part of any "
     "source-only score, and stands in for the new domain that you care about.",
     "unit": "A neuron, attention head or channel that can be switched off to measure its effect.",
     "backbone units": "The channels of the backbone itself at each site, and a ViT's heads. "
@@ -18,13 +18,13 @@ TERMS = {
     "kernel": "The way in which two circuits are compared.",
     "similarity": "How alike two circuits are, from 0 (nothing shared) to 1 (the same).",
     "CAS": "Circuit alignment score: how alike a class's circuits are across source domains, "
-    "minus how alike different classes' are. It orders learners and is no estimate of accuracy.",
+    "minus how alike different classes' are. It orders models and is no estimate of accuracy.",
     "same class": "The mean similarity of a class's circuit to its own in another source domain.",
     "other class": "The mean similarity of a class's circuit to other classes' in another domain.",
     "drift": "How much a class's circuit changes between domains: 1 minus its similarity. "
     "It counts only when it is more than twice the noise.",
     "entangled": "Two classes whose circuits are more alike than the typical pair's, by more than "
-    "the noise. They share units; that does not mean that the learner confuses them.",
+    "the noise. They share units; that does not mean that the model confuses them.",
     "noise": "How much a circuit changes between two halves of the same domain's images, that is, "
     "by chance alone. It needs eight images a class.",
     "observed": "Drift between halves of the images of two domains. It rests on as many images as "
@@ -35,10 +35,10 @@ TERMS = {
     "excess": "How far a pair's similarity lies above the typical pair's.",
     "images": "The sample of images that the class's circuit was measured on, in the domain where "
     "it is smallest. The domain itself may hold many more.",
-    "recall": "The share of a class's images that the learner names correctly.",
+    "recall": "The share of a class's images that the model gets right.",
     "precision": "Of the images that the model gives a class's name, the share that are of it.",
     "doubt": "The estimated chance that the model's answer is wrong. It sees no label.",
-    "confused": "The share of two classes' images that the learner gives the other's name.",
+    "confused": "The share of two classes' images that the model gives the other's name.",
     "source accuracy": "Accuracy on the source domains' validation images, each domain alike.",
     "held-out accuracy": "Accuracy on every image of the held-out domain. "
     "It is shown to check the ranking, and never used to make it.",
@@ -76,7 +76,7 @@ TERMS = {
     "gap": "Mean same-class minus mean other-class similarity, in standard deviations (d′).",
     "ρ": "Spearman's rank correlation: 1 is the same order, 0 no relation, −1 the reverse.",
     "regret": "The best held-out accuracy in the pool, minus that of the score's first choice.",
-    "recommended": "The score that we would choose by: the probability that a learner gives "
+    "recommended": "The score that we would choose by: the probability that a model gives "
     "the right class on the sources' validation images, mostly after they are turned into line "
     "drawings, retextured, blurred or made noisy. Its confidence is calibrated first.",
     "model to take": "For a new domain, the best there by its labels or by the estimate, among the "
@@ -89,14 +89,14 @@ TERMS = {
     "and needs no labels.",
     "tied in robustness": "Chance alone would open a gap this wide more than one time in twenty, "
     "by a paired test on the validation images.",
-    "tied": "Two learners are tied when other images from the same domains could reverse them: "
+    "tied": "Two models are tied when other images from the same domains could reverse them: "
     "the 95% interval of their difference holds 0.",
     "balanced accuracy": "The mean of the classes' recalls, so that a large class counts no more "
     "than a small one.",
     "inversion bound": "An estimated upper limit on the chance that other source domains would "
-    "swap two learners' order by CAS. It says nothing of their accuracy.",
+    "swap two models' order by CAS. It says nothing of their accuracy.",
     "K": "How many units of each site a circuit keeps: those with the largest effects.",
-    "ε": "The weakest link that a circuit keeps.",
-    "r": "How many times narrower an adapter is than the backbone. Each r is a learner of its own. "
+    "ε": "The edge threshold: a circuit drops edges that are weaker.",
+    "r": "How many times narrower an adapter is than the backbone. Each r is a model of its own. "
     "Narrow adapters raise CAS without raising accuracy.",
 }

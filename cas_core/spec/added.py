@@ -62,7 +62,7 @@ class Found(Settings):
 
 
 class Added(Settings):
-    """It stands in for the learner's objective, regularizer and seed, which are unknown."""
+    """It stands in for the model's objective, regularizer and seed, which are unknown."""
 
     name: str
     mean: Mean
@@ -74,7 +74,7 @@ class Added(Settings):
 
 
 def added_key(added: Added, spec: LearnerSpec, fold: Fold, target: str | None) -> str:
-    """The end of the learner's id. It leaves out the name, so a renamed file is the same model."""
+    """The end of the model's id. It leaves out the name, so a renamed file is the same model."""
     return key_of(added.replace(name="", assumed=()), spec, fold, target)[:8]
 
 

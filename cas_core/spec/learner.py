@@ -1,4 +1,4 @@
-"""What determines a learner's weights, apart from its data."""
+"""What determines a model's weights, apart from its data."""
 
 from typing import Annotated, Literal
 

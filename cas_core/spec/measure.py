@@ -76,7 +76,7 @@ _VERSIONS: dict[MeasurementKind, int] = {
 
 
 class Measurement(Settings):
-    """One optional file of a learner, named by all that determines it."""
+    """One optional file of a model, named by all that determines it."""
 
     kind: MeasurementKind
     images: ImageSet

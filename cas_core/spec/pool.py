@@ -1,4 +1,4 @@
-"""From a request to the learners that it asks for, and the way to measure them."""
+"""From a request to the models that it asks for, and the way to measure them."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _FINETUNED_OBJECTIVES = ("erm", "cirl")
 
 
 def learner_specs(request: RunRequest, weights: str | None = None) -> list[LearnerSpec]:
-    """The learners of one fold. Those that share a backbone, and so a prefix, are adjacent."""
+    """The models of one fold. Those that share a backbone, and so a prefix, are adjacent."""
     if request.finetune and request.ratio:
         raise CasError("--finetune trains a network without adapters, so it takes no --ratio.")
     if request.weights and len(request.backbone) > 1:
@@ -78,7 +78,7 @@ def learner_id(spec: LearnerSpec, fold: Fold, target: str | None) -> str:
 
 
 def pretraining_key(spec: LearnerSpec, fold: Fold) -> str | None:
-    """Names the `convnet` that a fold trains for its adapter learners, if this is one of them."""
+    """Names the `convnet` that a fold trains for its adapter models, if this is one of them."""
     if spec.backbone != "convnet" or spec.weights or not spec.ratio:
         return None
     recipe = spec.recipe

@@ -21,9 +21,9 @@ class Span(NamedTuple):
 
 
 class Task(Settings):
-    """All that a run wants of one learner.
+    """All that a run wants of one model.
 
-    The worker trains the learner if need be, then takes the measurements that are missing. Each
+    The worker trains the model if need be, then takes the measurements that are missing. Each
     result is one file, written whole, so a task can be killed and run again at any moment.
     """
 
@@ -32,7 +32,7 @@ class Task(Settings):
     learner: str
     measurements: tuple[Measurement, ...]
     run: Path  # the run's folder, which takes the task's progress
-    name: str = ""  # that its progress goes by, if not the learner's id
+    name: str = ""  # that its progress goes by, if not the model's id
     device: str
     spans: dict[str, Span]  # under `backbone`, `training`, or a measurement's key
 

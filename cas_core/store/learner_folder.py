@@ -1,4 +1,4 @@
-"""One learner's files."""
+"""One model's files."""
 
 import math
 from dataclasses import dataclass

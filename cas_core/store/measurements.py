@@ -26,7 +26,7 @@ class Predictions:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The images behind an effect table, in class order, and what the learner computed on them."""
+    """The images behind an effect table, in class order, and what the model computed on them."""
 
     ids: NDArray[np.int64]
     classes: NDArray[np.int64]  # the label or, without one, the prediction

@@ -38,7 +38,7 @@ class Edits(BaseModel):
     model_config = ConfigDict(extra="forbid")  # or a misspelt key would be ignored, then lost
 
     default_setting: Setting = Setting()
-    unit_names: dict[str, dict[str, str]] = {}  # learner → unit → name
+    unit_names: dict[str, dict[str, str]] = {}  # model → unit → name
 
 
 class CatalogRecord(BaseModel):
@@ -88,7 +88,7 @@ class Repaired(BaseModel):
 
 
 class LearnerRecord(BaseModel):
-    """Written when a learner is planned, and again whenever a run asks more of it."""
+    """Written when a model is planned, and again whenever a run asks more of it."""
 
     origin: Origin
     spec: LearnerSpec
@@ -108,9 +108,9 @@ class LearnerRecord(BaseModel):
 
 
 class TrainingRecord(BaseModel):
-    """Written after the weights: it marks a learner as trained."""
+    """Written after the weights: it marks a model as trained."""
 
-    checksum: int = 0  # of the weights that the learner's measurements were taken with
+    checksum: int = 0  # of the weights that the model's measurements were taken with
     backbone_magnitude: float | None = None  # of the frozen weights that adapters were fitted to
     history: dict[str, list[float]] = {}
     seconds: float = 0

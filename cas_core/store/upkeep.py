@@ -41,7 +41,7 @@ def mend_study(study: StudyFolder, warn: Callable[[str], None]) -> None:
 
 
 def drop_damaged(folder: LearnerFolder, warn: Callable[[str], None]) -> None:
-    """Delete a learner's damaged results, so that they count as missing."""
+    """Delete a model's damaged results, so that they count as missing."""
     for path in folder.damaged_files():
         warn(f"{path} is damaged, and will be redone.")
         if path == folder.diagnostics_path:  # only training writes it

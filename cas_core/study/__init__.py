@@ -1,1 +1,1 @@
-"""Opens a study: folds, pools, learners, measurements. It holds no opinion and draws nothing."""
+"""Opens a study: folds, pools, models, measurements. It holds no opinion and draws nothing."""

@@ -69,7 +69,7 @@ def damage_notice(study: StudyReader, *, local: bool = False) -> str | None:
 
 
 def expected(study: StudyReader, learner: Learner) -> Iterator[Measurement]:
-    """What a finished run has measured, by the learner's record and by the files beside it."""
+    """What a finished run has measured, by the model's record and by the files beside it."""
     planned, sources = study.catalog_of(learner).domains, learner.fold.sources
     extractions = sorted(learner.record.extractions, key=lambda each: each.k_max)
     largest = {each.effect: each for each in extractions if each.method == learner.method}
@@ -134,7 +134,7 @@ def _unlisted_catalogs(study: StudyReader) -> list[Path]:
 
 
 def _owed(study: StudyReader) -> set[str]:
-    """The learners whose latest run has not come to its end."""
+    """The models whose latest run has not come to its end."""
     states = {name: run.state for run in _runs(study) for name in run.learners}
     return {name for name, state in states.items() if state != "done"}
 

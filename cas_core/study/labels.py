@@ -1,4 +1,4 @@
-"""Short names for learners: only what tells them apart."""
+"""Short names for models: only what tells them apart."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ _DETAILS: tuple[Callable[[Learner], str], ...] = (
 
 
 def learner_labels(learners: Sequence[Learner]) -> dict[str, str]:
-    """A distinct label for each learner's id, such as `IRM · resnet50 · irm_weight = 10`."""
+    """A distinct label for each model's id, such as `IRM · resnet50 · irm_weight = 10`."""
     ours = [each for each in learners if not each.record.added]
     varying = [detail for detail in _DETAILS if len(set(map(detail, ours))) > 1]
     plain = {

@@ -1,4 +1,4 @@
-"""A learner as one pool measures it: its predictions, circuits, matrices and CAS."""
+"""A model as one pool measures it: its predictions, circuits, matrices and CAS."""
 
 import warnings
 from collections.abc import Iterator, Mapping
@@ -59,7 +59,7 @@ class Learner:
 
     folder: LearnerFolder
     record: LearnerRecord
-    method: Extraction | None  # None for a learner that was run without circuits
+    method: Extraction | None  # None for a model that was run without circuits
     files: Mapping[Measurement, Stamp]  # of the data as it is now, and of this method
     domains: tuple[str, ...]  # sources, held-out and assessed
     trained: bool
@@ -74,7 +74,7 @@ class Learner:
 
     @cached_property
     def cache_key(self) -> str:
-        """It differs once any of the learner's results does."""
+        """It differs once any of the model's results does."""
         state = self.record, self.method, self.domains, self.trained, self.failure
         files = sorted({*self.files.values(), *self.backbone_files.values()})
         return key_of(str(self.folder.path), files, state, self.units)
@@ -155,7 +155,7 @@ class Learner:
 
     @cached_property
     def summary(self) -> Measurement | None:
-        """Only an abridged learner has one."""
+        """Only an abridged model has one."""
         return next((each for each in self.files if each.kind == "summary"), None)
 
     def find(

@@ -32,7 +32,7 @@ class _Source(NamedTuple):
 def thumbnails(
     study: StudyReader, learner: Learner, domain: str, ids: Sequence[int]
 ) -> list[bytes]:
-    """JPEGs of images as the learner sees them."""
+    """JPEGs of images as the model sees them."""
     record = study.catalog_of(learner, domain)
     reader = study.image_reader(record)
     seen = learner.spec.recipe.preprocessing

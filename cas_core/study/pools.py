@@ -1,4 +1,4 @@
-"""Folds and pools: which learners may be held against each other."""
+"""Folds and pools: which models may be held against each other."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -58,7 +58,7 @@ class FoldResults:
 
     @property
     def learners(self) -> list[Learner]:
-        """Each learner once, although it may be measured in several pools."""
+        """Each model once, although it may be measured in several pools."""
         return _each_once(self.pools)
 
     @property
@@ -70,7 +70,7 @@ class FoldResults:
 
 
 def group(learners: Iterable[Learner], catalogs: list[CatalogRecord]) -> list[FoldResults]:
-    """Sort learners into folds, those on the latest data first. `catalogs` ends with the latest."""
+    """Sort models into folds, those on the latest data first. `catalogs` ends with the latest."""
     age = {record.key: index for index, record in enumerate(reversed(catalogs))}
     members: dict[str, dict[str, list[Learner]]] = {}
     for learner in sorted(learners, key=lambda x: (age[x.record.catalog], x.target or "", x.id)):

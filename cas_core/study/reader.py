@@ -47,7 +47,7 @@ class StudyReader:
             self.default_setting = edits.default_setting.replace(kernel=Setting().kernel)
             self.kernel_warning = f"The study's default kernel gives way to the treelet. {unknown}"
         self.unit_names = edits.unit_names
-        # A run writes a catalog before its learners, so list the learners first.
+        # A run writes a catalog before its models, so list the models first.
         learner_folders = folder.learners()
         self.catalogs = folder.catalog_records()
         self.assessed = {c.domains[0]: c for c in self.catalogs if c.role == "assessed"}
@@ -87,16 +87,16 @@ class StudyReader:
         return folds[choose("held-out domain", name, folds)]
 
     def learner(self, name: str) -> Learner:
-        """The learner with this id, or the only one whose id starts so."""
+        """The model with this id, or the only one whose id starts so."""
         learners = {learner.id: learner for learner in self.learners}
-        return learners[choose_by_start("learner", name, learners)]
+        return learners[choose_by_start("model", name, learners)]
 
     def pool_of(self, learner: Learner) -> Pool:
         pools = (pool for fold in self.folds for pool in fold.pools + fold.repairs)
         return next(pool for pool in pools if learner.scored in pool.learners)
 
     def catalog_of(self, learner: Learner, domain: str | None = None) -> CatalogRecord:
-        """The catalog that holds one of a learner's domains; by default, its sources."""
+        """The catalog that holds one of a model's domains; by default, its sources."""
         own = next(c for c in self.catalogs if c.key == learner.record.catalog)
         return own if domain is None or domain in own.domains else self.assessed[domain]
 
@@ -121,7 +121,7 @@ class StudyReader:
             return Thumbnails(self.folder.thumbnails_path, self.catalog(record).images)
 
     def _records(self, folders: list[LearnerFolder]) -> dict[LearnerFolder, LearnerRecord]:
-        """A fold's learners all take its latest catalog, so that one set of images tests them."""
+        """A fold's models all take its latest catalog, so that one set of images tests them."""
         age = [catalog.key for catalog in self.catalogs]
         records, latest = {}, dict[object, str]()
         for folder in folders:
@@ -141,7 +141,7 @@ class StudyReader:
         }
 
     def _views(self, folder: LearnerFolder, record: LearnerRecord) -> Iterator[Learner]:
-        """The learner once for each way in which its circuits were measured."""
+        """The model once for each way in which its circuits were measured."""
         try:
             failure = folder.failure()
         except DamagedFile as damage:

@@ -1,4 +1,4 @@
-"""How far a study's learners have come."""
+"""How far a study's models have come."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import Literal
 
 from cas_core.study.learner import Learner
 
-# A learner can be ranked once its sources are measured, which is before its other domains are.
+# A model can be ranked once its sources are measured, which is before its other domains are.
 Stage = Literal["waiting", "ranked", "finished", "failed"]
 
 

@@ -1,4 +1,4 @@
-"""A learner's statistics that need its groups of images, its activations or its shifted images.
+"""A model's statistics that need its groups of images, its activations or its shifted images.
 
 An abridged study, such as the shipped example, stores them in place of what they are computed
 from. No caller needs to know which kind of study it reads.
@@ -85,7 +85,7 @@ def sturdiness_of(learner: Learner) -> Sturdiness:
 
 
 def summary_of(learner: Learner, setting: Setting, keeps_groups: bool) -> Arrays:
-    """What an abridged copy of the learner has to store."""
+    """What an abridged copy of the model has to store."""
     values: dict[str, Any] = {name: feature_likeness(learner, name) for name in _LIKENESS}
     values |= {f"recommended.{name}": x for name, x in sturdiness_of(learner)._asdict().items()}
     if not keeps_groups:

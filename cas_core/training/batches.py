@@ -102,7 +102,7 @@ class Batches:
         return self._images.altered_feed(self._rows, self._backbone, alteration)
 
     def _augmented(self, copy: int) -> Alteration:
-        """Seeded by the copy and the images, not by the learner, so that a pool shares it."""
+        """Seeded by the copy and the images, not by the model, so that a pool shares it."""
         recipe = self._spec.recipe
         if recipe.augment == "none":
             return Alteration()

@@ -55,7 +55,7 @@ def train(
     checkpoint: Path | None = None,
     progress: Progress | None = None,
 ) -> Trained:
-    """Train a learner. `backbone` moves to the data's device, and keeps its weights.
+    """Train a model. `backbone` moves to the data's device, and keeps its weights.
 
     An interrupted training goes on from `checkpoint`, which is written about once a minute and
     deleted at the end. `progress(step, steps, history)` is called about 50 times.

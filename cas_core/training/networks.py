@@ -1,4 +1,4 @@
-"""From a learner's settings to its untrained network."""
+"""From a model's settings to its untrained network."""
 
 import copy
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def seeded(*seed: int, device: torch.device = _CPU) -> Iterator[None]:
 
 
 def build_network(spec: LearnerSpec, backbone: Backbone, classes: int) -> Network:
-    """Adapter learners share `backbone`; a learner that trains every weight gets a copy."""
+    """Adapter models share `backbone`; a model that trains every weight gets a copy."""
     with seeded(spec.seed):
         if not backbone.sites:
             return UncutNetwork(copy.deepcopy(backbone), classes)

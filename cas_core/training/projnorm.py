@@ -1,6 +1,6 @@
-"""ProjNorm (Yu et al., arXiv 2202.05834): how far a learner's view of a target pulls the weights.
+"""ProjNorm (Yu et al., arXiv 2202.05834): how far a model's view of a target pulls the weights.
 
-From one starting point, train once on the learner's pseudo-labels of the target and once on the
+From one starting point, train once on the model's pseudo-labels of the target and once on the
 source labels. The further apart the two end, the higher the error to expect on the target.
 """
 
@@ -23,10 +23,10 @@ _MOST_STEPS = 500
 def projnorm(
     spec: LearnerSpec, backbone: Backbone, classes: int, sources: TrainingData, target: TrainingData
 ) -> float:
-    """The Euclidean distance, so lower is better. `target`'s `y` is the learner's prediction.
+    """The Euclidean distance, so lower is better. `target`'s `y` is the model's prediction.
 
     Both trainings are plain ERM for equally many steps of equally many images, and keep their last
-    weights. Learners that differ only in objective or regularizer share the one on source labels.
+    weights. Models that differ only in objective or regularizer share the one on source labels.
     """
     recipe = spec.recipe.replace(
         steps=min(spec.recipe.steps or _MOST_STEPS, _MOST_STEPS), balance_classes=False

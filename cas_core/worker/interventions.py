@@ -1,4 +1,4 @@
-"""Knock-outs and sufficiency: a learner's logits with some of its units switched off."""
+"""Knock-outs and sufficiency: a model's logits with some of its units switched off."""
 
 from collections.abc import Sequence
 from pathlib import Path

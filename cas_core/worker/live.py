@@ -1,4 +1,4 @@
-"""Measures a caller's own module, by the code that measures every learner."""
+"""Measures a caller's own module, by the code that measures every model."""
 
 import hashlib
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A stored learner, brought to life in a worker: its network, and its images as tensors."""
+"""A stored model, brought to life in a worker: its network, and its images as tensors."""
 
 import shlex
 from functools import cached_property, lru_cache
@@ -75,7 +75,7 @@ class Loaded:
 
     @cached_property
     def backbone(self) -> Backbone:
-        """As it was before this learner's training. Other learners share it."""
+        """As it was before this model's training. Other models share it."""
         spec = self.learner.spec
         if spec.build.factory:
             factory_for(spec.build)  # a cluster's worker may hold the model from an earlier run
@@ -104,7 +104,7 @@ class Loaded:
         return network.to(self.device).eval()
 
     def pretrain_if_first(self, progress: Progress) -> None:
-        """The first of a fold's learners trains `convnet` on its sources, for all of them."""
+        """The first of a fold's models trains `convnet` on its sources, for all of them."""
         spec = self.learner.spec
         if key := pretraining_key(spec, self.learner.fold):
             path = self.study.folder.weights_path(key)

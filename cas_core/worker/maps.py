@@ -21,7 +21,7 @@ from cas_core.models.backbone import Backbone
 from cas_core.store.files import Arrays
 from cas_core.worker.loaded import warm
 
-Address = tuple[Path, str, str]  # workspace, study and learner
+Address = tuple[Path, str, str]  # workspace, study and model
 
 
 def attend(learner: Address, pixels: Pixels, cls: int | None, units: Units | None) -> Arrays:
@@ -53,7 +53,7 @@ def mix(pixels: Pixels, partners: Pixels, share: float) -> Arrays:
 @lru_cache(maxsize=3)
 @torch.no_grad()
 def _prefixed(backbone: Backbone, pixels: bytes, shape: tuple[int, ...]) -> Tensor:
-    """Learners on one backbone are asked about the same images in turn, and share this."""
+    """Models on one backbone are asked about the same images in turn, and share this."""
     images = _images(np.frombuffer(pixels, np.uint8).reshape(shape))
     return halving(backbone.prefix, images.to(backbone.mean))
 

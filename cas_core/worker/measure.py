@@ -1,4 +1,4 @@
-"""Takes one measurement of a trained learner, and stores it."""
+"""Takes one measurement of a trained model, and stores it."""
 
 from collections.abc import Callable
 
@@ -137,7 +137,7 @@ def _write_predictions(
 
 
 def _predicted(loaded: Loaded, what: Measurement) -> np.ndarray:
-    """The learner's class for each image of a measurement's set."""
+    """The model's class for each image of a measurement's set."""
     predictions = what.replace(kind="predictions", extraction=None)
     return read_predictions(loaded.learner.folder.measurement_path(predictions)).logits.argmax(1)
 

@@ -1,4 +1,4 @@
-"""One learner as one safetensors file, and the classifier that such a file becomes."""
+"""One model as one safetensors file, and the classifier that such a file becomes."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Runs one task: trains a learner if need be, then takes its missing measurements."""
+"""Runs one task: trains a model if need be, then takes its missing measurements."""
 
 import platform
 import time

@@ -35,7 +35,7 @@ def subject(chosen):
 
 
 def rewrite(workspace, domains, table=None, logits=None):
-    """Replace every learner's tables, or its logits, on some domains."""
+    """Replace every model's tables, or its logits, on some domains."""
     for learner in read_study(workspace, "planted").learners:
         for path in learner.folder.measurement_paths():
             what = measurement_in(path)

@@ -60,7 +60,7 @@ def test_unknown_names_offer_the_nearest(study, demo_workspace):
         cas_core.open_study("dmo", demo_workspace.path)
     with pytest.raises(cas_core.CasError, match="Did you mean 'printed'"):
         study.matrix("convnet-erm-r4", "print", "street")
-    with pytest.raises(cas_core.CasError, match="2 learners start with"):
+    with pytest.raises(cas_core.CasError, match="2 models start with"):
         study.matrix("convnet-erm", "printed", "street")
 
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("workers_in_process")
 
 @pytest.fixture
 def demo(demo_workspace, workspace):
-    """The demo with its ERM learner alone."""
+    """The demo with its ERM model alone."""
     shutil.copytree(demo_workspace.path, workspace.path)
     for folder in workspace.study("demo").learners():
         if not folder.id.startswith("convnet-erm-r4"):

@@ -64,7 +64,7 @@ def test_a_mistake_is_named_with_its_line(given, accuracies):
     for text, cause in {
         f"model,mine\n{one},1": "no header with the column 'learner'",
         f"learner\n{one}": "holds no score",
-        f"learner,mine\n{one},1\nvgg,2": "line 3: Unknown learner 'vgg'",
+        f"learner,mine\n{one},1\nvgg,2": "line 3: Unknown model 'vgg'",
         f"learner,mine\n{one},1\nresnet,2": "line 3: 4 ",
         f"learner,mine\n{one},1\n,2": "line 3: The row names no model",
         f"learner,mine\n{one},1\n{one},2": f"line 3: {one} has a second 'mine'",

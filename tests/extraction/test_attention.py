@@ -149,7 +149,7 @@ def test_an_empty_circuit_has_a_blank_map_and_another_learners_is_refused():
     network = tiny_network("vit")
     prefixed = network.backbone.prefix(images(2))
     assert not unit_maps(network, prefixed, marked(network)).maps.any()
-    with pytest.raises(CasError, match="not measured on this learner"):
+    with pytest.raises(CasError, match="not measured on this model"):
         unit_maps(network, prefixed, marked(tiny_network("vit", ratio=2)))
 
 

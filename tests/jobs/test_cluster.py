@@ -19,7 +19,7 @@ from tests.support.runs import PATIENCE, eventually, results
 distributed = pytest.importorskip("distributed")
 
 LOCAL = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-# Holds the first learner that starts to measure, so that it can be killed in mid-task.
+# Holds the first model that starts to measure, so that it can be killed in mid-task.
 STALL = """
 import os, sys, time
 def stall(event, arguments):

@@ -1,4 +1,4 @@
-"""Maps of the small demo's learners, and their cache."""
+"""Maps of the small demo's models, and their cache."""
 
 import shutil
 

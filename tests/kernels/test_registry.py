@@ -113,7 +113,7 @@ def test_more_classes_cost_more(kernel):
 
 def test_other_learners_and_unknown_kernels_are_refused():
     circuits = random_circuits(2, 0)
-    with pytest.raises(Undefined, match="one learner"):
+    with pytest.raises(Undefined, match="one model"):
         similarity("treelet", circuits, random_circuits(2, 0, HEADS_AND_NEURONS))
     with pytest.raises(CasError, match="Did you mean 'treelet'"):
         similarity("trelet", circuits, circuits)

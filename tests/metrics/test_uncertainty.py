@@ -66,7 +66,7 @@ def test_intervals_cover_at_about_their_rate(draws, domains, classes, width, k, 
 
 
 def test_rank_intervals_cover_and_equal_learners_are_tied():
-    """Each learner's effects are a plain mean, with a large error that all of them share."""
+    """Each model's effects are a plain mean, with a large error that all of them share."""
     rng = np.random.default_rng(0)
     truth = np.array([0.6, 0.5, 0.5, 0.49, 0.4])
     ties, covered = [], []

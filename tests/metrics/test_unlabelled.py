@@ -36,7 +36,7 @@ def test_missing_predictions_give_a_reason(bad):
 
 
 def predictions(skills, seed):
-    """Class 0 is right; a learner fails on the images that are too hard for it."""
+    """Class 0 is right; a model fails on the images that are too hard for it."""
     rng = np.random.default_rng(seed)
     hardness = rng.normal(size=3000) + 0.5 * rng.normal(size=(len(skills), 3000))
     return np.where(hardness < np.array(skills)[:, None], 0, rng.integers(1, 9, hardness.shape))
@@ -62,7 +62,7 @@ def test_aline_d_gives_no_estimate_where_agreement_says_nothing():
     labels, stranger = np.zeros(3000), np.full((1, 3000), 9)
     estimates = aline_d(np.r_[source, stranger], labels, np.r_[target, stranger])
     assert_allclose(estimates, [*aline_d(source, labels, target), np.nan])
-    with pytest.raises(Undefined, match="three learners"):
+    with pytest.raises(Undefined, match="three models"):
         aline_d(source[:2], labels, target[:2])
     with pytest.raises(Undefined, match="three pairs"):
         aline_d(source[[0, 0, 0]], labels, target)

@@ -123,7 +123,7 @@ def test_the_cirl_view_shows_each_module_and_offers_the_ablation(show, started):
 def test_without_a_cirl_learner_its_run_is_offered(show, demo, started, monkeypatch):
     shutil.rmtree(demo.learner("convnet-cirl").folder.path)
     app = show(view="CIRL")
-    assert said(app, "finding").startswith("No CIRL learner")
+    assert said(app, "finding").startswith("No CIRL model")
     press(app, "Train its CIRL twin")
     assert [request.command() for request in started] == [app.code[0].value]
     assert app.code[0].value.endswith(f"{demo.learner('convnet-erm-r4').id} --objective cirl")
@@ -136,9 +136,9 @@ def test_without_weights_the_others_are_shown_and_the_run_is_offered(show, demo,
     cirl.folder.weights_path.unlink()
     app = show()
     assert "no weights for CIRL" in said(app, "notice") and "CIRL" not in str(grid(app))
-    press(app, "Train 1 learner")
+    press(app, "Train 1 model")
     assert [request.learner for request in started] == [(cirl.id,)]
-    assert "need a learner's weights" in said(show(learner=cirl.id, beside="none"), "finding")
+    assert "need a model's weights" in said(show(learner=cirl.id, beside="none"), "finding")
 
 
 def test_without_images_the_page_asks_where_they_are(show, demo, tmp_path, monkeypatch):

@@ -45,7 +45,7 @@ def test_the_latex_table_keeps_names_as_text(folds):
     ("view", "words"),
     [
         ("Ties", "By CAS in the whole pool"),
-        ("Classes", "foretells its held-out recall"),
+        ("Classes", "predicts its held-out recall"),
         ("Accuracy estimate", "give or take"),
         ("Source domains", "from 3."),
         ("Graded shift", "keeps a similarity"),

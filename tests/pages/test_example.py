@@ -57,9 +57,9 @@ def test_an_empty_workspace_shows_it_and_starts_the_demo_once(run_page, workspac
     assert app.get("progress")
 
     demo = run_page(workspace, "Overview", study="demo")
-    assert "first learner is being trained" in said(demo, "finding")
+    assert "first model is being trained" in said(demo, "finding")
     write_study(workspace, "demo", classes=3, learners=3, waiting=3)
-    assert "first learner is being trained" in said(demo.run(), "finding")
+    assert "first model is being trained" in said(demo.run(), "finding")
     write_study(workspace, "demo", classes=3, learners=3, waiting=2)
     assert "For sketch, take" in said(demo.run(), "finding")
     assert run_page(workspace, "Data").sidebar.selectbox[0].value == EXAMPLE
@@ -93,7 +93,7 @@ def test_the_commands_read_it(cas, tmp_path):
     assert cas("example").status == 0
     assert "already" in cas("example").mistake
     beyond = cas("matrix", EXAMPLE, read_study(Workspace.find(), EXAMPLE).learners[0].id, "--k", 99)
-    assert beyond.mistake.endswith("units a site that were measured. Choose a smaller K.")
+    assert beyond.mistake.endswith("units per layer that were measured. Choose a smaller K.")
     rows = cas("backtest", EXAMPLE, "--json").json
     assert sum(row["score"] == "cka" and row["spearman"] is not None for row in rows) == 4
     assert cas("report", EXAMPLE, "-o", tmp_path / "report.html").status == 0

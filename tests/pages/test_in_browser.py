@@ -107,7 +107,7 @@ def test_a_half_finished_study_fills_in_by_itself(served, visit):
     shape = {"classes": 3, "learners": 2, "widths": (32, 32)}
     write_study(served, "growing", **shape, waiting=1)
     user = visit("Ranking", study="growing")
-    assert "the only learner" in user.finding
+    assert "the only model" in user.finding
     write_study(served, "growing", **shape)
-    expect(user.page.locator(".cas-finding").last).to_contain_text("first of 2 learners")
+    expect(user.page.locator(".cas-finding").last).to_contain_text("first of 2 models")
     expect(user.page.get_by_text("unfinished")).to_be_hidden()

@@ -21,7 +21,7 @@ def pool(served):
 def test_the_finding_names_the_first_row_at_the_setting(run_page, served, pool):
     rows = ranking([pool], Setting(k=9, epsilon=1e-5))
     app = run_page(served, "Ranking", study="pool", k=9, epsilon=1e-5)
-    assert f"ranks first of 16 learners, with a CAS of {rows['cas'][0]:.3f}" in said(app, "finding")
+    assert f"ranks first of 16 models, with a CAS of {rows['cas'][0]:.3f}" in said(app, "finding")
     assert figure(app, "ranking")["data"][0]["customdata"][:5] == list(rows["learner"][:5])
     assert f"{rows['target_accuracy'].max():.1%}" in said(app, "note")
 
@@ -35,7 +35,7 @@ def test_filters_keep_each_learners_rank_in_the_whole_pool(run_page, served, poo
     assert list(table(app, "ranking")["rank"]) == list(rows["rank"])
     assert len(rows) == 6
     nobody = run_page(served, "Ranking", study="pool", backbone="resnet50", regularizer="dropout")
-    assert said(nobody, "finding") == "No learner passes these filters."
+    assert said(nobody, "finding") == "No model passes these filters."
 
 
 def test_a_filtered_ranking_agrees_with_its_headline(served, pool, visit):
@@ -91,4 +91,4 @@ def test_r_moves_to_the_twin_and_its_own_pool(run_page, served):
     app.select_slider(key="bound-r").set_value(16).run()
     twin = read_study(served, "planted").learner(app.selectbox(key="bound-learner").value)
     assert (twin.spec.ratio, twin.spec.objective) == (16, "erm")
-    assert "the only learner ranked here" in said(app, "finding")
+    assert "the only model ranked here" in said(app, "finding")

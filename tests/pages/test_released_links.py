@@ -38,7 +38,7 @@ def studies(demo_workspace, tmp_path_factory):
     for name in ("later", "latest"):
         row = {"id": 1, "path": "1.png", "domain": name, "label": "dog", "split": "val"}
         folder.write_catalog(Catalog(pd.DataFrame([row]), "One image."), "assessed")
-    # Measured in a second way too, the first learner lies in two pools.
+    # Measured in a second way too, the first model lies in two pools.
     first = read_study(workspace, "planted").pools[0].learners[0]
     methods = (*first.record.extractions, first.method.replace(images_per_class=8))
     write_record(first.folder.record_path, first.record.model_copy(update={"extractions": methods}))

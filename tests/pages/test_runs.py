@@ -84,7 +84,7 @@ def test_what_cannot_fit_cannot_be_started(run_page, workspace, shapes, monkeypa
 def test_a_dead_run_is_shown_as_dead_and_resumes(run_page, workspace, started):
     record_run(workspace, "running", one=TaskProgress(share=1), two=TaskProgress(share=0.5))
     app = run_page(workspace, "Runs")
-    assert "died with 1 of 2 learners done" in said(app)
+    assert "died with 1 of 2 models done" in said(app)
     press(app, "Resume")
     again, dead = runs_of(workspace, "s")
     assert again.record.requests == dead.record.requests
@@ -184,7 +184,7 @@ def test_a_run_started_in_a_browser_outlives_it_and_is_cancelled_from_another(
         page.goto("about:blank")
         eventually(lambda: any(t.history for t in runs_of(served, "my shapes")[0].tasks.values()))
         visitor.open(visitor.requests[0].partition("?")[0])
-        assert "my shapes is running: 0 of 4 learners done, about" in visitor.finding
+        assert "my shapes is running: 0 of 4 models done, about" in visitor.finding
         visitor.plot("loss-curves").locator(".legendtext", has_text="convnet-erm").wait_for()
         page.get_by_role("button", name="Cancel").click()
         page.get_by_role("button", name="Resume").wait_for()

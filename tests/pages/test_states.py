@@ -59,14 +59,14 @@ def test_without_a_study(run_page, workspace, page, monkeypatch):
 @every_page
 def test_a_half_finished_study(run_page, odd, page):
     app = run_page(odd, page, study="half")
-    assert "1 of 3 learners are unfinished" in said(app, "notice")
+    assert "1 of 3 models are unfinished" in said(app, "notice")
     assert_helpful(app, page)
 
 
 @every_page
 def test_a_study_with_no_result_yet(run_page, odd, page):
     app = run_page(odd, page, study="unstarted")
-    assert "2 of 2 learners are unfinished" in said(app, "notice")
+    assert "2 of 2 models are unfinished" in said(app, "notice")
     assert_helpful(app, page, "Not trained yet")
 
 

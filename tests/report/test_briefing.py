@@ -188,6 +188,6 @@ def test_what_is_missing_is_offered_from_the_stored_catalog(workspace):
 
 
 def test_hits_count_what_is_level_with_the_worst_and_skip_the_unknown():
-    foretold = np.array([0.9, 0.8, 0.7, 0.1, 0.1, 0])
-    assert hits(foretold, np.array([np.nan, 0.2, 0, 0.5, 0.2, 0.2])) == (1, 2, 2 * 4 / 5)
-    assert hits(foretold, np.zeros(6)) == (0, 3, 0)
+    predicted = np.array([0.9, 0.8, 0.7, 0.1, 0.1, 0])
+    assert hits(predicted, np.array([np.nan, 0.2, 0, 0.5, 0.2, 0.2])) == (1, 2, 2 * 4 / 5)
+    assert hits(predicted, np.zeros(6)) == (0, 3, 0)

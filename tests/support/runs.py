@@ -8,7 +8,7 @@ PATIENCE = 240
 
 
 def tiny_request(data, **changes):
-    """Pretraining, two learners, their predictions and their effect tables."""
+    """Pretraining, two models, their predictions and their effect tables."""
     request = RunRequest(
         data=str(data),
         study="s",

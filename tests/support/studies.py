@@ -70,13 +70,13 @@ def write_study(
 ):
     """Write a study and return its folder. Domains and classes are sorted, as a catalog's are.
 
-    In every learner class 0 drifts, classes 1 and 2 are entangled, and classes 3 and 4 are
-    confused. The later a learner comes in a pool, the more its other classes drift.
+    In every model class 0 drifts, classes 1 and 2 are entangled, and classes 3 and 4 are
+    confused. The later a model comes in a pool, the more its other classes drift.
 
     - `classes`: names, or a number.
     - `targets`: the held-out domains, None among them for no held-out domain. By default the last.
     - `learners`: up to 48 a fold. The last `waiting` are untrained, and `failed` more have failed.
-    - `ratios`: further values of r for the first learner.
+    - `ratios`: further values of r for the first model.
     - `pictures`: write the image files too, under `<workspace>/pictures/<name>`.
     - `silent`: no unit has any effect, so that every circuit is empty.
     - `features`: plant them too. They tell the classes apart better than the logits do.
@@ -84,7 +84,7 @@ def write_study(
     - `each`: the images of a class in a domain.
     - `weights`: keep a file of weights, which a repair needs. No worker can load it.
     - `absent`: for some domains, the number of a class that has no circuit there.
-    - `by_backbone`: each learner has another backbone.
+    - `by_backbone`: each model has another backbone.
     - `table`: for `synthetic_table`, such as `k_max`, `widths`, `images`, `heads` or `drift`.
     """
     if isinstance(classes, int):

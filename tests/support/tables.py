@@ -21,7 +21,7 @@ def synthetic_table(
     heads=0,
     images=16,
 ):
-    """One learner's (`seed`) table on one draw of images (`sample`) from one domain.
+    """One model's (`seed`) table on one draw of images (`sample`) from one domain.
 
     - `drift`: the share, 0 to 1, of a class's effects that is the domain's own. One number for all
       classes, or {class: share} with 0 for the rest. By default class 0 has 0.8 and the rest 0.01.
@@ -52,7 +52,7 @@ def synthetic_table(
         own = style.laplace(size=shared.shape)
         mean = np.sqrt(1 - own_share) * shared + np.sqrt(own_share) * own
         measured = mean + noise * draw.laplace(size=(groups, *mean.shape))
-        # Later sites have larger effects, as in trained learners.
+        # Later sites have larger effects, as in trained models.
         nodes.append((0.02 * 1.5**depth * measured * (counts > 0)[..., None]).astype(np.float32))
         strength = np.abs(np.einsum("gc,gcu->cu", counts, nodes[-1]))
         kept.append(np.sort(np.argsort(-strength, kind="stable")[:, :k_max]).astype(np.int32))

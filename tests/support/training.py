@@ -1,4 +1,4 @@
-"""Small folds and learners, for tests of feeds and training."""
+"""Small folds and models, for tests of feeds and training."""
 
 import torch
 

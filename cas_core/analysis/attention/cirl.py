@@ -23,7 +23,7 @@ class Twins(NamedTuple):
 
 
 def twins_of(fold: FoldResults, learner: Learner) -> Twins:
-    """The trained CIRL learner that is most like `learner`, and its twin."""
+    """The trained CIRL model that is most like `learner`, and its twin."""
     trained = [each for each in fold.learners if each.trained and each.record.origin != "added"]
     cirl = max(
         (each for each in trained if each.spec.objective == "cirl"),
@@ -59,12 +59,12 @@ def survival(learner: Learner) -> float:
 def mask_scores(learner: Learner) -> Values:
     """How often the mask keeps each feature."""
     if not learner.spec.cirl.mask:
-        raise Undefined("This learner was trained without the mask.")
+        raise Undefined("This model was trained without the mask.")
     return _diagnostic(learner, "mask_scores")
 
 
 def ablation(fold: FoldResults, cirl: Learner, setting: Setting) -> pd.DataFrame:
-    """`over_seeds` for the learners that differ from `cirl` in its modules alone, ERM first."""
+    """`over_seeds` for the models that differ from `cirl` in its modules alone, ERM first."""
     variants = {
         each.id: each
         for each in twins(fold.learners, cirl, "objective", "seed")

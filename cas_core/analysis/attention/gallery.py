@@ -48,9 +48,9 @@ class Picture(NamedTuple):
 
 
 class Gallery:
-    """The images of one class in one domain that no learner trained on, and what each is named.
+    """The images of one class in one domain that no model trained on, and what each is named.
 
-    In a domain without labels, they are those that the first learner gives the class's name.
+    In a domain without labels, they are those that the first model gives the class's name.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class Gallery:
 
     @property
     def recall(self) -> dict[str, float]:
-        """By id, for the learners whose predictions are measured. Empty without labels.
+        """By id, for the models whose predictions are measured. Empty without labels.
 
         A repair has none: it was fitted to some of these images.
         """
@@ -116,7 +116,7 @@ def partners(study: StudyReader, learner: Learner, pictures: Sequence[Picture]) 
 
 
 def pixels_of(pictures: Sequence[Picture], learner: Learner) -> Pixels:
-    """What the learner sees, [n, size, size, 3]."""
+    """What the model sees, [n, size, size, 3]."""
     return _pixels(learner.cache, pictures, learner.spec.recipe.preprocessing)
 
 

@@ -1,4 +1,4 @@
-"""The columns of a grid of attention maps: which learners, in which order, and maps of what."""
+"""The columns of a grid of attention maps: which models, in which order, and maps of what."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -73,7 +73,7 @@ def usual_learners(fold: FoldResults, learner: Learner, setting: Setting) -> lis
 
 
 def ranked_columns(fold: FoldResults, ids: Collection[str], setting: Setting) -> list[Column]:
-    """A column for each learner, in ranking order pool by pool, with its rank and CAS."""
+    """A column for each model, in ranking order pool by pool, with its rank and CAS."""
     table = _standings(fold, ids, setting)
     sizes = table.groupby("pool")["rank"].count()
     learners = {each.id: each for each in fold.with_repairs if each.id in ids}
@@ -88,7 +88,7 @@ def ranked_columns(fold: FoldResults, ids: Collection[str], setting: Setting) ->
 
 
 def unit_columns(learner: Learner, unit: str, name: str, setting: Setting) -> list[Column]:
-    """One learner from coarse to fine: its Grad-CAM, its circuit, and one unit."""
+    """One model from coarse to fine: its Grad-CAM, its circuit, and one unit."""
     return [
         Column(learner, GRAD_CAM, method=GRAD_CAM),
         Column(learner, "Circuit", setting),
@@ -114,7 +114,7 @@ def spans_pools(fold: FoldResults, columns: Sequence[Column]) -> bool:
 
 
 def _standings(fold: FoldResults, ids: Collection[str], setting: Setting) -> pd.DataFrame:
-    """The rankings of the pools that hold these learners, by id. Repairs come last."""
+    """The rankings of the pools that hold these models, by id. Repairs come last."""
     every = fold.pools + fold.repairs
     pools = [pool for pool in every if any(each.id in ids for each in pool.learners)]
     return ranking(pools, setting).drop_duplicates("learner").set_index("learner")

@@ -14,7 +14,7 @@ from cas_core.metrics.attention import Attention, Values, overlap
 
 
 class Cell(NamedTuple):
-    """One learner's answer for one image."""
+    """One model's answer for one image."""
 
     pixels: Pixels
     map: Values

@@ -1,4 +1,4 @@
-"""Two circuits of one learner in one graph, and what can be said of their difference."""
+"""Two circuits of one model in one graph, and what can be said of their difference."""
 
 from collections import Counter
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""A study's learners held against a domain that arrived later, with or without labels."""
+"""A study's models held against a domain that arrived later, with or without labels."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,7 @@ class Assessment:
     setting: Setting
 
     def scores(self, fold: FoldResults) -> pd.DataFrame:
-        """One row a learner, the recommended first. Accuracy needs labels."""
+        """One row a model, the recommended first. Accuracy needs labels."""
         scoring = Scoring(fold.learners, self.setting, self.domain)
         columns = {name: scored(scoring, name) for name in shown_scores()} | {
             "accuracy": measured(fold.learners, lambda x: x.accuracy(self.domain)),

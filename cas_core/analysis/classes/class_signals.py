@@ -20,7 +20,7 @@ class Signal:
     """A class-by-class matrix. Its diagonal should rise with recall, its rest with confusions."""
 
     label: str
-    foretells: Literal["recall", "confusions"]
+    predicts: Literal["recall", "confusions"]
     matrix: Callable[[Learner, Setting], Matrix]
     needs_target: bool = False
 
@@ -45,7 +45,7 @@ SIGNALS = {
 def signal_backtest(
     learners: Iterable[Learner], setting: Setting, names: Collection[str] = SIGNALS
 ) -> pd.DataFrame:
-    """One row a signal and held-out domain: the mean over learners of ρ across classes or pairs."""
+    """One row a signal and held-out domain: the mean over models of ρ across classes or pairs."""
     rows = []
     for learner in learners:
         for name in names:
@@ -60,5 +60,5 @@ def signal_backtest(
 
 def _correlation(signal: Signal, learner: Learner, setting: Setting) -> float:
     outcome = Drift(learner, setting, to=learner.held_out).confusion_shares
-    cells = np.eye(len(outcome), dtype=bool) == (signal.foretells == "recall")
+    cells = np.eye(len(outcome), dtype=bool) == (signal.predicts == "recall")
     return spearman(signal.matrix(learner, setting)[cells], outcome[cells]).rho

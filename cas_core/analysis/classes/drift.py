@@ -1,4 +1,4 @@
-"""Which of a learner's classes drift and which are entangled, held against the noise."""
+"""Which of a model's classes drift and which are entangled, held against the noise."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

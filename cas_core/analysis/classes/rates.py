@@ -1,4 +1,4 @@
-"""How often a learner is right, and what it mistakes for what."""
+"""How often a model is right, and what it mistakes for what."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The back-test: each score held against the accuracy that learners reach on a held-out domain."""
+"""The back-test: each score held against the accuracy that models reach on a held-out domain."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -150,7 +150,7 @@ def by_source_count(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
                 rho = spearman(by_domain[list(drawn)].mean(axis=1), accuracy).rho
                 rows.append((pool.target, len(drawn), rho))
     if not rows:
-        raise Undefined("This needs three learners with a CAS and a held-out accuracy.")
+        raise Undefined("This needs three models with a CAS and a held-out accuracy.")
     table = pd.DataFrame(rows, columns=["target", "domains", "spearman"])
     return table.groupby(["target", "domains"], as_index=False).mean()
 

@@ -1,4 +1,4 @@
-"""Reasons not to take a learner's numbers at face value."""
+"""Reasons not to take a model's numbers at face value."""
 
 from collections.abc import Callable
 from contextlib import suppress

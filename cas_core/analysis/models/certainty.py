@@ -23,7 +23,7 @@ COLUMNS = ["cas_low", "cas_high", "best_rank", "worst_rank", "tied_with", "signa
 
 
 def certainty(pool: Pool, setting: Setting) -> pd.DataFrame:
-    """One row a learner: 95 % intervals over images, or the `interval_reason` why it has none."""
+    """One row a model: 95 % intervals over images, or the `interval_reason` why it has none."""
     rows: dict[str, dict[str, Any]] = {}
     ranked: dict[str, float] = {}
     sure: dict[str, tuple[float, Matrix]] = {}
@@ -67,7 +67,7 @@ def certainty_seconds(pool: Pool, setting: Setting) -> float:
 
 
 def pair_scores(pool: Pool, setting: Setting) -> pd.DataFrame:
-    """CAS of each pair of sources (columns), for the learners that have them all (rows)."""
+    """CAS of each pair of sources (columns), for the models that have them all (rows)."""
 
     def of(pair: tuple[str, str]) -> pd.Series:
         return measured(pool.learners, lambda x: alignment(x.matrix(*pair, setting)).cas)["value"]
@@ -76,7 +76,7 @@ def pair_scores(pool: Pool, setting: Setting) -> pd.DataFrame:
 
 
 def inversions(pool: Pool, setting: Setting) -> pd.DataFrame:
-    """For each two learners, a bound on the chance that other source domains would swap them."""
+    """For each two models, a bound on the chance that other source domains would swap them."""
     scores = pair_scores(pool, setting)
     bounds = inversion_bounds(scores.to_numpy(), len(pool.learners[0].fold.sources))
     return pd.DataFrame(bounds, scores.index, scores.index)

@@ -74,7 +74,7 @@ def complete_fold(study: StudyReader) -> FoldResults | None:
 def deciding_fold(study: StudyReader, target: str | None = None) -> FoldResults:
     """The fold that is named, else the complete one, else the first that has a choice."""
     if not study.folds:
-        raise Undefined(f"The study {study.name!r} has no learners yet.")
+        raise Undefined(f"The study {study.name!r} has no models yet.")
     if target is not None:
         return study.fold(target)
     return complete_fold(study) or _first_with_choice(study.folds) or study.folds[0]

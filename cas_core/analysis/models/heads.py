@@ -18,13 +18,13 @@ from cas_core.study.memo import cached
 from cas_core.study.watching import progress_of
 
 UNEVEN_HEADS = (
-    "Only some of these learners have attention heads, which tend to lower CAS because classes "
+    "Only some of these models have attention heads, which tend to lower CAS because classes "
     "share them. The score cas_neurons leaves them out."
 )
 
 
 def with_heads(learners: Iterable[Learner]) -> set[bool]:
-    """Whether their circuits have heads, for the learners that have circuits."""
+    """Whether their circuits have heads, for the models that have circuits."""
     found = set()
     for learner in learners:
         with suppress(Undefined):

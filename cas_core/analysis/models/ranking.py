@@ -1,4 +1,4 @@
-"""Learners in CAS order, pool by pool."""
+"""Models in CAS order, pool by pool."""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,7 +18,7 @@ COLUMNS = [*_DESCRIPTION, "seed", "unit_kind", "status", "rank", *_NUMBERS, "rea
 
 
 def ranking(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
-    """One row a learner and pool, best CAS first. `reason` says why a number is missing."""
+    """One row a model and pool, best CAS first. `reason` says why a number is missing."""
     rows = []
     for pool in pools:
         members = [_row(learner, setting) | {"pool": pool.name} for learner in pool.learners]
@@ -33,9 +33,9 @@ def ranking(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
 
 
 def by_recommendation(fold: FoldResults, setting: Setting) -> pd.DataFrame:
-    """A fold's `ranking` with one row a learner, its first choice first.
+    """A fold's `ranking` with one row a model, its first choice first.
 
-    `ranked` counts those in the learner's pool that have a rank.
+    `ranked` counts those in the model's pool that have a rank.
     """
     rows = ranking(fold.pools, setting)
     rows["ranked"] = rows.groupby("pool")["rank"].transform("count")

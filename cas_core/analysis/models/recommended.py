@@ -1,4 +1,4 @@
-"""The score that we would choose a learner by. It sees only the sources."""
+"""The score that we would choose a model by. It sees only the sources."""
 
 from cas_core.analysis.models.cautions import may_have_seen_validation
 from cas_core.errors import Undefined

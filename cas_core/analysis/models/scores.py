@@ -1,4 +1,4 @@
-"""Every score by which learners can be ordered. Each is oriented so that higher is better."""
+"""Every score by which models can be ordered. Each is oriented so that higher is better."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from cas_core.study.statistics import feature_likeness
 
 @dataclass(frozen=True, eq=False)
 class Scoring:
-    """Some learners of one fold, held against a domain that they were not trained on."""
+    """Some models of one fold, held against a domain that they were not trained on."""
 
     learners: Sequence[Learner]
     setting: Setting
@@ -36,7 +36,7 @@ class Scoring:
 
     @cached_property
     def agreement_estimates(self) -> dict[str, float]:
-        """ALine-D's, which takes all the learners at once."""
+        """ALine-D's, which takes all the models at once."""
         target = self.target
         ready = [
             x
@@ -44,7 +44,7 @@ class Scoring:
             if all(x.has("predictions", d) for d in (*x.fold.sources, target))
         ]
         if len(ready) < 3:
-            raise Undefined(f"ALine-D needs three learners, and has {len(ready)}.")
+            raise Undefined(f"ALine-D needs three models, and has {len(ready)}.")
         estimates = aline_d(
             [_source_logits(learner).argmax(axis=1) for learner in ready],
             _source_labels(ready[0]),
@@ -93,7 +93,7 @@ def _atc(learner: Learner, scoring: Scoring) -> float:
 def _aline_d(learner: Learner, scoring: Scoring) -> float:
     learner.find("predictions", scoring.target)
     if learner.id not in scoring.agreement_estimates:
-        raise Undefined("It agrees with the other learners too much or too little.")
+        raise Undefined("It agrees with the other models too much or too little.")
     return scoring.agreement_estimates[learner.id]
 
 
@@ -139,14 +139,14 @@ def cas_name(effect: Effect) -> str:
 
 
 def score_names(learners: Sequence[Learner]) -> list[str]:
-    """Every score but the variants of CAS that none of these learners was measured for."""
+    """Every score but the variants of CAS that none of these models was measured for."""
     effects = {None, "logit", *(effect for learner in learners for effect in learner.effects)}
     names = [name for name, score in SCORES.items() if score.effect in effects]
     return [name for name in names if name != "cas_neurons" or any(with_heads(learners))]
 
 
 def scored(scoring: Scoring, name: str) -> pd.DataFrame:
-    """One row a learner: its `value`, or NaN and the `reason`."""
+    """One row a model: its `value`, or NaN and the `reason`."""
     return measured(scoring.learners, lambda learner: SCORES[name].measure(learner, scoring))
 
 

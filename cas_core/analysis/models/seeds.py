@@ -1,4 +1,4 @@
-"""A ranking with the learners that differ only in their seed taken together."""
+"""A ranking with the models that differ only in their seed taken together."""
 
 from collections.abc import Iterable
 
@@ -14,7 +14,7 @@ _KEPT = ["learner", "pool", "target", "backbone", "objective", "regularizer", "r
 def over_seeds(ranking: pd.DataFrame, learners: Iterable[Learner]) -> pd.DataFrame:
     """One row for each way of training in a pool, best mean CAS first.
 
-    `learner` is the one with the lowest seed. Only trained learners count as `seeds`. Each number
+    `learner` is the one with the lowest seed. Only trained models count as `seeds`. Each number
     is a mean, and has its sample deviation in `<name>_deviation`: NaN for a single seed.
     """
     recipes = {learner.id: twin_key(learner, "seed") for learner in learners}

@@ -21,14 +21,14 @@ from cas_core.study.reader import StudyReader
 
 
 def standings(pools: Sequence[Pool], setting: Setting, by: str = "cas") -> pd.DataFrame:
-    """One row a learner and pool, best `by` first within each pool. `rank` stays CAS's."""
+    """One row a model and pool, best `by` first within each pool. `rank` stays CAS's."""
     by = SCORES.named(by)
     tables = [_ordered(_of(pool, setting), pool, setting, by) for pool in pools]
     return pd.concat(tables, ignore_index=True) if tables else ranking([], setting)
 
 
 def starred(rows: pd.DataFrame, study: StudyReader, target: str | None = None) -> pd.DataFrame:
-    """Rows of learners with `is_model_to_take`, which holds for one learner at most."""
+    """Rows of models with `is_model_to_take`, which holds for one model at most."""
     taken = None
     with suppress(Undefined):
         taken = model_to_take(study, target).id

@@ -51,7 +51,7 @@ class Trial:
     validation: float
     accuracy: float
     best: float
-    blind: float  # the mean over the learners: what a pick at random would reach
+    blind: float  # the mean over the models: what a pick at random would reach
     learners: int
     classes: Hits
     pairs: Hits
@@ -150,10 +150,10 @@ def trial_of(fold: FoldResults) -> Trial:
     )
 
 
-def hits(foretold: Matrix, happened: Matrix) -> Hits:
+def hits(predicted: Matrix, happened: Matrix) -> Hits:
     """Whatever is level with the worst counts among them. NaN in `happened` is left out."""
     known = ~np.isnan(happened)
-    named = [index for index in worst(foretold) if known[index]]
+    named = [index for index in worst(predicted) if known[index]]
     bad = happened >= happened[worst(happened)].min(initial=np.inf)
     return Hits(
         int(bad[named].sum()), len(named), len(named) * float(bad[known].mean()) if named else 0

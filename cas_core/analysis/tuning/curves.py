@@ -159,7 +159,7 @@ def _curves(pool: Pool, setting: Setting, name: str, points: Mapping[float, _Poi
 
 
 def _twins(ranked: list[Learner], point: _Point, home: Pool) -> dict[str, Probe]:
-    """For each ranked learner, itself or, in a pool at another r, the one that is else the same."""
+    """For each ranked model, itself or, in a pool at another r, the one that is else the same."""
     others = {twin_key(each, "ratio"): each for each in point.pool.learners}
     twins = {x.id: x if point.pool is home else others.get(twin_key(x, "ratio")) for x in ranked}
     return {key: Probe(probes.cas, twin, point.setting) for key, twin in twins.items() if twin}

@@ -1,4 +1,4 @@
-"""A learner's numbers at one setting, remembered, and costed before they are computed.
+"""A model's numbers at one setting, remembered, and costed before they are computed.
 
 Every probe reads source domains alone.
 """

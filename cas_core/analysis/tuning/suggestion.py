@@ -45,7 +45,7 @@ class Advisor:
             raise Undefined("This pool keeps too little of its noise to suggest a setting.")
         self._learners = spread(whole, _MOST_LEARNERS)
         if not self._learners:
-            raise Undefined("No learner of this pool has circuits yet.")
+            raise Undefined("No model of this pool has circuits yet.")
         # K is judged with every edge kept, so that where the sliders stand does not matter.
         self._base = setting.replace(epsilon=0)
         ks = _candidate_ks(twin if has_groups(twin) else self._learners[0], self._base)

@@ -55,7 +55,7 @@ class Dispatcher:
                 time.sleep(POLL_SECONDS)
 
     def _next_for(self, worker: Worker) -> Job:
-        """In the planner's order, which keeps learners with one prefix together.
+        """In the planner's order, which keeps models with one prefix together.
 
         Each fold of `convnet` waits for its own pretraining, so those go to a worker each.
         """

@@ -3,7 +3,7 @@
 1. Hold the study, and mend what killed runs and damage left.
 2. Plan the requests, and find what is missing. If nothing is, no worker starts.
 3. Check the images, start and check the workers, give the estimate, and refuse what cannot fit.
-4. Register the learners, and dispatch their jobs.
+4. Register the models, and dispatch their jobs.
 5. Measure the backbone's own circuits, now that the model to take is known.
 """
 
@@ -118,7 +118,7 @@ class Runner:
         self._watched_at = 0.0
 
     def run(self, queue: bool = False) -> RunStatus:
-        """A learner's failure is recorded and stops no other; a `CasError` ends the whole run.
+        """A model's failure is recorded and stops no other; a `CasError` ends the whole run.
 
         With `queue` it waits for a run that holds the study, and otherwise it raises `Held`.
         """

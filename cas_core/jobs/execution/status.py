@@ -49,7 +49,7 @@ class RunStatus:
 
     @property
     def failures(self) -> dict[str, list[str]]:
-        """Each cause once, with the learners that it stopped."""
+        """Each cause once, with the models that it stopped."""
         causes: dict[str, list[str]] = {}
         for name, task in self.tasks.items():
             if task.failure:

@@ -58,7 +58,7 @@ class Addition:
 
     def __init__(self, workspace: Workspace, request: AddingRequest, report: Report) -> None:
         if request.projnorm:
-            raise CasError("ProjNorm trains a learner again, so an added model cannot have it.")
+            raise CasError("ProjNorm trains a model again, so an added model cannot have it.")
         if request.class_order and request.class_list:
             raise CasError("Give either --class-order or --class-list.")
         self._workspace, self._request = workspace, request

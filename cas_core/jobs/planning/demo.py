@@ -20,7 +20,7 @@ def plan_demo(workspace: Workspace, request: DemoRequest, report: Report) -> lis
 
 
 def _runs(folder: Path, request: DemoRequest) -> list[RunRequest]:
-    """The first fold also gets the learners that make the r slider move."""
+    """The first fold also gets the models that make the r slider move."""
     run = RunRequest(data=str(folder), study=request.study, backbone=("convnet",))
     if request.small:
         run = run.replace(target="street", recipe={"pretrain_steps": 80, "steps": 30})

@@ -16,7 +16,7 @@ BACKBONES = ("resnet18", "resnet50", "dinov2_small")
 DESCRIPTION = (
     "PACS was collected and labelled by Li, Yang, Song and Hospedales (“Deeper, Broader and Artier "
     "Domain Generalization”, ICCV 2017). This study takes up to 150 of its images a class and "
-    "domain. Each learner is a frozen ResNet-18, ResNet-50 or DINOv2-S with adapters, trained by "
+    "domain. Each model is a frozen ResNet-18, ResNet-50 or DINOv2-S with adapters, trained by "
     "the quick preset (128 px, 80 steps, no augmentation) in bfloat16, with one seed. Its circuits "
     "are first-order effects on 16 images a class."
 )

@@ -36,7 +36,7 @@ def plan_mending(
         for view in study.views
         if view.id in harmed and not (view.record.added and view.record.added.live_sites)
     ]
-    # Only the run that made a learner still knows what its lost record said.
+    # Only the run that made a model still knows what its lost record said.
     lost = harmed - {learner.id for learner in study.learners}
     for name in sorted(lost):
         if all(each.id != name for each in wanted) and (run := run_that_made(study, name)):

@@ -1,4 +1,4 @@
-"""From a request to the learners and measurements that it wants."""
+"""From a request to the models and measurements that it wants."""
 
 from collections.abc import Callable, Sequence
 from itertools import product

@@ -25,7 +25,7 @@ from cas_core.store.workspace import Workspace
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """What one learner still needs."""
+    """What one model still needs."""
 
     wanted: Wanted
     untrained: bool
@@ -50,7 +50,7 @@ class Job:
 
 
 def prefix_of(record: LearnerRecord) -> str:
-    """The same for learners that load one backbone, and share its cached activations."""
+    """The same for models that load one backbone, and share its cached activations."""
     spec = record.spec
     pretrained_on = record.fold if spec.backbone == "convnet" and not spec.weights else None
     shape = spec.recipe.sites, spec.recipe.preprocessing, spec.ratio is None
@@ -58,7 +58,7 @@ def prefix_of(record: LearnerRecord) -> str:
 
 
 def merged(wanted: Iterable[Wanted]) -> list[Wanted]:
-    """Each learner once, with all that any of a run's requests wants of it."""
+    """Each model once, with all that any of a run's requests wants of it."""
     by_id: dict[str, Wanted] = {}
     for each in wanted:
         earlier = by_id.get(each.id, each)
@@ -97,7 +97,7 @@ def runnable(study: StudyFolder, wanted: list[Wanted], warn: Report) -> list[Wan
 
 
 def register(folder: LearnerFolder, record: LearnerRecord, warn: Report) -> None:
-    """Record a learner in its study, and forget its last failure."""
+    """Record a model in its study, and forget its last failure."""
     earlier = None
     try:
         earlier = folder.record()

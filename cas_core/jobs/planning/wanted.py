@@ -1,4 +1,4 @@
-"""The measurements that a request wants of one learner."""
+"""The measurements that a request wants of one model."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _MOST_CLASSES_CHECKED = 20
 
 @dataclass(frozen=True)
 class Wanted:
-    """A learner, and all the measurements that it should have when the run ends."""
+    """A model, and all the measurements that it should have when the run ends."""
 
     id: str
     record: LearnerRecord

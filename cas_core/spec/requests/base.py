@@ -18,7 +18,7 @@ from cas_core.spec.plugins.files import PLUGINS
 
 Overrides = dict[str, Value | list[Value]]
 
-PROJNORM = "Measure ProjNorm too, which trains each learner again."
+PROJNORM = "Measure ProjNorm too, which trains each model again."
 
 
 def option(default: Any, explanation: str) -> Any:
@@ -74,7 +74,7 @@ class MeasuringRequest(Request):
         "`backbone` measures the backbone's own circuits for all these models, and `adapter` for "
         "none. Default: for the model to take.",
     )
-    k: PositiveInt | None = option(None, "Store 2K units a site or more, as noise floors need.")
+    k: PositiveInt | None = option(None, "Store 2K units per layer or more, as noise floors need.")
     effect: tuple[Effect, ...] = option((), "An effect to measure besides the paper's `logit`.")
     mode: Mode | None = option(None, "How effects are measured. Default: the preset's.")
     shift: tuple[ShiftKind, ...] = option((), "Measure one source under this shift, as it grows.")

@@ -16,7 +16,7 @@ class DemoRequest(Request):
 
 
 class RebuildExampleRequest(Request):
-    """Train the shipped example's learners on a copy of PACS, which brings its images and maps."""
+    """Train the shipped example's models on a copy of PACS, which brings its images and maps."""
 
     verb = "rebuild-example"
     arguments = ("data",)

@@ -14,7 +14,7 @@ from cas_core.spec.requests.data import DataRequest
 
 
 class RunRequest(DataRequest):
-    """Train a pool of learners and extract their circuits. Only what is missing is done.
+    """Train a pool of models and extract their circuits. Only what is missing is done.
 
     With no backbone, objective, regularizer or ratio named, every built-in objective is trained,
     and ERM at r = 1 and 16 too.
@@ -45,16 +45,16 @@ class RunRequest(DataRequest):
 
 
 class ExtendRequest(MeasuringRequest):
-    """Measure more of a study's learners (all, unless named), or train their twins."""
+    """Measure more of a study's models (all, unless named), or train their twins."""
 
     verb = "extend"
     arguments = ("study", "learner")
 
     learner: tuple[str, ...] = ()
     target: tuple[str, ...] = option((), "Train each twin without this domain; `all` or `none`.")
-    ratio: tuple[PositiveInt, ...] = option((), "Train each learner's twin at this r.")
+    ratio: tuple[PositiveInt, ...] = option((), "Train each model's twin at this r.")
     objective: tuple[ObjectiveName, ...] = option(
-        (), "Train each learner's twin with this objective."
+        (), "Train each model's twin with this objective."
     )
     domain: tuple[str, ...] = option((), "Measure on this assessed domain too.")
     audit: bool = option(False, "Measure the training images too, to check their labels.")

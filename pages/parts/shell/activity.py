@@ -43,11 +43,11 @@ def welcome(workspace: Workspace) -> None:
 
 
 def first_wait() -> None:
-    finding("The first [[learner]] is being trained. Its ranking will appear here by itself.")
+    finding("The first model is being trained. Its ranking will appear here by itself.")
     say(
-        "Each learner is trained on some [[domain|domains]] and then taken apart: for every class, "
+        "Each model is trained on some [[domain|domains]] and then taken apart: for every class, "
         "the [[unit|units]] that matter most form its [[circuit]]. A class whose circuit changes "
-        "from one domain to the next [[drift|drifts]], and [[CAS]] ranks learners by how little "
+        "from one domain to the next [[drift|drifts]], and [[CAS]] ranks models by how little "
         "that happens."
     )
     _own_data()
@@ -58,14 +58,14 @@ def is_running(workspace: Workspace, study: str) -> bool:
 
 
 def follow(study: StudyReader) -> None:
-    """Show the study's run, and redraw the page whenever another learner is ready."""
+    """Show the study's run, and redraw the page whenever another model is ready."""
     workspace, before = study.workspace, stages(study.learners)
     runs = runs_of(workspace, study.name)
     unfinished = before["waiting"] + before["ranked"]
     running = any(run.active for run in runs)
     failed = runs and runs[0].state == "failed" and not runs[0].folder.is_dismissed()
     if not running and (unfinished or (failed and not read_only())):
-        what = f"{unfinished} of {before.total()} learners are unfinished, and no run is at work."
+        what = f"{unfinished} of {before.total()} models are unfinished, and no run is at work."
         stopped = runs[0] if failed or (runs and runs[0].state in ("cancelled", "dead")) else None
         _stopped(workspace, study.name, stopped, what if unfinished else "The last run failed.")
     if running or unfinished:
@@ -93,7 +93,7 @@ def offer_ratio(chosen: Selection, page: str) -> None:
     )
     with st.container(horizontal=True, vertical_alignment="center"):
         notice(
-            "This learner has not been trained at [[r]] = {}, so r = {} is shown.",
+            "This model has not been trained at [[r]] = {}, so r = {} is shown.",
             chosen.missing_ratio,
             chosen.learner.spec.ratio,
         )

@@ -41,10 +41,10 @@ def target_box(chosen: Selection) -> None:
 def learner_box(chosen: Selection) -> None:
     failed = {learner.id for learner in chosen.fold.learners if learner.failure}
     st.selectbox(
-        "Learner",
+        "Model",
         list(chosen.labels),
         format_func=lambda key: chosen.labels[key] + (" (failed)" if key in failed else ""),
-        help=TERMS["learner"],
+        help=TERMS["model"],
         **in_url(chosen, "learner", chosen.learner.id),
     )
     if "pool" in chosen.params:
@@ -140,7 +140,7 @@ def k_slider(chosen: Selection) -> None:
     except Undefined:
         largest = _LARGEST_K
     shown = in_url(chosen, "k", chosen.setting.k)
-    st.slider("K, units a site", 1, max(largest, chosen.setting.k, 2), help=TERMS["K"], **shown)
+    st.slider("K, units per layer", 1, max(largest, chosen.setting.k, 2), help=TERMS["K"], **shown)
 
 
 def ratio_slider(chosen: Selection) -> None:
@@ -148,12 +148,12 @@ def ratio_slider(chosen: Selection) -> None:
     if ratio and not chosen.learner.record.repaired:
         ratios = sorted({*_RATIOS, *chosen.by_ratio, ratio})
         shown = in_url(chosen, "r", ratio)
-        st.select_slider("r, adapter narrowing", ratios, help=TERMS["r"], **shown)
+        st.select_slider("r, adapter reduction", ratios, help=TERMS["r"], **shown)
 
 
 def epsilon_slider(chosen: Selection) -> None:
     st.select_slider(
-        "ε, weakest link",
+        "ε, edge threshold",
         sorted({*EPSILONS, chosen.setting.epsilon}),
         format_func=epsilon_label,
         help=TERMS["ε"],

@@ -46,8 +46,8 @@ class Selection:
     chosen_other: int | None
     shown_pair: Pair | None
     shown_class: int | None
-    missing_ratio: int | None  # an r that was asked for, at which this learner is not trained
-    stale: tuple[str, ...]  # what the link named in vain, such as "the learner 'x'"
+    missing_ratio: int | None  # an r that was asked for, at which this model is not trained
+    stale: tuple[str, ...]  # what the link named in vain, such as "the model 'x'"
 
     @property
     def workspace(self) -> Workspace:
@@ -59,7 +59,7 @@ class Selection:
 
     @cached_property
     def labels(self) -> dict[str, str]:
-        """A short name for the id of each learner in the fold."""
+        """A short name for the id of each model in the fold."""
         return learner_labels(self.fold.with_repairs)
 
     @property
@@ -133,7 +133,7 @@ class Selection:
 
     @cached_property
     def by_ratio(self) -> dict[int, Learner]:
-        """This learner and those that differ from it in r alone."""
+        """This model and those that differ from it in r alone."""
         return by_ratio(self.fold, self.learner)
 
     @cached_property
@@ -190,7 +190,7 @@ class Selection:
 def select(study: StudyReader, params: Params) -> Selection:
     """The selection nearest to `params`. Whatever they leave out or get wrong takes a default."""
     if not study.folds:
-        raise Undefined(f"The study {study.name!r} has no learners yet.")
+        raise Undefined(f"The study {study.name!r} has no models yet.")
     stale: list[str] = []
 
     def named(name: str, what: str, options: Iterable[str]) -> str | None:
@@ -208,7 +208,7 @@ def select(study: StudyReader, params: Params) -> Selection:
     )
     fold = study.fold(target) if target else next(homes, None) or max(study.folds, key=_has_results)
     learners = {learner.id: learner for learner in fold.with_repairs}
-    learner = learners.get(named("learner", "learner", learners) or "") or _baseline(fold)
+    learner = learners.get(named("learner", "model", learners) or "") or _baseline(fold)
 
     missing_ratio = None
     if (
@@ -262,7 +262,7 @@ def _has_results(fold: FoldResults) -> bool:
 
 
 def _baseline(fold: FoldResults) -> Learner:
-    """The plainest learner with circuits. Unlike the best one, it stays as others finish."""
+    """The plainest model with circuits. Unlike the best one, it stays as others finish."""
     return min(
         fold.learners,
         key=lambda x: (

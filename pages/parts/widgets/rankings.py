@@ -21,7 +21,7 @@ from pages.parts.widgets.charts import chart
 
 
 def ranked(chosen: Selection) -> pd.DataFrame:
-    """The pool's ranking with a `label` for each learner, computed behind the progress bar."""
+    """The pool's ranking with a `label` for each model, computed behind the progress bar."""
     learners = chosen.pool.learners
     align(chosen, learners)
     rows = with_recommendation(ranking([chosen.pool], chosen.setting), chosen.pool)
@@ -38,7 +38,7 @@ def qualified(chosen: Selection) -> pd.DataFrame:
 
 
 def align(chosen: Selection, learners: Sequence[Learner]) -> None:
-    """Compute the learners' CAS behind the progress bar, so that later calls find it ready."""
+    """Compute the models' CAS behind the progress bar, so that later calls find it ready."""
     for learner in tracked(learners, "Ranking", len(chosen.learner.source_pairs)):
         with suppress(CasError):  # whoever asks for it gets the reason
             learner.alignment(chosen.setting)
@@ -55,6 +55,6 @@ def tie_sentence(rows: pd.DataFrame) -> Markup:
 
 
 def ranking_chart(chosen: Selection, rows: pd.DataFrame, height: int = 380) -> None:
-    """Bars of the best learners. A click on one chooses it."""
+    """Bars of the best models. A click on one chooses it."""
     figure = ranking_bars(rows, chosen.learner.id, most=height // 30)
     chart(figure, "ranking", lambda click: change(chosen, learner=click.custom), height)

@@ -52,7 +52,7 @@ def cirl_view(state: MapState, slots: Slots) -> None:
     columns = sorted(ranked, key=lambda column: column.learner.id != cirl.id)
     if erm is None:
         with slots.remarks, st.container(horizontal=True, vertical_alignment="center"):
-            notice("This learner has no ERM twin to be held against.")
+            notice("This model has no ERM twin to compare with.")
             offer(chosen.workspace, [_twin(chosen, cirl, "erm")], "Train its ERM twin")
     above = st.container()
     curves, independence = st.columns(2, gap="medium")
@@ -162,7 +162,7 @@ def _ablation(chosen: Selection, cirl: Learner) -> None:
         "cas": ("CAS", ".3f"),
     }
     shown = {
-        "Learner": rows["objective"].map(objective_label),
+        "Model": rows["objective"].map(objective_label),
         **{name.capitalize(): rows[name].map({True: "✓", False: "–"}) for name in CIRL_MODULES},
         **{label: with_deviation(rows, name, form) for name, (label, form) in numbers.items()},
     }
@@ -176,13 +176,13 @@ def _ablation(chosen: Selection, cirl: Learner) -> None:
 
 
 def _offer_cirl(chosen: Selection, slots: Slots) -> None:
-    slots.finding("No [[CIRL]] learner has been trained on these sources yet.")
+    slots.finding("No [[CIRL]] model has been trained on these sources yet.")
     say(
-        "CIRL trains a learner to give the same features when an image's style is swapped for "
+        "CIRL trains a model to give the same features when an image's style is swapped for "
         "another's. With one beside its ERM twin, this view shows whether that steadies its gaze."
     )
     if chosen.learner.record.origin == "added":
-        note("An added model has no twin. <code>cas run --objective cirl</code> trains a learner.")
+        note("An added model has no twin. <code>cas run --objective cirl</code> trains a model.")
         return
     request = _twin(chosen, chosen.learner, "cirl")
     offer(chosen.workspace, [request], "Train its CIRL twin")

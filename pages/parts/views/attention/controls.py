@@ -113,7 +113,7 @@ def _map_box(state: MapState) -> None:
 def _beside_box(state: MapState) -> None:
     chosen = state.chosen
     st.multiselect(
-        "Learners beside it",
+        "Models beside it",
         [key for key in chosen.labels if key != chosen.learner.id],
         format_func=chosen.labels.__getitem__,
         placeholder="None",

@@ -32,8 +32,8 @@ from pages.parts.widgets.text import finding, note, notice, say
 _CHARTS_A_ROW = 4
 _NONE_MATCH = {
     "All": "There is no image of <b>{}</b> in {}.",
-    "Mistakes": "No learner here makes a mistake on <b>{}</b> in {}.",
-    "Disagreements": "These learners agree on every image of <b>{}</b> in {}.",
+    "Mistakes": "No model here makes a mistake on <b>{}</b> in {}.",
+    "Disagreements": "These models agree on every image of <b>{}</b> in {}.",
 }
 
 
@@ -72,9 +72,9 @@ def maps_view(state: MapState, slots: Slots) -> None:
                 download_button(state, blocks, "attention")
             draw_grid(state, blocks)
         if spans_pools(chosen.fold, columns):
-            note("These learners lie in different [[pool|pools]], so their CAS do not compare.")
+            note("These models lie in different [[pool|pools]], so their CAS do not compare.")
         if not twins_of(chosen.fold, chosen.learner).cirl:
-            note("No [[CIRL]] learner has been trained here. The CIRL view offers to train one.")
+            note("No [[CIRL]] model has been trained here. The CIRL view offers to train one.")
         if not state.uploads:
             _circuits_link(state)
 
@@ -162,14 +162,14 @@ def _ready_columns(state: MapState, slots: Slots) -> list[Column]:
     ready = [column for column in state.columns if column.learner.folder.has_weights()]
     lacking = {x.learner.id: x.learner for x in state.columns if not x.learner.folder.has_weights()}
     if not ready:
-        slots.finding("Maps need a learner's weights, and the study holds none for these.")
+        slots.finding("Maps need a model's weights, and the study holds none for these.")
     if lacking:
         with slots.remarks, st.container(horizontal=True, vertical_alignment="center"):
             names = listed(chosen.labels[key] for key in lacking)
             notice("There are no weights for {}. Scores and circuits do not need them.", names)
             if own := tuple(key for key, x in lacking.items() if x.record.origin != "added"):
                 request = ExtendRequest(study=chosen.study.name, learner=own)
-                offer(chosen.workspace, [request], f"Train {counted(len(own), 'learner')}")
+                offer(chosen.workspace, [request], f"Train {counted(len(own), 'model')}")
     if ready and not state.pictures:
         slots.finding(_NONE_MATCH[state.only], state.class_name, " or ".join(state.domains))
         say("Choose another class or domain{}.", ", or show all images" * (state.only != "All"))

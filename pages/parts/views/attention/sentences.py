@@ -96,7 +96,7 @@ def _upload_names(sheet: Sheet) -> Markup:
         return markup("Your image is taken for {}.", listed(names))
     if len(sheet.columns) == 1:
         return markup("Your images are taken for {}.", listed(dict.fromkeys(named[0])))
-    return markup("The learners agree on {} of your {} images.", agreed_pictures(sheet), count)
+    return markup("The models agree on {} of your {} images.", agreed_pictures(sheet), count)
 
 
 def _unit_finding(state: MapState, sheet: Sheet) -> Markup:

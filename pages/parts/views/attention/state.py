@@ -32,7 +32,7 @@ CIRCUIT = "Circuit"
 class MapState:
     chosen: Selection
     domains: tuple[str, ...]  # two, side by side, when a link comes from a cell of S
-    beside: list[str]  # the ids of the learners that are shown with the chosen one
+    beside: list[str]  # the ids of the models that are shown with the chosen one
     kind: str  # a method for the whole network, or the circuit
     unit: str | None
     opacity: int

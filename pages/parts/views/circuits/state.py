@@ -97,7 +97,7 @@ def read_state(chosen: Selection) -> CircuitState:
 
 
 def _units_in_url(name: str, layers: tuple[Layer, ...]) -> list[str]:
-    """Those that this learner lacks are named once, and then dropped from the URL."""
+    """Those that this model lacks are named once, and then dropped from the URL."""
     asked = list(filter(None, dict.fromkeys(st.query_params.get(name, "").split(","))))
     known = []
     for unit in asked:
@@ -105,6 +105,6 @@ def _units_in_url(name: str, layers: tuple[Layer, ...]) -> list[str]:
             parse_unit(layers, unit)
             known.append(unit)
     if known != asked:
-        warning("This learner has no unit {}.", listed(x for x in asked if x not in known))
+        warning("This model has no unit {}.", listed(x for x in asked if x not in known))
         st.query_params[name] = ",".join(known)
     return known

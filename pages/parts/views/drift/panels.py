@@ -61,7 +61,7 @@ def cell_view(chosen: Selection) -> Callable[[], None]:
     names = chosen.study.unit_names.get(learner.id, {})
     units = key_units(learner, sides[0], sides[1], chosen.setting)
     circuit_graph(graph, Emphasis(names=names), units, key="cell", height=560)
-    link(chosen, "Attention", "See where the learner looks", **chosen.shown)
+    link(chosen, "Attention", "See where the model looks", **chosen.shown)
     return partial(send_portraits, chosen, graph, units)
 
 
@@ -171,7 +171,7 @@ def domains_view(chosen: Selection, shown: Sequence[int]) -> None:
 
 
 def _confusions(chosen: Selection, shown: Sequence[int]) -> None:
-    heading("What the learner really [[confused|confuses]]")
+    heading("What the model really [[confused|confuses]]")
     rows, columns = (Axis(chosen.classes, title, shown) for title in ("True class", "Named as"))
     figure = heatmap(
         chosen.drift.confusion_shares, rows, columns, Shading("share", ".0%", zeros=False)

@@ -82,27 +82,27 @@ def classes(chosen: Selection, headline: DeltaGenerator) -> None:
     rows = signal_backtest([x for pool in _like(chosen) for x in pool.learners], chosen.setting)
     signals = [SIGNALS[name] for name in rows["signal"]]
     rows["label"] = [signal.label + " *" * signal.needs_target for signal in signals]
-    rows["foretells"] = [signal.foretells for signal in signals]
+    rows["predicts"] = [signal.predicts for signal in signals]
     means = backtest.over_folds(rows, "signal").reindex(list(SIGNALS))
     with headline:
         finding(
-            "A class's [[recall]] on the sources foretells its held-out recall at [[ρ]] = {}; "
+            "A class's [[recall]] on the sources predicts its held-out recall at [[ρ]] = {}; "
             "its [[drift]] between them, at {}.",
             *(_rho(means[name]) for name in ("source_recall", "source_drift")),
         )
         note(
             "For held-out confusions, those on the sources reach {} and "
-            "[[entangled|entanglement]] {}. These are means over learners.",
+            "[[entangled|entanglement]] {}. These are means over models.",
             *(_rho(means[name]) for name in ("source_confusions", "entanglement")),
         )
     titles = {"recall": "Which classes do well?", "confusions": "Which pairs are confused?"}
     for column, (kind, title) in zip(st.columns(2, gap="medium"), titles.items(), strict=True):
         with column:
             heading(title)
-            chart(correlations(rows[rows["foretells"] == kind]), kind, height=320)
+            chart(correlations(rows[rows["predicts"] == kind]), kind, height=320)
     note(_SEES_TARGET.replace(", though not their labels", ", and their labels"))
-    columns = {"label": "Signal", "foretells": "Foretells", "target": "Held out"}
-    table(rows, "signals", columns | {"spearman": number("ρ", "ρ"), "learners": "Learners"})
+    columns = {"label": "Signal", "predicts": "Predicts", "target": "Held out"}
+    table(rows, "signals", columns | {"spearman": number("ρ", "ρ"), "learners": "Models"})
 
 
 def estimate(chosen: Selection, headline: DeltaGenerator) -> None:
@@ -127,7 +127,7 @@ def estimate(chosen: Selection, headline: DeltaGenerator) -> None:
             "miss on a fold that it did not see. Those folds trained on this one's [[held-out]] "
             "domain, so the estimate is not source-only."
         )
-    columns = {"label": "Learner", "value": number(_label(score), form="%.3f")}
+    columns = {"label": "Model", "value": number(_label(score), form="%.3f")}
     columns |= {"estimate": percent("Estimate"), "accuracy": percent("Held-out accuracy")}
     table(rows.reset_index(names="learner"), "estimates", columns)
 
@@ -143,7 +143,7 @@ def source_count(chosen: Selection, headline: DeltaGenerator) -> None:
             means.iloc[-1],
             means.index[-1],
         )
-        note("A domain's CAS is the mean over the pairs that contain it. No learner is retrained.")
+        note("A domain's CAS is the mean over the pairs that contain it. No model is retrained.")
     curves = {str(t): some.set_index("domains")["spearman"] for t, some in rows.groupby("target")}
     chart(lines(curves, "Source domains asked", "Spearman's ρ"), "sources", height=380)
     columns = {"target": "Held out", "domains": "Source domains", "spearman": number("ρ", "ρ")}
@@ -153,9 +153,9 @@ def source_count(chosen: Selection, headline: DeltaGenerator) -> None:
 def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
     best, (domains, models, _) = backtest.best_score(rows), backtest.coverage(rows)
     finding(
-        "<b>{}</b> orders learners most like their held-out accuracy, at [[ρ]] = {:.2f}{}."
+        "<b>{}</b> orders models most like their held-out accuracy, at [[ρ]] = {:.2f}{}."
         if summary.loc[best, "mean ρ"] >= _USEFUL_RHO
-        else "No score foretells held-out accuracy well: <b>{}</b> is best at [[ρ]] = {:.2f}{}.",
+        else "No score predicts held-out accuracy well: <b>{}</b> is best at [[ρ]] = {:.2f}{}.",
         backtest.score_labels(rows)[best],
         summary.loc[best, "mean ρ"],
         "" if best == "cas" else markup("; [[CAS]] reaches {}", _rho(summary.loc["cas", "mean ρ"])),
@@ -165,7 +165,7 @@ def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
         "below say how much is chance. Its first choice has a [[regret]] of {:.1f} points. "
         "Within a backbone its ρ is {}.",
         counted(domains, "held-out domain"),
-        counted(models, "learner"),
+        counted(models, "model"),
         100 * summary.loc[best, "mean regret"],
         _rho(summary.loc[best, backtest.WITHIN_BACKBONE]),
     )
@@ -176,7 +176,7 @@ def _like(chosen: Selection) -> list[Pool]:
     like = next(pools for pools in series_of(chosen.study.pools) if chosen.pool in pools)
     tested = [pools for pools in series_of(chosen.study.pools) if any(x.target for x in pools)]
     if tested and like not in tested:
-        note("This learner's [[pool]] has no like with a held-out domain. The largest is shown.")
+        note("This model's [[pool]] has no like with a held-out domain. The largest is shown.")
         like = tested[0]
     align(chosen, [learner for pool in like for learner in pool.learners])
     return like

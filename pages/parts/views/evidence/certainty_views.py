@@ -37,7 +37,7 @@ def ties(chosen: Selection, headline: DeltaGenerator) -> None:
         note("The intervals are over images: they leave out the chance in training.")
     chart(cas_intervals(rows), "intervals", height=110 + 26 * len(rows))
     columns = {
-        "label": "Learner",
+        "label": "Model",
         "cas": number("CAS", "CAS", "%.3f"),
         "best_rank": number("Rank, at best", "tied", "%d"),
         "worst_rank": number("at worst", "tied", "%d"),
@@ -49,9 +49,9 @@ def ties(chosen: Selection, headline: DeltaGenerator) -> None:
     with section():
         neighbours = neighbour_inversions(chosen.pool, chosen.setting, rows["learner"])
         neighbours = neighbours.replace(rows.set_index("learner")["label"].to_dict())
-        note("The [[inversion bound]] for each learner and the next.")
+        note("The [[inversion bound]] for each model and the next.")
         columns = {
-            "learner": "Learner",
+            "learner": "Model",
             "next": "Next",
             "bound": percent("Chance of a swap, at most"),
         }
@@ -65,7 +65,7 @@ def graded_shift(chosen: Selection, headline: DeltaGenerator) -> None:
     hold(shift=kind)
     if kind in unmeasured:
         with headline:
-            finding("The shift <b>{}</b> has not been measured for this learner.", kind)
+            finding("The shift <b>{}</b> has not been measured for this model.", kind)
         request = ExtendRequest.parse(study=chosen.study.name, learner=learner.id, shift=kind)
         offer(chosen.workspace, [request], "Measure it")
         return

@@ -31,15 +31,15 @@ def opening(chosen: Selection, rows: pd.DataFrame, everyone: pd.DataFrame) -> No
 def unranked(chosen: Selection, rows: pd.DataFrame) -> None:
     """In place of the `opening`, where no row has a CAS."""
     if rows.empty:
-        finding("No [[learner]] passes these filters.")
+        finding("No model passes these filters.")
     elif len(chosen.fold.sources) == 1:
         finding("There is no ranking: [[CAS]] needs two [[source]] domains, and here is one.")
         link(chosen, "Drift", "See the drift to the held-out domain, as a diagnosis")
     else:
-        reason = f"No learner has a CAS. {rows['reason'].mode().iloc[0]}"
+        reason = f"No model has a CAS. {rows['reason'].mode().iloc[0]}"
         if rows["source_accuracy"].isna().all() and not (rows["status"] == "failed").any():
             raise Undefined(reason)
-        finding("No [[learner]] can be ranked at this setting.")
+        finding("No model can be ranked at this setting.")
         note("{}", message(reason))
         offer_more(chosen)
 
@@ -47,7 +47,7 @@ def unranked(chosen: Selection, rows: pd.DataFrame) -> None:
 def _leader(lead: Lead, whole: Lead) -> Markup:
     label, cas, rank = lead.first[["label", "cas", "rank"]]
     if whole.ranked == 1:
-        template = "<b>{}</b>, with a [[CAS]] of {:.3f}, is the only [[learner]] ranked here."
+        template = "<b>{}</b>, with a [[CAS]] of {:.3f}, is the only model ranked here."
         return markup(template, label, cas)
     if lead.ranked < whole.ranked:
         template = "Of those shown, <b>{}</b> has the highest [[CAS]], {:.3f}. It ranks {} of {}."
@@ -55,7 +55,7 @@ def _leader(lead: Lead, whole: Lead) -> Markup:
     if lead.level == lead.ranked - 1:
         return markup("All {} models have the same [[CAS]], {:.3f}.", lead.ranked, cas)
     level = f", level with {counted(lead.level, 'other')}" if lead.level else ""
-    template = "<b>{}</b> ranks first of {} [[learner|learners]], with a [[CAS]] of {:.3f}{}."
+    template = "<b>{}</b> ranks first of {} models, with a [[CAS]] of {:.3f}{}."
     return markup(template, label, lead.ranked, cas, level)
 
 

@@ -1,4 +1,4 @@
-"""The parts of the Ranking page: filters, the table, two learners side by side, and failures."""
+"""The parts of the Ranking page: filters, the table, two models side by side, and failures."""
 
 from collections.abc import Callable
 from functools import partial
@@ -43,7 +43,7 @@ _METRICS = {
 
 
 def filtered(chosen: Selection, rows: pd.DataFrame) -> pd.DataFrame:
-    """Draw a filter for each property in which learners differ, and apply them."""
+    """Draw a filter for each property in which models differ, and apply them."""
 
     def keep(name: str, values: list[str]) -> None:
         change(chosen, **{name: ",".join(values) or None})
@@ -72,7 +72,7 @@ def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
     )
     columns = {
         "rank": number("Rank", form="%d"),
-        "label": "Learner",
+        "label": "Model",
         "advice": st.column_config.TextColumn("Take", width=56, help=TERMS["model to take"]),
         "cas": number("CAS", "CAS", "%.3f"),
         "same_class": number("Same class", "same class", "%.3f"),
@@ -104,7 +104,7 @@ def _over_seeds(chosen: Selection, rows: pd.DataFrame) -> None:
     heading("Mean ± deviation over seeds")
     firsts = [x for x in chosen.pool.learners if x.id in set(means["learner"])]
     means["label"] = means["learner"].map(learner_labels(firsts))
-    columns = {"label": "Learner", "seeds": number("Seeds", form="%d")}
+    columns = {"label": "Model", "seeds": number("Seeds", form="%d")}
     for name, (label, _, form) in _METRICS.items():
         means[f"{name}_text"] = with_deviation(means, name, form)
         columns[f"{name}_text"] = label
@@ -115,7 +115,7 @@ def side_by_side(chosen: Selection, rows: pd.DataFrame) -> None:
     by_id = rows.set_index("learner")
     labels = by_id["label"].to_dict()
     if len(labels) < 2:
-        note("A comparison needs two learners.")
+        note("A comparison needs two models.")
         return
     first = chosen.learner.id if chosen.learner.id in labels else next(iter(labels))
     rivals = [learner for learner in labels if learner != first]
@@ -165,7 +165,7 @@ def cautioned(chosen: Selection, rows: pd.DataFrame) -> None:
 def failures(chosen: Selection) -> None:
     failed = [(x, x.failure) for x in chosen.pool.learners if x.failure]
     if failed:
-        heading("Failed learners")
+        heading("Failed models")
     for learner, failure in failed:
         cause = "" if read_only() else message(failure.message)  # it may name a path
         warning("<b>{}</b> failed. {}", chosen.labels[learner.id], cause)

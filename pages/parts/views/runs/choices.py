@@ -25,7 +25,7 @@ def pool_choices(domains: Sequence[str]) -> dict[str, Any]:
         "Held-out domains",
         domains,
         placeholder="None: train on every domain" if domains else _NO_DATA,
-        help="Each is left out in turn, so that the ranking can be held against real accuracy.",
+        help="Each is left out in turn, so that the ranking can be compared with real accuracy.",
         disabled=not domains,
         **kept("target"),
     )
@@ -54,7 +54,7 @@ def pool_choices(domains: Sequence[str]) -> dict[str, Any]:
         "Adapter ratios r", (1, 2, 4, 8, 16, 32), 4, accept_new_options=True, **kept("ratio")
     )
     regularizers = second.multiselect("Regularizers", REGULARIZERS, "none", **kept("regularizer"))
-    seeds = third.number_input("Seeds", 1, 20, help="Repeats of every learner.", **kept("seeds"))
+    seeds = third.number_input("Seeds", 1, 20, help="Repeats of every model.", **kept("seeds"))
     return {
         "target": ("all",) if domains and len(targets) == len(domains) else tuple(targets),
         "backbone": () if backbones == [_BACKBONES[0]] else tuple(backbones),

@@ -32,13 +32,13 @@ _MORE = 'max_per_class = 200\nimage_size = 224\nscheduler = "tcp://host:8786"'
 
 
 def new_run_form(workspace: Workspace) -> None:
-    finding("Train a [[pool]] of [[learner|learners]] on your images, or add your own models.")
+    finding("Train a [[pool]] of models on your images, or add your own models.")
     form, summary = st.columns([3, 2], gap="large")
     with form:
         data, study = _data_and_study()
         found = st.container()
         label = st.segmented_control(
-            "Learners",
+            "Models",
             list(_KINDS),
             default=next(iter(_KINDS)),
             required=True,

@@ -68,7 +68,7 @@ def _headline(workspace: Workspace, run: RunStatus, runs: dict[str, RunStatus]) 
     finding(
         template,
         run.folder.study,
-        f"{len(run.finished)} of {counted(len(run.tasks), 'learner')}" if run.tasks else "nothing",
+        f"{len(run.finished)} of {counted(len(run.tasks), 'model')}" if run.tasks else "nothing",
         "" if left is None else f", about {duration_words(left)} left",
     )
     if run.active:
@@ -148,9 +148,9 @@ def _learners(run: RunStatus) -> None:
     shown = sorted(curves, key=lambda name: name == picked)[-MOST_CURVES:]
     left, right = st.columns([8, 7], gap="medium")
     with left:
-        heading("[[learner|Learners]]")
+        heading("Models")
         columns = {
-            "learner": "Learner",
+            "learner": "Model",
             "held_out": "Held out",
             "stage": st.column_config.TextColumn("Stage", width=170),
             "progress": st.column_config.ProgressColumn(
@@ -165,9 +165,9 @@ def _learners(run: RunStatus) -> None:
             figure = loss_curves({name: curves[name] for name in shown})
             chart(figure, "loss-curves", height=290)
         else:
-            note("They appear as learners train." if run.active else "This run trained nothing.")
+            note("They appear as models train." if run.active else "This run trained nothing.")
         if len(curves) > MOST_CURVES:
-            note("The latest {} of {}. Click a learner to add its curve.", MOST_CURVES, len(curves))
+            note("The latest {} of {}. Click a model to add its curve.", MOST_CURVES, len(curves))
 
 
 def _pick_curve(row: pd.Series) -> None:

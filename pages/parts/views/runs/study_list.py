@@ -18,7 +18,7 @@ from pages.parts.widgets.text import finding, heading, note, say, warning
 _UNKNOWN = "Say where they lie, to see and measure them."
 _COLUMNS = {
     "study": "Study",
-    "learners": "Learners",
+    "learners": "Models",
     "trained": "Trained",
     "size": "Size",
     "last_run": "Last run",
@@ -93,7 +93,7 @@ def _rename(workspace: Workspace, study: pd.Series) -> None:
 def _delete(workspace: Workspace, study: pd.Series) -> None:
     name = study["study"]
     heading("Delete it")
-    note("It goes for good, with {}. The images stay.", counted(study["learners"], "learner"))
+    note("It goes for good, with {}. The images stay.", counted(study["learners"], "model"))
     typed = _asked("Name to confirm", "Delete", name, "Type its name to confirm")
     if typed == name:
         delete_study(workspace, name)
