@@ -36,7 +36,7 @@ def test_streamlit_run_shows_the_example_and_builds_the_demo(clone, browser):
         print(f"The example is on screen {time.time() - server.process.create_time():.1f} s in.")
         assert user.finding.startswith("For sketch, take ")
         user.page.get_by_role("progressbar").first.wait_for()
-        page = user.follow("The digits demo").page
+        page = user.follow("A demo with images").page
         page.locator(".js-plotly-plot").first.wait_for(timeout=300_000)
         call(clone / ".venv/bin/cas", "cancel", "demo", "--workspace", workspace.path)
     assert workspace.study_names() == ["demo", "pacs-example"]
