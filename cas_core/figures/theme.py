@@ -19,7 +19,7 @@ GREY = "#8792a2"
 FAINT = "rgba(135,146,162,0.22)"
 
 CATEGORIES = (BLUE, ORANGE, GREEN, PURPLE, VERMILION, SKY)
-SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "star")
+SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down")
 
 Scale = list[tuple[float, str]]
 
