@@ -15,6 +15,7 @@ from cas_core.jobs.execution.runner import Runner, new_run
 from cas_core.spec.plugins.shipping import forget_plugins
 from cas_core.spec.requests.shipped import DemoRequest
 from cas_core.store.workspace import Workspace
+from tests.support.browser import chromium
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +23,12 @@ def pacs():
     if not (path := os.environ.get("CAS_TEST_PACS")):
         pytest.skip("CAS_TEST_PACS is not set")
     return Path(path).resolve()
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture

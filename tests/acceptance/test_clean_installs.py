@@ -6,7 +6,7 @@ import venv
 import pytest
 
 from cas_core.store.workspace import Workspace
-from tests.support.browser import ROOT, Visitor, chromium, serving
+from tests.support.browser import ROOT, Visitor, serving
 from tests.support.installed import build_wheel, call, run_a_study_and_visit_every_page
 
 pytestmark = pytest.mark.acceptance
@@ -20,12 +20,6 @@ def clone(tmp_path_factory):
     venv.create(folder / ".venv", with_pip=True, symlinks=True)
     call(".venv/bin/pip", "install", "-r", "requirements.txt", cwd=folder)
     return folder
-
-
-@pytest.fixture
-def browser():
-    with chromium() as running:
-        yield running
 
 
 def test_streamlit_run_shows_the_example_and_builds_the_demo(clone, browser):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from tests.support.browser import ROOT, chromium
+from tests.support.browser import ROOT
 from tests.support.installed import build_wheel, call, run_a_study_and_visit_every_page
 
 pytestmark = pytest.mark.acceptance
@@ -42,7 +42,7 @@ def install_lowest(pip):
         wanted[lacking[1]] = wanted[lacking[1]].replace("==", ">=")
 
 
-def test_the_main_job_runs_on_the_lowest_versions(tmp_path, monkeypatch):
+def test_the_main_job_runs_on_the_lowest_versions(tmp_path, monkeypatch, browser):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     environment = tmp_path / "lowest"
     venv.create(environment, with_pip=True, symlinks=True)
@@ -53,8 +53,7 @@ def test_the_main_job_runs_on_the_lowest_versions(tmp_path, monkeypatch):
     call(pip, "install", "--no-deps", "--ignore-installed", build_wheel(tmp_path))
 
     call(python, "-c", "from PIL import features; assert features.check('avif')")
-    with chromium() as browser:
-        run_a_study_and_visit_every_page(environment, tmp_path, browser)
+    run_a_study_and_visit_every_page(environment, tmp_path, browser)
     monkeypatch.setenv("CAS_WORKSPACE", str(tmp_path / "workspace"))
     call(cas, "report", "shapes", "-o", tmp_path / "report.html")
     call(cas, "export", "shapes", "-o", tmp_path / "study.zip", "--thumbnails")

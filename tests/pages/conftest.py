@@ -5,7 +5,7 @@ from streamlit.testing.v1 import AppTest
 
 from cas_core.store.workspace import Workspace
 from pages.parts.shell.links import page_files
-from tests.support.browser import PATIENCE, ROOT, Visitor, chromium, serving
+from tests.support.browser import PATIENCE, ROOT, Visitor, serving
 from tests.support.studies import write_study
 
 
@@ -20,12 +20,6 @@ def served(tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(served):
     with serving(served) as running:
-        yield running
-
-
-@pytest.fixture(scope="session")
-def browser():
-    with chromium() as running:
         yield running
 
 

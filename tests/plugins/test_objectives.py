@@ -77,6 +77,8 @@ def test_a_study_made_with_it_opens_without_it_and_loads_no_code(
     assert [row["cas"] is None for row in ranking] == [False] * 3
 
     forget_plugins()
+    for row in ranking:  # only the plug-in knows how its name is spelt
+        row["label"] = row["label"].replace("GroupDRO", "GROUPDRO")
     assert [cas(*words).json for words in asked] == [ranking, tested]
     assert set(table(run_page(workspace, "Ranking", k=2), "ranking")["label"]) == {
         "ERM",

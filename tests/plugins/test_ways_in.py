@@ -12,7 +12,7 @@ from cas_core.jobs.execution.runner import PLANNERS, new_run
 from cas_core.jobs.execution.status import runs_of
 from cas_core.spec.plugins import registry
 from tests.support.apps import said
-from tests.support.browser import ROOT, Visitor, chromium, serving
+from tests.support.browser import ROOT, Visitor, serving
 from tests.support.measured import CAS
 
 INSTALLED = """
@@ -97,9 +97,9 @@ def test_an_installed_entry_point_loads_and_a_broken_one_is_named(
 
 
 @pytest.mark.acceptance
-def test_cas_app_takes_the_flag(planted, workspace):
+def test_cas_app_takes_the_flag(planted, workspace, browser):
     command = (CAS, "app", "--plugin", ROOT / "examples" / "jaccard_kernel.py", "--port")
-    with serving(workspace, command) as server, chromium() as browser:
+    with serving(workspace, command) as server:
         visitor = Visitor(browser).open(server.url("Ranking", kernel="jaccard"))
         shown = visitor.page.get_by_role("combobox", name="Kernel")
         assert shown.input_value() == "Weighted Jaccard"
