@@ -53,10 +53,10 @@ def test_only_a_layer_that_reaches_both_ways_is_signed():
 def test_of_the_imagenet_classes_that_a_unit_feeds_those_of_its_images_are_named():
     weight = np.zeros((100, 2), np.float32)
     weight[:, 0] = np.linspace(1, -1, 100)  # unit 0 feeds the first classes when high
-    weight[[2, 1, 50, 97, 98], 1] = 9, 8, 20, 9, 8  # and the images look like these
+    weight[[2, 1, 50, 97, 98], 1] = 9, 8.5, 9.5, 9, 7  # and the images look like these
     head = ImageNet(weight, np.zeros(100, np.float32), [str(n) for n in range(100)])
     features = np.array([[0, 1]], np.float32)
-    assert [fed_classes(head, 0, sign, features) for sign in (1, -1)] == [["2", "1"], ["97", "98"]]
+    assert [fed_classes(head, 0, sign, features) for sign in (1, -1)] == [["2", "1"], ["97"]]
 
 
 @pytest.fixture

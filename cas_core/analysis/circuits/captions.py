@@ -24,6 +24,7 @@ _BESIDE_THE_FIRST = 1 / 3  # of its excess, for another class to be named too
 _BY_CHANCE = 0.01
 _MOST_CLASSES, _MOST_FED = 3, 2
 _FED_SHARE = 0.05  # of ImageNet's classes
+_LEAST_SEEN = 0.1  # a class's mean probability on the unit's images
 
 
 class ImageNet(NamedTuple):
@@ -68,7 +69,8 @@ def fed_classes(head: ImageNet, number: int, sign: int, features: Floats) -> lis
     """
     fed = np.argsort(-sign * head.weight[:, number])[: int(_FED_SHARE * len(head.names))]
     seen = softmax(features @ head.weight.T + head.bias).mean(axis=0)
-    return [head.names[index] for index in fed[np.argsort(-seen[fed])][:_MOST_FED]]
+    likeliest = fed[np.argsort(-seen[fed])][:_MOST_FED]
+    return [head.names[index] for index in likeliest if seen[index] >= _LEAST_SEEN]
 
 
 def _ids(learner: Learner, unit: str) -> list[str]:
