@@ -3,7 +3,8 @@
     python -m experiments.units PACS_FOLDER
 
 It resumes where it stopped, writes `results/units.csv` and prints its table. With no folder it only
-prints that. The three signals at the last site were chosen with sketch and art held out.
+prints that. The three signals at the last site were chosen with sketch and art held out, and that
+of the mean features after seeing every fold.
 """
 
 import argparse
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from sklearn.metrics.pairwise import cosine_similarity
 
 from cas_core.analysis.circuits.units import node_effects
 from cas_core.analysis.classes.class_signals import signal_backtest
@@ -66,6 +68,19 @@ def last_site(view: Learner) -> Iterator[tuple[str, float]]:
         yield name, spearman(signal, rates(view, view.held_out).recall).rho
 
 
+def mean_features(view: Learner) -> tuple[str, float]:
+    """A class's mean feature in the held-out domain: its cosine with its own in the sources, less
+    its mean cosine with the other classes'. It uses no effect, and so is no circuit."""
+
+    def means(domain: str) -> Matrix:
+        found = view.predictions(domain)
+        return pd.DataFrame(view.features(domain).of(found.ids)).groupby(found.labels).mean().values
+
+    cosines = cosine_similarity(sum(map(means, view.fold.sources)), means(view.held_out))
+    signal = cosines.diagonal() - cosines.mean(axis=0)
+    return "mean features, every image", spearman(signal, rates(view, view.held_out).recall).rho
+
+
 def rows(workspace: Workspace) -> Iterator[dict[str, object]]:
     for learner in read_study(workspace, STUDY).learners:
         view = learner.with_units("backbone")
@@ -79,7 +94,8 @@ def rows(workspace: Workspace) -> Iterator[dict[str, object]]:
         ):
             found.append((name, signal_backtest([model], Setting(), [signal])["spearman"].item()))
         where = {"backbone": learner.spec.backbone, "target": learner.target}
-        yield from (where | {"signal": x, "spearman": rho} for x, rho in [*found, *last_site(view)])
+        found += [*last_site(view), mean_features(view)]
+        yield from (where | {"signal": x, "spearman": rho} for x, rho in found)
 
 
 def table(result: pd.DataFrame) -> pd.DataFrame:

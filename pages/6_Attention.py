@@ -16,7 +16,7 @@ VIEWS = {"Maps": maps_view, "Faithfulness": faithfulness_view, "CIRL": cirl_view
 
 with page("Attention", sidebar=(target_box, learner_box, class_box)) as chosen:
     if chosen.learner.summary:
-        finding("[[Grad-CAM|Attention maps]] show where in an image each model looks.")
+        finding("[[LayerCAM|Attention maps]] show where in an image each model looks.")
         numbers_only(chosen, "Attention")
         rebuilding(chosen)
         st.stop()

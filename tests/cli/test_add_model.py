@@ -82,7 +82,7 @@ def test_one_model_keeps_its_logits_and_gets_a_diagnosis(add, workspace, model, 
     assert logits[0].std(axis=0).min() > 0.1
     assert logits[1].std(axis=0).max() < 1e-6
     pixels = (255 * pixels_of([shapes / "c/dot/000.png"])).byte().movedim(1, -1).numpy()
-    assert all(np.isfinite(part).all() for part in maps.attend(address, pixels, 1, None).values())
+    assert all(np.isfinite(part).all() for part in maps.attend_finely(address, pixels, 1).values())
 
 
 def test_a_rerun_starts_no_worker_and_damage_is_mended(add, workspace, checkpoint, monkeypatch):

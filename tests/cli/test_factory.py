@@ -61,6 +61,7 @@ def test_it_has_maps_knock_outs_assessment_repair_and_export(
         np.testing.assert_allclose(np.sort(found, 0), np.sort(expected, 0), atol=1e-4)
     pixels = (255 * pixels_of(files[:1])).byte().movedim(1, -1).numpy()
     assert maps.attend(address, pixels, 0, None)["maps"].shape == (1, 8, 8)
+    assert maps.attend_finely(address, pixels, 0)["maps"].shape == (1, 16, 16)
 
     new = write_shapes(tmp_path / "new", ("d",), per_class=30, seed=1) / "d"
     assert cas("assess", "s", new, "--factory", factory, "--json").json["learner"] == learner.id

@@ -7,6 +7,7 @@ from torch import nn
 
 from cas_core.circuits.layers import Unit
 from cas_core.extraction.attention import grad_cam
+from cas_core.extraction.layer_cam import layer_cam
 from cas_core.extraction.effects import extract
 from cas_core.extraction.knockout import logits_without
 from cas_core.models.backbone import Normalisation
@@ -77,5 +78,7 @@ def assert_can_be_measured(network, size):
     strongest = Unit(0, int(table.kept[0][0, 0]))
     whole, without = (logits_without(network, prefixed, off) for off in ([], [strongest]))
     assert whole[0, 0] != without[0, 0]
+    fine = layer_cam(network, pictures(1, size)).maps
     _, rows, columns = grad_cam(network, prefixed).maps.shape
+    assert fine.shape[1] >= min(14, 4 * rows) and (fine >= 0).all()
     assert rows == columns > 1

@@ -20,7 +20,7 @@ from cas_core.study.pools import FoldResults
 Units = tuple[NDArray[np.bool_], ...]
 
 GRAD_CAM, LAYER_CAM = METHODS = "Grad-CAM", "LayerCAM"  # for a map of the whole network
-USUAL_METHOD = GRAD_CAM
+USUAL_METHOD = LAYER_CAM
 _USUAL_COLUMNS = 4
 
 
