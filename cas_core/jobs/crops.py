@@ -47,7 +47,7 @@ def crops(
     rows = [(unit, sign, x) for unit, sign, images in wanted for x in images.to_dict("records")]
     if not rows:
         return [[] for _ in wanted]
-    pictures = [_picture(study, learner, image["domain"], image["id"]) for *_, image in rows]
+    pictures = _pictures(study, learner, [(x["domain"], x["id"]) for *_, x in rows])
     units = [u if (n := feature_number(learner, u)) is None else n for u, *_ in rows]
     signs = np.array([sign for _, sign, _ in rows])
     question = pixels_of(pictures, learner), learner.units, units, signs, _SIDE
@@ -130,9 +130,18 @@ def _imagenet(learner: Learner) -> ImageNet | None:
     return ImageNet(found["weight"], found["bias"], found["names"].tobytes().decode().split("\n"))
 
 
-def _picture(study: StudyReader, learner: Learner, domain: str, image: int) -> Picture:
-    images = study.catalog(study.catalog_of(learner, domain)).images
-    return pictures_in(study, learner, images[images["id"] == image][:1].assign(y=-1))[0]
+def _pictures(
+    study: StudyReader, learner: Learner, wanted: Sequence[tuple[str, int]]
+) -> list[Picture]:
+    """For pairs of a domain and an image's id."""
+    found = {}
+    for domain in dict(wanted):
+        images = study.catalog(study.catalog_of(learner, domain)).images
+        rows = images[images["id"].isin([image for home, image in wanted if home == domain])]
+        rows = rows.drop_duplicates("id").assign(y=-1)
+        keys = [(domain, image) for image in rows["id"]]
+        found |= dict(zip(keys, pictures_in(study, learner, rows), strict=True))
+    return [found[each] for each in wanted]
 
 
 @cached()

@@ -82,6 +82,7 @@ def is_signed(layer: NDArray[np.floating]) -> bool:
     return bool(np.mean((low < 0) & (middle - low > _AS_FAR * (high - middle))) > 0.5)
 
 
+@cached()
 def pole(study: StudyReader, learner: Learner, unit: str, cls: int | None) -> int:
     """1, or -1 for a signed unit that marks this class in the sources by being low."""
     with suppress(Undefined):
@@ -105,8 +106,9 @@ def features_of(study: StudyReader, learner: Learner, images: pd.DataFrame) -> N
 
 def strongest(images: pd.DataFrame, sign: int, count: int) -> pd.DataFrame:
     """Those on which it fires most. An image that leaves it silent is left out."""
-    active = images[images["activation"] != 0]
-    return active.loc[(sign * active["activation"]).nlargest(count).index]
+    values = images["activation"].to_numpy()
+    order = np.argsort(-sign * values, kind="stable")
+    return images.iloc[order[values[order] != 0][:count]]
 
 
 def typical(images: pd.DataFrame) -> pd.DataFrame:
