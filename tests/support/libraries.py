@@ -7,9 +7,9 @@ from torch import nn
 
 from cas_core.circuits.layers import Unit
 from cas_core.extraction.attention import grad_cam
-from cas_core.extraction.layer_cam import layer_cam
 from cas_core.extraction.effects import extract
 from cas_core.extraction.knockout import logits_without
+from cas_core.extraction.layer_cam import layer_cam
 from cas_core.models.backbone import Normalisation
 from cas_core.models.registry import load_backbone
 from cas_core.spec.added import KEPT_HEAD, Asked, Found
