@@ -134,7 +134,7 @@ def _pictures(
     study: StudyReader, learner: Learner, wanted: Sequence[tuple[str, int]]
 ) -> list[Picture]:
     """For pairs of a domain and an image's id."""
-    found = {}
+    found: dict[tuple[str, int], Picture] = {}
     for domain in dict(wanted):
         images = study.catalog(study.catalog_of(learner, domain)).images
         rows = images[images["id"].isin([image for home, image in wanted if home == domain])]
