@@ -7,7 +7,7 @@ import pytest
 from scipy.special import softmax
 
 from cas_core.analysis.attention.gallery import Gallery, Picture, partners, pixels_of
-from cas_core.analysis.attention.map_columns import Column, circuit_units
+from cas_core.analysis.attention.map_columns import GRAD_CAM, Column, circuit_units
 from cas_core.circuits.layers import Unit, unit_id
 from cas_core.jobs.maps import deletion_curves, map_sheet, mixed_sheet
 from cas_core.spec.measure import Setting
@@ -64,7 +64,7 @@ def test_the_worker_is_asked_once_for_each_distinct_question(study, column, pict
     ]
     first = [maps(map_sheet(study, *question)) for question in questions]
     assert len({each.tobytes() for each in first}) == len(asked) == len(questions)
-    np.testing.assert_array_equal([maps(map_sheet(study, *each)) for each in questions], first)
+    np.testing.assert_equal([maps(map_sheet(study, *each)) for each in questions], first)
     assert len(asked) == len(questions)
 
     folder = column.learner.folder
@@ -96,7 +96,8 @@ def test_the_mix_is_a_plain_amplitude_mix_with_a_source_image(study, column, pic
     wanted = np.fft.ifft2(spectrum, axes=(1, 2)).real.clip(0, 255)
     plain, mixed = (mixed_sheet(study, [column], pictures, 1, share) for share in (0, 0.6))
     np.testing.assert_allclose([cell.pixels for cell in mixed.cells[0]], wanted, atol=1)
-    np.testing.assert_array_equal(maps(plain), maps(map_sheet(study, [column], pictures, 1)))
+    coarse = map_sheet(study, [column._replace(method=GRAD_CAM)], pictures, 1)
+    np.testing.assert_array_equal(maps(plain), maps(coarse))
     assert plain.moved_from(plain).max() < 1e-5 < mixed.moved_from(plain).mean()
 
 
