@@ -1,4 +1,4 @@
-"""Random crop, flip and colour jitter, drawn anew for each image of a batch on its device.
+"""Random crop, flip, colour jitter and greyscale, drawn anew for each image on its device.
 
 torchvision's transforms draw once for a whole batch, and from the global generator.
 """
@@ -18,7 +18,11 @@ _LUMA = (0.299, 0.587, 0.114)
 
 def augment(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
     """A variant of each of `images` [n, 3, h, w] in 0..1."""
-    return _jitter(_crop_and_flip(images, recipe, rng), recipe.jitter, rng)
+    varied = _jitter(_crop_and_flip(images, recipe, rng), recipe.jitter, rng)
+    if not recipe.greyscale:
+        return varied
+    greyed = images.new_tensor(rng.random((len(images), 1, 1, 1)) < recipe.greyscale)
+    return torch.lerp(varied, _grey(varied), greyed)
 
 
 def _crop_and_flip(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:

@@ -63,7 +63,8 @@ class Network(Probed):
     """With a `ratio`, adapters and head train, and the frozen backbone may be shared.
 
     Without one the units are channels and every weight trains, so the network takes the backbone
-    for its own. `feature_width` adds a trainable projection before the head.
+    for its own. `feature_width` adds a trainable projection before the head. With `frozen_norms`,
+    batch norms keep their statistics while their scales and shifts train.
     """
 
     def __init__(
@@ -73,10 +74,11 @@ class Network(Probed):
         ratio: int | None,
         dropout: float = 0.0,
         feature_width: int | None = None,
+        frozen_norms: bool = False,
     ) -> None:
         super().__init__()
         self.backbone = backbone.requires_grad_(ratio is None)
-        self.ratio = ratio
+        self.ratio, self.frozen_norms = ratio, frozen_norms
         self.taps = nn.ModuleList(
             Channels(site.width) if ratio is None else Adapter(site.width, ratio)
             for site in backbone.sites
@@ -113,6 +115,9 @@ class Network(Probed):
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.backbone.train(mode and self.ratio is None)
+        for module in self.backbone.modules() if self.frozen_norms else ():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
         return self
 
     def trace(self, prefixed: Tensor, edit: Edit = unchanged) -> Trace:

@@ -33,6 +33,10 @@ class Recipe(Settings):
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: PositiveFloat = 5e-5
     head_rate_factor: PositiveFloat = 1.0  # for the head, and for CIRL's other new layers
+    # These two matter only where every weight trains. `relative_rate` fits the rate to the scale
+    # of the backbone's weights, which differs tenfold between published ResNets.
+    batch_norm: Literal["learning", "frozen"] = "learning"
+    relative_rate: bool = False
     schedule: Literal["constant", "cosine", "step"] = "constant"
     weight_decay: NonNegativeFloat = 0.0  # the `weight_decay` regularizer adds to it
     # Each of these four belongs to one objective (see `spec.objectives`). A short run needs
@@ -47,6 +51,7 @@ class Recipe(Settings):
     smallest_crop: float = Field(default=0.7, gt=0, le=1)  # as a share of the area
     flip: bool = True
     jitter: float = Field(default=0.3, ge=0, le=0.5)
+    greyscale: float = Field(default=0, ge=0, le=1)  # the share of images that lose their colour
     balance_classes: bool = False
     pretrain_steps: PositiveInt = 600  # for `convnet`, which has no published weights
     cpu_precision: Literal["float32", "bfloat16"] = "float32"  # where the CPU has it
@@ -63,6 +68,9 @@ class Cirl(Settings):
     kappa: float = Field(default=0.6, gt=0, lt=1)  # the share of features that the mask keeps
     features: Held | None = None  # N; the backbone's own width when unset
     partners: Partners = "any"
+    mask_kind: Literal["adversarial", "soft"] = "adversarial"  # `soft` is the authors'
+    mask_strength: float = Field(default=1.0, gt=0, le=1)  # how much of a hidden feature is lost
+    warmup: float = Field(default=0.1, ge=0, lt=1)  # the share of steps with no mask and a low τ
 
     @property
     def switched_off(self) -> list[str]:

@@ -58,7 +58,14 @@ class Setting(Settings):
 
 
 MeasurementKind = Literal[
-    "predictions", "features", "effects", "activations", "sufficiency", "projnorm", "summary"
+    "predictions",
+    "features",
+    "effects",
+    "screen",  # first-order node effects of every unit, and no edges
+    "activations",
+    "sufficiency",
+    "projnorm",
+    "summary",
 ]
 
 SUFFICIENCY_IMAGES = 4  # of each class in each source
@@ -68,6 +75,7 @@ _VERSIONS: dict[MeasurementKind, int] = {
     "predictions": 1,
     "features": 1,
     "effects": 1,
+    "screen": 1,
     "activations": 1,
     "sufficiency": 1,
     "projnorm": 1,

@@ -151,7 +151,8 @@ class Learner:
     @cached_property
     def effects(self) -> tuple[Effect, ...]:
         """The kinds of effect that have been measured."""
-        return tuple(dict.fromkeys(m.extraction.effect for m in self.files if m.extraction))
+        tables = (m.extraction for m in self.files if m.kind != "screen")
+        return tuple(dict.fromkeys(each.effect for each in tables if each))
 
     @cached_property
     def summary(self) -> Measurement | None:

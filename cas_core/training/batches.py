@@ -106,8 +106,9 @@ class Batches:
         recipe = self._spec.recipe
         if recipe.augment == "none":
             return Alteration()
+        greyscale = [recipe.greyscale] if recipe.greyscale else []
         return Alteration(
-            key_of("augmented", copy, recipe.smallest_crop, recipe.flip, recipe.jitter),
+            key_of("augmented", copy, recipe.smallest_crop, recipe.flip, recipe.jitter, *greyscale),
             lambda images, rows: augment(images, recipe, _rng_for(rows, copy, 0)),
         )
 

@@ -38,4 +38,5 @@ def build_network(spec: LearnerSpec, backbone: Backbone, classes: int) -> Networ
             spec.ratio,
             dropout=_DROPOUT if spec.regularizer == "dropout" else 0.0,
             feature_width=spec.cirl.features if spec.objective == "cirl" else None,
+            frozen_norms=spec.recipe.batch_norm == "frozen",
         )

@@ -18,7 +18,7 @@ from cas_core.training.batches import Batch
 from cas_core.training.networks import seeded
 from cas_core.training.objectives.erm import Context, Terms
 from cas_core.training.objectives.plugged import build_objective
-from cas_core.training.optimizer import make_optimizer, set_rate
+from cas_core.training.optimizer import body_groups, make_optimizer, set_rate
 from cas_core.training.precision import mixed_precision
 
 History = dict[str, list[float]]
@@ -47,7 +47,7 @@ class Run:
         head = [*network.projection.parameters(), *network.head.parameters()]
         body = [*network.backbone.parameters(), *network.taps.parameters()]
         groups = [
-            ([parameter for parameter in body if parameter.requires_grad], 1.0),
+            *body_groups(spec, [parameter for parameter in body if parameter.requires_grad]),
             (head, spec.recipe.head_rate_factor),
             (
                 list(self.objective.parameters()),

@@ -1,6 +1,7 @@
 """Takes one measurement of a trained model, and stores it."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cas_core.circuits.circuit import prune
+from cas_core.circuits.table import Activations, EffectTable
 from cas_core.data.folds import candidate_rows, image_set, rows_of, sample_by_class
 from cas_core.extraction.effects import extract, unit_means
 from cas_core.extraction.knockout import sufficiency
@@ -20,6 +22,7 @@ from cas_core.spec.measure import (
     Measurement,
     MeasurementKind,
 )
+from cas_core.spec.names import Units
 from cas_core.store.features import compact, write_features
 from cas_core.store.measurements import (
     Predictions,
@@ -64,10 +67,7 @@ def measure_effects(loaded: Loaded, what: Measurement, progress: Progress) -> No
     if (rows["y"] < 0).any():
         rows = rows.assign(y=_predicted(loaded, what))
     sample, of_class = _sampled(loaded, rows, what.images, settings.images_per_class)
-    means = _source_means(loaded, settings) if settings.effect.endswith("_mean") else None
-    classes = len(loaded.learner.classes)
-    network = loaded.network.with_units(settings.units)
-    table, activations = extract(network, of_class, classes, settings, means, progress)
+    table, activations = _extracted(loaded, of_class, settings, progress)
     topped_up = (sample["split"] == "train").to_numpy() & (what.images.split == "val")
     write_sample(
         folder,
@@ -75,6 +75,16 @@ def measure_effects(loaded: Loaded, what: Measurement, progress: Progress) -> No
         Sample(sample["id"].to_numpy(), sample["y"].to_numpy(np.int64), topped_up, activations),
     )
     write_table(folder, what, table)  # last, since it marks the measurement as done
+
+
+def screen(loaded: Loaded, what: Measurement, progress: Progress) -> None:
+    """A table that keeps no unit, so that no edge is measured: it costs about three passes."""
+    assert what.extraction is not None
+    settings = what.extraction.model_copy(update={"mode": "linear", "k_max": 0})
+    rows = candidate_rows(loaded.catalog(), loaded.learner.fold, what.images)
+    _, of_class = _sampled(loaded, rows, what.images, settings.images_per_class)
+    table, _ = _extracted(loaded, of_class, settings, progress)
+    write_table(loaded.learner.folder, what, table)
 
 
 def check_sufficiency(loaded: Loaded, what: Measurement, progress: Progress) -> None:
@@ -156,22 +166,33 @@ def _sampled(
     return sample, of_class
 
 
-def _source_means(loaded: Loaded, settings: Extraction) -> tuple[Tensor, ...]:
+def _extracted(
+    loaded: Loaded, of_class: Callable[[int], Tensor], settings: Extraction, progress: Progress
+) -> tuple[EffectTable, Activations]:
+    means = None
+    if settings.effect.endswith("_mean"):
+        means = _source_means(loaded, settings.units, settings.images_per_class)
+    network = loaded.network.with_units(settings.units)
+    return extract(network, of_class, len(loaded.learner.classes), settings, means, progress)
+
+
+@lru_cache(maxsize=1)
+def _source_means(loaded: Loaded, units: Units, per_class: int) -> tuple[Tensor, ...]:
     """Each unit's mean over the sampled images of every source."""
     fold = loaded.learner.fold
     sets = [image_set(fold, source) for source in fold.sources]
     samples = (
-        _sampled(loaded, candidate_rows(loaded.catalog(), fold, s), s, settings.images_per_class)
-        for s in sets
+        _sampled(loaded, candidate_rows(loaded.catalog(), fold, s), s, per_class) for s in sets
     )
     batches = (of_class(k) for sample, of_class in samples for k in sample["y"].unique())
-    return unit_means(loaded.network.with_units(settings.units), batches)
+    return unit_means(loaded.network.with_units(units), batches)
 
 
 MEASURERS: dict[MeasurementKind, Callable[[Loaded, Measurement, Progress], None]] = {
     "predictions": predict,
     "features": measure_features,
     "effects": measure_effects,
+    "screen": screen,
     "sufficiency": check_sufficiency,
     "projnorm": measure_projnorm,
 }

@@ -35,9 +35,26 @@ def k_hot(scores: Tensor, k: int) -> Tensor:
 
     Each Gumbel-perturbed score meets the cut below the k-th largest in a two-way softmax.
     """
-    perturbed = scores - torch.empty_like(scores).exponential_().clamp_min(1e-20).log()
+    perturbed = scores + _gumbel(scores, *scores.shape)
     cut = perturbed.detach().topk(k + 1).values[:, -2:].mean(1, keepdim=True)
     return torch.sigmoid((perturbed - cut) / _TEMPERATURE)
+
+
+def soft_mask(scores: Tensor, k: int) -> Tensor:
+    """The maximum of k Gumbel-softmax draws, of which only the first follows the scores.
+
+    So behaves the authors' published mask, which feeds each draw's probabilities to the next as
+    its log-weights. It is close to random dropout.
+    """
+    first = ((scores + _gumbel(scores, *scores.shape)) / _TEMPERATURE).softmax(1)
+    if k == 1:
+        return first
+    blind = (_gumbel(scores, k - 1, *scores.shape) / _TEMPERATURE).softmax(2)
+    return torch.maximum(first, blind.amax(0))
+
+
+def _gumbel(like: Tensor, *shape: int) -> Tensor:
+    return -like.new_empty(shape).exponential_().clamp_min(1e-20).log()
 
 
 class Cirl(Erm):
@@ -46,7 +63,8 @@ class Cirl(Erm):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.settings = CirlSettings(**context.settings)
-        self.warmup = context.steps // 10
+        self.warmup = int(context.steps * self.settings.warmup)
+        self._draw = soft_mask if self.settings.mask_kind == "soft" else k_hot
         width = context.head.in_features
         self.k = max(1, math.floor(self.settings.kappa * width))
         self.inferior = nn.Linear(width, context.head.out_features)
@@ -81,7 +99,7 @@ class Cirl(Erm):
         shown = slice(_MOST_FEATURES_SHOWN)
         arrays = {"correlation": correlation(originals[:, shown], intervened[:, shown])}
         if self.settings.mask:
-            arrays["mask_scores"] = k_hot(self.masker(originals), self.k).mean(0)
+            arrays["mask_scores"] = self._draw(self.masker(originals), self.k).mean(0)
         return arrays
 
     def _views(self, features: Tensor) -> tuple[Tensor, ...]:
@@ -98,8 +116,9 @@ class Cirl(Erm):
                 "masker_loss": 0 * superior.detach(),
             }
         fixed = features.detach()
-        mask = k_hot(self.masker(fixed), self.k)
-        sides = list(zip(classifiers, (mask, 1 - mask), strict=True))
+        mask, strength = self._draw(self.masker(fixed), self.k), self.settings.mask_strength
+        seen = (1 - strength + strength * side for side in (mask, 1 - mask))
+        sides = list(zip(classifiers, seen, strict=True))
         superior, inferior = (cross_entropy(c(features * m.detach()), labels) for c, m in sides)
         kept, dropped = (
             cross_entropy(linear(fixed * m, c.weight.detach(), c.bias.detach()), labels)

@@ -1,0 +1,131 @@
+"""Scores against held-out accuracy, in a pool that really varies: five backbones, 32 models a fold.
+
+    python -m experiments.pool PACS_FOLDER      # trains and scores what its table still lacks
+    python -m experiments.pool                  # prints the tables
+
+Only what the scores need is measured, on the sources alone.
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cas_core.analysis.models.scores import Scoring, scored
+from cas_core.jobs.planning.runs import plan_run
+from cas_core.jobs.planning.tasks import register
+from cas_core.jobs.planning.wanted import Wanted
+from cas_core.spec.measure import Measurement, Setting
+from cas_core.spec.names import EFFECTS
+from cas_core.spec.requests.training import RunRequest
+from cas_core.spec.task import Span, Task
+from cas_core.store.run_folder import RunFolder
+from cas_core.store.workspace import Workspace
+from cas_core.study.reader import read_study
+from experiments import side_by_side
+from experiments.side_by_side import RESULTS, Row
+
+TABLE, STUDY = RESULTS / "pool.csv", "pool"
+DESIGN_FOLDS, TEST_FOLDS = ("sketch", "art_painting"), ("cartoon", "photo")
+SIZE, PER_CLASS = 112, 100
+# Objective, steps, learning rate and augmentation. The rest is the `quick` preset's.
+VARIANTS = (
+    ("erm", 80, 1e-3, "none"),
+    ("erm", 40, 3e-3, "none"),
+    ("coral", 40, 1e-3, "cached"),
+    ("irm", 80, 3e-4, "none"),
+    ("erm", 320, 1e-3, "cached"),
+    ("dann", 160, 3e-3, "none"),
+    ("mixup", 320, 3e-4, "none"),
+)
+# ViT-B costs as much as the other four together, and so has only the short trainings.
+BACKBONES = {
+    "resnet18": VARIANTS,
+    "resnet50": VARIANTS,
+    "dinov2_small": VARIANTS,
+    "vit_base": VARIANTS[:4],
+    "microsoft/swin-tiny-patch4-window7-224": VARIANTS,
+}
+SCORES = ("cas", "cas_neurons", "recommended", "source_accuracy", "cka", "atc")
+_VARIED = ("objective", "steps", "learning_rate", "augment")
+
+
+def cases(backbones: list[str], targets: list[str]) -> list[Row]:
+    return [
+        {"target": target, "backbone": backbone, **dict(zip(_VARIED, variant, strict=True))}
+        for target in targets
+        for backbone in backbones
+        for variant in BACKBONES[backbone]
+    ]
+
+
+def planned(data: str, case: Row) -> Wanted:
+    request = RunRequest(
+        data=data,
+        study=STUDY,
+        target=case["target"],
+        backbone=case["backbone"],
+        objective=case["objective"],
+        image_size=SIZE,
+        max_per_class=PER_CLASS,
+        recipe={name: case[name] for name in _VARIED[1:]},
+        extraction={"k_max": Setting().k},
+    )
+    (wanted,) = plan_run(Workspace.find(), request, lambda stage: None)
+    register(Workspace.find().study(STUDY).learner(wanted.id), wanted.record, print)
+    return wanted
+
+
+def needed(wanted: Wanted) -> tuple[Measurement, ...]:
+    sources = wanted.record.fold.sources
+    answers = [x for x in wanted.measurements if x.kind == "predictions"]
+    tables = [x for x in wanted.measurements if x.kind == "effects" and x.images.domain in sources]
+    screens = [
+        x.replace(kind="screen", extraction=x.extraction.method.replace(effect=effect))
+        for x in tables
+        for effect in EFFECTS
+        if wanted.record.target in DESIGN_FOLDS and wanted.record.spec.backbone != "vit_base"
+    ]
+    return (*answers, *tables, *screens)
+
+
+def measure(plans: dict[tuple, Wanted], case: Row) -> Row:
+    from cas_core.models.device import choose_device
+    from cas_core.worker.task import run_task
+
+    wanted, workspace, device = plans[*case.values()], Workspace.find(), choose_device(None)
+    with TemporaryDirectory() as run, RunFolder(Path(run)).heartbeat():
+        task = Task(
+            workspace=workspace.path,
+            study=STUDY,
+            learner=wanted.id,
+            measurements=needed(wanted),
+            run=Path(run),
+            device=str(device),
+            spans={"training": Span()},
+        )
+        outcome = run_task(task)
+    if outcome.failure:
+        raise RuntimeError(outcome.log)
+    print({k: round(v, 1) for k, v in outcome.seconds.items()}, flush=True)
+    learner = read_study(workspace, STUDY).learner(wanted.id)
+    scoring = Scoring([learner], Setting(), learner.target)
+    scores = {name: float(scored(scoring, name)["value"].iloc[0]) for name in SCORES}
+    return {"device": device.type, "accuracy": learner.target_accuracy()} | scores
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?")
+    parser.add_argument("--backbone", action="append", choices=BACKBONES)
+    parser.add_argument("--target", action="append", choices=DESIGN_FOLDS + TEST_FOLDS)
+    side_by_side.add_flags(parser)
+    flags = parser.parse_args()
+    if flags.data:
+        due = cases(flags.backbone or [*BACKBONES], flags.target or [*DESIGN_FOLDS, *TEST_FOLDS])
+        plans = {(*case.values(),): planned(flags.data, case) for case in due}
+        side_by_side.work_off(partial(measure, plans), due, TABLE, flags)
+
+
+if __name__ == "__main__":
+    main()
