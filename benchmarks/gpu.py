@@ -1,12 +1,11 @@
-"""On a machine with CUDA: the `gpu` tests, the extraction benchmark, and the goal for one H100.
+"""Exact circuits of 48 ResNet-18 models, and the speed-up of extraction, on the best device here.
 
-The goal is exact extraction for 48 ResNet-18 models in under 2 minutes, on CAS_TEST_PACS at
-224 px: every domain, 16 images a class (a fifth of `pacs-80`). Decoding and the prefix are timed.
-The 48 share one trained set of weights, since the cost does not depend on the objective.
+Circuits are of CAS_TEST_PACS at 224 px: every domain, 16 images a class. Decoding and the prefix
+are timed. The 48 share one trained set of weights, since the cost does not depend on the objective.
 """
 
-import subprocess
-import sys
+import argparse
+import json
 import time
 from itertools import product
 from pathlib import Path
@@ -16,37 +15,44 @@ import torch
 from pacs_learners import CLASSES, DOMAINS, class_images, trained
 
 from cas_core.extraction.effects import extract
+from cas_core.models.device import choose_device
+from cas_core.models.network import Network
 from cas_core.spec.measure import Extraction
+from cas_core.worker.machine import describe
 
-LEARNERS = 48
-IMAGES = 16
-GOAL_SECONDS = 120
+RESULT = Path(__file__).resolve().parents[1] / "experiments" / "results" / "gpu.json"
 
 
-def pool_seconds(device: torch.device) -> float:
-    network = trained("resnet18", "late", extraction.SIZE, device, None)
+def pool_seconds(network: Network, models: int, images: int, device: torch.device) -> float:
     start = time.perf_counter()
     prefixed = {
         (domain, k): network.backbone.prefix(
-            class_images(domain, k, slice(IMAGES), extraction.SIZE).to(device)
+            class_images(domain, k, slice(images), extraction.SIZE).to(device)
         )
         for domain, k in product(DOMAINS, range(CLASSES))
     }
-    for _, domain in product(range(LEARNERS), DOMAINS):
+    for _, domain in product(range(models), DOMAINS):
         extract(network, lambda k, d=domain: prefixed[d, k], CLASSES, Extraction(mode="exact"))
     return time.perf_counter() - start
 
 
 def main() -> None:
-    if not torch.cuda.is_available():
-        raise SystemExit("This machine has no CUDA device.")
-    print(torch.cuda.get_device_name(), flush=True)
-    root = Path(__file__).resolve().parents[1]
-    tests = subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=root)
-    extraction.main(["--device", "cuda", "--images", "64"])
-    seconds = pool_seconds(torch.device("cuda"))
-    print(f"{LEARNERS} models: {seconds:.0f} s (the goal on one H100 is {GOAL_SECONDS} s)")
-    raise SystemExit(tests.returncode)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", type=int, default=48)
+    parser.add_argument("--images", type=int, default=16, help="for each class")
+    flags, device = parser.parse_args(), choose_device(None)
+    network = trained("resnet18.tv_in1k", "late", extraction.SIZE, device, None)
+    photos = [class_images("photo", k, slice(4 * flags.images), extraction.SIZE) for k in range(2)]
+    plain = argparse.Namespace(cpu_time=False, no_recall=False)
+    found = {
+        "machine": describe(None).name,
+        "extraction": extraction.rows_for(network, [x.to(device) for x in photos], plain),
+        **vars(flags),
+        "seconds": round(pool_seconds(network, flags.models, flags.images, device), 1),
+    }
+    print(json.dumps(found))
+    if device.type == "cuda":
+        RESULT.write_text(json.dumps(found, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -37,15 +37,21 @@ def work_off(
     if not due:
         return
     ends = flags.seconds and time.monotonic() + flags.seconds
-    spawning = multiprocessing.get_context("spawn")
-    with spawning.Pool(min(flags.workers, len(due))) as pool, suppress(multiprocessing.TimeoutError):
+    spawning, failures = multiprocessing.get_context("spawn"), 0
+    with (
+        spawning.Pool(min(flags.workers, len(due))) as pool,
+        suppress(multiprocessing.TimeoutError),
+    ):
         results = pool.imap_unordered(partial(_row, measure), due)
         for done in range(1, len(due) + 1):
             row = results.next(ends and max(0, ends - time.monotonic()))
             print(f"{done}/{len(due)}", *row.values(), flush=True)
+            failures += "failure" in row
             if "failure" not in row:
                 rows.append(row)
                 pd.DataFrame(rows).to_csv(table, index=False, na_rep="nan")
+    if failures:
+        raise SystemExit(f"{failures} of {len(due)} cases failed.")
 
 
 def _row(measure: Callable[[Row], Row], case: Row) -> Row:

@@ -15,7 +15,6 @@ from cas_core.jobs.execution.runner import Runner, new_run
 from cas_core.spec.plugins.shipping import forget_plugins
 from cas_core.spec.requests.shipped import DemoRequest
 from cas_core.store.workspace import Workspace
-from tests.support.browser import chromium
 
 
 @pytest.fixture(scope="session")
@@ -27,6 +26,8 @@ def pacs():
 
 @pytest.fixture(scope="session")
 def browser():
+    from tests.support.browser import chromium  # a GPU machine has no Playwright
+
     with chromium() as running:
         yield running
 

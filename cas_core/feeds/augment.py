@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cas_core.models.device import sent
 from cas_core.spec.learner import Recipe
 
 _WIDEST_ASPECT = 4 / 3
@@ -21,7 +22,9 @@ def augment(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
     varied = _jitter(_crop_and_flip(images, recipe, rng), recipe.jitter, rng)
     if not recipe.greyscale:
         return varied
-    greyed = images.new_tensor(rng.random((len(images), 1, 1, 1)) < recipe.greyscale)
+    greyed = sent(
+        rng.random((len(images), 1, 1, 1)) < recipe.greyscale, images.device, images.dtype
+    )
     return torch.lerp(varied, _grey(varied), greyed)
 
 
@@ -36,12 +39,16 @@ def _crop_and_flip(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> 
     affine[:, :, 2] = (1 - sides) * rng.uniform(-1, 1, (n, 2))
     if recipe.flip:
         affine[:, 0, 0] *= rng.choice([-1, 1], n)
-    grid = functional.affine_grid(images.new_tensor(affine), list(images.shape), False)
+    grid = functional.affine_grid(
+        sent(affine, images.device, images.dtype), list(images.shape), False
+    )
     return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
 
 def _jitter(images: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
-    draws = images.new_tensor(rng.uniform(-strength, strength, (4, len(images), 1, 1, 1)))
+    draws = sent(
+        rng.uniform(-strength, strength, (4, len(images), 1, 1, 1)), images.device, images.dtype
+    )
     brightness, contrast, saturation = 1 + draws[:3]
     images = (images * brightness).clamp(0, 1)
     images = torch.lerp(_grey(images).mean((2, 3), keepdim=True), images, contrast).clamp(0, 1)
@@ -53,4 +60,4 @@ def _jitter(images: Tensor, strength: float, rng: np.random.Generator) -> Tensor
 
 
 def _grey(images: Tensor) -> Tensor:
-    return (images * images.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+    return (images * sent(_LUMA, images.device, images.dtype).view(3, 1, 1)).sum(1, keepdim=True)

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from cas_core.errors import CasError
+from cas_core.models.device import sent
 from cas_core.spec.learner import Cirl, Partners
 
 
@@ -21,7 +22,7 @@ def mix_amplitude(images: Tensor, partners: Tensor, share: Tensor | float) -> Te
 
 def intervene(images: Tensor, partners: Tensor, cirl: Cirl, rng: np.random.Generator) -> Tensor:
     """Each of `images` [n, 3, h, w] mixed with its partner at its own λ ~ U(0, η)."""
-    share = images.new_tensor(rng.uniform(0, cirl.eta, (len(images), 1, 1, 1)))
+    share = sent(rng.uniform(0, cirl.eta, (len(images), 1, 1, 1)), images.device, images.dtype)
     return mix_amplitude(images, partners, share).clamp(0, 1)
 
 

@@ -17,6 +17,7 @@ from cachetools import LRUCache
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from cas_core.models.device import sent
 from cas_core.spec.base import key_of
 from cas_core.store.derived import DerivedCache
 
@@ -83,7 +84,7 @@ class ShardedArray:
         indices = np.asarray(indices, np.int64)
         shards, offsets = self._shard_of[indices], self._offset_of[indices]
         pieces = [self._read(shard, offsets[shards == shard]) for shard in np.unique(shards)]
-        return torch.cat(pieces)[np.argsort(np.argsort(shards, kind="stable"))]
+        return torch.cat(pieces)[sent(np.argsort(np.argsort(shards, kind="stable")), self._device)]
 
     def _read(self, shard: int, offsets: NDArray[np.int64]) -> Tensor:
         if shard not in self._resident:
@@ -96,7 +97,7 @@ class ShardedArray:
             if not self._fits:
                 return torch.from_numpy(stored[offsets]).to(self._device)
             self._resident[shard] = torch.from_numpy(np.array(stored)).to(self._device)
-        return self._resident[shard][offsets]
+        return self._resident[shard][sent(offsets, self._device)]
 
 
 def _room_on(device: torch.device) -> float:

@@ -6,6 +6,8 @@ from typing import TypeVar
 
 import psutil
 import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 from cas_core.errors import CasError
 from cas_core.spec.names import DEVICE_VARIABLE, device_named
@@ -32,6 +34,11 @@ def choose_device(name: str | None) -> torch.device:
     if (index or 0) >= _DEVICE_COUNTS[kind]():
         raise CasError(f"This machine has no device {name!r}. It has: {', '.join(present)}.")
     return torch.device(kind) if index is None else torch.device(kind, index)
+
+
+def sent(values: ArrayLike, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A few numbers, on the device. CUDA takes them without finishing its work first."""
+    return torch.tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
 
 
 def has_bfloat16(device: torch.device) -> bool:

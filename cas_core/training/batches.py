@@ -14,6 +14,7 @@ from cas_core.feeds.flow import ahead
 from cas_core.feeds.fourier import draw_partners, intervene
 from cas_core.feeds.images import Alteration, Images
 from cas_core.models.backbone import Backbone
+from cas_core.models.device import sent
 from cas_core.spec.base import key_of
 from cas_core.spec.learner import LearnerSpec
 from cas_core.training.precision import mixed_precision
@@ -66,7 +67,7 @@ class Batches:
         labels = self._rows["y"].to_numpy()
         for indices, inputs in self._inputs(steps):
             targets = np.tile(labels[indices], len(inputs) // len(indices))
-            yield Batch(inputs, torch.from_numpy(targets).to(inputs.device), self.domains)
+            yield Batch(inputs, sent(targets, inputs.device), self.domains)
 
     def _from_pixels(self, steps: range) -> Iterator[tuple[Indices, Tensor]]:
         spec, pixels = self._spec, self._images.pixels(self._rows)
@@ -81,7 +82,8 @@ class Batches:
                 images = augment(images, spec.recipe, rng)
             if self._intervenes:
                 domains = self._domain_of[indices]
-                partners = images[draw_partners(domains, domains, spec.cirl.partners, rng)]
+                chosen = draw_partners(domains, domains, spec.cirl.partners, rng)
+                partners = images[sent(chosen, images.device)]
                 images = torch.cat([images, intervene(images, partners, spec.cirl, rng)])
             with mixed_precision(images.device, spec.recipe):
                 inputs = self._backbone.prefix(images)
@@ -133,4 +135,4 @@ def _rng_for(rows: pd.DataFrame, *purpose: int) -> np.random.Generator:
 
 def _take_copies(feeds: list[Feed], indices: Indices, chosen: Indices) -> Tensor:
     pieces = [feeds[copy].take(indices[chosen == copy]) for copy in np.unique(chosen)]
-    return torch.cat(pieces)[np.argsort(np.argsort(chosen, kind="stable"))]
+    return torch.cat(pieces)[sent(np.argsort(np.argsort(chosen, kind="stable")), pieces[0].device)]
