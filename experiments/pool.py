@@ -23,10 +23,11 @@ from cas_core.store.run_folder import RunFolder
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from experiments import side_by_side
+from experiments.folds import DESIGN_FOLDS, DIGITS, TEST_FOLDS, digits_folder
 from experiments.side_by_side import RESULTS, Row
 
 TABLE, STUDY = RESULTS / "pool.csv", "pool"
-DESIGN_FOLDS, TEST_FOLDS = ("sketch", "art_painting"), ("cartoon", "photo")
+FOLDS = DESIGN_FOLDS + DIGITS + TEST_FOLDS
 SIZE, PER_CLASS = 112, 100
 # Objective, steps, learning rate and augmentation. The rest is the `quick` preset's.
 VARIANTS = (
@@ -45,7 +46,9 @@ BACKBONES = {
     "dinov2_small": VARIANTS,
     "vit_base": VARIANTS[:4],
     "microsoft/swin-tiny-patch4-window7-224": VARIANTS,
+    "convnet": VARIANTS,  # on the digits
 }
+DESIGN_BACKBONES = ("resnet18", "resnet50", "dinov2_small", "convnet")
 SCORES = ("cas", "cas_neurons", "recommended", "source_accuracy", "cka", "atc")
 _VARIED = ("objective", "steps", "learning_rate", "augment")
 
@@ -55,18 +58,20 @@ def cases(backbones: list[str], targets: list[str]) -> list[Row]:
         {"target": target, "backbone": backbone, **dict(zip(_VARIED, variant, strict=True))}
         for target in targets
         for backbone in backbones
+        if (target in DIGITS) == (backbone == "convnet")
         for variant in BACKBONES[backbone]
     ]
 
 
 def planned(data: str, case: Row) -> Wanted:
+    digits = case["target"] in DIGITS
     request = RunRequest(
-        data=data,
+        data=digits_folder() if digits else data,
         study=STUDY,
         target=case["target"],
         backbone=case["backbone"],
         objective=case["objective"],
-        image_size=SIZE,
+        image_size=None if digits else SIZE,
         max_per_class=PER_CLASS,
         recipe={name: case[name] for name in _VARIED[1:]},
         extraction={"k_max": Setting().k},
@@ -84,7 +89,8 @@ def needed(wanted: Wanted) -> tuple[Measurement, ...]:
         x.replace(kind="screen", extraction=x.extraction.method.replace(effect=effect))
         for x in tables
         for effect in EFFECTS
-        if wanted.record.target in DESIGN_FOLDS and wanted.record.spec.backbone != "vit_base"
+        if wanted.record.target not in TEST_FOLDS
+        and wanted.record.spec.backbone in DESIGN_BACKBONES
     ]
     return (*answers, *tables, *screens)
 
@@ -118,11 +124,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?")
     parser.add_argument("--backbone", action="append", choices=BACKBONES)
-    parser.add_argument("--target", action="append", choices=DESIGN_FOLDS + TEST_FOLDS)
+    parser.add_argument("--target", action="append", choices=FOLDS)
     side_by_side.add_flags(parser)
     flags = parser.parse_args()
     if flags.data:
-        due = cases(flags.backbone or [*BACKBONES], flags.target or [*DESIGN_FOLDS, *TEST_FOLDS])
+        due = cases(flags.backbone or [*BACKBONES], flags.target or [*FOLDS])
         plans = {(*case.values(),): planned(flags.data, case) for case in due}
         side_by_side.work_off(partial(measure, plans), due, TABLE, flags)
 

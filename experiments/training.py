@@ -15,7 +15,6 @@ from filelock import FileLock
 from safetensors.torch import save_file
 
 from cas_core.data.catalog import Catalog
-from cas_core.data.digits import write_digits
 from cas_core.data.folds import image_set, make_fold, rows_of, training_rows, validation_rows
 from cas_core.data.reader import ImageReader
 from cas_core.data.scan import Scanned, locate, scan
@@ -31,6 +30,7 @@ from cas_core.training.batches import TrainingData
 from cas_core.training.loop import train
 from cas_core.training.pretrain import pretrain
 from experiments import side_by_side
+from experiments.folds import digits_folder
 from experiments.side_by_side import RESULTS, Row
 from experiments.training_cases import STAGES, TRACKS, spec_of
 
@@ -40,12 +40,9 @@ _backbone = cache(load_backbone)
 
 
 def scanned(data: str, pacs: str) -> Scanned:
-    workspace, folder = Workspace.find(), pacs
-    if data == "digits":
-        folder = str(workspace.path / "data" / "digits")
-        write_digits(Path(folder))
+    folder = digits_folder() if data == "digits" else pacs
     options = DataOptions(max_per_class=150 if data == "pacs-150" else None)
-    return scan(locate(folder), options, workspace.derived, lambda done, total: None)
+    return scan(locate(folder), options, Workspace.find().derived, lambda done, total: None)
 
 
 def measure(sets: dict[str, Scanned], case: Row) -> Row:

@@ -5,7 +5,8 @@ from itertools import product
 from typing import NamedTuple
 
 from cas_core.spec.learner import Cirl, LearnerSpec, Preprocessing
-from cas_core.spec.presets import recipe_for
+from cas_core.spec.presets import EDITIONS, recipe_for
+from experiments.folds import DESIGN_FOLDS, DIGITS
 from experiments.side_by_side import Row
 
 
@@ -22,8 +23,6 @@ TRACKS = {
     "quick": Track("pacs-150", "resnet18", False),
     "demo": Track("digits", "convnet", False),
 }
-DESIGN_FOLDS, TEST_FOLDS = ("sketch", "art_painting"), ("cartoon", "photo")
-DIGITS = ("collage", "handwritten", "printed", "street")
 
 
 def spec_of(case: Row) -> LearnerSpec:
@@ -37,7 +36,7 @@ def spec_of(case: Row) -> LearnerSpec:
         objective=case["objective"],
         ratio=None if track.finetune else 4,
         seed=case["seed"],
-        recipe=recipe_for("quick", track.backbone, track.finetune).replace(**changes),
+        recipe=recipe_for("quick", track.backbone, track.finetune, EDITIONS[1]).replace(**changes),
         cirl=Cirl.parse(**cirl),
     )
 

@@ -29,10 +29,10 @@ def preview(
 ) -> Estimate | None:
     """None when nothing is left to do. What cannot fit is refused, as the run would be."""
     study = workspace.study(workspace.spelled(request.study))
-    if study.exists():
-        study.manifest()
+    edition = study.presets()
     if isinstance(request, RunRequest):
-        jobs, copied = unfinished(study, joined(study, run_wishes(request)(catalog))), 0
+        wanted = run_wishes(request, edition=edition)(catalog)
+        jobs, copied = unfinished(study, joined(study, wanted)), 0
     else:
         jobs, copied = _stand_ins(request, catalog), sum(map(_size, request.checkpoint))
     if not jobs:

@@ -11,6 +11,9 @@ from cas_core.spec.names import normalise
 
 TORCHVISION = "torchvision:"  # before the name of a model that this library builds
 
+# Both papers start from torchvision's weights. A bare name means timm's own, which differ greatly.
+PAPERS_WEIGHTS = {name: f"{name}.tv_in1k" for name in ("resnet18", "resnet50")}
+
 _OURS = ("convnet", "vit_base", "dinov2_small")
 _ALIASES = {
     "vit_tiny": "vit_tiny_patch16_224",

@@ -11,7 +11,7 @@ from cas_core.spec.dataset import Fold
 from cas_core.spec.learner import Cirl, LearnerSpec, Recipe, Value
 from cas_core.spec.measure import Extraction
 from cas_core.spec.objectives import OBJECTIVES, OWNED, objective_label, with_objective
-from cas_core.spec.presets import recipe_for
+from cas_core.spec.presets import EDITIONS, PRESETS, Edition, cirl_beside, recipe_for
 from cas_core.spec.requests.base import MeasuringRequest
 from cas_core.spec.requests.training import ExtendRequest, RunRequest
 from cas_core.spec.sweep import Sweep
@@ -24,41 +24,46 @@ _PRETRAINING_BATCH = 48
 _FINETUNED_OBJECTIVES = ("erm", "cirl")
 
 
-def learner_specs(request: RunRequest, weights: str | None = None) -> list[LearnerSpec]:
+def learner_specs(
+    request: RunRequest, weights: str | None = None, edition: Edition = PRESETS
+) -> list[LearnerSpec]:
     """The models of one fold. Those that share a backbone, and so a prefix, are adjacent."""
     if request.finetune and request.ratio:
         raise CasError("--finetune trains a network without adapters, so it takes no --ratio.")
     if request.weights and len(request.backbone) > 1:
         raise CasError("--weights holds one backbone's weights, so name only that --backbone.")
-    specs = []
+    specs, meant = [], {} if request.weights else edition[request.preset].weights
     for backbone, objective, regularizer, ratio in _combinations(request):
         plain = LearnerSpec(
-            backbone=backbone,
+            backbone=meant.get(backbone, backbone),
             weights=weights,
             regularizer=regularizer,
             ratio=None if request.finetune else ratio,
             shuffle_labels=request.shuffle_labels,
         )
         seeds = request.seed or (_DEFAULT.seed,)
-        specs += [x.replace(seed=seed) for x in _swept(request, plain, objective) for seed in seeds]
+        swept = _swept(request, plain, objective, edition)
+        specs += [each.replace(seed=seed) for each in swept for seed in seeds]
     distinct = list(dict.fromkeys(specs))
     _refuse_what_changes_nothing(request, {spec.objective for spec in distinct})
     return distinct
 
 
-def sweep_recipe(request: RunRequest, backbone: str) -> Recipe | None:
+def sweep_recipe(request: RunRequest, backbone: str, edition: Edition) -> Recipe | None:
     """The recipe that a sweep's pool goes by: the request's, less the swept keys."""
     sweep = _sweep(request)
-    return _recipe(request, backbone, sweep.fixed) if sweep.swept else None
+    return _recipe(request, backbone, sweep.fixed, edition) if sweep.swept else None
 
 
-def twin_specs(request: ExtendRequest, spec: LearnerSpec) -> list[LearnerSpec]:
+def twin_specs(request: ExtendRequest, spec: LearnerSpec, edition: Edition) -> list[LearnerSpec]:
     """`spec` with the request's changes; `spec` itself if there are none."""
+    usual = cirl_beside(spec.recipe, spec.backbone, spec.ratio is None, edition)
+    cirl = spec.cirl if spec.objective == "cirl" else usual
     return [
         twin
         for objective in request.objective or (spec.objective,)
         for ratio in request.ratio or (spec.ratio,)
-        for twin in _with_cirl(request, with_objective(spec.replace(ratio=ratio), objective))
+        for twin in _with_cirl(request, with_objective(spec.replace(ratio=ratio), objective), cirl)
     ]
 
 
@@ -92,7 +97,7 @@ def backbone_key(spec: LearnerSpec, fold: Fold) -> str | None:
 
 def pretraining_spec(recipe: Recipe, domains: int) -> LearnerSpec:
     """How that `convnet` trains. What is taken from `recipe` must be part of `pretraining_key`."""
-    whole = recipe_for("quick", "convnet", finetune=True).replace(
+    whole = recipe_for("quick", "convnet", finetune=True, edition=EDITIONS[1]).replace(
         preprocessing=recipe.preprocessing,
         steps=recipe.pretrain_steps,
         batch_size=max(1, _PRETRAINING_BATCH // domains),
@@ -133,22 +138,25 @@ def _sweep(request: RunRequest) -> Sweep:
     return Sweep(request.recipe, [*Recipe.model_fields, *owned])
 
 
-def _swept(request: RunRequest, plain: LearnerSpec, objective: str) -> Iterator[LearnerSpec]:
+def _swept(
+    request: RunRequest, plain: LearnerSpec, objective: str, edition: Edition
+) -> Iterator[LearnerSpec]:
     """One for each point of the sweep that matters to this objective.
 
     A single value of another objective's setting stays in the recipe, as ids have always held it.
     """
     own, sweep = OBJECTIVES.require(objective).settings, _sweep(request)
+    cirl = edition[request.preset].training(plain.backbone, request.finetune).cirl
     shared = Recipe.model_fields.keys() - OWNED.keys()
     for point in sweep.points(without=set(sweep.swept) - shared - own.keys()):
-        spec = plain.replace(recipe=_recipe(request, plain.backbone, point))
-        yield from _with_cirl(request, with_objective(spec, objective, point))
+        spec = plain.replace(recipe=_recipe(request, plain.backbone, point, edition))
+        yield from _with_cirl(request, with_objective(spec, objective, point), cirl)
 
 
-def _with_cirl(request: RunRequest | ExtendRequest, spec: LearnerSpec) -> list[LearnerSpec]:
-    every = [
-        spec.cirl.replace(**point) for point in Sweep(request.cirl, Cirl.model_fields).points()
-    ]
+def _with_cirl(
+    request: RunRequest | ExtendRequest, spec: LearnerSpec, usual: Cirl
+) -> list[LearnerSpec]:
+    every = [usual.replace(**point) for point in Sweep(request.cirl, Cirl.model_fields).points()]
     return [spec.replace(cirl=cirl) for cirl in every] if spec.objective == "cirl" else [spec]
 
 
@@ -165,8 +173,10 @@ def _refuse_what_changes_nothing(request: RunRequest, objectives: set[str]) -> N
             )
 
 
-def _recipe(request: RunRequest, backbone: str, changes: dict[str, Value]) -> Recipe:
-    recipe = recipe_for(request.preset, backbone, request.finetune)
+def _recipe(
+    request: RunRequest, backbone: str, changes: dict[str, Value], edition: Edition
+) -> Recipe:
+    recipe = recipe_for(request.preset, backbone, request.finetune, edition)
     size = request.image_size or recipe.preprocessing.size
     recipe = recipe.replace(
         preprocessing=recipe.preprocessing.replace(size=size, crop=request.crop),

@@ -1,19 +1,41 @@
-"""The presets: the papers' recipes, and ones sized for a laptop."""
+"""The presets: the papers' recipes, and ones sized for a laptop.
 
-from dataclasses import dataclass
+A study keeps the edition that it was made with, so that repeating its command trains nothing. So a
+released edition never changes: add another.
+"""
 
-from cas_core.spec.learner import Preprocessing, Recipe
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from cas_core.spec.backbones import PAPERS_WEIGHTS
+from cas_core.spec.learner import Cirl, Preprocessing, Recipe
 from cas_core.spec.measure import Extraction
 from cas_core.spec.names import Preset
 
 
+class Training(NamedTuple):
+    recipe: Recipe
+    cirl: Cirl = Cirl()
+
+
 @dataclass(frozen=True)
 class PresetSettings:
-    recipe: Recipe  # for adapters on a frozen backbone
-    finetuning: Recipe  # for training every weight
-    from_scratch: Recipe  # the same for `convnet`, which starts from random weights
+    adapters: Training  # on a frozen backbone
+    finetuning: Training  # of every weight
+    from_scratch: Training  # the same for `convnet`, which starts from random weights
     extraction: Extraction
+    weights: Mapping[str, str] = field(default_factory=dict)  # what a bare backbone's name means
 
+    def training(self, backbone: str, finetune: bool) -> Training:
+        if backbone != "convnet":
+            return self.finetuning if finetune else self.adapters
+        recipe, cirl = self.from_scratch if finetune else self.adapters
+        # It is made for digits, which are small and change their meaning in a mirror.
+        return Training(recipe.replace(preprocessing=Preprocessing(size=32), flip=False), cirl)
+
+
+Edition = Mapping[Preset, PresetSettings]
 
 _QUICK = Recipe(
     preprocessing=Preprocessing(size=128),
@@ -47,22 +69,29 @@ _QUICK_FROM_SCRATCH = _QUICK.replace(
     steps=600, learning_rate=5e-3, head_rate_factor=1, augment="fresh"
 )
 
-PRESETS: dict[Preset, PresetSettings] = {
+_FIRST: Edition = {
     "quick": PresetSettings(
-        recipe=_QUICK,
-        finetuning=_QUICK.replace(
-            batch_size=11, learning_rate=3e-4, head_rate_factor=10, augment="fresh"
+        adapters=Training(_QUICK),
+        finetuning=Training(
+            _QUICK.replace(batch_size=11, learning_rate=3e-4, head_rate_factor=10, augment="fresh")
         ),
-        from_scratch=_QUICK_FROM_SCRATCH,
+        from_scratch=Training(_QUICK_FROM_SCRATCH),
         extraction=Extraction(mode="linear", images_per_class=16),
     ),
     "paper": PresetSettings(
-        recipe=Recipe(),
-        finetuning=_CIRL,
-        from_scratch=_CIRL.replace(learning_rate=0.05, head_rate_factor=1),
+        adapters=Training(Recipe()),
+        finetuning=Training(_CIRL),
+        from_scratch=Training(_CIRL.replace(learning_rate=0.05, head_rate_factor=1)),
         extraction=Extraction(),
     ),
 }
+
+PRESETS: Edition = {
+    "quick": _FIRST["quick"],
+    "paper": replace(_FIRST["paper"], weights=PAPERS_WEIGHTS),
+}
+
+EDITIONS = {1: _FIRST, 2: PRESETS}
 
 
 def extraction_for(preset: Preset, channels: bool) -> Extraction:
@@ -71,11 +100,14 @@ def extraction_for(preset: Preset, channels: bool) -> Extraction:
     return extraction.replace(mode="exact") if channels else extraction
 
 
-def recipe_for(preset: Preset, backbone: str, finetune: bool = False) -> Recipe:
+def recipe_for(
+    preset: Preset, backbone: str, finetune: bool = False, edition: Edition = PRESETS
+) -> Recipe:
     """The recipe of a preset for one backbone, with adapters or with every weight training."""
-    settings = PRESETS[preset]
-    if backbone != "convnet":
-        return settings.finetuning if finetune else settings.recipe
-    recipe = settings.from_scratch if finetune else settings.recipe
-    # It is made for digits, which are small and change their meaning in a mirror.
-    return recipe.replace(preprocessing=Preprocessing(size=32), flip=False)
+    return edition[preset].training(backbone, finetune).recipe
+
+
+def cirl_beside(recipe: Recipe, backbone: str, finetune: bool, edition: Edition) -> Cirl:
+    """CIRL's settings in the preset whose recipe is most like this one."""
+    trainings = (preset.training(backbone, finetune) for preset in edition.values())
+    return max(trainings, key=lambda each: len({*each.recipe} & {*recipe})).cirl

@@ -30,6 +30,7 @@ class Versioned(BaseModel):
 class Manifest(Versioned):
     created: datetime = Field(default_factory=now)
     description: str = ""
+    presets: int = 1  # the edition that its runs take
 
 
 class Edits(BaseModel):

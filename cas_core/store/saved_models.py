@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cas_core.errors import CasError
-from cas_core.spec.backbones import hub_repository
+from cas_core.spec.backbones import PAPERS_WEIGHTS, hub_repository
 
 CONFIG, PREPROCESSOR, TIMM_ARGUMENTS = "config.json", "preprocessor_config.json", "args.yaml"
 _INDEX = ".index.json"
@@ -80,7 +80,14 @@ def from_hub(repository: str, *, weights: bool = True) -> Path:
 
 def download_failed(name: str, error: Exception) -> CasError:
     cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-    return CasError(f"Could not download the weights of {name!r}: {cause}")
+    message = f"Could not download the weights of {name!r}: {cause}"
+    if name in PAPERS_WEIGHTS.values():
+        other = name.replace(".tv_in1k", ".a1_in1k")
+        message += (
+            f" These are the papers' weights. Give a copy with --weights, or take timm's other "
+            f"ones with --backbone {other} --recipe relative_rate=true."
+        )
+    return CasError(message)
 
 
 def _shard_names(index: Path) -> list[str]:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from cas_core.data.catalog import COLUMNS, Catalog
 from cas_core.errors import CasError
+from cas_core.spec.presets import EDITIONS, Edition
 from cas_core.store.files import MissingFile, read_record, write_bytes, write_record
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.records import (
@@ -52,7 +53,9 @@ class StudyFolder:
         if self.exists():
             self.manifest()
         else:
-            manifest = Manifest(format_version=FORMAT_VERSION, description=description)
+            manifest = Manifest(
+                format_version=FORMAT_VERSION, description=description, presets=max(EDITIONS)
+            )
             write_record(self.manifest_path, manifest)
 
     def manifest(self) -> Manifest:
@@ -65,6 +68,16 @@ class StudyFolder:
                 f"reads up to format {FORMAT_VERSION}. Upgrade cas-dashboard to open it."
             )
         return read_record(self.manifest_path, Manifest, remedy)
+
+    def presets(self) -> Edition:
+        """Those that the study was made with; for one that is yet to be made, the latest."""
+        edition = self.manifest().presets if self.exists() else max(EDITIONS)
+        if edition not in EDITIONS:
+            raise CasError(
+                f"The study {self.name!r} has presets of a later version. "
+                "Upgrade cas-dashboard to add to it."
+            )
+        return EDITIONS[edition]
 
     def edits(self) -> Edits:
         remedy = "Mend it, or run the study again to set it aside."

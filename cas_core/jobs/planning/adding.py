@@ -77,7 +77,7 @@ class Addition:
     def recipe(self, usual_size: int = 224) -> Recipe:
         request = self._request
         seen = Preprocessing.parse(size=request.image_size or usual_size, crop=request.crop)
-        return Recipe(preprocessing=seen, sites=PRESETS[request.preset].recipe.sites)
+        return Recipe(preprocessing=seen, sites=PRESETS[request.preset].adapters.recipe.sites)
 
     def want(
         self,

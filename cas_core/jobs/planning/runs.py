@@ -23,7 +23,7 @@ from cas_core.spec.pool import (
     sweep_recipe,
     twin_specs,
 )
-from cas_core.spec.presets import extraction_for
+from cas_core.spec.presets import PRESETS, Edition, extraction_for
 from cas_core.spec.requests.data import DataRequest, ReadingRequest
 from cas_core.spec.requests.training import ExtendRequest, RunRequest
 from cas_core.store.records import LearnerRecord
@@ -38,14 +38,14 @@ def plan_run(workspace: Workspace, request: RunRequest, report: Report) -> list[
     study, weights, found = workspace.study(request.study), None, None
     with intake(study, report) as take:
         if request.weights:
-            spec = learner_specs(request)[0]
+            spec = learner_specs(request, edition=study.presets())[0]
             asked = Asked(
                 backbone=spec.backbone if request.backbone else None,
                 usual_backbone=spec.backbone,
                 image_size=spec.recipe.preprocessing.size,
             )
             weights, found = take("keep_backbone", find_checkpoint(request.weights), asked)
-        wanted_in = run_wishes(request, weights, found)
+        wanted_in = run_wishes(request, weights, found, study.presets())
         scanned = read_data(workspace, request.data, request, report)
         catalog = scanned.catalog
         wanted = joined(study, wanted_in(catalog))
@@ -58,14 +58,17 @@ def plan_run(workspace: Workspace, request: RunRequest, report: Report) -> list[
 
 
 def run_wishes(
-    request: RunRequest, weights: str | None = None, found: Found | None = None
+    request: RunRequest,
+    weights: str | None = None,
+    found: Found | None = None,
+    edition: Edition = PRESETS,
 ) -> Callable[[Catalog], list[Wanted]]:
     """What a request wants of any catalog. Its settings are checked now, before the slow scan."""
     look_again()
-    specs = learner_specs(request, weights)
+    specs = learner_specs(request, weights, edition)
     if found:
         specs = [spec.replace(backbone=found.backbone, build=found.build) for spec in specs]
-    pools = {spec.backbone: sweep_recipe(request, spec.backbone) for spec in specs}
+    pools = {spec.backbone: sweep_recipe(request, spec.backbone, edition) for spec in specs}
     base = extraction_for(request.preset, channels=request.finetune)
     methods = _methods(request, base)
 
@@ -117,7 +120,7 @@ def plan_extension(workspace: Workspace, request: ExtendRequest, report: Report)
             continue
         if request.ratio and learner.spec.ratio is None:
             raise CasError(f"{learner.id} has no adapters, so it has no twin at another r.")
-        specs = twin_specs(request, learner.spec)
+        specs = twin_specs(request, learner.spec, study.folder.presets())
         if learner.record.origin == "added" and (request.target or specs != [learner.spec]):
             raise CasError(f"{learner.id} was trained elsewhere, so it has no twin.")
         folds = {learner.target: learner.fold}

@@ -74,7 +74,7 @@ class AddModelRequest(AddingRequest):
     @property
     def scheme(self) -> Sites:
         typed = [scheme for scheme in get_args(Sites) if [scheme] == [*map(normalise, self.sites)]]
-        return typed[0] if typed else PRESETS[self.preset].recipe.sites
+        return typed[0] if typed else PRESETS[self.preset].adapters.recipe.sites
 
     def asked(self) -> Asked:
         if self.factory and (self.backbone or self.pooling):
