@@ -39,3 +39,11 @@ def test_jitter_turns_colours_but_leaves_grey_grey():
     red = variants(torch.tensor([0.9, 0.1, 0.1]).view(1, 3, 1, 1).expand(200, 3, 4, 4), jitter=0.4)
     assert set(red[:, :, 0, 0].argmax(1).tolist()) == {0, 1, 2}
     assert 0 <= red.min() <= red.max() <= 1
+
+
+def test_greyscale_takes_the_colour_of_its_share_of_images_and_changes_no_other():
+    images = torch.rand(200, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+    plain, some = (variants(images, jitter=0.2, greyscale=share) for share in (0, 0.25))
+    grey = (some[:, 0] == some[:, 2]).flatten(1).all(1)
+    assert grey.float().mean() == pytest.approx(0.25, abs=0.07)
+    assert torch.equal(some[~grey], plain[~grey])

@@ -10,7 +10,7 @@ from cas_core.spec import learner
 from cas_core.training.batches import Batch, Batches
 from cas_core.training.loop import train
 from cas_core.training.networks import seeded
-from cas_core.training.objectives.cirl import Cirl, factorization_loss, k_hot
+from cas_core.training.objectives.cirl import Cirl, factorization_loss, k_hot, soft_mask
 from cas_core.training.objectives.erm import Context
 from tests.support.training import CLASSES, small_spec
 
@@ -68,6 +68,61 @@ def test_the_masker_and_the_encoder_each_get_only_their_own_losses_gradient():
             torch.autograd.grad(x, parameters, retain_graph=True) for x in (total, loss)
         )
         torch.testing.assert_close(given, wanted)
+
+
+@pytest.mark.parametrize(("kind", "draw"), [("adversarial", k_hot), ("soft", soft_mask)])
+@pytest.mark.parametrize("strength", [1, 0.3])
+def test_the_losses_equal_the_papers_equations_written_out(kind, draw, strength):
+    encoder, head, objective, batch = toy(mask_kind=kind, mask_strength=strength, tau=2)
+    with seeded(1), torch.no_grad():
+        total, terms = objective(batch, 50)
+    with seeded(1), torch.no_grad():
+        r = encoder(batch.inputs)
+        r, m = r.numpy(), draw(objective.masker(r), 6).numpy()
+
+    def risk(classifier, hidden):
+        weight, bias = (each.detach().numpy() for each in classifier.parameters())
+        losses = []
+        for features, gone, y in zip(r, hidden, batch.labels.tolist(), strict=True):
+            logits = weight @ (features * (1 - strength * gone)) + bias
+            losses.append(np.log(np.exp(logits).sum()) - logits[y])
+        return np.mean(losses)
+
+    superior, inferior = risk(head, 1 - m), risk(objective.inferior, m)
+    c = np.corrcoef(r[:7].T, r[7:].T)[:11, 11:]
+    factorization = np.mean((c.diagonal() - 1) ** 2) + 0.005 * np.mean(
+        c[~np.eye(11, dtype=bool)] ** 2
+    )
+    wanted = {
+        "loss": superior,
+        "inferior_loss": inferior,
+        "masker_loss": (superior - inferior) / 2,
+        "factorization": factorization,
+    }
+    assert {name: term.item() for name, term in terms.items()} == pytest.approx(wanted, abs=1e-5)
+    encoders = (superior + inferior) / 2 + 2 * factorization
+    assert total.item() == pytest.approx(encoders + wanted["masker_loss"], abs=1e-5)
+
+
+def test_the_soft_mask_behaves_as_draws_that_each_feed_the_next():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(16, 512))
+    drawn, chained = scores, np.zeros_like(scores)
+    for _ in range(307):
+        weights = np.exp((drawn + rng.gumbel(size=scores.shape)) / 0.5)
+        drawn = weights / weights.sum(1, keepdims=True)
+        chained = np.maximum(chained, drawn)
+    with seeded(0):
+        ours = soft_mask(torch.tensor(scores), 307).numpy()
+    levels = [0.1, 0.25, 0.5, 0.75, 0.9]
+    np.testing.assert_allclose(np.quantile(ours, levels), np.quantile(chained, levels), atol=0.02)
+    assert abs(np.corrcoef(ours.ravel(), scores.ravel())[0, 1]) < 0.05
+
+
+def test_the_warm_up_lasts_its_share_of_the_steps():
+    _, _, objective, batch = toy(warmup=0.5)
+    masked = [objective(batch, step)[1]["masker_loss"].item() != 0 for step in (49, 50)]
+    assert masked == [False, True]
 
 
 def test_masks_are_off_and_the_factorization_is_weak_during_warm_up():
