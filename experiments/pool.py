@@ -15,7 +15,7 @@ from cas_core.analysis.models.scores import Scoring, scored
 from cas_core.jobs.planning.runs import plan_run
 from cas_core.jobs.planning.tasks import register
 from cas_core.jobs.planning.wanted import Wanted
-from cas_core.spec.measure import Measurement, Setting
+from cas_core.spec.measure import FAIR_EFFECT, Measurement, Setting
 from cas_core.spec.names import EFFECTS
 from cas_core.spec.requests.training import RunRequest
 from cas_core.spec.task import Span, Task
@@ -49,7 +49,7 @@ BACKBONES = {
     "convnet": VARIANTS,  # on the digits
 }
 DESIGN_BACKBONES = ("resnet18", "resnet50", "dinov2_small", "convnet")
-SCORES = ("cas", "cas_neurons", "recommended", "source_accuracy", "cka", "atc")
+SCORES = ("cas", "cas_fair", "cas_neurons", "recommended", "source_accuracy", "cka", "atc")
 _VARIED = ("objective", "steps", "learning_rate", "augment")
 
 
@@ -85,12 +85,13 @@ def needed(wanted: Wanted) -> tuple[Measurement, ...]:
     sources = wanted.record.fold.sources
     answers = [x for x in wanted.measurements if x.kind == "predictions"]
     tables = [x for x in wanted.measurements if x.kind == "effects" and x.images.domain in sources]
+    designing = (
+        wanted.record.target not in TEST_FOLDS and wanted.record.spec.backbone in DESIGN_BACKBONES
+    )
     screens = [
         x.replace(kind="screen", extraction=x.extraction.method.replace(effect=effect))
         for x in tables
-        for effect in EFFECTS
-        if wanted.record.target not in TEST_FOLDS
-        and wanted.record.spec.backbone in DESIGN_BACKBONES
+        for effect in (EFFECTS if designing else [FAIR_EFFECT])
     ]
     return (*answers, *tables, *screens)
 

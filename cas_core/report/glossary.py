@@ -19,6 +19,8 @@ TERMS = {
     "similarity": "How alike two circuits are, from 0 (nothing shared) to 1 (the same).",
     "CAS": "Circuit alignment score: how alike a class's circuits are across source domains, "
     "minus how alike different classes' are. It orders models and is no estimate of accuracy.",
+    "fair CAS": "CAS on the same share of every layer, with each layer weighing as its number of "
+    "units and no edges. Unlike CAS, it can compare architectures.",
     "same class": "The mean similarity of a class's circuit to its own in another source domain.",
     "other class": "The mean similarity of a class's circuit to other classes' in another domain.",
     "drift": "How much a class's circuit changes between domains: 1 minus its similarity. "

@@ -18,6 +18,7 @@ class Shift(Settings):
 
 
 RESTYLED = Shift(kind="mixed", strength=1)  # what the `recommended` score is measured under
+FAIR_EFFECT: Effect = "logit_mean"  # and what `cas_fair` is measured by
 
 
 class ImageSet(Settings):

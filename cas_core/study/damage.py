@@ -75,7 +75,7 @@ def expected(study: StudyReader, learner: Learner) -> Iterator[Measurement]:
     largest = {each.effect: each for each in extractions if each.method == learner.method}
     if learner.record.repaired and not learner.effects:  # it starts with predictions alone
         planned, largest = sources, {}
-    checks = [x for x in learner.files if x.kind == "sufficiency"]
+    checks = [x for x in learner.files if x.kind in ("sufficiency", "screen")]
     has_features = any(x.kind == "features" for x in learner.files)  # released studies have none
     for domain in dict.fromkeys([*planned, *(what.images.domain for what in learner.files)]):
         images = image_set(learner.fold, domain)

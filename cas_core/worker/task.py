@@ -20,6 +20,7 @@ from cas_core.worker.measure import MEASURERS
 from cas_core.worker.reporting import Reporter
 
 _PACKAGES = ("cas-dashboard", "torch", "timm", "numpy", "pillow")
+_WORDS = {"screen": "every unit"}
 
 
 def run_task(task: Task) -> Outcome:
@@ -52,7 +53,7 @@ def _carry_out(task: Task, loaded: Loaded, reporter: Reporter) -> None:
         with reporter.stage("training", "Training"):
             _train(loaded, reporter)
     for what in missing_measurements(folder, task.measurements):
-        words = f"Measuring {what.kind} on {what.images.domain}"
+        words = f"Measuring {_WORDS.get(what.kind, what.kind)} on {what.images.domain}"
         if missing_measurements(folder, [what]):  # an earlier one may have brought it
             with reporter.stage(what.kind, words, what.key):
                 MEASURERS[what.kind](loaded, what, reporter.advance)

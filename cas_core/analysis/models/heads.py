@@ -19,7 +19,7 @@ from cas_core.study.watching import progress_of
 
 UNEVEN_HEADS = (
     "Only some of these models have attention heads, which tend to lower CAS because classes "
-    "share them. The score cas_neurons leaves them out."
+    "share them. The score cas_fair is made to compare architectures."
 )
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from cas_core.analysis.models.fair import any_screened, fair_cas
 from cas_core.analysis.models.heads import neuron_cas, with_heads
 from cas_core.analysis.models.recommended import recommended
 from cas_core.errors import Undefined
@@ -106,6 +107,7 @@ def _projnorm(learner: Learner, scoring: Scoring) -> float:
 _OURS = {
     "recommended": Score("Recommended", lambda learner, _: recommended(learner)),
     "cas": _cas("CAS", "logit"),
+    "cas_fair": Score("Fair CAS", lambda learner, _: fair_cas(learner)),
     "cas_margin": _cas("CAS on the margin", "margin"),
     "cas_logit_mean": _cas("CAS, units set to their mean", "logit_mean"),
     "cas_margin_mean": _cas("CAS on the margin, units set to their mean", "margin_mean"),
@@ -142,7 +144,8 @@ def score_names(learners: Sequence[Learner]) -> list[str]:
     """Every score but the variants of CAS that none of these models was measured for."""
     effects = {None, "logit", *(effect for learner in learners for effect in learner.effects)}
     names = [name for name, score in SCORES.items() if score.effect in effects]
-    return [name for name in names if name != "cas_neurons" or any(with_heads(learners))]
+    apply = {"cas_neurons": any(with_heads(learners)), "cas_fair": any_screened(learners)}
+    return [name for name in names if apply.get(name, True)]
 
 
 def scored(scoring: Scoring, name: str) -> pd.DataFrame:

@@ -35,6 +35,7 @@ Answer = TypeVar("Answer", bound=Settings)
 _LONGEST_SECONDS = 100 * 365 * 86_400
 _DECODE_SECONDS = 0.002
 _VALIDATIONS = 6  # of a training that is given in steps
+_SCREEN_PASSES = 4  # one for the units' means, one forward, and a backward one that costs two
 _COPIES_IN_MEMORY = 3  # of a file while it is written
 _SPEED_SETTINGS = ("preprocessing", "sites", "augment", "optimizer", "cpu_precision")
 
@@ -172,6 +173,9 @@ class Forecast:
             return Span(silent + passes * pace.predicting_image)
         if what.extraction:
             images = min(sizes.total(), what.extraction.images_per_class * classes)
+            if what.kind == "screen":
+                self._files.append(what.extraction.groups * classes * pace.table_image)
+                return Span(silent, _SCREEN_PASSES * images * pace.predicting_image)
             self._files.append(classes * pace.table_class + images * pace.table_image)
             return Span(silent, images * pace.extracting_image)
         each = pace.features_image if what.kind == "features" else 16 + 4 * classes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from cas_core.data.folds import image_set
-from cas_core.spec.measure import RESTYLED, Measurement, Setting, Shift
+from cas_core.spec.measure import FAIR_EFFECT, RESTYLED, Measurement, Setting, Shift
 from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.spec.requests.base import MeasuringRequest
 from cas_core.spec.requests.training import ExtendRequest
@@ -54,11 +54,16 @@ def want(
     retrained = plain[len(sources) :] if request.projnorm and record.origin != "added" else []
     projnorms = [each.replace(kind="projnorm") for each in retrained]
     restyled = [each.replace(images=each.images.replace(shift=RESTYLED)) for each in sources]
+    screens = [
+        each.replace(kind="screen", extraction=extraction.method.replace(effect=FAIR_EFFECT))
+        for extraction in record.extractions
+        for each in (sources if len(sources) > 1 else ())
+    ]
     if record.repaired:  # these only serve to choose among models, which it is never part of
-        projnorms = restyled = []
+        projnorms = restyled = screens = []
     # Features come before the predictions on the same images, which their pass brings with it.
     passes = [[each.replace(kind="features"), each] for each in plain]
-    every = chain(*passes[: len(sources)], restyled, *passes, predictions, tables)
+    every = chain(*passes[: len(sources)], restyled, *passes, predictions, tables, screens)
     audited = [
         each.replace(kind="features", images=each.images.replace(split="train"))
         for each in (sources if isinstance(request, ExtendRequest) and request.audit else ())
