@@ -143,16 +143,16 @@ class ResidualPass(Pass):
         active = source.amounts.flatten(2).any(2)
         slots = active.to(torch.uint8).argsort(dim=1, descending=True, stable=True)
         counts, images = active.sum(1).sort(descending=True, stable=True)
-        size = self._at_once(source.layer)
-        for start in range(0, slots.shape[1], size):
-            widths = [min(count - start, size) for count in counts.tolist() if count > start]
+        widths = [count for count in counts.tolist() if count]
+        size, start = self._at_once(source.layer), 0
+        while start < len(widths):
+            chosen = images[start : min(start + max(1, size // widths[start]), len(widths))]
 
-            def run(rows: slice, start: int = start, widths: list[int] = widths) -> None:
-                chosen = images[rows]
-                measure(_Batch(chosen, slots[chosen, start : start + widths[rows.start]]))
+            def run(columns: slice, chosen: Tensor = chosen) -> None:
+                measure(_Batch(chosen, slots[chosen, columns]))
 
-            if widths:
-                list(in_batches(run, len(widths), size // widths[0]))
+            list(in_batches(run, widths[start], size))
+            start += len(chosen)
 
     def _at_once(self, layer: int) -> int:
         largest = max(stream[0].nbytes for stream in self.streams[layer + 1 :])

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from cas_core.errors import CasError
+from cas_core.errors import CasError, is_out_of_memory
 from cas_core.spec.names import DEVICE_VARIABLE, device_named
 
 T = TypeVar("T")
@@ -56,12 +56,6 @@ def batch_size(device: torch.device, item_bytes: float) -> int:
     else:
         budget = min(psutil.virtual_memory().available // 4, _CPU_BATCH_BYTES)
     return max(1, int(budget // item_bytes))
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA raises OutOfMemoryError; MPS and the CPU say so in the message."""
-    signs = ("out of memory", "can't allocate memory")
-    return isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
 
 
 def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]:

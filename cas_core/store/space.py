@@ -9,7 +9,7 @@ from pathlib import Path
 
 import humanize
 
-from cas_core.errors import CasError
+from cas_core.errors import CasError, is_out_of_memory
 
 
 def free_bytes(path: Path) -> int:
@@ -56,7 +56,7 @@ def explain(error: BaseException) -> str:
         file = getattr(error, "filename", None)
         disk = f"The disk that holds {Path(file).parent}" if isinstance(file, str) else "A disk"
         return f"{disk} is full. Finished work is kept: make room, and run the same command again."
-    if isinstance(error, MemoryError):
+    if isinstance(error, MemoryError) or is_out_of_memory(error):
         return "It ran out of memory. Use a smaller image size, batch size or backbone."
     words = str(error) if isinstance(error, CasError | OSError) else repr(error)
     return words.partition("\n")[0]

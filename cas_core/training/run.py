@@ -55,6 +55,8 @@ class Run:
             ),
         ]
         self.optimizer = make_optimizer(spec, groups)
+        self._moved = False  # whether the step under way has begun to change the weights
+        self.optimizer.register_step_pre_hook(lambda *_: setattr(self, "_moved", True))
 
     def step(self, batch: Batch) -> Terms:
         step = self.record.step
@@ -62,7 +64,7 @@ class Run:
             self.optimizer.state.clear()
         set_rate(self.optimizer, self.spec, (step + 1) / self.steps)
         # After running out of memory, `in_batches` asks again with a piece of half the size.
-        size = len(batch.inputs)
+        size, self._moved = len(batch.inputs), False
         attempts = in_batches(
             lambda piece: self._update(batch, piece.stop), size, self._piece or size
         )
@@ -118,6 +120,8 @@ class Run:
         if self.spec.ratio is None and piece < len(batch.inputs):
             # Batch norms that train would see other statistics in pieces.
             raise CasError("Out of memory while fine-tuning. Lower batch_size or the image size.")
+        if self._moved:  # a second attempt would move some of them twice
+            raise CasError("Out of memory while updating the weights. Lower batch_size.")
         self._piece = piece
         self.optimizer.zero_grad()
         with seeded(self.spec.seed, 2 + self.record.step, device=self.device):

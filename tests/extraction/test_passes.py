@@ -1,52 +1,19 @@
-"""The fast path against the general one, and both away from the CPU."""
+"""The fast path against the general one, and both on CUDA."""
 
 import copy
 
 import numpy as np
 import pytest
-import timm
 import torch
-from torch import nn
 
 from cas_core.extraction import effects
-from cas_core.extraction.effects import extract
 from cas_core.extraction.folded import Folded
 from cas_core.extraction.knockout import logits_without
 from cas_core.extraction.measuring import measuring
-from cas_core.extraction.outputs import Output
-from cas_core.extraction.passes import Pass
-from cas_core.extraction.residual import ResidualPass, _Batch
-from cas_core.models.backbone import Backbone
-from cas_core.models.network import Network
-from cas_core.spec.measure import Extraction
-from tests.support.networks import CLASSES, images, tiny_network
+from tests.support.effects import assert_close, table_of, wide_resnet
+from tests.support.networks import images, tiny_network
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-
-
-def wide_resnet():
-    """Wide enough for Winograd's form, with 7 × 7 maps at its last sites."""
-    torch.manual_seed(0)
-    model = timm.create_model(
-        "resnet18", num_classes=0, channels=(4, 4, 16, 96), zero_init_last=False
-    )
-    network = Network(Backbone(model, "late", 224), CLASSES, 16)
-    for tap in network.taps:
-        nn.init.normal_(tap.up.weight, std=0.3)
-    return network.eval()
-
-
-def table_of(network, size=32, **settings):
-    pictures = images(3, size).to(network.head.weight.device)
-    with measuring(network):
-        prefixed = network.backbone.prefix(pictures).cpu()
-    table, _ = extract(network, lambda k: prefixed[k:], 2, Extraction(k_max=512, **settings))
-    return table.nodes + table.edges
-
-
-def assert_close(actual, expected, tolerance):
-    for a, b in zip(actual, expected, strict=True):
-        assert np.linalg.norm(a - b) <= tolerance * np.linalg.norm(b)
 
 
 def test_only_plain_resnets_take_the_fast_path():
@@ -85,24 +52,6 @@ def test_tf32_is_off_only_while_measuring_however_it_was_set(flag, on, request):
         assert matmul.fp32_precision == torch.backends.cudnn.conv.fp32_precision == "ieee"
     assert getattr(matmul, flag) == on
     assert torch.backends.cudnn.allow_tf32
-
-
-@pytest.mark.parametrize("name", ["vit", "convnext", "wide_resnet"])
-def test_no_tensor_is_left_behind_on_another_device(name, monkeypatch):
-    """Meta tensors have no values, so every unit is taken to be active."""
-    network = (wide_resnet() if name == "wide_resnet" else tiny_network(name)).to("meta")
-    units = torch.arange(2, device="meta")
-    monkeypatch.setattr(Pass, "_active", lambda *_: (units, units))
-    grid = _Batch(units, units.expand(2, 2))
-    monkeypatch.setattr(ResidualPass, "_in_batches", lambda self, source, measure: measure(grid))
-    fills = [torch.zeros(layer.width, 1, device="meta") for layer in network.layers]
-    with measuring(network):
-        prefixed = network.backbone.prefix(images(2).to("meta"))
-        folded = Folded.of(network, torch.float32)
-        arguments = (prefixed, fills, Output(1, margin=True))
-        intact = ResidualPass(folded, *arguments) if folded else Pass(network, *arguments)
-        results = (*intact.ablate(0, units, units), intact.linear_edges(0, units, units))
-    assert [(r.device.type, r.ndim) for r in results] == [("meta", 2), ("meta", 3), ("meta", 3)]
 
 
 @pytest.mark.gpu

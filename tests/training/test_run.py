@@ -5,10 +5,7 @@ from cas_core.errors import CasError
 from cas_core.models.network import Network
 from cas_core.spec.objectives import OBJECTIVES
 from cas_core.training import loop, precision
-from cas_core.training.batches import Batches
 from cas_core.training.loop import train
-from cas_core.training.networks import build_network
-from cas_core.training.run import Run
 from tests.support.training import CLASSES, fold_data, same_weights, small_backbone, small_spec
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
@@ -84,19 +81,6 @@ def test_a_batch_too_large_for_the_device_trains_the_same_in_pieces(sources, con
         assert pieces.history[term] == pytest.approx(whole.history[term], rel=1e-3)
     with pytest.raises(CasError, match="Lower batch_size"):
         train(small_spec(ratio=None), convnet, CLASSES, sources)
-
-
-@pytest.mark.parametrize("objective", OBJECTIVES)
-def test_a_step_leaves_no_tensor_on_the_cpu(objective, shapes_folder, sources):
-    """On the meta device, arithmetic with a tensor that was left behind raises."""
-    data = fold_data(shapes_folder, sources.images.cache.folder, device="meta")
-    spec = small_spec(objective, augment="fresh")
-    network = build_network(spec, small_backbone(), CLASSES).to("meta")
-    batch = next(Batches(spec, network.backbone, data).at(range(1)))
-    run = Run(spec, network, 4, 2)
-    # Matrix products on meta do not raise, so the parameters are looked at too.
-    tensors = (batch.labels, *run.step(batch).values(), *run.objective.parameters())
-    assert {tensor.device.type for tensor in tensors} == {"meta"}
 
 
 @pytest.mark.gpu

@@ -14,8 +14,10 @@ from typing import Any
 
 from pebble import ProcessExpired, ProcessPool
 
+from cas_core.errors import CasError, is_out_of_memory
 from cas_core.spec.plugins.shipping import Shipment, run_with
 from cas_core.spec.task import Machine
+from cas_core.store.space import explain
 
 POLL_SECONDS = 0.25
 DEATHS = (ProcessExpired, BrokenExecutor)  # of a worker process
@@ -42,7 +44,12 @@ class WorkerPool:
 
 def call(function: str, *arguments: Any) -> Any:
     """In a worker: run `module:function` of `cas_core.worker`."""
-    return resolve_name(f"cas_core.worker.{function}")(*arguments)
+    try:
+        return resolve_name(f"cas_core.worker.{function}")(*arguments)
+    except RuntimeError as error:
+        if is_out_of_memory(error):  # unpickling torch's own error would import torch
+            raise CasError(explain(error)) from error
+        raise
 
 
 def result_of(future: Future[Any], tick: Tick) -> Any:

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch.optim import Optimizer
 
-from cas_core.errors import CasError
-from cas_core.models.device import is_out_of_memory
+from cas_core.errors import CasError, is_out_of_memory
 from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.objectives import OBJECTIVES, objective_class
 from cas_core.spec.plugins.faults import PluginFault
