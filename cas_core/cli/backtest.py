@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import click
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from cas_core.analysis.audit.copies import held_out_copy_warnings
 from cas_core.analysis.models import backtest as backtesting
@@ -43,7 +44,8 @@ def backtest(
     given, ignored = read_scores(study, scores) if scores else (None, [])
     if ignored:
         note(f"Left out, for want of a heading or of numbers: {', '.join(ignored)}.")
-    rows = backtesting.backtest(study.pools, study.setting(**setting), within, given)
+    with threadpool_limits(1):  # its matrices are small, so threads would only wait for each other
+        rows = backtesting.backtest(study.pools, study.setting(**setting), within, given)
     for warning in held_out_copy_warnings(study, study.learners):
         note(f"Warning: {warning}")
     if as_json:

@@ -1,8 +1,8 @@
 """The treelet's five default shapes for many classes at once, as matrix products.
 
-A match is (|e| |e'| + e e') / 2. So with a unit's edges spread over one column a neighbour, a
-product over the classes that keep the unit gives its summed matches for all of their pairs. Fans
-are then half of (Σm)² − Σm².
+A match is |e| |e'| where the signs agree. So with the sizes of a unit's edges spread over one column
+for each neighbour and sign, a product over the classes that keep the unit gives its summed matches
+for all of their pairs. Fans are then half of (Σm)² − Σm².
 """
 
 from collections.abc import Iterator
@@ -35,14 +35,14 @@ def gram_sums(first: Circuits, second: Circuits, progress: Progress) -> Matrix:
         for unit, ((rows, ours), (columns, theirs)) in enumerate(stars):
             cells = (rows[:, None] * len(second) + columns).ravel()
             summed = {side: _matches(ours[side], theirs[side]) for side in ours}
-            if "in" in summed:
-                np.add.at(fan_in, cells, summed["in"] ** 2)
-            if "out" in summed:
-                np.add.at(edge, cells, summed["out"])
-                np.add.at(fan_out, cells, summed["out"] ** 2)
-                np.add.at(squares, cells, _matches(_square(ours["out"]), _square(theirs["out"])))
             if len(summed) == 2:
                 np.add.at(chain, cells, summed["in"] * summed["out"])
+            if "in" in summed:
+                np.add.at(fan_in, cells, _square(summed["in"]))
+            if "out" in summed:
+                np.add.at(edge, cells, summed["out"])
+                np.add.at(fan_out, cells, _square(summed["out"]))
+                np.add.at(squares, cells, _matches(_square(ours["out"]), _square(theirs["out"])))
             progress((depth + (unit + 1) / layer.width) / len(first.layers))
     for fans in (fan_out, fan_in):
         fans[:] = (fans - squares) / 2
@@ -84,7 +84,6 @@ def _stars(circuits: Circuits, depth: int) -> Iterator[tuple[NDArray, dict[str, 
             sides["out"] = weights.reshape(-1, weights.shape[2]), target
         if target == depth:
             sides["in"] = np.ascontiguousarray(weights.mT).reshape(-1, weights.shape[1]), source
-    far_units = [units.astype(np.intp) for units in circuits.units]
     units = circuits.units[depth]
     order = np.argsort(units, axis=None, kind="stable")
     ends = np.bincount(units.ravel(), minlength=circuits.layers[depth].width).cumsum()
@@ -92,7 +91,7 @@ def _stars(circuits: Circuits, depth: int) -> Iterator[tuple[NDArray, dict[str, 
         classes = places // units.shape[1]
         spread = {
             side: _spread(
-                rows.take(places, 0), far_units[far].take(classes, 0), circuits.layers[far].width
+                rows.take(places, 0), circuits.units[far][classes], circuits.layers[far].width
             )
             for side, (rows, far) in sides.items()
         }
@@ -100,21 +99,18 @@ def _stars(circuits: Circuits, depth: int) -> Iterator[tuple[NDArray, dict[str, 
 
 
 def _spread(values: NDArray, units: NDArray, width: int) -> NDArray:
-    """[2, n, width]: the values in their units' columns, and their sizes."""
-    spread = np.empty((2, len(values), width), np.float32)
-    spread[0] = 0
-    spread.ravel()[(width * np.arange(len(values))[:, None] + units).ravel()] = values.ravel()
-    np.abs(spread[0], out=spread[1])
+    """[n, 2 · width]: the size of each value, in the column for its unit and its sign."""
+    places = units + np.arange(0, len(values) * width, width, dtype=np.int32)[:, None]
+    places *= 2
+    places += values < 0
+    spread = np.zeros((len(values), 2 * width), np.float32)
+    spread.ravel()[places.astype(np.intp).ravel()] = np.abs(values).ravel()
     return spread
 
 
-def _square(spread: NDArray) -> NDArray:
-    """Square the values in place, keeping their signs."""
-    spread[0] *= spread[1]
-    spread[1] *= spread[1]
-    return spread
+def _square(scratch: NDArray) -> NDArray:
+    return np.square(scratch, out=scratch)
 
 
 def _matches(ours: NDArray, theirs: NDArray) -> NDArray[np.float32]:
-    signed, sizes = ours @ theirs.mT
-    return ((signed + sizes) / 2).ravel()
+    return (ours @ theirs.T).ravel()

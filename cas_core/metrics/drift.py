@@ -15,7 +15,7 @@ from cas_core.kernels.pairs import Matrix, Pairs, Progress
 from cas_core.kernels.registry import similarity_among
 from cas_core.metrics.alignment import split_cells
 from cas_core.metrics.resampling import FEWEST_IMAGES, enough_images, require_groups
-from cas_core.spec.measure import Setting
+from cas_core.spec.kernels import KernelName
 
 # Kernels round at about this size, so a smaller noise or difference is taken to be none.
 _ROUNDING = 1e-5
@@ -30,6 +30,14 @@ class NoiseFloor(NamedTuple):
     observed: Matrix  # [c], between halves of different domains
 
 
+class Halves(NamedTuple):
+    """One domain's circuits, from two disjoint halves of each class's images."""
+
+    even: Circuits
+    odd: Circuits
+    measurable: NDArray[np.bool_]  # [c]: whether the class has enough images
+
+
 class Findings(NamedTuple):
     """What stands clear of the noise. Where the noise is NaN, nothing does."""
 
@@ -42,8 +50,15 @@ class Findings(NamedTuple):
     pair_noise: Matrix  # [c, c]: the mean noise of the two classes
 
 
+def halves_of(table: EffectTable, k: int, epsilon: float) -> Halves:
+    require_groups(table, k)
+    groups = range(len(table.counts))
+    even, odd = (prune(table, k, epsilon, groups[i::2]) for i in (0, 1))
+    return Halves(even, odd, enough_images(table))
+
+
 def noise_floor(
-    first: EffectTable, second: EffectTable, setting: Setting, progress: Progress | None = None
+    first: Halves, second: Halves, kernel: KernelName, progress: Progress | None = None
 ) -> NoiseFloor:
     """For each class, the mean of 1 − κ within a domain (noise) and across the two (observed).
 
@@ -51,8 +66,8 @@ def noise_floor(
     over (A₁, A₂) and (B₁, B₂), and observed over the four (A_i, B_j). The noise floor is the CAS
     paper's. The halves are ours: both terms then rest on equally many images.
     """
-    halves = (*_halves(first, setting), *_halves(second, setting))
-    measurable = enough_images(first) & enough_images(second)
+    halves = first.even, first.odd, second.even, second.odd
+    measurable = first.measurable & second.measurable
     if not measurable.any():
         raise Undefined(
             f"Noise cannot be measured: no class has {FEWEST_IMAGES} images in both domains."
@@ -65,7 +80,7 @@ def noise_floor(
             2, -1
         )
         circuits = concatenated([half.select(some.tolist()) for half in halves])
-        alike = similarity_among(setting.kernel, circuits, Pairs(rows, columns))
+        alike = similarity_among(kernel, circuits, Pairs(rows, columns))
         distances[:, batch] = 1 - alike.reshape(-1, len(some))
         if progress:
             progress((some[-1] + 1) / len(classes))
@@ -125,10 +140,3 @@ def separation(similarities: Matrix) -> float:
     other = np.sort(other)
     below = np.searchsorted(other, same, "left") + np.searchsorted(other, same, "right")
     return float(below.mean() / (2 * len(other)))
-
-
-def _halves(table: EffectTable, setting: Setting) -> tuple[Circuits, Circuits]:
-    require_groups(table, setting.k)
-    groups = range(len(table.counts))
-    even, odd = (prune(table, setting.k, setting.epsilon, groups[i::2]) for i in (0, 1))
-    return even, odd

@@ -75,9 +75,16 @@ def _centred(features: ArrayLike) -> Matrix:
 
 
 def _leading_directions(features: ArrayLike) -> Matrix:
-    basis, sizes, _ = np.linalg.svd(_centred(features), full_matrices=False)
-    needed = np.searchsorted(np.cumsum(sizes**2), _VARIANCE_KEPT * np.sum(sizes**2)) + 1
-    return basis[:, : min(int(needed), max(1, len(basis) // _PAIRS_A_DIRECTION))]
+    """From the smaller of XXᵀ and XᵀX, which is several times quicker than an SVD of X.
+
+    Squaring loses only the faintest directions, and none of those is kept.
+    """
+    x = _centred(features)
+    is_wide = len(x) <= x.shape[1]
+    variances, vectors = (np.flip(a, -1) for a in np.linalg.eigh(x @ x.T if is_wide else x.T @ x))
+    needed = np.searchsorted(np.cumsum(variances), _VARIANCE_KEPT * np.sum(variances)) + 1
+    kept = min(int(needed), max(1, len(x) // _PAIRS_A_DIRECTION))
+    return vectors[:, :kept] if is_wide else x @ vectors[:, :kept] / np.sqrt(variances[:kept])
 
 
 def _distances(features: ArrayLike) -> Matrix:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.spec.names import Effect
-from cas_core.study.learner import Learner
+from cas_core.study.learner import Learner, outline
 from cas_core.study.memo import cached
 
 
@@ -18,5 +18,5 @@ class Extent(NamedTuple):
 
 @cached()
 def extent(learner: Learner, domain: str, effect: Effect) -> Extent:
-    table = learner.table(domain, effect)
+    table = outline(learner.find("effects", domain, effect))
     return Extent(table.counts.sum(axis=0), table.k_max, max(x.width for x in table.layers))

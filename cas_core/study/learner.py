@@ -281,7 +281,13 @@ def cut(
 ) -> tuple[Circuits, NDArray[np.bool_]]:
     """The circuits in an effect table, and which classes have images."""
     table = memo.read(file, read_table)
-    return prune(table, k, epsilon, groups), group_shares(table, groups).sum(axis=0) > 0
+    return prune(table, k, epsilon, groups), group_shares(outline(file), groups).sum(axis=0) > 0
+
+
+@cached()
+def outline(file: Stamp) -> EffectTable:
+    """An effect table without its edges. It stays in memory after a large table has left."""
+    return replace(memo.read(file, read_table), edges=())
 
 
 @cached(disk=True)

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from cas_core.data.folds import image_set
 from cas_core.errors import Undefined
 from cas_core.kernels.registry import estimated_seconds
-from cas_core.metrics.drift import NoiseFloor, noise_floor
+from cas_core.metrics.drift import Halves, NoiseFloor, halves_of, noise_floor
 from cas_core.metrics.representations import linear_cka, pair_by_class, rsa, svcca
+from cas_core.metrics.resampling import require_groups
 from cas_core.metrics.sturdiness import Answers, Sturdiness, sturdiness
 from cas_core.metrics.uncertainty import replicates
 from cas_core.spec.measure import RESTYLED, Setting
@@ -23,7 +24,7 @@ from cas_core.store.derived import DerivedCache
 from cas_core.store.files import Arrays, read_arrays
 from cas_core.store.measurements import read_table
 from cas_core.study import memo
-from cas_core.study.learner import Learner, Matrix, cut
+from cas_core.study.learner import Learner, Matrix, outline
 from cas_core.study.memo import Stamp, cached
 from cas_core.study.watching import progress_of
 
@@ -97,11 +98,17 @@ def summary_of(learner: Learner, setting: Setting, keeps_groups: bool) -> Arrays
 
 @cached(disk=True)
 def _floor(_: DerivedCache, files: list[Stamp], setting: Setting) -> Matrix:
-    rows, columns = (cut(file, None, setting.k, setting.epsilon)[0] for file in files)
+    first, second = (_halves(file, setting.k, setting.epsilon) for file in files)
     # Six diagonals, each a c-th of a matrix.
-    seconds = estimated_seconds(setting.kernel, rows, columns) * 6 / len(rows)
-    first, second = (memo.read(file, read_table) for file in files)
-    return np.array(noise_floor(first, second, setting, progress_of(seconds)))
+    seconds = estimated_seconds(setting.kernel, first.even, second.even) * 6 / len(first.even)
+    return np.array(noise_floor(first, second, setting.kernel, progress_of(seconds)))
+
+
+@cached()
+def _halves(file: Stamp, k: int, epsilon: float) -> Halves:
+    """Kept for all of a domain's pairs, since only one large table stays in memory."""
+    require_groups(outline(file), k)  # a refusal needs no edges
+    return halves_of(memo.read(file, read_table), k, epsilon)
 
 
 @cached(disk=True)

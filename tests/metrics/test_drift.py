@@ -10,11 +10,11 @@ from cas_core.metrics.drift import (
     NoiseFloor,
     findings,
     mean_floor,
+    halves_of,
     noise_floor,
     separation,
     signal_to_noise,
 )
-from cas_core.spec.measure import Setting
 from tests.support.circuits import enumerated_stars, plain_similarity
 from tests.support.tables import synthetic_table
 
@@ -23,9 +23,13 @@ def two_domains(**options):
     return [synthetic_table(domain=domain, **options) for domain in (0, 1)]
 
 
+def floor_of(tables, k=30, epsilon=1e-4):
+    return noise_floor(*(halves_of(table, k, epsilon) for table in tables), "treelet")
+
+
 def findings_of(tables):
     matrix = similarity("treelet", *(prune(table, 30, 1e-4) for table in tables))
-    return findings(matrix, noise_floor(*tables, Setting()))
+    return findings(matrix, floor_of(tables))
 
 
 def test_the_floor_compares_half_with_half():
@@ -35,7 +39,7 @@ def test_the_floor_compares_half_with_half():
     def distance(*pairs):
         return 1 - np.mean([plain_similarity(enumerated_stars, *p).diagonal() for p in pairs], 0)
 
-    floor = noise_floor(*tables, Setting(k=4, epsilon=0))
+    floor = floor_of(tables, 4, 0)
     assert_allclose(floor.noise, distance((a, b), (x, y)), atol=1e-6)
     assert_allclose(floor.observed, distance((a, x), (a, y), (b, x), (b, y)), atol=1e-6)
 
@@ -55,7 +59,7 @@ def test_noise_alone_is_no_finding(noise):
     assert not found.drifting.any()
     if noise > 0.1:  # below that, the overlap that classes have by chance is itself measurable
         assert not found.entangled.any()
-    assert signal_to_noise(noise_floor(*tables, Setting())) == pytest.approx(0, abs=0.15)
+    assert signal_to_noise(floor_of(tables)) == pytest.approx(0, abs=0.15)
 
 
 def test_a_class_with_under_eight_images_has_no_floor_and_no_finding():
@@ -71,11 +75,11 @@ def test_a_class_with_under_eight_images_has_no_floor_and_no_finding():
 )
 def test_a_missing_floor_says_why(options, k, reason):
     with pytest.raises(Undefined, match=reason):
-        noise_floor(*two_domains(classes=2, **options), Setting(k=k))
+        floor_of(two_domains(classes=2, **options), k)
 
 
 def test_sites_that_are_stored_whole_allow_any_k():
-    floor = noise_floor(*two_domains(classes=2, widths=(8, 8, 8)), Setting(k=8))
+    floor = floor_of(two_domains(classes=2, widths=(8, 8, 8)), 8)
     assert (floor.noise > 0).all()
 
 

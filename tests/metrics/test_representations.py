@@ -38,6 +38,20 @@ def test_svcca_is_cca_of_the_principal_components():
     assert svcca(x, y) == pytest.approx(np.sqrt(squares).mean())
 
 
+@pytest.mark.parametrize("shape", [(53, 97), (97, 53)])
+@pytest.mark.parametrize("decay", [0.01, 0.7, 1])
+def test_svcca_equals_its_definition_by_svd(shape, decay):
+    features = np.random.default_rng(0).normal(size=(2, *shape)) * decay ** np.arange(shape[1])
+
+    def directions(x):
+        basis, sizes, _ = np.linalg.svd(x - x.mean(axis=0))
+        needed = 1 + np.sum(np.cumsum(sizes**2) < 0.99 * np.sum(sizes**2))
+        return basis[:, : min(needed, len(x) // 5)]
+
+    x, y = map(directions, features)
+    assert svcca(*features) == pytest.approx(np.linalg.svd(x.T @ y)[1].mean(), abs=1e-10)
+
+
 def test_svcca_does_not_call_unrelated_wide_features_alike():
     assert svcca(*np.random.default_rng(0).normal(size=(2, 50, 200))) < 0.5
 

@@ -1,10 +1,12 @@
 """An abridged study says what the whole one did."""
 
 import shutil
+from collections import Counter
 
 import numpy as np
 import pandas as pd
 import pytest
+from cachetools import LRUCache
 
 from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.models.backtest import backtest
@@ -12,6 +14,8 @@ from cas_core.analysis.models.standings import standings
 from cas_core.circuits.circuit import prune
 from cas_core.kernels.registry import similarity
 from cas_core.spec.measure import Setting
+from cas_core.store import measurements
+from cas_core.study import memo
 from cas_core.study.reader import read_study
 from experiments.example import abridge, featured_in, halved, merged
 from tests.support.studies import write_study
@@ -61,6 +65,20 @@ def test_only_a_featured_learner_has_noise_at_another_setting(studies):
     reasons = {x.id: Drift(x, Setting(k=10)).why_no_floor for x in short.learners}
     assert {key for key, reason in reasons.items() if not reason} == set(featured_in(whole))
     assert all("only for K = 30" in reason for reason in reasons.values() if reason)
+
+
+@pytest.mark.parametrize(("k", "most"), [(30, 2), (40, 1)])
+def test_drift_reads_a_table_once_for_circuits_and_once_for_noise(workspace, monkeypatch, k, most):
+    write_study(workspace, classes=20, learners=1, widths=(96, 96))
+    learner, paths = read_study(workspace, "planted").learners[0], []
+    size = learner.find("effects", "art").size
+    monkeypatch.setattr(memo, "_LARGE", size // 2)
+    monkeypatch.setattr(memo, "_large", LRUCache(1.5 * size, lambda entry: entry.size))
+    read = measurements.read_arrays
+    monkeypatch.setattr(measurements, "read_arrays", lambda path: paths.append(path) or read(path))
+    drift = Drift(learner, Setting(k=k))
+    assert len(drift.classes) == 20 and (drift.why_no_floor is None) == (k == 30)
+    assert [n for path, n in Counter(paths).items() if "effects" in path.name] == [most] * 3
 
 
 def test_running_an_abridged_study_again_makes_it_whole(
