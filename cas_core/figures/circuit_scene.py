@@ -110,7 +110,7 @@ def library_script() -> str:
 def view_script() -> str:
     """It defines the class `CircuitView`."""
     colours = f'const [POSITIVE, NEGATIVE] = ["{BLUE}", "{ORANGE}"];'
-    parts = ("text", "places", "paint", "key_units", "view")
+    parts = ("text", "places", "paint", "key_units", "svg", "view")
     return "\n".join([colours, *(_asset(f"circuit_{part}.js") for part in parts)])
 
 

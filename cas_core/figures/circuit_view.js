@@ -35,6 +35,7 @@ class CircuitView {
       ["−", "Zoom out", () => this.zoom(1 / 1.4)],
       ["Fit", "Undo the zoom", () => this.fit()],
       ["PNG", "Download the graph as an image", () => this.download()],
+      ["SVG", "Download the graph as a drawing", () => downloadSvg(this)],
     ]) Object.assign(element(tools, "button", "", text), { title, onclick: action });
 
     this.network.on("beforeDrawing", (ctx) => this.paintUnder(ctx));

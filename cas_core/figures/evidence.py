@@ -1,6 +1,5 @@
-"""The back-test as figures, and as a LaTeX table."""
+"""The back-test as figures."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,8 +9,6 @@ import plotly.graph_objects as go
 from cas_core.figures.text import plotly_text
 from cas_core.figures.theme import BLUE, CATEGORIES, GREY, SYMBOLS, themed
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-_LATEX |= {"ρ": r"$\rho$"} | {sign: "\\" + sign for sign in "&%$#_{}"}
 _LIST_AXIS = {"type": "category", "autorange": "reversed", "fixedrange": True, "showgrid": False}
 
 
@@ -84,21 +81,6 @@ def cas_intervals(rows: pd.DataFrame) -> go.Figure:
     }
     axis = {"title": {"text": "CAS, with its 95% interval"}, "showgrid": True}
     return themed([dots], xaxis=axis, yaxis=_LIST_AXIS)
-
-
-def latex_table(table: pd.DataFrame) -> str:
-    """A `booktabs` table with the index as its first column."""
-
-    def line(cells: list[str]) -> str:
-        return " & ".join(re.sub(".", lambda m: _LATEX.get(m[0], m[0]), c) for c in cells) + r" \\"
-
-    body = [
-        line([str(name), *("--" if pd.isna(value) else f"{value:.3f}" for value in row)])
-        for name, row in table.iterrows()
-    ]
-    opening = [rf"\begin{{tabular}}{{l{'r' * table.shape[1]}}}", r"\toprule"]
-    header = [line(["Score", *map(str, table.columns)]), r"\midrule"]
-    return "\n".join([*opening, *header, *body, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def _series(index: int, name: object, x: Any, y: Any) -> dict[str, Any]:

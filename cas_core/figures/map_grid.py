@@ -1,4 +1,4 @@
-"""Images under their attention maps, as a grid in HTML that needs no other file, or as a PNG."""
+"""Images under their attention maps, as a grid in HTML that needs no other file, or as a file."""
 
 import base64
 import io
@@ -89,7 +89,7 @@ def legend_html(signed: bool) -> str:
     return f'<span class="cas-ramp">{ramp.join(ends)}</span>'
 
 
-def grid_png(blocks: Sequence[Block], opacity: float) -> bytes:
+def grid_file(blocks: Sequence[Block], opacity: float, form: str) -> bytes:
     from matplotlib.figure import Figure
 
     height = max(len(block.rows) for block in blocks)
@@ -109,7 +109,7 @@ def grid_png(blocks: Sequence[Block], opacity: float) -> bytes:
             caption = f"{'× ' * tile.wrong}{tile.caption} {tile.value}"
             axis.set_xlabel(caption, color=VERMILION if tile.wrong else "black", **text)
     content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=140)
+    figure.savefig(content, format=form, dpi=140)
     return content.getvalue()
 
 

@@ -1,8 +1,8 @@
 """The treelet's five default shapes for many classes at once, as matrix products.
 
-A match is |e| |e'| where the signs agree. So with the sizes of a unit's edges spread over one column
-for each neighbour and sign, a product over the classes that keep the unit gives its summed matches
-for all of their pairs. Fans are then half of (Σm)² − Σm².
+A match is |e| |e'| where the signs agree. So with the sizes of a unit's edges spread over one
+column for each neighbour and sign, a product over the classes that keep the unit gives its summed
+matches for all of their pairs. Fans are then half of (Σm)² − Σm².
 """
 
 from collections.abc import Iterator

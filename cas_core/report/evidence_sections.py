@@ -1,6 +1,7 @@
-"""The report's sections on all models: the ranking, the back-test, and settings and limits."""
+"""The report's sections on all models: ranking, accuracy, back-test, and settings and limits."""
 
 from cas_core.analysis.audit.census import census
+from cas_core.analysis.models.accuracy_table import accuracy_table
 from cas_core.analysis.models.backtest import (
     WITHIN_BACKBONE,
     backtest,
@@ -13,7 +14,8 @@ from cas_core.analysis.models.briefing import Briefing
 from cas_core.analysis.models.ranking import by_recommendation
 from cas_core.errors import Undefined
 from cas_core.figures.evidence import correlations
-from cas_core.report.advice import how_it_was_chosen
+from cas_core.report.accuracy_text import accuracy_html
+from cas_core.report.advice import chosen_on
 from cas_core.report.cards import rivals_table
 from cas_core.report.markup import Markup
 from cas_core.report.rendering import render, table
@@ -25,8 +27,12 @@ _MEANS = {"Score": "", "Mean [[ρ]]": ".2f", "Within a backbone": ".2f", "Mean [
 
 def models(briefing: Briefing, setting: Setting) -> Markup:
     rows = by_recommendation(briefing.fold, setting)
-    choice, rivals = how_it_was_chosen(briefing), rivals_table(briefing)
+    choice, rivals = chosen_on(briefing), rivals_table(briefing)
     return render("models.html", briefing=briefing, rows=rows, choice=choice, rivals=rivals)
+
+
+def accuracy(briefing: Briefing, setting: Setting) -> Markup:
+    return accuracy_html(accuracy_table(briefing.study))
 
 
 def back_test(briefing: Briefing, setting: Setting) -> Markup:

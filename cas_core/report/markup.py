@@ -15,6 +15,7 @@ from cas_core.report.glossary import TERMS
 SHARED_STYLE = Path(__file__).with_name("shared.css").read_text(encoding="utf-8")
 
 _TERM = re.compile(r"\[\[(.+?)(?:\|(.+?))?]]")
+_EXPLAINED = re.compile(r'<span class="cas-term" tabindex="0" data-tip="([^"]*)">([^<]*)</span>')
 
 
 def markup(template: str, *values: object) -> Markup:
@@ -23,6 +24,13 @@ def markup(template: str, *values: object) -> Markup:
 
 def explained(template: str) -> str:
     return _TERM.sub(_explanation, template)
+
+
+def terms_in(page: str) -> list[tuple[Markup, Markup]]:
+    """The words that explain themselves there, as first used, each with its explanation."""
+    words = dict(reversed(_EXPLAINED.findall(page)))
+    terms = [(Markup(text), Markup(tip)) for tip, text in words.items()]
+    return sorted(terms, key=lambda term: term[0].lower())
 
 
 def joined(parts: Iterable[str]) -> Markup:

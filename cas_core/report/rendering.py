@@ -1,7 +1,9 @@
 """Fills in the Jinja files of `templates/`, in which `[[term]]` works as it does in `markup`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,6 +11,8 @@ from jinja2.ext import Extension
 
 from cas_core.figures.urls import jpeg_url
 from cas_core.report.markup import Markup, counted, explained, listed, markup, message
+
+PLOT_CONFIG = Path(__file__).with_name("plot_config.js").read_text(encoding="utf-8")
 
 
 class _Terms(Extension):
@@ -32,6 +36,7 @@ _templates.filters |= {
     "listed": listed,
     "markup": markup,
     "message": message,
+    "quoted": quote,
     "number": lambda value, form: "–" if pd.isna(value) else format(value, form),
 }
 

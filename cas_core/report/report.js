@@ -1,12 +1,14 @@
 
 // Draws the report's figures, each when it is first shown.
 
+const LETTER_HEIGHT = 930; // in pixels, within the margins and with some to spare. A4 is taller
+
 const PAINTERS = {
   plot(box, { data, layout }) {
-    const paper = "rgba(0,0,0,0)";
+    const paper = "#fff";
     const font = { family: getComputedStyle(box).fontFamily, color: "#1b2430", size: 12 };
-    const config = { displayModeBar: false, showSendToCloud: false, showTips: false };
-    Plotly.newPlot(box, data, { ...layout, font, paper_bgcolor: paper, plot_bgcolor: paper }, config);
+    const look = { font, paper_bgcolor: paper, plot_bgcolor: paper, modebar: { bgcolor: paper } };
+    Plotly.newPlot(box, data, { ...layout, ...look }, plotConfig(box.dataset.name));
   },
   graph(box, scene) {
     const view = new CircuitView(box, (selected) => view.show({ ...view.scene, selected }));
@@ -32,3 +34,11 @@ for (const menu of document.querySelectorAll(".switch select")) {
   };
 }
 drawShown();
+
+// However many warnings it has, the opening shrinks to one page: report.css gives it this zoom.
+addEventListener("beforeprint", () => {
+  const opening = document.querySelector(".opening");
+  opening.style.width = "var(--printed-width)";
+  opening.style.setProperty("--fit", LETTER_HEIGHT / opening.offsetHeight);
+  opening.style.width = "";
+});

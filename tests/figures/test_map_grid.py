@@ -3,7 +3,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from cas_core.figures.map_grid import Block, Heading, Tile, grid_html, grid_png, painted
+from cas_core.figures.map_grid import Block, Heading, Tile, grid_file, grid_html, painted
 
 GREY = np.full((16, 16, 3), 128, np.uint8)
 
@@ -23,5 +23,5 @@ def test_users_text_stays_text():
     tile = Tile(GREY, name, name, np.ones((2, 2)), wrong=True, hint=name)
     blocks = [Block([Heading(name, name, name)] * 2, [[tile, tile]] * rows) for rows in (2, 1)]
     assert grid_html(blocks, 0.5).count("<img") == 6
-    width, height = Image.open(io.BytesIO(grid_png(blocks, 0.5))).size
+    width, height = Image.open(io.BytesIO(grid_file(blocks, 0.5, "png"))).size
     assert width > height

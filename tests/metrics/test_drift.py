@@ -9,8 +9,8 @@ from cas_core.kernels.registry import similarity
 from cas_core.metrics.drift import (
     NoiseFloor,
     findings,
-    mean_floor,
     halves_of,
+    mean_floor,
     noise_floor,
     separation,
     signal_to_noise,

@@ -193,3 +193,5 @@ def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, bro
         expect(page.locator(".cas-finding")).to_contain_text("When 60%")
         button = page.get_by_role("button", name="PNG", exact=True)
         assert visitor.download(button).startswith(b"\x89PNG")
+        button = page.get_by_role("button", name="SVG", exact=True)
+        assert b"<svg" in visitor.download(button)

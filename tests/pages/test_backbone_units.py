@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+from xml.etree import ElementTree
 
 import pytest
 from PIL import Image
@@ -105,10 +107,13 @@ def test_the_graph_opens_on_a_dozen_pictures_and_cuts_nothing_off(served, visit)
         written = " ".join(text for text, _ in texts)
         assert LONG[:60] in written and domains[1] in written
         assert ("horse" in written) == (count == 12)
+        drawing = user.download(user.page.get_by_title("Download the graph as a drawing"))
+        assert {text for text, _ in texts} - {""} <= set(ElementTree.fromstring(drawing).itertext())
+        assert len(re.findall(rb' d="M[^"]*C', drawing)) == view(user, "view.edges.length")
     assert read_study(served, "pictured").unit_names == {learner.id: {units[-1]: LONG[:60]}}
 
     def png():
-        image = user.download(user.page.locator("button", has_text="PNG"))
+        image = user.download(user.page.get_by_role("button", name="PNG", exact=True))
         return Image.open(io.BytesIO(image)).tobytes()
 
     fitted = png()

@@ -78,7 +78,7 @@ def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(serve
     assert not page.locator("img[src='x'], img[src='b']").count()
 
     graphml, plain, html, image = (
-        visitor.download(page.locator("button", has_text=label))
+        visitor.download(page.locator("button:not(.modebar-btn)", has_text=label))
         for label in ("GraphML", "JSON", "HTML", "PNG")
     )
     assert nx.parse_graphml(graphml.decode()).nodes[unit]["name"] == name

@@ -6,7 +6,7 @@ from cas_core import open_study
 from cas_core.analysis.models import backtest
 from cas_core.analysis.models.certainty import inversions
 from cas_core.analysis.models.ranking import ranking
-from cas_core.figures.evidence import latex_table
+from cas_core.report.latex import latex_table
 from cas_core.spec.measure import Setting
 from cas_core.store.workspace import Workspace
 from cas_core.study.labels import learner_labels

@@ -4,6 +4,7 @@ import csv
 import io
 import shutil
 from urllib.parse import parse_qsl, urlsplit
+from xml.etree import ElementTree
 
 import numpy as np
 from playwright.sync_api import expect
@@ -73,8 +74,12 @@ def test_names_appear_as_typed_and_stay_text_in_downloads(served, visit):
     user.click_point("similarity", 0, 1)
     assert [params_of(user)[name] for name in ("other", "cls")] == sorted(HOSTILE)[:2]
 
-    image = user.download(user.plot("similarity").locator(".modebar-btn[data-title^=Download]"))
+    image, drawing = (
+        user.download(user.plot("similarity").get_by_role("button", name=f"Download as {form}"))
+        for form in ("PNG", "SVG")
+    )
     assert image.startswith(b"\x89PNG")
+    assert set(HOSTILE) <= set(ElementTree.fromstring(drawing).itertext())
     saved = user.download(user.page.locator(".st-key-csv-classes button")).decode("utf-8-sig")
     names = {row["class"] for row in csv.DictReader(io.StringIO(saved))}
     assert names == set(HOSTILE) - {"=1+1"} | {"'=1+1"}

@@ -1,6 +1,7 @@
 """The briefing's way through a browser: the tour, presentation mode and the report."""
 
 from urllib.parse import parse_qsl, urlsplit
+from xml.etree import ElementTree
 
 from playwright.sync_api import expect
 
@@ -22,6 +23,9 @@ def test_a_presentation_from_the_briefing_to_the_report(served, visit, tmp_path)
     user.press("Export")
     report = tmp_path / "report.html"
     report.write_bytes(user.download(user.page.get_by_role("button", name="Download the report")))
+    tables = [user.download(user.page.get_by_role("button", name=x)) for x in ("CSV", "LaTeX")]
+    assert tables[0].decode("utf-8-sig").startswith("model,<img src=x> mean,")
+    assert rb"Seeds & \textless{}img src=x\textgreater{} \\" in tables[1]
     user.page.keyboard.press("Escape")
 
     user.follow("Present").follow("Take the tour")
@@ -51,6 +55,10 @@ def test_a_presentation_from_the_briefing_to_the_report(served, visit, tmp_path)
     expect(heatmap.locator(".hovertext")).to_contain_text("similarity")
     expect(page.locator("#Circuits .stage:visible canvas")).to_be_visible()
     assert not page.locator("img[src=x], a[href=x]").count()
-    assert page.pdf().startswith(b"%PDF")
-    assert {url for url in user.requests if not url.startswith("data:")} == {report.as_uri()}
+    assert [user.download(page.get_by_role("link", name=x)) for x in ("CSV", "LaTeX")] == tables
+    drawing = user.download(heatmap.get_by_role("button", name="Download as SVG"))
+    assert set(CLASSES) <= set(ElementTree.fromstring(drawing).itertext())
+    assert {url for url in user.requests if not url.startswith(("data:", "blob:"))} == {
+        report.as_uri()
+    }
     assert not (user.errors or complaints)

@@ -36,6 +36,26 @@ def test_the_demo_with_and_without_images(cas, demo_workspace, tmp_path, monkeyp
     assert "data:image" not in written(cas, path, "demo", "--no-images", *flags)
 
 
+def test_the_opening_prints_as_one_page_however_much_it_warns(cas, workspace, tmp_path, browser):
+    classes = [f"class {number}, which has a long name" for number in range(5)]
+    write_study(workspace, **SMALL | {"classes": classes, "pictures": True})
+    written(cas, path := tmp_path / "report.html", "planted")
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(path.as_uri())
+        assert page.locator("section h2").first.inner_text() == "The method"
+        page.emulate_media(media="print")
+        explained = page.locator(".terms dd").all_text_contents()
+        used = page.locator(".cas-term").evaluate_all("all => all.map(x => x.dataset.tip)")
+        assert sorted(explained) == sorted(set(used)) and page.locator(".terms").is_visible()
+        page.emulate_media(media="null")
+        page.evaluate("document.querySelectorAll('section').forEach(each => each.remove())")
+        warnings = '<p class="notice warning">A warning.</p>' * 16
+        page.locator(".opening").evaluate("(box, more) => box.innerHTML += more", warnings)
+        for paper in ("A4", "Letter"):
+            assert len(re.findall(rb"/Type /Page\b", page.pdf(format=paper))) == 1
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [
@@ -45,6 +65,7 @@ def test_the_demo_with_and_without_images(cas, demo_workspace, tmp_path, monkeyp
         ({"k_max": 16}, "K = 30 is beyond the 16 units"),
         ({"domains": ("photo", "sketch")}, "class 000 drifts most from photo to sketch"),
         ({"targets": [None]}, "A back-test needs results on a held-out domain"),
+        ({"targets": [None]}, "The accuracy table needs results on a held-out domain"),
         ({"classes": 30, "domains": "abc", "learners": 1}, "The 22 most notable of 30 classes"),
     ],
 )

@@ -5,6 +5,7 @@ class Chart {
   constructor(parent) {
     this.box = parent.appendChild(document.createElement("div"));
     this.plot = this.box.appendChild(document.createElement("div"));
+    this.configs = {};
     this.box.className = "cas-chart";
     new ResizeObserver(() => this.draw()).observe(this.box);
     // A change of theme restyles the app without running the page.
@@ -20,13 +21,14 @@ class Chart {
   }
 
   draw() {
-    const { figure, height, config } = this.data, width = this.box.clientWidth;
+    const { figure, height, name, tools } = this.data, width = this.box.clientWidth;
     if (!globalThis.Plotly || !width) return;
     const style = getComputedStyle(this.box), drawn = [figure, width, height, style.color].join();
     if (drawn === this.drawn) return this.frame();
     const first = !this.drawn, { data, layout } = JSON.parse(figure);
     this.drawn = drawn;
     const uirevision = JSON.stringify([layout.xaxis, layout.yaxis]); // keeps the user's zoom
+    const config = (this.configs[tools] ??= plotConfig(name, tools)); // a new one would redraw all
     const template = templateFor(style);
     Plotly.react(this.plot, data, { ...layout, template, width, height, uirevision }, config);
     if (!first) return;

@@ -1,4 +1,4 @@
-"""Plotly figures on a page. Each downloads as an image from the button in its corner."""
+"""Plotly figures on a page. Each downloads as PNG or SVG from the buttons in its corner."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,9 +8,10 @@ import plotly
 import plotly.graph_objects as go
 import streamlit as st
 
+from cas_core.report.rendering import PLOT_CONFIG
 from pages.parts.widgets.scripts import LOADER, served
 
-_SCRIPT = LOADER + (Path(__file__).parent / "chart.js").read_text(encoding="utf-8")
+_SCRIPT = LOADER + PLOT_CONFIG + (Path(__file__).parent / "chart.js").read_text(encoding="utf-8")
 _PLOTLY = Path(plotly.__file__).parent / "package_data" / "plotly.min.js"
 _USUAL_HEIGHT = 450
 
@@ -34,20 +35,14 @@ def chart(
     """
     height = height or figure.layout.height or _USUAL_HEIGHT
     zoom = [] if figure.layout.xaxis.fixedrange else ["resetScale2d"]
-    config = {
-        "modeBarButtons": [["toImage", *zoom]],
-        "toImageButtonOptions": {"filename": name, "scale": 2},
-        "displaylogo": False,
-        "showSendToCloud": False,
-        "showTips": False,
-    }
     key = f"chart-{name}"
     st.components.v2.component("chart", js=_SCRIPT, isolate_styles=False)(
         key=key,
         data={
             "figure": figure.to_json(validate=False),
             "library": served(_PLOTLY),
-            "config": config,
+            "name": name,
+            "tools": zoom,
             "height": height,
             "framed": framed,
             "clickable": on_click is not None,

@@ -51,12 +51,18 @@ def table(
 
 
 def csv_button(rows: pd.DataFrame, name: str, label: str = "CSV") -> None:
+    file_button(label, lambda: csv_bytes(rows), f"{name}.csv", "text/csv")
+
+
+def file_button(label: str, content: Callable[[], bytes | str], file: str, kind: str) -> None:
+    """`file` must be unique on the page."""
+    name, _, suffix = file.rpartition(".")
     st.download_button(
         label,
-        lambda: csv_bytes(rows),
-        f"{name}.csv",
-        "text/csv",
-        key=f"csv-{name}",
+        content,
+        file,
+        kind,
+        key=f"{suffix}-{name}",
         on_click="ignore",
         type="tertiary",
         icon=":material/download:",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import streamlit as st
@@ -12,7 +13,7 @@ from cas_core.analysis.attention.map_columns import Column, spans_pools
 from cas_core.analysis.attention.map_findings import faithfulness
 from cas_core.errors import CasError, Undefined
 from cas_core.figures.attention import deletion_chart
-from cas_core.figures.map_grid import STYLE, Block, grid_html, grid_png, legend_html
+from cas_core.figures.map_grid import STYLE, Block, grid_file, grid_html, legend_html
 from cas_core.figures.map_layout import column_heading, sheet_blocks
 from cas_core.jobs.execution.warm import warm_up
 from cas_core.jobs.maps import deletion_curves, map_sheet
@@ -26,7 +27,7 @@ from pages.parts.views.attention.sentences import faithfulness_finding, maps_fin
 from pages.parts.views.attention.state import PICTURES, MapState
 from pages.parts.widgets.charts import chart
 from pages.parts.widgets.pictures import ImagesMissing, ask_where
-from pages.parts.widgets.tables import number, table
+from pages.parts.widgets.tables import file_button, number, table
 from pages.parts.widgets.text import finding, note, notice, say
 
 _CHARTS_A_ROW = 4
@@ -118,15 +119,9 @@ def draw_grid(state: MapState, blocks: Sequence[Block]) -> None:
 
 
 def download_button(state: MapState, blocks: Sequence[Block], name: str) -> None:
-    st.download_button(
-        "PNG",
-        lambda: grid_png(blocks, state.opacity / 100),
-        f"{name}.png",
-        "image/png",
-        on_click="ignore",
-        type="tertiary",
-        icon=":material/download:",
-    )
+    for form, kind in (("png", "image/png"), ("svg", "image/svg+xml")):
+        content = partial(grid_file, blocks, state.opacity / 100, form)
+        file_button(form.upper(), content, f"{name}.{form}", kind)
 
 
 def _more_button(state: MapState) -> None:

@@ -8,7 +8,8 @@ from cas_core.analysis.classes.class_signals import SIGNALS, signal_backtest
 from cas_core.analysis.models import backtest
 from cas_core.analysis.models.scores import SCORES, score_names
 from cas_core.errors import Undefined
-from cas_core.figures.evidence import correlations, latex_table, lines, score_scatter
+from cas_core.figures.evidence import correlations, lines, score_scatter
+from cas_core.report.latex import latex_table
 from cas_core.report.markup import counted, markup
 from cas_core.study.labels import learner_labels
 from cas_core.study.pools import Pool, series_of

@@ -1,12 +1,16 @@
-"""The report as a download, and the commands that export a model or the study."""
+"""The report and the accuracy table as downloads, and the commands that export the rest."""
 
 import shlex
 
 import streamlit as st
 
+from cas_core.analysis.models.accuracy_table import accuracy_table, has_held_out_results
 from cas_core.analysis.models.briefing import Briefing
+from cas_core.report.accuracy_text import accuracy_csv, accuracy_latex
 from cas_core.spec.measure import Setting
+from cas_core.study.reader import StudyReader
 from pages.parts.shell.access import read_only
+from pages.parts.widgets.tables import file_button
 from pages.parts.widgets.text import note
 
 
@@ -25,6 +29,7 @@ def export_menu(briefing: Briefing, setting: Setting) -> None:
         st.download_button(
             "Download the report", report, f"{name}.html", on_click="ignore", type="primary"
         )
+        _accuracy_buttons(briefing.study)
         if whole and not read_only():
             note("The model as one file, and the whole study for a colleague:")
             commands = (
@@ -32,3 +37,18 @@ def export_menu(briefing: Briefing, setting: Setting) -> None:
                 ["cas", "export", name, "-o", "study.zip"],
             )
             st.code("\n".join(map(shlex.join, commands)), language=None, wrap_lines=True)
+
+
+def _accuracy_buttons(study: StudyReader) -> None:
+    """The table is worked out on a click, since it reads every model's predictions."""
+    if not has_held_out_results(study):
+        return
+    note("Every model's accuracy on each held-out domain, as mean ± deviation over seeds.")
+    with st.container(horizontal=True):
+        file_button("CSV", lambda: accuracy_csv(accuracy_table(study)), "accuracy.csv", "text/csv")
+        file_button(
+            "LaTeX",
+            lambda: accuracy_latex(accuracy_table(study)),
+            "accuracy.tex",
+            "application/x-tex",
+        )

@@ -1,0 +1,15 @@
+// How Plotly behaves on a page and in the report. `name` names the files that a chart downloads as.
+function plotConfig(name, tools = []) {
+  const saver = (format, scale) => ({
+    name: format,
+    title: `Download as ${format.toUpperCase()}`,
+    icon: {
+      svg: `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 26 16" style="width:1.65em">
+        <text x="13" y="12" text-anchor="middle" font-size="11" font-weight="600" fill="currentColor">
+        ${format.toUpperCase()}</text></svg>`,
+    },
+    click: (plot) => Plotly.downloadImage(plot, { format, scale, filename: name }),
+  });
+  const modeBarButtons = [[saver("png", 2), saver("svg", 1), ...tools]];
+  return { modeBarButtons, displaylogo: false, showSendToCloud: false, showTips: false };
+}
