@@ -71,12 +71,12 @@ class SvgContext {
   #text(look, text, x, y, room) {
     if (!text) return;
     const [, slant, weight, size, family] = this.font.match(/^(\S*) (\d+) ([\d.]+)px (.*)$/);
-    const squeezed = this.measureText(text).width > room;
     svgElement(this.parent, "text", {
       x, y: y + 0.3 * size, // from its middle to its baseline: not every editor does that itself
       "text-anchor": { left: "start", center: "middle", right: "end" }[this.textAlign],
       "font-family": family, "font-size": size, "font-weight": weight, "font-style": slant || "normal",
-      ...(squeezed && { textLength: room, lengthAdjust: "spacingAndGlyphs" }),
+      // Its reader may lack the page's font, and another must take the same room.
+      textLength: Math.min(room, this.measureText(text).width), lengthAdjust: "spacingAndGlyphs",
       ...look,
     }).textContent = text;
   }

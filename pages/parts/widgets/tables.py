@@ -51,18 +51,18 @@ def table(
 
 
 def csv_button(rows: pd.DataFrame, name: str, label: str = "CSV") -> None:
-    file_button(label, lambda: csv_bytes(rows), f"{name}.csv", "text/csv")
+    file_button(label, lambda: csv_bytes(rows), f"{name}.csv", "text/csv", f"csv-{name}")
 
 
-def file_button(label: str, content: Callable[[], bytes | str], file: str, kind: str) -> None:
-    """`file` must be unique on the page."""
-    name, _, suffix = file.rpartition(".")
+def file_button(
+    label: str, content: Callable[[], bytes | str], file: str, kind: str, key: str | None = None
+) -> None:
     st.download_button(
         label,
         content,
         file,
         kind,
-        key=f"{suffix}-{name}",
+        key=key,
         on_click="ignore",
         type="tertiary",
         icon=":material/download:",
