@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PACS ?= $(CAS_TEST_PACS)
+MEGABYTES ?= 38
 
-.PHONY: run test lint acceptance browser
+.PHONY: run test lint acceptance gpu-bundle browser
 
 run: .venv/installed
 	$(BIN)/cas app
@@ -19,6 +21,10 @@ lint: .venv/installed-dev
 # PACS runs (set CAS_TEST_PACS), the full demo, clean installs, the lowest versions and 50 killed runs.
 acceptance: browser
 	$(BIN)/pytest -m acceptance -rP --durations 0
+
+# For a GPU machine with no network. PACS is its folder, and MEGABYTES the limit.
+gpu-bundle: .venv/installed
+	$(BIN)/python -m experiments.bundle "$(PACS)" --megabytes $(MEGABYTES)
 
 browser: .venv/installed-dev
 	command -v chromium || $(BIN)/playwright install chromium

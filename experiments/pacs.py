@@ -1,7 +1,7 @@
 """The CAS paper's two PACS tables, and the likely causes of the gap to them.
 
     python -m experiments.pacs PACS_FOLDER            # three backbones at `quick`, for a laptop
-    python -m experiments.pacs PACS_FOLDER --paper    # the paper's recipe on every image, for GPUs
+    python -m experiments.pacs PACS_FOLDER --paper    # the authors' pool on every image, for GPUs
 
 It resumes where it stopped. `--only STEP` runs some steps; with no folder it only prints.
 """

@@ -20,10 +20,12 @@ def laptop(data: str) -> RunRequest:
 
 
 def paper(data: str) -> RunRequest:
+    """The authors' 48 models a fold."""
     regularizers = ("none", "dropout", "weight_decay")
     return laptop(data).replace(
         study="pacs-paper",
         preset="paper",
+        backbone=("resnet18", "resnet50", "vit_small", "mixer"),  # the authors' script's
         regularizer=regularizers,
         max_per_class=None,
         recipe={},
@@ -47,9 +49,11 @@ def steps(base: RunRequest) -> dict[str, list[RunRequest]]:
         side = projected = side.replace(backbone=BACKBONES[0], regularizer=("none", "dropout"))
         control = control.replace(backbone=BACKBONES[0])
         causes = [side.replace(recipe=change) for change in CAUSES.values()]
+    runs = fold_runs if base.preset == "quick" else lambda pool: [pool]
+    example = [*runs(base.replace(target="none")), ratio_run(base)]
     return {
-        **{target: fold_runs(base.replace(target=target)) for target in TARGETS},
-        "example": [*fold_runs(base.replace(target="none")), ratio_run(base)],
+        **{target: runs(base.replace(target=target)) for target in TARGETS},
+        "example": example if base.preset == "quick" else [],
         "controls": [control],
         "settings": [side.replace(extraction={"k_max": 164})],
         "ratios": [side.replace(ratio=(1, 16))],

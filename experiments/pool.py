@@ -24,6 +24,7 @@ from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from experiments import side_by_side
 from experiments.folds import DESIGN_FOLDS, DIGITS, TEST_FOLDS, digits_folder
+from experiments.pool_tables import tables
 from experiments.side_by_side import RESULTS, Row
 
 TABLE, STUDY = RESULTS / "pool.csv", "pool"
@@ -132,6 +133,9 @@ def main() -> None:
         due = cases(flags.backbone or [*BACKBONES], flags.target or [*FOLDS])
         plans = {(*case.values(),): planned(flags.data, case) for case in due}
         side_by_side.work_off(partial(measure, plans), due, TABLE, flags)
+    else:
+        for title, table in tables(side_by_side.read_table(TABLE), SCORES):
+            print(f"\n{title}\n{table.round(2).to_string()}")
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import time
 from functools import cache, partial
 from pathlib import Path
 
+import pandas as pd
 from filelock import FileLock
 from safetensors.torch import save_file
 
@@ -81,6 +82,18 @@ def _weights(spec: LearnerSpec, fold: Fold, data: TrainingData) -> Path | str:
     return path
 
 
+def table_of(stage: str) -> pd.DataFrame:
+    """Held-out accuracy in points, over seeds. The deviation is of a seed's mean over folds."""
+    rows = pd.DataFrame(STAGES[stage]).drop_duplicates().merge(side_by_side.read_table(TABLE))
+    recipe = ["track", "objective", "changes"]
+    seeds = 100 * rows.pivot(index=[*recipe, "seed"], columns="target", values="accuracy")
+    means = seeds.mean(axis=1).groupby(recipe)
+    table = seeds.groupby(recipe).mean()
+    sources = 100 * rows.groupby(recipe)["source_accuracy"].mean()
+    summary = {"mean": means.mean(), "±": means.std(), "seeds": means.size(), "sources": sources}
+    return table.assign(**summary).round(1).fillna("")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="?")
@@ -92,6 +105,9 @@ def main() -> None:
         names = {TRACKS[case["track"]].data for case in cases}
         sets = {name: scanned(name, flags.data) for name in names}
         side_by_side.work_off(partial(measure, sets), cases, TABLE, flags)
+    else:
+        for stage in flags.stage or STAGES:
+            print(f"\n{stage}\n{table_of(stage).to_string()}")
 
 
 if __name__ == "__main__":
