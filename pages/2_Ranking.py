@@ -1,12 +1,13 @@
-"""The models of one pool in CAS order."""
+"""The models of one pool in CAS order, beside the score that recommends one."""
 
 import streamlit as st
 
 from cas_core.figures.ranking import accuracy_scatter
 from cas_core.report.markup import counted
-from pages.parts.shell.controls import COMPARISON, SLIDERS, learner_box, target_box
+from pages.parts.shell.controls import COMPARISON, SLIDERS, learner_box
 from pages.parts.shell.frame import finish_frame, page, section
 from pages.parts.shell.links import change, choice
+from pages.parts.views.ranking.columns import ACCURACY, labelled, with_accuracy, with_leading_scores
 from pages.parts.views.ranking.headline import opening, unranked
 from pages.parts.views.ranking.table import (
     cautioned,
@@ -18,14 +19,16 @@ from pages.parts.views.ranking.table import (
 )
 from pages.parts.views.ranking.twin_maps import twin_maps
 from pages.parts.widgets.charts import chart
+from pages.parts.widgets.new_domains import fold_or_domain_box
 from pages.parts.widgets.rankings import ranked, ranking_chart
+from pages.parts.widgets.scores import LEADING, more_scores
 from pages.parts.widgets.text import note
 
-VIEWS = {"Table": table_view, "Side by side": side_by_side}
-SIDEBAR = (target_box, learner_box, *SLIDERS, *COMPARISON)
+VIEWS = ["Table", "Side by side"]
+SIDEBAR = (fold_or_domain_box, learner_box, *SLIDERS, *COMPARISON)
 
 with page("Ranking", SIDEBAR, figures_first=True) as chosen:
-    everyone = ranked(chosen)
+    everyone, accuracy = with_accuracy(chosen, with_leading_scores(chosen, ranked(chosen)))
     headline = st.container(gap="xsmall")
     rows = filtered(chosen, everyone)
     scored = rows["cas"].notna().any()
@@ -33,14 +36,11 @@ with page("Ranking", SIDEBAR, figures_first=True) as chosen:
         with headline:
             unranked(chosen, rows)
     else:
-        bars, scatter = st.columns(2, gap="medium")
+        bars, scatter = st.columns([3, 2], gap="medium")
         with bars:
-            ranking_chart(chosen, rows, height=380)
+            ranking_chart(chosen, rows, height=380, scores=labelled(rows, LEADING))
         with scatter:
-            axis = "source_accuracy", "Source accuracy"
-            if rows["target_accuracy"].notna().any():
-                axis = "target_accuracy", f"Accuracy on held-out {chosen.fold.target}"
-            figure = accuracy_scatter(rows, *axis, chosen.learner.id)
+            figure = accuracy_scatter(rows, ACCURACY, accuracy, chosen.learner.id)
             chart(figure, "accuracy", lambda click: change(chosen, learner=click.custom), 380)
 
     finish_frame()
@@ -50,7 +50,10 @@ with page("Ranking", SIDEBAR, figures_first=True) as chosen:
     verdict = st.container()
     if len(rows):
         with section():
-            VIEWS[choice(chosen, "view", "Details", list(VIEWS))](chosen, rows)
+            with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+                as_table = choice(chosen, "view", "Details", VIEWS) == VIEWS[0]
+                more = as_table and more_scores(chosen)
+            table_view(chosen, rows, accuracy, more) if as_table else side_by_side(chosen, rows)
     cautioned(chosen, rows)
     failures(chosen)
     if others := len(chosen.fold.learners) - len(chosen.pool.learners):

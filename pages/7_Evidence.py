@@ -2,10 +2,12 @@
 
 import streamlit as st
 
-from pages.parts.shell.controls import COMPARISON, SLIDERS, learner_box, target_box
+from cas_core.analysis.models.scores import SCORES
+from pages.parts.shell.controls import COMPARISON, SLIDERS, learner_box, ratio_slider, target_box
 from pages.parts.shell.frame import page
 from pages.parts.shell.links import choice
 from pages.parts.views.evidence import backtest_views, certainty_views, new_domain
+from pages.parts.widgets.scores import is_variant_of_cas
 
 VIEWS = {
     "Scores": backtest_views.scores,
@@ -17,6 +19,13 @@ VIEWS = {
     "New domain": new_domain.assessment,
 }
 
-with page("Evidence", sidebar=(target_box, learner_box, *SLIDERS, *COMPARISON)) as chosen:
+# The estimate is from one score, and only CAS and its variants move with K, ε and the kernel.
+score = st.query_params.get("score", "recommended")
+fixed = score in SCORES.ours and not (score == "cas" or is_variant_of_cas(score))
+settings = (*SLIDERS, *COMPARISON)
+if fixed and st.query_params.get("view") == "Accuracy estimate":
+    settings = (ratio_slider,)
+
+with page("Evidence", sidebar=(target_box, learner_box, *settings)) as chosen:
     headline = st.container(gap="xsmall")
     VIEWS[choice(chosen, "view", "Evidence", list(VIEWS))](chosen, headline)

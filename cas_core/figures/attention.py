@@ -8,7 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from cas_core.figures.text import plotly_text
-from cas_core.figures.theme import BLUE, CATEGORIES, DIVERGING, GREY, SYMBOLS, themed
+from cas_core.figures.theme import ACCURACY_AXIS, BLUE, CATEGORIES, DIVERGING, GREY, SYMBOLS, themed
 from cas_core.metrics.attention import DELETED, Deletion, Values
 
 _HEIGHT = 250
@@ -36,7 +36,7 @@ def movement_chart(moved: Mapping[str, pd.Series], share: float) -> go.Figure:
     return themed(
         _lines(moved, "%{y:.0%} at λ = %{x}"),
         xaxis=_axis("λ, share of the partner's style"),
-        yaxis=_axis("Attention moved", tickformat=".0%", rangemode="tozero"),
+        yaxis=_axis("Attention moved", rangemode="tozero", **ACCURACY_AXIS),
         shapes=[now | {"line": {"color": GREY, "dash": "dot", "width": 1}}],
         showlegend=True,
         height=_HEIGHT,

@@ -7,7 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from cas_core.figures.text import plotly_text
-from cas_core.figures.theme import BLUE, CATEGORIES, GREY, SYMBOLS, themed
+from cas_core.figures.theme import ACCURACY_AXIS, BLUE, CATEGORIES, GREY, SYMBOLS, themed
 
 _LIST_AXIS = {"type": "category", "autorange": "reversed", "fixedrange": True, "showgrid": False}
 
@@ -50,7 +50,7 @@ def score_scatter(rows: pd.DataFrame, title: str) -> go.Figure:
         traces,
         showlegend=True,
         xaxis={"title": {"text": plotly_text(title)}, "showgrid": True},
-        yaxis={"title": {"text": "Held-out accuracy"}, "tickformat": ".1~%"},
+        yaxis=ACCURACY_AXIS | {"title": {"text": "Held-out accuracy"}},
     )
 
 

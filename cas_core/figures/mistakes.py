@@ -11,7 +11,17 @@ from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.classes.mistakes import Mistakes
 from cas_core.figures.heatmaps import Axis, Shading, heatmap
 from cas_core.figures.text import plotly_text
-from cas_core.figures.theme import BLUE, BLUES, GREEN, GREY, ORANGE, ORANGES, VERMILION, themed
+from cas_core.figures.theme import (
+    ACCURACY_AXIS,
+    BLUE,
+    BLUES,
+    GREEN,
+    GREY,
+    ORANGE,
+    ORANGES,
+    VERMILION,
+    themed,
+)
 
 _FULL_ORANGE = 0.25  # at least, so that a rare mistake stays pale
 _MOST_UNDOTTED, _MOST_DOTS = 60, 100
@@ -104,7 +114,7 @@ def review_figure(review: pd.DataFrame, sent: int, estimated: bool) -> go.Figure
         showlegend=len(traces) > 1,
         legend={"traceorder": "reversed"},
         xaxis=_PERCENT_AXIS | across | {"range": [0, 1.02], "dtick": 0.2},
-        yaxis=_PERCENT_AXIS | {"title": {"text": up}, "tickformat": ".1~%"},
+        yaxis=_PERCENT_AXIS | ACCURACY_AXIS | {"title": {"text": up}},
     )
 
 

@@ -1,27 +1,63 @@
 """A pool's models by CAS. Each figure takes rows of the ranking, with a `label` column."""
 
+from collections.abc import Mapping
 from itertools import cycle
+from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
 
 from cas_core.figures.text import plotly_text
-from cas_core.figures.theme import BLUE, CATEGORIES, GREY, SYMBOLS, themed
+from cas_core.figures.theme import ACCURACY_AXIS, BLUE, CATEGORIES, GREEN, GREY, SYMBOLS, themed
 from cas_core.spec.objectives import OBJECTIVES, objective_label
 
+_LABEL_ROOM = 0.17  # for the number at the end of a bar, as a share of the longest
 
-def ranking_bars(ranking: pd.DataFrame, chosen: str | None = None, most: int = 12) -> go.Figure:
-    """The best few and the `chosen` model, which stands out. `customdata` is a model's id."""
+
+def ranking_bars(
+    ranking: pd.DataFrame,
+    chosen: str | None = None,
+    most: int = 12,
+    scores: Mapping[str, str] | None = None,
+) -> go.Figure:
+    """The best few, the `chosen` model, which stands out, and the one to take, which has a ★.
+
+    `scores` gives a title to each column that gets a panel. `customdata` is a model's id.
+    """
+    scores = scores or {"cas": "CAS"}
     rows = ranking.dropna(subset="cas").reset_index(drop=True)
-    rows = rows[(rows.index < most) | (rows["learner"] == chosen)]
-    bars = {
+    taken = rows.get("is_model_to_take", pd.Series(False, rows.index))
+    rows = rows.assign(star=taken.map({True: "★ ", False: ""}))
+    rows = rows[(rows.index < most) | (rows["learner"] == chosen) | taken]
+    traces, axes = [], {}
+    for place, (column, title) in enumerate(scores.items()):
+        number = str(place + 1) if place else ""
+        traces.append(_bars(rows, column, title, chosen) | {"xaxis": f"x{number}"})
+        low, high = min(0, rows[column].min()), max(0, rows[column].max())
+        room = _LABEL_ROOM * len(scores) * (high - low or 1)
+        axes[f"xaxis{number}"] = {
+            "title": {"text": plotly_text(title)},
+            "domain": [place / len(scores), (place + 0.97) / len(scores)],
+            "range": [low - room * (low < 0), high + room],
+            "side": "top",
+            "showticklabels": False,
+            "showline": False,
+            "showgrid": False,
+            "fixedrange": True,
+        }
+    names = {"type": "category", "autorange": "reversed", "fixedrange": True, "showgrid": False}
+    return themed(traces, **axes, yaxis=names, showlegend=False)
+
+
+def _bars(rows: pd.DataFrame, column: str, title: str, chosen: str | None) -> dict[str, Any]:
+    return {
         "type": "bar",
         "orientation": "h",
-        "x": rows["cas"].tolist(),
-        "y": [f"{r.rank}. {plotly_text(r.label)} " for r in rows.itertuples()],
+        "x": rows[column].tolist(),
+        "y": [f"{r.star}{r.rank}. {plotly_text(r.label)} " for r in rows.itertuples()],
         "customdata": rows["learner"].tolist(),
         "marker": {
-            "color": BLUE,
+            "color": GREEN if column == "recommended" else BLUE,
             "opacity": [1 if chosen in (None, each) else 0.45 for each in rows["learner"]],
             "cornerradius": 3,
         },
@@ -30,14 +66,8 @@ def ranking_bars(ranking: pd.DataFrame, chosen: str | None = None, most: int = 1
         "texttemplate": "%{x:.3f}",
         "textposition": "outside",
         "cliponaxis": False,
-        "hovertemplate": "<b>%{y}</b><br>CAS %{x:.3f}<extra></extra>",
+        "hovertemplate": f"<b>%{{y}}</b><br>{plotly_text(title)} %{{x:.3f}}<extra></extra>",
     }
-    return themed(
-        [bars],
-        xaxis={"title": {"text": "CAS"}, "fixedrange": True, "showgrid": True},
-        yaxis={"type": "category", "autorange": "reversed", "fixedrange": True, "showgrid": False},
-        margin={"r": 44},
-    )
 
 
 def accuracy_scatter(
@@ -79,5 +109,5 @@ def accuracy_scatter(
         [*traces, ring],
         showlegend=True,
         xaxis={"title": {"text": "CAS"}, "showgrid": True},
-        yaxis={"title": {"text": plotly_text(title)}, "tickformat": ".1~%"},
+        yaxis=ACCURACY_AXIS | {"title": {"text": plotly_text(title)}},
     )

@@ -27,6 +27,9 @@ BLUES: Scale = [(0, "rgba(61,139,217,0.04)"), (1, "rgba(61,139,217,1)")]
 ORANGES: Scale = [(0, "rgba(224,98,27,0.04)"), (1, "rgba(224,98,27,0.9)")]
 DIVERGING: Scale = [(0, ORANGE), (0.5, "rgba(135,146,162,0.08)"), (1, BLUE)]
 
+# Left to itself, an axis with one value reaches 100 points to either side of it.
+ACCURACY_AXIS = {"tickformat": ".1~%", "autorangeoptions": {"clipmin": -0.02, "clipmax": 1.02}}
+
 _AXIS = {"automargin": True, "zeroline": False, "gridcolor": FAINT, "linecolor": FAINT}
 _LAYOUT = {
     # Plotly's default template would be copied into, and sent with, every figure.

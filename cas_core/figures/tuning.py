@@ -8,7 +8,17 @@ import pandas as pd
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from cas_core.figures.theme import BLUE, BLUES, FAINT, GREEN, GREY, ORANGE, PURPLE, themed
+from cas_core.figures.theme import (
+    ACCURACY_AXIS,
+    BLUE,
+    BLUES,
+    FAINT,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    themed,
+)
 
 _GAP = 0.06
 _FEW_EDGES = 0.01
@@ -63,7 +73,7 @@ _UNSCORED = [_Panel("Similarity", _PANELS[0].lines[1:], _PANELS[0].axis), *_PANE
 _ACCURACY = _Panel(
     "Source accuracy",
     [_Line("source_accuracy", "source accuracy", BLUE)],
-    {"tickformat": ".1~%", "autorangeoptions": {"clipmax": 1.01}},
+    ACCURACY_AXIS,
 )
 
 

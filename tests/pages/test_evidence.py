@@ -26,7 +26,9 @@ def folds(tmp_path_factory):
 
 
 def test_the_finding_is_the_back_tests_best_source_only_score(run_page, folds):
-    app = run_page(folds, "Evidence", k=8)
+    few = set(table(run_page(folds, "Evidence", k=8), "backtest")["label"])
+    assert {"CAS", "Recommended", "Source accuracy"} <= few and "ATC *" not in few
+    app = run_page(folds, "Evidence", k=8, scores="all")
     rows = backtest.backtest(read_study(folds, "planted").pools, Setting(k=8))
     best = rows[~rows["needs_target"]].groupby("score")["spearman"].mean().max()
     assert f"ρ = {best:.2f}" in said(app, "finding")
@@ -54,6 +56,12 @@ def test_the_latex_table_keeps_names_as_text(folds):
 )
 def test_each_view_opens_with_its_finding(run_page, folds, view, words):
     assert words in said(run_page(folds, "Evidence", k=8, view=view), "finding")
+
+
+def test_an_estimate_shows_k_only_for_a_score_that_moves_with_it(run_page, folds):
+    for score, sliders in (("recommended", 0), ("cas", 1)):
+        app = run_page(folds, "Evidence", k=8, view="Accuracy estimate", score=score)
+        assert len(app.slider) == sliders
 
 
 def test_the_ranking_marks_the_recommended_learner_and_says_who_is_tied(run_page, folds):

@@ -3,13 +3,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from cas_core import open_study
+from cas_core.analysis.classes.outlook import estimate
+from cas_core.analysis.models.fair import fair_cas
 from cas_core.analysis.models.ranking import ranking
 from cas_core.data.folds import image_set
 from cas_core.spec.measure import Setting
 from cas_core.store.measurements import write_predictions
 from cas_core.study.reader import read_study
 from tests.support.apps import figure, said, table
-from tests.support.studies import write_study
+from tests.support.studies import NEW_DOMAIN, write_study
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +95,47 @@ def test_r_moves_to_the_twin_and_its_own_pool(run_page, served):
     twin = read_study(served, "planted").learner(app.selectbox(key="bound-learner").value)
     assert (twin.spec.ratio, twin.spec.objective) == (16, "erm")
     assert "the only model ranked here" in said(app, "finding")
+
+
+def test_the_variants_of_cas_wait_under_more_scores(run_page, workspace):
+    write_study(workspace, learners=2, classes=3, widths=(64, 64), effects=("logit", "margin"))
+    app = run_page(workspace, "Ranking")
+    expected = open_study("planted", workspace.path).ranking()
+    assert [bars["x"] for bars in figure(app, "ranking")["data"]] == [
+        pytest.approx(list(expected[name])) for name in ("cas", "recommended")
+    ]
+    assert not {"cas_margin", "same_class"} & set(table(app, "ranking"))
+    app.toggle(key="bound-scores").set_value(True).run()
+    margin = open_study("planted", workspace.path).ranking(effect="margin").set_index("learner")
+    shown = table(app, "ranking")["cas_margin"]
+    assert list(shown) == pytest.approx(list(expected["learner"].map(margin["cas_margin"])))
+
+
+def test_accuracy_is_on_the_chosen_domain_and_says_when_it_is_estimated(run_page, workspace):
+    write_study(workspace, **NEW_DOMAIN | {"learners": 2})
+    study = read_study(workspace, "planted")
+    order = map(study.learner, ranking(study.pools, Setting())["learner"])
+    estimates = [100 * estimate(study, each, "camera").accuracy for each in order]
+    app = run_page(workspace, "Ranking", domain="camera")
+    assert list(table(app, "ranking")["domain_accuracy"]) == pytest.approx(estimates)
+    axis = figure(app, "accuracy")["layout"]["yaxis"]
+    assert axis["title"]["text"] == "Estimated accuracy on camera"
+    app.selectbox(key="bound-domain").set_value("sketch").run()
+    assert figure(app, "accuracy")["layout"]["yaxis"]["title"]["text"] == "Accuracy on sketch"
+
+
+def test_the_axis_of_one_accuracy_stays_within_100_percent(visit):
+    ticks = visit("Ranking", study="planted", r=16).plot("accuracy").locator(".ytick")
+    shares = [float(text.replace("−", "-").rstrip("%")) for text in ticks.all_text_contents()]
+    assert shares and min(shares) >= 0 and max(shares) <= 100
+
+
+def test_fair_cas_stands_beside_cas_only_where_it_was_measured(run_page, demo_workspace, served):
+    pool = read_study(demo_workspace, "demo").pools[0]
+    app = run_page(demo_workspace, "Ranking", study="demo")
+    fair = {each.id: fair_cas(each) for each in pool.learners}
+    bars = figure(app, "ranking")["data"][1]
+    assert dict(zip(bars["customdata"], bars["x"], strict=True)) == pytest.approx(fair)
+    assert list(table(app, "ranking"))[3:6] == ["cas", "cas_fair", "recommended"]
+    older = run_page(served, "Ranking", study="planted", scores="all")
+    assert "cas_fair" not in table(older, "ranking")

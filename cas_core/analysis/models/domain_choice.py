@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -14,6 +15,7 @@ from cas_core.analysis.models.choice import choice_among
 from cas_core.analysis.models.scores import measured
 from cas_core.errors import Undefined
 from cas_core.study.learner import Learner
+from cas_core.study.pools import Pool
 from cas_core.study.reader import StudyReader
 
 By = Literal["labels", "estimate", "sources"]
@@ -54,6 +56,19 @@ def choice_for(study: StudyReader, domain: str) -> DomainChoice:
     best = next(x for x in learners if x.id == scores.index[0])
     others = (lambda ids: ~_choosing(ids)) if by == "labels" else None
     return DomainChoice(by, scores, best, outlook(study, best, domain, others))
+
+
+@lru_cache(maxsize=8)  # a reader is one state of a study, its labels included
+def accuracies_on(study: StudyReader, pool: Pool, domain: str) -> tuple[pd.Series, bool]:
+    """By id, NaN where there is no confident figure; and whether they are estimates."""
+    bases = set()
+
+    def accuracy(learner: Learner) -> float:
+        found = outlook(study, learner, domain)
+        bases.add(found.basis)
+        return found.accuracy
+
+    return measured(pool.learners, accuracy)["value"], "estimated" in bases
 
 
 def _deciding_scores(

@@ -34,6 +34,11 @@ def domain_box(chosen: Selection) -> None:
         target_box(chosen)
 
 
+def fold_or_domain_box(chosen: Selection) -> None:
+    """Until a folder is assessed, each new domain has a fold of its own."""
+    (domain_box if chosen.study.assessed else target_box)(chosen)
+
+
 def link_to_domain(chosen: Selection, page: str, words: str) -> None:
     """From the sources to a new domain, if the study has one. `words` takes its name."""
     if domain := default_domain(chosen.study, chosen.fold):

@@ -1,6 +1,6 @@
 """The ranking of the chosen pool, and what pages say about it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 import pandas as pd
@@ -54,7 +54,9 @@ def tie_sentence(rows: pd.DataFrame) -> Markup:
     return markup("{} [[tied]] for first with {}.", opening, listed(rivals))
 
 
-def ranking_chart(chosen: Selection, rows: pd.DataFrame, height: int = 380) -> None:
+def ranking_chart(
+    chosen: Selection, rows: pd.DataFrame, height: int, scores: Mapping[str, str] | None = None
+) -> None:
     """Bars of the best models. A click on one chooses it."""
-    figure = ranking_bars(rows, chosen.learner.id, most=height // 30)
+    figure = ranking_bars(rows, chosen.learner.id, most=height // 30, scores=scores)
     chart(figure, "ranking", lambda click: change(chosen, learner=click.custom), height)

@@ -17,6 +17,7 @@ from pages.parts.shell.links import choice, in_url
 from pages.parts.shell.selection import Selection
 from pages.parts.widgets.charts import chart
 from pages.parts.widgets.rankings import align
+from pages.parts.widgets.scores import LEADING, more_scores
 from pages.parts.widgets.tables import number, percent, table
 from pages.parts.widgets.text import finding, heading, note
 
@@ -30,9 +31,10 @@ _SEES_TARGET = "* needs images of the [[held-out]] domain, though not their labe
 
 
 def scores(chosen: Selection, headline: DeltaGenerator) -> None:
-    pools, (left, right) = _like(chosen), st.columns(2, gap="medium")
-    with left:
+    pools, (left, right) = _like(chosen), st.columns([6, 5], gap="medium")
+    with left, st.container(horizontal=True, vertical_alignment="center"):
         within = _WITHIN[choice(chosen, "within", "Compare", list(_WITHIN))]
+        more = more_scores(chosen)
     rows = backtest.backtest(pools, chosen.setting, within)
     labels = backtest.score_labels(rows)
     rows["label"] = rows["score"].map(labels)
@@ -41,6 +43,8 @@ def scores(chosen: Selection, headline: DeltaGenerator) -> None:
     summary = backtest.summary(rows)
     with headline:
         _verdict(summary, rows)
+    if not more:
+        rows = rows[rows["score"].isin(_few_scores(rows))]
     with left:
         chart(correlations(rows), "correlations", height=400)
     with right:
@@ -52,7 +56,8 @@ def scores(chosen: Selection, headline: DeltaGenerator) -> None:
             for pool in pools
         )
         chart(score_scatter(points, _label(score)), "score", height=400)
-    note(_SEES_TARGET + " Each mark is one held-out domain; the bar is their mean.")
+    marks = "Each mark is one held-out domain; the bar is their mean."
+    note(f"{_SEES_TARGET} {marks}" if rows["needs_target"].any() else marks)
 
     heading("By held-out domain")
     columns = {"label": "Score", "target": "Held out"} | ({"within": "Within"} if within else {})
@@ -151,13 +156,21 @@ def source_count(chosen: Selection, headline: DeltaGenerator) -> None:
     table(rows, "sources", columns)
 
 
+def _few_scores(rows: pd.DataFrame) -> set[str]:
+    """The leading scores that have values, the baseline to beat, the best, and the user's own."""
+    valued = set(rows.loc[rows["learners"] > 0, "score"])
+    return valued & {*LEADING, "source_accuracy"} | {backtest.best_score(rows), *SCORES.plugins}
+
+
 def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
+    labels = backtest.score_labels(rows)
     best, (domains, models, _) = backtest.best_score(rows), backtest.coverage(rows)
+    name = markup(f"[[{LEADING[best]}|{{}}]]" if best in LEADING else "{}", labels[best])
     finding(
         "<b>{}</b> orders models most like their held-out accuracy, at [[ρ]] = {:.2f}{}."
         if summary.loc[best, "mean ρ"] >= _USEFUL_RHO
         else "No score predicts held-out accuracy well: <b>{}</b> is best at [[ρ]] = {:.2f}{}.",
-        backtest.score_labels(rows)[best],
+        name,
         summary.loc[best, "mean ρ"],
         "" if best == "cas" else markup("; [[CAS]] reaches {}", _rho(summary.loc["cas", "mean ρ"])),
     )
@@ -184,7 +197,7 @@ def _like(chosen: Selection) -> list[Pool]:
 
 
 def _score_box(chosen: Selection, default: str) -> str:
-    names = score_names(chosen.pool.learners)
+    names = sorted(score_names(chosen.pool.learners), key=lambda name: name not in LEADING)
     score = asked if (asked := st.query_params.get("score")) in names else default
     shown = in_url(chosen, "score", score)
     st.selectbox("Score", names, format_func=_label, label_visibility="collapsed", **shown)

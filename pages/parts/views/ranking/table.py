@@ -10,7 +10,8 @@ from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.classes.rates import source_balanced_accuracy
 from cas_core.analysis.models.cautions import cautions
 from cas_core.analysis.models.certainty import certainty_seconds
-from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
+from cas_core.analysis.models.lead import why_cas_misleads
+from cas_core.analysis.models.scores import SCORES, Scoring, measured, score_names, scored
 from cas_core.analysis.models.seeds import over_seeds, with_deviation
 from cas_core.figures.similarity import similarity_figure
 from cas_core.report.drift_text import drift_finding
@@ -23,8 +24,10 @@ from pages.parts.shell.frame import section
 from pages.parts.shell.links import bound, change, hold, link
 from pages.parts.shell.progress import agreed
 from pages.parts.shell.selection import Selection
+from pages.parts.views.ranking.columns import ACCURACY, labelled, with_scores
 from pages.parts.widgets.charts import chart
 from pages.parts.widgets.rankings import qualified, tie_sentence
+from pages.parts.widgets.scores import LEADING, is_variant_of_cas
 from pages.parts.widgets.similarity import legible_classes
 from pages.parts.widgets.tables import number, percent, table
 from pages.parts.widgets.text import heading, note, warning
@@ -64,24 +67,35 @@ def filtered(chosen: Selection, rows: pd.DataFrame) -> pd.DataFrame:
     return rows
 
 
-def table_view(chosen: Selection, rows: pd.DataFrame) -> None:
+def table_view(chosen: Selection, rows: pd.DataFrame, accuracy: str, more: bool) -> None:
+    """`accuracy` is the title of the column `ACCURACY`."""
     balanced = measured(chosen.pool.learners, source_balanced_accuracy)["value"]
     rows = rows.assign(
         balanced=rows["learner"].map(balanced),
         advice=rows["is_model_to_take"].map({True: "★", False: ""}),
     )
     columns = {
-        "rank": number("Rank", form="%d"),
+        "rank": number("CAS rank", form="%d"),
         "label": "Model",
         "advice": st.column_config.TextColumn("Take", width=56, help=TERMS["model to take"]),
-        "cas": number("CAS", "CAS", "%.3f"),
-        "same_class": number("Same class", "same class", "%.3f"),
-        "other_class": number("Other class", "other class", "%.3f"),
-        "source_accuracy": percent("Source accuracy", "source accuracy"),
-        "balanced": percent("Balanced", "balanced accuracy"),
     }
-    if chosen.fold.target:
-        columns["target_accuracy"] = percent("Held-out accuracy", "held-out accuracy")
+    columns |= {x: number(name, LEADING[x], "%.3f") for x, name in labelled(rows, LEADING).items()}
+    accuracies = {
+        "source_accuracy": percent("Source accuracy", "source accuracy"),
+        "target_accuracy": percent(f"Accuracy on {chosen.fold.target}", "held-out accuracy"),
+    }
+    columns |= {name: column for name, column in accuracies.items() if rows[name].notna().any()}
+    if not any(rows[ACCURACY].equals(rows[name]) for name in accuracies):
+        columns[ACCURACY] = percent(accuracy)
+    if more:
+        variants = [x for x in score_names(chosen.pool.learners) if is_variant_of_cas(x)]
+        rows = with_scores(chosen, rows, variants)
+        columns |= {x: number(name, form="%.3f") for x, name in labelled(rows, variants).items()}
+        columns |= {
+            "same_class": number("Same class", "same class", "%.3f"),
+            "other_class": number("Other class", "other class", "%.3f"),
+            "balanced": percent("Balanced source accuracy", "balanced accuracy"),
+        }
     faults = []
     for name in list(SCORES.plugins):
         score = scored(Scoring(chosen.pool.learners, chosen.setting, chosen.pool.target), name)
@@ -143,6 +157,9 @@ def side_by_side(chosen: Selection, rows: pd.DataFrame) -> None:
 
 
 def ties(chosen: Selection) -> None:
+    """Nothing where CAS is no guide: the sentence would crown its first model."""
+    if why_cas_misleads(chosen.study, chosen.pool):
+        return
     if agreed("Find the ties", certainty_seconds(chosen.pool, chosen.setting)):
         rows = qualified(chosen)
         with st.container(horizontal=True, vertical_alignment="center"):
