@@ -2,17 +2,16 @@
 
 import streamlit as st
 
-from cas_core.report import advice
 from cas_core.study.readiness import stage_of
 from pages.parts.shell.activity import first_wait, is_running
 from pages.parts.shell.advised import following, overview_briefing
 from pages.parts.shell.example import introduce
-from pages.parts.shell.frame import page, section
+from pages.parts.shell.frame import banners, page, section
 from pages.parts.shell.tour import tour_link
-from pages.parts.views.overview import STYLE, background, story, why
-from pages.parts.views.overview.domain_picker import add_folder, pick_domain
+from pages.parts.views.overview import STYLE, background, story
+from pages.parts.views.overview.domain_picker import own_folder, pick_domain
 from pages.parts.views.overview.export import export_menu
-from pages.parts.widgets.text import finding, note
+from pages.parts.widgets.text import finding
 
 with page("Overview", sidebar=()) as chosen:
     study, briefing = chosen.study, overview_briefing(chosen)
@@ -26,7 +25,7 @@ with page("Overview", sidebar=()) as chosen:
     focus = following(chosen, briefing)
     with st.container(horizontal=True, vertical_alignment="center"):
         pick_domain(chosen, briefing.domain)
-        add_folder(chosen, running)
+        own_folder(chosen, running)
         st.space("stretch")
         tour_link(focus)
         export_menu(briefing, chosen.setting)
@@ -38,36 +37,38 @@ with page("Overview", sidebar=()) as chosen:
         finding("The models are being run on <b>{}</b>.", briefing.domain)
         st.stop()
 
-    finding("{}", advice.verdict(briefing))
+    story.verdict(focus, briefing)
     if nothing_yet:
         background.about(focus)
         st.stop()
 
+    why = repair = None
     with st.container(key="cas-story"), section():
-        note("{}", advice.sureness(briefing))
-        story.cautions(briefing)
+        story.sureness(focus, briefing)
+        with banners():
+            story.cautions(briefing)
         story.domains(focus, briefing)
-        left, right = st.columns([7, 3], gap="large")
-        with left:
+        failures = st.container()
+        if briefing.domain:
+            failures, why, repair = failures.columns([50, 26, 24], gap="medium")
+        with failures:
             story.failures(focus, briefing)
-        story.questions(focus, briefing)
-        with right, section():  # last, because a repair takes seconds to work out
-            if briefing.domain:
-                story.repair(focus, briefing)
-            else:
-                story.track_record(briefing)
+    if repair:
+        with repair, section():  # late, because a repair takes seconds to work out
+            story.repair(focus, briefing)
 
-    reasons = st.container(key="cas-why", gap="xsmall")
     with st.container(key="cas-background"):
         left, right = st.columns(2, gap="large")
         with right, section():
             background.rivals(focus, briefing)
             if briefing.domain is None:
+                background.track_record(briefing)
                 story.gaps(briefing)
         with left, section():
             background.circuits(focus, briefing)
         if briefing.domain is None:
             background.back_test(briefing)
         background.about(focus)
-    with reasons, section():  # last, because its crops need the worker
-        why.why(focus, briefing)
+    if why:
+        with why, section():  # last, because its crops need the worker
+            story.why(focus, briefing)

@@ -6,7 +6,7 @@ from cas_core.analysis.circuits import comparison
 from cas_core.analysis.circuits.units import path_table
 from cas_core.figures.circuit_export import to_graphml, to_html, to_json
 from cas_core.report.markup import Markup, markup
-from pages.parts.shell.controls import COMPARISON, ONE_CLASS, SLIDERS, other_class_box, units_box
+from pages.parts.shell.controls import ONE_CLASS, SLIDERS, effect_box, other_class_box, units_box
 from pages.parts.shell.frame import page, section
 from pages.parts.shell.links import bound, choice, in_url
 from pages.parts.views.circuits import interventions, why
@@ -21,7 +21,7 @@ def opening(state: CircuitState, explained: bool) -> None:
     chosen, graph, (first, second) = state.chosen, state.graph, state.sides
     write = heading if explained else finding
     write("{}", Markup(comparison.finding(graph, lambda text: markup("<b>{}</b>", text))))
-    remarks = [markup("A [[circuit]] keeps the [[K]] strongest [[unit|units]] of each [[site]].")]
+    remarks = [markup("A [[circuit]] keeps the [[K]] strongest [[unit|units]] per [[site|layer]].")]
     if share := comparison.lost_share(graph):
         remarks.append(markup("The lost ones carry {:.0%} of the [[effect]].", share))
         if (
@@ -116,7 +116,7 @@ def paths(state: CircuitState) -> None:
 
 VIEWS = {"Strongest paths": paths, "Sufficiency": interventions.sufficiency}
 
-with page("Circuits", (units_box, *ONE_CLASS, other_class_box, *SLIDERS, *COMPARISON)) as chosen:
+with page("Circuits", (units_box, *ONE_CLASS, other_class_box, *SLIDERS, effect_box)) as chosen:
     explained = why.head(chosen)
     state = read_state(chosen)
     with st.container(gap="xsmall"):

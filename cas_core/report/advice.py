@@ -22,7 +22,7 @@ def verdict(briefing: Briefing) -> Markup:
         return message(briefing.why_no_choice or missing)
 
 
-def sureness(briefing: Briefing) -> Markup:
+def sureness(briefing: Briefing, with_choice: bool = True) -> Markup:
     """The evidence behind the verdict, in one line."""
     badge = markup(f'<span class="cas-basis {briefing.basis}">{_BADGES[briefing.basis]}</span>')
     if briefing.reason:
@@ -34,7 +34,7 @@ def sureness(briefing: Briefing) -> Markup:
     figure = markup(
         f"{words}: {{:.0%}} to {{:.0%}} (90% interval).", counted(images, "image"), low, high
     )
-    return joined([badge, figure, _how_chosen(briefing), _estimate_error(briefing)])
+    return joined([badge, figure, _how_chosen(briefing) * with_choice, _estimate_error(briefing)])
 
 
 def chosen_on(briefing: Briefing) -> Markup:
@@ -56,7 +56,7 @@ def failures_title(briefing: Briefing) -> Markup:
         return markup("No class clearly fails. The weakest")
     verb = "likely to fail" if briefing.basis == "estimated" else "that fail"
     if (count := len(briefing.failures)) > len(briefing.shown):
-        return markup("The worst of {} classes {}", count, verb)
+        return markup("{} classes {}", count, verb.removeprefix("that "))
     return markup("Classes {}", verb)
 
 
@@ -90,7 +90,7 @@ def ties(briefing: Briefing) -> Markup:
 
 
 def _model(briefing: Briefing) -> Markup:
-    star = '<span class="cas-star">★</span>&nbsp;' if briefing.chosen_by else ""
+    star = '<span class="cas-star">[[model to take|★]]</span>&nbsp;' if briefing.chosen_by else ""
     return markup(star + "<b>{}</b>", briefing.labels[briefing.learner.id])
 
 

@@ -24,6 +24,18 @@ def finding(found: Explanation) -> Markup:
     return markup("{}. Restoring <b>{}</b> brings back {} of the fall{}.", fall, units, share, cost)
 
 
+def restored_in_short(found: Explanation) -> Markup:
+    """For a class that falls."""
+    false = found.after["false_positive_rate"]
+    return markup(
+        "[[restore test|Restoring]] {} undoes {}<b>{:.0%}</b>{}.",
+        counted(found.count, "unit"),
+        "about " * found.estimated,
+        min(max(0.0, found.brought_back()), 1),
+        f", with {false:.0%} false positives" if found.is_costly else "",
+    )
+
+
 def changes(found: Explanation) -> Markup:
     lost, gained = found.that_were("lost"), found.that_were("gained")
     verbs = {

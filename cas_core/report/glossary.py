@@ -1,7 +1,9 @@
 """The explanations that appear on hover: `[[term]]` in a sentence, or `help=TERMS[term]`."""
 
 TERMS = {
-    "model": "One trained model: a backbone, an objective and a regularizer.",
+    "model": "One trained network, named by its training objective (ERM is plain training; the "
+    "others aim at new domains), its backbone and its regularizer.",
+    "fold": "The models that were trained on the same domains, with the same one held out.",
     "pool": "Models that were trained on the same images and measured in the same way. "
     "CAS compares models only within a pool.",
     "domain": "One style or origin of images, such as photos or sketches.",
@@ -9,9 +11,13 @@ TERMS = {
     "held-out": "A domain that the model never saw in training. It is no part of any "
     "source-only score, and stands in for the new domain that you care about.",
     "unit": "A neuron, attention head or channel that can be switched off to measure its effect.",
-    "backbone units": "The channels of the backbone itself at each site, and a ViT's heads. "
+    "lost unit": "A unit that speaks for the class in the sources, and fires less on it in the new "
+    "domain. Left: where it fires most in the sources. Right: a typical new image.",
+    "gained unit": "A unit that speaks for a rival class, and fires more on this class in the new "
+    "domain. Left: where it fires most on the rival. Right: on this class in the new domain.",
+    "backbone units": "The channels of the backbone itself at each layer, and a ViT's heads. "
     "Adapter units are the few neurons that training added. CAS is of adapter units alone.",
-    "site": "A place in the network whose units are measured.",
+    "site": "A layer of the network whose units are measured.",
     "effect": "How much a class's output falls when a unit is switched off (Δ). "
     "A negative effect means that the unit works against the class.",
     "circuit": "The units that matter most for one class in one domain, and the links among them.",
@@ -52,7 +58,7 @@ TERMS = {
     "automatic": "From the classes and domains that stand out among the unit's strongest images, "
     "and the ImageNet classes that it feeds. Your own name replaces it.",
     "path strength": "The geometric mean of a path's edges and its last unit's effect, each as a "
-    "share of its site's norm.",
+    "share of its layer's norm.",
     "rank stability": "How well the pool's order at another setting agrees with its order now "
     "(Spearman's ρ). 1 is the same order.",
     "separation": "The chance that a class's circuit is more like its own in another domain than "
@@ -97,7 +103,7 @@ TERMS = {
     "than a small one.",
     "inversion bound": "An estimated upper limit on the chance that other source domains would "
     "swap two models' order by CAS. It says nothing of their accuracy.",
-    "K": "How many units of each site a circuit keeps: those with the largest effects.",
+    "K": "How many units of each layer a circuit keeps: those with the largest effects.",
     "ε": "The edge threshold: a circuit drops edges that are weaker.",
     "r": "How many times narrower an adapter is than the backbone. Each r is a model of its own. "
     "Narrow adapters raise CAS without raising accuracy.",

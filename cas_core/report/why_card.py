@@ -12,6 +12,7 @@ from cas_core.report.rendering import render
 from cas_core.study.reader import StudyReader
 
 _UNITS = 4
+_GLIMPSED = 2
 
 
 def featured_fall(briefing: Briefing) -> Explanation | None:
@@ -34,3 +35,12 @@ def title(found: Explanation) -> Markup:
 def card(study: StudyReader, found: Explanation, images: bool) -> Markup:
     shown = suspects(study, found, found.leading(_UNITS), images)
     return render("cards/why.html", found=found, suspects=shown, text=explanation_text)
+
+
+def glimpse(study: StudyReader, found: Explanation) -> Markup:
+    """The crops of its largest lost units or, if it lost none, of those that it gained."""
+    change = "lost" if len(found.that_were("lost")) else "gained"
+    units = found.units[found.units["change"] == change].head(_GLIMPSED)
+    shown = suspects(study, found, units, images=True)
+    restored = explanation_text.restored_in_short(found)
+    return render("cards/glimpse.html", found=found, change=change, shown=shown, restored=restored)

@@ -184,6 +184,10 @@ def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, bro
         page.keyboard.press("Escape")
         expect(page.locator("input[type=file]")).to_have_count(0)
 
+        assert "Your image is taken" in visitor.follow("Present").finding
+        expect(page.get_by_role("button", name="Upload")).to_be_visible()
+        visitor.follow("Stop presenting")
+
         page.locator(".st-key-bound-view").get_by_text("CIRL").click()
         expect(page.locator(".cas-finding")).to_contain_text("When 80%")
         assert "good.jpg" in visitor.settle().text

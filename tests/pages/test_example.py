@@ -19,7 +19,7 @@ from cas_core.spec.requests.shipped import EXAMPLE
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from pages.parts.shell import activity
-from tests.support.apps import said
+from tests.support.apps import said, table
 from tests.support.browser import Visitor, serving
 from tests.support.studies import write_study
 
@@ -83,7 +83,9 @@ def test_views_that_need_images_say_so(run_page, example, page, view):
 def test_its_ranking_does_not_crown_the_first_by_cas(run_page, example):
     app = run_page(example.workspace, "Ranking", target="sketch")
     assert said(app, "finding").startswith("CAS is no guide to these 13 models. The model to take")
-    assert "attention heads" in said(app, "note")
+    assert "attention heads" in said(app, "note") and "is first" not in said(app)
+    shown = table(app, "ranking")
+    assert "recommended" in shown and shown.notna().all(axis=None)
     pool = example.fold("sketch").pools[0]
     resnets = tuple(x for x in pool.learners if x.spec.backbone.startswith("resnet"))
     assert why_cas_misleads(example, replace(pool, learners=resnets)) == UNEVEN_WIDTHS
@@ -101,7 +103,9 @@ def test_the_commands_read_it(cas, tmp_path):
 
 def test_in_a_browser_every_slider_moves(example, browser):
     with serving(example.workspace) as server:
-        user = Visitor(browser).open(server.url("")).follow("Tune")
+        user = Visitor(browser).open(server.url(""))
+        assert 80 < len(user.words_in_sight) <= 130
+        user.follow("Tune")
         findings = [user.finding]
         findings += [user.nudge(name).finding for name in ("k", "epsilon")]
         findings.append(user.nudge("r", "End").finding)

@@ -1,12 +1,14 @@
 from urllib.parse import parse_qsl, urlsplit
 
+import pytest
 from PIL import Image
 
 from cas_core.analysis.models.advice import advice
 from cas_core.study.reader import read_study
 from pages.parts.shell import activity
 from tests.support.apps import press, said, table
-from tests.support.studies import write_study
+from tests.support.browser import expect
+from tests.support.studies import NEW_DOMAIN, write_study
 
 SMALL = {"classes": 5, "domains": "abc", "learners": 2, "widths": (64, 64), "pictures": True}
 
@@ -66,3 +68,35 @@ def test_from_a_domain_to_the_mistakes_on_its_worst_class(served, visit):
     assert link.path == "/Mistakes"
     assert (params["domain"], params["learner"]) == ("c", found["learner"])
     assert params["cls"] == found["failing"][0]
+
+
+def test_the_whole_story_fits_the_first_screen_in_few_words(served, visit):
+    classes = ("dog", "elephant", "giraffe", "guitar", "horse")
+    options = NEW_DOMAIN | {"classes": classes, "learners": 2, "each": 20, "pictures": True}
+    write_study(served, "short", **options)
+    user = visit("", study="short", domain="sketch")
+    for part in (".cas-domains img", ".cas-failure img", ".cas-glimpse img", ".cas-repair .gain"):
+        expect(user.page.locator(f"{part}:visible").last).to_be_in_viewport(ratio=1)
+    assert 80 < len(user.words_in_sight) <= 130
+    links = user.page.locator("[class*=st-key-cas-leading] a").evaluate_all(
+        "links => links.map(link => link.href)"
+    )
+    pages = [urlsplit(link).path[1:] for link in links]
+    assert pages == ["Ranking", "Evidence", "Data", "Mistakes", "Circuits", "Repair"]
+    taken = advice(read_study(served, "short"), "sketch")["learner"]
+    assert {dict(parse_qsl(urlsplit(link).query))["learner"] for link in links} == {taken}
+    user.press("Your own folder").follow("start a study on your own classes")
+    assert user.finding.startswith("Train a pool of models on your images")
+
+
+@pytest.mark.parametrize(
+    ("options", "first", "steps"),
+    [
+        ({"weights": True}, "Data", 5),
+        ({"pictures": False}, "Drift", 3),
+        ({"domains": "ab"}, "Data", 3),
+    ],
+)
+def test_the_tour_leaves_out_what_would_be_empty(run_page, workspace, options, first, steps):
+    write_study(workspace, **SMALL | options)
+    assert f"1 of {steps}. " in said(run_page(workspace, first, tour=1))

@@ -28,13 +28,14 @@ def test_a_presentation_from_the_briefing_to_the_report(served, visit, tmp_path)
     assert rb"Seeds & \textless{}img src=x\textgreater{} \\" in tables[1]
     user.page.keyboard.press("Escape")
 
-    user.follow("Present").follow("Take the tour")
-    for number, (page, step) in enumerate(STEPS.items(), 1):
+    user.follow("Present").follow("Tour")
+    pages = [page for page in STEPS if page != "Attention"]  # these models have no weights
+    for number, page in enumerate(pages, 1):
         assert urlsplit(user.page.url).path == f"/{page}"
-        assert f"{number} of 5. {step.title}." in user.text
+        assert f"{number} of 4. {STEPS[page].title}." in user.text
         expect(user.page.get_by_test_id("stSidebar")).to_be_hidden()
         expect(user.page.get_by_role("link", name="Tune")).to_have_count(0)
-        user.follow("Next" if number < len(STEPS) else "To the briefing")
+        user.follow("Next" if number < len(pages) else "To the briefing")
     assert user.finding == verdict
     user.follow("Stop presenting")
     assert not {"tour", "present"} & set(dict(parse_qsl(urlsplit(user.page.url).query)))

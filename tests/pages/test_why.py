@@ -1,5 +1,6 @@
 """The head of the Circuits page, and the overview's way to it."""
 
+import re
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
@@ -17,9 +18,11 @@ def test_from_the_overview_to_a_unit_and_its_name(served, visit):
     write_study(served, "why", **SMALL | {"classes": HOSTILE, "each": 20}, pictures=True)
     user = visit("", study="why", domain="sketch")
     page = user.page
-    assert page.locator(".cas-why .cas-crop img").count() >= 3
-    sentence = page.locator(".cas-why > p").first.inner_text()
-    assert user.follow("See the units and the restore test").finding == sentence
+    assert page.locator(".cas-glimpse .cas-crop img").count() >= 3
+    count, share = re.findall(r"\d+%?", page.locator(".cas-glimpse .cas-aside").inner_text())[:2]
+    sentence = user.follow("See the units and the restore test").finding
+    told = {"0%": "none", "100%": "all"}.get(share, share)
+    assert re.search(f"[Rr]estoring {count} of .* brings back (only )?{told} of", sentence)
     assert "a diagnosis, not a repair" in user.text and "False positives" in user.text
 
     page.locator(".st-key-cas-suspect-0").click()

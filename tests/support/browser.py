@@ -40,6 +40,23 @@ _THUMB = """(input) => {
   return [box.x + box.width / 2, box.y + box.height / 2];
 }"""
 
+# Words and numbers in sight, the sidebar's too. An icon is a word in a font of icons.
+_WORDS = """() => {
+  const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), words = [];
+  while (texts.nextNode()) {
+    const text = texts.currentNode, parent = text.parentElement, range = new Range();
+    if (!parent.checkVisibility({visibilityProperty: true, opacityProperty: true})
+      || parent.closest('[data-testid=stIconMaterial], [class*=st-key-cas-linked] a')) continue;
+    for (const word of text.data.matchAll(/\\S*[\\p{L}\\d]\\S*/gu)) {
+      range.setStart(text, word.index);
+      range.setEnd(text, word.index + word[0].length);
+      const box = range.getBoundingClientRect();
+      if (box.width && box.top < innerHeight) words.push(word[0]);
+    }
+  }
+  return words;
+}"""
+
 
 class Server:
     def __init__(self, process, port):
@@ -128,6 +145,10 @@ class Visitor:
     @property
     def text(self):
         return self.page.get_by_test_id("stMain").inner_text()
+
+    @property
+    def words_in_sight(self):
+        return self.page.evaluate(_WORDS)
 
     @property
     def sidebar(self):

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from cas_core.analysis.audit.copies import copy_warnings, held_out_copy_warnings
 from cas_core.errors import CasError, Undefined
@@ -35,6 +36,7 @@ _STYLE = f"<style>{SHARED_STYLE}{(_HERE / 'style.css').read_text(encoding='utf-8
 _PRESENTING = f"<style>{(_HERE / 'presenting.css').read_text(encoding='utf-8')}</style>"
 _FRAMED = "framed-page"
 _draw_controls: ContextVar[Callable[[], None]] = ContextVar("draw_controls")
+_banners: ContextVar[DeltaGenerator] = ContextVar("banners")
 _opened: ContextVar[bool] = ContextVar("opened")
 
 # The thread that sends figures waits this long for the page's thread, many times for each one.
@@ -59,6 +61,7 @@ def page(
     _opened.set(False)
     workspace = Workspace.find()
     header, notices = st.container(), st.container(key="cas-notices")
+    _banners.set(notices)
     chosen = None
     try:
         with notices:
@@ -104,6 +107,11 @@ def page(
 
 def finish_frame() -> None:
     _draw_controls.get()()
+
+
+def banners() -> DeltaGenerator:
+    """Where the frame's own notices are."""
+    return _banners.get()
 
 
 def mark_opened() -> None:
@@ -206,8 +214,9 @@ def _copy_warnings(chosen: Selection, page_name: str) -> list[str]:
         return []
     if page_name == "Evidence":
         return held_out_copy_warnings(study, study.learners)
-    domain = learner.target if page_name in ("Ranking", "Tune") else chosen.domain
-    return copy_warnings(study, learner, domain)
+    shown = {"Ranking": (learner.target, chosen.domain), "Tune": (learner.target,)}
+    domains = dict.fromkeys(shown.get(page_name, (chosen.domain,)))
+    return [text for domain in domains for text in copy_warnings(study, learner, domain)]
 
 
 def _nothing_to_show(error: CasError) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +15,23 @@ from pages.parts.shell.selection import Selection, select
 HOME = "Overview"
 # Parameters that are no part of the selection, and that every link carries on.
 TOUR, PRESENT = "tour", "present"
+# The navigation. A page that is not named here joins the last group.
+_QUESTIONS = {
+    "What fails": ("Mistakes", "Repair"),
+    "Why": ("Drift", "Circuits", "Attention"),
+    "How sure": ("Ranking", "Evidence", "Tune"),
+    "Data and runs": ("Data", "Runs"),
+}
 _EXPERT_PAGES = ("Tune", "Runs")
 _CHANGED, _HELD = "changed-url", "held-defaults"
 
 
 @cache
 def page_files() -> dict[str, str]:
-    """Each page's script by its name, in the order of the files' numbers."""
+    """Each page's script by its name, in the order of the navigation."""
     scripts = sorted(Path(__file__).parents[2].glob("[0-9]*.py"))
-    return {HOME: "app.py"} | {re.sub(r"^\d+_", "", s.stem): f"pages/{s.name}" for s in scripts}
+    files = {re.sub(r"^\d+_", "", s.stem): f"pages/{s.name}" for s in scripts}
+    return {HOME: "app.py"} | {name: files[name] for name in chain(*_QUESTIONS.values())} | files
 
 
 def change(chosen: Selection, **changes: object) -> None:
@@ -110,8 +119,11 @@ def choice(chosen: Selection, name: str, label: str, options: list[str]) -> str:
 
 def navigation(current: str, params: dict[str, str]) -> None:
     presenting = PRESENT in modes()
+    opened_by = {names[0]: question for question, names in _QUESTIONS.items()}
     with st.container(key="cas-navigation", horizontal=True, gap=None, wrap=False):
         for name, script in page_files().items():
+            if name in opened_by:
+                st.html(f'<span class="cas-question">{opened_by[name]}</span>', width="content")
             if name == current or not (presenting and name in _EXPERT_PAGES):
                 label = f"**{name}**" if name == current else name
                 st.page_link(script, label=label, query_params=params | modes())

@@ -15,6 +15,7 @@ from pages.parts.widgets.text import say
 class Step(NamedTuple):
     title: str
     words: Callable[[Selection], Markup]
+    can_show: Callable[[Selection], bool]
 
 
 def _images(chosen: Selection) -> Markup:
@@ -62,22 +63,42 @@ def _ranking(chosen: Selection) -> Markup:
     )
 
 
+def _has_images(chosen: Selection) -> bool:
+    try:
+        chosen.study.image_reader(chosen.fold.catalog)
+    except CasError:
+        return False
+    return True
+
+
+def _has_circuits(chosen: Selection) -> bool:
+    return sum(chosen.learner.has("effects", domain) for domain in chosen.domains) > 1
+
+
+def _has_maps(chosen: Selection) -> bool:
+    return _has_images(chosen) and chosen.learner.folder.has_weights()
+
+
+def _has_ranking(chosen: Selection) -> bool:
+    return len(chosen.fold.sources) > 1 and _has_circuits(chosen)
+
+
 STEPS = {
-    "Data": Step("The images", _images),
-    "Drift": Step("The heatmap", _heatmap),
-    "Circuits": Step("The circuit", _circuit),
-    "Attention": Step("Where it looks", _attention),
-    "Ranking": Step("The ranking", _ranking),
+    "Data": Step("The images", _images, _has_images),
+    "Drift": Step("The heatmap", _heatmap, _has_circuits),
+    "Circuits": Step("The circuit", _circuit, _has_circuits),
+    "Attention": Step("Where it looks", _attention, _has_maps),
+    "Ranking": Step("The ranking", _ranking, _has_ranking),
 }
-_NEED_IMAGES = ("Data", "Attention")
 
 
 def tour_link(chosen: Selection) -> None:
-    link(chosen, _pages(chosen)[0], "Take the tour", **{TOUR: 1})
+    if pages := _pages(chosen):
+        link(chosen, pages[0], "Tour", **{TOUR: 1})
 
 
 def tour_bar(chosen: Selection, page: str) -> None:
-    if TOUR not in modes() or page not in (pages := _pages(chosen, page)):
+    if TOUR not in modes() or page not in (pages := _pages(chosen)):
         return
     place = pages.index(page)
     with st.container(key="cas-tour", horizontal=True, vertical_alignment="center", wrap=False):
@@ -93,10 +114,6 @@ def tour_bar(chosen: Selection, page: str) -> None:
             link(chosen, pages[place + 1], "Next", **chosen.shown if page == "Circuits" else {})
 
 
-def _pages(chosen: Selection, here: str | None = None) -> list[str]:
-    """Without images, the steps that would be empty are left out, unless a link leads to one."""
-    try:
-        chosen.study.image_reader(chosen.fold.catalog)
-    except CasError:
-        return [page for page in STEPS if page == here or page not in _NEED_IMAGES]
-    return list(STEPS)
+def _pages(chosen: Selection) -> list[str]:
+    """The steps that would be empty are left out."""
+    return [page for page, step in STEPS.items() if step.can_show(chosen)]

@@ -30,7 +30,7 @@ def toolbar(state: MapState, remarks: DeltaGenerator, grid: bool) -> MapState:
     chosen = state.chosen
     st.space("stretch")
     choices = st.container(horizontal=True, width="content")
-    with st.popover("Upload", icon=":material/upload:"):
+    with st.popover("Upload", icon=":material/upload:", key="cas-upload"):
         files = st.file_uploader(
             f"Up to {PICTURES} images. They are not added to the study.",
             accept_multiple_files=True,

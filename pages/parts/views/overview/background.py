@@ -48,6 +48,11 @@ def rivals(focus: Selection, briefing: Briefing) -> None:
     link(focus, "Ranking", "Compare the models")
 
 
+def track_record(briefing: Briefing) -> None:
+    heading("How this advice fared")
+    st.html(cards.trust_card(briefing.track_record))
+
+
 def back_test(briefing: Briefing) -> None:
     if record := briefing.track_record:
         heading("The back-test, domain by domain")
@@ -62,7 +67,7 @@ def about(focus: Selection) -> None:
     heading("About this study")
     count = stages(study.learners)
     say(
-        "It has {} in {}{}. This fold learns {} from {}{}.",
+        "It has {} in {}{}. This [[fold]] learns {} from {}{}.",
         counted(count.total(), "model"),
         counted(len(study.folds), "fold"),
         f", of which {count['failed']} failed" if count["failed"] else "",

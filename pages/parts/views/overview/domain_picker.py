@@ -12,6 +12,7 @@ from pages.parts.widgets.new_folder import folder_form
 from pages.parts.widgets.text import note
 
 _ANY = "Sources only"
+_OWN_FOLDER = "Your own folder"
 _AWAITED = "awaited-domain"
 _MOST_LETTERS_IN_A_ROW = 56
 
@@ -42,21 +43,22 @@ def pick_domain(chosen: Selection, current: str | None) -> None:
         )
 
 
-def add_folder(chosen: Selection, running: bool) -> None:
-    """The page turns to the folder once the study has it."""
+def own_folder(chosen: Selection, running: bool) -> None:
+    """For these models, or for a new study. The page turns to a folder once the study has it."""
     if st.session_state.get(_AWAITED) in chosen.study.assessed:
         _show(chosen, st.session_state.pop(_AWAITED))
         st.rerun()
-    if read_only() or running:  # one run at a time, and the open form would hide its results
+    if read_only():
         return
-    with st.popover("Add a folder", icon=":material/add:", type="tertiary"):
-        if chosen.study.is_abridged:
-            note("This example has no weights to run on new images.")
-            link(chosen, "Runs", "Start a study on your own folder")
-            return
-        note("Images from where the model is to work. They need no labels, and nothing is trained.")
+    # The example has no weights. A study takes one run at a time.
+    if chosen.study.is_abridged or running:
+        link(chosen, "Runs", _OWN_FOLDER, view="New run")
+        return
+    with st.popover(_OWN_FOLDER, icon=":material/add:", type="tertiary"):
+        note("Run these models on new images. They need no labels, and nothing is trained.")
         with st.container(width=520):
             request = folder_form(chosen)
+        link(chosen, "Runs", "Or start a study on your own classes", view="New run")
         if request and request.domain not in chosen.study.assessed:
             st.session_state[_AWAITED] = request.domain
 
