@@ -1,14 +1,15 @@
 """A plain ResNet's blocks with their batch norms folded in, as the fast path runs them."""
 
-from itertools import cycle
 from typing import Any, NamedTuple
 
 import torch
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import nn
 
-from cas_core.extraction.convolutions import Convolution, Scratch
+from cas_core.extraction.convolutions import Convolution
+from cas_core.extraction.scratch import Scratch
 from cas_core.models.convnet import ConvNet
+from cas_core.models.families import ByChannel
 from cas_core.models.network import Network, Probed
 from cas_core.models.taps import Adapter
 
@@ -19,7 +20,7 @@ class Block(NamedTuple):
     shortcut: Convolution | None
 
 
-def _fold(block: Any, scratch: Scratch, turn: int) -> Block | None:
+def _fold(block: Any, scratch: Scratch) -> Block | None:
     """None for a block with more in it than convolutions, batch norms and ReLUs."""
     if type(block) not in (BasicBlock, Bottleneck):
         return None
@@ -28,10 +29,11 @@ def _fold(block: Any, scratch: Scratch, turn: int) -> Block | None:
         return None
     numbers = (1, 2, 3) if type(block) is Bottleneck else (1, 2)
     pairs = [(getattr(block, f"conv{i}"), getattr(block, f"bn{i}")) for i in numbers]
+    slots = [*(f"inner {i}" for i in numbers[:-1]), "stream"]
     return Block(
-        [Convolution(*pair, scratch, f"{turn}.{i}") for i, pair in enumerate(pairs)],
+        [Convolution(*pair, scratch, slot) for pair, slot in zip(pairs, slots, strict=True)],
         [getattr(block, f"act{i}") for i in numbers],
-        Convolution(block.downsample[-2], block.downsample[-1], scratch, "addend")
+        Convolution(block.downsample[-2], block.downsample[-1], scratch, f"stream {id(block)}")
         if block.downsample
         else None,
     )
@@ -62,9 +64,11 @@ class Folded:
         if not (averaged or isinstance(model, ConvNet)):
             return None
         scratch = Scratch(dtype)
-        turns = cycle((0, 1))  # a block's result is the next one's input, so they take turns
         later = network.backbone.sites[1:]
-        stages = [[_fold(block, scratch, next(turns)) for block in site.stage] for site in later]
+        stages = [
+            [_fold(block, scratch) for block in site.stage if not isinstance(block, ByChannel)]
+            for site in later
+        ]
         if any(block is None for stage in stages for block in stage):
             return None
         return cls(network, [list(filter(None, stage)) for stage in stages], scratch)

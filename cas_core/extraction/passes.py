@@ -16,6 +16,8 @@ from cas_core.models.taps import activation
 
 # A block's temporaries, as a multiple of its stream.
 _WORKING_COPIES = 12
+# A CPU is quickest while a batch's temporaries stay in its cache, and the allocator reuses them.
+_CPU_STREAM_BYTES = 4 * 2**20
 
 
 class Pairs(NamedTuple):
@@ -107,7 +109,10 @@ class Pass:
 
     def _at_once(self, layer: int) -> int:
         largest = max(part[0].nbytes for part in (*self.streams[layer:], *self.units[layer:]))
-        return batch_size(self.logits.device, _WORKING_COPIES * largest)
+        size = batch_size(self.logits.device, _WORKING_COPIES * largest)
+        if self.logits.device.type == "cpu":
+            return max(1, min(size, _CPU_STREAM_BYTES // largest))
+        return size
 
     def _shift(self, pairs: Pairs, targets: Tensor) -> Change:
         layer, images, units = pairs

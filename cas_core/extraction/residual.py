@@ -12,6 +12,7 @@ Nothing large is ever subtracted, which is what makes Winograd's form and bfloat
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -24,19 +25,22 @@ from cas_core.extraction.sparse import project
 from cas_core.models.device import batch_size, in_batches
 from cas_core.models.taps import Adapter
 
-# Takes a difference [h, w, n, m, c] through a ReLU whose intact input is [h, w, n, 1, c], in place.
-Gate = Callable[[Tensor, Tensor], Tensor]
+# Takes a difference [h, w, n, m, c] through a ReLU whose intact input is [h, w, n, 1, c], into the
+# third tensor, which may be the first.
+Gate = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 _CPU_TENSOR_BYTES = 24 * 2**20
 
 
-def _exact_gate(difference: Tensor, intact: Tensor) -> Tensor:
+def _exact_gate(difference: Tensor, intact: Tensor, out: Tensor) -> Tensor:
     """relu(z + δ) − relu(z) = max(δ + min(z, 0), −max(z, 0))."""
-    return difference.add_(intact.clamp(max=0)).clamp_min_(intact.clamp(min=0).neg_())
+    return torch.add(difference, intact.clamp(max=0), out=out).clamp_min_(
+        intact.clamp(min=0).neg_()
+    )
 
 
-def _linear_gate(difference: Tensor, intact: Tensor) -> Tensor:
-    return difference.mul_((intact > 0).to(difference.dtype))
+def _linear_gate(difference: Tensor, intact: Tensor, out: Tensor) -> Tensor:
+    return torch.mul(difference, (intact > 0).to(difference.dtype), out=out)
 
 
 class _Batch(NamedTuple):
@@ -108,12 +112,12 @@ class ResidualPass(Pass):
             difference = self._first_stage(source, batch, _linear_gate).flatten(0, 1)
             if isinstance(tap, Adapter):
                 hidden = difference @ self.folded.downs[layer + 1][:, targets]
-                reached = _linear_gate(hidden, self._at(tap.down, batch)[..., targets])
+                reached = _linear_gate(hidden, self._at(tap.down, batch)[..., targets], hidden)
             else:
                 reached = difference[..., targets]
                 if adapter:
                     hidden = difference @ self.folded.downs[layer + 1]
-                    hidden = _linear_gate(hidden, self._at(adapter.down, batch))
+                    hidden = _linear_gate(hidden, self._at(adapter.down, batch), hidden)
                     reached += hidden @ self.folded.ups[layer + 1][:, targets]
             edges[batch.images[:, None], batch.slots] = -reached.mean(0, dtype=torch.float32)
 
@@ -172,25 +176,30 @@ class ResidualPass(Pass):
         difference = self._branch(first, opened, batch, gate)
         if first.shortcut and source.shortcut_responses is not None:
             responses = source.shortcut_responses[batch.slots]
-            difference += first.shortcut.of_rank_one(amounts, responses)
+            first.shortcut.of_rank_one(amounts, responses, difference)
         else:
             difference.addcmul_(
                 amounts.permute(2, 3, 0, 1)[..., None], source.directions[batch.slots]
             )
-        difference = gate(difference, self._at(first.relus[-1], batch))
+        difference = gate(difference, self._at(first.relus[-1], batch), difference)
         return self._blocks(others, difference, batch, gate)
 
-    def _branch(self, block: Block, opened: Tensor, batch: _Batch, gate: Gate) -> Tensor:
-        """A block's residual branch, from after its first convolution."""
-        for relu, convolution in zip(block.relus, block.convolutions[1:], strict=False):
-            opened = convolution(gate(opened, self._at(relu, batch)))
+    def _branch(
+        self, block: Block, opened: Tensor, batch: _Batch, gate: Gate, onto: Tensor | None = None
+    ) -> Tensor:
+        """A block's residual branch, from after its first convolution; added to `onto`, if any."""
+        for relu, (before, after) in zip(block.relus, pairwise(block.convolutions), strict=False):
+            out = self.folded.scratch.take(before.slot, opened, *opened.shape)
+            gated = gate(opened, self._at(relu, batch), out)
+            opened = after(gated, onto if after is block.convolutions[-1] else None)
         return opened
 
     def _blocks(self, blocks: list[Block], difference: Tensor, batch: _Batch, gate: Gate) -> Tensor:
         for block in blocks:
-            branch = self._branch(block, block.convolutions[0](difference), batch, gate)
-            branch += block.shortcut(difference) if block.shortcut else difference
-            difference = gate(branch, self._at(block.relus[-1], batch))
+            opened = block.convolutions[0](difference)
+            skipping = block.shortcut(difference) if block.shortcut else difference
+            total = self._branch(block, opened, batch, gate, skipping)
+            difference = gate(total, self._at(block.relus[-1], batch), total)
         return difference
 
     def _to_features(self, source: _Source, batch: _Batch) -> tuple[Tensor, Tensor]:
@@ -201,8 +210,11 @@ class ResidualPass(Pass):
             adapter, tokens = self.adapters[layer], difference.flatten(0, 1)
             last, of_neurons = layer == len(self.taps) - 1, self.taps[layer] is adapter
             if adapter:
-                hidden = project(tokens, self.folded.downs[layer])
-                hidden = _exact_gate(hidden, self._at(adapter.down, batch))
+                hidden = self.folded.scratch.take(
+                    "inner 1", tokens, *tokens.shape[:3], adapter.width
+                )
+                hidden = project(tokens, self.folded.downs[layer], hidden)
+                hidden = _exact_gate(hidden, self._at(adapter.down, batch), hidden)
                 neurons = hidden.mean(0, dtype=torch.float32)
             if last or not of_neurons:
                 pooled = tokens.mean(0, dtype=torch.float32)
@@ -211,8 +223,7 @@ class ResidualPass(Pass):
             reached.append(neurons if of_neurons else pooled)
             if not last:
                 if adapter:
-                    addend = self.folded.scratch.take("addend", tokens, *tokens.shape)
-                    tokens += project(hidden, self.folded.ups[layer], addend)
+                    tokens.flatten(0, 2).addmm_(hidden.flatten(0, 2), self.folded.ups[layer])
                 stage = self.folded.stages[layer]
                 difference = self._blocks(stage, tokens.view_as(difference), batch, _exact_gate)
         return pooled, reached[0]

@@ -10,13 +10,11 @@ from torch import Tensor
 
 # The costs of one sparse product on a CPU, in multiply-adds: to call it, and to fetch a weight.
 _CALL_COST = 600_000
-_FETCH_COST = 30
+_FETCH_COST = 50
 
 
-def project(difference: Tensor, weight: Tensor, out: Tensor | None = None) -> Tensor:
+def project(difference: Tensor, weight: Tensor, out: Tensor) -> Tensor:
     """`difference @ weight`, for [..., ablations, channels] and a contiguous weight."""
-    if out is None:
-        out = difference.new_empty(*difference.shape[:-1], weight.shape[1])
     ablations, channels = difference.shape[-2:]
     dense_cost = ablations * weight.numel()
     if difference.device.type != "cpu" or dense_cost < 12 * _CALL_COST:

@@ -55,6 +55,17 @@ class _FeedForward(nn.Module):
         return tokens + self.branch(tokens)
 
 
+class ByChannel(nn.Module):
+    """Lays a small map out by channel: up to 4 × 4 outputs, a CPU convolves those more quickly."""
+
+    def __init__(self, stride: int) -> None:
+        super().__init__()
+        self.largest = 4 * stride
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps.contiguous() if maps.is_cpu and maps.shape[3] <= self.largest else maps
+
+
 class _Enlarged(nn.Module):
     """The adaptive pooling with which VGG's head enlarges a small map, as two matrix products.
 
@@ -96,7 +107,9 @@ def _convnet(model: Any) -> Layout:
 
 
 def _resnet(model: Any) -> Layout:
-    stages = (_stage(f"layer{i}", getattr(model, f"layer{i}")) for i in (1, 2, 3, 4))
+    stages = [_stage(f"layer{i}", getattr(model, f"layer{i}")) for i in (1, 2, 3, 4)]
+    for i, block in enumerate(stages[-1]):
+        block.modules.insert(0, ByChannel(stride=1 if i else 2))
     stem = [model.conv1, model.bn1, model.act1, model.maxpool]
     return Layout(stem, [block for stage in stages for block in stage], [])
 

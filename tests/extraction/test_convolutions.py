@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from cas_core.extraction.convolutions import Convolution, Scratch
+from cas_core.extraction.convolutions import Convolution
+from cas_core.extraction.scratch import Scratch
 from cas_core.extraction.sparse import project
 
 
@@ -25,15 +26,23 @@ def linear_part(conv, norm, maps):
     return (norm(conv(x)) - norm(conv(0 * x))).permute(2, 3, 0, 1).unflatten(2, maps.shape[:2])
 
 
-@pytest.mark.parametrize("size", [1, 2, 4, 7, 8, 11, 14])
 @pytest.mark.parametrize(
-    "shape", [{}, {"kernel": 1}, {"stride": 2}, {"dilation": 2}, {"groups": 2}]
+    "size", [(1, 1), (2, 2), (4, 4), (7, 7), (8, 8), (11, 11), (14, 14), (21, 14)]
+)
+@pytest.mark.parametrize(
+    "shape",
+    [{}, {"kernel": 1}, {"kernel": 1, "stride": 2}, {"stride": 2}, {"dilation": 2}, {"groups": 2}],
 )
 @torch.no_grad()
 def test_equals_torchs_convolution(size, shape):
-    parts, maps = layer(**shape), torch.randn(2, 3, size, size, 96)
-    result = Convolution(*parts, Scratch(torch.float32), "result")(positions_first(maps))
-    torch.testing.assert_close(result, linear_part(*parts, maps), atol=3e-4, rtol=0)
+    parts, maps = layer(**shape), torch.randn(2, 3, *size, 96)
+    convolution = Convolution(*parts, Scratch(torch.float32), "result")
+    expected = linear_part(*parts, maps)
+    convolution(positions_first(maps)).fill_(torch.nan)  # what a batch leaves must not matter
+    torch.testing.assert_close(convolution(positions_first(maps)), expected, atol=3e-4, rtol=0)
+    onto = torch.ones(expected.shape)
+    convolution(positions_first(maps), onto)
+    torch.testing.assert_close(onto, expected + 1, atol=3e-4, rtol=0)
 
 
 @pytest.mark.parametrize("shape", [{}, {"stride": 2}, {"kernel": 1, "stride": 2}, {"dilation": 2}])
@@ -41,11 +50,13 @@ def test_equals_torchs_convolution(size, shape):
 def test_a_rank_one_input_needs_only_the_responses(shape):
     parts, amounts, directions = layer(**shape), torch.randn(2, 3, 7, 5), torch.randn(3, 96)
     convolution = Convolution(*parts, Scratch(torch.float32), "result")
-    result = convolution.of_rank_one(
-        amounts, convolution.responses(directions).expand(2, -1, -1, -1)
-    )
+    responses = convolution.responses(directions).expand(2, -1, -1, -1)
+    result = convolution.of_rank_one(amounts, responses)
     expected = linear_part(*parts, amounts[..., None] * directions[:, None, None])
     torch.testing.assert_close(result, expected, atol=2e-5, rtol=0)
+    onto = torch.ones(expected.shape)
+    convolution.of_rank_one(amounts, responses, onto)
+    torch.testing.assert_close(onto, expected + 1, atol=2e-5, rtol=0)
 
 
 def test_skipping_closed_channels_changes_nothing():
@@ -57,4 +68,5 @@ def test_skipping_closed_channels_changes_nothing():
     weight = torch.randn(700, 500)
     expected = difference @ weight
     weight[~difference.flatten(0, 2).any(0)] = torch.nan  # shows in a dense product
-    torch.testing.assert_close(project(difference, weight), expected, atol=1e-4, rtol=0)
+    result = project(difference, weight, torch.empty_like(expected))
+    torch.testing.assert_close(result, expected, atol=1e-4, rtol=0)

@@ -22,9 +22,11 @@ def test_only_plain_resnets_take_the_fast_path():
     assert fast == ["convnet", "resnet", "bottleneck"]
 
 
-@pytest.mark.parametrize("mode", ["exact", "linear"])
-def test_the_fast_path_equals_the_general_one(mode, monkeypatch):
-    network = wide_resnet()
+@pytest.mark.parametrize(
+    ("sites", "mode"), [("late", "exact"), ("late", "linear"), ("spread", "exact")]
+)
+def test_the_fast_path_equals_the_general_one(sites, mode, monkeypatch):
+    network = wide_resnet(sites)
     fast = table_of(network, 224, mode=mode)
     monkeypatch.setattr(Folded, "of", lambda *_: None)
     assert_close(fast, table_of(network, 224, mode=mode), 1e-3)
@@ -59,7 +61,7 @@ def test_tf32_is_off_only_while_measuring_however_it_was_set(flag, on, request):
 @pytest.mark.parametrize("mode", ["exact", "linear", "exhaustive"])
 @pytest.mark.parametrize("name", ["convnet", "vit", "convnext", "wide_resnet"])
 def test_cuda_equals_the_cpu(name, mode):
-    network = wide_resnet() if name == "wide_resnet" else tiny_network(name)
+    network = wide_resnet("spread") if name == "wide_resnet" else tiny_network(name)
     settings = {"size": network.backbone.input_size, "mode": mode, "effect": "margin"}
     on_cuda = table_of(copy.deepcopy(network).cuda(), **settings)
     assert_close(on_cuda, table_of(network, **settings), 2e-3)

@@ -13,13 +13,13 @@ from cas_core.spec.measure import Extraction
 from tests.support.networks import CLASSES, images
 
 
-def wide_resnet():
-    """Wide enough for Winograd's form, with 7 × 7 maps at its last sites."""
+def wide_resnet(sites="late"):
+    """Wide enough for Winograd's form, on maps of 14 × 14 and 7 × 7."""
     torch.manual_seed(0)
     model = timm.create_model(
-        "resnet18", num_classes=0, channels=(4, 4, 16, 96), zero_init_last=False
+        "resnet18", num_classes=0, channels=(4, 4, 96, 96), zero_init_last=False
     )
-    network = Network(Backbone(model, "late", 224), CLASSES, 16)
+    network = Network(Backbone(model, sites, 224), CLASSES, 16)
     for tap in network.taps:
         nn.init.normal_(tap.up.weight, std=0.3)
     return network.eval()

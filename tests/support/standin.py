@@ -128,7 +128,8 @@ def _waits(operation, args, leaves):
     if kind in _INDEXING:
         return any(isinstance(x, OnDevice) and x.dtype == torch.bool for x in args[1])
     if kind is aten.copy_:
-        return not isinstance(args[0], OnDevice)
+        # CUDA also finishes its work before an upload, unless that comes through `sent`.
+        return not all(isinstance(x, OnDevice) for x in args[:2]) and _caller() != "sent"
     return (leaves and kind is aten._to_copy) or _reads_values(operation)
 
 
@@ -175,7 +176,7 @@ def _copy_from(source, target, non_blocking=False):
 
 @contextmanager
 def transfers():
-    """Gives a Counter that holds, afterwards, the transfers to the host made within."""
+    """Gives a Counter that holds, afterwards, the transfers within that a GPU would wait for."""
     before, made = _transfers.copy(), Counter()
     yield made
     made.update(_transfers - before)

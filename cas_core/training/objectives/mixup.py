@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from cas_core.models.device import sent
 from cas_core.training.batches import Batch
 from cas_core.training.objectives.erm import Erm, Terms
 
@@ -19,7 +20,7 @@ class Mixup(Erm):
         shift = 1
         if batch.domains > 1:
             shift = n // batch.domains * int(torch.randint(1, batch.domains, ()))
-        share = torch.distributions.Beta(_ALPHA, _ALPHA).sample((n,)).to(inputs.device)
+        share = sent(torch.distributions.Beta(_ALPHA, _ALPHA).sample((n,)).numpy(), inputs.device)
         weights = share.view(n, *[1] * (inputs.ndim - 1))
         mixed = weights * inputs + (1 - weights) * inputs.roll(shift, 0)
         logits = self.context.head(self.context.encode(mixed))
