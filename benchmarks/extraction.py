@@ -3,6 +3,9 @@
 The baseline makes one batched, no-grad pass of the same network for each unit and for each kept
 edge source. A sample of those passes is timed, before and after each of our runs. Our side
 includes the prefix and all preparation. Images come from CAS_TEST_PACS.
+
+Beside it stand the peer, Captum at its best batch size, and the limit, one forward pass over the
+same images: `forward_passes` is our time in those.
 """
 
 import argparse
@@ -13,6 +16,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import torch
 from pacs_learners import class_images, recall, trained
 from torch import Tensor
 
@@ -67,11 +71,31 @@ def rows_for(network: Network, images: list[Tensor], options: argparse.Namespace
                 "speedup": round(passes * (before + after) / 2 / seconds, 1),
                 "recall": truth and round(recall(table, truth), 4),
                 "seconds_per_image": round(seconds / sum(map(len, images)), 4),
+                "forward_seconds_per_image": round((before + after) / 2 / sum(map(len, images)), 6),
+                "forward_passes": round(2 * seconds / (before + after), 2),
                 "baseline_passes": passes,
                 "baseline_passes_timed": 2,
             }
         )
     return rows
+
+
+def beside_captum(
+    network: Network, images: list[Tensor], options: argparse.Namespace
+) -> list[dict]:
+    from peer import captum_at_its_best  # a GPU machine may lack Captum, and calls `rows_for`
+
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    peer = captum_at_its_best(network, torch.cat(images), clock)
+    return [
+        row
+        | {
+            "speedup_over_captum": round(peer.seconds_per_image / row["seconds_per_image"], 1),
+            "captum_seconds_per_image": round(peer.seconds_per_image, 4),
+            "captum_batch": peer.batch,
+        }
+        for row in rows_for(network, images, options)
+    ]
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -84,6 +108,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--keep", type=Path, help="a folder in which trained adapters are reused")
     parser.add_argument("--cpu-time", action="store_true", help="steadier on a busy machine")
     parser.add_argument("--no-recall", action="store_true", help="skip the exhaustive run")
+    parser.add_argument("--no-captum", action="store_true")
     options = parser.parse_args(arguments)
     device = choose_device(options.device)
     images = [
@@ -94,7 +119,7 @@ def main(arguments: list[str] | None = None) -> None:
     for case in options.cases:
         backbone, sites = case.split(":")
         network = trained(backbone, sites, SIZE, device, options.keep)
-        for row in rows_for(network, images, options):
+        for row in (rows_for if options.no_captum else beside_captum)(network, images, options):
             rows.append({"backbone": backbone, "sites": sites, **row})
             if not options.json:
                 print("  ".join(f"{key} {value}" for key, value in rows[-1].items()), flush=True)

@@ -22,6 +22,7 @@ from cas_core.extraction.modes import MODES, ClassSample, LayerEffects
 from cas_core.extraction.outputs import Output
 from cas_core.extraction.passes import Pass
 from cas_core.extraction.residual import ResidualPass
+from cas_core.extraction.tokens import TokenPass
 from cas_core.models.device import has_bfloat16
 from cas_core.models.network import Probed
 from cas_core.spec.measure import Extraction
@@ -48,7 +49,8 @@ def extract(
     with measuring(network):
         dtype = _dtype(network.head.weight.device, settings)
         folded = Folded.of(network, dtype)
-        start = partial(ResidualPass, folded) if folded else partial(Pass, network, dtype=dtype)
+        general = TokenPass if any(layer.kind == "head" for layer in layers) else Pass
+        start = partial(ResidualPass, folded) if folded else partial(general, network, dtype=dtype)
         for k in range(classes):
             output = Output(k, margin=settings.effect.startswith("margin"))
             passes: list[Pass] = list(

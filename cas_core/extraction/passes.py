@@ -1,5 +1,6 @@
 """One batch's way through any network, and what changes when a unit is replaced."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from cas_core.circuits.layers import links
 from cas_core.extraction.outputs import Output
 from cas_core.models.device import batch_size, in_batches
-from cas_core.models.network import Probed
+from cas_core.models.network import Edit, Probed
 from cas_core.models.taps import activation
 
 # A block's temporaries, as a multiple of its stream.
@@ -90,7 +91,8 @@ class Pass:
             precision = nullcontext() if exact else torch.autocast(sources.device.type, self.dtype)
             # Fused attention would compute its weights again in each of the many backward passes.
             with torch.enable_grad(), precision, sdpa_kernel(SDPBackend.MATH):
-                _, reached = self._resume(layer, self.streams[layer][rows], sources, targets)
+                resume = partial(self.network.resume, layer, self.streams[layer][rows], sources)
+                _, reached = self._observed(layer, targets, resume)
                 totals = reached.sum(0).unbind()
             gaps = (sources - self.fills[layer])[:, :, units]
             if not reached.requires_grad:  # the two sites lie on parallel branches
@@ -111,25 +113,31 @@ class Pass:
         largest = max(part[0].nbytes for part in (*self.streams[layer:], *self.units[layer:]))
         size = batch_size(self.logits.device, _WORKING_COPIES * largest)
         if self.logits.device.type == "cpu":
-            return max(1, min(size, _CPU_STREAM_BYTES // largest))
+            # Each batch reads the weights anew, which for VGG's is the larger cost.
+            room = max(_CPU_STREAM_BYTES, *(weight.nbytes for weight in self.network.parameters()))
+            return max(1, min(size, room // largest))
         return size
 
     def _shift(self, pairs: Pairs, targets: Tensor) -> Change:
-        layer, images, units = pairs
-        edited = self.units[layer][images]
-        edited[torch.arange(len(units), device=units.device), :, units] = self.fills[layer][
-            units, None
-        ]
-        features, reached = self._resume(layer, self.streams[layer][images], edited, targets)
+        features, reached = self._observed(pairs.layer, targets, partial(self._ablated, pairs))
         if len(targets):
-            reached = reached - self.activations[self.successor[layer]][:, targets][images]
-        return Change((features - self.features[images]) @ self.network.head.weight.T, reached)
+            intact = self.activations[self.successor[pairs.layer]]
+            reached = reached - intact[:, targets][pairs.images]
+        shift = features - self.features[pairs.images]
+        return Change(shift @ self.network.head.weight.T, reached)
 
-    def _resume(
-        self, layer: int, stream: Tensor, units: Tensor, targets: Tensor
+    def _ablated(self, pairs: Pairs, edit: Edit) -> Tensor:
+        """The features [r, d]. `edit` sees the later layers."""
+        layer, images, units = pairs
+        edited, rows = self.units[layer][images], torch.arange(len(units), device=units.device)
+        edited[rows, :, units] = self.fills[layer][units, None]
+        return self.network.resume(layer, self.streams[layer][images], edited, edit)
+
+    def _observed(
+        self, layer: int, targets: Tensor, resume: Callable[[Edit], Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """The features, and the targets' activations, when `layer` has these units."""
-        reached = units.new_zeros(len(units), 0)
+        """The features that `resume` gives from `layer` on, and the targets' activations."""
+        reached = None
 
         def observe(later: int, values: Tensor) -> Tensor:
             nonlocal reached
@@ -137,5 +145,5 @@ class Pass:
                 reached = activation(values[:, :, targets])
             return values
 
-        features = self.network.resume(layer, stream, units, observe)
-        return features, reached
+        features = resume(observe)
+        return features, features.new_zeros(len(features), 0) if reached is None else reached

@@ -103,8 +103,12 @@ class Heads(Tap):
         attention, tokens = self.block.attn, self.block.norm1(stream)
         if self.queries and isinstance(attention.k_norm, nn.Identity):
             return self._read_for_few(tokens)
-        qkv = attention.qkv(tokens).unflatten(2, (3, self.width, -1))
-        query, key, value = qkv.permute(2, 0, 3, 1, 4)
+        return self.attend(attention.qkv(tokens))
+
+    def attend(self, qkv: Tensor) -> Tensor:
+        """The units, from the tokens' joint projection to queries, keys and values."""
+        attention = self.block.attn
+        query, key, value = qkv.unflatten(2, (3, self.width, -1)).permute(2, 0, 3, 1, 4)
         query = attention.q_norm(query[:, :, : self.queries])
         return F.scaled_dot_product_attention(query, attention.k_norm(key), value).transpose(1, 2)
 
