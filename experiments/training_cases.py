@@ -71,6 +71,7 @@ FLIPS_ONLY = "smallest_crop=1 jitter=0"
 AUGMENTATIONS = (FLIPS_ONLY, "greyscale=0.1")
 MODULES = ("mask=false factorization=false", "mask=false", "", "mask_kind=soft")
 MASKS = ("mask_strength=0.3", "warmup=0.5", "mask_kind=soft mask_strength=0.5")
+SLOWER = ("learning_rate=3e-05", "optimizer=sgd learning_rate=0.002")
 
 STAGES: dict[str, list[Row]] = {
     "fine-tuning": [
@@ -103,5 +104,19 @@ STAGES: dict[str, list[Row]] = {
         *grid("quick", "cirl", (*MODULES, *MASKS, "mask=false tau=1"), seeds=(0, 1, 2)),
         *grid("demo", "erm", "", seeds=(0, 1), folds=DIGITS),
         *grid("demo", "cirl", (*MODULES, *MASKS), seeds=(0, 1), folds=DIGITS),
+    ],
+    "rates": [
+        *grid("long", "erm", "steps=800 learning_rate=0.0001", AUGMENTATIONS),
+        *grid("long", "cirl", "steps=400 mask_kind=soft", NORMS, SLOWER),
+        *grid("long", "cirl", "steps=400 mask_kind=soft learning_rate=0.0001 greyscale=0.1", NORMS),
+        *grid(
+            "quick --finetune",
+            "cirl",
+            FROZEN,
+            "relative_rate=true learning_rate=0.0001 head_rate_factor=30",
+            (*MODULES, *MASKS),
+            seeds=(0, 1),
+        ),
+        *grid("quick", "cirl", "copies=6", MODULES[1:], seeds=(0, 1, 2)),
     ],
 }
