@@ -29,7 +29,7 @@ class OpenShards:
     """The most recently used memory maps of a cache."""
 
     def __init__(self, cache: DerivedCache) -> None:
-        self._cache = cache
+        self.cache = cache
         self._maps = LRUCache[str, NDArray[Any]](_MOST_OPEN)
         self._lock = threading.Lock()
 
@@ -37,7 +37,7 @@ class OpenShards:
         with self._lock:
             shard = self._maps.get(key)
         if shard is None:
-            shard = self._cache.shard(key, compute)
+            shard = self.cache.shard(key, compute)
             with self._lock:
                 self._maps[key] = shard
         return shard
@@ -88,16 +88,29 @@ class ShardedArray:
 
     def _read(self, shard: int, offsets: NDArray[np.int64]) -> Tensor:
         if shard not in self._resident:
-            stored = self._shards.get(
-                self._keys[shard],
-                lambda: self._content.compute(self._rows.iloc[self._members[shard]]),
-            )
+            self._help_while_waiting_for(shard)
+            stored = self._stored(shard)
             if self._fits is None:
                 self._fits = stored[0].nbytes * len(self) <= _room_on(self._device)
             if not self._fits:
                 return torch.from_numpy(stored[offsets]).to(self._device)
             self._resident[shard] = torch.from_numpy(np.array(stored)).to(self._device)
         return self._resident[shard][sent(offsets, self._device)]
+
+    def _stored(self, shard: int) -> NDArray[Any]:
+        members = self._members[shard]
+        return self._shards.get(
+            self._keys[shard], lambda: self._content.compute(self._rows.iloc[members])
+        )
+
+    def _help_while_waiting_for(self, shard: int) -> None:
+        """Workers with one backbone want the same shards in the same order, and so take turns."""
+        taken = self._shards.cache.is_being_computed
+        for later in range(shard + 1, len(self._keys)):
+            if not taken(self._keys[shard]):
+                return
+            if not taken(self._keys[later]):
+                self._stored(later)
 
 
 def _room_on(device: torch.device) -> float:

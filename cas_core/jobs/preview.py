@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from cas_core.data.catalog import Catalog
+from cas_core.jobs.execution.cores import side_by_side
 from cas_core.jobs.execution.estimate import Forecast, for_today
 from cas_core.jobs.execution.warm import ask
 from cas_core.jobs.planning.backbone_units import foreseen
@@ -44,11 +45,10 @@ def preview(
     def rehearse(rehearsal: Rehearsal) -> Pace:
         return ask("rehearsing:rehearse", rehearsal, machine.devices[0])
 
-    forecast = Forecast(
-        workspace, study, jobs, [catalog], machine, rehearse, foreseen(jobs, [request])
-    )
+    later, sharing = foreseen(jobs, [request]), side_by_side(machine, jobs)
+    forecast = Forecast(workspace, study, jobs, [catalog], machine, rehearse, later, sharing)
     forecast.refuse_what_cannot_fit()
-    estimate = forecast.estimate(len(machine.devices))
+    estimate = forecast.estimate(sharing * len(machine.devices))
     return estimate.model_copy(update={"study_bytes": estimate.study_bytes + copied})
 
 

@@ -113,6 +113,11 @@ class LearnerSpec(Settings):
     shuffle_labels: bool = False  # a control that has nothing to learn
 
     @property
+    def intervenes(self) -> bool:
+        """Whether each batch holds its images once more, with mixed amplitudes."""
+        return self.objective == "cirl" and self.cirl.intervention
+
+    @property
     def single_threaded(self) -> bool:
         """`convnet`'s operations are too small to share out, so its folds take a core each."""
         return self.backbone == "convnet"

@@ -34,6 +34,7 @@ class Task(Settings):
     run: Path  # the run's folder, which takes the task's progress
     name: str = ""  # that its progress goes by, if not the model's id
     device: str
+    threads: int = 1
     spans: dict[str, Span]  # under `backbone`, `training`, or a measurement's key
 
 
@@ -62,6 +63,7 @@ class Rehearsal(Settings):
     classes: int
     batch: int | None  # the images of a training step, unless it does not train
     extraction: Extraction | None
+    threads: int = 1
 
 
 class Pace(Settings):

@@ -76,6 +76,17 @@ class DerivedCache:
                 self._store(path, array)
         return array if (mapped := _map(path)) is None else mapped
 
+    def is_being_computed(self, key: str) -> bool:
+        """Whether `shard` would wait for another process."""
+        if (self.folder / "shards" / f"{key}.npy").exists():
+            return False
+        try:
+            self._create()
+            with self._lock(key).acquire(blocking=False):
+                return False
+        except OSError as error:
+            return isinstance(error, Timeout)
+
     def sizes(self) -> dict[str, int]:
         return {part: bytes_in(self.folder / part) for part in ("shards", "values")}
 

@@ -59,7 +59,6 @@ class Batches:
         self._sampler = Sampler(self._rows, recipe.batch_size, recipe.balance_classes, spec.seed)
         self._domain_of, names = pd.factorize(self._rows["domain"], sort=True)
         self.row_count, self.domains = len(self._rows), len(names)
-        self._intervenes = spec.objective == "cirl" and spec.cirl.intervention
         shared = spec.ratio is not None and recipe.sites == "late" and recipe.augment != "fresh"
         self._inputs = self._from_copies if shared else self._from_pixels
 
@@ -80,7 +79,7 @@ class Batches:
             rng, images = np.random.default_rng([spec.seed, step]), as_images(loaded)
             if spec.recipe.augment != "none":
                 images = augment(images, spec.recipe, rng)
-            if self._intervenes:
+            if spec.intervenes:
                 domains = self._domain_of[indices]
                 chosen = draw_partners(domains, domains, spec.cirl.partners, rng)
                 partners = images[sent(chosen, images.device)]
@@ -92,7 +91,7 @@ class Batches:
     def _from_copies(self, steps: range) -> Iterator[tuple[Indices, Tensor]]:
         copies = range(self._spec.recipe.copies)
         views = [[self._feed(self._augmented(copy)) for copy in copies]]
-        if self._intervenes:
+        if self._spec.intervenes:
             views.append([self._feed(self._intervened(copy)) for copy in copies])
         for step in steps:
             indices = self._sampler.draw(step)

@@ -8,7 +8,6 @@ import psutil
 import torch
 
 from cas_core.models.device import choose_device
-from cas_core.spec.learner import LearnerSpec
 from cas_core.spec.task import Machine
 
 # Training seeds torch's global generator, and a Dask worker may have several threads.
@@ -33,9 +32,8 @@ def describe(device_name: str | None) -> Machine:
 
 
 @contextmanager
-def turn_of(spec: LearnerSpec) -> Iterator[None]:
+def turn(threads: int) -> Iterator[None]:
     with _one_at_a_time, ExitStack() as undo:
-        if spec.single_threaded:
-            undo.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(1)
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
         yield

@@ -20,7 +20,7 @@ from cas_core.spec.task import Pace, Rehearsal
 from cas_core.training.batches import Batch
 from cas_core.training.networks import build_network
 from cas_core.training.run import Run
-from cas_core.worker.machine import turn_of
+from cas_core.worker.machine import turn
 
 _BRIEF, _SLOW = 0.05, 1.0  # seconds, for one timing
 _PREDICTED_AT_ONCE = 64
@@ -28,7 +28,7 @@ _PREDICTED_AT_ONCE = 64
 
 @lru_cache(maxsize=64)
 def rehearse(rehearsal: Rehearsal, device: str) -> Pace:
-    with turn_of(rehearsal.spec), torch.random.fork_rng(devices=[]):
+    with turn(rehearsal.threads), torch.random.fork_rng(devices=[]):
         return _Stage(rehearsal, choose_device(device)).pace()
 
 

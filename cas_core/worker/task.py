@@ -15,7 +15,7 @@ from cas_core.store.space import explain, is_full
 from cas_core.store.upkeep import missing_measurements
 from cas_core.training.loop import train
 from cas_core.worker.loaded import Loaded, as_arrays
-from cas_core.worker.machine import turn_of
+from cas_core.worker.machine import turn
 from cas_core.worker.measure import MEASURERS
 from cas_core.worker.reporting import Reporter
 
@@ -28,7 +28,7 @@ def run_task(task: Task) -> Outcome:
     reach: Reach = "learner"
     try:
         loaded = Loaded(task.workspace, task.study, task.learner, task.device)
-        with turn_of(loaded.learner.spec):
+        with turn(task.threads):
             if loaded.learner.record.origin != "added":
                 reach = "prefix"
                 with reporter.stage("backbone", "Preparing the backbone"):

@@ -1,4 +1,6 @@
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -37,3 +39,24 @@ def test_an_array_stays_on_the_device_only_if_it_fits(tmp_path, monkeypatch, roo
     monkeypatch.setattr(OpenShards, "get", lambda *given: reads.append(1) or get(*given))
     assert array.gather([31, 4])[:, 0].tolist() == ids[[31, 4]].tolist()
     assert (not reads) == stays
+
+
+def test_two_workers_that_want_the_same_shard_compute_one_each(tmp_path):
+    rows = pd.DataFrame({"id": range(4), "domain": "d", "split": "train"})
+    first_begun, both_at_work, computed = threading.Event(), threading.Barrier(2), []
+
+    def compute(shard):
+        first_begun.set()
+        both_at_work.wait(30)
+        computed.append(shard["id"].tolist())
+        return shard["id"].to_numpy()
+
+    def read():
+        opened = OpenShards(DerivedCache(tmp_path))
+        return ShardedArray(rows, Content("k", compute, 2), opened, torch.device("cpu")).gather([0])
+
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(read)
+        first_begun.wait(30)
+        assert read().tolist() == first.result().tolist() == [0]
+    assert sorted(computed) == [[0, 1], [2, 3]]

@@ -10,18 +10,22 @@ from cas_core.jobs.execution.runner import Runner, new_run
 from cas_core.spec.task import Machine, Outcome, Pace
 
 PACE = Pace(timed=True)
+TWO_GPUS = Machine(name="GPU", devices=("cuda:0", "cuda:1"), memory=10**9)
 
 
 @pytest.fixture
 def pretend(workspace, monkeypatch):
-    """Run a request on two GPUs. `answer(task)` gives each outcome, or an exception."""
+    """Run a request. `answer(task)` gives each outcome, or an exception."""
 
-    def run(tiny_run, answer, pace=PACE):
+    def run(tiny_run, answer, pace=PACE, machine=TWO_GPUS):
         class Pretender(Executor):
-            def submit(self, call, function, argument, *more):
+            def submit(self, call, function, argument=None, *more):
                 future = Future()
-                machine = Machine(name="GPU", devices=("cuda:0", "cuda:1"), memory=10**9)
-                known = {"machine:describe": machine, "rehearsing:rehearse": pace}
+                known = {
+                    "machine:describe": machine,
+                    "rehearsing:rehearse": pace,
+                    "loaded:ready": 1,
+                }
                 found = known.get(function) or answer(argument)
                 (future.set_exception if isinstance(found, Exception) else future.set_result)(found)
                 return future
@@ -40,6 +44,28 @@ def test_every_gpu_works_and_each_prefix_is_finished_before_the_next(pretend, ti
     for device in ("cuda:0", "cuda:1"):
         backbones = [task.learner[:8] for task in tasks if task.device == device]
         assert backbones == ["resnet18"] * 2 + ["resnet50"] * 2
+
+
+@pytest.mark.parametrize(
+    ("backbone", "models", "gigabytes", "workers", "threads"),
+    [
+        ("resnet18", 1, 64, 1, [4]),
+        ("resnet18", 2, 64, 2, [2, 2]),
+        ("resnet18", 6, 64, 4, [1, 1, 1, 1, 2, 2]),
+        ("resnet18", 3, 4, 2, [2, 2, 4]),
+        ("resnet18", 2, 1, 1, [4, 4]),
+        ("convnet", 3, 64, 1, [1, 1, 1]),
+    ],
+)
+def test_models_share_the_cores_as_far_as_memory_goes(
+    pretend, tiny_run, backbone, models, gigabytes, workers, threads
+):
+    tasks = []
+    machine = Machine(name="CPU", devices=("cpu",), threads=4, memory=gigabytes * 10**9)
+    pool = tiny_run.replace(backbone=backbone, objective="erm", seed=tuple(range(models)))
+    status = pretend(pool, lambda task: tasks.append(task) or Outcome(), machine=machine)
+    assert status.record.estimate.workers == workers
+    assert [task.threads for task in tasks] == threads
 
 
 def test_each_fold_of_convnet_stays_with_one_worker(pretend, tiny_run, workspace):

@@ -7,6 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
 from cas_core.errors import CasError
+from cas_core.jobs.execution.cores import sharers, threads_for
 from cas_core.jobs.execution.estimate import Forecast
 from cas_core.jobs.execution.executors import DEATHS, POLL_SECONDS, Worker, WorkerPool, call
 from cas_core.jobs.planning.runs import Report
@@ -39,6 +40,7 @@ class Dispatcher:
         self, jobs: Sequence[Job], worker_pool: WorkerPool, report: Report, stage: str = "Working"
     ) -> None:
         self._waiting = list(jobs)
+        among = sharers(jobs, worker_pool.sharing)
         while self._waiting or self._busy:
             present = {worker.name: worker for worker in worker_pool.present()}
             for name, busy in list(self._busy.items()):
@@ -47,7 +49,8 @@ class Dispatcher:
                     self._collect(busy, worker_pool.attempts)
             for worker in present.values():
                 if self._waiting and worker.name not in self._busy:
-                    self._start(worker)
+                    job = self._next_for(worker)
+                    self._start(worker, job, among[job.name])
             report(stage if present else "Waiting for a worker")
             if self._busy:
                 wait([busy.future for busy in self._busy.values()], POLL_SECONDS, FIRST_COMPLETED)
@@ -65,8 +68,7 @@ class Dispatcher:
         taken = {busy.job.prefix for busy in self._busy.values()}
         return min(self._waiting, key=lambda job: (job.prefix != last, job.prefix in taken))
 
-    def _start(self, worker: Worker) -> None:
-        job = self._next_for(worker)
+    def _start(self, worker: Worker, job: Job, among: int) -> None:
         self._waiting.remove(job)
         self._last_prefix[worker.name] = job.prefix
         task = Task(
@@ -77,6 +79,7 @@ class Dispatcher:
             run=self._run.path,
             name=job.name,
             device=worker.device,
+            threads=threads_for(worker.machine, job.record.spec.single_threaded, among),
             spans=self._forecast.spans[job.id],
         )
         future = worker.executor.submit(call, "task:run_task", task)

@@ -17,6 +17,7 @@ import humanize
 
 from cas_core.data.catalog import Catalog
 from cas_core.errors import CasError
+from cas_core.jobs.execution.cores import threads_for
 from cas_core.jobs.planning.tasks import Job, prefix_of
 from cas_core.spec.base import Settings, key_of
 from cas_core.spec.learner import LearnerSpec, Recipe
@@ -62,8 +63,9 @@ class Forecast:
         machine: Machine,
         rehearse: Callable[[Rehearsal], Pace],
         later: Iterable[Job] = (),
+        sharing: int = 1,
     ) -> None:
-        self._workspace, self._machine = workspace, machine
+        self._workspace, self._machine, self._sharing = workspace, machine, sharing
         self._rehearsed = cache(
             lambda what: for_today(workspace, Pace, partial(rehearse, what), machine, what)
         )
@@ -100,7 +102,7 @@ class Forecast:
         rounds = (each for each in (list(seconds.values()), self._later) if each)
         return Estimate(
             seconds=sum(max(sum(each) / workers, *each) for each in rounds),
-            machine=self._machine.name,
+            machine="CPU worker" if self._sharing > 1 else self._machine.name,
             workers=workers,
             measured=self._timed,
             study_bytes=sum(self._files),
@@ -135,6 +137,7 @@ class Forecast:
             classes=len(job.record.fold.classes),
             batch=spec.recipe.batch_size * len(job.record.fold.sources) if trains else None,
             extraction=table,
+            threads=threads_for(self._machine, spec.single_threaded, self._sharing),
         )
         pace = self._rehearsed(rehearsal)
         self._timed &= pace.timed
@@ -145,8 +148,7 @@ class Forecast:
         sizes = sum((self._sizes[each] for each in sources), Counter[str]())
         epoch = math.ceil(sizes["train"] / (recipe.batch_size * len(sources)))
         steps = recipe.steps or recipe.epochs * epoch
-        intervenes = spec.objective == "cirl" and spec.cirl.intervention
-        cached = {"augmented": recipe.augment == "cached", "intervened": intervenes}
+        cached = {"augmented": recipe.augment == "cached", "intervened": spec.intervenes}
         views = [view for view, used in cached.items() if used and pace.caching_image]
         caching = sum(
             self._caching(job, pace, source, "val", None)
@@ -156,7 +158,7 @@ class Forecast:
         )
         validating = sizes["val"] * pace.predicting_image
         repeats = _VALIDATIONS - 1 if recipe.steps else recipe.epochs
-        stepping = steps * pace.step * (1 + intervenes)
+        stepping = steps * pace.step * (1 + spec.intervenes)
         return Span(Span().silent + caching + validating, stepping + repeats * validating)
 
     def _measuring(self, job: Job, what: Measurement, pace: Pace) -> Span:

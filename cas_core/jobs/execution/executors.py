@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from typing import Any
 from pebble import ProcessExpired, ProcessPool
 
 from cas_core.errors import CasError, is_out_of_memory
+from cas_core.jobs.execution.cores import side_by_side
+from cas_core.jobs.planning.tasks import Job
 from cas_core.spec.plugins.shipping import Shipment, run_with
 from cas_core.spec.task import Machine
 from cas_core.store.space import explain
@@ -40,6 +42,7 @@ class Worker:
 class WorkerPool:
     present: Callable[[], list[Worker]]  # a cluster's workers come and go
     attempts: int  # at a task whose workers keep dying
+    sharing: int = 1  # how many of the workers share one CPU
 
 
 def call(function: str, *arguments: Any) -> Any:
@@ -59,20 +62,22 @@ def result_of(future: Future[Any], tick: Tick) -> Any:
 
 
 @contextmanager
-def local_worker_pool(device: str | None, tick: Tick, most_on_cpu: int = 1) -> Iterator[WorkerPool]:
-    """One worker process for each visible GPU. A CPU gets one a core, up to `most_on_cpu`."""
+def local_worker_pool(device: str | None, tick: Tick, jobs: Sequence[Job]) -> Iterator[WorkerPool]:
+    """One worker process for each visible GPU, or several that share the CPU."""
     with ExitStack() as processes:
         first = processes.enter_context(WorkerProcess())
         machine = result_of(first.submit(call, "machine:describe", device), tick)
+        sharing = side_by_side(machine, jobs)
         devices = {name: name for name in machine.devices}
-        if "cpu" in devices:
-            devices |= {f"cpu {n + 1}": "cpu" for n in range(1, min(machine.threads, most_on_cpu))}
+        devices |= {f"cpu {n + 1}": "cpu" for n in range(1, sharing)}
         more = [processes.enter_context(WorkerProcess()) for _ in range(1, len(devices))]
+        for process in more:  # they import torch while the first one rehearses
+            process.submit(call, "loaded:ready")
         workers = [
             Worker(name, executor, machine, devices[name])
             for name, executor in zip(devices, [first, *more], strict=True)
         ]
-        yield WorkerPool(lambda: workers, attempts=2)
+        yield WorkerPool(lambda: workers, attempts=2, sharing=sharing)
 
 
 class WorkerProcess(Executor):

@@ -191,8 +191,15 @@ class Runner:
             self._report("Timing a few steps")
             first = workers[0]
             rehearse = partial(self._rehearse, worker_pool, first)
-            later = foreseen(jobs, self._requests)
-            forecast = Forecast(workspace, study, jobs, catalogs, first.machine, rehearse, later)
+            forecast_of = partial(
+                Forecast,
+                workspace,
+                study,
+                machine=first.machine,
+                rehearse=rehearse,
+                sharing=worker_pool.sharing,
+            )
+            forecast = forecast_of(jobs, catalogs, later=foreseen(jobs, self._requests))
             forecast.refuse_what_cannot_fit()
             estimate = forecast.estimate(len(workers))
             self._tell(estimate_words(estimate))
@@ -204,8 +211,7 @@ class Runner:
             dispatcher = Dispatcher(workspace, self._folder, forecast, self._warn)
             dispatcher.work_off(jobs, worker_pool, self._report)
             if jobs := [replace(job, follows=True) for job in self._backbone_jobs(wanted)]:
-                catalogs = catalogs_for(study, jobs)
-                forecast = Forecast(workspace, study, jobs, catalogs, first.machine, rehearse)
+                forecast = forecast_of(jobs, catalogs_for(study, jobs))
                 self._update(following=[job.name for job in jobs])
                 dispatcher = Dispatcher(workspace, self._folder, forecast, self._warn)
                 dispatcher.work_off(jobs, worker_pool, self._report, _BACKBONE_STAGE)
@@ -225,9 +231,7 @@ class Runner:
         self, request: Request, images: tuple[Path, ...], jobs: list[Job]
     ) -> AbstractContextManager[WorkerPool]:
         if request.scheduler is None:
-            small = all(job.record.spec.single_threaded for job in jobs)
-            prefixes = len({job.prefix for job in jobs})
-            return local_worker_pool(request.device, self._tick, prefixes if small else 1)
+            return local_worker_pool(request.device, self._tick, jobs)
         if find_spec("distributed") is None:
             raise CasError("--scheduler needs Dask: pip install 'cas-dashboard[dask]'.")
         from cas_core.jobs.execution.cluster import Needs, cluster_worker_pool
