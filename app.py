@@ -5,7 +5,6 @@ import streamlit as st
 from cas_core.study.readiness import stage_of
 from pages.parts.shell.activity import first_wait, is_running
 from pages.parts.shell.advised import following, overview_briefing
-from pages.parts.shell.example import introduce
 from pages.parts.shell.frame import banners, page, section
 from pages.parts.shell.tour import tour_link
 from pages.parts.views.overview import STYLE, background, story
@@ -29,9 +28,6 @@ with page("Overview", sidebar=()) as chosen:
         st.space("stretch")
         tour_link(focus)
         export_menu(briefing, chosen.setting)
-    if study.is_abridged:
-        with st.sidebar:
-            introduce(chosen)
 
     if running and briefing.domain and not briefing.learner.has("predictions", briefing.domain):
         finding("The models are being run on <b>{}</b>.", briefing.domain)

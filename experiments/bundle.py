@@ -5,12 +5,9 @@ get the best quality that the limit leaves room for. `on_gpu.py` unpacks and use
 """
 
 import argparse
-import io
-import lzma
 import shutil
 import subprocess
 import sys
-import tarfile
 from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
@@ -19,6 +16,7 @@ import numpy as np
 from huggingface_hub import constants, snapshot_download
 from safetensors.numpy import load_file, save
 
+from experiments.packing import pack
 from experiments.small_images import chosen, name_of, shrunk
 
 WHEELS = (
@@ -28,16 +26,6 @@ WHEELS = (
 _PLATFORMS = ("manylinux_2_28_x86_64", "manylinux2014_x86_64")
 _QUALITIES = range(85, 0, -5)
 _SAMPLE_STEP, _MARGIN = 25, 1.04
-# A half-precision number's high byte compresses and its low byte does not, so tell xz their places.
-_HALVES = [{"id": lzma.FILTER_LZMA2, "preset": 0, "lc": 0, "lp": 1, "pb": 1}]
-
-
-def pack(path: Path, files: Iterable[tuple[Path, bytes]]) -> None:
-    with lzma.open(path, "wb", filters=_HALVES) as stream, tarfile.open(None, "w", stream) as tar:
-        for name, content in files:
-            entry = tarfile.TarInfo(name.as_posix())
-            entry.size = len(content)
-            tar.addfile(entry, io.BytesIO(content))
 
 
 def hub_files(repository: str) -> Iterable[tuple[Path, bytes]]:
@@ -92,10 +80,11 @@ def main(arguments: list[str] | None = None) -> None:
     (flags.to / "images.tar.xz").unlink(missing_ok=True)
     download_wheels(flags.to / "wheels", flags.python)
     repositories = flags.weights or ["timm/resnet18.tv_in1k"]
-    pack(flags.to / "weights.tar.xz", (x for name in repositories for x in hub_files(name)))
+    weights = (file for name in repositories for file in hub_files(name))
+    pack(flags.to / "weights.tar.xz", weights, width=2, effort=0)
     quality = best_quality(files, flags.size, 1e6 * flags.megabytes - bytes_in(flags.to))
     images = (("pacs" / name_of(file), shrunk(file, flags.size, quality)) for file in files)
-    pack(flags.to / "images.tar.xz", images)
+    pack(flags.to / "images.tar.xz", images, width=1, effort=0)
     size = bytes_in(flags.to) / 1e6
     print(f"{flags.to}: {size:.1f} MB, with {len(files):,} images at WebP quality {quality}.")
     if size > flags.megabytes:

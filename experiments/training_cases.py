@@ -18,7 +18,6 @@ class Track(NamedTuple):
 
 TRACKS = {
     "long": Track("pacs", "resnet18.tv_in1k", True),
-    "long, timm's weights": Track("pacs", "resnet18", True),
     "quick --finetune": Track("pacs-150", "resnet18", True),
     "quick": Track("pacs-150", "resnet18", False),
     "demo": Track("digits", "convnet", False),
@@ -66,57 +65,40 @@ def either(key: str, *values: object) -> list[str]:
 
 
 FROZEN = "batch_norm=frozen"
-NORMS = ("", FROZEN)
-FLIPS_ONLY = "smallest_crop=1 jitter=0"
-AUGMENTATIONS = (FLIPS_ONLY, "greyscale=0.1")
+RELATIVE = f"{FROZEN} relative_rate=true learning_rate=3e-05 head_rate_factor=100"
+FLIPS_ONLY, GREY = "smallest_crop=1 jitter=0", "greyscale=0.1"
 MODULES = ("mask=false factorization=false", "mask=false", "", "mask_kind=soft")
-MASKS = ("mask_strength=0.3", "warmup=0.5", "mask_kind=soft mask_strength=0.5")
-SLOWER = ("learning_rate=3e-05", "optimizer=sgd learning_rate=0.002")
+MASKS = ("mask_strength=0.3", "warmup=0.5")
 
 STAGES: dict[str, list[Row]] = {
-    "fine-tuning": [
-        *grid("long", "erm", "steps=800", NORMS, either("learning_rate", 3e-5, 1e-4)),
-        *grid("long", "erm", "steps=800 optimizer=sgd learning_rate=0.002", NORMS),
-        *grid("long", "erm", "steps=800 learning_rate=0.0001", FROZEN, AUGMENTATIONS),
-        *grid(
-            "long, timm's weights",
-            "erm",
-            "steps=800 learning_rate=0.0001 relative_rate=true",
-            NORMS,
-        ),
-        *grid("quick --finetune", "erm", NORMS, ("", FLIPS_ONLY), seeds=(0, 1)),
-        *grid(
-            "quick --finetune",
-            "erm",
-            FROZEN,
-            "relative_rate=true",
-            (
-                "learning_rate=3e-05 head_rate_factor=100",
-                "learning_rate=0.0001 head_rate_factor=30",
-            ),
-            ("", *AUGMENTATIONS),
-            seeds=(0, 1),
-        ),
-    ],
-    "modules": [
-        *grid("long", "cirl", "steps=400 learning_rate=0.0001", NORMS, MODULES),
-        *grid("quick", "erm", "", seeds=(0, 1, 2)),
-        *grid("quick", "cirl", (*MODULES, *MASKS, "mask=false tau=1"), seeds=(0, 1, 2)),
+    "adapters": [
         *grid("demo", "erm", "", seeds=(0, 1), folds=DIGITS),
         *grid("demo", "cirl", (*MODULES, *MASKS), seeds=(0, 1), folds=DIGITS),
+        *grid("quick", "erm", "", seeds=(0, 1)),
+        *grid("quick", "cirl", (*MODULES, *MASKS), seeds=(0, 1)),
     ],
-    "rates": [
-        *grid("long", "erm", "steps=800 learning_rate=0.0001", AUGMENTATIONS),
-        *grid("long", "cirl", "steps=400 mask_kind=soft", NORMS, SLOWER),
-        *grid("long", "cirl", "steps=400 mask_kind=soft learning_rate=0.0001 greyscale=0.1", NORMS),
+    "fine-tuning": [
+        *grid("quick --finetune", "erm", ("", FROZEN)),
+        *grid("quick --finetune", "erm", RELATIVE, (FLIPS_ONLY, GREY)),
+        *grid("quick --finetune", "erm", RELATIVE, "learning_rate=0.0001 head_rate_factor=30"),
+    ],
+    "modules": grid("quick --finetune", "cirl", RELATIVE, (*MODULES, MASKS[0])),
+    "long": [
         *grid(
-            "quick --finetune",
-            "cirl",
-            FROZEN,
-            "relative_rate=true learning_rate=0.0001 head_rate_factor=30",
-            (*MODULES, *MASKS),
-            seeds=(0, 1),
+            "long",
+            "erm",
+            "steps=600",
+            ("", FROZEN),
+            either("learning_rate", 3e-5, 1e-4),
+            ("", GREY),
         ),
-        *grid("quick", "cirl", "copies=6", MODULES[1:], seeds=(0, 1, 2)),
+        *grid("long", "cirl", "steps=300 learning_rate=0.0001", ("", FROZEN), MODULES),
+        *grid(
+            "long",
+            "cirl",
+            "steps=300 mask_kind=soft",
+            ("", FROZEN),
+            ("learning_rate=3e-05", f"learning_rate=0.0001 {GREY}"),
+        ),
     ],
 }

@@ -3,7 +3,7 @@
 import streamlit as st
 
 from pages.parts.shell.controls import class_box, learner_box, target_box
-from pages.parts.shell.example import numbers_only, rebuilding
+from pages.parts.shell.example import numbers_only
 from pages.parts.shell.frame import page
 from pages.parts.shell.links import choice
 from pages.parts.views.attention.cirl_panel import cirl_view
@@ -18,7 +18,6 @@ with page("Attention", sidebar=(target_box, learner_box, class_box)) as chosen:
     if chosen.learner.summary:
         finding("[[LayerCAM|Attention maps]] show where in an image each model looks.")
         numbers_only(chosen, "Attention")
-        rebuilding(chosen)
         st.stop()
 
     headline = st.container()

@@ -18,8 +18,9 @@ from cas_core.cli.options import (
 from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.jobs.execution.executors import call
-from cas_core.jobs.planning.example import install_example
 from cas_core.jobs.sharing import export_study, import_study
+from cas_core.jobs.shipped.examples import install_example
+from cas_core.spec.requests.shipped import EXAMPLES, PACS_EXAMPLE
 from cas_core.store.archive import MOST_GIGABYTES
 from cas_core.store.files import write_bytes
 from cas_core.store.space import size_words
@@ -96,10 +97,11 @@ def import_(archive: Path, study: str | None, max_gb: float) -> None:
 
 
 @click.command()
+@click.argument("name", type=click.Choice(EXAMPLES), default=PACS_EXAMPLE)
 @workspace_option
-def example() -> None:
-    """Add the PACS example that is shipped. The dashboard adds it to an empty workspace."""
-    note(f"Added the study {install_example(workspace())!r}.")
+def example(name: str) -> None:
+    """Add a shipped study, by default PACS's. The dashboard adds both to an empty workspace."""
+    note(f"Added the study {install_example(workspace(), name)!r}.")
 
 
 @click.command("export-model")

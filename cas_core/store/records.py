@@ -117,6 +117,7 @@ class TrainingRecord(BaseModel):
     seconds: float = 0
     device: str = ""
     versions: dict[str, str] = {}
+    on_other_copy: bool = False  # of the images, which may have been split otherwise
 
 
 class Failure(BaseModel):

@@ -6,6 +6,7 @@ import venv
 import pytest
 
 from cas_core.store.workspace import Workspace
+from pages.parts.shell.links import HOME, page_files
 from tests.support.browser import ROOT, Visitor, serving
 from tests.support.installed import build_wheel, call, run_a_study_and_visit_every_page
 
@@ -22,18 +23,18 @@ def clone(tmp_path_factory):
     return folder
 
 
-def test_streamlit_run_shows_the_example_and_builds_the_demo(clone, browser):
+def test_streamlit_run_opens_on_pictures_and_trains_nothing(clone, browser):
     workspace = Workspace(clone / "cache")
     command = (clone / ".venv/bin/streamlit", "run", "app.py", "--server.port")
     with serving(workspace, command, clone) as server:
         user = Visitor(browser).open(server.url())
         print(f"The example is on screen {time.time() - server.process.create_time():.1f} s in.")
-        assert user.finding.startswith("For sketch, take ")
-        user.page.get_by_role("progressbar").first.wait_for()
-        page = user.follow("A demo with images").page
-        page.locator(".js-plotly-plot").first.wait_for(timeout=300_000)
-        call(clone / ".venv/bin/cas", "cancel", "demo", "--workspace", workspace.path)
-    assert workspace.study_names() == ["demo", "pacs-example"]
+        assert user.finding.startswith("For street, take ")
+        assert user.page.locator("img").count() > 4
+        findings = {user.follow(name).finding for name in page_files() if name != HOME}
+        assert len(findings) == len(page_files()) - 1
+    assert workspace.study_names() == ["digits-example", "pacs-example"]
+    assert not list(workspace.path.glob("runs/*/*"))
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -1,9 +1,3 @@
-import hashlib
-import json
-import socket
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,13 +9,7 @@ from cas_core.data.scan import locate, scan
 from cas_core.errors import CasError
 from cas_core.spec.learner import Preprocessing
 from tests.support.datasets import DictMemory, content_of, write_parquet
-
-COMMIT = "1" * 40
-
-
-def loopback_only(host, *rest, look_up=socket.getaddrinfo):
-    assert host == "127.0.0.1"
-    return look_up(host, *rest)
+from tests.support.hub import stand_in_hub
 
 
 def pixels(scanned):
@@ -85,45 +73,11 @@ def test_an_unusable_file_is_named(top, columns, message):
 
 
 @pytest.fixture
-def hub(plain, top, monkeypatch):
-    """A stand-in for the hub, with the one data set `lab/shapes`."""
+def hub(plain, top):
     rows = plain.catalog.images.to_dict("records")
-    content = write_parquet(top / "x.parquet", plain.root, rows, ["label"]).read_bytes()
-    name, digest = "data/train-00000-of-00001.parquet", hashlib.sha1(content).hexdigest()
-    info = {"id": "lab/shapes", "sha": COMMIT, "siblings": [{"rfilename": name}]}
-    files = [{"type": "file", "path": name, "size": len(content), "oid": digest}]
-    pages = {
-        "/api/datasets/lab/shapes/revision/main": json.dumps(info).encode(),
-        f"/api/datasets/lab/shapes/tree/{COMMIT}": json.dumps(files).encode(),
-        f"/datasets/lab/shapes/resolve/{COMMIT}/{name}": content,
-    }
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            body = pages.get(self.path.partition("?")[0], b"")
-            self.send_response(200 if body else 404)
-            headers = {"X-Repo-Commit": COMMIT} if body else {"X-Error-Code": "RepoNotFound"}
-            for header in (headers | {"ETag": digest, "Content-Length": len(body)}).items():
-                self.send_header(*header)
-            self.end_headers()
-            return body
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        endpoint = f"http://127.0.0.1:{server.server_port}"
-        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, endpoint)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "ENDPOINT", endpoint)
-        monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(top / "hub"))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
+    file = write_parquet(top / "x.parquet", plain.root, rows, ["label"])
+    with stand_in_hub("lab/shapes", file, top / "hub"):
         yield
-        server.shutdown()
 
 
 def test_a_hub_data_set_gives_the_same_catalog(plain, hub, monkeypatch):

@@ -1,21 +1,22 @@
-"""The shipped example, as a new user meets it."""
+"""The shipped examples, as a new user meets them."""
 
-import zipfile
+import tarfile
 from dataclasses import replace
 
 import pytest
 
 from cas_core.analysis.models.lead import UNEVEN_WIDTHS, why_cas_misleads
 from cas_core.jobs.execution.runner import new_run
-from cas_core.jobs.planning.example import (
-    ARCHIVE,
-    example_pool,
-    fold_runs,
-    install_example,
-    ratio_run,
-)
+from cas_core.jobs.planning.example import example_pool, fold_runs, ratio_run
 from cas_core.jobs.planning.runs import run_wishes
-from cas_core.spec.requests.shipped import EXAMPLE
+from cas_core.jobs.shipped.examples import install_example, pack_path
+from cas_core.spec.requests.shipped import (
+    DIGITS_EXAMPLE,
+    EXAMPLES,
+    PACS_ADAPTERS,
+    PACS_EXAMPLE,
+)
+from cas_core.store.files import write_record
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from pages.parts.shell import activity
@@ -27,44 +28,67 @@ from tests.support.studies import write_study
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("example"))
-    return read_study(workspace, install_example(workspace))
+    return read_study(workspace, install_example(workspace, PACS_EXAMPLE))
 
 
-def test_it_is_small_and_holds_only_numbers():
-    assert ARCHIVE.stat().st_size < 15e6
-    names = [name.rpartition("/")[2] for name in zipfile.ZipFile(ARCHIVE).namelist()]
-    kinds = {name.partition("-")[0] for name in names if name.endswith(".safetensors")}
-    assert kinds == {"predictions", "effects", "sufficiency", "summary"}
+def test_the_packs_are_small_and_hold_no_image_of_pacs():
+    assert sum(pack_path(name).stat().st_size for name in (*EXAMPLES, PACS_ADAPTERS)) < 21e6
+    kinds = set()
+    for pack in (PACS_EXAMPLE, PACS_ADAPTERS):
+        with tarfile.open(pack_path(pack)) as files:
+            names = [name.rpartition("/")[2] for name in files.getnames()]
+        kinds |= {name.split(".")[0].split("-")[0] for name in names if not name.endswith(".json")}
+    assert kinds == {"predictions", "effects", "sufficiency", "summary", "weights", "diagnostics"}
 
 
 def test_its_learners_are_those_that_rebuilding_it_trains(example):
-    pool = example_pool("", EXAMPLE)
+    pool, edition = example_pool("", PACS_EXAMPLE), example.folder.presets()
     runs = [*fold_runs(pool.replace(target=("none", "all"))), ratio_run(pool)]
     catalog = example.catalog(example.catalogs[0])
-    planned = {wanted.id for run in runs for wanted in run_wishes(run)(catalog)}
+    planned = {each.id for run in runs for each in run_wishes(run, edition=edition)(catalog)}
     assert planned == {learner.id for learner in example.learners}
 
 
-def test_an_empty_workspace_shows_it_and_starts_the_demo_once(run_page, workspace, monkeypatch):
-    # The run is recorded as starting, and this test plays its part.
-    monkeypatch.setattr(activity, "start_run", lambda found, *requests: new_run(found, requests))
-    run_page(workspace, "Data")
-    app = run_page(workspace, "Overview")
-    assert len(list(workspace.runs_path("demo").glob("*/run.json"))) == 1
-    assert said(app, "finding").startswith("For sketch, take ")
-    assert "Measured on" in said(app)
-    assert "Li, Yang, Song and Hospedales" in said(app)
-    assert app.get("progress")
-
-    demo = run_page(workspace, "Overview", study="demo")
-    assert "first model is being trained" in said(demo, "finding")
-    write_study(workspace, "demo", classes=3, learners=3, waiting=3)
-    assert "first model is being trained" in said(demo.run(), "finding")
-    write_study(workspace, "demo", classes=3, learners=3, waiting=2)
-    assert "For sketch, take" in said(demo.run(), "finding")
-    assert run_page(workspace, "Data").sidebar.selectbox[0].value == EXAMPLE
+def test_an_empty_workspace_opens_on_pictures_and_starts_no_run(run_page, workspace):
+    app = run_page(workspace, "Data")
+    assert app.sidebar.selectbox[0].value == DIGITS_EXAMPLE
+    assert "Yann LeCun" in read_study(workspace, DIGITS_EXAMPLE).description
+    assert "Li, Yang, Song" in said(run_page(workspace, "Overview", study=PACS_EXAMPLE))
+    assert not (workspace.path / "runs").exists()
     write_study(workspace, "mine", classes=3, learners=1)
     assert run_page(workspace, "Data").sidebar.selectbox[0].value == "mine"
+
+
+def test_the_digits_are_whole_and_their_weights_give_their_predictions(cas, workspace):
+    from cas_core.worker.loaded import Loaded
+    from cas_core.worker.measure import predict
+
+    assert cas("example", DIGITS_EXAMPLE).status == 0
+    assert "up to date" in cas("extend", DIGITS_EXAMPLE).err
+    learner = read_study(workspace, DIGITS_EXAMPLE).learners[0]
+    shipped = learner.predictions("street").logits
+    (what,) = (x for x in learner.files if (x.kind, x.images.domain) == ("predictions", "street"))
+    predict(Loaded(workspace.path, DIGITS_EXAMPLE, learner.id), what, lambda done, total: None)
+    afresh = read_study(workspace, DIGITS_EXAMPLE).learners[0].predictions("street").logits
+    assert afresh is not shipped and afresh == pytest.approx(shipped, abs=0.02)
+
+
+def test_one_button_starts_the_download_and_its_failure_is_named(run_page, workspace, monkeypatch):
+    # The run is recorded as starting, and this test plays its part.
+    runs = []
+    monkeypatch.setattr(activity, "start_run", lambda at, *asked: runs.append(new_run(at, asked)))
+    app = run_page(workspace, "Attention", study=PACS_EXAMPLE)
+    (button,) = app.sidebar.button
+    assert "pacs-download is being set up" in said(button.click().run(), "finding")
+    (run,) = runs
+    assert run.record().requests[0].verb == "download-pacs"
+    ended = {"state": "failed", "message": "Could not download it."}
+    write_record(run.record_path, run.record().model_copy(update=ended))
+    assert said(app.run(), "warning") == "Could not download it."
+    app.button[0].click().run()
+    write_study(workspace, "pacs-download", classes=3, learners=3, waiting=3)
+    app = run_page(workspace, "Overview", study="pacs-download")
+    assert "first model is on its way" in said(app, "finding")
 
 
 @pytest.mark.parametrize(
@@ -94,11 +118,13 @@ def test_its_ranking_does_not_crown_the_first_by_cas(run_page, example):
 def test_the_commands_read_it(cas, tmp_path):
     assert cas("example").status == 0
     assert "already" in cas("example").mistake
-    beyond = cas("matrix", EXAMPLE, read_study(Workspace.find(), EXAMPLE).learners[0].id, "--k", 99)
+    beyond = cas(
+        "matrix", PACS_EXAMPLE, read_study(Workspace.find(), PACS_EXAMPLE).learners[0].id, "--k", 99
+    )
     assert beyond.mistake.endswith("units per layer that were measured. Choose a smaller K.")
-    rows = cas("backtest", EXAMPLE, "--json").json
+    rows = cas("backtest", PACS_EXAMPLE, "--json").json
     assert sum(row["score"] == "cka" and row["spearman"] is not None for row in rows) == 4
-    assert cas("report", EXAMPLE, "-o", tmp_path / "report.html").status == 0
+    assert cas("report", PACS_EXAMPLE, "-o", tmp_path / "report.html").status == 0
 
 
 def test_in_a_browser_every_slider_moves(example, browser):

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from cas_core.jobs.planning.example import install_example
+from cas_core.jobs.shipped.examples import install_example
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from pages.parts.shell import activity
@@ -102,7 +102,7 @@ def test_without_a_new_domain(run_page, workspace):
 
 
 def test_the_example_has_mistakes_but_no_repair(run_page, workspace):
-    install_example(workspace)
+    install_example(workspace, "pacs-example")
     app = run_page(workspace, "Mistakes", domain="sketch")
     assert re.match(r"On sketch, .* takes [\d,]+ of [\d,]+ images", said(app, "finding"))
     assert "ships without images" in said(app, "notice")

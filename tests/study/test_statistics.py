@@ -17,7 +17,7 @@ from cas_core.spec.measure import Setting
 from cas_core.store import measurements
 from cas_core.study import memo
 from cas_core.study.reader import read_study
-from experiments.example import abridge, featured_in, halved, merged
+from experiments.abridging import abridge, featured_in, halved, merged
 from tests.support.studies import write_study
 from tests.support.tables import synthetic_table
 

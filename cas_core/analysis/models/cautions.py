@@ -8,9 +8,10 @@ import numpy as np
 from cas_core.analysis.classes.rates import confusion_in, rates
 from cas_core.errors import Undefined
 from cas_core.metrics.accuracy import accuracy
-from cas_core.store.files import read_arrays
+from cas_core.store.files import DamagedFile, read_arrays
 from cas_core.study import memo
 from cas_core.study.learner import Learner
+from cas_core.study.memo import cached
 
 # A circuit is sufficient if, alone, it keeps this share of recall minus false positives.
 SUFFICIENT_SHARE = 0.8
@@ -38,12 +39,17 @@ def _no_better_than_the_largest_class(learner: Learner) -> str | None:
 
 
 def may_have_seen_validation(learner: Learner) -> str | None:
-    if learner.record.added is None or learner.record.added.validated:
-        return None
-    return (
-        "Its source accuracy may include training images, so no recommendation rests on it. "
-        "Name its validation images with --validation."
-    )
+    doubt = "Its source accuracy may include training images, so no recommendation rests on it."
+    if added := learner.record.added:
+        return None if added.validated else f"{doubt} Name its validation images with --validation."
+    return doubt if _trained_on_other_copy(learner) else None
+
+
+@cached()
+def _trained_on_other_copy(learner: Learner) -> bool:
+    with suppress(DamagedFile):
+        return bool((training := learner.folder.training()) and training.on_other_copy)
+    return False
 
 
 def _class_order_looks_wrong(learner: Learner) -> str | None:

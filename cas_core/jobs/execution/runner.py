@@ -35,6 +35,7 @@ from cas_core.jobs.planning.adding import plan_addition
 from cas_core.jobs.planning.assess import plan_assessment
 from cas_core.jobs.planning.backbone_units import backbone_jobs, foreseen
 from cas_core.jobs.planning.demo import plan_demo
+from cas_core.jobs.planning.download import plan_download
 from cas_core.jobs.planning.example import plan_example
 from cas_core.jobs.planning.mend import plan_mending
 from cas_core.jobs.planning.runs import Report, plan_extension, plan_run
@@ -53,7 +54,7 @@ from cas_core.spec.config import anchored
 from cas_core.spec.requests.adding import AddModelRequest
 from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.spec.requests.base import Request
-from cas_core.spec.requests.shipped import DemoRequest, RebuildExampleRequest
+from cas_core.spec.requests.shipped import DemoRequest, DownloadPacsRequest, RebuildExampleRequest
 from cas_core.spec.requests.training import ExtendRequest, MendRequest, RunRequest
 from cas_core.spec.task import Pace, Rehearsal
 from cas_core.store.files import write_bytes, write_record
@@ -72,6 +73,7 @@ PLANNERS: dict[type[Request], Callable[[Workspace, Any, Report], list[Wanted]]] 
     AssessRequest: plan_assessment,
     DemoRequest: plan_demo,
     RebuildExampleRequest: plan_example,
+    DownloadPacsRequest: plan_download,
     MendRequest: lambda workspace, request, report: plan_mending(workspace, request, report, _plan),
 }
 _RESERVE_BYTES = 2**16

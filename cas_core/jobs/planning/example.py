@@ -1,31 +1,23 @@
-"""The PACS example: installing the abridged copy that is shipped, and the runs that make it."""
+"""The runs that make the PACS example, of which an abridged copy is shipped."""
 
-from pathlib import Path
-
-from cas_core.errors import CasError
 from cas_core.jobs.planning.runs import Report, plan_run
 from cas_core.jobs.planning.wanted import Wanted
-from cas_core.jobs.sharing import import_study
-from cas_core.spec.requests.shipped import EXAMPLE, RebuildExampleRequest
+from cas_core.spec.requests.shipped import RebuildExampleRequest
 from cas_core.spec.requests.training import RunRequest
-from cas_core.store.archive import MOST_GIGABYTES
 from cas_core.store.workspace import Workspace
 
-ARCHIVE = Path(__file__).with_name(f"{EXAMPLE}.zip")
+PER_CLASS = 150
 BACKBONES = ("resnet18", "resnet50", "dinov2_small")
-DESCRIPTION = (
+CREDIT = (
     "PACS was collected and labelled by Li, Yang, Song and Hospedales (“Deeper, Broader and Artier "
-    "Domain Generalization”, ICCV 2017). This study takes up to 150 of its images a class and "
+    "Domain Generalization”, ICCV 2017)."
+)
+DESCRIPTION = (
+    f"{CREDIT} This study takes up to {PER_CLASS} of its images a class and "
     "domain. Each model is a frozen ResNet-18, ResNet-50 or DINOv2-S with adapters, trained by "
     "the quick preset (128 px, 80 steps, no augmentation) in bfloat16, with one seed. Its circuits "
     "are first-order effects on 16 images a class."
 )
-
-
-def install_example(workspace: Workspace) -> str:
-    if workspace.study(EXAMPLE).exists():
-        raise CasError(f"There is already a study {EXAMPLE!r}.")
-    return import_study(workspace, ARCHIVE, EXAMPLE, MOST_GIGABYTES)
 
 
 def plan_example(
@@ -42,7 +34,7 @@ def example_pool(data: str, study: str) -> RunRequest:
         study=study,
         backbone=BACKBONES,
         objective=("erm", "irm", "coral", "dann"),
-        max_per_class=150,
+        max_per_class=PER_CLASS,
         recipe={"cpu_precision": "bfloat16"},
         extraction={"precision": "bfloat16"},
     )

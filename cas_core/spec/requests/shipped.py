@@ -1,8 +1,9 @@
-"""The requests that build the demo and the example."""
+"""The requests that build the demo and the studies of PACS."""
 
 from cas_core.spec.requests.base import Request, option
 
-EXAMPLE = "pacs-example"
+DIGITS_EXAMPLE, PACS_EXAMPLE, PACS_ADAPTERS = "digits-example", "pacs-example", "pacs-adapters"
+EXAMPLES = (DIGITS_EXAMPLE, PACS_EXAMPLE)
 
 
 class DemoRequest(Request):
@@ -22,4 +23,14 @@ class RebuildExampleRequest(Request):
     arguments = ("data",)
 
     data: str
-    study: str = option(EXAMPLE, f"The study's name. Default: {EXAMPLE}.")
+    study: str = option(PACS_EXAMPLE, f"The study's name. Default: {PACS_EXAMPLE}.")
+
+
+class DownloadPacsRequest(Request):
+    """Download PACS, and measure three models on it that are shipped already trained."""
+
+    verb = "download-pacs"
+    arguments = ()
+
+    data: str = option("hf://flwrlabs/pacs", "Where PACS is. Default: hf://flwrlabs/pacs.")
+    study: str = option("pacs-download", "The study's name. Default: pacs-download.")

@@ -14,7 +14,6 @@ from cas_core.jobs.execution.status import RunStatus, runs_of
 from cas_core.report.markup import message
 from cas_core.spec.requests.assessing import AssessRequest
 from cas_core.spec.requests.base import Request
-from cas_core.spec.requests.shipped import DemoRequest
 from cas_core.spec.requests.training import ExtendRequest, MendRequest
 from cas_core.store.workspace import Workspace
 from cas_core.study.damage import damage_notice
@@ -27,23 +26,36 @@ from pages.parts.shell.selection import Selection
 from pages.parts.shell.spawning import hide_page_from_workers
 from pages.parts.widgets.text import finding, note, notice, say, warning
 
-DEMO = DemoRequest()
 _POLL_SECONDS = 2
 _starting = Lock()
 
 
-def welcome(workspace: Workspace) -> None:
-    """What a page shows while there is no study, or the demo has only just been started."""
-    if is_running(workspace, DEMO.study):
-        poll(workspace, DEMO.study, workspace.study(DEMO.study).exists)
-        first_wait()
+def welcome() -> None:
+    finding("There is no study here yet.")
+    _own_data()
+
+
+def is_being_made(workspace: Workspace, name: str) -> bool:
+    """Whether its run is at work, or has failed and so has something to say."""
+    with suppress(CasError):  # a link may hold any name
+        return any(run.active or run.state == "failed" for run in runs_of(workspace, name)[:1])
+    return False
+
+
+def await_study(workspace: Workspace, name: str) -> None:
+    """What a page shows for a study that its run has not made yet."""
+    run = runs_of(workspace, name)[0]
+    if run.active:
+        poll(workspace, name, workspace.study(name).exists)
+        finding("The study <b>{}</b> is being set up. It will appear here by itself.", name)
     else:
-        finding("There is no study here yet.")
-        _own_data()
+        finding("The study <b>{}</b> could not be made.", name)
+        warning("{}", "" if read_only() else message(run.record.message))
+        offer(workspace, requests_of(run.record), "Try again")
 
 
 def first_wait() -> None:
-    finding("The first model is being trained. Its ranking will appear here by itself.")
+    finding("The first model is on its way. Its results will appear here by themselves.")
     say(
         "Each model is trained on some [[domain|domains]] and then taken apart: for every class, "
         "the [[unit|units]] that matter most form its [[circuit]]. A class whose circuit changes "

@@ -1,54 +1,78 @@
-"""The shipped example: the first thing that a new workspace shows, and its way to the demo."""
+"""The shipped examples: what a new workspace shows first, and the way to PACS's pictures."""
 
 import shlex
 from threading import Lock
 
 import streamlit as st
 
-from cas_core.jobs.planning.example import install_example
+from cas_core.jobs.shipped.examples import install_example
+from cas_core.spec.requests.shipped import (
+    DIGITS_EXAMPLE,
+    EXAMPLES,
+    PACS_EXAMPLE,
+    DownloadPacsRequest,
+)
 from cas_core.store.workspace import Workspace
 from pages.parts.shell import activity
 from pages.parts.shell.access import read_only
-from pages.parts.shell.activity import DEMO
-from pages.parts.shell.links import link
+from pages.parts.shell.links import PRESENT, link, modes
 from pages.parts.shell.selection import Selection
 from pages.parts.widgets.text import note, notice
 
+_DOWNLOAD = DownloadPacsRequest()
 _installing = Lock()
 
 
 def furnish(workspace: Workspace) -> None:
-    """An empty workspace gets the example at once, and the demo in the background."""
     with _installing:
         if not (workspace.study_names() or read_only()):
-            install_example(workspace)
-            activity.start(workspace, [DEMO])
+            for name in EXAMPLES:
+                install_example(workspace, name)
 
 
-def introduce(chosen: Selection) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
+def introduce(chosen: Selection, page: str) -> None:
+    """Says in the sidebar what an example is, and where to go from it."""
+    if chosen.study.is_abridged:
         note("A real study on PACS, shipped as numbers only.")
-        _demo_link(chosen, "Overview", "A demo with images")
-    if activity.is_running(chosen.workspace, DEMO.study):
-        activity.poll(chosen.workspace, DEMO.study, lambda: False)
+        _way_to_pictures(chosen, page)
+    elif chosen.study.name == DIGITS_EXAMPLE:
+        note("A small example, already trained.")
+        _link_if_there(chosen, page, "One on photos and sketches", PACS_EXAMPLE)
 
 
 def numbers_only(chosen: Selection, page: str) -> None:
     """What stands in for a view that needs images."""
     with st.container(horizontal=True, vertical_alignment="center"):
-        notice("This example ships without images or weights.")
-        _demo_link(chosen, page, "See this on the digits demo")
+        notice("This example ships without images.")
+        _link_if_there(chosen, page, "See this on the download", _DOWNLOAD.study)
+        _link_if_there(chosen, page, "See this on the digits", DIGITS_EXAMPLE)
 
 
 def rebuilding(chosen: Selection) -> None:
-    note("With a copy of PACS, this rebuilds it with images and maps, in a few hours:")
+    note("With a copy of PACS, this trains all of its models again, in a few hours:")
     words = ["cas", "rebuild-example", "path/to/PACS", "--study", chosen.study.name]
     st.code(shlex.join(words), language=None, width="content")
 
 
-def _demo_link(chosen: Selection, page: str, label: str) -> None:
+def _way_to_pictures(chosen: Selection, page: str) -> None:
     workspace = chosen.workspace
-    if workspace.study(DEMO.study).exists() or activity.is_running(workspace, DEMO.study):
-        link(chosen, page, label, study=DEMO.study, view=st.query_params.get("view"))
-    else:
-        activity.offer(workspace, [DEMO], "Build the digits demo")
+    if workspace.study(_DOWNLOAD.study).exists():
+        _link_if_there(chosen, page, "See PACS with its images", _DOWNLOAD.study)
+    elif not (read_only() or PRESENT in modes()):
+        st.button(
+            "Download PACS",
+            help="Fetches its images from the Hugging Face hub (about 200 MB) and two backbones, "
+            "and measures three models on them that are already trained.",
+            on_click=_download,
+            args=(workspace,),
+        )
+
+
+def _download(workspace: Workspace) -> None:
+    activity.start(workspace, [_DOWNLOAD])
+    st.query_params.from_dict({"study": _DOWNLOAD.study})
+
+
+def _link_if_there(chosen: Selection, page: str, label: str, study: str) -> None:
+    if chosen.workspace.study(study).exists():
+        link(chosen, page, label, study=study, view=st.query_params.get("view"))

@@ -15,15 +15,14 @@ from cas_core.analysis.audit.copies import copy_warnings, held_out_copy_warnings
 from cas_core.errors import CasError, Undefined
 from cas_core.report.markup import SHARED_STYLE, message
 from cas_core.spec.plugins.faults import UNLOADED
-from cas_core.spec.requests.shipped import EXAMPLE
+from cas_core.spec.requests.shipped import DIGITS_EXAMPLE, EXAMPLES
 from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
 from pages.parts.shell import activity
 from pages.parts.shell.access import read_only
-from pages.parts.shell.activity import DEMO
 from pages.parts.shell.advised import opened_on_a_fall, opened_on_advice
 from pages.parts.shell.controls import EVERYTHING, Control, units_box
-from pages.parts.shell.example import furnish
+from pages.parts.shell.example import furnish, introduce
 from pages.parts.shell.links import HOME, PRESENT, begin_run, bound, modes, navigation
 from pages.parts.shell.progress import metered
 from pages.parts.shell.selection import Selection, select
@@ -83,6 +82,7 @@ def page(
             for control in sidebar:
                 with section():
                     control(chosen)
+            introduce(chosen, name)
         st.session_state[_FRAMED] = name
 
     _draw_controls.set(draw_controls)
@@ -143,9 +143,11 @@ def section() -> Iterator[None]:
 def _selection(workspace: Workspace, page_name: str) -> Selection | None:
     furnish(workspace)
     names, asked = workspace.study_names(), st.query_params.get("study")
-    awaited = asked == DEMO.study and asked not in names and activity.is_running(workspace, asked)
-    if awaited or not names:
-        activity.welcome(workspace)
+    if asked and asked not in names and activity.is_being_made(workspace, asked):
+        activity.await_study(workspace, asked)
+        return None
+    if not names:
+        activity.welcome()
         return None
     name = asked if asked in names else _latest(workspace, names)
     st.sidebar.selectbox(
@@ -172,12 +174,12 @@ def _selection(workspace: Workspace, page_name: str) -> Selection | None:
 
 
 def _latest(workspace: Workspace, names: list[str]) -> str:
-    """The user's own that was started last, else the example, else the demo."""
+    """The user's own that was started last, else the example that has pictures."""
 
     def order(name: str) -> tuple[bool, bool, float]:
         return (
-            name != DEMO.study,
-            name != EXAMPLE,
+            name not in EXAMPLES,
+            name == DIGITS_EXAMPLE,
             workspace.study(name).manifest_path.stat().st_mtime,
         )
 

@@ -14,7 +14,7 @@ from cas_core.store.records import CatalogRecord
 from cas_core.study.pictures import first_images, thumbnails
 from pages.parts.shell.activity import offer
 from pages.parts.shell.controls import class_box
-from pages.parts.shell.example import numbers_only, rebuilding
+from pages.parts.shell.example import numbers_only
 from pages.parts.shell.frame import section
 from pages.parts.shell.selection import Selection
 from pages.parts.views.data import audit
@@ -79,7 +79,6 @@ def samples_and_counts(chosen: Selection, found: Census) -> None:
         except ImagesMissing as missing:
             if chosen.study.is_abridged:
                 numbers_only(chosen, "Data")
-                rebuilding(chosen)
             else:
                 ask_where(chosen, missing)
     with numbers:

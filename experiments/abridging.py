@@ -1,18 +1,12 @@
-"""Abridges a study to the example that is shipped: numbers only, and small.
-
-    cas rebuild-example PACS_FOLDER
-    python -m experiments.example pacs-example
+"""Abridges a study to the PACS example that is shipped: numbers only, and small.
 
 A model keeps its predictions and one float16 group of effects at `k_max` 32. What needs more is
 stored at the default setting. Two featured models keep every group and unit.
 """
 
-import argparse
 import shutil
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -20,21 +14,20 @@ from cas_core.analysis.models.choice import choice_in, deciding_fold
 from cas_core.circuits.circuit import group_shares
 from cas_core.circuits.layers import links
 from cas_core.circuits.table import EffectTable
-from cas_core.jobs.planning.example import ARCHIVE, DESCRIPTION
+from cas_core.jobs.planning.example import DESCRIPTION
 from cas_core.spec.measure import Extraction
-from cas_core.store.archive import study_files, write_archive
 from cas_core.store.files import write_record
 from cas_core.store.learner_folder import LearnerFolder
 from cas_core.store.measurements import write_predictions, write_table
 from cas_core.store.records import TrainingRecord
 from cas_core.store.study_folder import StudyFolder
-from cas_core.store.workspace import Workspace
 from cas_core.study.learner import Learner
-from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.reader import StudyReader
 from cas_core.study.statistics import summary_of
 from pages.parts.shell.selection import select
 
 K_MAX = 32
+_BFLOAT16_BITS = 7  # all that was measured
 
 
 def abridge(study: StudyReader, copy: StudyFolder, featured: Collection[str]) -> None:
@@ -78,18 +71,19 @@ def halved(table: EffectTable) -> EffectTable:
     """With float16 edges, each class's scaled to the top of that range."""
     scales = [np.abs(each).max(axis=(0, 2, 3)) / np.float32(2**15) for each in table.edges]
     scales = [np.where(each > 0, each, np.float32(1)) for each in scales]
-    edges = zip(table.edges, scales, strict=True)
+    edges = (each / scale[:, None, None] for each, scale in zip(table.edges, scales, strict=True))
     return replace(
         table,
-        edges=tuple(coarse(each / scale[:, None, None]) for each, scale in edges),
+        edges=tuple(rounded(each.astype(np.float16), _BFLOAT16_BITS) for each in edges),
         edge_scales=tuple(map(np.multiply, table.edge_scales, scales)),
     )
 
 
-def coarse(values: np.ndarray) -> np.ndarray:
-    """In float16, rounded to the eight bits that bfloat16 measured, so that the archive shrinks."""
-    bits = values.astype(np.float16).view(np.uint16)
-    return ((bits + 4) >> 3 << 3).view(np.float16)
+def rounded(values: np.ndarray, bits: int) -> np.ndarray:
+    """To so many bits of mantissa, so that they compress."""
+    dropped = np.finfo(values.dtype).nmant - bits
+    raw = values.view(f"u{values.itemsize}")
+    return ((raw + 2 ** (dropped - 1)) >> dropped << dropped).view(values.dtype)
 
 
 def _abridge_learner(
@@ -106,26 +100,15 @@ def _abridge_learner(
     predicted = [m for m in learner.files if m.kind == "predictions" and not m.images.shift]
     for what in predicted:
         found, table = learner.predictions(what.images), learner.table(what.images)
-        write_predictions(folder, what, replace(found, logits=_rounded(found.logits)))
+        write_predictions(folder, what, replace(found, logits=_halved_logits(found.logits)))
         table = halved(table if featured else merged(table, K_MAX))
         write_table(folder, what.replace(kind="effects", extraction=extraction), table)
-    for what in (m for m in learner.files if m.kind == "sufficiency"):
+    for what in (m for m in learner.files if m.kind in ("sufficiency", "screen")):
         shutil.copy(learner.files[what].path, folder.measurement_path(what))
     summary = predicted[0].replace(kind="summary", setting=study.default_setting)
     folder.write_measurement(summary, summary_of(learner, study.default_setting, featured))
 
 
-def _rounded(logits: np.ndarray) -> np.ndarray:
+def _halved_logits(logits: np.ndarray) -> np.ndarray:
     """In float16. The largest becomes 0, where rounding cannot bring another level with it."""
     return (logits - logits.max(axis=1, keepdims=True)).astype(np.float16)
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study")
-    whole = read_study(Workspace.find(), parser.parse_args().study)
-    with TemporaryDirectory() as scratch:
-        short = StudyFolder(Path(scratch, ARCHIVE.stem))
-        abridge(whole, short, featured_in(whole))
-        write_archive(ARCHIVE, short, study_files(short, weights=False), (), compression=9)
-    print(f"{ARCHIVE}: {ARCHIVE.stat().st_size / 1e6:.1f} MB")

@@ -1,0 +1,1 @@
+"""The trained studies that come with the package. README.md has their credits."""
