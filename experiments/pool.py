@@ -3,7 +3,8 @@
     python -m experiments.pool PACS_FOLDER      # trains and scores what its table still lacks
     python -m experiments.pool                  # prints the tables
 
-Only what the scores need is measured, on the sources alone.
+Only what the scores need is measured, on the sources alone. Training is in bfloat16 where the
+machine has it, as on a GPU.
 """
 
 import argparse
@@ -74,7 +75,7 @@ def planned(data: str, case: Row) -> Wanted:
         objective=case["objective"],
         image_size=None if digits else SIZE,
         max_per_class=PER_CLASS,
-        recipe={name: case[name] for name in _VARIED[1:]},
+        recipe={name: case[name] for name in _VARIED[1:]} | {"cpu_precision": "bfloat16"},
         extraction={"k_max": Setting().k},
     )
     (wanted,) = plan_run(Workspace.find(), request, lambda stage: None)

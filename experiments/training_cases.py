@@ -28,6 +28,8 @@ def spec_of(case: Row) -> LearnerSpec:
     track = TRACKS[case["track"]]
     changes = dict(word.split("=") for word in case["changes"].split())
     cirl = {key: changes.pop(key) for key in changes.keys() & Cirl.model_fields.keys()}
+    if track.data != "digits":  # as on a GPU; the digits' network is too small to gain from it
+        changes["cpu_precision"] = "bfloat16"
     if "size" in changes:
         changes["preprocessing"] = Preprocessing(size=changes.pop("size"))
     return LearnerSpec(
