@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import constants, snapshot_download
+from huggingface_hub import constants, hf_hub_download
 from safetensors.numpy import load_file, save
 
 from experiments.packing import pack
@@ -30,14 +30,13 @@ _SAMPLE_STEP, _MARGIN = 25, 1.04
 
 def hub_files(repository: str) -> Iterable[tuple[Path, bytes]]:
     """The model as the hub's cache lays it out, with its kernels in half precision."""
-    folder = Path(snapshot_download(repository, allow_patterns=["*.json", "model.safetensors"]))
-    place = "hub" / folder.relative_to(constants.HF_HUB_CACHE)
-    yield place.parents[1] / "refs" / "main", folder.name.encode()
-    for file in folder.glob("*.json"):
-        yield place / file.name, file.read_bytes()
-    weights = load_file(folder / "model.safetensors")
+    file = Path(hf_hub_download(repository, "model.safetensors"))
+    place = "hub" / file.parent.relative_to(constants.HF_HUB_CACHE)
+    yield place.parents[1] / "refs" / "main", place.name.encode()
+    yield place / "config.json", Path(hf_hub_download(repository, "config.json")).read_bytes()
+    weights = load_file(file)
     halved = {name: x.astype(np.float16) if x.ndim > 1 else x for name, x in weights.items()}
-    yield place / "model.safetensors", save(halved, {"format": "pt"})
+    yield place / file.name, save(halved, {"format": "pt"})
 
 
 def download_wheels(folder: Path, python: str) -> None:
