@@ -111,7 +111,7 @@ def example(name: str) -> None:
 @_target_option
 @workspace_option
 def export_model(name: str, learner: str | None, output: Path, target: str | None) -> None:
-    """Write a model as one file for `cas_core.load_model`. Default: the model to take."""
+    """Write a model as one file for `cas_core.load_model`. Default: the best by the sources."""
     study = opened(name)
     if learner and target:
         raise CasError("Name a model or a --target, not both.")

@@ -100,7 +100,7 @@ def _map_tile(cell: Cell, picture: Picture, classes: Sequence[str]) -> Tile:
         f"{cell.probabilities[named]:.0%}",
         heat=cell.map / (peak or 1),
         wrong=picture.label not in (None, named),
-        hint=hint if peak else f"{hint} No part of the image speaks for it.",
+        hint=hint if peak else f"{hint} No part of the image supports it.",
     )
 
 

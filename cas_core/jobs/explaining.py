@@ -23,7 +23,7 @@ class Suspect(NamedTuple):
     row: dict[str, Any]  # of `Explanation.units`
     caption: str
     automatic: bool
-    before: list[Crop]  # its best in the sources, on the class that it speaks for
+    before: list[Crop]  # its best in the sources, on the class that it supports
     after: list[Crop]  # on the class in the new domain: a lost unit's median, a gained one's best
 
 

@@ -11,9 +11,9 @@ TERMS = {
     "held-out": "A domain that the model never saw in training. It is no part of any "
     "source-only score, and stands in for the new domain that you care about.",
     "unit": "A neuron, attention head or channel that can be switched off to measure its effect.",
-    "lost unit": "A unit that speaks for the class in the sources, and fires less on it in the new "
+    "lost unit": "A unit that supports the class in the sources, and fires less on it in the new "
     "domain. Left: where it fires most in the sources. Right: a typical new image.",
-    "gained unit": "A unit that speaks for a rival class, and fires more on this class in the new "
+    "gained unit": "A unit that supports a rival class, and fires more on this class in the new "
     "domain. Left: where it fires most on the rival. Right: on this class in the new domain.",
     "backbone units": "The channels of the backbone itself at each layer, and a ViT's heads. "
     "Adapter units are the few neurons that training added. CAS is of adapter units alone.",

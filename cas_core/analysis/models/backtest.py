@@ -89,6 +89,13 @@ def best_score(rows: pd.DataFrame) -> str:
     return str(next((name for name in names if not SCORES[name].needs_target), names[0]))
 
 
+def could_be_chance(rows: pd.DataFrame, score: str) -> bool:
+    """Whether its mean ρ is within two standard errors of 0. In a random order, n models give ρ
+    the variance 1 / (n − 1)."""
+    folds = rows[rows["score"] == score].dropna(subset="spearman")
+    return bool(folds["spearman"].sum() < 2 * np.sqrt((1 / (folds["learners"] - 1)).sum()))
+
+
 def coverage(rows: pd.DataFrame) -> Coverage:
     most = rows[["learners", "backbones"]].max()
     return Coverage(rows["target"].nunique(), *map(int, most))

@@ -105,7 +105,7 @@ class Briefing:
 
     @property
     def chosen_by(self) -> By | None:
-        """None where the model was named, or nothing speaks for it."""
+        """None where the model was named, or nothing supports it."""
         if self.domain_choice:
             return self.domain_choice.by
         return "sources" if self.source_choice and self.named is None else None

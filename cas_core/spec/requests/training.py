@@ -28,7 +28,7 @@ class RunRequest(DataRequest):
     backbone: tuple[str, ...] = option((), "A timm model (default: resnet18), or owner/name.")
     objective: tuple[ObjectiveName, ...] = option((), "Default: erm.")
     regularizer: tuple[Regularizer, ...] = option((), "Default: none.")
-    ratio: tuple[PositiveInt, ...] = option((), "r, by which adapters narrow. Default: 4.")
+    ratio: tuple[PositiveInt, ...] = option((), "The adapter reduction r. Default: 4.")
     seed: tuple[NonNegativeInt, ...] = option((), "Default: 0.")
     sites: Sites | None = option(None, "Where adapters sit. Default: the preset's.")
     weights: str | None = option(None, "A checkpoint, in place of the backbone's download.")

@@ -36,8 +36,7 @@ def introduce(chosen: Selection, page: str) -> None:
         note("A real study on PACS, shipped as numbers only.")
         _way_to_pictures(chosen, page)
     elif chosen.study.name == DIGITS_EXAMPLE:
-        note("A small example, already trained.")
-        _link_if_there(chosen, page, "One on photos and sketches", PACS_EXAMPLE)
+        _link_if_there(chosen, page, "Another example: PACS", PACS_EXAMPLE)
 
 
 def numbers_only(chosen: Selection, page: str) -> None:

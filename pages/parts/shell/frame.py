@@ -82,7 +82,8 @@ def page(
             for control in sidebar:
                 with section():
                     control(chosen)
-            introduce(chosen, name)
+            with st.container(key="cas-example"):
+                introduce(chosen, name)
         st.session_state[_FRAMED] = name
 
     _draw_controls.set(draw_controls)

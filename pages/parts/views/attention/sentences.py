@@ -108,7 +108,7 @@ def _unit_finding(state: MapState, sheet: Sheet) -> Markup:
     return markup(
         "The [[unit]] <b>{}</b> {} {} on {} of {}. Its mean [[effect]] is {}.",
         name,
-        "speaks for" if effect.helps else "works against",
+        "supports" if effect.helps else "works against",
         cls,
         effect.images,
         counted(count, "image"),

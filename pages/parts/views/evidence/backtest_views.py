@@ -151,7 +151,7 @@ def source_count(chosen: Selection, headline: DeltaGenerator) -> None:
         )
         note("A domain's CAS is the mean over the pairs that contain it. No model is retrained.")
     curves = {str(t): some.set_index("domains")["spearman"] for t, some in rows.groupby("target")}
-    chart(lines(curves, "Source domains asked", "Spearman's ρ"), "sources", height=380)
+    chart(lines(curves, "Source domains used", "Spearman's ρ"), "sources", height=380)
     columns = {"target": "Held out", "domains": "Source domains", "spearman": number("ρ", "ρ")}
     table(rows, "sources", columns)
 
@@ -166,10 +166,14 @@ def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
     labels = backtest.score_labels(rows)
     best, (domains, models, _) = backtest.best_score(rows), backtest.coverage(rows)
     name = markup(f"[[{LEADING[best]}|{{}}]]" if best in LEADING else "{}", labels[best])
+    if summary.loc[best, "mean ρ"] < _USEFUL_RHO:
+        sentence = "No score predicts held-out accuracy well: <b>{}</b> is best at"
+    elif backtest.could_be_chance(rows, best):
+        sentence = "With so few models this may be chance: <b>{}</b> orders them best, at"
+    else:
+        sentence = "<b>{}</b> orders models most like their held-out accuracy, at"
     finding(
-        "<b>{}</b> orders models most like their held-out accuracy, at [[ρ]] = {:.2f}{}."
-        if summary.loc[best, "mean ρ"] >= _USEFUL_RHO
-        else "No score predicts held-out accuracy well: <b>{}</b> is best at [[ρ]] = {:.2f}{}.",
+        sentence + " [[ρ]] = {:.2f}{}.",
         name,
         summary.loc[best, "mean ρ"],
         "" if best == "cas" else markup("; [[CAS]] reaches {}", _rho(summary.loc["cas", "mean ρ"])),
