@@ -26,7 +26,7 @@ GPU_TESTS = (
     "tests/training/test_run.py",
     "tests/models/test_device.py",
 )
-STEPS = ("tests", "benchmark", "training --stage paper")
+STEPS = ("tests", "benchmark", "training --stage long")
 _SECONDS_TO_END = 8
 _LINES_SHOWN = 12
 

@@ -44,7 +44,7 @@ def labels_sentence(audit: LabelAudit) -> Markup:
     if audit.doubted.empty:
         found = markup("None of {} looks wrong.", checked)
     else:
-        template = "The other images speak against <b>{:,}</b> of {}. Some are only hard images."
+        template = "The other images contradict <b>{:,}</b> of {}. Some are only hard images."
         found = markup(template, len(audit.doubted), checked)
     unchecked = audit.labelled - audit.checked
     memorised = "The model was fine-tuned on {}, and may have learnt wrong labels there by heart."

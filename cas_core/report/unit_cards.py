@@ -30,9 +30,9 @@ def effect_in_words(learner: Learner, effects: pd.DataFrame) -> Markup:
     raises, lowers = leanings(learner, effects)
     parts = [
         markup("{} {}", word, listed(names, 3))
-        for word, names in (("for", raises), ("against", lowers))
+        for word, names in (("supports", raises), ("works against", lowers))
         if names
     ]
     if not parts:
         return markup("In the sources it has no [[effect]] on any class.")
-    return joined(["In the sources it speaks", Markup(", and ").join(parts) + "."])
+    return joined(["In the sources it", Markup(", and ").join(parts) + "."])

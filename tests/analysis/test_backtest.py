@@ -39,6 +39,23 @@ def test_a_group_of_one_is_no_zero_regret(planted):
     assert np.ptp(accuracy) > 0
 
 
+@pytest.mark.parametrize(("models", "folds"), [(6, 1), (5, 4), (30, 2)])
+def test_a_score_that_knows_nothing_could_nearly_always_be_chance(models, folds):
+    draws = np.random.default_rng(0)
+
+    def rows(rhos):
+        return pd.DataFrame({"score": "s", "spearman": rhos, "learners": models})
+
+    def by_luck():
+        return np.corrcoef(draws.permutation(models), np.arange(models))[0, 1]
+
+    called = [
+        backtest.could_be_chance(rows([by_luck() for _ in range(folds)]), "s") for _ in range(300)
+    ]
+    assert np.mean(called) > 0.95
+    assert not backtest.could_be_chance(rows([0.95] * folds), "s")
+
+
 def test_rho_within_a_backbone_stands_beside_the_whole_pools(planted, cas):
     (pool,) = planted(4, 4, 1).pools
     table = backtest.outcomes(pool, SETTING, "atc")

@@ -27,7 +27,7 @@ def test_from_the_overview_to_a_unit_and_its_name(served, visit):
 
     page.locator(".st-key-cas-suspect-0").click()
     expect(page.locator(".cas-crop-sheet > div")).to_have_count(2 * 4)
-    assert "Automatic caption" in user.settle().text and "it speaks for" in user.text
+    assert "Automatic caption" in user.settle().text and "it supports" in user.text
     name = "<img src=x> __fur__"
     page.get_by_placeholder("Give it a name").fill(name)
     page.keyboard.press("Enter")

@@ -49,7 +49,7 @@ def _circuit(chosen: Selection) -> Markup:
 
 def _attention(chosen: Selection) -> Markup:
     return markup(
-        "Bright regions speak for <b>{}</b>. A model that looks at the thing itself has less to "
+        "Bright regions support <b>{}</b>. A model that looks at the thing itself has less to "
         "lose in a new domain than one that looks at its background. A × marks a wrong answer.",
         chosen.classes[chosen.cls],
     )

@@ -105,7 +105,7 @@ def _list(chosen: Selection, found: Explanation) -> None:
         "unit": "Unit",
         "share": percent("Share", "share"),
         "change": "Change",
-        "speaks_for": "Speaks for",
+        "speaks_for": "Supports",
         "source_mean": number("Mean in the sources"),
         "mean": number(f"Mean in {found.domain}"),
         "caption": "Caption",
