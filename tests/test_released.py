@@ -16,12 +16,16 @@ import pytest
 
 import cas_core
 from cas_core.cli.main import cas as root
+from cas_core.spec.base import key_of
+from cas_core.spec.pool import learner_specs
+from cas_core.spec.requests.training import RunRequest
 from cas_core.study.reader import read_study
 from tests.fixtures.write_format_1 import FOLDER
 from tests.support.images import write_shapes
 
 RELEASED = Path(__file__).with_name("fixtures") / "released"
 INTERFACE = json.loads((RELEASED / "interface.json").read_bytes())
+PRESETS = json.loads((RELEASED / "presets.json").read_bytes())
 
 
 @pytest.fixture
@@ -111,3 +115,13 @@ def test_a_released_study_opens_with_the_same_numbers(study, cas, shapes):
                 if key == "matrix" or isinstance(then, float):
                     then = pytest.approx(np.array(then), rel=1e-4, abs=1e-6)
                 assert found[key] == then, (line, row[0], key)
+
+
+@pytest.mark.parametrize(("run", "keys"), PRESETS.items())
+def test_a_released_study_asks_for_the_models_that_it_has(run, keys, workspace, shapes):
+    """So repeating its command trains nothing, whatever the presets have become."""
+    preset, backbone, training = run.split()
+    flags = {"preset": preset, "backbone": backbone, "finetune": training == "finetune"}
+    request = RunRequest.parse(study="shapes", data="", objective=("erm", "cirl"), **flags)
+    specs = learner_specs(request, edition=workspace.study("shapes").presets())
+    assert [key_of(spec) for spec in specs] == keys
