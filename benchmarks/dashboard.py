@@ -60,36 +60,34 @@ def click(user: Visitor, row: int, column: int) -> float:
     return timed_release(user, user.page.locator(".circuit .stage"))
 
 
-def report(what: str, milliseconds: list[float], goal: str = "") -> None:
+def report(what: str, milliseconds: list[float]) -> None:
     spread = f"{min(milliseconds):.0f} to {max(milliseconds):.0f}"
     median = statistics.median(milliseconds)
-    print(f"{what:<48}{median:7.0f} ms  ({spread}, n = {len(milliseconds)})  {goal}", flush=True)
+    print(f"{what:<48}{median:7.0f} ms  ({spread}, n = {len(milliseconds)})", flush=True)
 
 
-def drift_page(server: Server, user: Visitor, options: argparse.Namespace, goal: str) -> None:
+def drift_page(server: Server, user: Visitor, options: argparse.Namespace) -> None:
     steps = range(options.repeats)
     user.open(server.url("Drift", k=32))
-    report("  slider to heatmap", [slide(user, "similarity", 31 - n) for n in steps], goal)
-    report(
-        "  click on a cell to its circuits", [click(user, 1 + n % 6, n // 6) for n in steps], goal
-    )
+    report("  slider to heatmap", [slide(user, "similarity", 31 - n) for n in steps])
+    report("  click on a cell to its circuits", [click(user, 1 + n % 6, n // 6) for n in steps])
 
 
-def tune_page(server: Server, user: Visitor, options: argparse.Namespace, goal: str) -> None:
+def tune_page(server: Server, user: Visitor, options: argparse.Namespace) -> None:
     """The ranking is drawn last, after the heatmap and the circuit."""
     for chart, k in (("similarity", 44), ("ranking", 32)):
         user.open(server.url("Tune", k=k))
         times = [slide(user, chart, k - 1 - n) for n in range(options.repeats)]
-        report(f"  slider to {chart}", times, goal)
+        report(f"  slider to {chart}", times)
 
 
-def ranking_page(server: Server, user: Visitor, options: argparse.Namespace, goal: str) -> None:
+def ranking_page(server: Server, user: Visitor, options: argparse.Namespace) -> None:
     user.open(server.url("Ranking", k=32))
     times = [slide(user, "ranking", 31 - n) for n in range(options.repeats)]
-    report("  slider to ranking", times, goal)
+    report("  slider to ranking", times)
 
 
-def largest(server: Server, user: Visitor, options: argparse.Namespace, goal: str) -> None:
+def largest(server: Server, user: Visitor, options: argparse.Namespace) -> None:
     user.page.set_default_timeout(600_000)
     with peak_memory(server.process) as gigabytes:
         for visit in ("first visit, behind the progress bar", "second visit, from the cache"):
@@ -117,7 +115,7 @@ def largest(server: Server, user: Visitor, options: argparse.Namespace, goal: st
                 click(user, 1 + n % 19, 1 + n % 17)
         now = server.process.memory_info().rss / 1e9
         print(f"  server after {options.interactions} interactions: {now:.2f} GB", end="")
-        print(f", at its peak {gigabytes():.2f} GB  {goal}")
+        print(f", at its peak {gigabytes():.2f} GB")
 
 
 @contextmanager
@@ -135,20 +133,14 @@ def peak_memory(process: psutil.Process) -> Iterator[Callable[[], float]]:
 
 
 CASES = {
-    "7": ("7 classes", {"pictures": True}, drift_page, "goal: 300 ms"),
-    "tune": ("Tune, 7 classes, 4 models", {"classes": 7}, tune_page, "goal: 300 ms"),
-    "65": (
-        "65 classes",
-        {"classes": 65, "learners": 1, "pictures": True},
-        drift_page,
-        "goal: 1000 ms",
-    ),
-    "48": ("48 models, 7 classes", {"learners": 48}, ranking_page, "goal: 1000 ms"),
+    "7": ("7 classes", {"pictures": True}, drift_page),
+    "tune": ("Tune, 7 classes, 4 models", {"classes": 7}, tune_page),
+    "65": ("65 classes", {"classes": 65, "learners": 1, "pictures": True}, drift_page),
+    "48": ("48 models, 7 classes", {"learners": 48}, ranking_page),
     "345": (
         "345 classes, K = k_max = 164",
         {"classes": 345, "learners": 1, "widths": (256, 256, 256), "k_max": 164},
         largest,
-        "goal: 2 GB",
     ),
 }
 
@@ -160,14 +152,14 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
     options = parser.parse_args()
     with chromium() as browser:
-        for title, shape, measure, goal in map(CASES.__getitem__, options.only):
+        for title, shape, measure in map(CASES.__getitem__, options.only):
             print(title, flush=True)
             with tempfile.TemporaryDirectory() as folder:
                 workspace = Workspace(Path(folder))
                 write_study(workspace, **shape)
                 with serving(workspace) as server:
                     user = Visitor(browser)
-                    measure(server, user, options, goal)
+                    measure(server, user, options)
                     user.context.close()
 
 

@@ -1,7 +1,7 @@
 """How a real `cas run` grows from 10,000 to 100,000 small synthetic images.
 
 Memory is the peak, over the run, of what its processes hold that is not a mapped file: Linux's
-RssAnon. The goal is at most eleven times the time, and less than half as much memory again.
+RssAnon.
 """
 
 import argparse

@@ -1,14 +1,18 @@
 """The variants that `cas_fair` was chosen from, on the design folds of `pool.py`'s study.
 
-python -m experiments.fair_variants     # after `experiments.pool` has run in this workspace
+python -m experiments.fair_variants --score   # after `experiments.pool`, in its workspace
+python -m experiments.fair_variants           # prints each variant's ρ
 """
 
+import argparse
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
 from cas_core.circuits.circuit import group_shares
+from cas_core.errors import Undefined
 from cas_core.metrics.alignment import alignment
 from cas_core.spec.names import EFFECTS, Effect
 from cas_core.store.measurements import read_table
@@ -16,12 +20,17 @@ from cas_core.store.workspace import Workspace
 from cas_core.study import memo
 from cas_core.study.learner import Learner
 from cas_core.study.reader import read_study
+from experiments import side_by_side
 from experiments.folds import DESIGN_FOLDS, DIGITS
-from experiments.pool import DESIGN_BACKBONES, STUDY
-from experiments.side_by_side import RESULTS
+from experiments.pool import STUDY, VARIED, is_for_design
+from experiments.pool import TABLE as POOL
+from experiments.side_by_side import RESULTS, Row
 
+TABLE = RESULTS / "fair_variants.csv"
+CASE = ["target", "backbone", *VARIED]
 SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)
 LAYERS = ("all", "neurons", "last")
+VARIANTS = tuple(product(EFFECTS, SHARES, LAYERS, (False, True)))
 
 
 def circuits(learner: Learner, domain: str, effect: Effect, share: float) -> list[np.ndarray]:
@@ -57,29 +66,36 @@ def judged(table: pd.DataFrame) -> dict[str, float]:
 
     folds, within = rho("target"), rho("target", "backbone")
     return {
-        **{fold: folds[fold] for fold in DESIGN_FOLDS},
-        "within_backbone": within[list(DESIGN_FOLDS)].mean(),
-        "digits": folds[list(DIGITS)].mean(),
+        **{fold: folds.get(fold) for fold in DESIGN_FOLDS},
+        "within_backbone": within.drop(list(DIGITS), errors="ignore").mean(),
+        "digits": folds.reindex(DIGITS).mean(),
     }
 
 
+def row_of(learner: Learner) -> Row:
+    spec = learner.spec
+    case = {"target": learner.target, "backbone": spec.backbone, "objective": spec.objective}
+    case |= {name: getattr(spec.recipe, name) for name in VARIED[1:]}
+    return case | {" ".join(map(str, x)): round(variant(learner, *x), 4) for x in VARIANTS}
+
+
 def main() -> None:
-    learners = [
-        x
-        for x in read_study(Workspace.find(), STUDY).learners
-        if x.target in DESIGN_FOLDS + DIGITS and x.spec.backbone in DESIGN_BACKBONES
-    ]
-    facts = pd.DataFrame(
-        [(x.target, x.spec.backbone, x.target_accuracy()) for x in learners],
-        columns=["target", "backbone", "accuracy"],
-    )
-    rows = []
-    for values in product(EFFECTS, SHARES, LAYERS, (False, True)):
-        named = dict(zip(("effect", "share", "layers", "signed"), values, strict=True))
-        rows.append(named | judged(facts.assign(value=[variant(x, *values) for x in learners])))
-    table = pd.DataFrame(rows).round(3)
-    table.to_csv(RESULTS / "fair_variants.csv", index=False)
-    print(table.to_string())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--score", action="store_true", help="add this workspace's models")
+    pool = side_by_side.read_table(POOL)
+    tables = [side_by_side.read_table(TABLE)] if TABLE.exists() else []
+    if parser.parse_args().score:
+        rows = []
+        for learner in read_study(Workspace.find(), STUDY).learners:
+            if is_for_design(learner.target, learner.spec.backbone):
+                with suppress(Undefined):  # still to be measured
+                    rows.append(row_of(learner))
+        tables = [pd.concat([*tables, pd.DataFrame(rows)]).drop_duplicates(CASE)]
+        tables[0].to_csv(TABLE, index=False)
+    models = pool.merge(tables[0])
+    names = ["source_accuracy", *tables[0].columns.drop(CASE)]
+    found = {name: judged(models.assign(value=models[name])) for name in names}
+    print(pd.DataFrame(found).T.round(2).to_string())
 
 
 if __name__ == "__main__":

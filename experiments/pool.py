@@ -52,17 +52,21 @@ BACKBONES = {
 }
 DESIGN_BACKBONES = ("resnet18", "resnet50", "dinov2_small", "convnet")
 SCORES = ("cas", "cas_fair", "cas_neurons", "recommended", "source_accuracy", "cka", "atc")
-_VARIED = ("objective", "steps", "learning_rate", "augment")
+VARIED = ("objective", "steps", "learning_rate", "augment")
 
 
 def cases(backbones: list[str], targets: list[str]) -> list[Row]:
     return [
-        {"target": target, "backbone": backbone, **dict(zip(_VARIED, variant, strict=True))}
+        {"target": target, "backbone": backbone, **dict(zip(VARIED, variant, strict=True))}
         for target in targets
         for backbone in backbones
         if (target in DIGITS) == (backbone == "convnet")
         for variant in BACKBONES[backbone]
     ]
+
+
+def is_for_design(target: str | None, backbone: str) -> bool:
+    return target not in TEST_FOLDS and backbone in DESIGN_BACKBONES
 
 
 def planned(data: str, case: Row) -> Wanted:
@@ -75,7 +79,7 @@ def planned(data: str, case: Row) -> Wanted:
         objective=case["objective"],
         image_size=None if digits else SIZE,
         max_per_class=PER_CLASS,
-        recipe={name: case[name] for name in _VARIED[1:]} | {"cpu_precision": "bfloat16"},
+        recipe={name: case[name] for name in VARIED[1:]} | {"cpu_precision": "bfloat16"},
         extraction={"k_max": Setting().k},
     )
     (wanted,) = plan_run(Workspace.find(), request, lambda stage: None)
@@ -87,9 +91,7 @@ def needed(wanted: Wanted) -> tuple[Measurement, ...]:
     sources = wanted.record.fold.sources
     answers = [x for x in wanted.measurements if x.kind == "predictions"]
     tables = [x for x in wanted.measurements if x.kind == "effects" and x.images.domain in sources]
-    designing = (
-        wanted.record.target not in TEST_FOLDS and wanted.record.spec.backbone in DESIGN_BACKBONES
-    )
+    designing = is_for_design(wanted.record.target, wanted.record.spec.backbone)
     screens = [
         x.replace(kind="screen", extraction=x.extraction.method.replace(effect=effect))
         for x in tables

@@ -34,7 +34,7 @@ DIGITS, IMAGES_A_DIGIT = 6, 50
 _BITS = {"edges": 2, "nodes": 7, "units": 3, "features": 5}
 _CUT = (
     f" This is a cut of the demo: {DIGITS} digits, one held-out domain, weights in half precision "
-    "and circuits rounded to a digit or two. `cas demo` builds the whole."
+    "and circuits rounded to a digit or two. The Runs page builds the whole demo."
 )
 
 

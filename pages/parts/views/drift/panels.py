@@ -172,7 +172,7 @@ def domains_view(chosen: Selection, shown: Sequence[int]) -> None:
 
 def _confusions(chosen: Selection, shown: Sequence[int]) -> None:
     heading("What the model really [[confused|confuses]]")
-    rows, columns = (Axis(chosen.classes, title, shown) for title in ("True class", "Named as"))
+    rows, columns = (Axis(chosen.classes, title, shown) for title in ("True class", "Predicted"))
     figure = heatmap(
         chosen.drift.confusion_shares, rows, columns, Shading("share", ".0%", zeros=False)
     )

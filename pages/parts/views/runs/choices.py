@@ -51,7 +51,7 @@ def pool_choices(domains: Sequence[str]) -> dict[str, Any]:
     )
     first, second, third = st.columns(3)
     ratios = first.multiselect(
-        "Adapter ratios r", (1, 2, 4, 8, 16, 32), 4, accept_new_options=True, **kept("ratio")
+        "Adapter reduction (r)", (1, 2, 4, 8, 16, 32), 4, accept_new_options=True, **kept("ratio")
     )
     regularizers = second.multiselect("Regularizers", REGULARIZERS, "none", **kept("regularizer"))
     seeds = third.number_input("Seeds", 1, 20, help="Repeats of every model.", **kept("seeds"))
