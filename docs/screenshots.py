@@ -1,11 +1,34 @@
-"""Takes the README's screenshot from the digits demo: `cas demo && python -m docs.screenshots`."""
+"""Takes the manual's screenshots from the digits example: `python -m docs.screenshots`."""
 
+from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from PIL import Image
 
 from cas_core.store.workspace import Workspace
 from tests.support.browser import Visitor, chromium, serving
 
+# Each picture is reached by this link of the overview, so all show the model to take.
+LINKS = {"mistakes": "Mistakes", "circuits": "Circuits", "drift": "See why they drift"}
+
+
+def save(user: Visitor, name: str) -> None:
+    path = Path(__file__).with_name("images") / f"{name}.webp"
+    Image.open(BytesIO(user.page.screenshot())).save(path, quality=90)
+
+
+def main() -> None:
+    with (
+        TemporaryDirectory() as folder,
+        serving(Workspace(Path(folder))) as server,
+        chromium() as browser,
+    ):
+        user = Visitor(browser)
+        save(user.open(server.url()), "overview")
+        for name, link in LINKS.items():
+            save(user.open(server.url()).follow(link), name)
+
+
 if __name__ == "__main__":
-    with serving(Workspace.find()) as server, chromium() as browser:
-        page = Visitor(browser).open(server.url("Drift", study="demo")).page
-        page.screenshot(path=Path(__file__).with_name("images") / "drift.png")
+    main()
