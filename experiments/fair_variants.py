@@ -24,6 +24,7 @@ from experiments import side_by_side
 from experiments.folds import DESIGN_FOLDS, DIGITS
 from experiments.pool import STUDY, VARIED, is_for_design
 from experiments.pool import TABLE as POOL
+from experiments.pool_tables import rho
 from experiments.side_by_side import RESULTS, Row
 
 TABLE = RESULTS / "fair_variants.csv"
@@ -59,12 +60,8 @@ def variant(learner: Learner, effect: Effect, share: float, layers: str, signed:
     return float(np.mean(scores))
 
 
-def judged(table: pd.DataFrame) -> dict[str, float]:
-    def rho(*by: str) -> pd.Series:
-        groups = table.groupby(list(by))
-        return groups.apply(lambda x: x["value"].corr(x["accuracy"], "spearman"))
-
-    folds, within = rho("target"), rho("target", "backbone")
+def judged(table: pd.DataFrame, score: str) -> dict[str, float]:
+    folds, within = rho(table, score, "target"), rho(table, score, "target", "backbone")
     return {
         **{fold: folds.get(fold) for fold in DESIGN_FOLDS},
         "within_backbone": within.drop(list(DIGITS), errors="ignore").mean(),
@@ -94,7 +91,7 @@ def main() -> None:
         tables[0].to_csv(TABLE, index=False)
     models = pool.merge(tables[0])
     names = ["source_accuracy", *tables[0].columns.drop(CASE)]
-    found = {name: judged(models.assign(value=models[name])) for name in names}
+    found = {name: judged(models, name) for name in names}
     print(pd.DataFrame(found).T.round(2).to_string())
 
 
