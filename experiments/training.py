@@ -91,7 +91,7 @@ def table_of(stage: str) -> pd.DataFrame:
     table = seeds.groupby(recipe).mean()
     sources = 100 * rows.groupby(recipe)["source_accuracy"].mean()
     summary = {"mean": means.mean(), "±": means.std(), "seeds": means.size(), "sources": sources}
-    return table.assign(**summary).round(1).fillna("")
+    return table.assign(**summary).round(1)
 
 
 def main() -> None:
@@ -107,7 +107,7 @@ def main() -> None:
         side_by_side.work_off(partial(measure, sets), cases, TABLE, flags)
     else:
         for stage in flags.stage or STAGES:
-            print(f"\n{stage}\n{table_of(stage).to_string()}")
+            print(f"\n{stage}\n{table_of(stage).to_string(na_rep='')}")
 
 
 if __name__ == "__main__":
