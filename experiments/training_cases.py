@@ -70,14 +70,23 @@ FROZEN = "batch_norm=frozen"
 RELATIVE = f"{FROZEN} relative_rate=true learning_rate=3e-05 head_rate_factor=100"
 FLIPS_ONLY, GREY = "smallest_crop=1 jitter=0", "greyscale=0.1"
 MODULES = ("mask=false factorization=false", "mask=false", "", "mask_kind=soft")
-MASKS = ("mask_strength=0.3", "warmup=0.5")
+MASKS = ("mask_strength=0.3", "warmup=0.5", "mask_strength=0.3 warmup=0.5")
+# As many as CIRL has. Twice the steps see as many images as CIRL does with its mixes.
+ERM_CHANGES = (
+    "",
+    *either("learning_rate", 3e-4, 3e-3),
+    *either("head_rate_factor", 10),
+    *either("weight_decay", 1e-3),
+    "augment=cached",
+    "steps=160",
+)
 
 STAGES: dict[str, list[Row]] = {
     "adapters": [
-        *grid("demo", "erm", "", seeds=(0, 1), folds=DIGITS),
         *grid("demo", "cirl", (*MODULES, *MASKS), seeds=(0, 1), folds=DIGITS),
-        *grid("quick", "erm", "", seeds=(0, 1)),
         *grid("quick", "cirl", (*MODULES, *MASKS), seeds=(0, 1)),
+        *grid("demo", "erm", ERM_CHANGES, seeds=(0, 1), folds=DIGITS),
+        *grid("quick", "erm", ERM_CHANGES, seeds=(0, 1)),
     ],
     "fine-tuning": [
         *grid("quick --finetune", "erm", ("", FROZEN)),
