@@ -31,7 +31,7 @@ from experiments.packing import pack
 
 DIGITS, IMAGES_A_DIGIT = 6, 50
 # The bits of mantissa that these arrays keep. Sampling noise is far larger than the rounding.
-_BITS = {"edges": 2, "nodes": 7, "units": 3, "features": 5}
+_BITS = {"edges": 2, "nodes": 7, "units": 2, "features": 5}
 _CUT = (
     f" This is a cut of the demo: {DIGITS} digits, one held-out domain, weights in half precision "
     "and circuits rounded to a digit or two. The Runs page builds the whole demo."

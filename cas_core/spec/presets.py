@@ -86,8 +86,23 @@ _FIRST: Edition = {
     ),
 }
 
+# In a short run, CIRL's other losses harm a classifier that has not fitted yet.
+_LATE_CIRL = Cirl(warmup=0.5)
+
 PRESETS: Edition = {
-    "quick": _FIRST["quick"],
+    "quick": replace(
+        _FIRST["quick"],
+        adapters=Training(_QUICK, _LATE_CIRL),
+        finetuning=Training(
+            _FIRST["quick"].finetuning.recipe.replace(
+                batch_norm="frozen",
+                relative_rate=True,
+                learning_rate=3e-5,
+                head_rate_factor=100,
+                greyscale=0.1,
+            )
+        ),
+    ),
     "paper": replace(_FIRST["paper"], weights=PAPERS_WEIGHTS),
 }
 
