@@ -3,8 +3,8 @@
     python -m experiments.pool PACS_FOLDER      # trains and scores what its table still lacks
     python -m experiments.pool                  # prints the tables
 
-Only what the scores need is measured, on the sources alone. Training is in bfloat16 where the
-machine has it, as on a GPU.
+Only what the scores need is measured, on the sources alone. Training and first-order edges are in
+bfloat16 where the machine has it.
 """
 
 import argparse
@@ -80,7 +80,7 @@ def planned(data: str, case: Row) -> Wanted:
         image_size=None if digits else SIZE,
         max_per_class=PER_CLASS,
         recipe={name: case[name] for name in VARIED[1:]} | {"cpu_precision": "bfloat16"},
-        extraction={"k_max": Setting().k},
+        extraction={"k_max": Setting().k, "precision": "bfloat16"},
     )
     (wanted,) = plan_run(Workspace.find(), request, lambda stage: None)
     register(Workspace.find().study(STUDY).learner(wanted.id), wanted.record, print)
