@@ -93,7 +93,7 @@ STAGES: dict[str, list[Row]] = {
         *grid("quick --finetune", "erm", RELATIVE, (FLIPS_ONLY, GREY)),
         *grid("quick --finetune", "erm", RELATIVE, "learning_rate=0.0001 head_rate_factor=30"),
     ],
-    "modules": grid("quick --finetune", "cirl", RELATIVE, GREY, (*MODULES, MASKS[0])),
+    "modules": grid("quick --finetune", "cirl", RELATIVE, GREY, (*MODULES, *MASKS)),
     "long": [
         *grid(
             "long",
