@@ -12,14 +12,14 @@ SHARE = 0.25
 
 
 def fair_similarity(first: Sequence[NDArray], second: Sequence[NDArray]) -> Matrix:
-    """S_ij = Σ_l w_l Σ_u max(0, a_liu · b_lju) / Σ_l w_l.
+    """S_ij = Σ_l w_l (a_li · b_lj) / Σ_l w_l.
 
     `first` and `second` hold node effects in two domains, one [c, w_l] a layer. a and b are those
     effects on each class's strongest `SHARE` of a layer's units, scaled to unit norm.
     """
     total = np.zeros((len(first[0]), len(second[0])))
     for a, b in zip(map(_strongest, first), map(_strongest, second), strict=True):
-        total += a.shape[1] * (a.clip(0) @ b.clip(0).T + a.clip(max=0) @ b.clip(max=0).T)
+        total += a.shape[1] * (a @ b.T)
     return total / sum(effects.shape[1] for effects in first)
 
 

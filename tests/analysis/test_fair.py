@@ -2,12 +2,14 @@
 
 import math
 from itertools import combinations, product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from cas_core.analysis.models.fair import fair_cas
+from cas_core.analysis.models.fair import _mean_effects, fair_cas
 from cas_core.analysis.models.scores import score_names
+from cas_core.circuits.layers import Layer
 from cas_core.errors import Undefined
 from cas_core.metrics.alignment import alignment
 from cas_core.metrics.fair import SHARE, fair_similarity
@@ -28,7 +30,7 @@ def plain_similarity(first, second):
         np.ndindex(found.shape), zip(first, second, strict=True)
     ):
         a, b = circuit(rows[i]), circuit(columns[j])
-        found[i, j] += len(rows[i]) * sum(max(0, a[u] * b[u]) for u in a.keys() & b.keys())
+        found[i, j] += len(rows[i]) * sum(a[u] * b[u] for u in a.keys() & b.keys())
     return found / sum(len(rows[0]) for rows in first)
 
 
@@ -46,14 +48,18 @@ def test_it_equals_a_plain_implementation(seed):
     np.testing.assert_allclose(fair_similarity(second, second).diagonal(), 1)
 
 
-def test_neither_width_nor_a_few_shared_heads_move_it():
-    def score(widths, heads=0):
-        common = [np.ones((7, heads))] * 3 if heads else []
-        first, second = (each + common for each in domains(widths, classes=7))
-        return alignment(fair_similarity(first, second)).cas
+def test_width_does_not_move_it():
+    def score(widths):
+        return alignment(fair_similarity(*domains(widths, classes=7))).cas
 
     assert score((128,) * 3) == pytest.approx(score((512,) * 3), abs=0.03)
-    assert score((128,) * 3, heads=4) == pytest.approx(score((128,) * 3), abs=0.03)
+
+
+def test_heads_are_left_out():
+    layers = (Layer("a", "head", 4), Layer("a", "neuron", 9))
+    nodes = tuple(np.ones((2, 3, layer.width)) for layer in layers)
+    table = SimpleNamespace(layers=layers, nodes=nodes, counts=np.ones((2, 3)))
+    assert [effects.shape for effects in _mean_effects(table)] == [(3, 9)]
 
 
 def test_a_run_measures_it_on_the_sources_alone(demo_workspace):

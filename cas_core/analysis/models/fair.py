@@ -39,4 +39,9 @@ def fair_cas(learner: Learner) -> float:
 
 
 def _mean_effects(table: EffectTable) -> list[np.ndarray]:
-    return [np.einsum("gc,gcu->cu", group_shares(table), nodes) for nodes in table.nodes]
+    """Without attention heads, which every class shares."""
+    return [
+        np.einsum("gc,gcu->cu", group_shares(table), nodes)
+        for layer, nodes in zip(table.layers, table.nodes, strict=True)
+        if layer.kind != "head"
+    ]
