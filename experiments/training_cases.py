@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cas_core.spec.learner import Cirl, LearnerSpec, Preprocessing
 from cas_core.spec.presets import EDITIONS, recipe_for
-from experiments.folds import DESIGN_FOLDS, DIGITS
+from experiments.folds import DESIGN_FOLDS, DIGITS, TEST_FOLDS
 from experiments.side_by_side import Row
 
 
@@ -66,11 +66,13 @@ def either(key: str, *values: object) -> list[str]:
     return [f"{key}={value}" for value in values]
 
 
+ALL_FOLDS = DESIGN_FOLDS + TEST_FOLDS
 FROZEN = "batch_norm=frozen"
 RELATIVE = f"{FROZEN} relative_rate=true learning_rate=3e-05 head_rate_factor=100"
 FLIPS_ONLY, GREY = "smallest_crop=1 jitter=0", "greyscale=0.1"
 MODULES = ("mask=false factorization=false", "mask=false", "", "mask_kind=soft")
-MASKS = ("mask_strength=0.3", "warmup=0.5", "mask_strength=0.3 warmup=0.5")
+LATE, GENTLE = "warmup=0.5", "mask_strength=0.3 warmup=0.5"
+MASKS = ("mask_strength=0.3", LATE, GENTLE)
 # As many as CIRL has. Twice the steps see as many images as CIRL does with its mixes.
 ERM_CHANGES = (
     "",
@@ -94,22 +96,17 @@ STAGES: dict[str, list[Row]] = {
         *grid("quick --finetune", "erm", RELATIVE, "learning_rate=0.0001 head_rate_factor=30"),
     ],
     "modules": grid("quick --finetune", "cirl", RELATIVE, GREY, (*MODULES, *MASKS)),
+    # The stages above chose the presets. These test them, on other seeds and on every fold.
+    "fresh": [
+        *grid("demo", "erm", "", seeds=(2, 3, 4), folds=DIGITS),
+        *grid("demo", "cirl", LATE, seeds=(2, 3, 4), folds=DIGITS),
+        *grid("quick", "erm", ("", "steps=160"), seeds=(2, 3), folds=ALL_FOLDS),
+        *grid("quick", "cirl", LATE, seeds=(2, 3), folds=ALL_FOLDS),
+        *grid("quick --finetune", "erm", RELATIVE, GREY, seeds=(2,), folds=ALL_FOLDS),
+        *grid("quick --finetune", "cirl", RELATIVE, GREY, GENTLE, seeds=(2,), folds=ALL_FOLDS),
+    ],
     "long": [
-        *grid(
-            "long",
-            "erm",
-            "steps=600",
-            ("", FROZEN),
-            either("learning_rate", 3e-5, 1e-4),
-            ("", GREY),
-        ),
-        *grid("long", "cirl", "steps=300 learning_rate=0.0001", ("", FROZEN), MODULES),
-        *grid(
-            "long",
-            "cirl",
-            "steps=300 mask_kind=soft",
-            ("", FROZEN),
-            ("learning_rate=3e-05", f"learning_rate=0.0001 {GREY}"),
-        ),
+        *grid("long", "erm", RELATIVE, GREY, "steps=600", folds=ALL_FOLDS),
+        *grid("long", "cirl", RELATIVE, GREY, GENTLE, "steps=300", folds=ALL_FOLDS),
     ],
 }

@@ -100,7 +100,8 @@ PRESETS: Edition = {
                 learning_rate=3e-5,
                 head_rate_factor=100,
                 greyscale=0.1,
-            )
+            ),
+            _LATE_CIRL.replace(mask_strength=0.3),
         ),
     ),
     "paper": replace(_FIRST["paper"], weights=PAPERS_WEIGHTS),
