@@ -82,6 +82,12 @@ ERM_CHANGES = (
     "augment=cached",
     "steps=160",
 )
+# Each costs about as much as the others.
+LONG_CHANGES = (
+    "steps=600",
+    "steps=600 batch_norm=learning learning_rate=0.0001 head_rate_factor=30",
+    "steps=320 size=176 learning_rate=5e-05 head_rate_factor=60",
+)
 
 STAGES: dict[str, list[Row]] = {
     "adapters": [
@@ -96,6 +102,7 @@ STAGES: dict[str, list[Row]] = {
         *grid("quick --finetune", "erm", RELATIVE, "learning_rate=0.0001 head_rate_factor=30"),
     ],
     "modules": grid("quick --finetune", "cirl", RELATIVE, GREY, (*MODULES, *MASKS)),
+    "long-tuning": grid("long", "erm", RELATIVE, GREY, LONG_CHANGES),
     # The stages above chose the presets. These test them, on other seeds and on every fold.
     "fresh": [
         *grid("demo", "erm", "", seeds=(2, 3, 4), folds=DIGITS),
