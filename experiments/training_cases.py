@@ -82,11 +82,12 @@ ERM_CHANGES = (
     "augment=cached",
     "steps=160",
 )
+LARGER = "steps=320 size=176 learning_rate=5e-05 head_rate_factor=60"
 # Each costs about as much as the others.
 LONG_CHANGES = (
     "steps=600",
     "steps=600 batch_norm=learning learning_rate=0.0001 head_rate_factor=30",
-    "steps=320 size=176 learning_rate=5e-05 head_rate_factor=60",
+    LARGER,
 )
 
 STAGES: dict[str, list[Row]] = {
@@ -113,7 +114,7 @@ STAGES: dict[str, list[Row]] = {
         *grid("quick --finetune", "cirl", RELATIVE, GREY, GENTLE, seeds=(2,), folds=ALL_FOLDS),
     ],
     "long": [
-        *grid("long", "erm", RELATIVE, GREY, "steps=600", folds=ALL_FOLDS),
-        *grid("long", "cirl", RELATIVE, GREY, GENTLE, "steps=300", folds=ALL_FOLDS),
+        *grid("long", "erm", RELATIVE, GREY, LARGER, folds=ALL_FOLDS),
+        *grid("long", "cirl", RELATIVE, GREY, LARGER, GENTLE, folds=ALL_FOLDS),
     ],
 }
