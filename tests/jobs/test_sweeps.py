@@ -40,7 +40,15 @@ def plan(workspace, tiny_run):
 
 
 @pytest.fixture
-def plan_as_released(plan, monkeypatch):
+def released_study(workspace):
+    """With the first release's manifest, and so with its presets."""
+    manifest = workspace.study("s").manifest_path
+    manifest.parent.mkdir(parents=True)
+    manifest.write_text('{"format_version": 1}')
+
+
+@pytest.fixture
+def plan_as_released(released_study, plan, monkeypatch):
     """The first release gave every recipe its own models and pool."""
 
     def plan_apart(*arguments, **more):
@@ -60,7 +68,7 @@ def labels(pool):
 
 
 @pytest.mark.parametrize(("objective", "recipe", "name", "models"), RELEASED)
-def test_released_ids_and_pool_names_stay(plan, objective, recipe, name, models):
+def test_released_ids_and_pool_names_stay(released_study, plan, objective, recipe, name, models):
     (pool,) = plan(objective, recipe)
     assert (pool.name, ids(pool)) == (name, models)
 
