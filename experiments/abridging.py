@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from cas_core.analysis.models.choice import choice_in, deciding_fold
-from cas_core.circuits.circuit import group_shares
+from cas_core.circuits.circuit import group_shares, mean_effects
 from cas_core.circuits.layers import links
 from cas_core.circuits.table import EffectTable
 from cas_core.jobs.planning.example import DESCRIPTION
@@ -47,7 +47,7 @@ def merged(table: EffectTable, k_max: int) -> EffectTable:
     """All groups as one, with the `k_max` strongest units of each layer."""
     shares = group_shares(table)
     classes = np.arange(shares.shape[1])[:, None]
-    nodes = [np.einsum("gc,gcu->cu", shares, each) for each in table.nodes]
+    nodes = mean_effects(table)
     slots = [
         np.sort(np.argsort(-np.abs(effects[classes, kept]), axis=1, kind="stable")[:, :k_max])
         for effects, kept in zip(nodes, table.kept, strict=True)

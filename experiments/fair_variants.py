@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from cas_core.circuits.circuit import group_shares
+from cas_core.circuits.circuit import mean_effects
 from cas_core.errors import Undefined
 from cas_core.metrics.alignment import alignment
 from cas_core.spec.names import EFFECTS, Effect
@@ -37,8 +37,7 @@ VARIANTS = tuple(product(EFFECTS, SHARES, LAYERS, (False, True)))
 def circuits(learner: Learner, domain: str, effect: Effect, share: float) -> list[np.ndarray]:
     table = memo.read(learner.find("screen", domain, effect), read_table)
     cut = []
-    for nodes in table.nodes:
-        mean = np.einsum("gc,gcu->cu", group_shares(table), nodes)
+    for mean in mean_effects(table):
         ranks = np.argsort(-abs(mean), axis=1, kind="stable").argsort(axis=1)
         kept = mean * (ranks < np.ceil(share * mean.shape[1]))
         cut.append(kept / np.linalg.norm(kept, axis=1, keepdims=True).clip(1e-30))

@@ -77,6 +77,12 @@ def group_shares(table: EffectTable, groups: Sequence[int] | None = None) -> NDA
     return (counts / np.maximum(counts.sum(axis=0), 1)).astype(np.float32)
 
 
+def mean_effects(table: EffectTable) -> list[NDArray[np.float32]]:
+    """Every unit's Δ over all groups: one [c, width] a layer."""
+    shares = group_shares(table)
+    return [np.einsum("gc,gcu->cu", shares, nodes) for nodes in table.nodes]
+
+
 def prune(
     table: EffectTable, k: int, epsilon: float, groups: Sequence[int] | None = None
 ) -> Circuits:

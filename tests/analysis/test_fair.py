@@ -2,14 +2,12 @@
 
 import math
 from itertools import combinations, product
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from cas_core.analysis.models.fair import _mean_effects, fair_cas
+from cas_core.analysis.models.fair import _without_heads, fair_cas
 from cas_core.analysis.models.scores import score_names
-from cas_core.circuits.layers import Layer
 from cas_core.errors import Undefined
 from cas_core.metrics.alignment import alignment
 from cas_core.metrics.fair import SHARE, fair_similarity
@@ -17,6 +15,7 @@ from cas_core.spec.measure import FAIR_EFFECT
 from cas_core.store.measurements import read_table
 from cas_core.study.reader import read_study
 from tests.support.studies import write_study
+from tests.support.tables import synthetic_table
 
 
 def plain_similarity(first, second):
@@ -56,10 +55,8 @@ def test_width_does_not_move_it():
 
 
 def test_heads_are_left_out():
-    layers = (Layer("a", "head", 4), Layer("a", "neuron", 9))
-    nodes = tuple(np.ones((2, 3, layer.width)) for layer in layers)
-    table = SimpleNamespace(layers=layers, nodes=nodes, counts=np.ones((2, 3)))
-    assert [effects.shape for effects in _mean_effects(table)] == [(3, 9)]
+    table = synthetic_table(classes=3, widths=(9,), heads=4)
+    assert [effects.shape for effects in _without_heads(table)] == [(3, 9)]
 
 
 def test_a_run_measures_it_on_the_sources_alone(demo_workspace):

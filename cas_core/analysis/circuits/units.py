@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cas_core.circuits.circuit import group_shares
+from cas_core.circuits.circuit import mean_effects
 from cas_core.circuits.graph import strongest_paths
 from cas_core.circuits.layers import Layer, parse_unit
 from cas_core.errors import Undefined
@@ -33,9 +33,8 @@ class NodeEffects(NamedTuple):
 def node_effects(learner: Learner, domain: str, effect: Effect = "logit") -> NodeEffects:
     """Δ of every unit, remembered apart from the table, whose edges may be huge."""
     table = learner.table(domain, effect)
-    shares = group_shares(table)
-    shares[:, ~shares.any(axis=0)] = np.nan
-    return NodeEffects(table.layers, [np.einsum("gc,gcu->cu", shares, x) for x in table.nodes])
+    seen = table.counts.any(axis=0)[:, None]
+    return NodeEffects(table.layers, [np.where(seen, x, np.nan) for x in mean_effects(table)])
 
 
 def unit_table(graph: nx.DiGraph, names: Mapping[str, str]) -> pd.DataFrame:

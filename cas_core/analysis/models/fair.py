@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from cas_core.circuits.circuit import group_shares
+from cas_core.circuits.circuit import mean_effects
 from cas_core.circuits.table import EffectTable
 from cas_core.errors import Undefined
 from cas_core.metrics.alignment import alignment, without_missing
@@ -30,7 +30,7 @@ def fair_cas(learner: Learner) -> float:
         source: memo.read(learner.find("screen", source, FAIR_EFFECT), read_table)
         for source in learner.fold.sources
     }
-    effects = {source: _mean_effects(table) for source, table in tables.items()}
+    effects = {source: _without_heads(table) for source, table in tables.items()}
     matrices = (
         without_missing(fair_similarity(effects[a], effects[b]), tables[a], tables[b])
         for a, b in learner.source_pairs
@@ -38,10 +38,10 @@ def fair_cas(learner: Learner) -> float:
     return float(np.mean([alignment(matrix).cas for matrix in matrices]))
 
 
-def _mean_effects(table: EffectTable) -> list[np.ndarray]:
-    """Without attention heads, which every class shares."""
+def _without_heads(table: EffectTable) -> list[np.ndarray]:
+    """Every class shares the attention heads."""
     return [
-        np.einsum("gc,gcu->cu", group_shares(table), nodes)
-        for layer, nodes in zip(table.layers, table.nodes, strict=True)
+        effects
+        for layer, effects in zip(table.layers, mean_effects(table), strict=True)
         if layer.kind != "head"
     ]
