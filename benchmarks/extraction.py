@@ -1,8 +1,8 @@
 """Extraction's speed-up over one full forward pass an ablation, and its recall.
 
 The baseline makes one batched, no-grad pass of the same network for each unit and for each kept
-edge source. A sample of those passes is timed, before and after each of our runs. Our side
-includes the prefix and all preparation. Images come from CAS_TEST_PACS.
+edge source. A sample of those passes is timed, between our runs, and each side's median counts.
+Our side includes the prefix and all preparation. Images come from CAS_TEST_PACS.
 
 Beside it stand the peer, Captum at its best batch size, and the limit, one forward pass over the
 same images: `forward_passes` is our time in those.
@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ from cas_core.spec.measure import Extraction
 
 K = 30
 SIZE = 224
+REPEATS = 3
 CASES = ("resnet18:late", "resnet50:late", "resnet18:spread", "dinov2_small:late")
 
 
@@ -58,23 +60,27 @@ def rows_for(network: Network, images: list[Tensor], options: argparse.Namespace
 
     one_pass()  # the first call prepares kernels
     truth = None if options.no_recall else ours(mode="exhaustive")
-    dtypes = ["float32", *(["bfloat16"] if has_bfloat16(images[0].device) else [])]
-    rows = []
+    halved = has_bfloat16(images[0].device) and not options.float32_only
+    dtypes = ["float32", "bfloat16"] if halved else ["float32"]
+    count, rows = sum(map(len, images)), []
     for dtype, mode in product(dtypes, ("exact", "linear")):
-        before, _ = timed(one_pass, clock)
-        seconds, table = timed(lambda m=mode, d=dtype: ours(mode=m, precision=d), clock)
-        after, _ = timed(one_pass, clock)
+        forwards, runs = [timed(one_pass, clock)[0]], []
+        for _ in range(REPEATS):
+            seconds, table = timed(lambda m=mode, d=dtype: ours(mode=m, precision=d), clock)
+            runs.append(seconds)
+            forwards.append(timed(one_pass, clock)[0])
+        forward, seconds = median(forwards), median(runs)
         rows.append(
             {
                 "mode": mode,
                 "dtype": dtype,
-                "speedup": round(passes * (before + after) / 2 / seconds, 1),
+                "speedup": round(passes * forward / seconds, 1),
                 "recall": truth and round(recall(table, truth), 4),
-                "seconds_per_image": round(seconds / sum(map(len, images)), 4),
-                "forward_seconds_per_image": round((before + after) / 2 / sum(map(len, images)), 6),
-                "forward_passes": round(2 * seconds / (before + after), 2),
+                "seconds_per_image": round(seconds / count, 4),
+                "forward_seconds_per_image": round(forward / count, 6),
+                "forward_passes": round(seconds / forward, 2),
                 "baseline_passes": passes,
-                "baseline_passes_timed": 2,
+                "baseline_passes_timed": len(forwards),
             }
         )
     return rows
@@ -107,6 +113,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--device")
     parser.add_argument("--keep", type=Path, help="a folder in which trained adapters are reused")
     parser.add_argument("--cpu-time", action="store_true", help="steadier on a busy machine")
+    parser.add_argument("--float32-only", action="store_true")
     parser.add_argument("--no-recall", action="store_true", help="skip the exhaustive run")
     parser.add_argument("--no-captum", action="store_true")
     options = parser.parse_args(arguments)

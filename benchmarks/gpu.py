@@ -43,7 +43,7 @@ def main() -> None:
     flags, device = parser.parse_args(), choose_device(None)
     network = trained("resnet18.tv_in1k", "late", extraction.SIZE, device, None)
     photos = [class_images("photo", k, slice(4 * flags.images), extraction.SIZE) for k in range(2)]
-    plain = argparse.Namespace(cpu_time=False, no_recall=False)
+    plain = argparse.Namespace(cpu_time=False, no_recall=False, float32_only=False)
     found = {
         "machine": describe(None).name,
         "extraction": extraction.rows_for(network, [x.to(device) for x in photos], plain),
