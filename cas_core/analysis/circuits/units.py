@@ -33,7 +33,7 @@ class NodeEffects(NamedTuple):
 def node_effects(learner: Learner, domain: str, effect: Effect = "logit") -> NodeEffects:
     """Δ of every unit, remembered apart from the table, whose edges may be huge."""
     table = learner.table(domain, effect)
-    seen = table.counts.any(axis=0)[:, None]
+    seen = table.counts.sum(axis=0)[:, None] > 0
     return NodeEffects(table.layers, [np.where(seen, x, np.nan) for x in mean_effects(table)])
 
 
