@@ -9,7 +9,7 @@ import pandas as pd
 
 from cas_core.analysis.classes.drift import Drift
 from cas_core.analysis.models.certainty import certainty_seconds
-from cas_core.analysis.models.heads import UNEVEN_HEADS, have_uneven_heads
+from cas_core.analysis.models.heads import have_uneven_heads, heads_warning
 from cas_core.analysis.models.scores import SCORES, cas_name
 from cas_core.analysis.models.seeds import AVERAGED, over_seeds, with_deviation
 from cas_core.analysis.models.standings import standings, starred, with_copies
@@ -60,7 +60,7 @@ def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any)
         _print_pool(str(pool), rows, by)
         _print_seeds(means[means["pool"] == pool])
     if SCORES[by].effect and any(have_uneven_heads(pool.learners) for pool in pools):
-        note(f"Warning: {UNEVEN_HEADS}")
+        note(f"Warning: {heads_warning(found.learners)}")
 
 
 def show_added(request: AddModelRequest, as_json: bool) -> None:

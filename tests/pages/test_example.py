@@ -108,6 +108,7 @@ def test_its_ranking_does_not_crown_the_first_by_cas(run_page, example):
     app = run_page(example.workspace, "Ranking", target="sketch")
     assert said(app, "finding").startswith("CAS is no guide to these 13 models. The model to take")
     assert "attention heads" in said(app, "note") and "is first" not in said(app)
+    assert "Fair CAS" not in said(app), "the example has none"
     shown = table(app, "ranking")
     assert "recommended" in shown and shown.notna().all(axis=None)
     pool = example.fold("sketch").pools[0]

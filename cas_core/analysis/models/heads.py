@@ -4,11 +4,12 @@ A site has fewer heads than the usual K, so every class's circuit holds them all
 a ViT's classes look alike, and lowers its CAS beside that of a network without heads.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from cas_core.analysis.models.fair import any_screened
 from cas_core.errors import Undefined
 from cas_core.kernels.registry import estimated_seconds, similarity
 from cas_core.metrics.alignment import alignment
@@ -19,7 +20,7 @@ from cas_core.study.watching import progress_of
 
 UNEVEN_HEADS = (
     "Only some of these models have attention heads, which tend to lower CAS because classes "
-    "share them. The score cas_fair is made to compare architectures."
+    "share them."
 )
 
 
@@ -34,6 +35,10 @@ def with_heads(learners: Iterable[Learner]) -> set[bool]:
 
 def have_uneven_heads(learners: Iterable[Learner]) -> bool:
     return len(with_heads(learners)) > 1
+
+
+def heads_warning(learners: Sequence[Learner]) -> str:
+    return UNEVEN_HEADS + " Fair CAS is made to compare architectures." * any_screened(learners)
 
 
 @cached()

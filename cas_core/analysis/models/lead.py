@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cas_core.analysis.models.heads import UNEVEN_HEADS, have_uneven_heads
+from cas_core.analysis.models.heads import have_uneven_heads, heads_warning
 from cas_core.analysis.models.scores import measured
 from cas_core.errors import Undefined
 from cas_core.metrics.correlation import spearman
@@ -46,7 +46,7 @@ def why_cas_misleads(study: StudyReader, pool: Pool) -> str | None:
     hold up each move of a slider, and the answer would change with them.
     """
     if have_uneven_heads(pool.learners):
-        return UNEVEN_HEADS
+        return heads_warning(pool.learners)
     if measured(pool.learners, _width)["value"].nunique() > 1:
         return UNEVEN_WIDTHS
     like = next(pools for pools in series_of(study.pools) if pool in pools)
