@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from cas_core.jobs.execution.runner import new_run, requests_of
@@ -88,6 +90,17 @@ def test_a_dead_run_is_shown_as_dead_and_resumes(run_page, workspace, started):
     press(app, "Resume")
     again, dead = runs_of(workspace, "s")
     assert again.record.requests == dead.record.requests
+
+
+def test_a_study_that_could_not_be_made_is_no_dead_end(visit, served):
+    run = record_run(served, "failed")
+    try:
+        visitor = visit("", study="s")
+        assert "could not be made" in visitor.finding
+        assert "Train a pool" in visitor.follow("Set up another run").finding
+        assert visit("", study="s").follow("Back to the other studies").sidebar
+    finally:
+        shutil.rmtree(run.path.parent)
 
 
 def test_a_failure_shows_its_log_but_not_to_who_may_only_read(run_page, workspace, monkeypatch):

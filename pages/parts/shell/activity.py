@@ -21,7 +21,7 @@ from cas_core.study.extent import extent
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.readiness import stages
 from pages.parts.shell.access import read_only
-from pages.parts.shell.links import PRESENT, link, modes
+from pages.parts.shell.links import HOME, PRESENT, link, link_with, modes
 from pages.parts.shell.selection import Selection
 from pages.parts.shell.spawning import hide_page_from_workers
 from pages.parts.widgets.text import finding, note, notice, say, warning
@@ -51,7 +51,11 @@ def await_study(workspace: Workspace, name: str) -> None:
     else:
         finding("The study <b>{}</b> could not be made.", name)
         warning("{}", "" if read_only() else message(run.record.message))
-        offer(workspace, requests_of(run.record), "Try again")
+        with st.container(horizontal=True, vertical_alignment="center"):
+            offer(workspace, requests_of(run.record), "Try again")
+            if not read_only():
+                link_with({"view": "New run"}, "Runs", "Set up another run")
+            link_with({}, HOME, "Back to the other studies")
 
 
 def first_wait() -> None:

@@ -70,13 +70,17 @@ def linked(chosen: Selection, **changes: object) -> dict[str, str]:
 def link(chosen: Selection, page: str, label: str, **changes: object) -> None:
     """A link to a page, if it exists, with the selection changed. `label` is Markdown."""
     if page in page_files():
-        st.page_link(
-            page_files()[page],
-            label=label,
-            icon=":material/arrow_forward:",
-            icon_position="right",
-            query_params=linked(chosen, **changes),
-        )
+        link_with(linked(chosen, **changes), page, label)
+
+
+def link_with(params: dict[str, str], page: str, label: str) -> None:
+    st.page_link(
+        page_files()[page],
+        label=label,
+        icon=":material/arrow_forward:",
+        icon_position="right",
+        query_params=params,
+    )
 
 
 def bound(name: str, value: Any, on_change: Callable[[Any], None]) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def checkpoint_choices(domains: Sequence[str]) -> dict[str, Any]:
         height=68,
         **kept("checkpoint"),
     )
-    first, second = st.columns([2, 1])
+    first, second = st.columns([3, 2])
     sources = first.multiselect(
         "Trained on",
         domains,
@@ -85,9 +85,9 @@ def checkpoint_choices(domains: Sequence[str]) -> dict[str, Any]:
         "Backbone",
         _BACKBONES,
         index=None,
-        placeholder="As the files say",
+        placeholder="Needed for bare weights",
         accept_new_options=True,
-        help=_ANY_BACKBONE,
+        help=f"Leave it empty if the checkpoint names its architecture. {_ANY_BACKBONE}",
         **kept("architecture"),
     )
     outputs = st.text_input(

@@ -13,7 +13,7 @@ from cas_core.report.markup import counted, listed, message
 from cas_core.store.space import size_words
 from cas_core.store.workspace import Workspace
 from pages.parts.shell.access import read_only
-from pages.parts.shell.links import HOME, bound, page_files
+from pages.parts.shell.links import HOME, bound, link_with
 from pages.parts.views.runs.requests import equivalents, show
 from pages.parts.widgets.charts import chart
 from pages.parts.widgets.tables import table
@@ -77,13 +77,8 @@ def _headline(workspace: Workspace, run: RunStatus, runs: dict[str, RunStatus]) 
         if not read_only():
             _action(workspace, run)
         if run.finished:
-            st.page_link(
-                page_files()[HOME],
-                label="See the results so far" if run.active else "See the results",
-                icon=":material/arrow_forward:",
-                icon_position="right",
-                query_params={"study": run.folder.study},
-            )
+            label = "See the results so far" if run.active else "See the results"
+            link_with({"study": run.folder.study}, HOME, label)
         _timing(run)
         st.selectbox(
             "Run",
