@@ -11,6 +11,10 @@ from cas_core.metrics.neighbours import Floats, unit
 
 _MOST_COMPARED = 512  # images of each side
 _LONGEST_LEAD = 8  # of the first logit over the second, on average
+_ENOUGH_FOR_A_MEAN, _FOLDS = 30, 5
+_ALL = slice(None)
+
+Rows = slice | NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +62,7 @@ class View:
     def collapse(self) -> float:
         """The share of the sources' variance that lies between classes: near 1 for features that
         were trained on this very task, and hold little but the head's own answer."""
-        means, centred = self._class_means
-        return float(np.square(means[self.labels]).sum() / (np.square(centred).sum() + 1e-12))
+        return _variance(self._class_means(_ALL)[self.labels]) / _variance(self._centred)
 
     @property
     def clustering(self) -> float:
@@ -75,20 +78,30 @@ class View:
         It is that variance's share of their whole variance, over the same share in the sources;
         and at most ten times that variance over the sources' own, since noise hardly varies at all.
         """
-        (means, source), target = self._class_means, self.target - self.target.mean(axis=0)
-        directions = np.linalg.svd(means, full_matrices=False)[2][: len(means) - 1].T
-        (own, own_whole), (new, new_whole) = (
-            [np.square(part).sum() / len(x) + 1e-12 for part in (x @ directions, x)]
-            for x in (source, target)
-        )
-        return float(new / own * min(own_whole / new_whole, 10))
+        source, target = self._centred, self.target - self.target.mean(axis=0)
+        along = []
+        for fitted, tested in self._splits():
+            means = self._class_means(fitted)
+            directions = np.linalg.svd(means, full_matrices=False)[2][: len(means) - 1].T
+            along.append([_variance(x @ directions) for x in (source[tested], target)])
+        own, new = np.mean(along, axis=0)
+        return float(new / own * min(_variance(source) / _variance(target), 10))
+
+    def _splits(self) -> list[tuple[Rows, Rows]]:
+        """Means of few images fit those very images, so they are then tested on the others."""
+        if len(self.labels) >= _ENOUGH_FOR_A_MEAN * len(self.bias):
+            return [(_ALL, _ALL)]
+        fold = np.argsort(self.labels, kind="stable").argsort() % _FOLDS
+        return [(fold != each, fold == each) for each in np.unique(fold)]
+
+    def _class_means(self, rows: Rows) -> Floats:
+        """[c, d], of these source images."""
+        members = np.eye(len(self.bias), dtype=np.float32)[self.labels[rows]].T
+        return members @ self._centred[rows] / np.maximum(members.sum(axis=1, keepdims=True), 1)
 
     @cached_property
-    def _class_means(self) -> tuple[Floats, Floats]:
-        """[c, d] and the source features [m, d], both about the sources' mean."""
-        centred = self.source - self.source.mean(axis=0)
-        members = np.eye(len(self.bias), dtype=np.float32)[self.labels].T
-        return members @ centred / np.maximum(members.sum(axis=1, keepdims=True), 1), centred
+    def _centred(self) -> Floats:
+        return self.source - self.source.mean(axis=0)
 
     @cached_property
     def _drawn(self) -> NDArray[np.int64]:
@@ -97,9 +110,12 @@ class View:
     @cached_property
     def _cosines(self) -> tuple[Floats, Floats]:
         """Of some source images, and of some new ones, with every other source image."""
-        mean = self.source.mean(axis=0)
-        source = unit(self.source - mean)
+        source = unit(self._centred)
         own = source[self._drawn] @ source.T
         own[np.arange(len(own)), self._drawn] = -1
         new = self.target[:: -(-len(self.target) // _MOST_COMPARED)]
-        return own, unit(new - mean) @ source.T
+        return own, unit(new - self.source.mean(axis=0)) @ source.T
+
+
+def _variance(centred: Floats) -> float:
+    return float(np.square(centred).sum() / len(centred) + 1e-12)

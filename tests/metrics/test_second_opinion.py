@@ -137,6 +137,13 @@ def test_without_a_shift_or_clusters_the_heads_decide_and_a_repair_declines(opti
         repaired_head(view, [view], np.full(len(labels), -1))
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_few_source_images_do_not_make_their_like_seem_strange(seed):
+    view, _ = shifted(seed, shift=0, width=400)
+    few = replace(view, source=view.source[:30], labels=view.labels[:30])
+    assert few.class_signal == pytest.approx(1, abs=0.3)
+
+
 @pytest.mark.parametrize("spread", [0, 0.01, 1])
 def test_images_of_no_class_get_no_figure(spread):
     view, _ = shifted()
