@@ -116,6 +116,9 @@ def _without_a_figure(briefing: Briefing) -> Markup:
 
 def _for_any_domain(briefing: Briefing) -> Markup:
     choice, record = briefing.source_choice, briefing.track_record
+    if choice is None and len(briefing.rivals) == 1 and briefing.learner.record.added:
+        words = "{} is {:.0%} accurate on its [[source|source domains]]."
+        return markup(words, _model(briefing), briefing.accuracy.value)
     if choice is None:
         return message(briefing.why_no_choice or "No model can be recommended.")
     count = len(choice.ranked)
