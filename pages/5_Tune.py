@@ -25,6 +25,8 @@ from pages.parts.widgets.rankings import ranked, ranking_chart
 from pages.parts.widgets.similarity import cell_of, choose_cell, legible_classes
 from pages.parts.widgets.text import finding, heading, note
 
+MOST_CLASSES = 12  # whose labels fit this page's small heatmap
+
 
 def opening(chosen: Selection, cas: float, ranking: pd.DataFrame) -> None:
     learner, setting = chosen.learner, chosen.setting
@@ -45,10 +47,12 @@ def matrix(chosen: Selection) -> None:
     """Without the Drift page's marks, whose noise floors would take longer than S does."""
     heading("The [[similarity]] of every two classes' circuits")
     steady = replace(chosen, setting=chosen.study.default_setting.replace(kernel="treelet"))
-    rows, columns = similarity_axes(chosen.drift, legible_classes(steady))
+    rows, columns = similarity_axes(chosen.drift, legible_classes(steady, MOST_CLASSES))
     figure = heatmap(chosen.drift.matrix, rows, columns, Shading("similarity"))
     framed = place(rows, columns, cell_of(chosen))
     chart(figure, "similarity", lambda click: choose_cell(chosen, rows, click), 290, framed)
+    if len(chosen.classes) > MOST_CLASSES:
+        note("The {} most notable of {} classes.", MOST_CLASSES, len(chosen.classes))
 
 
 def circuit(chosen: Selection) -> None:

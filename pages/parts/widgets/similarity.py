@@ -17,11 +17,11 @@ def cell_of(chosen: Selection) -> tuple[int, int]:
     return chosen.cls, chosen.cls if chosen.other is None else chosen.other
 
 
-def legible_classes(chosen: Selection) -> list[int]:
+def legible_classes(chosen: Selection, most: int = MOST_LEGIBLE) -> list[int]:
     """All classes or, where their labels would not fit, the notable ones and the chosen."""
-    if len(chosen.classes) <= MOST_LEGIBLE:
+    if len(chosen.classes) <= most:
         return list(range(len(chosen.classes)))
-    return sorted(notable(chosen.drift, MOST_LEGIBLE, cell_of(chosen)))
+    return sorted(notable(chosen.drift, most, cell_of(chosen)))
 
 
 def similarity_map(
