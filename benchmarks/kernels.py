@@ -1,6 +1,6 @@
 """Time pruning and the kernels on synthetic effect tables: `python benchmarks/kernels.py [--json]`.
 
-Times are the least CPU time of a few runs on one thread. Each ratio comes from the same circuits,
+Times are the least of a few runs by the clock. Each ratio comes from the same circuits,
 and both sides must give the same matrix.
 """
 
@@ -17,7 +17,6 @@ from pathlib import Path
 import numpy as np
 from rich.console import Console
 from rich.table import Table
-from threadpoolctl import threadpool_limits
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
@@ -40,9 +39,9 @@ Row = tuple[str, float, str]
 def seconds(work: Callable[[], object], runs: int = 1) -> float:
     times = []
     for _ in range(runs):
-        start = time.process_time()
+        start = time.perf_counter()
         work()
-        times.append(time.process_time() - start)
+        times.append(time.perf_counter() - start)
     return min(times)
 
 
@@ -113,8 +112,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
     as_json = parser.parse_args().json
-    with threadpool_limits(1):
-        rows = [*every_kernel(), *larger_studies(), *largest_study(), *ratios()]
+    rows = [*every_kernel(), *larger_studies(), *largest_study(), *ratios()]
     if as_json:
         print(json.dumps([dict(zip(("case", "value", "unit"), row, strict=True)) for row in rows]))
         return

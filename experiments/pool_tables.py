@@ -12,6 +12,7 @@ from experiments.folds import DIGITS
 
 BASELINE = "source_accuracy"
 _WEAK = 0.1  # this far below its backbone's best on the sources
+_FEWEST = 4  # models, for a ρ
 
 
 def tables(rows: pd.DataFrame, scores: tuple[str, ...]) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -28,7 +29,8 @@ def tables(rows: pd.DataFrame, scores: tuple[str, ...]) -> Iterator[tuple[str, p
 
 
 def rho(rows: pd.DataFrame, score: str, *by: str) -> pd.Series:
-    return rows.groupby(list(by)).apply(lambda x: x[score].corr(x["accuracy"], "spearman"))
+    enough = rows.groupby(list(by)).filter(lambda x: len(x) >= _FEWEST)
+    return enough.groupby(list(by)).apply(lambda x: x[score].corr(x["accuracy"], "spearman"))
 
 
 def by_score(rows: pd.DataFrame, scores: tuple[str, ...]) -> pd.DataFrame:
