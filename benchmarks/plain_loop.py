@@ -1,4 +1,4 @@
-"""What a user would write with timm alone: it trains and evaluates `whole_run.py`'s six models.
+"""What a user would write with timm alone: it trains and evaluates `whole_run.py`'s models.
 
 It errs on the quick side: images are decoded once, and every objective has ERM's loss. Only CIRL
 costs more, since its batches hold each image twice.
@@ -50,7 +50,7 @@ def accuracy(net: nn.Module, images: Tensor, labels: Tensor) -> float:
     return (named == labels).float().mean().item()
 
 
-def main(folder: Path) -> None:
+def main(folder: Path, objectives: list[str]) -> None:
     files = sorted(folder.glob("*/*/*"))
     classes = sorted({file.parent.name for file in files})
     images, labels = decoded(files), torch.tensor([classes.index(x.parent.name) for x in files])
@@ -58,11 +58,11 @@ def main(folder: Path) -> None:
     sources = (~held_out).nonzero()[:, 0]
     checked = torch.arange(len(sources)) % 5 == 0
     training, validation = sources[~checked], sources[checked]
-    for objective, views in VIEWS.items():
+    for objective in objectives:
         net = model(len(classes))
         optimizer = torch.optim.Adam([p for p in net.parameters() if p.requires_grad], 1e-3)
         for step in range(1, STEPS + 1):
-            rows = training[torch.randint(len(training), (BATCH,))].repeat(views)
+            rows = training[torch.randint(len(training), (BATCH,))].repeat(VIEWS[objective])
             optimizer.zero_grad()
             nn.functional.cross_entropy(net(images[rows]), labels[rows]).backward()
             optimizer.step()
@@ -72,4 +72,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -27,18 +27,18 @@ CASES = ("plain", "training", "circuits", "busy", "one-core")
 _LAST_SECONDS = 10  # in which a ratio of the times left says little
 
 
-def plain(pacs: str) -> dict[str, float]:
+def plain(pacs: str, objectives: list[str]) -> dict[str, float]:
     started = time.perf_counter()
     script = Path(__file__).with_name("plain_loop.py")
-    subprocess.run([sys.executable, script, pacs], check=True, capture_output=True)
+    subprocess.run([sys.executable, script, pacs, *objectives], check=True, capture_output=True)
     return {"seconds": time.perf_counter() - started}
 
 
-def ours(pacs: str, circuits: bool) -> dict[str, float]:
+def ours(pacs: str, objectives: list[str], circuits: bool) -> dict[str, float]:
     with TemporaryDirectory() as folder:
         workspace, command = Workspace(Path(folder)), Path(sys.executable).with_name("cas")
         flags = ["--study", "s", "--target", TARGET, "--workspace", folder]
-        flags += [f"--objective={name}" for name in OBJECTIVES] + ["--no-circuits"] * (not circuits)
+        flags += [f"--objective={name}" for name in objectives] + ["--no-circuits"] * (not circuits)
         started, found, promised = time.perf_counter(), {}, []
         with subprocess.Popen([command, "run", pacs, *flags], stderr=subprocess.DEVNULL) as run:
             while run.poll() is None:
@@ -90,10 +90,12 @@ def one_core() -> Iterator[None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", action="append", choices=CASES)
-    pacs, first = os.environ["CAS_TEST_PACS"], None
-    for case in parser.parse_args().case or CASES:
+    parser.add_argument("--objective", action="append", choices=OBJECTIVES)
+    flags, pacs, first = parser.parse_args(), os.environ["CAS_TEST_PACS"], None
+    names = flags.objective or [*OBJECTIVES]
+    for case in flags.case or CASES:
         with {"busy": busy_neighbour, "one-core": one_core}.get(case, ExitStack)():
-            found = plain(pacs) if case == "plain" else ours(pacs, case != "training")
+            found = plain(pacs, names) if case == "plain" else ours(pacs, names, case != "training")
         first = first or found["seconds"]
         found["of_the_first_case"] = found["seconds"] / first
         print(json.dumps({"case": case} | {k: round(v, 2) for k, v in found.items()}), flush=True)
