@@ -98,8 +98,9 @@ def tour_link(chosen: Selection) -> None:
 
 
 def tour_bar(chosen: Selection, page: str) -> None:
-    if TOUR not in modes() or page not in (pages := _pages(chosen)):
+    if TOUR not in modes() or page not in STEPS:
         return
+    pages = _pages(chosen, page)
     place = pages.index(page)
     with st.container(key="cas-tour", horizontal=True, vertical_alignment="center", wrap=False):
         title = markup("<b>{} of {}. {}.</b>", place + 1, len(pages), STEPS[page].title)
@@ -114,6 +115,6 @@ def tour_bar(chosen: Selection, page: str) -> None:
             link(chosen, pages[place + 1], "Next", **chosen.shown if page == "Circuits" else {})
 
 
-def _pages(chosen: Selection) -> list[str]:
-    """The steps that would be empty are left out."""
-    return [page for page, step in STEPS.items() if step.can_show(chosen)]
+def _pages(chosen: Selection, current: str | None = None) -> list[str]:
+    """Without the steps that would be empty. A saved link to one still finds its way on."""
+    return [page for page, step in STEPS.items() if page == current or step.can_show(chosen)]
