@@ -24,8 +24,9 @@ def measured(*command, each_moment=lambda: None):
         with suppress(psutil.NoSuchProcess):
             parent = psutil.Process(process.pid)
             family = [parent, *parent.children(recursive=True)]
-            peak = max(peak, sum(member.memory_info().rss for member in family))
+            # Proportional sizes count once the libraries and shards that all workers map.
+            peak = max(peak, sum(member.memory_full_info().pss for member in family))
         each_moment()
-        time.sleep(0.1)
+        time.sleep(0.5)
     assert process.returncode == 0
     return Measured(time.monotonic() - started, peak / 1e9)
