@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACS ?= $(CAS_TEST_PACS)
 MEGABYTES ?= 38
+GPU_PYTHON ?= 3.12
 
 .PHONY: run test lint acceptance gpu-bundle browser
 
@@ -22,9 +23,9 @@ lint: .venv/installed-dev
 acceptance: browser
 	$(BIN)/pytest -m acceptance -rP --durations 0
 
-# For a GPU machine with no network. PACS is its folder, and MEGABYTES the limit.
+# For a GPU machine with no network. PACS is its folder, MEGABYTES the limit, GPU_PYTHON its Python.
 gpu-bundle: .venv/installed
-	$(BIN)/python -m experiments.bundle "$(PACS)" --megabytes $(MEGABYTES)
+	$(BIN)/python -m experiments.bundle "$(PACS)" --megabytes $(MEGABYTES) --python $(GPU_PYTHON)
 
 browser: .venv/installed-dev
 	command -v chromium || $(BIN)/playwright install chromium
