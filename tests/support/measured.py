@@ -27,6 +27,6 @@ def measured(*command, each_moment=lambda: None):
             # Proportional sizes count once the libraries and shards that all workers map.
             peak = max(peak, sum(member.memory_full_info().pss for member in family))
         each_moment()
-        time.sleep(0.5)
+        time.sleep(0.1)
     assert process.returncode == 0
     return Measured(time.monotonic() - started, peak / 1e9)
