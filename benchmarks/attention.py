@@ -15,7 +15,7 @@ import tempfile
 import time
 
 from cas_core.cli.main import main as cas
-from cas_core.store.workspace import Workspace
+from cas_core.study.workspace import Workspace
 from tests.support.browser import Server, Visitor, chromium, serving
 
 TURNS = 4  # grids of 8 images

@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 from playwright.sync_api import Locator
 
-from cas_core.store.workspace import Workspace
+from cas_core.study.workspace import Workspace
 from tests.support.browser import Server, Visitor, chromium, serving
 from tests.support.studies import write_study
 

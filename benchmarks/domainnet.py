@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 
 from cas_core.data.catalog import Catalog
-from cas_core.jobs.execution.estimate import Forecast, duration_words
-from cas_core.jobs.planning.runs import run_wishes
-from cas_core.jobs.planning.tasks import unfinished
-from cas_core.spec.names import REGULARIZERS
-from cas_core.spec.requests.training import RunRequest
-from cas_core.store.space import size_words
-from cas_core.store.workspace import Workspace
-from cas_core.worker.machine import describe
-from cas_core.worker.rehearsing import rehearse
+from cas_core.engine.rehearsing import rehearse
+from cas_core.engine.tasks import describe
+from cas_core.runs.forecast import Forecast, duration_words
+from cas_core.runs.plans import run_wishes
+from cas_core.runs.tasks import unfinished
+from cas_core.settings.names import REGULARIZERS
+from cas_core.settings.requests import RunRequest
+from cas_core.study.files import size_words
+from cas_core.study.workspace import Workspace
 
 DOMAINS, CLASSES, IMAGES, K = list("abcdef"), 345, 600_000, 164
 

@@ -15,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
-from cas_core.analysis.classes.outlook import estimate
-from cas_core.jobs.repair import make_repair
-from cas_core.store.features import write_features
-from cas_core.store.workspace import Workspace
+from cas_core.estimates.class_report import estimate
+from cas_core.estimates.repair import make_repair
+from cas_core.study.measurements import write_features
 from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.workspace import Workspace
 from tests.support.studies import CLASSES, NEW_DOMAIN, write_study
 
 WIDTHS = (512, 2048, 384)

@@ -18,12 +18,12 @@ from shutil import copytree
 import pandas as pd
 import psutil
 
-from cas_core.analysis.circuits.explanation import explanation
-from cas_core.jobs.crops import crops_by_domain
-from cas_core.jobs.explaining import suspects
-from cas_core.store.workspace import Workspace
+from cas_core.circuits.cards import suspects
+from cas_core.circuits.crops import crops_by_domain
+from cas_core.circuits.explanation import explanation
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.workspace import Workspace
 
 CARDS, CLASSES = 6, 3
 

@@ -21,13 +21,12 @@ import torch
 from pacs_learners import class_images, recall, trained
 from torch import Tensor
 
-from cas_core.circuits.layers import links
-from cas_core.circuits.table import EffectTable
-from cas_core.extraction.effects import extract
-from cas_core.extraction.measuring import measuring
-from cas_core.models.device import choose_device, has_bfloat16
-from cas_core.models.network import Network
-from cas_core.spec.measure import Extraction
+from cas_core.engine.device import choose_device, has_bfloat16
+from cas_core.engine.extraction.effects import extract
+from cas_core.engine.extraction.passes import measuring
+from cas_core.engine.networks.network import Network
+from cas_core.settings.measurements import Extraction
+from cas_core.study.effects import EffectTable, links
 
 K = 30
 SIZE = 224

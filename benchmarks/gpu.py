@@ -14,11 +14,11 @@ import extraction
 import torch
 from pacs_learners import CLASSES, DOMAINS, class_images, trained
 
-from cas_core.extraction.effects import extract
-from cas_core.models.device import choose_device
-from cas_core.models.network import Network
-from cas_core.spec.measure import Extraction
-from cas_core.worker.machine import describe
+from cas_core.engine.device import choose_device
+from cas_core.engine.extraction.effects import extract
+from cas_core.engine.networks.network import Network
+from cas_core.engine.tasks import describe
+from cas_core.settings.measurements import Extraction
 
 RESULT = Path(__file__).resolve().parents[1] / "experiments" / "results" / "gpu.json"
 

@@ -20,10 +20,10 @@ from rich.table import Table
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from cas_core.circuits.circuit import Circuits, prune
-from cas_core.kernels.registry import estimated_seconds, similarity
-from cas_core.metrics.alignment import alignment
-from cas_core.spec.kernels import KERNELS, KernelName
+from cas_core.circuits.kernels.registry import estimated_seconds, similarity
+from cas_core.circuits.similarity import alignment
+from cas_core.settings.measurements import KERNELS, KernelName
+from cas_core.study.effects import Circuits, prune
 from tests.support.circuits import (
     enumerated_stars,
     grakel_walks,

@@ -18,9 +18,9 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
-from cas_core.data.layouts.recognise import list_images
+from cas_core.data.layouts import list_images
 from cas_core.data.scan import scan
-from cas_core.spec.dataset import DataOptions
+from cas_core.settings.measurements import DataOptions
 
 DOMAINS, CLASSES = 6, 345
 
@@ -61,7 +61,7 @@ def list_folders(top: Path) -> int:
 
 
 def scan_folders(top: Path) -> int:
-    with mock.patch("cas_core.data.verdicts.decode", lambda content, reduced: None):
+    with mock.patch("cas_core.data.decoding.decode", lambda content, reduced: None):
         return len(scan(top / "images", memory=FileMemory(top / "memory")).catalog.images)
 
 

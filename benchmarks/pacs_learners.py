@@ -10,10 +10,10 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.nn import functional as F
 
-from cas_core.circuits.table import EffectTable
-from cas_core.models.network import Network
-from cas_core.models.registry import load_backbone
-from cas_core.spec.names import Sites
+from cas_core.engine.networks.network import Network
+from cas_core.engine.networks.registry import load_backbone
+from cas_core.settings.names import Sites
+from cas_core.study.effects import EffectTable
 
 DOMAINS = ("photo", "art_painting", "cartoon", "sketch")
 CLASSES = 7

@@ -7,8 +7,8 @@ import torch
 from captum.attr import LayerFeatureAblation
 from torch import Tensor
 
-from cas_core.extraction.measuring import measuring
-from cas_core.models.network import Network
+from cas_core.engine.extraction.passes import measuring
+from cas_core.engine.networks.network import Network
 
 _BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _CALLS = 3  # at each size; the first only prepares kernels

@@ -16,14 +16,13 @@ import numpy as np
 from pacs_learners import CLASSES, class_images, recall, trained
 from torch import Tensor
 
-from cas_core.circuits.circuit import prune
-from cas_core.circuits.table import EffectTable
-from cas_core.extraction.effects import extract
-from cas_core.kernels.registry import similarity
-from cas_core.metrics.alignment import alignment
-from cas_core.models.device import choose_device
-from cas_core.models.network import Network
-from cas_core.spec.measure import Extraction
+from cas_core.circuits.kernels.registry import similarity
+from cas_core.circuits.similarity import alignment
+from cas_core.engine.device import choose_device
+from cas_core.engine.extraction.effects import extract
+from cas_core.engine.networks.network import Network
+from cas_core.settings.measurements import Extraction
+from cas_core.study.effects import EffectTable, prune
 
 SIZE = 128
 K = 30

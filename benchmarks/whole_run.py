@@ -1,7 +1,7 @@
 """A whole `cas run` of six objectives on ResNet-18, by the clock, beside a plain timm loop.
 
 Each case starts with an empty workspace and cache, on the images of CAS_TEST_PACS. The machine
-should be idle. `first_briefing` is when the first model's advice for the held-out domain was in
+should be idle. `first_summary` is when the first model's advice for the held-out domain was in
 hand, and `left_off_by` the most that the time left was off after the first tenth of the run.
 """
 
@@ -19,8 +19,8 @@ from tempfile import TemporaryDirectory
 import psutil
 
 from cas_core import CasError, open_study
-from cas_core.jobs.execution.status import runs_of
-from cas_core.store.workspace import Workspace
+from cas_core.study.progress import runs_of
+from cas_core.study.workspace import Workspace
 
 OBJECTIVES, TARGET = ("erm", "irm", "coral", "dann", "mixup", "cirl"), "sketch"
 CASES = ("plain", "training", "circuits", "busy", "one-core")
@@ -46,8 +46,8 @@ def ours(pacs: str, objectives: list[str], circuits: bool) -> dict[str, float]:
                 for status in runs_of(workspace, "s"):
                     if (left := status.seconds_left) is not None:
                         promised.append((time.perf_counter() - started, left))
-                if "first_briefing" not in found and _briefed(workspace):
-                    found["first_briefing"] = time.perf_counter() - started
+                if "first_summary" not in found and _briefed(workspace):
+                    found["first_summary"] = time.perf_counter() - started
         if run.returncode:
             raise SystemExit("The run failed.")
     seconds = time.perf_counter() - started

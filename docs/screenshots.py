@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from PIL import Image
 
-from cas_core.store.workspace import Workspace
+from cas_core.study.workspace import Workspace
 from tests.support.browser import Visitor, chromium, serving
 
 # Each picture is reached by this link of the overview, so all show the model to take.

@@ -2,36 +2,54 @@
 
 A model keeps its predictions and one float16 group of effects at `k_max` 32. What needs more is
 stored at the default setting. Two featured models keep every group and unit.
+
+A model's statistics that need its groups of images, its activations or its shifted images.
+
+An abridged study, such as the shipped example, stores them in place of what they are computed
+from. No caller needs to know which kind of study it reads.
 """
 
 import shutil
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 
-from cas_core.analysis.models.choice import choice_in, deciding_fold
-from cas_core.circuits.circuit import group_shares, mean_effects
-from cas_core.circuits.layers import links
-from cas_core.circuits.table import EffectTable
-from cas_core.jobs.planning.example import DESCRIPTION
-from cas_core.spec.measure import Extraction
-from cas_core.store.files import write_record
-from cas_core.store.learner_folder import LearnerFolder
-from cas_core.store.measurements import write_predictions, write_table
-from cas_core.store.records import TrainingRecord
-from cas_core.store.study_folder import StudyFolder
+from cas_core.circuits.noise import REPLICATES, floor_name, pair_floor
+from cas_core.ranking.baselines import LIKENESS, feature_likeness
+from cas_core.ranking.certainty import learner_replicates
+from cas_core.ranking.choice import choice_in, deciding_fold
+from cas_core.ranking.robustness import robustness_of
+from cas_core.runs.examples import PACS_DESCRIPTION
+from cas_core.settings.measurements import Extraction, Setting
+from cas_core.study.effects import EffectTable, group_shares, links, mean_effects
+from cas_core.study.files import Arrays, write_record
+from cas_core.study.folders import LearnerFolder, StudyFolder
 from cas_core.study.learner import Learner
+from cas_core.study.measurements import write_predictions, write_table
 from cas_core.study.reader import StudyReader
-from cas_core.study.statistics import summary_of
-from pages.parts.shell.selection import select
+from cas_core.study.records import TrainingRecord
+from pages.parts.selection import select
 
 K_MAX = 32
 _BFLOAT16_BITS = 7  # all that was measured
 
 
+def summary_of(learner: Learner, setting: Setting, keeps_groups: bool) -> Arrays:
+    """What an abridged copy of the model has to store."""
+    values: dict[str, Any] = {name: feature_likeness(learner, name) for name in LIKENESS}
+    values |= {f"recommended.{name}": x for name, x in robustness_of(learner)._asdict().items()}
+    if not keeps_groups:
+        values[REPLICATES] = learner_replicates(learner, setting)
+        for pair in combinations_with_replacement(learner.domains, 2):
+            values[floor_name(learner, pair)] = pair_floor(learner, pair, setting)
+    return {name: np.array(value) for name, value in values.items()}
+
+
 def abridge(study: StudyReader, copy: StudyFolder, featured: Collection[str]) -> None:
-    copy.create(DESCRIPTION)
+    copy.create(PACS_DESCRIPTION)
     shutil.copytree(study.folder.path / "catalogs", copy.path / "catalogs")
     for learner in study.learners:
         _abridge_learner(study, learner, copy.learner(learner.id), learner.id in featured)

@@ -15,14 +15,13 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from cas_core.analysis.audit.copies import copies
-from cas_core.analysis.audit.labels import audit_labels
-from cas_core.data.looks import LOOK_BYTES, near_pairs
+from cas_core.audit import audit_labels, copies
+from cas_core.data.decoding import LOOK_BYTES, near_pairs
 from cas_core.data.scan import scan
-from cas_core.spec.measure import ImageSet
-from cas_core.spec.requests.training import RunRequest
-from cas_core.store.workspace import Workspace
+from cas_core.settings.measurements import ImageSet
+from cas_core.settings.requests import RunRequest
 from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.workspace import Workspace
 from experiments.pacs import carry_out
 
 SEED, PER_CLASS, SWAPPED, COPIES = 1, 150, 0.05, 50

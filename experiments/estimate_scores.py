@@ -10,20 +10,22 @@ from numpy.typing import NDArray
 from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
-from cas_core.metrics.accuracy import accuracy, confusion
-from cas_core.metrics.calibration import softmax
-from cas_core.metrics.estimates import estimate_interval, objection_to_estimate
-from cas_core.metrics.refitting import Declined, repaired_head
-from cas_core.metrics.second_opinion import SecondOpinion
-from cas_core.metrics.unlabelled import atc
-from cas_core.metrics.views import View
+from cas_core.estimates.repair import Declined, repaired_head
+from cas_core.estimates.second_opinion import (
+    ModelFeatures,
+    SecondOpinion,
+    estimate_interval,
+    objection_to_estimate,
+)
+from cas_core.metrics import accuracy, confusion, softmax
+from cas_core.ranking.baselines import atc
 
 DESIGNED_ON = ("sketch", "art_painting")
 LABELS_A_CLASS = 5
 Labels = NDArray[np.int64]
 
 
-def scores(panel: list[View], labels: Labels) -> Iterator[dict[str, float]]:
+def scores(panel: list[ModelFeatures], labels: Labels) -> Iterator[dict[str, float]]:
     """One row for each model of the panel. Accuracies are in points."""
     second = SecondOpinion(panel)
     shares = second.probabilities([view.target for view in panel])
@@ -60,11 +62,11 @@ def scores(panel: list[View], labels: Labels) -> Iterator[dict[str, float]]:
         } | gains
 
 
-def is_refused(panel: list[View], second: SecondOpinion) -> int:
+def is_refused(panel: list[ModelFeatures], second: SecondOpinion) -> int:
     return int(bool(objection_to_estimate(len(panel[0].target), len(panel[0].bias), second.trust)))
 
 
-def _gains(panel: list[View], labels: Labels) -> Iterator[dict[str, float]]:
+def _gains(panel: list[ModelFeatures], labels: Labels) -> Iterator[dict[str, float]]:
     """Each repair is fitted to two thirds of the images, and measured on the rest."""
     unseen = np.arange(len(labels)) % 3 == 0
     fitted = [replace(view, target=view.target[~unseen]) for view in panel]

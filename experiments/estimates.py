@@ -17,14 +17,12 @@ import pandas as pd
 from numpy.typing import NDArray
 from PIL import Image
 
-from cas_core.analysis.classes.opinion import Witness
 from cas_core.data.digits import write_digits
-from cas_core.jobs.planning.example import BACKBONES
-from cas_core.metrics.views import View
-from cas_core.spec.requests.assessing import AssessRequest
-from cas_core.spec.requests.training import RunRequest
-from cas_core.store.workspace import Workspace
+from cas_core.estimates.second_opinion import ModelFeatures, Witness
+from cas_core.runs.examples import BACKBONES
+from cas_core.settings.requests import AssessRequest, RunRequest
 from cas_core.study.reader import read_study
+from cas_core.study.workspace import Workspace
 from experiments.estimate_scores import scores, tables
 from experiments.pacs import carry_out
 
@@ -37,7 +35,7 @@ DRAWS = 3  # of the classes that are rare, or absent
 
 class Case(NamedTuple):
     domain: str
-    views: dict[str, View]  # by backbone
+    views: dict[str, ModelFeatures]  # by backbone
     labels: NDArray[np.int64]
 
 

@@ -11,15 +11,15 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from cas_core.circuits.circuit import mean_effects
+from cas_core.circuits.similarity import alignment
 from cas_core.errors import Undefined
-from cas_core.metrics.alignment import alignment
-from cas_core.spec.names import EFFECTS, Effect
-from cas_core.store.measurements import read_table
-from cas_core.store.workspace import Workspace
+from cas_core.settings.names import EFFECTS, Effect
 from cas_core.study import memo
+from cas_core.study.effects import mean_effects
 from cas_core.study.learner import Learner
+from cas_core.study.measurements import read_table
 from cas_core.study.reader import read_study
+from cas_core.study.workspace import Workspace
 from experiments import side_by_side
 from experiments.folds import DESIGN_FOLDS, DIGITS
 from experiments.pool import STUDY, VARIED, is_for_design

@@ -3,7 +3,7 @@
 from functools import cache
 
 from cas_core.data.digits import write_digits
-from cas_core.store.workspace import Workspace
+from cas_core.study.workspace import Workspace
 
 DESIGN_FOLDS, TEST_FOLDS = ("sketch", "art_painting"), ("cartoon", "photo")
 DIGITS = ("collage", "handwritten", "printed", "street")  # all four serve for design

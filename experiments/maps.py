@@ -11,13 +11,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from cas_core.analysis.attention.map_columns import GRAD_CAM, LAYER_CAM, METHODS, Column
-from cas_core.analysis.attention.twin_maps import varied_pictures
-from cas_core.jobs.maps import deletion_curves
-from cas_core.metrics.attention import gap
-from cas_core.store.workspace import Workspace
+from cas_core.attention.columns import GRAD_CAM, LAYER_CAM, METHODS, Column, varied_pictures
+from cas_core.attention.maps import deletion_curves, gap
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.workspace import Workspace
 from experiments.units import STUDY, measure
 
 RESULT = Path(__file__).with_name("results") / "maps.csv"

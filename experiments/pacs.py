@@ -8,9 +8,9 @@ It resumes where it stopped. `--only STEP` runs some steps; with no folder it on
 
 import argparse
 
-from cas_core.jobs.execution.runner import Runner, new_run
-from cas_core.spec.requests.base import Request
-from cas_core.store.workspace import Workspace
+from cas_core.runs.runner import Runner, new_run
+from cas_core.settings.requests import Request
+from cas_core.study.workspace import Workspace
 from experiments import pacs_runs
 from experiments.pacs_tables import tables
 

@@ -1,7 +1,7 @@
 """The runs behind `pacs.py`: what each step adds to which study."""
 
-from cas_core.jobs.planning.example import BACKBONES, example_pool, fold_runs, ratio_run
-from cas_core.spec.requests.training import RunRequest
+from cas_core.runs.examples import BACKBONES, example_pool, fold_runs, ratio_run
+from cas_core.settings.requests import RunRequest
 
 ONE_FOLD, CONTROLS = "-one-fold", "-controls"  # the ends of the other studies' names
 # `recommended` was designed on the first two, and frozen before the others were looked at.

@@ -6,18 +6,19 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from cas_core.analysis.classes.class_signals import signal_backtest
-from cas_core.analysis.models.heads import neuron_cas
-from cas_core.analysis.models.scores import SCORES, Scoring, measured, scored
-from cas_core.kernels import treelet
-from cas_core.kernels.pairs import all_pairs
-from cas_core.metrics.alignment import alignment
-from cas_core.metrics.backtest import regret
-from cas_core.spec.learner import Recipe
-from cas_core.spec.measure import Setting
-from cas_core.store.workspace import Workspace
+from cas_core.circuits.kernels import treelet
+from cas_core.circuits.kernels.matching import all_pairs
+from cas_core.circuits.signals import signal_backtest
+from cas_core.circuits.similarity import alignment, circuits_of, source_alignment
+from cas_core.ranking.backtest import regret
+from cas_core.ranking.scores import SCORES, Scoring, scored
+from cas_core.ranking.variants import neuron_cas
+from cas_core.settings.measurements import Setting
+from cas_core.settings.models import Recipe
+from cas_core.study.domains import measured
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.workspace import Workspace
 from experiments.pacs_runs import CAUSES, CONTROLS, ONE_FOLD, TARGETS
 
 Table = tuple[str, pd.DataFrame]
@@ -70,7 +71,7 @@ def _values(pool: Sequence[Learner], target: str, name: str) -> pd.Series:
 def by_backbone(pools: dict[str, Sequence[Learner]]) -> pd.DataFrame:
     rows = [
         {"backbone": x.spec.backbone, "held-out accuracy": 100 * x.target_accuracy()}
-        | x.alignment(DEFAULT)._asdict()
+        | source_alignment(x, DEFAULT)._asdict()
         | {"cas_neurons": neuron_cas(x, DEFAULT)}
         for pool in pools.values()
         for x in pool
@@ -146,13 +147,13 @@ def controls(pools: dict[str, Sequence[Learner]], study: StudyReader) -> pd.Data
 
 def unweighted_cas(learner: Learner) -> float:
     size = len(learner.classes)
-    circuits = ([learner.circuits(d, DEFAULT) for d in pair] for pair in learner.source_pairs)
+    circuits = ([circuits_of(learner, d, DEFAULT) for d in pair] for pair in learner.source_pairs)
     matrices = (treelet.similarity(*two, all_pairs(size, size), weighted=False) for two in circuits)
     return float(np.mean([alignment(matrix.reshape(size, size)).cas for matrix in matrices]))
 
 
 def _cas(learner: Learner, setting: Setting = DEFAULT) -> float:
-    return learner.alignment(setting).cas
+    return source_alignment(learner, setting).cas
 
 
 def _summary(learners: Iterable[Learner], cas: Callable[[Learner], float] = _cas) -> pd.Series:

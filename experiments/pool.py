@@ -12,17 +12,16 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from cas_core.analysis.models.scores import Scoring, scored
-from cas_core.jobs.planning.runs import plan_run
-from cas_core.jobs.planning.tasks import register
-from cas_core.jobs.planning.wanted import Wanted
-from cas_core.spec.measure import FAIR_EFFECT, Measurement, Setting
-from cas_core.spec.names import EFFECTS
-from cas_core.spec.requests.training import RunRequest
-from cas_core.spec.task import Span, Task
-from cas_core.store.run_folder import RunFolder
-from cas_core.store.workspace import Workspace
+from cas_core.ranking.scores import Scoring, scored
+from cas_core.runs.plans import Wanted, plan_run
+from cas_core.runs.tasks import register
+from cas_core.settings.measurements import FAIR_EFFECT, Measurement, Setting
+from cas_core.settings.names import EFFECTS
+from cas_core.settings.requests import RunRequest
+from cas_core.settings.tasks import Span, Task
+from cas_core.study.progress import RunFolder
 from cas_core.study.reader import read_study
+from cas_core.study.workspace import Workspace
 from experiments import side_by_side
 from experiments.folds import DESIGN_FOLDS, DIGITS, TEST_FOLDS, digits_folder
 from experiments.pool_tables import tables
@@ -101,8 +100,8 @@ def needed(wanted: Wanted) -> tuple[Measurement, ...]:
 
 
 def measure(plans: dict[tuple, Wanted], case: Row) -> Row:
-    from cas_core.models.device import choose_device
-    from cas_core.worker.task import run_task
+    from cas_core.engine.device import choose_device
+    from cas_core.engine.tasks import run_task
 
     wanted, workspace, device = plans[*case.values()], Workspace.find(), choose_device(None)
     with TemporaryDirectory() as run, RunFolder(Path(run)).heartbeat():

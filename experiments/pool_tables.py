@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from cas_core.metrics.backtest import regret
-from cas_core.metrics.correlation import cluster_interval
+from cas_core.metrics import cluster_interval
+from cas_core.ranking.backtest import regret
 from experiments.folds import DIGITS
 
 BASELINE = "source_accuracy"

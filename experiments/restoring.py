@@ -13,17 +13,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cas_core.analysis.circuits.explanation import (
-    Explanation,
-    explanation,
-    explanation_by,
-    worst_class,
-)
-from cas_core.analysis.classes.outlook import estimate
+from cas_core.circuits.explanation import Explanation, explanation, explanation_by, worst_class
 from cas_core.errors import Undefined
-from cas_core.store.workspace import Workspace
+from cas_core.estimates.class_report import estimate
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.workspace import Workspace
 from experiments.estimates import PACS, pacs_request
 from experiments.pacs import carry_out
 

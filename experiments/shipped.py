@@ -14,18 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.data.digits import DESCRIPTION, write_digits
-from cas_core.jobs.execution.foreground import run_to_end
-from cas_core.jobs.planning.example import PER_CLASS
-from cas_core.jobs.shipped.examples import IMAGES, STUDY, pack_path
-from cas_core.spec.requests.shipped import DIGITS_EXAMPLE, PACS_ADAPTERS, PACS_EXAMPLE
-from cas_core.spec.requests.training import RunRequest
-from cas_core.store.archive import study_files
-from cas_core.store.files import Arrays, read_arrays, read_header, write_arrays
-from cas_core.store.learner_folder import LearnerFolder
-from cas_core.store.records import TrainingRecord
-from cas_core.store.study_folder import StudyFolder
-from cas_core.store.workspace import Workspace
+from cas_core.runs.examples import IMAGES, PER_CLASS, STUDY, pack_path
+from cas_core.runs.runner import run_to_end
+from cas_core.settings.requests import DIGITS_EXAMPLE, PACS_ADAPTERS, PACS_EXAMPLE, RunRequest
+from cas_core.study.archive import study_files
+from cas_core.study.files import Arrays, read_arrays, read_header, write_arrays
+from cas_core.study.folders import LearnerFolder, StudyFolder
 from cas_core.study.reader import read_study
+from cas_core.study.records import TrainingRecord
+from cas_core.study.workspace import Workspace
 from experiments.abridging import abridge, featured_in, rounded
 from experiments.packing import pack
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from cas_core.data.reader import decode
+from cas_core.data.images import decode
 
 
 def chosen(folder: Path, per_class: int | None) -> list[Path]:

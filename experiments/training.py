@@ -16,20 +16,20 @@ from filelock import FileLock
 from safetensors.torch import save_file
 
 from cas_core.data.catalog import Catalog
-from cas_core.data.folds import image_set, make_fold, rows_of, training_rows, validation_rows
-from cas_core.data.reader import ImageReader
-from cas_core.data.scan import Scanned, locate, scan
-from cas_core.extraction.measuring import measuring
-from cas_core.feeds.images import Images
-from cas_core.models.device import choose_device
-from cas_core.models.registry import load_backbone
-from cas_core.spec.dataset import DataOptions, Fold
-from cas_core.spec.learner import LearnerSpec
-from cas_core.spec.pool import pretraining_key
-from cas_core.store.workspace import Workspace
-from cas_core.training.batches import TrainingData
-from cas_core.training.loop import train
-from cas_core.training.pretrain import pretrain
+from cas_core.data.files import locate
+from cas_core.data.images import ImageReader
+from cas_core.data.scan import Scanned, scan
+from cas_core.data.splits import image_set, make_fold, rows_of, training_rows, validation_rows
+from cas_core.engine.device import choose_device
+from cas_core.engine.extraction.passes import measuring
+from cas_core.engine.feeds import Images
+from cas_core.engine.networks.registry import load_backbone
+from cas_core.engine.training.batches import TrainingData
+from cas_core.engine.training.loop import pretrain, train
+from cas_core.settings.measurements import DataOptions, Fold
+from cas_core.settings.models import LearnerSpec
+from cas_core.settings.pools import pretraining_key
+from cas_core.study.workspace import Workspace
 from experiments import side_by_side
 from experiments.folds import digits_folder
 from experiments.side_by_side import RESULTS, Row

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from itertools import product
 from typing import NamedTuple
 
-from cas_core.spec.learner import Cirl, LearnerSpec, Preprocessing
-from cas_core.spec.presets import EDITIONS, recipe_for
+from cas_core.settings.models import Cirl, LearnerSpec, Preprocessing
+from cas_core.settings.presets import EDITIONS, recipe_for
 from experiments.folds import DESIGN_FOLDS, DIGITS, TEST_FOLDS
 from experiments.side_by_side import Row
 

@@ -16,15 +16,15 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.metrics.pairwise import cosine_similarity
 
-from cas_core.analysis.circuits.units import node_effects
-from cas_core.analysis.classes.class_signals import signal_backtest
-from cas_core.analysis.classes.rates import rates
-from cas_core.jobs.planning.example import example_pool
-from cas_core.metrics.correlation import spearman
-from cas_core.spec.measure import Setting
-from cas_core.store.workspace import Workspace
-from cas_core.study.learner import Learner, Matrix
+from cas_core.circuits.signals import signal_backtest
+from cas_core.circuits.units import node_effects
+from cas_core.estimates.rates import rates
+from cas_core.metrics import Matrix, spearman
+from cas_core.runs.examples import example_pool
+from cas_core.settings.measurements import Setting
+from cas_core.study.learner import Learner
 from cas_core.study.reader import read_study
+from cas_core.study.workspace import Workspace
 from experiments.pacs import carry_out
 
 RESULT = Path(__file__).with_name("results") / "units.csv"

@@ -1,12 +1,11 @@
 """What the study was run on: sample images, counts, an audit, and every file that was skipped."""
 
-from cas_core.analysis.audit.census import catalogs_of, census
-from pages.parts.shell.access import read_only
-from pages.parts.shell.controls import target_box
-from pages.parts.shell.frame import page, section
-from pages.parts.shell.links import choice
-from pages.parts.views.data import contents
-from pages.parts.views.data.other import other_data
+from cas_core.audit import catalogs_of, census
+from pages.parts import data as contents
+from pages.parts.controls import target_box
+from pages.parts.data import other_data
+from pages.parts.frame import page, section
+from pages.parts.links import choice, read_only
 
 OWN, OTHER = "This study's data", "Check other data"
 

@@ -2,18 +2,23 @@
 
 import streamlit as st
 
-from cas_core.analysis.classes.mistakes import mistakes_of
 from cas_core.errors import Undefined
-from pages.parts.shell.controls import learner_box
-from pages.parts.shell.frame import finish_frame, page, section
-from pages.parts.shell.links import choice
-from pages.parts.views.mistakes import opening
-from pages.parts.views.mistakes.cards import Cards, maps_toggle
-from pages.parts.views.mistakes.comparison import COMPARE, compare_view
-from pages.parts.views.mistakes.details import classes_view, review_view
-from pages.parts.views.mistakes.images import images_view
-from pages.parts.views.mistakes.matrices import Matrices, cell_boxes
-from pages.parts.widgets.new_domains import domain_box, offer_features
+from cas_core.estimates.mistakes import mistakes_of
+from pages.parts import mistakes as opening
+from pages.parts.controls import learner_box
+from pages.parts.frame import finish_frame, page, section
+from pages.parts.links import COMPARE, choice
+from pages.parts.mistakes import (
+    Cards,
+    Matrices,
+    cell_boxes,
+    classes_view,
+    compare_view,
+    images_view,
+    maps_toggle,
+    review_view,
+)
+from pages.parts.new_domains import domain_box, offer_features
 
 VIEWS = {"Human review": review_view, "Classes": classes_view}
 SIDEBAR = (domain_box, learner_box, cell_boxes, maps_toggle)
@@ -27,7 +32,7 @@ with page("Mistakes", SIDEBAR, figures_first=True) as chosen:
         opening.nothing_yet(chosen, missing)
 
     cards = Cards(chosen)
-    if found and found.outlook.reason:
+    if found and found.class_report.reason:
         opening.no_figure(chosen, found)
         images_view(chosen, found, None, cards)
     elif found:
@@ -37,7 +42,7 @@ with page("Mistakes", SIDEBAR, figures_first=True) as chosen:
         images_view(chosen, found, cell, cards)
         finish_frame()
         matrices.draw_circuits()
-        if not found.outlook.witnesses:
+        if not found.class_report.witnesses:
             offer_features(chosen, "Doubt is the model's own, for want of its features.")
         with section():
             view = choice(chosen, "view", "Details", [*VIEWS, COMPARE])

@@ -2,19 +2,18 @@
 
 import streamlit as st
 
-from cas_core.figures.image_cards import STYLE
-from pages.parts.shell.controls import learner_box
-from pages.parts.shell.frame import finish_frame, page, section
-from pages.parts.views.repair.labelling import labelling_panel, wait_for_a_pause
-from pages.parts.views.repair.outcome import no_domain, only_numbers, outcome
-from pages.parts.views.repair.state import read_state
-from pages.parts.widgets.new_domains import domain_box
+from cas_core.attention.grid import IMAGE_CARD_STYLE
+from pages.parts.controls import learner_box
+from pages.parts.frame import finish_frame, page, section
+from pages.parts.labelling import labelling_panel, wait_for_a_pause
+from pages.parts.new_domains import domain_box
+from pages.parts.repair import no_domain, only_numbers, outcome, read_state
 
 with page("Repair", (domain_box, learner_box), figures_first=True) as chosen:
     if chosen.study.is_abridged:
         only_numbers(chosen)
     elif state := read_state(chosen):
-        st.html(f"<style>{STYLE}</style>")
+        st.html(f"<style>{IMAGE_CARD_STYLE}</style>")
         headline = st.container(gap="xsmall", key="cas-repair")
         left, right = st.columns(2, gap="medium")
         # A repair takes seconds to work out, so the next image to label comes first.

@@ -2,27 +2,30 @@
 
 import streamlit as st
 
-from cas_core.figures.ranking import accuracy_scatter
-from cas_core.report.markup import counted
-from pages.parts.shell.controls import COMPARISON, SLIDERS, learner_box
-from pages.parts.shell.frame import finish_frame, page, section
-from pages.parts.shell.links import change, choice
-from pages.parts.views.ranking.columns import ACCURACY, labelled, with_accuracy, with_leading_scores
-from pages.parts.views.ranking.headline import opening, unranked
-from pages.parts.views.ranking.table import (
+from cas_core.display.text import counted
+from cas_core.ranking.figures import accuracy_scatter
+from pages.parts.charts import chart
+from pages.parts.controls import COMPARISON, SLIDERS, learner_box
+from pages.parts.frame import finish_frame, page, section
+from pages.parts.links import change, choice
+from pages.parts.new_domains import fold_or_domain_box
+from pages.parts.ranking import (
+    ACCURACY,
     cautioned,
     failures,
     filtered,
+    labelled,
+    opening,
     side_by_side,
     table_view,
     ties,
+    twin_maps,
+    unranked,
+    with_accuracy,
+    with_leading_scores,
 )
-from pages.parts.views.ranking.twin_maps import twin_maps
-from pages.parts.widgets.charts import chart
-from pages.parts.widgets.new_domains import fold_or_domain_box
-from pages.parts.widgets.rankings import ranked, ranking_chart
-from pages.parts.widgets.scores import LEADING, more_scores
-from pages.parts.widgets.text import note
+from pages.parts.scores import LEADING, more_scores, ranked, ranking_chart
+from pages.parts.widgets import note
 
 VIEWS = ["Table", "Side by side"]
 SIDEBAR = (fold_or_domain_box, learner_box, *SLIDERS, *COMPARISON)

@@ -2,15 +2,12 @@
 
 import streamlit as st
 
-from cas_core.analysis.classes.class_order import ORDERS, matching
-from cas_core.figures.similarity import MOST_LEGIBLE
-from cas_core.report.drift_text import drift_finding, drift_summary
-from cas_core.report.markup import message
-from pages.parts.shell.activity import offer_more
-from pages.parts.shell.controls import EVERYTHING, units_box
-from pages.parts.shell.frame import finish_frame, page, section
-from pages.parts.shell.links import bound, change, choice
-from pages.parts.views.drift.panels import (
+from cas_core.circuits.drift import MOST_LEGIBLE, ORDERS, drift_finding, drift_summary, matching
+from cas_core.display.text import message
+from pages.parts.activity import offer_more
+from pages.parts.charts import legible_classes, similarity_map
+from pages.parts.controls import EVERYTHING, units_box
+from pages.parts.drift import (
     cell_view,
     classes_view,
     domains_view,
@@ -18,8 +15,9 @@ from pages.parts.views.drift.panels import (
     recall_view,
     trial_view,
 )
-from pages.parts.widgets.similarity import legible_classes, similarity_map
-from pages.parts.widgets.text import finding, note, notice
+from pages.parts.frame import finish_frame, page, section
+from pages.parts.links import bound, change, choice
+from pages.parts.widgets import finding, note, notice
 
 VIEWS = {"Classes": classes_view, "Pairs": pairs_view, "Class × domain": domains_view}
 NEIGHBOURS = 6

@@ -2,19 +2,18 @@
 
 import streamlit as st
 
-from cas_core.analysis.circuits import comparison
-from cas_core.analysis.circuits.units import path_table
-from cas_core.figures.circuit_export import to_graphml, to_html, to_json
-from cas_core.report.markup import Markup, markup
-from pages.parts.shell.controls import ONE_CLASS, SLIDERS, effect_box, other_class_box, units_box
-from pages.parts.shell.frame import page, section
-from pages.parts.shell.links import bound, choice, in_url
-from pages.parts.views.circuits import interventions, why
-from pages.parts.views.circuits.state import EDGE_COUNTS, CircuitState, read_state
-from pages.parts.views.circuits.unit_panel import unit_details, unit_panel
-from pages.parts.widgets.circuit_graph import circuit_graph, key_portraits, send_portraits
-from pages.parts.widgets.tables import number, table
-from pages.parts.widgets.text import finding, heading, note
+from cas_core.circuits import comparison
+from cas_core.circuits.drawing import to_graphml, to_html, to_json
+from cas_core.circuits.units import path_table
+from cas_core.display.text import Markup, markup
+from pages.parts import circuits as interventions
+from pages.parts import circuits as why
+from pages.parts.circuit_graph import circuit_graph, key_portraits, send_portraits
+from pages.parts.circuits import EDGE_COUNTS, CircuitState, read_state, unit_details, unit_panel
+from pages.parts.controls import ONE_CLASS, SLIDERS, effect_box, other_class_box, units_box
+from pages.parts.frame import page, section
+from pages.parts.links import bound, choice, in_url
+from pages.parts.widgets import finding, heading, note, number, table
 
 
 def opening(state: CircuitState, explained: bool) -> None:

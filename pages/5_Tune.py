@@ -5,25 +5,26 @@ from dataclasses import replace
 import pandas as pd
 import streamlit as st
 
-from cas_core.analysis.circuits import comparison
-from cas_core.analysis.circuits.comparison import Side, compare
-from cas_core.analysis.models.lead import why_cas_misleads
-from cas_core.analysis.tuning.probes import terms
+from cas_core.circuits import comparison
+from cas_core.circuits.comparison import Side, compare
+from cas_core.circuits.drawing import Emphasis
+from cas_core.circuits.drift import similarity_axes
+from cas_core.circuits.similarity import source_alignment
+from cas_core.circuits.tuning import terms
+from cas_core.display.heatmaps import Shading, heatmap, place
+from cas_core.display.text import markup
 from cas_core.errors import Undefined
-from cas_core.figures.circuit_scene import Emphasis
-from cas_core.figures.heatmaps import Shading, heatmap, place
-from cas_core.figures.similarity import similarity_axes
-from cas_core.report.markup import markup
-from pages.parts.shell.controls import COMPARISON, SLIDERS, SUBJECT, epsilon_label, units_box
-from pages.parts.shell.frame import finish_frame, page, section
-from pages.parts.shell.links import choice, hold, link
-from pages.parts.shell.selection import Selection
-from pages.parts.views.tune import settings, sweeps
-from pages.parts.widgets.charts import chart
-from pages.parts.widgets.circuit_graph import circuit_graph
-from pages.parts.widgets.rankings import ranked, ranking_chart
-from pages.parts.widgets.similarity import cell_of, choose_cell, legible_classes
-from pages.parts.widgets.text import finding, heading, note
+from cas_core.ranking.table import why_cas_misleads
+from pages.parts import tune as settings
+from pages.parts import tune as sweeps
+from pages.parts.charts import cell_of, chart, choose_cell, legible_classes
+from pages.parts.circuit_graph import circuit_graph
+from pages.parts.controls import COMPARISON, SLIDERS, SUBJECT, epsilon_label, units_box
+from pages.parts.frame import finish_frame, page, section
+from pages.parts.links import choice, hold, link
+from pages.parts.scores import ranked, ranking_chart
+from pages.parts.selection import Selection
+from pages.parts.widgets import finding, heading, note
 
 MOST_CLASSES = 12  # whose labels fit this page's small heatmap
 
@@ -100,7 +101,7 @@ with page("Tune", (units_box, *SUBJECT, *COMPARISON), figures_first=True) as cho
             slider(chosen)
     scored = not chosen.learner.adapter_view
     if scored:
-        cas = chosen.learner.alignment(chosen.setting).cas
+        cas = source_alignment(chosen.learner, chosen.setting).cas
     else:
         with headline:
             backbone_opening(chosen)

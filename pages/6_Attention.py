@@ -2,15 +2,13 @@
 
 import streamlit as st
 
-from pages.parts.shell.controls import class_box, learner_box, target_box
-from pages.parts.shell.example import numbers_only
-from pages.parts.shell.frame import page
-from pages.parts.shell.links import choice
-from pages.parts.views.attention.cirl_panel import cirl_view
-from pages.parts.views.attention.controls import sidebar, toolbar
-from pages.parts.views.attention.maps import Slots, faithfulness_view, maps_view
-from pages.parts.views.attention.state import read_state
-from pages.parts.widgets.text import finding
+from pages.parts.attention import Slots, faithfulness_view, maps_view, read_state, sidebar, toolbar
+from pages.parts.cirl import cirl_view
+from pages.parts.controls import class_box, learner_box, target_box
+from pages.parts.frame import page
+from pages.parts.links import choice
+from pages.parts.tour import numbers_only
+from pages.parts.widgets import finding
 
 VIEWS = {"Maps": maps_view, "Faithfulness": faithfulness_view, "CIRL": cirl_view}
 

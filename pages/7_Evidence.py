@@ -2,12 +2,14 @@
 
 import streamlit as st
 
-from cas_core.analysis.models.scores import SCORES
-from pages.parts.shell.controls import COMPARISON, SLIDERS, learner_box, ratio_slider, target_box
-from pages.parts.shell.frame import page
-from pages.parts.shell.links import choice
-from pages.parts.views.evidence import backtest_views, certainty_views, new_domain
-from pages.parts.widgets.scores import is_variant_of_cas
+from cas_core.ranking.scores import SCORES
+from pages.parts import evidence as backtest_views
+from pages.parts import evidence as certainty_views
+from pages.parts import evidence as new_domain
+from pages.parts.controls import COMPARISON, SLIDERS, learner_box, ratio_slider, target_box
+from pages.parts.frame import page
+from pages.parts.links import choice
+from pages.parts.scores import is_variant_of_cas
 
 VIEWS = {
     "Scores": backtest_views.scores,

@@ -2,14 +2,12 @@
 
 import streamlit as st
 
-from cas_core.jobs.execution.status import all_runs
-from cas_core.store.workspace import Workspace
-from pages.parts.shell.access import read_only
-from pages.parts.shell.frame import section, set_up
-from pages.parts.shell.links import bound, navigation
-from pages.parts.views.runs.form import new_run_form
-from pages.parts.views.runs.progress import run_progress
-from pages.parts.views.runs.study_list import study_list
+from cas_core.study.progress import all_runs
+from cas_core.study.workspace import Workspace
+from pages.parts.frame import section, set_up
+from pages.parts.links import bound, navigation, read_only
+from pages.parts.run_form import new_run_form
+from pages.parts.runs import run_progress, study_list
 
 set_up("Runs")
 navigation("Runs", {n: v for n, v in st.query_params.items() if n not in ("view", "run")})

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import pytest
 from filelock import FileLock
 
+from cas_core import workers as warm  # noqa: F401  (before a test patches what it imports)
 from cas_core.cli.main import main
-from cas_core.jobs.execution import warm  # noqa: F401  (before a test patches what it imports)
-from cas_core.jobs.execution.runner import Runner, new_run
-from cas_core.spec.plugins.shipping import forget_plugins
-from cas_core.spec.requests.shipped import DemoRequest
-from cas_core.store.workspace import Workspace
+from cas_core.runs.runner import Runner, new_run
+from cas_core.settings.requests import DemoRequest
+from cas_core.settings.shipping import forget_plugins
+from cas_core.study.workspace import Workspace
 
 
 @pytest.fixture(scope="session")
@@ -58,9 +58,7 @@ def demo_workspace(tmp_path_factory):
 @pytest.fixture
 def workers_in_process(monkeypatch):
     """Run tasks in a thread of this process, which saves a new worker's import of torch."""
-    monkeypatch.setattr(
-        "cas_core.jobs.execution.executors.WorkerProcess", lambda: ThreadPoolExecutor(1)
-    )
+    monkeypatch.setattr("cas_core.workers.WorkerProcess", lambda: ThreadPoolExecutor(1))
 
 
 @pytest.fixture

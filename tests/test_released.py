@@ -16,9 +16,9 @@ import pytest
 
 import cas_core
 from cas_core.cli.main import cas as root
-from cas_core.spec.base import key_of
-from cas_core.spec.pool import learner_specs
-from cas_core.spec.requests.training import RunRequest
+from cas_core.settings.base import key_of
+from cas_core.settings.pools import learner_specs
+from cas_core.settings.requests import RunRequest
 from cas_core.study.reader import read_study
 from tests.fixtures.write_format_1 import FOLDER
 from tests.support.images import write_shapes

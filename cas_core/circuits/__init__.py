@@ -1,1 +1,1 @@
-"""Effect tables, and the circuits that are cut from them."""
+"""Circuits and their similarity: CAS, drift, explanations and tuning."""

@@ -8,8 +8,7 @@ from typing import Any, Literal, NamedTuple
 import networkx as nx
 import numpy as np
 
-from cas_core.circuits.circuit import Circuits
-from cas_core.circuits.layers import Unit, links, unit_id
+from cas_core.study.effects import Circuits, Unit, links, unit_id
 
 Status = Literal["shared", "lost", "gained", "flipped"]
 

@@ -15,10 +15,9 @@ import psutil
 from cas_core.cli.options import workspace, workspace_option
 from cas_core.cli.output import note
 from cas_core.errors import CasError
-from cas_core.spec.names import DEVICE_VARIABLE, device_named
-from cas_core.spec.plugins.factories import FACTORIES
-from cas_core.spec.plugins.files import ADMITTED
-from cas_core.store.workspace import checkout
+from cas_core.settings.names import DEVICE_VARIABLE, device_named
+from cas_core.settings.plugins import ADMITTED, FACTORIES
+from cas_core.study.workspace import checkout
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 _EVERY_INTERFACE = ("0.0.0.0", "::")
@@ -74,7 +73,7 @@ def app(
         "--logger.hideWelcomeMessage=true",
         *["--server.headless=true"] * (over_ssh or shared),
     ]
-    launcher = folder / "pages" / "parts" / "shell" / "serve.py"
+    launcher = folder / "pages" / "parts" / "serve.py"
     script = map(str, [launcher, *ADMITTED, *(f"--factory={each.typed}" for each in FACTORIES)])
     command = [sys.executable, "-P", *script, "run", str(folder / "app.py"), *flags]
     settings = {"CAS_WORKSPACE": str(workspace().path), "CAS_READ_ONLY": str(int(read_only))}

@@ -6,11 +6,16 @@ from typing import Any
 import click
 import pandas as pd
 
-from cas_core.analysis.audit.census import catalogs_of
-from cas_core.analysis.audit.copies import copies
-from cas_core.analysis.audit.labels import LabelAudit, audit_labels
-from cas_core.analysis.audit.thin import thin_classes
-from cas_core.analysis.models.choice import deciding_fold
+from cas_core.audit import (
+    LabelAudit,
+    audit_labels,
+    catalogs_of,
+    copies,
+    copies_sentence,
+    labels_sentence,
+    thin_classes,
+    thin_sentence,
+)
 from cas_core.cli.options import (
     field_options,
     given,
@@ -22,9 +27,9 @@ from cas_core.cli.options import (
 from cas_core.cli.output import print_json, print_table, progress_line
 from cas_core.data.catalog import Catalog
 from cas_core.errors import CasError
-from cas_core.jobs.planning.runs import read_data
-from cas_core.report.audit_text import copies_sentence, labels_sentence, thin_sentence
-from cas_core.spec.requests.data import DATA_FLAGS, DataRequest
+from cas_core.ranking.choice import deciding_fold
+from cas_core.runs.plans import read_data
+from cas_core.settings.requests import DATA_FLAGS, DataRequest
 
 _ROWS_SHOWN = 20
 

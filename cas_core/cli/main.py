@@ -4,11 +4,14 @@ import sys
 
 import click
 
-from cas_core.cli import app, backtest, data, explain, managing, repair, results, running, sharing
+from cas_core.cli import app, data, managing, running, sharing
+from cas_core.cli.circuits import explain, matrix
+from cas_core.cli.estimates import repair
 from cas_core.cli.options import factory_option, plugin_option, workspace_option
 from cas_core.cli.output import escape_unprintable
+from cas_core.cli.ranking import backtest, rank
 from cas_core.errors import CasError
-from cas_core.store import space
+from cas_core.study.files import explain_error
 
 
 @click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
@@ -32,11 +35,11 @@ for command in (
     *running.COMMANDS,
     *managing.COMMANDS,
     *sharing.COMMANDS,
-    explain.explain,
-    repair.repair,
-    results.rank,
-    results.matrix,
-    backtest.backtest,
+    explain,
+    repair,
+    rank,
+    matrix,
+    backtest,
 ):
     cas.add_command(factory_option(plugin_option(command)))
 
@@ -51,6 +54,6 @@ def main(arguments: list[str] | None = None) -> int:
     except click.ClickException as mistake:
         message = mistake.format_message()
     except (CasError, OSError) as mistake:
-        message = space.explain(mistake)
+        message = explain_error(mistake)
     print(f"Error: {message}", file=sys.stderr)
     return 2

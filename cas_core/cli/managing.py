@@ -9,14 +9,19 @@ import pandas as pd
 from cas_core.cli.options import Amount, json_option, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.errors import CasError
-from cas_core.jobs.deleting import delete_part, find_part
-from cas_core.jobs.execution.estimate import duration_words
-from cas_core.jobs.execution.executors import POLL_SECONDS
-from cas_core.jobs.execution.runner import requests_of
-from cas_core.jobs.execution.status import RunStatus, all_runs, runs_of, status_of
-from cas_core.jobs.locating import locate_images
-from cas_core.jobs.studies import delete_study, list_studies, rename_study
-from cas_core.store.space import bytes_in, size_words
+from cas_core.runs.forecast import duration_words
+from cas_core.runs.managing import (
+    delete_part,
+    delete_study,
+    find_part,
+    list_studies,
+    locate_images,
+    rename_study,
+)
+from cas_core.runs.runner import requests_of
+from cas_core.study.files import bytes_in, size_words
+from cas_core.study.progress import RunStatus, all_runs, runs_of, status_of
+from cas_core.workers import POLL_SECONDS
 
 _STOP_SECONDS = 15
 

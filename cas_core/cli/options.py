@@ -14,16 +14,13 @@ from pydantic.fields import FieldInfo
 
 from cas_core.cli.output import note
 from cas_core.errors import CasError
-from cas_core.spec.kernels import KERNELS
-from cas_core.spec.names import EFFECTS
-from cas_core.spec.plugins.factories import admit_factory, lacking_factory
-from cas_core.spec.plugins.files import admit, load_plugin
-from cas_core.spec.plugins.registry import Registry
-from cas_core.spec.requests.base import flag_of
-from cas_core.store.outputs import output_path
-from cas_core.store.workspace import Workspace
+from cas_core.settings.measurements import KERNELS
+from cas_core.settings.names import EFFECTS
+from cas_core.settings.plugins import Registry, admit, admit_factory, lacking_factory, load_plugin
+from cas_core.settings.requests import flag_of
 from cas_core.study.damage import DamageWarning, damage_notice
 from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.workspace import Workspace, output_path
 
 Command = Callable[..., Any]
 

@@ -20,15 +20,10 @@ from cas_core.cli.options import (
     workspace_option,
 )
 from cas_core.cli.output import note, progress_line
-from cas_core.cli.results import show_added
-from cas_core.jobs.execution.estimate import duration_words
-from cas_core.jobs.execution.foreground import failure_lines, run_to_end
-from cas_core.jobs.execution.launch import start_run
-from cas_core.jobs.execution.runner import PLANNERS
-from cas_core.spec.config import request_from
-from cas_core.spec.requests.adding import AddModelRequest
-from cas_core.spec.requests.assessing import AssessRequest
-from cas_core.spec.requests.base import Request
+from cas_core.cli.ranking import show_added
+from cas_core.runs.forecast import duration_words
+from cas_core.runs.runner import PLANNERS, failure_lines, run_to_end, start_run
+from cas_core.settings.requests import AddModelRequest, AssessRequest, Request, request_from
 
 # What a request's command prints once its run has ended.
 _FINDINGS: dict[type[Request], Callable[[Any, bool], None]] = {

@@ -5,8 +5,6 @@ from typing import Any
 
 import click
 
-from cas_core.analysis.classes.new_domains import default_domain, named_domain
-from cas_core.analysis.models.choice import deciding_fold, model_to_take
 from cas_core.cli.options import (
     Amount,
     opened,
@@ -17,14 +15,15 @@ from cas_core.cli.options import (
 )
 from cas_core.cli.output import note
 from cas_core.errors import CasError
-from cas_core.jobs.execution.executors import call
-from cas_core.jobs.sharing import export_study, import_study
-from cas_core.jobs.shipped.examples import install_example
-from cas_core.spec.requests.shipped import EXAMPLES, PACS_EXAMPLE
-from cas_core.store.archive import MOST_GIGABYTES
-from cas_core.store.files import write_bytes
-from cas_core.store.space import size_words
+from cas_core.ranking.choice import deciding_fold, model_to_take
+from cas_core.runs.examples import install_example
+from cas_core.runs.managing import export_study, import_study
+from cas_core.settings.requests import EXAMPLES, PACS_EXAMPLE
+from cas_core.study.archive import MOST_GIGABYTES
+from cas_core.study.domains import default_domain, named_domain
+from cas_core.study.files import size_words, write_bytes
 from cas_core.study.reader import read_study
+from cas_core.workers import call
 
 _study_argument = click.argument("name", metavar="STUDY")
 _target_option = click.option(
@@ -48,9 +47,9 @@ _target_option = click.option(
 def report(
     name: str, output: Path, no_images: bool, domain: str | None, target: str | None, **setting: Any
 ) -> None:
-    """Write the briefing and its evidence as one HTML file that needs no network."""
-    from cas_core.analysis.models.briefing import Briefing
+    """Write the summary and its evidence as one HTML file that needs no network."""
     from cas_core.report.document import report_html
+    from cas_core.report.summary import Summary
 
     study = opened(name)
     fold = deciding_fold(study, target)
@@ -60,8 +59,8 @@ def report(
         about = fold.target if fold.name == fold.target else None  # not of a fold on earlier data
     else:
         about = default_domain(study, fold)
-    briefing = Briefing(study, about, fold.name)
-    page = report_html(briefing, study.setting(**setting), images=not no_images)
+    summary = Summary(study, about, fold.name)
+    page = report_html(summary, study.setting(**setting), images=not no_images)
     write_bytes(output, page.encode())
     _wrote(output)
 
@@ -116,7 +115,7 @@ def export_model(name: str, learner: str | None, output: Path, target: str | Non
     if learner and target:
         raise CasError("Name a model or a --target, not both.")
     found = study.learner(learner) if learner else model_to_take(study, target)
-    call("portable:save", study.workspace.path, study.name, found.id, output)
+    call("export:save", study.workspace.path, study.name, found.id, output)
     without = f", which was trained without {found.target!r}" if found.target else ""
     note(f"The model is {found.id}{without}.")
     _wrote(output)

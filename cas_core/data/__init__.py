@@ -1,1 +1,1 @@
-"""Files to a catalog of (image, domain, class, split); decoding; shifts; the digits demo."""
+"""From the files that users have to a catalog of images, with their domains, classes and splits."""

@@ -1,4 +1,7 @@
-"""The catalog: every usable image of a data set, and what was skipped."""
+"""The catalog: every usable image of a data set, and what was skipped.
+
+The sizes beyond which input is refused. All lie well above DomainNet's.
+"""
 
 import hashlib
 from collections import Counter
@@ -9,12 +12,21 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from cas_core.spec.base import key_of
-from cas_core.spec.dataset import AUTO
+from cas_core.settings.base import key_of
+from cas_core.settings.measurements import AUTO
 
 COLUMNS = ("id", "path", "domain", "label", "split")
 UNLABELLED = ""
 _MOST_REASONS = 5
+
+
+MAX_PIXELS = 80_000_000
+MAX_IMAGE_BYTES = 256 * 2**20
+MAX_IMAGES = 2_000_000
+MAX_DEPTH = 16
+MAX_CLASSES = 1_000
+MAX_DOMAINS = 100
+MAX_TABLE_BYTES = 256 * 2**20  # one list or manifest
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFilter
 
-from cas_core.spec.measure import Shift
+from cas_core.settings.measurements import Shift
 
 Pixels = NDArray[np.uint8]
 Values = NDArray[np.floating]

@@ -1,1 +1,1 @@
-"""The briefing and its HTML."""
+"""A study's summary, for the overview, the commands and the HTML report."""

@@ -1,177 +1,119 @@
-"""The briefing's sentences: the model to take, what fails, and how sure that is."""
+"""A study's models held against a domain that arrived later, with or without labels.
 
-from cas_core.analysis.classes.failures import FEWEST_OF_A_CLASS
-from cas_core.analysis.models.briefing import Briefing
+A summary as plain values, for `Study.advice` and `cas assess`.
+"""
+
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import pandas as pd
+
+from cas_core.circuits.drift import Drift
 from cas_core.errors import Undefined
-from cas_core.report.markup import Markup, counted, joined, listed, markup, message
-
-_BADGES = {
-    "measured": "[[measured|Measured]]",
-    "estimated": "[[estimated|Estimated]]",
-    "sources": "[[sources alone|From the sources alone]]",
-}
-_GROUNDS = {"labels": "by the labels of half of {}", "estimate": "by the estimate for {}"}
-
-
-def verdict(briefing: Briefing) -> Markup:
-    try:
-        if briefing.domain is None:
-            return _for_any_domain(briefing)
-        return _without_a_figure(briefing) if briefing.reason else _for_the_domain(briefing)
-    except Undefined as missing:
-        return message(briefing.why_no_choice or missing)
+from cas_core.estimates.class_report import image_table
+from cas_core.estimates.rates import rates
+from cas_core.ranking.scores import SCORES, Scoring, scored
+from cas_core.report.summary import Summary
+from cas_core.settings.measurements import Setting
+from cas_core.study.damage import damage_notice
+from cas_core.study.domains import measured, named_domain
+from cas_core.study.learner import Learner
+from cas_core.study.pools import FoldResults
+from cas_core.study.reader import StudyReader
 
 
-def sureness(briefing: Briefing, with_choice: bool = True) -> Markup:
-    """The evidence behind the verdict, in one line."""
-    badge = markup(f'<span class="cas-basis {briefing.basis}">{_BADGES[briefing.basis]}</span>')
-    if briefing.reason:
-        return joined([badge if briefing.basis == "sources" else "", message(briefing.reason)])
-    if briefing.basis == "sources":
-        return joined([badge, _expectation(briefing)])
-    _, low, high, images = briefing.accuracy
-    words = "on {}" if briefing.basis == "measured" else "from {} without labels"
-    figure = markup(
-        f"{words}: {{:.0%}} to {{:.0%}} (90% interval).", counted(images, "image"), low, high
-    )
-    return joined([badge, figure, _how_chosen(briefing) * with_choice, _estimate_error(briefing)])
+def shown_scores() -> list[str]:
+    return ["recommended", *(name for name, score in SCORES.items() if score.needs_target)]
 
 
-def chosen_on(briefing: Briefing) -> Markup:
-    return markup(_GROUNDS.get(str(briefing.chosen_by), "from the sources alone"), briefing.domain)
+@dataclass(frozen=True)
+class Assessment:
+    study: StudyReader
+    domain: str
+    setting: Setting
 
+    def scores(self, fold: FoldResults) -> pd.DataFrame:
+        """One row a model, the recommended first. Accuracy needs labels."""
+        scoring = Scoring(fold.learners, self.setting, self.domain)
+        columns = {name: scored(scoring, name) for name in shown_scores()} | {
+            "accuracy": measured(fold.learners, lambda x: x.accuracy(self.domain)),
+            "balanced_accuracy": measured(fold.learners, self._balanced_accuracy),
+        }
+        table = pd.DataFrame({name: column["value"] for name, column in columns.items()})
+        reasons = pd.concat([column["reason"] for column in columns.values()], axis=1)
+        table["reason"] = [" ".join(r.dropna().unique()) or None for _, r in reasons.iterrows()]
+        table.insert(0, "target", fold.target)
+        table = table.sort_values("recommended", ascending=False, kind="stable")
+        return table.reset_index(names="learner")
 
-def how_it_was_chosen(briefing: Briefing) -> Markup:
-    if briefing.chosen_by is None:
-        return message(briefing.why_no_choice or "")
-    count = counted(len(briefing.rivals), "model")
-    never = markup(" that never saw {}", briefing.domain) if briefing.domain else ""
-    return markup("Among {}{}, {}. {}", count, never, chosen_on(briefing), ties(briefing))
-
-
-def failures_title(briefing: Briefing) -> Markup:
-    if briefing.basis == "sources":
-        return markup("The weakest classes on the sources")
-    if not briefing.failures:
-        return markup("No class clearly fails. The weakest")
-    verb = "likely to fail" if briefing.basis == "estimated" else "that fail"
-    if (count := len(briefing.failures)) > len(briefing.shown):
-        return markup("{} classes {}", count, verb.removeprefix("that "))
-    return markup("Classes {}", verb)
-
-
-def why_no_failures(briefing: Briefing) -> Markup:
-    if briefing.reason:
-        return markup("No class is named without a figure for {}.", briefing.domain)
-    if briefing.signal_failed:
-        signal = "[[recall]] on the sources" if briefing.basis == "sources" else "the estimate"
-        return markup(
-            "No class is named: on [[held-out]] domains, {} found the weak ones no better than "
-            "chance.",
-            markup(signal),
+    def drift(self, learner: Learner) -> pd.DataFrame:
+        """One row a class, by label or else by prediction: its mean drift from the sources."""
+        found = Drift(learner, self.setting, to=self.domain)
+        table = pd.DataFrame(
+            {
+                "class": learner.classes,
+                "images": learner.table(self.domain, self.setting.effect).counts.sum(axis=0),
+                "drift": found.drift,
+                "noise": found.floor.noise,
+                "drifting": found.found.drifting,
+            }
         )
-    return markup("No class with {} images or more has a mistake.", FEWEST_OF_A_CLASS)
+        return table.sort_values(["drifting", "drift"], ascending=False, ignore_index=True)
+
+    def _balanced_accuracy(self, learner: Learner) -> float:
+        learner.accuracy(self.domain)  # so that both give the same reason
+        return rates(learner, self.domain).balanced
 
 
-def ties(briefing: Briefing) -> Markup:
-    choice = briefing.source_choice
-    if briefing.chosen_by != "sources" or choice is None or len(choice.ranked) == 1:
-        return Markup()
-    tied, images = choice.tied, counted(choice.images, "validation image")
-    if not tied:
-        words = "Its lead over every other model is [[tied in robustness|beyond chance]] on {}."
-        return markup(words, images)
-    return markup(
-        "{} {} [[tied in robustness|tied]] with it: {} cannot tell them apart.",
-        listed(briefing.labels[each.id] for each in tied),
-        "is" if len(tied) == 1 else "are",
-        images,
-    )
+def advice(study: StudyReader, domain: str | None = None) -> dict[str, Any]:
+    """With no domain it sees only the sources."""
+    summary = Summary(study, None if domain is None else named_domain(study, domain))
+    if summary.domain is None and summary.why_no_choice:
+        raise Undefined(summary.why_no_choice)
+    return plain(summary)
 
 
-def _model(briefing: Briefing) -> Markup:
-    star = '<span class="cas-star">[[model to take|★]]</span>&nbsp;' if briefing.chosen_by else ""
-    return markup(star + "<b>{}</b>", briefing.labels[briefing.learner.id])
-
-
-def _for_the_domain(briefing: Briefing) -> Markup:
-    about = "about " * (briefing.basis == "estimated")
-    opening = "For <b>{}</b>, take {}:" if briefing.chosen_by else "On <b>{}</b>, {} is"
-    figure = markup("{}{:.0%} accurate", about, briefing.accuracy.value)
-    if briefing.accuracy.is_rough:
-        _, low, high, images = briefing.accuracy
-        words = "anywhere from {:.0%} to {:.0%} accurate, going by {}"
-        figure = markup(words, low, high, counted(images, "image"))
-    elif worst := briefing.worst:
-        figure += markup(", but {}{:.0%} on <b>{}</b>", about or "only ", worst.recall, worst.name)
-    return markup(opening + " {}.", briefing.domain, _model(briefing), figure)
-
-
-def _without_a_figure(briefing: Briefing) -> Markup:
-    opening = markup("There is no confident figure for <b>{}</b>.", briefing.domain)
-    if not briefing.chosen_by:
-        return opening
-    return markup("{} The sources favour {}.", opening, _model(briefing))
-
-
-def _for_any_domain(briefing: Briefing) -> Markup:
-    choice, record = briefing.source_choice, briefing.track_record
-    if choice is None and len(briefing.rivals) == 1 and briefing.learner.record.added:
-        words = "{} is {:.0%} accurate on its [[source|source domains]]."
-        return markup(words, _model(briefing), briefing.accuracy.value)
-    if choice is None:
-        return message(briefing.why_no_choice or "No model can be recommended.")
-    count = len(choice.ranked)
-    if count > 1 and record and record.is_no_better_than_blind:
-        words = "{} is the most [[recommended|robust]] of {} models, but on [[held-out]] domains "
-        return markup(
-            words + "that was no better a guide than a blind pick.", _model(briefing), count
-        )
-    place = (
-        "as [[recommended|robust]] as any" if choice.is_level else "the most [[recommended|robust]]"
-    )
-    return markup(
-        "{} {}, {}: {:.1%} accurate on its [[source|source domains]].",
-        "The best so far is" if briefing.unseen else "Take",
-        _model(briefing),
-        markup(place + " of {} models", count) if count > 1 else "the only model with a score",
-        briefing.accuracy.value,
-    )
-
-
-def _how_chosen(briefing: Briefing) -> Markup:
-    if len(briefing.rivals) == 1 or not briefing.chosen_by:
-        return Markup()
-    ways = {
-        "labels": "Chosen by the labels of other images.",
-        "estimate": f"Chosen by {'this' if briefing.basis == 'estimated' else 'an'} estimate.",
-        "sources": "Chosen from the sources alone.",
+def assessed(summary: Summary) -> dict[str, Any]:
+    """The advice for an assessed domain, with the tables behind it."""
+    study, learner, domain = summary.study, summary.learner, str(summary.domain)
+    assessment = Assessment(study, domain, study.default_setting)
+    predictions = image_table(study, learner, domain)
+    drift = None
+    with suppress(Undefined):  # without circuits at this setting the rest still stands
+        drift = assessment.drift(learner)
+    tables = {
+        "labelled": bool(predictions["label"].notna().all()),
+        "scores": pd.concat(map(assessment.scores, study.folds), ignore_index=True),
+        "predictions": predictions,
+        "drift": drift,
+        "skipped": [asdict(problem) for problem in study.assessed[domain].problems],
     }
-    return Markup(ways[briefing.chosen_by])
+    return plain(summary) | tables
 
 
-def _estimate_error(briefing: Briefing) -> Markup:
-    if briefing.basis != "estimated" or (record := briefing.estimate_record) is None:
-        return Markup()
-    domains = counted(record.domains, "held-out domain")
-    words = "On {} it was off by {}."
-    if briefing.interval_failed:
-        words = "<b>But on {} it was off by {}.</b>"
-    return markup(words, domains, points(record.error))
-
-
-def points(share: float, form: str = ".1f") -> str:
-    """A difference of two accuracies."""
-    return f"{format(share, form.replace('f', '%')).removesuffix('%')} points".replace("-", "−")
-
-
-def _expectation(briefing: Briefing) -> Markup:
-    """What the same advice reached on held-out domains."""
-    if (record := briefing.track_record) is None:
-        return markup("How it does on a new domain has not been tested.")
-    ends = (markup("<b>{:.0%}</b> ({})", x.accuracy, x.fold.target) for x in record.extremes)
-    return markup(
-        "{}On unseen domains, this way of choosing reached {}.",
-        "Expect less. " * record.fell,
-        Markup(" to ").join(ends),
-    )
+def plain(summary: Summary) -> dict[str, Any]:
+    """The sources' figures never stand in for those of a domain: these are then NaN."""
+    classes, accuracy = summary.class_report.classes.copy(), summary.accuracy
+    if summary.reason:
+        nothing = float("nan")
+        accuracy = accuracy._replace(value=nothing, low=nothing, high=nothing)
+        classes = classes.assign(
+            images=nothing, recall=nothing, confused_with=None, confused_share=nothing
+        )
+    choice = summary.source_choice if summary.chosen_by == "sources" else None
+    return {
+        "domain": summary.domain,
+        "learner": summary.learner.id,
+        "chosen_by": summary.chosen_by,
+        "tied": [each.id for each in choice.tied] if choice else [],
+        "basis": summary.basis,
+        "accuracy": accuracy.value,
+        "accuracy_low": accuracy.low,
+        "accuracy_high": accuracy.high,
+        "images": accuracy.images,
+        "classes": classes,
+        "failing": [each.name for each in summary.failures],
+        "reason": summary.reason,
+        "warnings": [*summary.warnings, *filter(None, [damage_notice(summary.study)])],
+    }

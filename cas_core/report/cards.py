@@ -1,61 +1,72 @@
-"""The briefing's parts as HTML, for the overview and the report. Each stands without images."""
+"""The summary's parts as HTML, for the overview and the report. Each stands without images.
+
+Why the summary's weakest class falls, in short, for the overview and the report.
+"""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from cas_core.analysis.classes.failures import FEWEST_OF_A_CLASS, Weakness, wrong_images
-from cas_core.analysis.models.briefing import Briefing
-from cas_core.analysis.models.trials import Hits, TrackRecord
+from cas_core.circuits import explanation as explanation_text
+from cas_core.circuits.cards import suspects
+from cas_core.circuits.explanation import Explanation, explanation, restored_in_short, worst_class
+from cas_core.display.text import Markup, markup, message, render, table
+from cas_core.display.theme import jpeg_url
 from cas_core.errors import CasError, Undefined
-from cas_core.figures.urls import jpeg_url
-from cas_core.metrics.refitting import Declined
-from cas_core.report.advice import points
-from cas_core.report.markup import Markup, markup, message
-from cas_core.report.rendering import render, table
+from cas_core.estimates.class_report import FEWEST_OF_A_CLASS, Weakness, wrong_images
+from cas_core.estimates.repair import Declined
+from cas_core.report.sentences import points
+from cas_core.report.summary import Summary
+from cas_core.report.trials import Hits, TrackRecord
 from cas_core.study.pictures import thumbnails
+from cas_core.study.reader import StudyReader
 
-STYLE = Path(__file__).with_name("cards.css").read_text(encoding="utf-8")
+CARD_STYLE = Path(__file__).with_name("cards.css").read_text(encoding="utf-8")
 
 _WRONG_IMAGES = 4
 _MOST_RIVALS = 8
 _NO_WEIGHTS = "A repair needs the images and the weights."
 
 
-def domains_title(briefing: Briefing) -> Markup:
-    if briefing.featured is None:
+_UNITS = 4
+_GLIMPSED = 2
+
+
+def domains_title(summary: Summary) -> Markup:
+    if summary.featured is None:
         return markup("Accuracy in each [[domain]]")
-    return markup("Accuracy on {} in each [[domain]]", briefing.learner.classes[briefing.featured])
+    return markup("Accuracy on {} in each [[domain]]", summary.learner.classes[summary.featured])
 
 
-def domains_card(briefing: Briefing, images: bool = True) -> Markup:
+def domains_card(summary: Summary, images: bool = True) -> Markup:
     """One class in each domain, over its recall there."""
     tiles = [
-        (each, _pictures(briefing, each.domain, each.images) if images else [])
-        for each in briefing.across_domains
+        (each, _pictures(summary, each.domain, each.images) if images else [])
+        for each in summary.across_domains
     ]
-    return render("cards/domains.html", tiles=tiles, new=briefing.domain)
+    return render("cards/domains.html", tiles=tiles, new=summary.domain)
 
 
-def failure_card(briefing: Briefing, weakness: Weakness, images: bool = True) -> Markup:
-    wrong = wrong_images(briefing.outlook, weakness, _WRONG_IMAGES) if images else []
-    pictures = [(x, uri) for x in wrong for uri in _pictures(briefing, x.domain, [x.image])]
-    estimated = briefing.basis == "estimated"
+def failure_card(summary: Summary, weakness: Weakness, images: bool = True) -> Markup:
+    wrong = wrong_images(summary.class_report, weakness, _WRONG_IMAGES) if images else []
+    pictures = [(x, uri) for x in wrong for uri in _pictures(summary, x.domain, [x.image])]
+    estimated = summary.basis == "estimated"
     return render("cards/failure.html", weakness=weakness, pictures=pictures, estimated=estimated)
 
 
-def repair_title(briefing: Briefing) -> Markup:
-    return markup("What the [[repair]] gained" if briefing.repaired else "What a [[repair]] gains")
+def repair_title(summary: Summary) -> Markup:
+    return markup("What the [[repair]] gained" if summary.repaired else "What a [[repair]] gains")
 
 
-def repair_card(briefing: Briefing) -> Markup:
+def repair_card(summary: Summary) -> Markup:
     try:
-        found = briefing.repair
+        found = summary.repair
     except Declined as why:
         return markup('<p class="cas-aside">None is advised. {}</p>', message(why))
     except Undefined as missing:
-        reason = _NO_WEIGHTS if briefing.study.is_abridged else message(missing)
+        reason = _NO_WEIGHTS if summary.study.is_abridged else message(missing)
         return markup('<p class="cas-aside">Not known. {}</p>', reason)
-    worst = found.classes.loc[briefing.at_risk[:1]]
+    worst = found.classes.loc[summary.at_risk[:1]]
     worst = worst.loc[worst["images"] >= 2 * FEWEST_OF_A_CLASS, ["class", "before", "after"]]
     rows = [("All classes", found.before.accuracy, found.after.accuracy), *worst.to_numpy()]
     return render("cards/repair.html", found=found, gain=points(found.gain, "+.1f"), rows=rows)
@@ -73,25 +84,25 @@ def trust_card(record: TrackRecord | None) -> Markup:
     return render("cards/trust.html", claims=claims)
 
 
-def rivals_table(briefing: Briefing) -> Markup:
+def rivals_table(summary: Summary) -> Markup:
     """What decided a choice for a domain. Empty where the sources did."""
-    if (choice := briefing.domain_choice) is None:
+    if (choice := summary.domain_choice) is None:
         return Markup()
-    robust = briefing.source_choice.learner.id if briefing.source_choice else None
+    robust = summary.source_choice.learner.id if summary.source_choice else None
     marks = {robust: "most robust", choice.learner.id: "★ take"}
     title = "Accuracy on that half" if choice.by == "labels" else "Estimated accuracy"
     rows = (
-        (briefing.labels[key], marks.get(key, ""), score)
+        (summary.labels[key], marks.get(key, ""), score)
         for place, (key, score) in enumerate(choice.scores.items())
         if place < _MOST_RIVALS or key in marks
     )
     return table({"Model": "", "Advice": "", title: ".1%"}, rows)
 
 
-def _pictures(briefing: Briefing, domain: str, ids: Sequence[int]) -> list[str]:
+def _pictures(summary: Summary, domain: str, ids: Sequence[int]) -> list[str]:
     """As data URLs; none where the images are not at hand."""
     try:
-        found = thumbnails(briefing.study, briefing.learner, domain, ids)
+        found = thumbnails(summary.study, summary.learner, domain, ids)
     except CasError:
         return []
     return [jpeg_url(each) for each in found]
@@ -119,3 +130,34 @@ def _hit_words(hits: Hits) -> Markup:
 def _stressed(doubt: str, figure: str) -> Markup:
     """Bad news comes first, and takes the bold from the figure."""
     return markup("<b>{}:</b> {}", doubt, figure) if doubt else markup("<b>{}</b>", figure)
+
+
+def featured_fall(summary: Summary) -> Explanation | None:
+    """Of the weakest class or, if that was as weak in the sources, of the one that falls most."""
+    if summary.domain is None or summary.featured is None:
+        return None
+    question = summary.study, summary.learner, summary.domain
+    with suppress(Undefined):
+        found = explanation(*question, summary.featured)
+        if found.verdict == "no fall":
+            found = explanation(*question, worst_class(*question))
+        return None if found.verdict == "no fall" else found
+    return None
+
+
+def title(found: Explanation) -> Markup:
+    return markup("Why {} falls", found.name)
+
+
+def card(study: StudyReader, found: Explanation, images: bool) -> Markup:
+    shown = suspects(study, found, found.leading(_UNITS), images)
+    return render("cards/why.html", found=found, suspects=shown, text=explanation_text)
+
+
+def glimpse(study: StudyReader, found: Explanation) -> Markup:
+    """The crops of its largest lost units or, if it lost none, of those that it gained."""
+    change = "lost" if len(found.that_were("lost")) else "gained"
+    units = found.units[found.units["change"] == change].head(_GLIMPSED)
+    shown = suspects(study, found, units, images=True)
+    restored = restored_in_short(found)
+    return render("cards/glimpse.html", found=found, change=change, shown=shown, restored=restored)

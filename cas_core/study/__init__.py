@@ -1,1 +1,1 @@
-"""Opens a study: folds, pools, models, measurements. It holds no opinion and draws nothing."""
+"""A study on disk, and reading it. This package draws nothing and starts no work."""

@@ -1,8 +1,12 @@
-"""A model as one pool measures it: its predictions, circuits, matrices and CAS."""
+"""A model as one pool measures it: its record and its stored measurements.
 
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+How much an effect table holds, remembered apart from the table, which may be huge.
+
+How far a study's models have come.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -11,46 +15,31 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cas_core.circuits.circuit import Circuits, group_shares, prune
-from cas_core.circuits.table import BeyondTable, EffectTable
-from cas_core.data.folds import image_set
+from cas_core.data.splits import image_set
 from cas_core.errors import Undefined
-from cas_core.kernels.registry import estimated_seconds, similarity
-from cas_core.metrics.alignment import Alignment, alignment
-from cas_core.spec.base import key_of
-from cas_core.spec.dataset import Fold
-from cas_core.spec.learner import LearnerSpec
-from cas_core.spec.measure import Extraction, ImageSet, Measurement, MeasurementKind, Setting
-from cas_core.spec.names import Effect, Units
-from cas_core.spec.plugins.factories import lacking_factory
-from cas_core.store.derived import DerivedCache
-from cas_core.store.features import Features, read_features
-from cas_core.store.files import DamagedFile, read_arrays
-from cas_core.store.learner_folder import LearnerFolder
-from cas_core.store.measurements import (
+from cas_core.settings.base import key_of
+from cas_core.settings.measurements import Extraction, Fold, ImageSet, Measurement, MeasurementKind
+from cas_core.settings.models import LearnerSpec
+from cas_core.settings.names import Effect, Units
+from cas_core.settings.plugins import lacking_factory
+from cas_core.study import memo
+from cas_core.study.effects import EffectTable
+from cas_core.study.files import DamagedFile, read_arrays
+from cas_core.study.folders import LearnerFolder
+from cas_core.study.measurements import (
+    Features,
     Predictions,
     Sample,
+    read_features,
     read_predictions,
     read_sample,
     read_table,
 )
-from cas_core.store.records import Failure, LearnerRecord
-from cas_core.study import memo
-from cas_core.study.memo import Stamp, cached
-from cas_core.study.watching import progress_of
+from cas_core.study.memo import DerivedCache, Stamp, cached
+from cas_core.study.records import Failure, LearnerRecord
 
-Matrix = NDArray[np.float64]
-
-
-class Part(NamedTuple):
-    """Some groups of one image set's images; all of them by default."""
-
-    images: str | ImageSet
-    groups: tuple[int, ...] | None = None
-
-
-Images = str | ImageSet | Part
-Selected = tuple[Stamp, tuple[int, ...] | None]  # an effect table, and some of its groups
+# A model can be ranked once its sources are measured, which is before its other domains are.
+Stage = Literal["waiting", "ranked", "finished", "failed"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,38 +204,6 @@ class Learner:
     def target_accuracy(self) -> float:
         return self.accuracy(self.held_out)
 
-    def circuits(self, images: Images, setting: Setting) -> Circuits:
-        with self.remedy_for(setting):
-            return cut(*self._selected(images, setting), setting.k, setting.epsilon)[0]
-
-    def matrix(self, first: Images, second: Images, setting: Setting) -> Matrix:
-        """S, with NaN in the row or column of a class that has no image there."""
-        rows, columns = (self._selected(images, setting) for images in (first, second))
-        with self.remedy_for(setting):
-            return _matrix(self.cache, rows, columns, setting)
-
-    def mean_matrix(self, setting: Setting) -> Matrix:
-        """The mean of S over all pairs of source domains, in both orders."""
-        matrices = self._source_matrices(setting)
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            return np.nanmean(matrices + [matrix.T for matrix in matrices], axis=0)
-
-    def alignment(self, setting: Setting) -> Alignment:
-        """CAS and its two terms: means over all pairs of source domains."""
-        if self.adapter_view:
-            raise Undefined("CAS is a score of adapter units, and these are the backbone's.")
-        pairs = [alignment(matrix) for matrix in self._source_matrices(setting)]
-        return Alignment(*map(float, np.mean(pairs, axis=0)))
-
-    @contextmanager
-    def remedy_for(self, setting: Setting) -> Iterator[None]:
-        """Add what can be done about a K that is too large. An abridged study cannot run again."""
-        try:
-            yield
-        except BeyondTable as error:
-            rerun = f"Run the study again with --k {setting.k} to measure more."
-            raise Undefined(f"{error} {'Choose a smaller K.' if self.summary else rerun}") from None
-
     @cached_property
     def _backbone_view(self) -> "Learner":
         shared = {m: x for m, x in self.files.items() if not m.extraction and m.kind != "summary"}
@@ -265,24 +222,6 @@ class Learner:
             for m in by_size
         }
 
-    def _source_matrices(self, setting: Setting) -> list[Matrix]:
-        if not self.source_pairs:
-            raise Undefined("CAS needs two source domains, and this fold has one.")
-        return [self.matrix(first, second, setting) for first, second in self.source_pairs]
-
-    def _selected(self, images: Images, setting: Setting) -> Selected:
-        part = images if isinstance(images, Part) else Part(images)
-        return self.find("effects", part.images, setting.effect), part.groups
-
-
-@cached()
-def cut(
-    file: Stamp, groups: tuple[int, ...] | None, k: int, epsilon: float
-) -> tuple[Circuits, NDArray[np.bool_]]:
-    """The circuits in an effect table, and which classes have images."""
-    table = memo.read(file, read_table)
-    return prune(table, k, epsilon, groups), group_shares(outline(file), groups).sum(axis=0) > 0
-
 
 @cached()
 def outline(file: Stamp) -> EffectTable:
@@ -290,10 +229,27 @@ def outline(file: Stamp) -> EffectTable:
     return replace(memo.read(file, read_table), edges=())
 
 
-@cached(disk=True)
-def _matrix(_: DerivedCache, first: Selected, second: Selected, setting: Setting) -> Matrix:
-    rows, has_row = cut(*first, setting.k, setting.epsilon)
-    columns, has_column = cut(*second, setting.k, setting.epsilon)
-    progress = progress_of(estimated_seconds(setting.kernel, rows, columns))
-    matrix = similarity(setting.kernel, rows, columns, progress)
-    return np.where(has_row[:, None] & has_column, matrix, np.nan)
+class Extent(NamedTuple):
+    images: NDArray[np.int64]  # of each class
+    k_max: int | None
+    widest: int  # the most units that a site has of one kind
+
+
+@cached()
+def extent(learner: Learner, domain: str, effect: Effect) -> Extent:
+    table = outline(learner.find("effects", domain, effect))
+    return Extent(table.counts.sum(axis=0), table.k_max, max(x.width for x in table.layers))
+
+
+def stage_of(learner: Learner) -> Stage:
+    if learner.failure:
+        return "failed"
+    kind = "effects" if learner.method else "predictions"
+    measured = {each.images.domain for each in learner.files if each.kind == kind}
+    if not measured >= set(learner.fold.sources):
+        return "waiting"
+    return "finished" if learner.target in {None, *measured} else "ranked"
+
+
+def stages(learners: Iterable[Learner]) -> Counter[Stage]:
+    return Counter(map(stage_of, learners))

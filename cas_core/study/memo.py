@@ -1,9 +1,18 @@
-"""`cached`: results kept under a function's arguments and the version of the code."""
+"""The derived cache: bounded, never unpickled, and safe to delete at any moment.
+
+Small values live in diskcache. Large arrays are shards: plain files that are mapped only to be
+read, because a full disk under a writable map kills the process.
+
+`cached`: results kept under a function's arguments and the version of the code.
+"""
 
 import hashlib
+import os
+import shutil
+import sqlite3
 import time
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from copy import copy
 from dataclasses import fields, is_dataclass
 from functools import wraps
@@ -11,18 +20,32 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+import diskcache
 import numpy as np
 from cachetools import LRUCache
+from filelock import FileLock, Timeout
+from numpy.typing import NDArray
 from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from cas_core.errors import Undefined
-from cas_core.spec.base import key_of
-from cas_core.spec.plugins.registry import versions_of_results
-from cas_core.spec.version import source_version
-from cas_core.store.derived import DerivedCache
-from cas_core.store.files import DamagedFile
+from cas_core.settings.base import key_of, source_version
+from cas_core.settings.plugins import versions_of_results
+from cas_core.study.files import (
+    PARTIAL_SUFFIX,
+    DamagedFile,
+    bytes_in,
+    files_in,
+    free_bytes,
+    replacing,
+)
+
+DEFAULT_LIMIT = 20 * 10**9
+_VALUES_SHARE = 0.1
+_LEFT_FREE = 10**9  # for results, which matter more
+_UNAVAILABLE = (OSError, sqlite3.Error, diskcache.Timeout)
+
 
 Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
@@ -33,6 +56,131 @@ _OVERHEAD = 1024
 _BYTES_AN_EDGE = 500
 _WORTH_STORING_SECONDS = 0.02
 _ONLY = ""  # the name on disk of an array that stands alone
+
+
+class _BytesOnly(diskcache.Disk):
+    """diskcache unpickles whatever a row says is pickled (CVE-2025-69872); this refuses."""
+
+    def fetch(self, mode: int, filename: str | None, value: Any, read: bool) -> bytes:
+        if mode not in (diskcache.core.MODE_RAW, diskcache.core.MODE_BINARY):
+            raise OSError("The cache holds something other than bytes.")
+        return super().fetch(mode, filename, value, read)
+
+
+class DerivedCache:
+    def __init__(self, folder: Path, limit: int = DEFAULT_LIMIT) -> None:
+        self.folder = folder
+        self.limit = limit
+        self._values: diskcache.Cache | None = None
+        self._room = 0
+
+    @property
+    def cache_key(self) -> str:
+        return str(self.folder)
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            return self._open().get(key)
+        except _UNAVAILABLE:
+            self._values = None
+            return None
+
+    def set(self, key: str, value: bytes) -> None:
+        try:
+            self._open().set(key, value)
+        except _UNAVAILABLE:
+            self._values = None
+
+    def shard(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """A read-only map of the array under `key`. Only one process computes a missing one."""
+        path = self.folder / "shards" / f"{key}.npy"
+        if (mapped := _map(path)) is not None:
+            return mapped
+        # Without room, or with the cache deleted under us, the array is still good.
+        with ExitStack() as held:
+            with suppress(OSError):
+                self._create()
+                held.enter_context(self._lock(key))
+            if (mapped := _map(path)) is not None:
+                return mapped
+            array = compute()
+            with suppress(OSError):
+                self._store(path, array)
+        return array if (mapped := _map(path)) is None else mapped
+
+    def is_being_computed(self, key: str) -> bool:
+        """Whether `shard` would wait for another process."""
+        if (self.folder / "shards" / f"{key}.npy").exists():
+            return False
+        try:
+            self._create()
+            with self._lock(key).acquire(blocking=False):
+                return False
+        except OSError as error:
+            return isinstance(error, Timeout)
+
+    def sizes(self) -> dict[str, int]:
+        return {part: bytes_in(self.folder / part) for part in ("shards", "values")}
+
+    def trim(self, size: int) -> None:
+        """Delete the shards that were used longest ago, and then the values, down to `size`."""
+        values = self.sizes()["values"]
+        self._trim_shards(size - values)
+        if values > size:
+            shutil.rmtree(self.folder / "values", ignore_errors=True)
+            shutil.rmtree(self.folder / "locks", ignore_errors=True)
+
+    def sweep(self) -> None:
+        """Delete the halves of shards that killed processes left."""
+        for path in self.folder.glob(f"shards/.*{PARTIAL_SUFFIX}"):
+            with suppress(Timeout, OSError), self._lock(path.name.split(".")[1]).acquire(0):
+                path.unlink()
+
+    def _store(self, path: Path, array: NDArray[Any]) -> None:
+        # Trim only now and then: listing every shard for each new one would be quadratic.
+        slack = self.limit // 100
+        room = int(self.limit * (1 - _VALUES_SHARE)) - array.nbytes - slack
+        if room < 0 or free_bytes(self.folder) < array.nbytes + _LEFT_FREE:
+            return
+        self._room -= array.nbytes
+        if self._room < 0:
+            self._trim_shards(room)
+            self._room = slack
+        with replacing(path) as partial, partial.open("wb") as file:
+            np.save(file, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could leave zeros of the right length
+
+    def _trim_shards(self, size: int) -> None:
+        shards = sorted(files_in(self.folder / "shards"), key=lambda file: -file[1].st_mtime)
+        for path, status in shards:
+            size -= status.st_size
+            if size < 0:
+                with suppress(FileNotFoundError, PermissionError):  # Windows keeps a mapped file
+                    path.unlink()
+
+    def _lock(self, key: str) -> FileLock:
+        return FileLock(self.folder / "locks" / key)
+
+    def _create(self) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    def _open(self) -> diskcache.Cache:
+        folder = self.folder / "values"
+        if self._values is None or not folder.exists():
+            self._create()
+            self._values = diskcache.Cache(
+                folder, disk=_BytesOnly, size_limit=int(self.limit * _VALUES_SHARE)
+            )
+        return self._values
+
+
+def _map(path: Path) -> NDArray[Any] | None:
+    try:
+        os.utime(path)
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+    except (OSError, ValueError, EOFError):
+        return None
 
 
 class _Entry(NamedTuple):

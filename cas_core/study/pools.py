@@ -1,16 +1,36 @@
-"""Folds and pools: which models may be held against each other."""
+"""Folds and pools: which models may be held against each other.
 
-from collections.abc import Iterable, Sequence
+Twins: models that are trained alike in all but some named respects.
+
+Short names for models: only what tells them apart.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
-from cas_core.spec.base import key_of
-from cas_core.spec.learner import Recipe
-from cas_core.store.records import CatalogRecord
+from cas_core.settings.base import key_of
+from cas_core.settings.models import LearnerSpec, Recipe
+from cas_core.settings.objectives import (
+    OWNED,
+    essence,
+    objective_label,
+    own_settings,
+    shared_recipe,
+)
 from cas_core.study.learner import Learner
+from cas_core.study.records import CatalogRecord
 
 NO_TARGET = "none"
+
+
+Respect = Literal["ratio", "seed", "objective", "fold"]
+
+
+_USUAL_RATIO = LearnerSpec().ratio
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,3 +145,109 @@ def _pool_name(learner: Learner, recipe: Recipe | None = None) -> str:
         return f"{learner.target or NO_TARGET}-{origin}-{key_of(learner.id, learner.method)[:6]}"
     key = key_of(learner.fold, *_manner(learner, recipe))
     return f"{learner.target or NO_TARGET}-{f'r{spec.ratio}' if spec.ratio else origin}-{key[:6]}"
+
+
+# The fields of a `LearnerSpec` that go with each. A fold may train a backbone of its own.
+_FIELDS: dict[Respect, set[str]] = {
+    "ratio": {"ratio"},
+    "seed": {"seed"},
+    "objective": {"objective", "cirl", "plugin"},
+    "fold": {"weights"},
+}
+
+
+def twin_key(learner: Learner, *respects: Respect) -> str:
+    """What twins have in common. An added or repaired model has none: no recipe made it."""
+    if learner.record.added or learner.record.repaired:
+        return learner.id
+    ignored = {field for respect in respects for field in _FIELDS[respect]}
+    spec = essence(learner.spec)
+    if "objective" in respects:
+        spec = spec.model_copy(update={"recipe": shared_recipe(spec.recipe)})
+    return key_of(spec.model_dump(mode="json", exclude=ignored))
+
+
+def twins(among: Iterable[Learner], learner: Learner, *respects: Respect) -> list[Learner]:
+    """Those that differ from `learner` in these respects at most; itself too, if among them."""
+    key = twin_key(learner, *respects)
+    return [each for each in among if twin_key(each, *respects) == key]
+
+
+def by_ratio(fold: FoldResults, learner: Learner) -> dict[int, Learner]:
+    alike = twins(fold.with_repairs, learner, "ratio")
+    return {x.spec.ratio: x for x in alike if x.spec.ratio}
+
+
+def _modules(learner: Learner) -> str:
+    cirl = learner.spec.cirl
+    off = cirl.switched_off
+    return f"no {', '.join(off)}" if off else ""
+
+
+_DETAILS: tuple[Callable[[Learner], str], ...] = (
+    lambda x: x.spec.backbone,
+    lambda x: "" if x.spec.regularizer == "none" else x.spec.regularizer.replace("_", " "),
+    lambda x: {None: "fine-tuned", _USUAL_RATIO: ""}.get(x.spec.ratio, f"r = {x.spec.ratio}"),
+    lambda x: f"seed {x.spec.seed}",
+    _modules,
+    lambda x: "shuffled labels" if x.spec.shuffle_labels else "",
+)
+
+
+def learner_labels(learners: Sequence[Learner]) -> dict[str, str]:
+    """A distinct label for each model's id, such as `IRM · resnet50 · irm_weight = 10`."""
+    ours = [each for each in learners if not each.record.added]
+    varying = [detail for detail in _DETAILS if len(set(map(detail, ours))) > 1]
+    plain = {
+        each.id: (objective_label(each.spec.objective), *(part(each) for part in varying))
+        for each in ours
+    }
+    swept = _swept(ours, plain)
+    labels = {
+        each.id: each.record.added.name
+        if each.record.added
+        else " · ".join(filter(None, [*plain[each.id], *_values(each.spec, swept)]))
+        for each in learners
+    }
+    for each in learners:
+        if made := each.record.repaired:
+            taught = f" with {made.labels} label{'s' * (made.labels > 1)}" * bool(made.labels)
+            labels[each.id] += f", repaired on {made.domain}{taught}"
+    uses = Counter(labels.values())
+    return {
+        key: label if uses[label] == 1 else f"{label} · {key.rpartition('-')[2]}"
+        for key, label in labels.items()
+    }
+
+
+def _swept(learners: Sequence[Learner], plain: dict[str, tuple[str, ...]]) -> set[str]:
+    """The settings in which models differ that are otherwise alike."""
+    alike: dict[tuple[str, ...], set[LearnerSpec]] = defaultdict(set)
+    for each in learners:
+        alike[plain[each.id]].add(each.spec)
+    swept: set[str] = set()
+    for specs in (specs for specs in alike.values() if len(specs) > 1):
+        first, *others = map(_settings, specs)
+        swept.update(key for x in others for key in first | x if first.get(key) != x.get(key))
+    return swept
+
+
+def _values(spec: LearnerSpec, keys: set[str]) -> list[str]:
+    return [
+        f"{key} = {value:g}" if isinstance(value, float) else f"{key} = {value}"
+        for key, value in (_settings(spec).items() if keys else ())
+        if key in keys
+    ]
+
+
+def _settings(spec: LearnerSpec) -> dict[str, Any]:
+    """Those that bear on its training."""
+    recipe, preprocessing = spec.recipe, spec.recipe.preprocessing
+    unused = {"preprocessing", "epochs" if recipe.steps else "steps", *OWNED}
+    return {
+        **own_settings(spec),
+        **({"code": spec.plugin.version[:6]} if spec.plugin else {}),
+        **{key: value for key, value in recipe if key not in unused},
+        "image_size": preprocessing.size,
+        "crop": preprocessing.crop,
+    }

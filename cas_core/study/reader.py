@@ -8,23 +8,22 @@ from pathlib import Path
 from typing import Any
 
 from cas_core.data.catalog import Catalog
-from cas_core.data.layouts.tree import holds_files
-from cas_core.data.reader import ImageReader
+from cas_core.data.files import holds_files
+from cas_core.data.images import ImageReader
 from cas_core.errors import CasError, Undefined
-from cas_core.spec.base import key_of
-from cas_core.spec.measure import Setting
-from cas_core.spec.names import choose, choose_by_start
-from cas_core.spec.plugins.registry import look_again
-from cas_core.store.files import DamagedFile
-from cas_core.store.learner_folder import LearnerFolder, measurement_in
-from cas_core.store.records import CatalogRecord, Failure, LearnerRecord
-from cas_core.store.study_folder import StudyFolder
-from cas_core.store.thumbnails import Thumbnails
-from cas_core.store.workspace import Workspace
+from cas_core.settings.base import key_of
+from cas_core.settings.measurements import Setting
+from cas_core.settings.names import choose, choose_by_start
+from cas_core.settings.plugins import look_again
 from cas_core.study import memo
+from cas_core.study.archive import Thumbnails
+from cas_core.study.files import DamagedFile
+from cas_core.study.folders import LearnerFolder, StudyFolder, measurement_in
 from cas_core.study.learner import Learner
 from cas_core.study.memo import Stamp, cached
 from cas_core.study.pools import FoldResults, Pool, group
+from cas_core.study.records import CatalogRecord, Failure, LearnerRecord
+from cas_core.study.workspace import Workspace
 
 
 class StudyReader:

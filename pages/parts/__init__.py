@@ -1,1 +1,1 @@
-"""What the pages share: the frame, the selection, text, tables and figures."""
+"""The parts of the pages: a module for each page, and those that pages share."""

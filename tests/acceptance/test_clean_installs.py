@@ -5,8 +5,8 @@ import venv
 
 import pytest
 
-from cas_core.store.workspace import Workspace
-from pages.parts.shell.links import HOME, page_files
+from cas_core.study.workspace import Workspace
+from pages.parts.links import HOME, page_files
 from tests.support.browser import ROOT, Visitor, serving
 from tests.support.installed import build_wheel, call, run_a_study_and_visit_every_page
 

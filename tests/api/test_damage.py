@@ -6,7 +6,7 @@ import warnings
 import pytest
 
 import cas_core
-from cas_core.jobs.labelling import give_label
+from cas_core.estimates.labels import give_label
 from cas_core.study.reader import read_study
 from tests.support.harm import HARMS
 from tests.support.studies import write_study

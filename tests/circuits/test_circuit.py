@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from cas_core.circuits import blocks
-from cas_core.circuits.circuit import prune
-from cas_core.circuits.layers import Unit, links, parse_unit, unit_id
 from cas_core.errors import CasError, Undefined
+from cas_core.study import effects as blocks
+from cas_core.study.effects import Unit, links, parse_unit, prune, unit_id
 from tests.support.circuits import HEADS_AND_NEURONS
 from tests.support.tables import synthetic_table
 

@@ -7,8 +7,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from cas_core.circuits.circuit import Circuits
 from cas_core.circuits.graph import circuit_graph, diff, isolate, strongest_paths
+from cas_core.study.effects import Circuits
 from tests.support.circuits import HEADS_AND_NEURONS, NEURONS, random_circuits
 
 TWO = Circuits(

@@ -8,11 +8,12 @@ import pytest
 import torch
 
 import cas_core
-from cas_core.circuits.layers import Unit
 from cas_core.data.scan import scan
-from cas_core.study.labels import learner_labels
+from cas_core.engine import questions as interventions
+from cas_core.engine import questions as maps
+from cas_core.study.effects import Unit
+from cas_core.study.pools import learner_labels
 from cas_core.study.reader import read_study
-from cas_core.worker import interventions, maps
 from tests.support.checkpoints import CHEAP, CLASSES, pixels_of, trained_elsewhere
 from tests.support.datasets import rearrange, write_parquet
 from tests.support.images import write_shapes
@@ -93,7 +94,7 @@ def test_a_rerun_starts_no_worker_and_damage_is_mended(add, workspace, checkpoin
     assert add(*RIGHT, "--json").json == first
     assert weights.read_bytes() == whole
 
-    monkeypatch.setattr("cas_core.jobs.execution.executors.call", None)
+    monkeypatch.setattr("cas_core.workers.call", None)
     renamed = checkpoint.rename(checkpoint.with_name("other.pth"))
     again = add(*RIGHT, "--json", files=[renamed], data=None).json
     assert again == [first[0] | {"label": "other"}]

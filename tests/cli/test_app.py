@@ -62,7 +62,7 @@ def test_it_is_read_only_once_others_can_reach_it(launch, flags, read_only):
 
 
 def test_the_device_reaches_every_worker(launch, cas, monkeypatch):
-    from cas_core.models.device import choose_device
+    from cas_core.engine.device import choose_device
 
     assert "Unknown device 'gpu'" in cas("app", "--device", "gpu").mistake
     monkeypatch.setenv("CAS_DEVICE", launch("--device", "cuda:63")[2]["CAS_DEVICE"])

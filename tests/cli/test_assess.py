@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from cas_core.analysis.classes.graded import along_shift, shifts_of
-from cas_core.spec.measure import Setting
-from cas_core.store.files import write_record
+from cas_core.circuits.domains import along_shift, shifts_of
+from cas_core.settings.measurements import Setting
+from cas_core.study.files import write_record
 from cas_core.study.reader import read_study
 
 pytestmark = pytest.mark.usefixtures("workers_in_process")

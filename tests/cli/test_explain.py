@@ -9,15 +9,14 @@ import pytest
 from PIL import Image
 
 import cas_core
-from cas_core.analysis.circuits.captions import rename
-from cas_core.analysis.circuits.speaking import feature_effects, leanings
-from cas_core.analysis.circuits.units import effects_by_class
-from cas_core.jobs.crops import crops_by_domain, portraits
-from cas_core.jobs.explaining import explained, suspects
-from cas_core.spec.plugins.factories import admit_factory
-from cas_core.spec.plugins.shipping import forget_plugins
-from cas_core.store.workspace import Workspace
+from cas_core.circuits.cards import suspects
+from cas_core.circuits.crops import crops_by_domain, portraits, rename
+from cas_core.circuits.units import effects_by_class, feature_effects, leanings
+from cas_core.ranking.choice import explained
+from cas_core.settings.plugins import admit_factory
+from cas_core.settings.shipping import forget_plugins
 from cas_core.study.reader import read_study
+from cas_core.study.workspace import Workspace
 from tests.support.cues import COLOURS, CYAN, RED, add_cues
 from tests.support.maps import answer_here
 
@@ -28,7 +27,7 @@ BIRD = ("explain", "cues", "bird", "--domain", "new")
 def built(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cues")
     with pytest.MonkeyPatch.context() as patch:
-        worker = "cas_core.jobs.execution.executors.WorkerProcess"
+        worker = "cas_core.workers.WorkerProcess"
         patch.setattr(worker, lambda: ThreadPoolExecutor(1))
         return folder, add_cues(folder, Workspace.find(folder / "workspace"))
 

@@ -9,11 +9,12 @@ import pytest
 import torch
 
 import cas_core
-from cas_core.circuits.layers import Unit
-from cas_core.jobs.execution.executors import WorkerProcess
-from cas_core.spec.plugins.factories import FACTORIES, admit_factory, lacking_factory
+from cas_core.engine import questions as interventions
+from cas_core.engine import questions as maps
+from cas_core.settings.plugins import FACTORIES, admit_factory, lacking_factory
+from cas_core.study.effects import Unit
 from cas_core.study.reader import read_study
-from cas_core.worker import interventions, maps
+from cas_core.workers import WorkerProcess
 from tests.support.checkpoints import pixels_of
 from tests.support.factories import CODE, FLAGS, as_a_new_command, trained
 from tests.support.images import write_shapes

@@ -17,7 +17,7 @@ FORMS = {
 
 @pytest.fixture
 def accuracies(workspace, monkeypatch):
-    monkeypatch.setattr("cas_core.analysis.models.backtest.score_names", lambda _: ["atc"])
+    monkeypatch.setattr("cas_core.ranking.backtest.score_names", lambda _: ["atc"])
     write_study(workspace, domains="abc", k_max=4, widths=(8, 8, 8))
     return {x.id: x.target_accuracy() for x in read_study(workspace, "planted").learners}
 

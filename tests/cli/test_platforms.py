@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from cas_core.cli.main import main
-from cas_core.store.files import write_bytes
+from cas_core.study.files import write_bytes
 
 
 @pytest.mark.parametrize("flags", [(), ("--json",)])
@@ -29,7 +29,7 @@ def test_a_file_is_replaced_once_its_reader_lets_go(tmp_path, monkeypatch):
         return replace(source, target)
 
     monkeypatch.setattr(Path, "replace", while_read)
-    monkeypatch.setattr("cas_core.store.files._PAUSES", (0, 0))
+    monkeypatch.setattr("cas_core.study.files._PAUSES", (0, 0))
     write_bytes(tmp_path / "run.json", b"new")
     refusals += [PermissionError()] * 3
     with pytest.raises(PermissionError):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import cas_core
-from cas_core.analysis.classes.outlook import estimate
-from cas_core.analysis.classes.repair import fit_repair
-from cas_core.jobs.labelling import give_label
-from cas_core.store.measurements import write_predictions
+from cas_core.estimates.class_report import estimate
+from cas_core.estimates.labels import give_label
+from cas_core.estimates.repair import fit_repair
+from cas_core.study.measurements import write_predictions
 from cas_core.study.reader import read_study
 from tests.support.studies import NEW_DOMAIN, true_classes, write_study
 

@@ -5,8 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from cas_core.store.workspace import Workspace
 from cas_core.study.reader import read_study
+from cas_core.study.workspace import Workspace
 from tests.support.images import write_shapes
 
 pytestmark = pytest.mark.usefixtures("workers_in_process")

@@ -1,6 +1,6 @@
 import pytest
 
-from cas_core.data.class_lists import outputs_of, read_classes
+from cas_core.data.classes import outputs_of, read_classes
 from cas_core.errors import CasError
 
 CLASSES = ("alarm clock", "digit 1", "dog")

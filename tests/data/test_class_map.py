@@ -1,9 +1,9 @@
 import pytest
 
-from cas_core.data.folds import make_fold
 from cas_core.data.scan import scan, scan_new_domain
+from cas_core.data.splits import make_fold
 from cas_core.errors import CasError
-from cas_core.spec.dataset import DataOptions
+from cas_core.settings.measurements import DataOptions
 from tests.support.images import write_shapes
 
 

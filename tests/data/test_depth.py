@@ -3,10 +3,10 @@ import sys
 import numpy as np
 import pytest
 
-from cas_core.data.reader import decode
+from cas_core.data.images import decode
 from cas_core.data.scan import scan
 from cas_core.errors import CasError
-from cas_core.spec.dataset import DataOptions
+from cas_core.settings.measurements import DataOptions
 from tests.support.datasets import DictMemory
 from tests.support.scans import colour_png, colour_tiff, dicom, tiff
 

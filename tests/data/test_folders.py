@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from cas_core.data.limits import MAX_DEPTH
+from cas_core.data.catalog import MAX_DEPTH
 from cas_core.data.scan import scan
 from cas_core.errors import CasError
-from cas_core.spec.dataset import DataOptions
+from cas_core.settings.measurements import DataOptions
 from tests.support.datasets import content_of, rearrange
 from tests.support.images import write_shapes
 

@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from cas_core.data import folds
+from cas_core.data import splits as folds
 from cas_core.data.catalog import COLUMNS, UNLABELLED, Catalog
 from cas_core.errors import CasError
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from scipy.spatial.distance import cdist
 
-from cas_core.data.looks import MOST_BITS_APART, look_of, near_pairs
+from cas_core.data.decoding import MOST_BITS_APART, look_of, near_pairs
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -2,8 +2,7 @@ import shutil
 
 import pytest
 
-from cas_core.data.named_validation import with_validation
-from cas_core.data.scan import scan
+from cas_core.data.scan import scan, with_validation
 from cas_core.errors import CasError
 from tests.support.images import write_shapes
 

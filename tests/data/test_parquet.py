@@ -4,10 +4,11 @@ import pyarrow.parquet as pq
 import pytest
 from huggingface_hub import constants
 
-from cas_core.data.reader import ImageReader
-from cas_core.data.scan import locate, scan
+from cas_core.data.files import locate
+from cas_core.data.images import ImageReader
+from cas_core.data.scan import scan
 from cas_core.errors import CasError
-from cas_core.spec.learner import Preprocessing
+from cas_core.settings.models import Preprocessing
 from tests.support.datasets import DictMemory, content_of, write_parquet
 from tests.support.hub import stand_in_hub
 

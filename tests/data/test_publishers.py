@@ -7,10 +7,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cas_core.data.scan import locate, scan, scan_new_domain
+from cas_core.data.files import locate
+from cas_core.data.scan import scan, scan_new_domain
 from cas_core.data.sheets import read_columns
 from cas_core.errors import CasError
-from cas_core.spec.dataset import DataOptions
+from cas_core.settings.measurements import DataOptions
 from tests.support.datasets import content_of, rearrange, write_parquet
 
 CLASSES = ["alarm clock", "dog", "train"]

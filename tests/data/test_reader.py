@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cas_core.data import reader
-from cas_core.data.reader import ImageReader, decode, preprocess, unpack
+from cas_core.data import images as reader
+from cas_core.data.images import ImageReader, decode, preprocess, unpack
 from cas_core.errors import CasError
-from cas_core.spec.learner import Preprocessing
+from cas_core.settings.models import Preprocessing
 
 WHITE = (255, 255, 255)
 

@@ -2,12 +2,14 @@ import shutil
 
 import pytest
 
-from cas_core.data import selection, verdicts
+from cas_core.data import decoding as verdicts
+from cas_core.data import files as tree
+from cas_core.data import scan as selection
 from cas_core.data.catalog import COLUMNS, UNLABELLED
-from cas_core.data.layouts import tree
-from cas_core.data.scan import locate, scan, scan_new_domain
+from cas_core.data.files import locate
+from cas_core.data.scan import scan, scan_new_domain
 from cas_core.errors import CasError
-from cas_core.spec.dataset import DataOptions
+from cas_core.settings.measurements import DataOptions
 from tests.support.datasets import DictMemory, rearrange
 from tests.support.images import write_shapes
 

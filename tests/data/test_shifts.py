@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cas_core.data.shifts import apply_shift
-from cas_core.spec.measure import Shift
+from cas_core.settings.measurements import Shift
 
 KINDS = get_args(Shift.model_fields["kind"].annotation)
 PIXELS = np.random.default_rng(0).integers(100, 156, (3, 23, 29, 3), np.uint8)

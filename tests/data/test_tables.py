@@ -6,11 +6,11 @@ import unicodedata
 
 import pytest
 
-from cas_core.data.layouts import text
-from cas_core.data.layouts.table import read_table
+from cas_core.data import sheets as text
+from cas_core.data.manifests import read_table
 from cas_core.data.scan import scan
 from cas_core.errors import CasError
-from cas_core.spec.dataset import DataOptions
+from cas_core.settings.measurements import DataOptions
 from tests.support.datasets import DictMemory, content_of, rearrange
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252"]

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 
 from cas_core.errors import Undefined
-from cas_core.metrics.accuracy import accuracy, confusion
+from cas_core.metrics import accuracy, confusion
 
 
 def test_equals_scikit_learn():

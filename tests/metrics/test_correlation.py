@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import spearmanr
 
 from cas_core.errors import Undefined
-from cas_core.metrics.correlation import cluster_interval, spearman
+from cas_core.metrics import cluster_interval, spearman
 
 
 def test_equals_scipy_with_ties_and_gaps():
@@ -45,7 +45,7 @@ def test_a_reason_stands_in_for_rho(scores, outcomes, reason):
 
 
 def test_the_interval_over_clusters_equals_a_plain_bootstrap_and_is_wider(monkeypatch):
-    monkeypatch.setattr("cas_core.metrics.correlation._DRAWS", 200)
+    monkeypatch.setattr("cas_core.metrics._DRAWS", 200)
     rng = np.random.default_rng(1)
     clusters = np.repeat(range(6), [3, 5, 7, 11, 2, 13])
     x, y = (rng.normal(size=(2, 6))[:, clusters] + 0.2 * rng.normal(size=(2, 41))).round(1)

@@ -3,8 +3,8 @@ from unittest.mock import Mock
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from cas_core.store.workspace import Workspace
-from pages.parts.shell.links import page_files
+from cas_core.study.workspace import Workspace
+from pages.parts.links import page_files
 from tests.support.browser import PATIENCE, ROOT, Visitor, serving
 from tests.support.studies import write_study
 
@@ -58,4 +58,4 @@ def run_page(monkeypatch):
 @pytest.fixture
 def started(monkeypatch):
     """Runs are recorded, but no process carries them out."""
-    monkeypatch.setattr("cas_core.jobs.execution.launch.subprocess", Mock())
+    monkeypatch.setattr("cas_core.runs.runner.subprocess", Mock())

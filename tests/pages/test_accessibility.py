@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageColor
 
-from cas_core.figures import theme
-from pages.parts.shell.links import page_files
+from cas_core.display import theme
+from pages.parts.links import page_files
 from tests.support.browser import Visitor
 
 pytestmark = pytest.mark.acceptance

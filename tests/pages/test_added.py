@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import torch
 
 import cas_core
-from pages.parts.shell.links import page_files
+from pages.parts.links import page_files
 from tests.support.apps import said
 from tests.support.checkpoints import CHEAP, trained_elsewhere
 from tests.support.images import write_shapes
@@ -14,7 +14,7 @@ from tests.support.images import write_shapes
 def test_every_page_shows_them_and_none_calls_them_erm(
     cas, run_page, workspace, workers_in_process, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("cas_core.jobs.execution.warm._process", lambda: ThreadPoolExecutor(1))
+    monkeypatch.setattr("cas_core.workers._process", lambda: ThreadPoolExecutor(1))
     shapes = write_shapes(tmp_path / "shapes", per_class=6)
     model = trained_elsewhere(shapes, steps=3)
     torch.save(model.state_dict(), tmp_path / "saved.pt")

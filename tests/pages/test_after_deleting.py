@@ -1,9 +1,9 @@
 import pytest
 
-from cas_core.jobs.deleting import delete_part
-from cas_core.jobs.repair import make_repair
+from cas_core.estimates.repair import make_repair
+from cas_core.runs.managing import delete_part
 from cas_core.study.reader import read_study
-from pages.parts.shell.links import page_files
+from pages.parts.links import page_files
 from tests.support.apps import said
 from tests.support.studies import write_study
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from cas_core.analysis.attention.map_columns import circuit_units
 from cas_core.api import open_study
-from cas_core.spec.measure import Setting
+from cas_core.attention.columns import circuit_units
+from cas_core.settings.measurements import Setting
 from cas_core.study.reader import read_study
-from pages.parts.shell import activity
+from pages.parts import activity
 from tests.support.apps import figure, said, table
 from tests.support.browser import Visitor, expect, serving
 from tests.support.maps import answer_here, grid
@@ -63,7 +63,8 @@ def test_columns_follow_the_ranking_and_the_twins_stand_together(show, demo):
 
 
 @pytest.mark.parametrize(
-    ("method", "function"), [("Grad-CAM", "maps:attend"), ("LayerCAM", "maps:attend_finely")]
+    ("method", "function"),
+    [("Grad-CAM", "questions:attend"), ("LayerCAM", "questions:attend_finely")],
 )
 def test_each_method_draws_its_own_maps(show, monkeypatch, method, function):
     asked = answer_here(monkeypatch)

@@ -8,9 +8,10 @@ from xml.etree import ElementTree
 import pytest
 from PIL import Image
 
-from cas_core.analysis.classes.rates import rates
-from cas_core.jobs.execution.status import runs_of
-from cas_core.spec.measure import Setting
+from cas_core.circuits.similarity import similarity_matrix
+from cas_core.estimates.rates import rates
+from cas_core.settings.measurements import Setting
+from cas_core.study.progress import runs_of
 from cas_core.study.reader import read_study
 from tests.pages.test_circuits import click_unit, view
 from tests.support.apps import figure, press, said, table
@@ -52,7 +53,9 @@ def test_the_parameter_chooses_the_kind_and_no_ranking_follows_it(workspace, run
     assert said(app, "finding").startswith("horse drifts most")
     assert "On 1 other fold, low drift to the labelled held-out domain" in said(app)
     bars, _, _, sketch = figure(app, "drift-and-recall")["data"]
-    likeness = learner.with_units("backbone").matrix("art", "sketch", Setting(k=8))[4, 4]
+    likeness = similarity_matrix(learner.with_units("backbone"), "art", "sketch", Setting(k=8))[
+        4, 4
+    ]
     assert (bars["y"][0], bars["x"][0]) == ("horse", pytest.approx(1 - likeness))
     assert sketch["x"][0] == pytest.approx(rates(learner, "sketch").recall[4])
 

@@ -4,8 +4,8 @@ import re
 import networkx as nx
 import pytest
 
-from cas_core.jobs.execution.executors import call
 from cas_core.study.reader import read_study
+from cas_core.workers import call
 from tests.support.apps import said, table
 from tests.support.browser import expect
 from tests.support.studies import HOSTILE, write_study
@@ -27,7 +27,7 @@ def click_unit(visitor, unit):
 
 
 def test_knocking_out_every_lost_unit_and_sufficiency(demo_workspace, run_page, monkeypatch):
-    monkeypatch.setattr("pages.parts.views.circuits.interventions.ask", call)
+    monkeypatch.setattr("pages.parts.circuits.ask", call)
     app = run_page(demo_workspace, "Circuits", first="printed", second="street", view="Sufficiency")
     label, lost = re.search(r"(digit \d) loses (\d+) of", said(app)).groups()
     assert f"With only its circuit on, {label} in street is recognised in" in said(app)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from cas_core.study.reader import read_study
-from pages.parts.shell.links import page_files
-from pages.parts.shell.selection import select
+from pages.parts.links import page_files
+from pages.parts.selection import select
 from tests.support.apps import said
 from tests.support.browser import Visitor, expect
 from tests.support.studies import write_study

@@ -5,11 +5,11 @@ import time
 
 import pytest
 
-from cas_core.analysis.models.cautions import cautions
 from cas_core.errors import CasError
-from cas_core.jobs.planning.download import plan_download
-from cas_core.jobs.planning.tasks import unfinished
-from cas_core.spec.requests.shipped import DownloadPacsRequest
+from cas_core.ranking.robustness import cautions
+from cas_core.runs.examples import plan_download
+from cas_core.runs.tasks import unfinished
+from cas_core.settings.requests import DownloadPacsRequest
 from cas_core.study.reader import read_study
 from tests.support.apps import said
 from tests.support.datasets import write_parquet

@@ -1,7 +1,7 @@
 import pytest
 
 from cas_core.study.reader import read_study
-from pages.parts.shell import progress
+from pages.parts import activity as progress
 from tests.support.apps import figure, marked, said, table
 from tests.support.studies import CLASSES, write_study
 
@@ -102,7 +102,9 @@ def test_many_classes_open_on_the_notable_ones(run_page, workspace):
 )
 def test_slow_work_states_its_cost_first(run_page, workspace, monkeypatch, button, kernel):
     write_study(workspace, learners=1)
-    monkeypatch.setattr("cas_core.kernels.random_walk.estimated_seconds", lambda *circuits: 100)
+    monkeypatch.setattr(
+        "cas_core.circuits.kernels.random_walk.estimated_seconds", lambda *circuits: 100
+    )
     app = run_page(workspace, "Drift", kernel="random_walk")
     assert said(app, "finding") == "This view takes about 5 minutes to compute."
     next(each for each in app.button if each.label == button).click().run()
@@ -112,7 +114,9 @@ def test_slow_work_states_its_cost_first(run_page, workspace, monkeypatch, butto
 
 def test_slow_work_can_be_cancelled(run_page, workspace, monkeypatch):
     write_study(workspace, learners=1)
-    monkeypatch.setattr("cas_core.kernels.random_walk.estimated_seconds", lambda *circuits: 1)
+    monkeypatch.setattr(
+        "cas_core.circuits.kernels.random_walk.estimated_seconds", lambda *circuits: 1
+    )
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(progress, "_REDRAW_SECONDS", 0)
     drawn = progress._Meter.draw

@@ -3,14 +3,14 @@ import re
 import pytest
 
 from cas_core import open_study
-from cas_core.analysis.models import backtest
-from cas_core.analysis.models.certainty import inversions
-from cas_core.analysis.models.ranking import ranking
-from cas_core.report.latex import latex_table
-from cas_core.spec.measure import Setting
-from cas_core.store.workspace import Workspace
-from cas_core.study.labels import learner_labels
+from cas_core.ranking import backtest
+from cas_core.ranking.accuracy_table import latex_table
+from cas_core.ranking.certainty import inversions
+from cas_core.ranking.table import ranking
+from cas_core.settings.measurements import Setting
+from cas_core.study.pools import learner_labels
 from cas_core.study.reader import read_study
+from cas_core.study.workspace import Workspace
 from tests.support.apps import figure, said, table
 from tests.support.studies import write_study
 

@@ -5,21 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from cas_core.analysis.models.lead import UNEVEN_WIDTHS, why_cas_misleads
-from cas_core.jobs.execution.runner import new_run
-from cas_core.jobs.planning.example import example_pool, fold_runs, ratio_run
-from cas_core.jobs.planning.runs import run_wishes
-from cas_core.jobs.shipped.examples import install_example, pack_path
-from cas_core.spec.requests.shipped import (
-    DIGITS_EXAMPLE,
-    EXAMPLES,
-    PACS_ADAPTERS,
-    PACS_EXAMPLE,
-)
-from cas_core.store.files import write_record
-from cas_core.store.workspace import Workspace
+from cas_core.ranking.table import UNEVEN_WIDTHS, why_cas_misleads
+from cas_core.runs.examples import example_pool, fold_runs, install_example, pack_path, ratio_run
+from cas_core.runs.plans import run_wishes
+from cas_core.runs.runner import new_run
+from cas_core.settings.requests import DIGITS_EXAMPLE, EXAMPLES, PACS_ADAPTERS, PACS_EXAMPLE
+from cas_core.study.files import write_record
 from cas_core.study.reader import read_study
-from pages.parts.shell import activity
+from cas_core.study.workspace import Workspace
+from pages.parts import activity
 from tests.support.apps import said, table
 from tests.support.browser import Visitor, serving
 from tests.support.studies import write_study
@@ -60,8 +54,8 @@ def test_an_empty_workspace_opens_on_pictures_and_starts_no_run(run_page, worksp
 
 
 def test_the_digits_are_whole_and_their_weights_give_their_predictions(cas, workspace):
-    from cas_core.worker.loaded import Loaded
-    from cas_core.worker.measure import predict
+    from cas_core.engine.loaded import Loaded
+    from cas_core.engine.measure import predict
 
     assert cas("example", DIGITS_EXAMPLE).status == 0
     assert "up to date" in cas("extend", DIGITS_EXAMPLE).err

@@ -9,11 +9,12 @@ from xml.etree import ElementTree
 import numpy as np
 from playwright.sync_api import expect
 
-from cas_core.analysis.circuits.comparison import Side, compare
-from cas_core.analysis.classes.drift import Drift
-from cas_core.spec.measure import Setting
+from cas_core.circuits.comparison import Side, compare
+from cas_core.circuits.drift import Drift
+from cas_core.circuits.similarity import source_alignment
+from cas_core.settings.measurements import Setting
 from cas_core.study.reader import read_study
-from pages.parts.shell.links import page_files
+from pages.parts.links import page_files
 from tests.support.browser import Visitor, serving
 from tests.support.studies import HOSTILE, write_study
 
@@ -101,7 +102,7 @@ def test_five_browsers_do_not_disturb_each_other(served, server, browser):
     for user in users.values():
         user.page.locator(".st-key-bound-k").get_by_role("slider").press("ArrowLeft")
     for k, user in users.items():
-        cas = learner.alignment(Setting(k=k - 1)).cas
+        cas = source_alignment(learner, Setting(k=k - 1)).cas
         expect(user.plot("ranking").first).to_contain_text(f"{cas:.3f}")
         assert params_of(user.settle())["k"] == str(k - 1)
         expect(user.plot("ranking")).to_have_count(1)

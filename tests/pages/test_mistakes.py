@@ -3,10 +3,10 @@ import re
 import numpy as np
 import pytest
 
-from cas_core.jobs.shipped.examples import install_example
-from cas_core.store.workspace import Workspace
+from cas_core.runs.examples import install_example
 from cas_core.study.reader import read_study
-from pages.parts.shell import activity
+from cas_core.study.workspace import Workspace
+from pages.parts import activity
 from tests.support.apps import figure, press, said, table
 from tests.support.studies import NEW_DOMAIN, write_study
 

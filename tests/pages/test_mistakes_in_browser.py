@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 import cas_core
-from cas_core.analysis.classes.mistakes import files_of, mistakes_of
-from cas_core.store.given_labels import read_labels
+from cas_core.estimates.mistakes import files_of, mistakes_of
+from cas_core.study.labels import read_labels
 from cas_core.study.reader import read_study
 from tests.pages.test_in_browser import params_of
 from tests.support.studies import HOSTILE, NEW_DOMAIN, write_study

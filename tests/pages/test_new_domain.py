@@ -1,7 +1,7 @@
-from cas_core.jobs.execution.runner import new_run, requests_of
-from cas_core.jobs.execution.status import runs_of
-from cas_core.spec.requests.assessing import AssessRequest
-from cas_core.store.files import write_record
+from cas_core.runs.runner import new_run, requests_of
+from cas_core.settings.requests import AssessRequest
+from cas_core.study.files import write_record
+from cas_core.study.progress import runs_of
 from tests.support.apps import press, said
 from tests.support.studies import write_study
 

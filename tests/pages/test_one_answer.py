@@ -7,7 +7,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 import cas_core
-from cas_core.study.labels import learner_labels
+from cas_core.study.pools import learner_labels
 from cas_core.study.reader import read_study
 from tests.support.apps import said, table
 from tests.support.harm import HARMS

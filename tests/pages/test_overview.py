@@ -3,9 +3,9 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 from PIL import Image
 
-from cas_core.analysis.models.advice import advice
+from cas_core.report.advice import advice
 from cas_core.study.reader import read_study
-from pages.parts.shell import activity
+from pages.parts import activity
 from tests.support.apps import press, said, table
 from tests.support.browser import expect
 from tests.support.studies import NEW_DOMAIN, write_study

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from cas_core import open_study
-from cas_core.analysis.classes.outlook import estimate
-from cas_core.analysis.models.fair import fair_cas
-from cas_core.analysis.models.ranking import ranking
-from cas_core.data.folds import image_set
-from cas_core.spec.measure import Setting
-from cas_core.store.measurements import write_predictions
+from cas_core.circuits.similarity import source_alignment
+from cas_core.data.splits import image_set
+from cas_core.estimates.class_report import estimate
+from cas_core.ranking.table import ranking
+from cas_core.ranking.variants import fair_cas
+from cas_core.settings.measurements import Setting
+from cas_core.study.measurements import write_predictions
 from cas_core.study.reader import read_study
 from tests.support.apps import figure, said, table
 from tests.support.studies import NEW_DOMAIN, write_study
@@ -86,7 +87,7 @@ def test_two_learners_side_by_side(run_page, served, pool):
     view = {"view": "Side by side", "learner": first.id, "versus": second.id}
     app = run_page(served, "Ranking", study="pool", **view)
     scores = [metric.value for metric in app.metric if metric.label == "CAS"]
-    assert scores == [f"{each.alignment(Setting()).cas:.3f}" for each in (first, second)]
+    assert scores == [f"{source_alignment(each, Setting()).cas:.3f}" for each in (first, second)]
 
 
 def test_r_moves_to_the_twin_and_its_own_pool(run_page, served):

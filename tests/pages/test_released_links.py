@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from cas_core.data.catalog import Catalog
-from cas_core.store.files import write_record
-from cas_core.store.workspace import Workspace
+from cas_core.study.files import write_record
 from cas_core.study.reader import read_study
+from cas_core.study.workspace import Workspace
 from tests.support.apps import said
 from tests.support.maps import answer_here
 from tests.support.studies import write_study

@@ -2,12 +2,12 @@ import re
 
 import pytest
 
-from cas_core.analysis.classes.mistakes import files_of
-from cas_core.jobs.labelling import give_label
-from cas_core.store.given_labels import read_labels
+from cas_core.estimates.labels import give_label
+from cas_core.estimates.mistakes import files_of
+from cas_core.study.labels import read_labels
 from cas_core.study.reader import read_study
-from pages.parts.shell.links import page_files
-from pages.parts.views.repair import labelling
+from pages.parts import labelling
+from pages.parts.links import page_files
 from tests.support.apps import press, said
 from tests.support.studies import NEW_DOMAIN, true_classes, write_study
 
@@ -33,7 +33,7 @@ def label(study, count, random):
 
 
 def test_the_button_makes_the_model_that_was_previewed(run_page, workspace, study, monkeypatch):
-    monkeypatch.setattr("pages.parts.views.repair.actions.circuits_of", lambda *_: None)
+    monkeypatch.setattr("pages.parts.repair.circuits_of", lambda *_: None)
     app = run_page(workspace, "Repair", domain="sketch")
     preview = re.findall(r"\d+%", said(app, "finding"))
     assert re.search(r"Measured on \d+ images that the repair does not use", said(app))

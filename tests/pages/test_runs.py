@@ -2,13 +2,12 @@ import shutil
 
 import pytest
 
-from cas_core.jobs.execution.runner import new_run, requests_of
-from cas_core.jobs.execution.status import runs_of
-from cas_core.jobs.studies import delete_study
-from cas_core.spec.requests.training import RunRequest
-from cas_core.spec.task import Machine, Pace
-from cas_core.store.files import write_record
-from cas_core.store.run_folder import TaskProgress
+from cas_core.runs.managing import delete_study
+from cas_core.runs.runner import new_run, requests_of
+from cas_core.settings.requests import RunRequest
+from cas_core.settings.tasks import Machine, Pace
+from cas_core.study.files import write_record
+from cas_core.study.progress import TaskProgress, runs_of
 from tests.support.apps import press, said
 from tests.support.images import write_shapes
 from tests.support.runs import eventually
@@ -21,8 +20,8 @@ CURVE = {"step": [1, 2, 3], "loss": [2, 1, 0.5]}
 @pytest.fixture(autouse=True)
 def timed(monkeypatch):
     """No worker starts for an estimate."""
-    answers = {"machine:describe": MACHINE, "rehearsing:rehearse": Pace(timed=True, weights=900)}
-    monkeypatch.setattr("cas_core.jobs.preview.ask", lambda function, *_: answers[function])
+    answers = {"tasks:describe": MACHINE, "rehearsing:rehearse": Pace(timed=True, weights=900)}
+    monkeypatch.setattr("cas_core.runs.forecast.ask", lambda function, *_: answers[function])
 
 
 @pytest.fixture
@@ -76,7 +75,7 @@ def test_checkpoints_are_offered_too(run_page, workspace, shapes, tmp_path, star
 
 
 def test_what_cannot_fit_cannot_be_started(run_page, workspace, shapes, monkeypatch):
-    monkeypatch.setattr("cas_core.jobs.execution.estimate.free_bytes", lambda path: 1000)
+    monkeypatch.setattr("cas_core.runs.forecast.free_bytes", lambda path: 1000)
     app = run_page(workspace, "Runs")
     app.text_input("new-data").set_value(str(shapes)).run()
     assert "has 1.0 kB free" in said(app)

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
-from cas_core.analysis.classes.domains import by_domain
-from cas_core.jobs.repair import make_repair
-from cas_core.spec.measure import Setting
-from cas_core.store.workspace import Workspace
+from cas_core.circuits.domains import by_domain
+from cas_core.circuits.similarity import similarity_matrix
+from cas_core.estimates.repair import make_repair
+from cas_core.settings.measurements import Setting
 from cas_core.study.reader import read_study
-from pages.parts.shell.selection import select
+from cas_core.study.workspace import Workspace
+from pages.parts.selection import select
 from tests.support.studies import write_study
 
 
@@ -22,7 +23,10 @@ def test_the_default_is_plain_erm_and_its_most_drifting_class(study):
     chosen = select(study, {})
     assert (chosen.learner.spec.objective, chosen.learner.spec.ratio) == ("erm", 4)
     assert chosen.cls == 5
-    cells = {p: chosen.learner.matrix(*p, Setting())[5, 5] for p in chosen.learner.source_pairs}
+    cells = {
+        p: similarity_matrix(chosen.learner, *p, Setting())[5, 5]
+        for p in chosen.learner.source_pairs
+    }
     assert chosen.pair == min(cells, key=cells.get)
 
 
@@ -66,7 +70,10 @@ def test_labels_name_only_what_differs(study):
 
 def test_a_sources_drift_is_its_mean_against_the_other_sources_alone(study):
     learner, setting = study.fold("sketch").learners[0], Setting(k=10)
-    diagonals = [learner.matrix("cartoon", other, setting).diagonal() for other in ("art", "photo")]
+    diagonals = [
+        similarity_matrix(learner, "cartoon", other, setting).diagonal()
+        for other in ("art", "photo")
+    ]
     found = by_domain(learner, "cartoon", setting)
     np.testing.assert_allclose(found.drift, 1 - np.mean(diagonals, axis=0), atol=1e-6)
 

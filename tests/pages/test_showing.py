@@ -1,17 +1,17 @@
-"""The briefing's way through a browser: the tour, presentation mode and the report."""
+"""The summary's way through a browser: the tour, presentation mode and the report."""
 
 from urllib.parse import parse_qsl, urlsplit
 from xml.etree import ElementTree
 
 from playwright.sync_api import expect
 
-from pages.parts.shell.tour import STEPS
+from pages.parts.tour import STEPS
 from tests.support.studies import HOSTILE, write_study
 
 CLASSES = (*HOSTILE, "</script>{0}[[K]]")
 
 
-def test_a_presentation_from_the_briefing_to_the_report(served, visit, tmp_path):
+def test_a_presentation_from_the_summary_to_the_report(served, visit, tmp_path):
     domains = (*HOSTILE[:2], '"><a href=x>')
     options = {"learners": 2, "widths": (64, 64), "pictures": True}
     write_study(
@@ -35,7 +35,7 @@ def test_a_presentation_from_the_briefing_to_the_report(served, visit, tmp_path)
         assert f"{number} of 4. {STEPS[page].title}." in user.text
         expect(user.page.get_by_test_id("stSidebar")).to_be_hidden()
         expect(user.page.get_by_role("link", name="Tune")).to_have_count(0)
-        user.follow("Next" if number < len(pages) else "To the briefing")
+        user.follow("Next" if number < len(pages) else "To the summary")
     assert user.finding == verdict
     user.follow("Stop presenting")
     assert not {"tour", "present"} & set(dict(parse_qsl(urlsplit(user.page.url).query)))

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from cas_core.store.workspace import Workspace
-from pages.parts.shell import activity
-from pages.parts.shell.links import page_files
+from cas_core.study.workspace import Workspace
+from pages.parts import activity
+from pages.parts.links import page_files
 from tests.support.apps import said
 from tests.support.studies import FAILURE, write_study
 

@@ -3,7 +3,8 @@ from unittest.mock import MagicMock
 
 import pytest
 
-from cas_core.spec.measure import Setting
+from cas_core.circuits.similarity import mean_matrix, source_alignment
+from cas_core.settings.measurements import Setting
 from cas_core.study.reader import read_study
 from tests.support.apps import said
 from tests.support.browser import expect
@@ -26,9 +27,11 @@ def test_heatmap_circuit_and_ranking_follow_the_sliders(served, visit):
         expect(visitor.page.locator(".cas-finding")).to_contain_text(f"K = {setting.k} ")
         visitor.settle()
         cell = visitor.plot("similarity").evaluate("plot => plot.calcdata[0][0].z[1][1]")
-        assert cell == pytest.approx(learner.mean_matrix(setting)[1, 1], abs=1e-3)
+        assert cell == pytest.approx(mean_matrix(learner, setting)[1, 1], abs=1e-3)
         bars = visitor.plot("ranking").evaluate("plot => plot.data[0].x")
-        scores = sorted((each.alignment(setting).cas for each in pool.learners), reverse=True)
+        scores = sorted(
+            (source_alignment(each, setting).cas for each in pool.learners), reverse=True
+        )
         assert bars == pytest.approx(scores)
         summary = visitor.page.locator(".circuit .stage").get_attribute("aria-label")
         assert sum(map(int, re.findall(r"(\d+) (?:lost|shared|flipped)", summary))) == 3 * setting.k
@@ -58,8 +61,8 @@ def test_taking_the_suggestion_and_saving_it(workspace, run_page):
 def test_a_slow_kernel_states_its_cost_and_waits(workspace, run_page, monkeypatch):
     write_study(workspace, **SMALL)
     two = MagicMock(plugins=[], __iter__=lambda _: iter(["treelet", "random_walk"]))
-    monkeypatch.setattr("pages.parts.views.tune.sweeps.KERNELS", two)
-    monkeypatch.setattr("cas_core.kernels.random_walk.estimated_seconds", lambda *_: 100)
+    monkeypatch.setattr("pages.parts.tune.KERNELS", two)
+    monkeypatch.setattr("cas_core.circuits.kernels.random_walk.estimated_seconds", lambda *_: 100)
     app = run_page(workspace, "Tune", k=4, view="Kernels")
     assert list(app.dataframe[0].value["label"]) == ["Treelet"]
     button(app, "Add the Random walk kernel (about 5 minutes)").click().run()

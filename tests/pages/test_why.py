@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from cas_core.analysis.circuits.explanation import explanation, worst_class
+from cas_core.circuits.explanation import explanation, worst_class
 from cas_core.study.reader import read_study
 from tests.support.apps import figure, said
 from tests.support.browser import expect

@@ -1,8 +1,8 @@
 import pytest
 
 from cas_core.study.reader import read_study
-from tests.jobs.conftest import give, tiny_run  # noqa: F401
 from tests.pages.conftest import run_page, started  # noqa: F401
+from tests.runs.conftest import give, tiny_run  # noqa: F401
 from tests.support.studies import write_study
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from cas_core.errors import CasError
-from cas_core.jobs.execution.executors import WorkerProcess
-from cas_core.spec.plugins.files import admit, admitted, module_of
+from cas_core.settings.plugins import admit, admitted, module_of
+from cas_core.workers import WorkerProcess
 
 
 def test_a_worker_runs_the_text_that_was_admitted_and_only_on_demand(plugin, tmp_path):
@@ -13,7 +13,7 @@ def test_a_worker_runs_the_text_that_was_admitted_and_only_on_demand(plugin, tmp
     file = plugin(f"from beside import WIDTH\nopen({str(mark)!r}, 'w')\nANSWER = WIDTH * 7")
     source = admit(file)
     file.unlink()
-    files = "__import__('importlib').import_module('cas_core.spec.plugins.files')"
+    files = "__import__('importlib').import_module('cas_core.settings.plugins')"
     with WorkerProcess() as worker:
         assert worker.submit(admitted, source.digest).result() == source
         assert worker.submit(admitted, "0" * 24).result() is None

@@ -8,13 +8,13 @@ import pytest
 import torch
 
 from cas_core import CasError, register_objective
-from cas_core.jobs.execution.status import runs_of
-from cas_core.jobs.planning.runs import plan_run
-from cas_core.spec.objectives import OBJECTIVES
-from cas_core.spec.plugins.files import admit, load_plugin
-from cas_core.spec.plugins.shipping import forget_plugins
+from cas_core.runs.plans import plan_run
+from cas_core.settings.objectives import OBJECTIVES
+from cas_core.settings.plugins import admit, load_plugin
+from cas_core.settings.shipping import forget_plugins
+from cas_core.study.progress import runs_of
 from cas_core.study.reader import read_study
-from tests.jobs.test_cluster import await_workers, scheduler, worker  # noqa: F401
+from tests.runs.test_cluster import await_workers, scheduler, worker  # noqa: F401
 from tests.support.apps import table
 from tests.support.browser import ROOT
 from tests.support.runs import eventually

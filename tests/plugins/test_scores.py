@@ -6,7 +6,7 @@ from scipy.special import softmax
 from scipy.stats import spearmanr
 
 from cas_core import CasError, open_study, register_score
-from cas_core.analysis.classes.assessment import Assessment
+from cas_core.report.advice import Assessment
 from cas_core.study.reader import read_study
 from tests.support.apps import said, table
 from tests.support.browser import ROOT

@@ -6,11 +6,10 @@ import sys
 import pytest
 
 from cas_core import CasError
-from cas_core.analysis.models.scores import SCORES
-from cas_core.jobs.execution.launch import resume
-from cas_core.jobs.execution.runner import PLANNERS, new_run
-from cas_core.jobs.execution.status import runs_of
-from cas_core.spec.plugins import registry
+from cas_core.ranking.scores import SCORES
+from cas_core.runs.runner import PLANNERS, new_run, resume
+from cas_core.settings import plugins as registry
+from cas_core.study.progress import runs_of
 from tests.support.apps import said
 from tests.support.browser import ROOT, Visitor, serving
 from tests.support.measured import CAS

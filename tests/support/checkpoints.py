@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from cas_core.models.convnet import ConvNet
+from cas_core.engine.networks.families import ConvNet
 
 CLASSES = ("bar", "dot", "ring")
 CHEAP = ("--extraction", "images_per_class=2", "--extraction", "k_max=4", "--mode", "linear")

@@ -7,8 +7,7 @@ from math import hypot, prod, sqrt
 
 import numpy as np
 
-from cas_core.circuits.circuit import Circuits
-from cas_core.circuits.layers import Layer, links
+from cas_core.study.effects import Circuits, Layer, links
 
 NEURONS = (Layer("a", "neuron", 7), Layer("b", "neuron", 5), Layer("c", "neuron", 6))
 # Heads run over four sites and neurons over the last three.

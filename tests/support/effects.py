@@ -5,11 +5,11 @@ import timm
 import torch
 from torch import nn
 
-from cas_core.extraction.effects import extract
-from cas_core.extraction.measuring import measuring
-from cas_core.models.backbone import Backbone
-from cas_core.models.network import Network
-from cas_core.spec.measure import Extraction
+from cas_core.engine.extraction.effects import extract
+from cas_core.engine.extraction.passes import measuring
+from cas_core.engine.networks.backbone import Backbone
+from cas_core.engine.networks.network import Network
+from cas_core.settings.measurements import Extraction
 from tests.support.networks import CLASSES, images
 
 

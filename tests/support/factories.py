@@ -4,8 +4,8 @@ import runpy
 
 import torch
 
-from cas_core.spec.plugins.shipping import forget_plugins
-from cas_core.worker import loaded
+from cas_core.engine import loaded
+from cas_core.settings.shipping import forget_plugins
 from tests.support.checkpoints import CHEAP, CLASSES, pixels_of
 
 CODE = """

@@ -13,7 +13,7 @@ from tests.support.runs import PATIENCE, eventually
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(
-    ["cas_core.cli.main", "cas_core.worker.task", "cas_core.worker.machine", "torch._dynamo"]
+    ["cas_core.cli.main", "cas_core.engine.tasks", "cas_core.engine.tasks", "torch._dynamo"]
 )
 
 
@@ -71,7 +71,7 @@ def _cas(words, output, renames, fatal_rename):
     import torch
 
     from cas_core.cli.main import main
-    from cas_core.training import loop
+    from cas_core.engine.training import loop
 
     def count(event, _):
         if event == "os.rename":

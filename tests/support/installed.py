@@ -4,8 +4,8 @@ import json
 import subprocess
 import sys
 
-from cas_core.store.workspace import Workspace
-from pages.parts.shell.links import HOME, page_files
+from cas_core.study.workspace import Workspace
+from pages.parts.links import HOME, page_files
 from tests.support.browser import ROOT, Visitor, serving
 from tests.support.images import write_shapes
 

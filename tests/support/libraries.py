@@ -5,19 +5,18 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from cas_core.circuits.layers import Unit
-from cas_core.extraction.attention import grad_cam
-from cas_core.extraction.effects import extract
-from cas_core.extraction.knockout import logits_without
-from cas_core.extraction.layer_cam import layer_cam
-from cas_core.models.backbone import Normalisation
-from cas_core.models.registry import load_backbone
-from cas_core.spec.added import KEPT_HEAD, Asked, Found
-from cas_core.spec.learner import LearnerSpec
-from cas_core.spec.measure import Extraction
-from cas_core.store.files import read_header
-from cas_core.training.networks import build_network
-from cas_core.worker.checkpoints import keep_model
+from cas_core.engine.extraction.effects import extract
+from cas_core.engine.extraction.knockout import logits_without
+from cas_core.engine.extraction.maps import grad_cam, layer_cam
+from cas_core.engine.networks.backbone import Normalisation
+from cas_core.engine.networks.registry import load_backbone
+from cas_core.engine.questions import keep_model
+from cas_core.engine.training.state import build_network
+from cas_core.settings.added import KEPT_HEAD, CheckpointFacts, CheckpointOptions
+from cas_core.settings.measurements import Extraction
+from cas_core.settings.models import LearnerSpec
+from cas_core.study.effects import Unit
+from cas_core.study.files import read_header
 from tests.support.networks import images
 
 
@@ -47,8 +46,8 @@ def pictures(count, size, seed=0):
 def added(checkpoint, scheme="late", **asked):
     """The network that a study makes of a checkpoint, and what was found in it."""
     kept = checkpoint.with_name("kept")
-    keep_model(checkpoint, kept, Asked(scheme=scheme, **asked))
-    found, state = Found(**read_header(kept)), load_file(kept)
+    keep_model(checkpoint, kept, CheckpointOptions(scheme=scheme, **asked))
+    found, state = CheckpointFacts(**read_header(kept)), load_file(kept)
     colours = Normalisation(found.mean, found.std)
     backbone = load_backbone(found.backbone, scheme, found.image_size, kept, colours, found.build)
     network = build_network(LearnerSpec(ratio=None), backbone, found.outputs)

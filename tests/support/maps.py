@@ -3,7 +3,7 @@
 import html
 import re
 
-from cas_core.jobs.execution.executors import call
+from cas_core.workers import call
 
 
 def answer_here(monkeypatch):
@@ -14,8 +14,8 @@ def answer_here(monkeypatch):
         asked.append(function)
         return call(function, *arguments)
 
-    monkeypatch.setattr("cas_core.jobs.maps.ask", ask)
-    monkeypatch.setattr("pages.parts.views.attention.maps.warm_up", lambda: None)
+    monkeypatch.setattr("cas_core.workers.ask", ask)
+    monkeypatch.setattr("pages.parts.attention.warm_up", lambda: None)
     return asked
 
 

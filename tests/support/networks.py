@@ -7,9 +7,9 @@ import timm
 import torch
 from torch import nn
 
-from cas_core.models.backbone import Backbone
-from cas_core.models.convnet import ConvNet
-from cas_core.models.network import Network
+from cas_core.engine.networks.backbone import Backbone
+from cas_core.engine.networks.families import ConvNet
+from cas_core.engine.networks.network import Network
 
 SIZE = 32
 CLASSES = 3

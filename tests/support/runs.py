@@ -2,7 +2,7 @@
 
 import time
 
-from cas_core.spec.requests.training import RunRequest
+from cas_core.settings.requests import RunRequest
 
 PATIENCE = 240
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cas_core.metrics.views import View
+from cas_core.estimates.second_opinion import ModelFeatures
 
 
 def shifted(seed=0, counts=(80,) * 5, shift=1.0, width=47, nuisance=0.0):
@@ -24,4 +24,4 @@ def shifted(seed=0, counts=(80,) * 5, shift=1.0, width=47, nuisance=0.0):
     moved = draw(target) + shift * (centres[1] + 0.6 * offset)
     arrays = (x.astype(np.float32) for x in (draw(source), moved, centres, np.zeros(classes)))
     source_features, *rest = arrays
-    return View(source_features, source, *rest), target
+    return ModelFeatures(source_features, source, *rest), target

@@ -14,8 +14,8 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from cas_core.jobs.execution.executors import WorkerProcess
-from cas_core.spec.names import DEVICE_VARIABLE
+from cas_core.settings.names import DEVICE_VARIABLE
+from cas_core.workers import WorkerProcess
 
 NAME = "standin"
 aten = torch.ops.aten
@@ -198,9 +198,9 @@ def install():
     """Register the device, and have the product choose it as it would a GPU."""
     from torch.utils import backend_registration
 
-    from cas_core.feeds import shards
-    from cas_core.models import device
-    from cas_core.spec import names
+    from cas_core.engine import device
+    from cas_core.engine import feeds as shards
+    from cas_core.settings import names
 
     class Module(backend_registration._DummyBackendModule):
         """Its random numbers are the CPU's."""

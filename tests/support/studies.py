@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from cas_core.circuits.table import Activations
 from cas_core.data.catalog import UNLABELLED, Catalog
-from cas_core.data.folds import candidate_rows, image_set, make_fold, rows_of, sample_by_class
-from cas_core.data.verdicts import image_id
-from cas_core.spec.base import key_of
-from cas_core.spec.learner import LearnerSpec
-from cas_core.spec.measure import RESTYLED, Extraction, Measurement
-from cas_core.store import measurements
-from cas_core.store.features import write_features
-from cas_core.store.files import write_record
-from cas_core.store.records import Failure, LearnerRecord, TrainingRecord
+from cas_core.data.decoding import image_id
+from cas_core.data.splits import candidate_rows, image_set, make_fold, rows_of, sample_by_class
+from cas_core.settings.base import key_of
+from cas_core.settings.measurements import RESTYLED, Extraction, Measurement
+from cas_core.settings.models import LearnerSpec
+from cas_core.study import measurements
+from cas_core.study.effects import Activations
+from cas_core.study.files import write_record
+from cas_core.study.measurements import write_features
+from cas_core.study.records import Failure, LearnerRecord, TrainingRecord
 from tests.support.tables import synthetic_table
 
 CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from cas_core.circuits.layers import Layer, links
-from cas_core.circuits.table import EffectTable
+from cas_core.study.effects import EffectTable, Layer, links
 
 
 def synthetic_table(

@@ -2,15 +2,15 @@
 
 import torch
 
-from cas_core.data.folds import make_fold, training_rows, validation_rows
-from cas_core.data.reader import ImageReader
+from cas_core.data.images import ImageReader
 from cas_core.data.scan import scan
-from cas_core.feeds.images import Images
-from cas_core.models.registry import load_backbone
-from cas_core.spec.learner import LearnerSpec, Preprocessing
-from cas_core.spec.presets import recipe_for
-from cas_core.store.derived import DerivedCache
-from cas_core.training.batches import TrainingData
+from cas_core.data.splits import make_fold, training_rows, validation_rows
+from cas_core.engine.feeds import Images
+from cas_core.engine.networks.registry import load_backbone
+from cas_core.engine.training.batches import TrainingData
+from cas_core.settings.models import LearnerSpec, Preprocessing
+from cas_core.settings.presets import recipe_for
+from cas_core.study.memo import DerivedCache
 
 CLASSES = 3
 SIZE = Preprocessing(size=16)

@@ -1,1 +1,0 @@
-"""Answers, one question a file: plain arguments in, a table or a small record out."""

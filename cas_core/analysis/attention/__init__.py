@@ -1,1 +1,0 @@
-"""Where models look, and what CIRL's training recorded."""

@@ -1,1 +1,0 @@
-"""What changes inside a model: diffs, units and interventions."""

@@ -1,1 +1,0 @@
-"""What happens to each class: drift, recall, confusion, estimates and mistakes."""

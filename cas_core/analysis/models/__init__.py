@@ -1,1 +1,0 @@
-"""Which model to take: scores, the ranking, ties, the back-test and the advice."""

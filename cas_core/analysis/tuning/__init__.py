@@ -1,1 +1,0 @@
-"""How results depend on K, ε, r and the kernel."""

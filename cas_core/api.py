@@ -1,0 +1,813 @@
+"""The public API, which `cas_core` exports.
+
+The methods of `Study` that change it, one for each command.
+
+Which model to take: the methods of `Study` that compare its models.
+
+Why it fails: the methods of `Study` about one model's circuits.
+
+What fails: the methods of `Study` about one model's classes and images in one domain.
+
+PyTorch modules, into a study and out of it.
+
+What all of a `Study`'s methods share: reading it afresh, and warning of its damage.
+
+`Study`, and the two ways to get one. Its methods lie in the files beside this one.
+
+Carries out a request from Python, with a progress bar.
+"""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast, get_args
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from pydantic_core import to_jsonable_python
+from tqdm import tqdm
+
+from cas_core.circuits.cards import record_of
+from cas_core.circuits.domains import class_table
+from cas_core.circuits.drift import Drift
+from cas_core.circuits.similarity import circuits_of
+from cas_core.errors import CasError, Undefined
+from cas_core.estimates.class_report import image_features, image_table
+from cas_core.ranking.backtest import Within, backtest
+from cas_core.ranking.choice import explained
+from cas_core.ranking.scores import SCORES, cas_name, read_scores
+from cas_core.ranking.table import ranking, standings, starred, with_copies, with_damage
+from cas_core.report.advice import advice, assessed
+from cas_core.report.summary import Summary
+from cas_core.settings.names import UNITS, Units, choose
+from cas_core.settings.plugins import admit, admit_factory, load_plugin, read_factory
+from cas_core.settings.requests import (
+    AddingRequest,
+    AssessRequest,
+    ExtendRequest,
+    Request,
+    RunRequest,
+    request_from,
+)
+from cas_core.study.damage import DamageWarning, damage_notice
+from cas_core.study.learner import Learner
+from cas_core.study.pools import learner_labels
+from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.workspace import Workspace
+
+_CALLER = 4  # above `_reading`, contextlib and the method
+
+
+_BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
+
+_NO_IMAGES = "A class has no image in one of the domains."
+_DIAGNOSIS = "A domain here is held out: this is a diagnosis, and no part of CAS."
+
+
+class Opened:
+    def __init__(self, name: str, workspace: str | Path | None = None) -> None:
+        self._workspace = Workspace.find(workspace)
+        self.name = read_study(self._workspace, name).name
+
+    def __repr__(self) -> str:
+        return f"<Study {self.name!r}>"
+
+    @contextmanager
+    def _reading(self) -> Iterator[StudyReader]:
+        study = read_study(self._workspace, self.name)
+        try:
+            yield study
+        finally:
+            if notice := damage_notice(study, local=True):
+                warnings.warn(notice, DamageWarning, stacklevel=_CALLER)
+
+
+def domain_of(learner: Learner, typed: str) -> str:
+    return choose("domain", typed, learner.domains)
+
+
+def as_flags(keywords: dict[str, Any]) -> dict[str, Any]:
+    """None is a flag left out. Paths become text, and ranges and arrays lists."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    return to_jsonable_python(given, fallback=lambda value: np.asarray(value).tolist())
+
+
+def work(workspace: Workspace, request: Request) -> None:
+    from cas_core.runs.runner import failure_lines, run_to_end
+
+    with _script_hidden_from_workers(), tqdm(total=1, bar_format=_BAR) as bar:
+
+        def show(stage: str, share: float) -> None:
+            bar.n = share
+            bar.set_description_str(stage)
+
+        status = run_to_end(workspace, request, show, partial(tqdm.write, file=sys.stderr))
+        show("Done" if status.tasks else "Up to date", 1)
+    for line in failure_lines(status):
+        warnings.warn(line, stacklevel=3)
+
+
+@contextmanager
+def _script_hidden_from_workers() -> Iterator[None]:
+    """A spawned worker would run the user's script again, unless that guards its `__main__`."""
+    script = sys.modules["__main__"]
+    spec, script.__spec__ = getattr(script, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        script.__spec__ = spec
+
+
+class Changing(Opened):
+    def assess(
+        self, folder: str | Path, learner: str | None = None, **flags: Any
+    ) -> dict[str, Any]:
+        """Run the models on a new folder of images, with or without labels, as `cas assess` does.
+
+        The folder becomes a domain of the study, which every other method takes by its name.
+
+        Parameters
+        ----------
+        folder : str or Path
+            Loose images, or a subfolder for each class.
+        learner : str, optional
+            The model to report on. By default, the one to take there.
+        **flags
+            The command's other flags, such as `name` for the domain, or `device`.
+
+        Returns
+        -------
+        dict
+            The keys of `advice`; whether the folder is `labelled`; the files `skipped`; and as
+            DataFrames the model's `predictions` and `drift`, and every model's `scores`.
+
+        Examples
+        --------
+        >>> found = open_study("demo").assess("new_images", name="night")
+        >>> found["learner"], found["accuracy"], found["failing"]
+        """
+        given = as_flags(flags | {"study": self.name, "folder": folder, "learner": learner})
+        request = AssessRequest.parse(**given)
+        work(self._workspace, request)
+        with self._reading() as study:
+            named = study.learner(learner) if learner else None
+            return assessed(Summary(study, request.domain, named=named))
+
+    def repair(
+        self,
+        domain: str,
+        learner: str | None = None,
+        labels: str | Path | None = None,
+        *,
+        random_sample: bool = False,
+        no_circuits: bool = False,
+    ) -> dict[str, Any]:
+        """Make a new model from an old one and a domain's images, as `cas repair` does.
+
+        Parameters
+        ----------
+        domain : str
+            A held-out or assessed domain.
+        learner : str, optional
+            The model to start from, which stays as it is. By default, the one to take there.
+        labels : str or Path, optional
+            A CSV file with the columns `path` and `class`. The study keeps these labels.
+        random_sample : bool, default False
+            The images in `labels` were drawn at random, so their labels may measure accuracy.
+        no_circuits : bool, default False
+            Do not measure the new model's circuits.
+
+        Returns
+        -------
+        dict
+            `learner`, the new model's id, or None with a `reason` where it declines; `from` and
+            `method`; accuracy `before` and `after`, with its `basis`; and recall by `classes`.
+
+        Examples
+        --------
+        >>> found = open_study("demo").repair("street", no_circuits=True)
+        >>> found["before"], found["after"]
+        """
+        from cas_core.runs.repairing import repair_model
+
+        run, file = partial(work, self._workspace), Path(labels).expanduser() if labels else None
+        with self._reading() as study:
+            return repair_model(study, domain, run, learner, file, random_sample, no_circuits)
+
+    def delete(
+        self,
+        *,
+        learner: str | Sequence[str] | None = None,
+        domain: str | Sequence[str] | None = None,
+    ) -> None:
+        """Remove models or assessed domains for good, as `cas delete` does. The study stays.
+
+        Parameters
+        ----------
+        learner, domain : str or list of str
+            What to remove. Give just one of the two.
+
+        Examples
+        --------
+        >>> open_study("demo").delete(learner="convnet-erm-r16")
+        """
+        from cas_core.runs.managing import delete_part
+
+        delete_part(self._workspace, self.name, learner=learner, domain=domain)
+
+
+if TYPE_CHECKING:
+    import plotly.graph_objects as go
+
+
+class Choosing(Opened):
+    def advice(self, domain: str | None = None) -> dict[str, Any]:
+        """The model to take and the classes that fail, as the dashboard's first page gives them.
+
+        Parameters
+        ----------
+        domain : str, optional
+            A held-out or assessed domain. With none, only the source domains are seen.
+
+        Returns
+        -------
+        dict
+            - `learner`, the model's id, and `chosen_by`: "labels", "estimate" or "sources";
+            - `tied`: the models that the sources cannot tell from it;
+            - `accuracy` on `images` images, with a 90 % interval from `accuracy_low` to
+              `accuracy_high`, and its `basis`: "measured", "estimated" or "sources";
+            - `classes`, a `pandas.DataFrame` with a row a class, and the names of those `failing`;
+            - `domain`, `warnings`, and the `reason` why a figure is NaN.
+
+        Examples
+        --------
+        >>> advice = open_study("demo").advice("street")
+        >>> advice["classes"].sort_values("recall").head(3)
+        """
+        with self._reading() as study:
+            return advice(study, domain)
+
+    def ranking(
+        self, target: str | None = None, *, by: str = "cas", **setting: Any
+    ) -> pd.DataFrame:
+        """The rows of `cas rank`: one a model, the best first within each pool.
+
+        Parameters
+        ----------
+        target : str, optional
+            Only the folds that hold this domain out.
+        by : str, default "cas"
+            The score to order by.
+        **setting
+            `k`, `epsilon`, `kernel` and `effect`. The column `cas` stays the paper's score: another
+            `effect` adds a column of its own, and orders by it.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `is_model_to_take` marks one model, and `reason` says why a number is NaN.
+
+        Examples
+        --------
+        >>> open_study("demo").ranking("street", k=20)[["learner", "cas", "target_accuracy"]]
+        """
+        with self._reading() as study:
+            pools, chosen = study.pools, study.setting(**setting)
+            if target is not None:
+                target = study.fold(target).name
+                pools = [p for f in study.folds if target in (f.name, f.target) for p in f.pools]
+            by = SCORES.named(by)
+            by = cas_name(chosen.effect) if by == "cas" else by
+            rows = standings(pools, chosen.replace(effect="logit"), by)
+            return with_damage(with_copies(starred(rows, study, target), study), study)
+
+    def ranking_figure(self, target: str | None = None, **setting: Any) -> "go.Figure":
+        """Bars of CAS for the largest pool of a fold.
+
+        Parameters
+        ----------
+        target : str, optional
+            The fold's held-out domain. By default, the first fold.
+        **setting
+            `k`, `epsilon`, `kernel` and `effect`.
+
+        Returns
+        -------
+        plotly.graph_objects.Figure
+
+        Examples
+        --------
+        >>> figure = open_study("demo").ranking_figure("street")
+        """
+        from cas_core.ranking.figures import ranking_bars
+
+        with self._reading() as study:
+            pool = study.fold(target or next((fold.name for fold in study.folds), "none")).pools[0]
+            rows = ranking([pool], study.setting(**setting))
+            labels = rows["learner"].map(learner_labels(pool.learners))
+            return ranking_bars(rows.assign(label=labels), most=len(rows))
+
+    def backtest(
+        self, within: str | None = None, *, scores: str | Path | None = None, **setting: Any
+    ) -> pd.DataFrame:
+        """The rows of `cas backtest`: how well each score predicts held-out accuracy.
+
+        Parameters
+        ----------
+        within : {"backbone", "objective"}, optional
+            Compare only the models that share it.
+        scores : str or Path, optional
+            A CSV file with the column `learner`, and a column for each further score.
+        **setting
+            `k`, `epsilon` and `kernel`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a `score` and `pool`, with `spearman`, its interval, and the `regret` of the
+            score's first choice. `needs_target` marks the scores that see held-out images.
+
+        Examples
+        --------
+        >>> open_study("demo").backtest().groupby("score")["spearman"].mean()
+        """
+        part: Any = within and choose("grouping", within, get_args(Within))
+        with self._reading() as study:
+            given, ignored = read_scores(study, Path(scores).expanduser()) if scores else (None, [])
+            if ignored:
+                warnings.warn(f"These columns hold no score: {', '.join(ignored)}.", stacklevel=2)
+            return backtest(study.pools, study.setting(**setting), part, given)
+
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import plotly.graph_objects as go
+
+
+class Circuits(Opened):
+    def matrix(
+        self,
+        learner: str,
+        first: str | None = None,
+        second: str | None = None,
+        *,
+        units: str = "adapter",
+        **setting: Any,
+    ) -> pd.DataFrame:
+        """S: how like each class's circuit in one domain is to each class's in another.
+
+        Parameters
+        ----------
+        learner : str
+            The model.
+        first, second : str, optional
+            The domains of the rows and of the columns. With neither, the mean over all pairs of
+            sources, in both orders.
+        units : {"adapter", "backbone"}
+            Whose units the circuits are made of. A model without adapters has only its backbone's.
+        **setting
+            `k`, `epsilon`, `kernel` and `effect`.
+
+        Returns
+        -------
+        pandas.DataFrame, shape (classes, classes)
+            Values from 0 to 1. A class's drift is 1 minus its cell on the diagonal.
+
+        Examples
+        --------
+        >>> open_study("demo").matrix("convnet-erm-r4", "printed", "handwritten")
+        """
+        with self._reading() as study:
+            drift = _drift(study, _model(study, learner, units), first, second, setting)
+            names = drift.pair or ("one source", "another")
+            rows, columns = (pd.Index(drift.learner.classes, name=name) for name in names)
+            table = pd.DataFrame(drift.matrix, rows, columns, copy=True)
+        table.attrs = {
+            "reason": _NO_IMAGES if table.isna().any(axis=None) else None,
+            "diagnosis": None if drift.is_scored else _DIAGNOSIS,
+        }
+        return table
+
+    def matrix_figure(
+        self,
+        learner: str,
+        first: str | None = None,
+        second: str | None = None,
+        *,
+        units: str = "adapter",
+        **setting: Any,
+    ) -> "go.Figure":
+        """`matrix` as a heatmap, with drifting and entangled cells marked.
+
+        Parameters
+        ----------
+        learner, first, second, units, **setting
+            As for `matrix`.
+
+        Returns
+        -------
+        plotly.graph_objects.Figure
+
+        Examples
+        --------
+        >>> figure = open_study("demo").matrix_figure("convnet-erm-r4", "printed", "street")
+        """
+        from cas_core.circuits.drift import similarity_figure
+
+        with self._reading() as study:
+            drift = _drift(study, _model(study, learner, units), first, second, setting)
+            return similarity_figure(drift, range(len(drift.matrix)))[0]
+
+    def circuit(
+        self, learner: str, domain: str, class_name: str, *, units: str = "adapter", **setting: Any
+    ) -> "nx.DiGraph":
+        """One class's circuit in one domain.
+
+        Parameters
+        ----------
+        learner, domain, class_name : str
+            The model, and where to look.
+        units : {"adapter", "backbone"}
+            As for `matrix`.
+        **setting
+            `k`, `epsilon` and `effect`.
+
+        Returns
+        -------
+        networkx.DiGraph
+            Nodes have `site`, `kind`, `number` and `effect`; edges have `weight`.
+
+        Examples
+        --------
+        >>> graph = open_study("demo").circuit("convnet-erm-r4", "printed", "digit 3", k=5)
+        >>> dict(graph.nodes(data="effect"))
+        """
+        from cas_core.circuits.graph import circuit_graph
+
+        with self._reading() as study:
+            found = _model(study, learner, units)
+            circuits = circuits_of(found, domain_of(found, domain), study.setting(**setting))
+        index = found.classes.index(choose("class", class_name, found.classes))
+        return circuit_graph(circuits, index)
+
+    def circuit_html(
+        self,
+        learner: str,
+        first: str,
+        second: str,
+        class_name: str,
+        *,
+        units: str = "adapter",
+        **setting: Any,
+    ) -> str:
+        """One class's circuit in two domains, and what differs.
+
+        Parameters
+        ----------
+        learner, first, second, class_name : str
+            The model, the two domains and the class.
+        units : {"adapter", "backbone"}
+            As for `matrix`.
+        **setting
+            `k`, `epsilon` and `effect`.
+
+        Returns
+        -------
+        str
+            A whole HTML page, which needs no network.
+
+        Examples
+        --------
+        >>> study = open_study("demo")
+        >>> page = study.circuit_html("convnet-erm-r4", "printed", "street", "digit 3")
+        >>> Path("circuit.html").write_text(page, encoding="utf-8")
+        """
+        from cas_core.circuits.comparison import Side, compare, finding, key_units
+        from cas_core.circuits.drawing import Emphasis, to_html
+
+        with self._reading() as study:
+            drift = _drift(study, _model(study, learner, units), first, second, setting)
+            name = choose("class", class_name, drift.learner.classes)
+            one, other = (Side(domain, name) for domain in drift.domains)
+            graph = compare(drift.learner, one, other, drift.setting)
+            key = key_units(drift.learner, one, other, drift.setting)
+        names = study.unit_names.get(drift.learner.id, {})
+        return to_html(graph, Emphasis(names=names), finding(graph), key)
+
+
+def _model(study: StudyReader, learner: str, units: str) -> Learner:
+    found = study.learner(learner).with_units(cast(Units, choose("kind of units", units, UNITS)))
+    if found.adapter_view and not found.effects:
+        request = ExtendRequest(study=study.name, learner=(found.id,), units="backbone")
+        remedy = "" if study.is_abridged else f" Run `{request.command()}`."
+        raise Undefined(f"The backbone's circuits of {found.id} have not been measured.{remedy}")
+    return found
+
+
+def _drift(
+    study: StudyReader,
+    found: Learner,
+    first: str | None,
+    second: str | None,
+    setting: dict[str, Any],
+) -> Drift:
+    if first is None and second is None:
+        return Drift(found, study.setting(**setting))
+    if first is None or second is None:
+        raise CasError("Name two domains, or none for the mean over all pairs of sources.")
+    pair = domain_of(found, first), domain_of(found, second)
+    return Drift(found, study.setting(**setting), pair)
+
+
+class Inspecting(Opened):
+    def classes(self, learner: str, domain: str | None = None, **setting: Any) -> pd.DataFrame:
+        """How a model does on each class of a domain, and how far its circuit drifts there.
+
+        Parameters
+        ----------
+        learner : str
+            The model.
+        domain : str, optional
+            Any of the study's domains. By default, all of the model's sources.
+        **setting
+            `k`, `epsilon`, `kernel` and `effect`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row a `class`: its `images`, its `recall`, and the class that it is most often
+            `confused_with`, which takes `confused_share` of it. `drift` is the mean from the
+            sources, and `drifting` says whether it is clear of the `noise`.
+
+            `attrs["basis"]` is "measured", "estimated" (without labels) or "sources".
+            `attrs["reason"]` says why a column is NaN.
+
+        Examples
+        --------
+        >>> study = open_study("demo")
+        >>> study.classes(study.advice()["learner"], "street").sort_values("recall")
+        """
+        with self._reading() as study:
+            found = study.learner(learner)
+            where = None if domain is None else domain_of(found, domain)
+            return class_table(study, found, where, study.setting(**setting))
+
+    def predictions(self, learner: str, domain: str) -> pd.DataFrame:
+        """A model's answer to each image of a domain; of a source, to its validation images.
+
+        Parameters
+        ----------
+        learner : str
+            The model.
+        domain : str
+            Any of the study's domains.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row an image: its `path`, the `predicted` class, the model's `confidence`, and its
+            `label` if it has one. `doubt`, the estimated chance that the answer is wrong, sees no
+            label.
+
+        Examples
+        --------
+        >>> study = open_study("demo")
+        >>> study.predictions(study.advice()["learner"], "street").nlargest(10, "doubt")
+        """
+        with self._reading() as study:
+            found = study.learner(learner)
+            return image_table(study, found, domain_of(found, domain))
+
+    def features(self, learner: str, domain: str) -> NDArray[np.float32]:
+        """What a model's last layer reads of each image.
+
+        Parameters
+        ----------
+        learner : str
+            The model.
+        domain : str
+            Any of the study's domains.
+
+        Returns
+        -------
+        numpy.ndarray, shape (images, width)
+            A row for each row of `predictions`. The study stores them at half precision.
+
+        Examples
+        --------
+        >>> study = open_study("demo")
+        >>> model = study.advice()["learner"]
+        >>> labels = study.predictions(model, "street")["label"]
+        >>> study.features(model, "street")[labels == "digit 3"].mean(axis=0)
+        """
+        with self._reading() as study:
+            found = study.learner(learner)
+            return image_features(study, found, domain_of(found, domain))
+
+    def explain(self, class_name: str, domain: str, learner: str | None = None) -> dict[str, Any]:
+        """The units that carry a class's fall on a new domain, as `cas explain` gives them.
+
+        It is a diagnosis, not a repair.
+
+        Parameters
+        ----------
+        class_name : str
+            The class.
+        domain : str
+            A held-out or assessed domain.
+        learner : str, optional
+            By default, the model to take for this domain.
+
+        Returns
+        -------
+        dict
+            The class's `source_recall` and `recall`; its `restored_recall` with 5 % of the units
+            restored, and the `false_positive_rate` then; and `random_recall`, with as many random
+            ones. `units` is a table with a row a `unit`, its `share` of the fall and a `caption`.
+            `curve` is a table of the same test for other numbers of units.
+
+            `verdict` is "carried", "spread thin" or "no fall". `basis` is "measured" or, without
+            labels, "estimated".
+
+        Examples
+        --------
+        >>> study = open_study("demo")
+        >>> study.explain("digit 3", "street")["units"].head()
+        """
+        with self._reading() as study:
+            return record_of(study, explained(study, class_name, domain, learner))
+
+
+class Study(Choosing, Inspecting, Circuits, Changing):
+    """A study's results, as they are at each call. Get one from `open_study` or `run`.
+
+    A model (`learner`) is named by its id, or by a start of it that no other has. Where a method
+    takes `k`, `epsilon`, `kernel` or `effect`, each that is left out takes the study's default. A
+    damaged or missing file is named in a warning, with the command that mends it.
+
+    Attributes
+    ----------
+    name : str
+        Its name in the workspace.
+
+    Examples
+    --------
+    >>> study = open_study("demo")
+    >>> study.classes(study.advice("street")["learner"], "street")
+    """
+
+    def _repr_html_(self) -> str:
+        from cas_core.report.sentences import summary_html
+
+        return summary_html(read_study(self._workspace, self.name))
+
+
+def open_study(
+    name: str, workspace: str | Path | None = None, *, factory: str | Sequence[str] = ()
+) -> Study:
+    """Open a study. Opening writes nothing.
+
+    Parameters
+    ----------
+    name : str
+        As `cas list` shows it.
+    workspace : str or Path, optional
+        Where studies are kept. By default, where the `cas` command keeps them.
+    factory : str or list of str, optional
+        FILE.py:FUNCTION, as for `--factory`: lets this program run a model's own code.
+
+    Returns
+    -------
+    Study
+
+    Examples
+    --------
+    >>> open_study("demo").advice()["learner"]
+    """
+    for typed in [factory] if isinstance(factory, str) else factory:
+        admit_factory(typed)
+    return Study(name, workspace)
+
+
+def run(
+    data: str | Path | None = None,
+    study: str | None = None,
+    *,
+    workspace: str | Path | None = None,
+    config: str | Path | None = None,
+    plugin: str | Path | Sequence[str | Path] = (),
+    **flags: Any,
+) -> Study:
+    """Train a pool of models and measure them, as `cas run` does, with a progress bar.
+
+    Only what is missing is done, so the same call resumes a run that was interrupted. A model that
+    fails is named in a warning, and stops no other.
+
+    Parameters
+    ----------
+    data : str or Path
+        A folder of `domain/class/image`, or any other form that `cas run` reads.
+    study : str
+        The study's name.
+    workspace : str or Path, optional
+        Where studies are kept. By default, where the `cas` command keeps them.
+    config : str or Path, optional
+        A TOML file with the flags as keys. Keywords win.
+    plugin : str, Path or a list of them, optional
+        Python files to run first, which register scores, kernels or objectives.
+    **flags
+        The command's flags, with underscores for dashes, and `class_` for `--class`. A repeatable
+        flag takes one value or a list, and a `KEY=VALUE` flag a dict, in which a list is a sweep.
+
+    Returns
+    -------
+    Study
+
+    Examples
+    --------
+    >>> study = run(
+    ...     "images", study="mine", target="all", objective=["erm", "irm"], recipe={"steps": 200}
+    ... )
+    >>> study.advice()["learner"]
+    """
+    for file in [plugin] if isinstance(plugin, str | Path) else plugin:
+        load_plugin(admit(file))
+    given = as_flags(flags | {"data": data, "study": study})
+    request = request_from(RunRequest, given, Path(config) if config else None)
+    found = Workspace.find(workspace)
+    work(found, request)
+    return Study(request.study, found.path)
+
+
+def add_model(
+    study: str,
+    module: Any,
+    sites: Sequence[str],
+    *,
+    name: str | None = None,
+    workspace: str | Path | None = None,
+    **options: Any,
+) -> Study:
+    """Measure a live `torch.nn.Module` in this process, and add it to a study.
+
+    Parameters
+    ----------
+    study : str
+        The study's name. With `data`, this starts it.
+    module : torch.nn.Module
+        It takes normalised images and ends in a linear layer. It is left unchanged.
+    sites : list of str
+        The submodules whose channels are its units.
+    name : str, optional
+        What to call it. By default, its class's name.
+    workspace : str or Path, optional
+        Where studies are kept. By default, where the `cas` command keeps them.
+    **options
+        The flags of `cas add-model`, such as `data` and `trained_on`.
+
+    Returns
+    -------
+    Study
+
+    Examples
+    --------
+    >>> study = add_model("mine", resnet, ["layer3", "layer4"], data="images", target="sketch")
+    >>> study.ranking()
+    """
+    from cas_core.runs.adding import add_live
+
+    found = Workspace.find(workspace)
+    request = AddingRequest.parse(study=found.spelled(study), **as_flags(options))
+    add_live(found, request, module, sites, name or type(module).__name__)
+    return Study(request.study, found.path)
+
+
+def load_model(path: str | Path, factory: str | Callable[[], Any] | None = None) -> Any:
+    """The `torch.nn.Module` in a file from `cas export-model`, on the CPU. Nothing is downloaded.
+
+    Parameters
+    ----------
+    path : str or Path
+        The file.
+    factory : str or callable, optional
+        For a model that was added with `--factory`: "FILE.py:FUNCTION", or the function.
+
+    Returns
+    -------
+    torch.nn.Module
+        It gives a logit for each of its `classes`, for a batch from its `prepare(image_files)`.
+
+    Examples
+    --------
+    >>> model = load_model("model.safetensors")
+    >>> model.classes[model(model.prepare(["picture.png"]))[0].argmax()]
+    """
+    from cas_core.workers import call
+
+    given = read_factory(factory) if isinstance(factory, str) else factory
+    return call("export:load", Path(path), given)

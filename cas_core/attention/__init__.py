@@ -1,0 +1,1 @@
+"""Where a model looks, and what CIRL changes about that."""

@@ -1,0 +1,355 @@
+"""Where the units of a circuit diff go, and which of its edges are worth drawing.
+
+A site is a column. Across the columns runs a band for each kind of unit and each status, so the
+picture reads like a Venn diagram: lost units above, shared ones between, gained ones below.
+
+A circuit diff as the plain data that `view/view.js` draws, in a page or in an export.
+
+A circuit diff as a file. GraphML and JSON hold every edge; HTML holds the picture.
+"""
+
+import html
+import json
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from itertools import chain, islice
+from math import isnan
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import networkx as nx
+import numpy as np
+
+from cas_core.circuits.comparison import KeyUnits
+from cas_core.circuits.crops import Portrait
+from cas_core.circuits.graph import Status, isolate
+from cas_core.display.theme import BLUE, ORANGE, jpeg_url
+from cas_core.study.effects import UnitKind
+
+Edge = tuple[str, str]
+
+_STATUSES: tuple[Status, ...] = ("lost", "shared", "flipped", "gained")
+_SWEEPS = 4
+
+
+DEFAULT_EDGES = 60
+_EDGES_OF_SELECTED = 12
+_KEY_EDGES = 14
+
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta name="color-scheme" content="light dark">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline';
+  img-src data:">
+<title>{title}</title>
+<style>
+body {{ max-width: 1100px; margin: 20px auto; padding: 0 20px; font: 15px system-ui, sans-serif; }}
+h1 {{ font-size: 19px; }}
+main {{ height: max(520px, 100vh - 150px); }}
+{style}
+</style>
+<h1>{title}</h1>
+<p>{setting}</p>
+<main></main>
+<script>{library}</script>
+<script>
+{view}
+const view = new CircuitView(document.querySelector("main"), (selected) =>
+  view.show({{ ...view.scene, selected }}),
+);
+view.show({scene});
+</script>
+</html>
+"""
+
+
+class Band(NamedTuple):
+    kind: UnitKind
+    status: Status
+    columns: list[list[str]]  # each site's units, from the top
+
+
+def sites(graph: nx.DiGraph) -> list[str]:
+    nodes = sorted(graph.nodes.values(), key=lambda node: node["layer"])
+    return list(dict.fromkeys(node["site"] for node in nodes))
+
+
+def edge_strengths(graph: nx.DiGraph) -> dict[Edge, float]:
+    """Every edge in the order of drawing, with |w| as a share of its link's and circuit's largest.
+
+    By raw |w|, one link or one circuit would take up the picture. So links take turns, and one
+    with more edges gets more turns.
+    """
+    layer_of = dict(graph.nodes(data="layer"))
+    edges = list(graph.edges(data=True))
+    link = np.array([layer_of[source] for source, _, _ in edges])
+    sizes = np.abs([(edge["first"], edge["second"]) for _, _, edge in edges])
+    strength, turn = np.zeros((2, len(edges)))
+    for members in (np.flatnonzero(link == each) for each in set(link)):
+        largest = sizes[members].max(axis=0)
+        strength[members] = (sizes[members] / np.where(largest > 0, largest, 1)).max(axis=1)
+        ranked = members[np.argsort(-strength[members], kind="stable")]
+        turn[ranked] = np.arange(len(members)) / np.sqrt(len(members))
+    return {edges[i][:2]: float(strength[i]) for i in np.argsort(turn, kind="stable")}
+
+
+def arrange(graph: nx.DiGraph, edges: dict[Edge, float]) -> list[Band]:
+    """Sort units into bands, and move each towards its neighbours so that `edges` cross less."""
+    columns = sites(graph)
+    cells = defaultdict(list)
+    for unit, node in graph.nodes.items():
+        cells[node["kind"], node["status"], node["site"]].append(unit)
+    bands = [
+        Band(kind, status, [cells[kind, status, site] for site in columns])
+        for kind in get_args(UnitKind)
+        for status in _STATUSES
+    ]
+    bands = [band for band in bands if any(band.columns)]
+
+    neighbours = defaultdict(list)
+    for (source, target), strength in edges.items():
+        neighbours[source].append((target, strength))
+        neighbours[target].append((source, strength))
+    height = heights(bands)
+
+    def barycentre(unit: str) -> float:
+        if not (pulls := neighbours[unit]):
+            return height[unit]
+        return sum(height[other] * pull for other, pull in pulls) / sum(pull for _, pull in pulls)
+
+    for column in list(range(len(columns))) * _SWEEPS:
+        for band in bands:
+            band.columns[column].sort(key=barycentre)
+        height = heights(bands)
+    return bands
+
+
+def heights(bands: list[Band]) -> dict[str, float]:
+    """Each unit's distance from the top, in rows. A column's units fill their band evenly."""
+    height: dict[str, float] = {}
+    top = 0
+    for band in bands:
+        rows = max(map(len, band.columns))
+        for units in band.columns:
+            height |= {unit: top + rows * (i + 0.5) / len(units) for i, unit in enumerate(units)}
+        top += rows
+    return height
+
+
+@dataclass(frozen=True)
+class Emphasis:
+    """What a user has singled out. None of it moves a unit."""
+
+    names: Mapping[str, str] = field(default_factory=dict)
+    selected: str | None = None
+    pinned: Collection[str] = ()
+    isolated: Collection[str] = ()  # only paths through these are drawn; all when empty
+    edges: int = DEFAULT_EDGES
+    off: Collection[str] = ()  # knocked out
+
+
+def scene(
+    graph: nx.DiGraph,
+    emphasis: Emphasis,
+    key: KeyUnits | None = None,
+    portraits: Mapping[str, Portrait] | None = None,
+) -> dict[str, Any]:
+    """With `key` it opens on those units."""
+    strengths, bands = _layout(graph)
+    drawn = _drawn(graph, strengths, emphasis)
+    in_focus = {*emphasis.isolated, *chain(*drawn)} if emphasis.isolated else graph
+    sizes = _sizes(graph)
+    singled_out = set[str](graph) & {*emphasis.pinned, *emphasis.off, emphasis.selected}
+    beyond = sorted(singled_out - set(key.effects if key else ())) + list(emphasis.isolated)
+    return {
+        "title": _title(graph),
+        "subject": subject_of(graph),
+        "key": _key(graph, key, sizes) if key and graph else None,
+        "portraits": portrait_data(portraits) if portraits else None,
+        "beyond": " ".join(beyond + [str(emphasis.edges)] * (emphasis.edges != DEFAULT_EDGES)),
+        "sides": list(dict.fromkeys([graph.graph["first"], graph.graph["second"]])),
+        "sites": sites(graph),
+        "bands": [band._asdict() for band in bands],
+        "nodes": {
+            unit: {
+                "number": node["number"],
+                "kind": node["kind"],
+                "name": emphasis.names.get(unit, ""),
+                "status": node["status"],
+                "values": [node["first"], node["second"]],
+                "sizes": sizes[unit],
+                "pinned": unit in emphasis.pinned,
+                "off": unit in emphasis.off,
+                "aside": unit not in in_focus,
+            }
+            for unit, node in graph.nodes.items()
+        },
+        "edges": [_edge(*edge, graph.edges[edge], strengths[edge]) for edge in drawn],
+        "selected": emphasis.selected if emphasis.selected in graph else None,
+        "note": _note(len(drawn), len(strengths), bool(emphasis.isolated)),
+    }
+
+
+def subject_of(graph: nx.DiGraph) -> str:
+    """The same for graphs in which a unit has the same portrait."""
+    return " ".join(graph.graph[name] for name in ("learner", "units", "first_class"))
+
+
+def portrait_data(portraits: Mapping[str, Portrait]) -> dict[str, Any]:
+    return {
+        unit: {
+            "source": jpeg and jpeg_url(jpeg),
+            "caption": caption,
+            "automatic": automatic,
+        }
+        for unit, (jpeg, caption, automatic) in portraits.items()
+    }
+
+
+@cache
+def library_path() -> Path:
+    """The vis-network that pyvis bundles. Importing pyvis itself would load IPython."""
+    spec = find_spec("pyvis")
+    assert spec and spec.origin
+    return next(Path(spec.origin).parent.glob("lib/vis-9.1*/vis-network.min.js"))
+
+
+@cache
+def library_script() -> str:
+    return library_path().read_text("utf-8").partition("//# sourceMappingURL")[0]
+
+
+def view_script() -> str:
+    """It defines the class `CircuitView`."""
+    colours = f'const [POSITIVE, NEGATIVE] = ["{BLUE}", "{ORANGE}"];'
+    parts = ("text", "places", "paint", "key_units", "svg", "view")
+    return "\n".join([colours, *(_asset(f"{part}.js") for part in parts)])
+
+
+def view_style() -> str:
+    return _asset("view.css")
+
+
+def _asset(name: str) -> str:
+    return (Path(__file__).with_name("view") / name).read_text("utf-8")
+
+
+@lru_cache(maxsize=2)
+def _layout(graph: nx.DiGraph) -> tuple[dict[Edge, float], list[Band]]:
+    strengths = edge_strengths(graph)
+    return strengths, arrange(graph, dict(islice(strengths.items(), DEFAULT_EDGES)))
+
+
+def _edge(source: str, target: str, fate: Mapping[str, Any], strength: float) -> dict[str, Any]:
+    return {
+        "from": source,
+        "to": target,
+        "status": fate["status"],
+        "values": [fate["first"], fate["second"]],
+        "strength": round(strength, 3),
+    }
+
+
+def _key(graph: nx.DiGraph, key: KeyUnits, sizes: dict[str, list[float]]) -> dict[str, Any]:
+    """The last site's units lead to the class, by their effect on it."""
+    about, nodes = graph.graph, graph.nodes
+    columns = [[g for g in key.groups if nodes[g[0]]["site"] == site] for site in sites(graph)]
+    among = islice(edge_strengths(graph.subgraph(key.effects)).items(), _KEY_EDGES)
+    edges = [_edge(*edge, graph.edges[edge], strength) for edge, strength in among]
+    edges += [_edge(unit, "output", nodes[unit], max(sizes[unit])) for unit in chain(*columns[-1])]
+    alone = key.carried == "effect"
+    recalls = ["?" if isnan(each) else f"{each:.0%}" for each in key.recalls[: 2 - alone]]
+    units = f"{len(key.effects)} {about['units']} units"
+    note = f"These {units} carry {key.share:.0%} of the {key.carried}"
+    change = " in effect (▼ ▲) from {first} to {second}.".format_map(about)
+    return {
+        "columns": columns,
+        "edges": edges,
+        "effects": key.effects,
+        "changes": {
+            unit: f"{old:.2g}" if alone else f"{'▼' if new < old else '▲'}{abs(new - old):.2g}"
+            for unit, (old, new) in key.effects.items()
+        },
+        "classes": " / ".join(dict.fromkeys([about["first_class"], about["second_class"]])),
+        "recall": "" if set(recalls) == {"?"} else f"recall {'→'.join(recalls)}",
+        "note": note + ("." if alone else change),
+    }
+
+
+def _title(graph: nx.DiGraph) -> str:
+    about = graph.graph
+    ends = (f"{about[f'{x}_class']} in {about[f'{x}_domain']}" for x in ("first", "second"))
+    return f"{' → '.join(dict.fromkeys(ends))} ({about['learner']})"
+
+
+def _drawn(graph: nx.DiGraph, strengths: dict[Edge, float], emphasis: Emphasis) -> list[Edge]:
+    """The strongest edges, and the selected unit's own."""
+    if emphasis.isolated:
+        strongest = islice(edge_strengths(isolate(graph, emphasis.isolated)), emphasis.edges)
+        # Hiding edges can cut others off from the isolated units.
+        return list(isolate(graph.edge_subgraph(strongest), emphasis.isolated).edges)
+    own = islice((edge for edge in strengths if emphasis.selected in edge), _EDGES_OF_SELECTED)
+    return list(dict.fromkeys([*islice(strengths, emphasis.edges), *own]))
+
+
+def _sizes(graph: nx.DiGraph) -> dict[str, list[float]]:
+    """|Δ| in each circuit, as a share of the largest in the unit's layer in that circuit."""
+    largest: dict[tuple[int, str], float] = defaultdict(float)
+    sides = ("first", "second")
+    for node in graph.nodes.values():
+        for side in sides:
+            largest[node["layer"], side] = max(largest[node["layer"], side], abs(node[side]))
+    return {
+        unit: [round(abs(node[side]) / (largest[node["layer"], side] or 1), 3) for side in sides]
+        for unit, node in graph.nodes.items()
+    }
+
+
+def _note(drawn: int, total: int, isolated: bool) -> str:
+    if not total:
+        return "No edge is stronger than ε."
+    if drawn == total:
+        return f"All {total:,} edges"
+    return f"{drawn:,} {'isolated' if isolated else 'strongest'} edges, {total - drawn:,} hidden"
+
+
+def to_graphml(graph: nx.DiGraph, names: Mapping[str, str]) -> str:
+    return "\n".join(nx.generate_graphml(_named(graph, names)))
+
+
+def to_json(graph: nx.DiGraph, names: Mapping[str, str]) -> str:
+    """networkx's node-link format."""
+    return json.dumps(nx.node_link_data(_named(graph, names), edges="edges"), ensure_ascii=False)
+
+
+def to_html(
+    graph: nx.DiGraph,
+    emphasis: Emphasis,
+    title: str,
+    key: KeyUnits | None = None,
+    portraits: Mapping[str, Portrait] | None = None,
+) -> str:
+    """One file that asks no host for anything."""
+    setting = "{learner} at K = {k}, ε = {epsilon:g}".format_map(graph.graph)
+    return _PAGE.format(
+        title=html.escape(title),
+        setting=html.escape(setting),
+        style=view_style(),
+        library=library_script(),
+        view=view_script(),
+        # A name could otherwise close the script.
+        scene=json.dumps(scene(graph, emphasis, key, portraits)).replace("<", "\\u003c"),
+    )
+
+
+def _named(graph: nx.DiGraph, names: Mapping[str, str]) -> nx.DiGraph:
+    copy = graph.copy()
+    nx.set_node_attributes(copy, dict(names), "name")
+    return copy

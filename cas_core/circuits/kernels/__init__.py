@@ -1,0 +1,1 @@
+"""Graph kernels, which say how alike two circuits of one model are."""

@@ -1,0 +1,205 @@
+"""Drift and entanglement, each held against what a new draw of images would change by itself."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cas_core.circuits.kernels.matching import Pairs, Progress, edge_slots
+from cas_core.circuits.kernels.registry import estimated_seconds, progress_of, similarity_among
+from cas_core.circuits.similarity import remedy_for, split_cells
+from cas_core.errors import Undefined
+from cas_core.metrics import Matrix
+from cas_core.settings.measurements import KernelName, Setting
+from cas_core.study import memo
+from cas_core.study.effects import (
+    FEWEST_IMAGES,
+    Circuits,
+    EffectTable,
+    batches,
+    concatenated,
+    enough_images,
+    prune,
+    require_groups,
+)
+from cas_core.study.files import read_arrays
+from cas_core.study.learner import Learner, outline
+from cas_core.study.measurements import read_table
+from cas_core.study.memo import DerivedCache, Stamp, cached
+
+# Kernels round at about this size, so a smaller noise or difference is taken to be none.
+_ROUNDING = 1e-5
+# Of the two domains' four halves: the pairs within a domain, then those across.
+_HALF_PAIRS = np.array([(0, 1), (2, 3), (0, 2), (0, 3), (1, 2), (1, 3)])
+
+
+Pair = tuple[str, str]
+REPLICATES = "replicates"
+
+
+class NoiseFloor(NamedTuple):
+    """1 − κ between circuits from half of a class's images; NaN for a class with too few."""
+
+    noise: Matrix  # [c], between the halves of one domain
+    observed: Matrix  # [c], between halves of different domains
+
+
+class Halves(NamedTuple):
+    """One domain's circuits, from two disjoint halves of each class's images."""
+
+    even: Circuits
+    odd: Circuits
+    measurable: NDArray[np.bool_]  # [c]: whether the class has enough images
+
+
+class Findings(NamedTuple):
+    """What stands clear of the noise. Where the noise is NaN, nothing does."""
+
+    drifting: NDArray[np.bool_]  # [c]
+    distinct: NDArray[np.bool_]  # [c]
+    entangled: NDArray[np.bool_]  # [c, c]
+    signal_to_noise: Matrix  # [c]: (observed − noise) / noise
+    margin: Matrix  # [c]: the diagonal cell minus the highest other cell of its row and column
+    excess: Matrix  # [c, c]: a cell minus the median other-class cell; NaN on the diagonal
+    pair_noise: Matrix  # [c, c]: the mean noise of the two classes
+
+
+def halves_of(table: EffectTable, k: int, epsilon: float) -> Halves:
+    require_groups(table, k)
+    groups = range(len(table.counts))
+    even, odd = (prune(table, k, epsilon, groups[i::2]) for i in (0, 1))
+    return Halves(even, odd, enough_images(table))
+
+
+def noise_floor(
+    first: Halves, second: Halves, kernel: KernelName, progress: Progress | None = None
+) -> NoiseFloor:
+    """For each class, the mean of 1 − κ within a domain (noise) and across the two (observed).
+
+    With A₁, A₂ and B₁, B₂ the circuits of disjoint halves of its images in each domain, noise is
+    over (A₁, A₂) and (B₁, B₂), and observed over the four (A_i, B_j). The noise floor is the CAS
+    paper's. The halves are ours: both terms then rest on equally many images.
+    """
+    halves = first.even, first.odd, second.even, second.odd
+    measurable = first.measurable & second.measurable
+    if not measurable.any():
+        raise Undefined(
+            f"Noise cannot be measured: no class has {FEWEST_IMAGES} images in both domains."
+        )
+    classes = np.arange(len(measurable))
+    distances = np.empty((len(_HALF_PAIRS), len(classes)))
+    for batch in batches(len(classes), len(halves) * edge_slots(halves[0])):
+        some = classes[batch]
+        rows, columns = (len(some) * _HALF_PAIRS.T[:, :, None] + np.arange(len(some))).reshape(
+            2, -1
+        )
+        circuits = concatenated([half.select(some.tolist()) for half in halves])
+        alike = similarity_among(kernel, circuits, Pairs(rows, columns))
+        distances[:, batch] = 1 - alike.reshape(-1, len(some))
+        if progress:
+            progress((some[-1] + 1) / len(classes))
+    distances[:, ~measurable] = np.nan
+    return NoiseFloor(distances[:2].mean(axis=0), distances[2:].mean(axis=0))
+
+
+def mean_floor(floors: Sequence[NoiseFloor]) -> NoiseFloor:
+    """The floor for a mean of matrices: each class's mean over the pairs that measure it."""
+    return NoiseFloor(*np.ma.masked_invalid(np.array(floors)).mean(axis=0).filled(np.nan))
+
+
+def signal_to_noise(floor: NoiseFloor) -> float:
+    """(observed − noise) / noise, of the means over classes, as in the CAS paper."""
+    if np.isnan(floor.noise).all():
+        raise Undefined("Signal-to-noise needs a noise floor.")
+    noise, observed = np.nanmean(floor.noise), np.nanmean(floor.observed)
+    if noise < _ROUNDING:
+        raise Undefined("Signal-to-noise is undefined: both halves give the same circuits.")
+    return float((observed - noise) / noise)
+
+
+def class_ratios(floor: NoiseFloor) -> Matrix:
+    """Each class's signal-to-noise. A class drifts when it is above 1."""
+    noise = np.maximum(floor.noise, _ROUNDING)
+    return (floor.observed - noise) / noise
+
+
+def findings(similarities: Matrix, floor: NoiseFloor) -> Findings:
+    """Holds S [c, c] against the noise ν [c]: a difference counts when it is the larger. Ours.
+
+    Class k drifts if observed_k − ν_k > ν_k. It is distinct if S_kk − max_{j≠k} (S_kj, S_jk) > ν_k.
+    A pair is entangled if S_ij − (the median other-class cell) > (ν_i + ν_j) / 2.
+    """
+    others = np.where(np.eye(len(similarities), dtype=bool), np.nan, similarities)
+    rival = np.fmax(np.fmax.reduce(others, axis=0), np.fmax.reduce(others, axis=1))
+    margin = similarities.diagonal() - rival
+    try:
+        excess = others - np.median(split_cells(similarities)[1])
+    except Undefined:  # one class alone can drift, but has no other to be entangled with
+        excess = np.full_like(others, np.nan)
+    noise = np.maximum(floor.noise, _ROUNDING)
+    pair_noise = (noise[:, None] + noise) / 2
+    ratio = class_ratios(floor)
+    return Findings(
+        ratio > 1, margin > noise, excess > pair_noise, ratio, margin, excess, pair_noise
+    )
+
+
+def separation(similarities: Matrix) -> float:
+    """P(S_kk > S_ij) + ½ P(S_kk = S_ij) over the same-class and other-class cells of S [c, c].
+
+    This is the AUC (Mann and Whitney, 1947). Unlike CAS it ignores a kernel's scale, so it can
+    compare kernels.
+    """
+    same, other = split_cells(similarities)
+    other = np.sort(other)
+    below = np.searchsorted(other, same, "left") + np.searchsorted(other, same, "right")
+    return float(below.mean() / (2 * len(other)))
+
+
+def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:
+    files = [learner.find("effects", domain, setting.effect) for domain in sorted(pair)]
+    stored = stored_statistic(learner, floor_name(learner, pair), setting)
+    with remedy_for(learner, setting):
+        return NoiseFloor(*(_floor(learner.cache, files, setting) if stored is None else stored))
+
+
+def has_groups(learner: Learner) -> bool:
+    """Whether its noise can be computed at any setting."""
+    return stored_statistic(learner, REPLICATES) is None
+
+
+@cached(disk=True)
+def _floor(_: DerivedCache, files: list[Stamp], setting: Setting) -> Matrix:
+    first, second = (_halves(file, setting.k, setting.epsilon) for file in files)
+    # Six diagonals, each a c-th of a matrix.
+    seconds = estimated_seconds(setting.kernel, first.even, second.even) * 6 / len(first.even)
+    return np.array(noise_floor(first, second, setting.kernel, progress_of(seconds)))
+
+
+@cached()
+def _halves(file: Stamp, k: int, epsilon: float) -> Halves:
+    """Kept for all of a domain's pairs, since only one large table stays in memory."""
+    require_groups(outline(file), k)  # a refusal needs no edges
+    return halves_of(memo.read(file, read_table), k, epsilon)
+
+
+def floor_name(learner: Learner, pair: Pair) -> str:
+    """By position, because a domain's name may hold anything."""
+    return "floor." + ".".join(sorted(str(learner.domains.index(domain)) for domain in pair))
+
+
+def stored_statistic(
+    learner: Learner, name: str, setting: Setting | None = None
+) -> NDArray[Any] | None:
+    """None for a result that is to be computed. Give the setting that it depends on."""
+    if learner.summary is None:
+        return None
+    value = memo.read(learner.files[learner.summary], read_arrays).get(name)
+    stored = learner.summary.setting
+    if value is not None and setting and stored and setting != stored:
+        raise Undefined(
+            f"The example keeps most models' noise only for K = {stored.k}, "
+            f"ε = {stored.epsilon:g} and the {stored.kernel} kernel."
+        )
+    return value

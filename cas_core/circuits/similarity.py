@@ -1,0 +1,145 @@
+"""The circuit alignment score of one similarity matrix.
+
+A stored model's circuits, its similarity matrix S between two domains, and its CAS.
+"""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cas_core.circuits.kernels.registry import estimated_seconds, progress_of, similarity
+from cas_core.errors import Undefined
+from cas_core.metrics import Matrix
+from cas_core.settings.measurements import ImageSet, Setting
+from cas_core.study import memo
+from cas_core.study.effects import BeyondTable, Circuits, EffectTable, group_shares, prune
+from cas_core.study.learner import Learner, outline
+from cas_core.study.measurements import read_table
+from cas_core.study.memo import DerivedCache, Stamp, cached
+
+
+class Alignment(NamedTuple):
+    cas: float
+    same_class: float  # the mean of S's diagonal
+    other_class: float  # the mean of its other cells
+
+
+def alignment(similarities: ArrayLike) -> Alignment:
+    """CAS = mean_i S_ii − mean_{i≠j} S_ij, from −1 to 1, and its two terms.
+
+    S [c, c] holds the kernel of class i's circuit in one domain with class j's in another. A class
+    with a NaN row or column (no images) is left out of both terms. Source: "Can Circuit Alignment
+    Predict OOD Generalization?" (arXiv 2609.31996), here called the CAS paper.
+    """
+    same, other = split_cells(similarities)
+    same_class, other_class = float(same.mean()), float(other.mean())
+    return Alignment(same_class - other_class, same_class, other_class)
+
+
+def class_shares(similarities: Matrix) -> Matrix:
+    """[c], summing to CAS: S_kk / c − Σ_{j≠k} (S_kj + S_jk) / (2c(c − 1)) for S [c, c]. Ours."""
+    same, other = split_cells(similarities)
+    present = ~np.isnan(similarities.diagonal())
+    counted = np.outer(present, present) & ~np.eye(len(present), dtype=bool)
+    others = np.where(counted, np.nan_to_num(similarities), 0)
+    entangled = (others.sum(axis=0) + others.sum(axis=1)) / (2 * len(other))
+    return np.nan_to_num(similarities.diagonal()) / len(same) - entangled
+
+
+def split_cells(similarities: ArrayLike) -> tuple[Matrix, Matrix]:
+    """The same-class and the other-class cells, among the classes that both domains have."""
+    matrix = np.asarray(similarities, np.float64)
+    present = ~np.isnan(matrix.diagonal())
+    shared = matrix[present][:, present]
+    other = shared[~np.eye(len(shared), dtype=bool) & ~np.isnan(shared)]
+    if not other.size:
+        raise Undefined("CAS needs at least two classes with images in both domains.")
+    return shared.diagonal(), other
+
+
+def without_missing(similarities: Matrix, first: EffectTable, second: EffectTable) -> Matrix:
+    """S with NaN in the row or column of each class that has no images in that domain."""
+    measured = np.outer(first.counts.any(axis=0), second.counts.any(axis=0))
+    return np.where(measured, similarities, np.nan)
+
+
+class Part(NamedTuple):
+    """Some groups of one image set's images; all of them by default."""
+
+    images: str | ImageSet
+    groups: tuple[int, ...] | None = None
+
+
+Images = str | ImageSet | Part
+Selected = tuple[Stamp, tuple[int, ...] | None]  # an effect table, and some of its groups
+
+
+def circuits_of(learner: Learner, images: Images, setting: Setting) -> Circuits:
+    """Return every class's circuit on these images."""
+    with remedy_for(learner, setting):
+        return cut(*_selected(learner, images, setting), setting.k, setting.epsilon)[0]
+
+
+def similarity_matrix(learner: Learner, first: Images, second: Images, setting: Setting) -> Matrix:
+    """Return S, with NaN in the row or column of a class that has no image there."""
+    rows, columns = (_selected(learner, images, setting) for images in (first, second))
+    with remedy_for(learner, setting):
+        return _matrix(learner.cache, rows, columns, setting)
+
+
+def mean_matrix(learner: Learner, setting: Setting) -> Matrix:
+    """Return the mean of S over all pairs of source domains, in both orders."""
+    matrices = _source_matrices(learner, setting)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return np.nanmean(matrices + [matrix.T for matrix in matrices], axis=0)
+
+
+def source_alignment(learner: Learner, setting: Setting) -> Alignment:
+    """Return CAS and its two terms, as means over all pairs of source domains."""
+    if learner.adapter_view:
+        raise Undefined("CAS is a score of adapter units, and these are the backbone's.")
+    pairs = [alignment(matrix) for matrix in _source_matrices(learner, setting)]
+    return Alignment(*map(float, np.mean(pairs, axis=0)))
+
+
+@contextmanager
+def remedy_for(learner: Learner, setting: Setting) -> Iterator[None]:
+    """Add what can be done about a K that is too large. An abridged study cannot run again."""
+    try:
+        yield
+    except BeyondTable as error:
+        rerun = f"Run the study again with --k {setting.k} to measure more."
+        raise Undefined(f"{error} {'Choose a smaller K.' if learner.summary else rerun}") from None
+
+
+def _source_matrices(learner: Learner, setting: Setting) -> list[Matrix]:
+    if not learner.source_pairs:
+        raise Undefined("CAS needs two source domains, and this fold has one.")
+    return [similarity_matrix(learner, *pair, setting) for pair in learner.source_pairs]
+
+
+def _selected(learner: Learner, images: Images, setting: Setting) -> Selected:
+    part = images if isinstance(images, Part) else Part(images)
+    return learner.find("effects", part.images, setting.effect), part.groups
+
+
+@cached()
+def cut(
+    file: Stamp, groups: tuple[int, ...] | None, k: int, epsilon: float
+) -> tuple[Circuits, NDArray[np.bool_]]:
+    """The circuits in an effect table, and which classes have images."""
+    table = memo.read(file, read_table)
+    return prune(table, k, epsilon, groups), group_shares(outline(file), groups).sum(axis=0) > 0
+
+
+@cached(disk=True)
+def _matrix(_: DerivedCache, first: Selected, second: Selected, setting: Setting) -> Matrix:
+    rows, has_row = cut(*first, setting.k, setting.epsilon)
+    columns, has_column = cut(*second, setting.k, setting.epsilon)
+    progress = progress_of(estimated_seconds(setting.kernel, rows, columns))
+    matrix = similarity(setting.kernel, rows, columns, progress)
+    return np.where(has_row[:, None] & has_column, matrix, np.nan)

@@ -1,0 +1,71 @@
+"""`cas explain`."""
+
+from typing import Any
+
+import click
+import pandas as pd
+
+from cas_core.api import open_study
+from cas_core.circuits.cards import record_of
+from cas_core.circuits.explanation import caveat, changes, fall_sentence, restoring
+from cas_core.cli.options import json_option, opened, setting_options, workspace, workspace_option
+from cas_core.cli.output import note, print_json, print_table
+from cas_core.ranking.choice import explained
+from cas_core.settings.names import UNITS
+
+_UNITS_SHOWN = 12
+_COLUMNS = ["unit", "share", "change", "speaks_for", "caption"]
+
+
+@click.command()
+@click.argument("name", metavar="STUDY")
+@click.argument("cls", metavar="CLASS")
+@click.option("--domain", required=True, help="A held-out or assessed domain.")
+@click.option("--learner", metavar="MODEL", help="Default: the model to take for this domain.")
+@json_option
+@workspace_option
+def explain(name: str, cls: str, domain: str, learner: str | None, as_json: bool) -> None:
+    """Name the units that carry a class's fall on a new domain, and test them by restoring them."""
+    study = opened(name)
+    found = explained(study, cls, domain, learner)
+    if as_json:
+        print_json(record_of(study, found))
+        return
+    print(f"{found.learner.id}: {fall_sentence(found).striptags()}")
+    if found.verdict == "no fall":
+        return
+    for sentence in (changes, restoring):
+        print(sentence(found).striptags())
+    units = record_of(study, found)["units"]
+    marked = units["caption"] + units["automatic"].map({True: " *", False: ""})
+    shown = units.assign(caption=marked)[_COLUMNS][:_UNITS_SHOWN]
+    print_table(shown, f"The first {len(shown)} of {len(units)} units (* automatic caption)")
+    note(caveat(found).striptags())
+
+
+@click.command()
+@click.argument("study")
+@click.argument("learner")
+@click.argument("first", metavar="[DOMAIN", required=False)
+@click.argument("second", metavar="DOMAIN]", required=False)
+@click.option("--units", default="adapter", metavar="|".join(UNITS), help="Default: adapter.")
+@setting_options
+@json_option
+@workspace_option
+def matrix(
+    study: str, learner: str, first: str | None, second: str | None, as_json: bool, **setting: Any
+) -> None:
+    """Print S: each class's circuit in one domain (rows) against each in another (columns).
+
+    With no domains, it is the mean over all pairs of sources, which the Drift page opens on.
+    """
+    table = open_study(opened(study).name, workspace().path).matrix(
+        learner, first, second, **setting
+    )
+    if as_json:
+        print_json({"classes": table.index, "matrix": table.to_numpy(), **table.attrs})
+        return
+    corner = pd.Series(table.index, table.index, name=f"{table.index.name} \\ {table.columns.name}")
+    print_table(pd.concat([corner, table], axis=1))
+    for remark in filter(None, table.attrs.values()):
+        note(remark)

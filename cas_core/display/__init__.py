@@ -1,0 +1,1 @@
+"""What the figures and sentences of all features share: theme, heatmaps and safe text."""

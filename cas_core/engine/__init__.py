@@ -1,0 +1,1 @@
+"""All code that imports torch. It runs in worker processes."""

@@ -1,0 +1,1 @@
+"""Effect tables, knock-outs and attention maps, measured on a network."""

@@ -1,0 +1,1 @@
+"""Backbones, their sites and adapters, and the checkpoints that they are read from."""

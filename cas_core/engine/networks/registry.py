@@ -1,0 +1,163 @@
+"""From a backbone's name to the backbone, with its weights.
+
+The ImageNet head that a published backbone came with. It lies in the backbone's own file.
+"""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import timm
+import torch
+import torchvision
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from timm.data import ImageNetInfo
+from timm.models import get_pretrained_cfg
+from torch import Tensor
+
+from cas_core.data.saved_models import CONFIG, checkpoint_in, download_failed, from_hub, read_json
+from cas_core.engine.networks.adopting import adopt_backbone
+from cas_core.engine.networks.architectures import PLAIN, create_model, fit_input_size, known_name
+from cas_core.engine.networks.backbone import Backbone, Normalisation
+from cas_core.engine.networks.checkpoints import find_backbone
+from cas_core.engine.networks.huggingface import CHECKPOINTS, build_of, in_timm_format, timm_twin
+from cas_core.engine.networks.segments import Uncuttable
+from cas_core.errors import CasError, Undefined
+from cas_core.settings.added import KEPT_HEAD, CheckpointOptions
+from cas_core.settings.models import TORCHVISION, Build, is_hub_name
+from cas_core.settings.names import Sites
+
+Weights = Path | Mapping[str, Tensor] | Literal["pretrained", "random"]
+
+
+_SUBSETS = {1000: "imagenet-1k", 11821: "imagenet-12k", 21841: "imagenet-22k"}
+
+
+def load_backbone(
+    name: str,
+    sites: Sites,
+    image_size: int,
+    weights: Weights = "pretrained",
+    normalisation: Normalisation | None = None,
+    build: Build = PLAIN,
+) -> Backbone:
+    """The frozen backbone, on the CPU. Random weights are the same at every call.
+
+    A file is safetensors, and holds the model's state dict as a study keeps it.
+    """
+    if build == PLAIN and not is_hub_name(name):
+        name = known_name(name)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        if is_hub_name(name):
+            name, build, model = _from_hub(name, image_size, weights == "pretrained")
+        else:
+            model = _download(name) if weights == "pretrained" else create_model(name, build)
+    if not isinstance(weights, str):
+        _load(model, _read(weights) if isinstance(weights, Path) else weights, image_size, build)
+    size = fit_input_size(model, image_size, build)
+    try:
+        backbone = Backbone(model, sites, size, normalisation, build)
+    except Uncuttable as error:
+        raise CasError(
+            f"{name} cannot take adapters: {error}. Train it elsewhere, and use `cas add-model`."
+        ) from error
+    backbone.name = name
+    return backbone
+
+
+def _from_hub(repository: str, image_size: int, pretrained: bool) -> tuple[str, Build, Any]:
+    folder = from_hub(repository, weights=pretrained)
+    if pretrained:
+        model, found = adopt_backbone(
+            checkpoint_in(folder), CheckpointOptions(image_size=image_size)
+        )
+        return found.backbone, found.build, model
+    config = read_json(folder / CONFIG)
+    if "architecture" in config:
+        name, build = (
+            config["architecture"],
+            Build(arguments=json.dumps(config.get("model_args", {}))),
+        )
+    else:
+        name, build = timm_twin(config) or (config["model_type"], build_of(config))
+    return name, build, create_model(name, build)
+
+
+def _download(name: str) -> Any:
+    if not (name in CHECKPOINTS or name.startswith(TORCHVISION) or timm.is_model_pretrained(name)):
+        raise CasError(f"The backbone {name!r} has no published weights.")
+    try:
+        if name not in CHECKPOINTS:
+            return create_model(name, pretrained=True)
+        path = hf_hub_download(CHECKPOINTS[name].repository, "model.safetensors")
+    except Exception as error:  # the hub's client, its HTTP library and timm each have their own
+        raise download_failed(name, error) from error
+    model = create_model(name)
+    model.load_state_dict(find_backbone(model, in_timm_format(load_file(path))).backbone)
+    return model
+
+
+def _read(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except (OSError, SafetensorError) as error:
+        raise CasError(f"Cannot read the weights in {path}: {error}") from error
+
+
+def _load(model: Any, state: Mapping[str, Tensor], image_size: int, build: Build) -> None:
+    """Load every weight or none. Beside them lies only an added model's head."""
+    wanted = model.state_dict()
+    if all(key.startswith("model.") for key in state) and state.keys().isdisjoint(wanted):
+        state = {
+            key.removeprefix("model."): tensor for key, tensor in state.items()
+        }  # `Backbone`'s
+    if any(state[key].shape != wanted[key].shape for key in {"pos_embed"} & {*state} & {*wanted}):
+        fit_input_size(model, image_size, build)  # the file may have been saved at that size
+        wanted = model.state_dict()
+    faults = [key for key in wanted if key not in state or state[key].shape != wanted[key].shape]
+    faults += [key for key in state if key not in wanted and not key.startswith(("fc.", KEPT_HEAD))]
+    if faults:
+        raise CasError(
+            f"The weights do not fit {build.factory or 'this backbone'}: {len(faults)} are "
+            f"missing, unexpected or of another shape, such as {', '.join(faults[:3])}."
+        )
+    model.load_state_dict({key: state[key] for key in wanted})
+
+
+def imagenet_head(backbone: str) -> tuple[Tensor, Tensor, list[str]] | None:
+    """Its weight [classes, d], its bias and its classes' names."""
+    state, layer = _published(backbone)
+    weight = state.get(f"{layer}.weight")
+    if weight is None or len(weight) not in _SUBSETS:
+        return None
+    bias = state.get(f"{layer}.bias", torch.zeros(len(weight)))
+    synonyms = ImageNetInfo(_SUBSETS[len(weight)]).label_descriptions()
+    return weight.flatten(1).float(), bias.float(), [each.split(",")[0] for each in synonyms]
+
+
+def _published(backbone: str) -> tuple[dict[str, Tensor], str]:
+    """The state dict, and the name of the classifier in it."""
+    if backbone.startswith(TORCHVISION):
+        weights = torchvision.models.get_model_weights(backbone.removeprefix(TORCHVISION)).DEFAULT
+        _at_hand(Path(torch.hub.get_dir(), "checkpoints", Path(weights.url).name), backbone)
+        state = weights.get_state_dict(progress=False)
+        return state, [key for key in state if state[key].ndim == 2][-1].removesuffix(".weight")
+    if backbone in CHECKPOINTS:
+        repository, layer = CHECKPOINTS[backbone].repository, "classifier"
+    elif (config := get_pretrained_cfg(backbone)) and config.hf_hub_id:
+        repository, layer = config.hf_hub_id, str(config.classifier)
+    else:
+        return {}, ""
+    path = _at_hand(try_to_load_from_cache(repository, "model.safetensors"), backbone)
+    return load_file(path), layer
+
+
+def _at_hand(path: object, backbone: str) -> Path:
+    """A caption is not worth a download."""
+    if isinstance(path, str | Path) and Path(path).exists():
+        return Path(path)
+    raise Undefined(f"The weights of {backbone} are not on this machine.")

@@ -1,0 +1,191 @@
+"""The machine that a worker runs on, and one model's turn at it.
+
+A task's progress, written now and then, and the time that each of its stages takes.
+
+Runs one task: trains a model if need be, then takes its missing measurements.
+"""
+
+import platform
+import threading
+import time
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.metadata import version
+
+import psutil
+import torch
+
+from cas_core.engine.device import choose_device
+from cas_core.engine.loaded import Loaded, as_arrays
+from cas_core.engine.measure import MEASURERS
+from cas_core.engine.training.loop import train
+from cas_core.engine.training.state import History
+from cas_core.errors import CasError
+from cas_core.settings.added import KEPT_HEAD, Added
+from cas_core.settings.pools import pretraining_key
+from cas_core.settings.tasks import Machine, Reach, Span, Task, TaskResult
+from cas_core.study.damage import missing_measurements
+from cas_core.study.files import explain_error, is_full, read_arrays, write_record
+from cas_core.study.progress import RunFolder, TaskProgress
+from cas_core.study.records import TrainingRecord, now
+
+# Training seeds torch's global generator, and a Dask worker may have several threads.
+_one_at_a_time = threading.Lock()
+
+
+_SECONDS_BETWEEN_REPORTS = 0.5
+# A share of 0 means waiting, and one of 1 means ended.
+_LEAST, _MOST = 0.001, 0.999
+
+
+_PACKAGES = ("cas-dashboard", "torch", "timm", "numpy", "pillow")
+_WORDS = {"screen": "every unit"}
+
+
+def describe(device_name: str | None) -> Machine:
+    """Without an index, `cuda` stands for every visible GPU."""
+    device = choose_device(device_name)
+    devices = [str(device)]
+    name = f"{torch.get_num_threads()}-thread CPU" if device.type == "cpu" else "Apple GPU"
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
+        if device.index is None:
+            devices = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return Machine(
+        name=name,
+        devices=tuple(devices),
+        threads=torch.get_num_threads(),
+        memory=psutil.virtual_memory().total,
+    )
+
+
+@contextmanager
+def turn(threads: int) -> Iterator[None]:
+    with _one_at_a_time, ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(threads)
+        yield
+
+
+class Reporter:
+    """Shares count the seconds that the task's stages were estimated to take."""
+
+    def __init__(self, task: Task) -> None:
+        self._run, self._spans = RunFolder(task.run), task.spans
+        self._name = task.name or task.learner
+        self._total = sum(map(sum, task.spans.values()))
+        self._before, self._span, self._reached = 0.0, Span(), 0.0
+        self._progress, self._written_at = TaskProgress(), 0.0
+        self.seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def stage(self, kind: str, words: str, key: str | None = None) -> Iterator[None]:
+        self._span, self._reached = self._spans.get(key or kind, Span(0)), 0
+        self._progress.stage = words
+        self._write(0, sum(self._span))
+        started = time.monotonic()
+        yield
+        self.seconds[kind] += time.monotonic() - started
+        self._before += sum(self._span)
+
+    def advance(self, done: int, total: int, history: History | None = None) -> None:
+        self._progress.history = history or self._progress.history
+        reached = self._span.reported * done / total
+        stride = min(reached - self._reached, self._span.reported - reached)  # as the last one
+        self._reached = reached
+        if time.monotonic() - self._written_at > _SECONDS_BETWEEN_REPORTS:
+            self._write(self._span.silent + reached, stride)
+
+    def _write(self, into_stage: float, until_next: float) -> None:
+        # A run cannot kill a worker on another machine, so the task ends itself.
+        if self._run.is_cancelled() or not self._run.is_alive():
+            raise CasError("Its run has ended.")
+        share = min(max((self._before + into_stage) / self._total, _LEAST), _MOST)
+        self._progress.share = share
+        self._progress.ahead = min(until_next / self._total, _MOST - share)
+        self._progress.written, self._written_at = now(), time.monotonic()
+        write_record(self._run.progress_path(self._name), self._progress)
+
+
+def run_task(task: Task) -> TaskResult:
+    reporter = Reporter(task)
+    reach: Reach = "learner"
+    try:
+        loaded = Loaded(task.workspace, task.study, task.learner, task.device)
+        with turn(task.threads):
+            if loaded.learner.record.origin != "added":
+                reach = "prefix"
+                with reporter.stage("backbone", "Preparing the backbone"):
+                    loaded.pretrain_if_first(lambda step, steps, _: reporter.advance(step, steps))
+                    _ = loaded.backbone
+                reach = "learner"
+            _carry_out(task, loaded, reporter)
+    except Exception as error:
+        return TaskResult(
+            failure=explain_error(error),
+            log=traceback.format_exc(),
+            reach="run" if is_full(error) else reach,
+        )
+    return TaskResult(seconds=reporter.seconds)
+
+
+def _carry_out(task: Task, loaded: Loaded, reporter: Reporter) -> None:
+    folder = loaded.learner.folder
+    if (added := loaded.learner.record.added) and not folder.has_weights():
+        _write_head(loaded, added)
+    if not folder.has_weights() or _needs_refitting(task, loaded):
+        with reporter.stage("training", "Training"):
+            _train(loaded, reporter)
+    for what in missing_measurements(folder, task.measurements):
+        words = f"Measuring {_WORDS.get(what.kind, what.kind)} on {what.images.domain}"
+        if missing_measurements(folder, [what]):  # an earlier one may have brought it
+            with reporter.stage(what.kind, words, what.key):
+                MEASURERS[what.kind](loaded, what, reporter.advance)
+
+
+def _needs_refitting(task: Task, loaded: Loaded) -> bool:
+    """Its `convnet` was redone and came out otherwise, and the task would measure it anew."""
+    learner = loaded.learner
+    # An assessment asks for the sources' features too, and must never replace a model.
+    answers = (what for what in task.measurements if what.kind == "predictions")
+    return (
+        pretraining_key(learner.spec, learner.fold) is not None
+        and not learner.record.repaired
+        and any(what.images.domain in learner.fold.sources for what in answers)
+        and not learner.folder.fits(loaded.backbone.magnitude)
+    )
+
+
+def _write_head(loaded: Loaded, added: Added) -> None:
+    """An added model's classifier, with its outputs in the order of the fold's classes."""
+    path = loaded.study.folder.weights_path(str(loaded.learner.spec.weights))
+    if not path.exists():
+        raise CasError("Its weights are lost. Add it again with `cas add-model`.")
+    stored = read_arrays(path)
+    kept = KEPT_HEAD if f"{KEPT_HEAD}weight" in stored else "fc."  # as version 0.1 calls it
+    head = {f"head.{name}": stored[kept + name][list(added.outputs)] for name in ("weight", "bias")}
+    loaded.learner.folder.write_trained(head, {}, TrainingRecord())
+
+
+def _train(loaded: Loaded, reporter: Reporter) -> None:
+    learner, started = loaded.learner, time.monotonic()
+    trained = train(
+        learner.spec,
+        loaded.backbone,
+        len(learner.classes),
+        loaded.training_data,
+        learner.folder.checkpoint_path,
+        reporter.advance,
+    )
+    record = TrainingRecord(
+        backbone_magnitude=loaded.backbone.magnitude if learner.spec.ratio else None,
+        history=trained.history,
+        seconds=time.monotonic() - started,
+        device=loaded.device.type,
+        versions={"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},
+    )
+    learner.folder.write_trained(
+        as_arrays(trained.network.own_state()), trained.diagnostics, record
+    )

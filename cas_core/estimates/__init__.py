@@ -1,0 +1,1 @@
+"""How a model does on a new domain: its accuracy and mistakes, labels, and the repair."""

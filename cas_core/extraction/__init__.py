@@ -1,1 +1,0 @@
-"""Predictions, effect tables, knock-outs and attention maps."""

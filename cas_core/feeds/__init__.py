@@ -1,1 +1,0 @@
-"""What a network is fed: pixels, or the frozen prefix's cached activations."""

@@ -1,1 +1,0 @@
-"""Turns a run's settings into tasks, and has workers carry them out."""

@@ -1,1 +1,0 @@
-"""Carries tasks out: workers, Dask, progress and estimates."""

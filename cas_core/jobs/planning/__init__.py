@@ -1,1 +1,0 @@
-"""From requests to the tasks that are still to do."""

@@ -1,1 +1,0 @@
-"""The trained studies that come with the package. README.md has their credits."""

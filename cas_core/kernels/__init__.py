@@ -1,1 +1,0 @@
-"""Graph kernels: how alike two circuits of one model are."""

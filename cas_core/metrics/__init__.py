@@ -1,1 +1,0 @@
-"""Formulas: arrays in, numbers out."""

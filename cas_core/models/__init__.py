@@ -1,1 +1,0 @@
-"""A backbone as a frozen prefix and stages; adapters; checkpoints."""

@@ -1,0 +1,1 @@
+"""Scores that order models, their back-test, and the choice of the model to take."""

@@ -1,0 +1,186 @@
+"""The report's sections on one model's classes: heatmaps, circuit diffs and attention maps.
+
+The report's sections on all models: ranking, accuracy, back-test, and settings and limits.
+"""
+
+from contextlib import suppress
+
+from cas_core.attention.columns import Column
+from cas_core.attention.grid import (
+    OPACITY,
+    Block,
+    Heading,
+    Tile,
+    column_tiles,
+    grid_html,
+    legend_html,
+)
+from cas_core.attention.maps import map_sheet
+from cas_core.audit import census
+from cas_core.circuits import comparison
+from cas_core.circuits.comparison import Side, key_units
+from cas_core.circuits.crops import portraits
+from cas_core.circuits.drawing import Emphasis, scene
+from cas_core.circuits.drift import (
+    MOST_LEGIBLE,
+    Drift,
+    drift_finding,
+    drift_views,
+    featured,
+    notable,
+    similarity_figure,
+)
+from cas_core.circuits.signals import kind_to_show
+from cas_core.display.heatmaps import Axis, Shading, heatmap
+from cas_core.display.text import Markup, markup, render, table
+from cas_core.display.theme import ORANGES
+from cas_core.errors import CasError, Undefined
+from cas_core.estimates.rates import NAMED, confused_pairs
+from cas_core.ranking.accuracy_table import accuracy_html, accuracy_table
+from cas_core.ranking.backtest import (
+    WITHIN_BACKBONE,
+    backtest,
+    coverage,
+    leaders,
+    plugin_faults,
+    score_labels,
+)
+from cas_core.ranking.figures import correlations
+from cas_core.ranking.table import by_recommendation
+from cas_core.report.cards import rivals_table
+from cas_core.report.sentences import chosen_on
+from cas_core.report.summary import Summary
+from cas_core.report.trials import trial_table
+from cas_core.settings.measurements import Setting
+from cas_core.study.learner import Learner
+from cas_core.study.pictures import Gallery, Picture, pixels_of
+
+_MOST_DOMAINS = 6
+_PICTURES = 8
+
+
+_MEANS = {"Score": "", "Mean [[ρ]]": ".2f", "Within a backbone": ".2f", "Mean [[regret]]": ".1%"}
+
+
+def heatmaps(summary: Summary, setting: Setting) -> Markup:
+    learner, panels = summary.learner, {}
+    confused = [index for pair in confused_pairs(learner) for index in pair[:2]]
+    shading = Shading("share", ".0%", ORANGES, zeros=False)
+    for drift in drift_views(learner, setting):
+        shown = sorted(notable(drift, MOST_LEGIBLE, [*summary.at_risk, *confused]))
+        rows, columns = (Axis(learner.classes, x, shown) for x in ("True class", "Predicted"))
+        panels[_title(drift)] = {
+            "finding": drift_finding(drift),
+            "similarity": similarity_figure(drift, shown)[0],
+            "confusion": heatmap(drift.confusion_shares, rows, columns, shading),
+            "shown": len(shown),
+        }
+    model = summary.labels[learner.id]
+    return render("drift.html", model=model, classes=len(learner.classes), panels=panels)
+
+
+def circuit_diffs(summary: Summary, setting: Setting, images: bool = False) -> Markup:
+    study, panels = summary.study, {}
+    drift = summary.drift(setting, kind_to_show(study, summary.learner, summary.domain))
+    learner = drift.learner
+    if not drift.pairs:
+        drift = drift_views(learner, setting)[0]
+    emphasis = Emphasis(study.unit_names.get(learner.id, {}))
+    for index in featured(learner, setting, summary.at_risk, NAMED):
+        name = learner.classes[index]
+        first, second = (Side(domain, name) for domain in drift.pair_of(index, index))
+        graph = comparison.compare(learner, first, second, setting)
+        key = key_units(learner, first, second, setting)
+        shown = portraits(study, learner, list(key.effects), index, images)
+        panels[name] = {
+            "finding": Markup(comparison.finding(graph, lambda text: markup("<b>{}</b>", text))),
+            "lost_by_chance": comparison.lost_by_chance(learner, first, setting),
+            "domain": first.domain,
+            "scene": scene(graph, emphasis, key, shown) if graph else None,
+        }
+    return render("circuits.html", panels=panels, units=learner.units)
+
+
+def attention(summary: Summary, setting: Setting) -> Markup:
+    learner = summary.learner
+    (index,) = featured(learner, setting, summary.at_risk, 1)
+    name = learner.classes[index]
+    try:
+        pictures = _pictures(summary, index)
+        pixels = pixels_of(pictures, learner)
+    except Undefined:
+        raise
+    except CasError as error:  # its words name a folder, which is no reader's business
+        raise Undefined("The images were not at hand when this report was written.") from error
+    headings = [_heading(picture, learner) for picture in pictures]
+    rows = [[Tile(each, name) for each in pixels]]
+    legend = None
+    with suppress(CasError):
+        rows.append(column_tiles(map_sheet(summary.study, [Column(learner)], pictures, index), 0))
+        legend = legend_html(signed=False)
+    grid = grid_html([Block(headings, rows)], OPACITY)
+    return render("attention.html", name=name, grid=grid, legend=legend)
+
+
+def _title(drift: Drift) -> str:
+    if drift.pair is None:
+        return "Mean of source pairs"
+    return " → ".join(drift.pair) + ("" if drift.is_scored else " (held out)")
+
+
+def _pictures(summary: Summary, index: int) -> list[Picture]:
+    """The first of each domain, which are a fair draw."""
+    learner = summary.learner
+    domains = learner.domains[:_MOST_DOMAINS]
+    galleries = (Gallery(summary.study, [learner], domain, index) for domain in domains)
+    found = [p for gallery in galleries for p in gallery.pictures()[: _PICTURES // len(domains)]]
+    if not found:
+        raise Undefined("There is no image of this class that the model did not train on.")
+    return found
+
+
+def _heading(picture: Picture, learner: Learner) -> Heading:
+    return Heading(
+        picture.domain, "source" if picture.domain in learner.fold.sources else "held out"
+    )
+
+
+def models(summary: Summary, setting: Setting) -> Markup:
+    rows = by_recommendation(summary.fold, setting)
+    choice, rivals = chosen_on(summary), rivals_table(summary)
+    return render("models.html", summary=summary, rows=rows, choice=choice, rivals=rivals)
+
+
+def accuracy(summary: Summary, setting: Setting) -> Markup:
+    return accuracy_html(accuracy_table(summary.study))
+
+
+def back_test(summary: Summary, setting: Setting) -> Markup:
+    if summary.track_record is None:
+        raise Undefined("A back-test needs results on a held-out domain, and there are none.")
+    rows = backtest(summary.evidence, setting)
+    labels = score_labels(rows)
+    means = leaders(rows)[["mean ρ", WITHIN_BACKBONE, "mean regret"]].rename(labels)
+    covered = coverage(rows)
+    return render(
+        "back_test.html",
+        trials=trial_table(summary.track_record),
+        figure=None if means.empty else correlations(rows.assign(label=rows["score"].map(labels))),
+        means=table(_MEANS, means.itertuples()),
+        scores=len(means),
+        models=covered.models,
+        backbones=covered.backbones,
+        faults=plugin_faults(rows),
+    )
+
+
+def settings(summary: Summary, setting: Setting) -> Markup:
+    study, fold = summary.study, summary.fold
+    return render(
+        "settings.html",
+        study=study,
+        fold=fold,
+        census=census(study, fold),
+        learner=summary.learner,
+        setting=setting,
+    )

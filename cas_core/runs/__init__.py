@@ -1,0 +1,1 @@
+"""Requests become tasks, which local or Dask workers carry out."""

@@ -1,0 +1,175 @@
+"""Plans the measurements of models that were trained elsewhere.
+
+Adds a live module to a study. It is measured in this process, which already has torch.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from filelock import Timeout
+
+from cas_core.data.classes import outputs_of
+from cas_core.data.saved_models import find_checkpoint
+from cas_core.data.scan import Scanned, with_validation
+from cas_core.data.splits import make_fold
+from cas_core.errors import CasError
+from cas_core.runs.checkpoints import assumptions, domains_meant, intake, outputs_meant
+from cas_core.runs.plans import Report, Wanted, read_data, want
+from cas_core.runs.tasks import check_images, register
+from cas_core.settings.added import Added, CheckpointFacts, added_id, added_key
+from cas_core.settings.measurements import DataOptions
+from cas_core.settings.models import LearnerSpec, Preprocessing, Recipe
+from cas_core.settings.pools import extractions
+from cas_core.settings.presets import PRESETS, extraction_for
+from cas_core.settings.requests import AddingRequest, AddModelRequest
+from cas_core.study.damage import drop_damaged, mend_study
+from cas_core.study.reader import read_study
+from cas_core.study.records import LearnerRecord
+from cas_core.study.workspace import Workspace
+from cas_core.workers import call
+
+# Training scripts give every run's file and folders the same names.
+_SAYS_NOTHING = re.compile(
+    r"((best|last|final|pytorch)[-_]?)?(model|checkpoints?|ckpt|weights)?([-_]?(best|last|final))?",
+    re.IGNORECASE,
+)
+
+
+def plan_addition(workspace: Workspace, request: AddModelRequest, report: Report) -> list[Wanted]:
+    asked = request.asked()
+    addition = Addition(workspace, request, report)
+    wanted: dict[str, Wanted] = {}
+    with intake(addition.study, report) as take:
+        for typed in request.checkpoint:
+            report(f"Finding checkpoints: {Path(typed).name}")
+            path = find_checkpoint(typed)
+            key, found = take("keep_model", path, asked)
+            recipe = addition.recipe(found.image_size).replace(sites=asked.scheme)
+            spec = LearnerSpec(
+                backbone=found.backbone, weights=key, build=found.build, ratio=None, recipe=recipe
+            )
+            try:
+                each = addition.want(_name_of(Path(typed)), spec, found, path.parent)
+            except CasError as error:
+                raise CasError(f"{typed}: {error}") from error
+            wanted.setdefault(each.id, each)
+        addition.record_data()
+    return list(wanted.values())
+
+
+class Addition:
+    """A request's data and options, which all its models share. Only `record_data` writes."""
+
+    def __init__(self, workspace: Workspace, request: AddingRequest, report: Report) -> None:
+        if request.projnorm:
+            raise CasError("ProjNorm trains a model again, so an added model cannot have it.")
+        if request.class_order and request.class_list:
+            raise CasError("Give either --class-order or --class-list.")
+        self._workspace, self._request = workspace, request
+        self.study = workspace.study(request.study)
+        self._methods = tuple(extractions(request, extraction_for(request.preset, channels=True)))
+        self.recipe()  # a bad size is refused before the slow scan
+        scanned = (
+            read_data(workspace, request.data, request, report) if request.data else self._latest()
+        )
+        self._root, self.catalog, self._validated = scanned.root, scanned.catalog, set[str]()
+        if request.validation:
+            places = [Path(place).expanduser() for place in request.validation]
+            self.catalog, self._validated = with_validation(scanned, places)
+        self._ids = {each.id.rpartition("-")[2]: each.id for each in self.study.learners()}
+
+    def recipe(self, usual_size: int = 224) -> Recipe:
+        request = self._request
+        seen = Preprocessing.parse(size=request.image_size or usual_size, crop=request.crop)
+        return Recipe(preprocessing=seen, sites=PRESETS[request.preset].adapters.recipe.sites)
+
+    def want(
+        self,
+        name: str,
+        spec: LearnerSpec,
+        found: CheckpointFacts,
+        folder: Path | None = None,
+        live_sites: Sequence[str] = (),
+    ) -> Wanted:
+        request, catalog = self._request, self.catalog
+        domains = domains_meant(request, found, catalog.domains)
+        sources, target = domains.sources, domains.target
+        if request.validation and (lacking := sorted(set(sources) - self._validated)):
+            raise CasError(
+                f"--validation names no image of {lacking[0]!r} that training did not see."
+            )
+        fold = make_fold(catalog, sources)
+        outputs = outputs_meant(request, found, catalog.classes, folder)
+        added = Added(
+            name=name,
+            mean=request.mean or found.mean,
+            std=request.std or found.std,
+            outputs=outputs_of(fold.classes, outputs.names),
+            validated=bool(request.validation),
+            live_sites=tuple(live_sites),
+            assumed=assumptions(request, found, outputs, domains, spec.recipe.preprocessing.size),
+        )
+        record = LearnerRecord(
+            origin="added",
+            spec=spec,
+            fold=fold,
+            target=target,
+            catalog=catalog.key,
+            extractions=self._methods,
+            added=added,
+        )
+        key = added_key(added, spec, fold, target)
+        learner = self._ids.setdefault(key, added_id(name, key))
+        return want(learner, record, catalog.fingerprints, request)
+
+    def record_data(self) -> None:
+        self.study.create()
+        self.study.write_catalog(self.catalog)
+        self._workspace.set_image_root(self.study.name, self.catalog.key, self._root)
+
+    def _latest(self) -> Scanned:
+        records = [each for each in self.study.catalog_records() if each.role == "data"]
+        if not records:
+            raise CasError(f"There is no study {self.study.name!r} yet. Start it with --data.")
+        if self._request.data_options() != DataOptions():
+            raise CasError("Options that choose among the images need --data too.")
+        study = read_study(self._workspace, self.study.name)
+        return Scanned(study.catalog(records[-1]), study.image_root(records[-1]))
+
+
+def _name_of(path: Path) -> str:
+    """The file's name, or else the nearest folder's that says something."""
+    stem = path.stem.removesuffix(".pth") if path.is_file() else path.name  # of model.pth.tar
+    names = (stem, *(folder.name for folder in path.parents[:2]))
+    return next((name for name in names if not _SAYS_NOTHING.fullmatch(name)), stem)
+
+
+def add_live(
+    workspace: Workspace, request: AddingRequest, module: Any, sites: Sequence[str], name: str
+) -> None:
+    if request.device or request.scheduler:
+        raise CasError("A live module is measured in this process, on the device where it lies.")
+    try:
+        with workspace.study_lock(request.study).acquire(blocking=False):
+            addition = Addition(workspace, request, _quietly)
+            recipe = addition.recipe()
+            live = call("live:Live", module, sites, recipe.preprocessing.size)
+            spec = LearnerSpec(
+                backbone=live.found.backbone, weights=live.key, ratio=None, recipe=recipe
+            )
+            wanted = addition.want(name, spec, live.found, live_sites=live.sites)
+            mend_study(addition.study, _quietly)
+            addition.record_data()
+            check_images(workspace, request.study, addition.catalog, _quietly)
+            folder = addition.study.learner(wanted.id)
+            drop_damaged(folder, _quietly)
+            register(folder, wanted.record, _quietly)
+            live.measure(workspace.path, request.study, wanted.id, wanted.measurements)
+    except Timeout as error:
+        raise CasError(f"A run holds the study {request.study!r}. Try again after it.") from error
+
+
+def _quietly(message: str) -> None:
+    """A library call prints nothing."""

@@ -1,1 +1,0 @@
-"""Names, settings and presets, validated without torch."""

@@ -1,1 +1,0 @@
-"""Users' code: where it is registered, how it loads, and how it reaches other processes."""

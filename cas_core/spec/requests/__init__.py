@@ -1,1 +1,0 @@
-"""What a user can ask a run to do, a file for each kind."""

@@ -1,1 +1,0 @@
-"""Studies on disk, and the cache of what can be recomputed."""

@@ -1,0 +1,253 @@
+"""Where units sit in a network, and which of them can be joined by an edge.
+
+The effect table: all that extraction measures for one model on one image set.
+
+Working through a stack of edge blocks, one block for each class or pair of classes.
+
+Circuits, and the pruning that cuts them from an effect table.
+
+When an effect table's groups of images can stand in for fresh images.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cas_core.errors import CasError, Undefined
+
+UnitKind = Literal["neuron", "head", "channel"]
+
+
+# A batch of this many values and its temporaries stay in the processor's cache.
+_BATCH_VALUES = 120_000
+
+
+FEWEST_IMAGES = 8
+
+
+class Layer(NamedTuple):
+    """The units of one kind at one site. A model lists its layers from the input onwards."""
+
+    site: str
+    kind: UnitKind
+    width: int
+
+
+class Unit(NamedTuple):
+    layer: int  # an index into the model's layers
+    number: int
+
+
+def links(layers: Sequence[Layer]) -> list[tuple[int, int]]:
+    """The index pairs of layers that edges join: each layer and the next of the same kind."""
+    kinds = dict.fromkeys(layer.kind for layer in layers)
+    chains = ([i for i, layer in enumerate(layers) if layer.kind == kind] for kind in kinds)
+    return sorted(pair for chain in chains for pair in pairwise(chain))
+
+
+def unit_id(layers: Sequence[Layer], unit: Unit) -> str:
+    """A unit's name in graphs, exports and links, such as `layer4.0/neuron/17`."""
+    layer = layers[unit.layer]
+    return f"{layer.site}/{layer.kind}/{unit.number}"
+
+
+def parse_unit(layers: Sequence[Layer], name: str) -> Unit:
+    """The unit that `unit_id` gives this name."""
+    for index, layer in enumerate(layers):
+        number = re.fullmatch(rf"{re.escape(layer.site)}/{layer.kind}/(0|[1-9][0-9]{{0,8}})", name)
+        if number and int(number[1]) < layer.width:
+            return Unit(index, int(number[1]))
+    raise CasError(f"This model has no unit {name!r}.")
+
+
+class BeyondTable(Undefined):
+    """K asks for more units than a table holds. Whether more can be measured, its study knows."""
+
+
+@dataclass(frozen=True, eq=False)
+class EffectTable:
+    """Mean effects by class, for a few disjoint groups of each class's images.
+
+    With G groups, c classes and m = min(k_max, width) kept units in a layer:
+
+    - `counts` [G, c]: the images behind each mean. Where it is 0 the effects are 0.
+    - `nodes`, one [G, c, width] a layer: Δ of every unit.
+    - `kept`, one [c, m] a layer: the units of largest |Δ| over all groups, in rising order of
+      index. Circuits are cut from these alone.
+    - `exact`, one [c, width] a layer: true where Δ comes from an ablation, false where it is a
+      first-order estimate.
+    - `edges`, one [G, c, m, m'] for each of `links(layers)`: w(u→v) between kept units, with u
+      along the rows. Multiply by `edge_scales`, one [c] a link, which lets edges be float16.
+    """
+
+    layers: tuple[Layer, ...]
+    counts: NDArray[np.int64]
+    nodes: tuple[NDArray[np.float32], ...]
+    kept: tuple[NDArray[np.int32], ...]
+    exact: tuple[NDArray[np.bool_], ...]
+    edges: tuple[NDArray[np.floating], ...]
+    edge_scales: tuple[NDArray[np.float32], ...]
+
+    @property
+    def k_max(self) -> int | None:
+        """The largest K that can be cut, or None where every layer is stored whole."""
+        partial = [
+            kept.shape[1]
+            for layer, kept in zip(self.layers, self.kept, strict=True)
+            if kept.shape[1] < layer.width
+        ]
+        return min(partial, default=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Activations:
+    """What a model computed on each of the n images behind an effect table.
+
+    - `features` [n, d]: the pooled features that the head reads.
+    - `units`, one [n, width] a layer: a_v, each unit's activation as edges measure it.
+    """
+
+    features: NDArray[np.floating]
+    units: tuple[NDArray[np.floating], ...]
+
+
+def batches(count: int, values_each: int) -> Iterator[slice]:
+    size = max(1, _BATCH_VALUES // max(values_each, 1))
+    return (slice(start, start + size) for start in range(0, count, size))
+
+
+def take_columns(blocks: NDArray, columns: NDArray[np.intp]) -> NDArray:
+    """Each block of [n, rows, m] cut to its own columns [n, K], faster than take_along_axis."""
+    return blocks[np.arange(len(blocks))[:, None], :, columns].mT
+
+
+@dataclass(frozen=True, eq=False)
+class Circuits:
+    """The circuits of c classes, padded to a common size so that kernels take them at once.
+
+    - `units`, one [c, K] a layer: distinct unit indices, strongest first.
+    - `effects`, one [c, K] a layer: their Δ. A slot with Δ = 0 is empty.
+    - `weights`, one [c, K, K'] for each of `links(layers)`: w from the row's unit to the column's,
+      and 0 where there is no edge.
+    """
+
+    layers: tuple[Layer, ...]
+    units: tuple[NDArray[np.int32], ...]
+    effects: tuple[NDArray[np.float32], ...]
+    weights: tuple[NDArray[np.float32], ...]
+
+    def __len__(self) -> int:
+        return len(self.units[0])
+
+    def select(self, classes: Sequence[int]) -> "Circuits":
+        rows = list(classes)
+        return Circuits(
+            self.layers,
+            tuple(units[rows] for units in self.units),
+            tuple(effects[rows] for effects in self.effects),
+            tuple(weights[rows] for weights in self.weights),
+        )
+
+    def without(self, kind: UnitKind) -> "Circuits":
+        kept = [index for index, layer in enumerate(self.layers) if layer.kind != kind]
+        edges = zip(links(self.layers), self.weights, strict=True)
+        return Circuits(
+            tuple(self.layers[index] for index in kept),
+            tuple(self.units[index] for index in kept),
+            tuple(self.effects[index] for index in kept),
+            tuple(weights for (source, _), weights in edges if source in kept),
+        )
+
+    @property
+    def node_counts(self) -> NDArray[np.int64]:
+        return np.sum([np.count_nonzero(effects, axis=1) for effects in self.effects], axis=0)
+
+    @property
+    def edge_counts(self) -> NDArray[np.int64]:
+        counts = (np.count_nonzero(weights, axis=(1, 2)) for weights in self.weights)
+        return sum(counts, np.zeros(len(self), np.int64))
+
+
+def concatenated(parts: Sequence[Circuits]) -> Circuits:
+    """The circuits of one model and K, one set after another."""
+
+    def joined(name: str) -> tuple[NDArray, ...]:
+        return tuple(
+            map(np.concatenate, zip(*(getattr(part, name) for part in parts), strict=True))
+        )
+
+    return Circuits(parts[0].layers, joined("units"), joined("effects"), joined("weights"))
+
+
+def group_shares(table: EffectTable, groups: Sequence[int] | None = None) -> NDArray[np.float32]:
+    """Each group's weight [G, c] in the mean over `groups`, which may repeat; all by default."""
+    counts = table.counts
+    if groups is not None:
+        counts = counts * np.bincount(groups, minlength=len(counts))[:, None]
+    return (counts / np.maximum(counts.sum(axis=0), 1)).astype(np.float32)
+
+
+def mean_effects(table: EffectTable) -> list[NDArray[np.float32]]:
+    """Every unit's Δ over all groups: one [c, width] a layer."""
+    shares = group_shares(table)
+    return [np.einsum("gc,gcu->cu", shares, nodes) for nodes in table.nodes]
+
+
+def prune(
+    table: EffectTable, k: int, epsilon: float, groups: Sequence[int] | None = None
+) -> Circuits:
+    """Keep each layer's K units of largest |Δ|, and the edges among them with |w| > ε.
+
+    Ties go to the lower index, and a unit with Δ = 0 is never kept. With `groups`, only those
+    groups' images count, and they choose their own top K.
+    """
+    if table.k_max is not None and k > table.k_max:
+        raise BeyondTable(
+            f"K = {k} is beyond the {table.k_max} units per layer that were measured."
+        )
+    shares = group_shares(table, groups)
+    classes = np.arange(shares.shape[1])[:, None]
+    slots, units, effects = [], [], []
+    for nodes, kept in zip(table.nodes, table.kept, strict=True):
+        mean = np.einsum("gc,gcm->cm", shares, nodes[:, classes, kept])
+        strongest = np.argsort(-np.abs(mean), axis=1, kind="stable")[:, :k]
+        slots.append(strongest)
+        units.append(kept[classes, strongest])
+        effects.append(mean[classes, strongest])
+
+    weights = []
+    for (source, target), edges, scales in zip(
+        links(table.layers), table.edges, table.edge_scales, strict=True
+    ):
+        kept_edges = np.empty((*slots[source].shape, slots[target].shape[1]), np.float32)
+        sends, receives = effects[source] != 0, effects[target] != 0
+        factors = shares * scales
+        for batch in batches(len(classes), edges[:, 0].size):
+            # Rows are cut before the mean, so most of a table is never read or converted.
+            rows = edges[:, classes[batch], slots[source][batch]].astype(np.float32, copy=False)
+            mean = np.einsum("gc,gcuv->cuv", factors[:, batch], rows)
+            block = take_columns(mean, slots[target][batch])
+            present = sends[batch, :, None] & receives[batch, None, :] & (np.abs(block) > epsilon)
+            np.multiply(block, present, out=kept_edges[batch])
+        weights.append(kept_edges)
+    return Circuits(table.layers, tuple(units), tuple(effects), tuple(weights))
+
+
+def require_groups(table: EffectTable, k: int) -> None:
+    """Raise `Undefined` unless each subset of the images is free to choose its own top K."""
+    if len(table.counts) < 2:
+        raise Undefined("Noise cannot be measured: the images were measured as a single group.")
+    if table.k_max is not None and 2 * k > table.k_max:
+        raise BeyondTable(
+            f"Noise can be measured up to K = {table.k_max // 2}, half of the {table.k_max} units "
+            "a site that were stored."
+        )
+
+
+def enough_images(table: EffectTable) -> NDArray[np.bool_]:
+    return table.counts.sum(axis=0) >= FEWEST_IMAGES

@@ -1,0 +1,209 @@
+"""Room on the disk, and what to say when room or memory runs out.
+
+Reading and writing the two kinds of file in a study: JSON, and safetensors with a header.
+"""
+
+import errno
+import json
+import os
+import secrets
+import shutil
+import sys
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import humanize
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from cas_core.errors import CasError, is_out_of_memory
+
+Arrays = dict[str, NDArray[Any]]
+Record = TypeVar("Record", bound=BaseModel)
+Result = TypeVar("Result")
+
+PARTIAL_SUFFIX = ".partial"
+_NAME_KEPT = 56  # characters of up to four bytes, so that a temporary name fits in 255
+_PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2) if sys.platform == "win32" else ()
+_ROWS_VERIFIED = 8192
+_REDO = "Run the study again to redo it."
+
+
+def free_bytes(path: Path) -> int:
+    """On the disk that holds `path`, or would."""
+    return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(status.st_size for _, status in files_in(folder))
+
+
+def files_in(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
+    """Links are not followed, and files may come and go meanwhile."""
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            try:
+                yield path, path.lstat()
+            except FileNotFoundError:
+                continue
+
+
+def size_words(size: float) -> str:
+    return humanize.naturalsize(size)
+
+
+def is_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """A failed write names no file, and `explain` needs one to say which disk is full."""
+    try:
+        yield
+    except OSError as error:
+        if is_full(error) and error.filename is None:
+            error.filename = str(path)
+        raise
+
+
+def explain_error(error: BaseException) -> str:
+    """One line on why work stopped."""
+    if is_full(error):
+        file = getattr(error, "filename", None)
+        disk = f"The disk that holds {Path(file).parent}" if isinstance(file, str) else "A disk"
+        return f"{disk} is full. Finished work is kept: make room, and run the same command again."
+    if isinstance(error, MemoryError) or is_out_of_memory(error):
+        return "It ran out of memory. Use a smaller image size, batch size or backbone."
+    words = str(error) if isinstance(error, CasError | OSError) else repr(error)
+    return words.partition("\n")[0]
+
+
+class DamagedFile(CasError):
+    def __init__(self, path: Path, cause: str = "", remedy: str = _REDO) -> None:
+        super().__init__(path, cause, remedy)
+        self.path, self.cause, self.remedy = path, cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.path} is damaged{self.cause and f' ({self.cause})'}. {self.remedy}"
+
+
+class MissingFile(DamagedFile):
+    def __str__(self) -> str:
+        return f"{self.path} is missing. {self.remedy}"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary name that becomes `path` on success, so no reader ever sees half a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name[:_NAME_KEPT]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
+    try:
+        with writing_to(path):
+            yield partial
+        _once_free(lambda: partial.replace(path))
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _once_free(act: Callable[[], Result]) -> Result:
+    """Windows refuses to replace a file that is open, and to open one that is being replaced."""
+    for pause in _PAUSES:
+        with suppress(PermissionError):
+            return act()
+        time.sleep(pause)
+    return act()
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_record(path: Path, record: BaseModel) -> None:
+    write_bytes(path, record.model_dump_json(indent=1).encode())
+
+
+def read_record(path: Path, kind: type[Record], remedy: str = _REDO) -> Record:
+    try:
+        return kind.model_validate_json(_once_free(lambda: path.read_text(encoding="utf-8-sig")))
+    except UnicodeDecodeError as error:
+        raise DamagedFile(path, "it is not UTF-8 text", remedy) from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        raise DamagedFile(path, cause, remedy) from error
+    except CasError as error:  # a name that the settings do not know
+        raise DamagedFile(path, str(error).rstrip("."), remedy) from error
+
+
+def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], header: Any = None) -> None:
+    """Write arrays with a JSON header, and a checksum that `read_arrays` verifies."""
+    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    # One metadata entry, because safetensors writes several in no fixed order.
+    metadata = {"cas": json.dumps({"checksum": checksum(contiguous), "header": header})}
+    write_bytes(path, save(contiguous, metadata))
+
+
+def read_header(path: Path) -> Any:
+    with _naming_damage(path), safe_open(path, "numpy") as file:
+        return json.loads(file.metadata()["cas"])["header"]
+
+
+def read_arrays(path: Path) -> Arrays:
+    with _naming_damage(path), safe_open(path, "numpy") as file:
+        arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+        if checksum(arrays) != json.loads(file.metadata()["cas"])["checksum"]:
+            raise DamagedFile(path)
+        return arrays
+
+
+def read_rows(path: Path, name: str, rows: slice = slice(None)) -> NDArray[Any]:
+    """Some rows of one array. Nothing is checked: that is for `verify_arrays`."""
+    with _naming_damage(path), safe_open(path, "numpy") as file:
+        stored = file.get_slice(name)
+        shape = stored.get_shape()
+        if not (shape and shape[0]):  # these cannot be sliced
+            return file.get_tensor(name)
+        return stored[slice(*rows.indices(shape[0])[:2])]
+
+
+def verify_arrays(path: Path) -> None:
+    """Raise what `read_arrays` would, without holding the whole file in memory."""
+    with _naming_damage(path), safe_open(path, "numpy") as file:
+        shapes = {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
+        pieces = (
+            read_rows(path, name, slice(start, start + _ROWS_VERIFIED))
+            for name in sorted(shapes)
+            for start in range(0, [*shapes[name], 1][0], _ROWS_VERIFIED)
+        )
+        if _crc(pieces) != json.loads(file.metadata()["cas"])["checksum"]:
+            raise DamagedFile(path)
+
+
+def checksum(arrays: Arrays) -> int:
+    return _crc(arrays[name] for name in sorted(arrays))
+
+
+def _crc(arrays: Iterable[NDArray[Any]]) -> int:
+    crc = 0
+    for array in arrays:
+        crc = zlib.crc32(np.ravel(array).view(np.uint8).data, crc)
+    return crc
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise DamagedFile(path) from error

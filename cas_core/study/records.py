@@ -1,0 +1,124 @@
+"""The JSON records of a study. docs/format.md describes where each lies."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from cas_core.data.catalog import Problem, skipped_by_reason
+from cas_core.settings.added import Added
+from cas_core.settings.measurements import FULL, Extraction, Fold, Setting, Window
+from cas_core.settings.models import LearnerSpec, Recipe
+
+FORMAT_VERSION = 1
+
+# Keys become file names, and a study may come from a stranger.
+Key = Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
+Origin = Literal["trained", "finetuned", "added", "repaired"]
+RepairMethod = Literal["unlabelled", "few_labels"]
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Versioned(BaseModel):
+    format_version: int
+
+
+class Manifest(Versioned):
+    created: datetime = Field(default_factory=now)
+    description: str = ""
+    presets: int = 1  # the edition that its runs take
+
+
+class Edits(BaseModel):
+    """What users change by hand. It is part of no key."""
+
+    model_config = ConfigDict(extra="forbid")  # or a misspelt key would be ignored, then lost
+
+    default_setting: Setting = Setting()
+    unit_names: dict[str, dict[str, str]] = {}  # model → unit → name
+
+
+class CatalogRecord(BaseModel):
+    """All of a catalog but its rows."""
+
+    key: Key
+    role: Literal["data", "assessed"]
+    used: datetime = Field(default_factory=now)
+    fingerprints: dict[str, str]
+    classes: tuple[str, ...]
+    counts: dict[str, dict[str, int]]
+    layout: str
+    problems: tuple[Problem, ...]
+    notes: tuple[str, ...]
+    window: Window = FULL  # the only one before it could be chosen
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return tuple(self.fingerprints)
+
+    @property
+    def remarks(self) -> list[str]:
+        """What its reader should know: why files were skipped, and the notes."""
+        # A note that starts with the domain's name is on training, which an assessed one is spared.
+        spared = (f"{self.domains[0]}: ",) * (self.role == "assessed")
+        notes = (note for note in self.notes if not note.startswith(spared))
+        return [*skipped_by_reason(self.problems), *notes]
+
+
+class CatalogRows(BaseModel):
+    id: list[int]
+    path: list[str]
+    domain: list[str]
+    label: list[str]
+    split: list[str]
+    look: list[Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]] = []
+
+
+class Repaired(BaseModel):
+    """How a model was made from another. The rest of its record is that one's."""
+
+    parent: str
+    domain: str
+    method: RepairMethod
+    labels: int
+    made: datetime = Field(default_factory=now)
+
+
+class LearnerRecord(BaseModel):
+    """Written when a model is planned, and again whenever a run asks more of it."""
+
+    origin: Origin
+    spec: LearnerSpec
+    fold: Fold
+    target: str | None
+    catalog: Key
+    extractions: tuple[Extraction, ...] = ()  # all that were asked for, the latest last
+    added: Added | None = None  # set when that is the origin, or the parent's
+    # Left out unless set, so that other records stay as they were released.
+    repaired: Repaired | None = Field(default=None, exclude_if=lambda value: value is None)
+    # In a sweep, the recipe that the model's pool goes by.
+    pooled_as: Recipe | None = Field(default=None, exclude_if=lambda value: value is None)
+
+    @property
+    def pool_recipe(self) -> Recipe:
+        return self.pooled_as or self.spec.recipe
+
+
+class TrainingRecord(BaseModel):
+    """Written after the weights: it marks a model as trained."""
+
+    checksum: int = 0  # of the weights that the model's measurements were taken with
+    backbone_magnitude: float | None = None  # of the frozen weights that adapters were fitted to
+    history: dict[str, list[float]] = {}
+    seconds: float = 0
+    device: str = ""
+    versions: dict[str, str] = {}
+    on_other_copy: bool = False  # of the images, which may have been split otherwise
+
+
+class Failure(BaseModel):
+    message: str
+    log: str = ""

@@ -1,0 +1,150 @@
+"""One worker that stays warm, for questions that need the network: knock-outs and maps.
+
+A model as one file, for a download.
+"""
+
+import atexit
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future, wait
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from multiprocessing import resource_tracker
+from pathlib import Path
+from pkgutil import resolve_name
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pebble import ProcessExpired, ProcessPool
+
+from cas_core.errors import CasError, Undefined, is_out_of_memory
+from cas_core.settings.plugins import lacking_factory
+from cas_core.settings.shipping import Shipment, run_with
+from cas_core.study.files import Arrays, explain_error
+from cas_core.study.learner import Learner
+from cas_core.study.memo import DerivedCache, cached
+from cas_core.study.reader import StudyReader
+
+POLL_SECONDS = 0.25
+DEATHS = (ProcessExpired, BrokenExecutor)  # of a worker process
+
+# Called while a run waits. It raises when the run has been cancelled.
+Tick = Callable[[], None]
+
+
+_PATIENCE_SECONDS = 600
+
+
+def call(function: str, *arguments: Any) -> Any:
+    """In a worker: run `module:function` of `cas_core.engine`."""
+    try:
+        return resolve_name(f"cas_core.engine.{function}")(*arguments)
+    except RuntimeError as error:
+        if is_out_of_memory(error):  # unpickling torch's own error would import torch
+            raise CasError(explain_error(error)) from error
+        raise
+
+
+def result_of(future: Future[Any], tick: Tick) -> Any:
+    while not wait([future], POLL_SECONDS).done:
+        tick()
+    return future.result()
+
+
+class WorkerProcess(Executor):
+    """One process, which is replaced when it dies, and never outlives this one."""
+
+    def __init__(self, timeout: float | None = None) -> None:
+        self._timeout = timeout
+        self._pool: ProcessPool | None = None
+        self._starting = threading.Lock()
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
+        with self._starting:
+            # pebble replaces a worker that dies at work, but gives up on one that dies idle.
+            if self._pool is None or not self._pool.active:
+                self.shutdown()
+                context: Any = multiprocessing.get_context("spawn")
+                self._pool = ProcessPool(1, initializer=_prepare, context=context)
+            shipped = Shipment.packed(), function, *arguments
+            with _interrupts_held():
+                return self._pool.schedule(run_with, shipped, named, self._timeout)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Ends the process, even in the middle of a task."""
+        if self._pool is not None:
+            self._pool.stop()
+            self._pool.join()
+
+
+@contextmanager
+def _interrupts_held() -> Iterator[None]:
+    """A worker ignores Ctrl-C only once it has started. Until then it has this thread's mask."""
+    with ExitStack() as undo:
+        if hasattr(signal, "pthread_sigmask"):
+            resource_tracker.ensure_running()  # its start would lift the mask
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+            undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+        yield
+
+
+def _prepare() -> None:
+    # Huge pages spare torch many page faults. It reads this before its first allocation.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def ask(function: str, *arguments: Any) -> Any:
+    """The answer of `module:function` in `cas_core.engine`. It must hold no torch object."""
+    try:
+        return _process().submit(call, function, *arguments).result()
+    except DEATHS as error:
+        raise CasError("The worker crashed, perhaps for want of memory. Try again.") from error
+    except TimeoutError as error:
+        raise CasError(f"The worker gave no answer in {_PATIENCE_SECONDS} seconds.") from error
+
+
+@cache
+def warm_up() -> None:
+    """Have the worker import torch now, so that the first question does not wait for it."""
+    _process().submit(call, "loaded:ready")
+
+
+@cache
+def _process() -> WorkerProcess:
+    process = WorkerProcess(_PATIENCE_SECONDS)
+    atexit.register(process.shutdown)
+    return process
+
+
+def model_file(study: StudyReader, learner: Learner) -> bytes:
+    """What `cas export-model` writes."""
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "model.safetensors"
+        ask("export:save", study.workspace.path, study.name, learner.id, path)
+        return path.read_bytes()
+
+
+def ask_about(study: StudyReader, learner: Learner, function: str, *question: Any) -> Arrays:
+    training = learner.folder.training()
+    if training is None or not learner.folder.has_weights():
+        raise Undefined(f"The study holds no weights for {learner.id}.")
+    if reason := lacking_factory(learner.spec.build):  # here, or the cache would keep the refusal
+        raise Undefined(reason)
+    address = (study.workspace.path, study.name, learner.id)
+    return ask_once(learner.cache, training.checksum, function, address, *question)
+
+
+@cached(disk=True)
+def ask_once(_: DerivedCache, weights: int | None, function: str, *question: Any) -> Arrays:
+    """The checksum of the `weights` tells a retrained model from its namesake."""
+    return ask(function, *question)

@@ -1,0 +1,544 @@
+"""What the Attention page adds to the selection: the images, the columns and the kind of map.
+
+What the Attention page finds, in sentences.
+
+The Attention page's own widgets.
+
+The grid of maps and the deletion curves, and what stands in their place when they cannot be.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import pandas as pd
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+
+from cas_core.attention.cirl import deletion_chart, twins_of
+from cas_core.attention.columns import (
+    GRAD_CAM,
+    LAYER_CAM,
+    METHODS,
+    USUAL_METHOD,
+    Column,
+    circuit_units,
+    ranked_columns,
+    spans_pools,
+    unit_columns,
+    usual_learners,
+)
+from cas_core.attention.grid import (
+    GRID_STYLE,
+    OPACITY,
+    Block,
+    column_heading,
+    grid_file,
+    grid_html,
+    legend_html,
+    sheet_blocks,
+)
+from cas_core.attention.maps import (
+    MapSheet,
+    agreed_pictures,
+    deletion_curves,
+    faithfulness,
+    map_sheet,
+    shared_attention,
+    unit_effect,
+)
+from cas_core.display.glossary import TERMS
+from cas_core.display.text import Markup, counted, listed, markup, message
+from cas_core.errors import CasError, Undefined
+from cas_core.settings.requests import ExtendRequest
+from cas_core.study.effects import parse_unit
+from cas_core.study.learner import Learner
+from cas_core.study.pictures import FILTERS, Gallery, Picture, pixels_of, uploaded
+from cas_core.workers import warm_up
+from pages.parts.activity import offer, offer_more, tracked
+from pages.parts.charts import chart
+from pages.parts.controls import k_slider
+from pages.parts.links import bound, change, choice, hold, in_url, link, read_only
+from pages.parts.pictures import ImagesMissing, ask_where, reading_images
+from pages.parts.selection import Selection
+from pages.parts.widgets import file_button, finding, note, notice, number, say, table, warning
+
+PICTURES = 8
+CIRCUIT = "Circuit"
+_PREDICTED = "Predicted class"
+
+
+_CHARTS_A_ROW = 4
+_NONE_MATCH = {
+    "All": "There is no image of <b>{}</b> in {}.",
+    "Mistakes": "No model here makes a mistake on <b>{}</b> in {}.",
+    "Disagreements": "These models agree on every image of <b>{}</b> in {}.",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class MapState:
+    chosen: Selection
+    domains: tuple[str, ...]  # two, side by side, when a link comes from a cell of S
+    beside: list[str]  # the ids of the models that are shown with the chosen one
+    kind: str  # a method for the whole network, or the circuit
+    unit: str | None
+    opacity: int
+    turn: int  # how often more images were asked for
+    only: str = "All"
+    predicted: bool = False
+    uploads: tuple[Picture, ...] = ()
+
+    @property
+    def explained(self) -> int | None:
+        return None if self.predicted else self.chosen.cls
+
+    @property
+    def class_name(self) -> str:
+        return self.chosen.classes[self.chosen.cls]
+
+    def unit_name(self, unit: str) -> str:
+        return self.chosen.study.unit_names.get(self.chosen.learner.id, {}).get(unit, unit)
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        chosen = self.chosen
+        if self.unit:
+            name = self.unit_name(self.unit)
+            return unit_columns(chosen.learner, self.unit, name, chosen.setting)
+        columns = ranked_columns(chosen.fold, [chosen.learner.id, *self.beside], chosen.setting)
+        if self.kind == CIRCUIT:
+            return [column._replace(circuit=chosen.setting) for column in columns]
+        return [column._replace(method=self.kind) for column in columns]
+
+    @cached_property
+    def galleries(self) -> list[Gallery]:
+        chosen = self.chosen
+        learners: list[Learner] = [chosen.learner, *(column.learner for column in self.columns)]
+        return [Gallery(chosen.study, learners, domain, chosen.cls) for domain in self.domains]
+
+    @cached_property
+    def matches(self) -> list[list[Picture]]:
+        """For each domain, all the images that pass the filter."""
+        galleries = self.galleries
+        with reading_images():
+            return [gallery.pictures(self.only) for gallery in galleries]
+
+    @cached_property
+    def pictures(self) -> list[Picture]:
+        if self.uploads:
+            return list(self.uploads)
+        each, shown = PICTURES // len(self.domains), []
+        for matches in filter(None, self.matches):
+            starts = range(0, len(matches), each)
+            pictures = matches[starts[self.turn % len(starts)] :][:each]
+            with reading_images():  # before the worker is asked, whose errors mean other things
+                pixels_of(pictures, self.chosen.learner)
+            shown += pictures
+        return shown
+
+
+def read_state(chosen: Selection) -> MapState:
+    """From the URL. Whatever it leaves out or gets wrong takes a default."""
+    asked = st.query_params
+    domains: tuple[str, ...]
+    if chosen.shown_pair:
+        domains = chosen.shown_pair
+    elif asked.get("domain") in chosen.domains:
+        domains = (asked["domain"],)
+    else:
+        domains = chosen.chosen_pair or (chosen.fold.target or chosen.fold.sources[-1],)
+    beside = [key for key in asked.get("beside", "").split(",") if key in chosen.labels]
+    if not beside and asked.get("beside") != "none":
+        beside = usual_learners(chosen.fold, chosen.learner, chosen.setting)
+        beside.remove(chosen.learner.id)
+        hold(beside=",".join(beside) or "none")
+    hold(**chosen.shown_cls)
+    return MapState(
+        chosen=chosen,
+        domains=tuple(dict.fromkeys(domains)),
+        beside=[key for key in dict.fromkeys(beside) if key != chosen.learner.id],
+        kind=asked["map"] if asked.get("map") in (*METHODS, CIRCUIT) else USUAL_METHOD,
+        unit=_known_unit(chosen, asked.get("unit")),
+        opacity=min(whole_number("opacity", round(100 * OPACITY)), 100),
+        turn=whole_number("turn", 0),
+    )
+
+
+def whole_number(name: str, default: int) -> int:
+    typed = st.query_params.get(name, "")
+    return int(typed) if typed.isdecimal() and len(typed) < 10 else default
+
+
+def _known_unit(chosen: Selection, unit: str | None) -> str | None:
+    if unit:
+        try:
+            table = chosen.learner.table(chosen.fold.sources[0], chosen.setting.effect)
+            parse_unit(table.layers, unit)
+        except CasError as error:
+            warning("{} The whole network's maps are shown instead.", message(error))
+            return None
+    return unit or None
+
+
+def maps_finding(state: MapState, sheet: MapSheet) -> Markup:
+    if state.unit:
+        return _unit_finding(state, sheet)
+    numbers = _compared(state, sheet)
+    compared = [sheet.columns[number] for number in numbers]
+    if state.uploads:
+        opening, who = _upload_names(sheet), None
+    elif all(x.learner.id in gallery.recall for x in compared for gallery in state.galleries):
+        opening, who = _recall(state, compared), "they"
+    else:
+        opening, who = _description(state), None
+    # Maps of a cropped and of a whole image do not cover the same places.
+    if len(compared) < 2 or len({x.learner.spec.recipe.preprocessing.crop for x in compared}) > 1:
+        return opening
+    who = who or listed(column.title for column in compared)
+    return markup(
+        "{} On {}, {} share <b>{:.0%}</b> of their {}[[overlap|attention]].",
+        opening,
+        these(len(sheet.pictures)),
+        who,
+        shared_attention(sheet, *numbers),
+        "circuits' " if compared[0].circuit else "",
+    )
+
+
+def faithfulness_finding(rows: pd.DataFrame, pictures: int) -> Markup:
+    """`rows` are those of `faithfulness`."""
+    faithful, rest = (rows["maps"][rows["faithful"] == each].tolist() for each in (True, False))
+    images = these(pictures)
+    if not faithful:
+        return markup(
+            "On {}, no map is clearly [[faithful]]: deleting what it marks is not shown to cost "
+            "more than deleting at random.",
+            images,
+        )
+    return markup(
+        "On {}, the maps of {} are [[faithful]]: deleting what they mark costs more than deleting "
+        "at random.{}",
+        images,
+        listed(faithful),
+        markup(" For {}, that is not shown.", listed(rest)) if rest else "",
+    )
+
+
+def these(count: int) -> str:
+    return "this image" if count == 1 else f"these {count} images"
+
+
+def _compared(state: MapState, sheet: MapSheet) -> list[int]:
+    """The columns to speak of: CIRL and its twin, or else the best ranked and the worst."""
+    ids = [column.learner.id for column in sheet.columns]
+    twins = [x.id for x in twins_of(state.chosen.fold, state.chosen.learner) if x and x.id in ids]
+    return [ids.index(key) for key in twins] if len(twins) == 2 else sorted({0, len(ids) - 1})
+
+
+def _recall(state: MapState, compared: Sequence[Column]) -> Markup:
+    shown, *beside = state.galleries
+    (title, ours), *others = [
+        (x.title, [f"{each.recall[x.learner.id]:.0%}" for each in state.galleries])
+        for x in compared
+    ]
+    first = markup(
+        "<b>{}</b> recognises {} of the {} of <b>{}</b> in {}{}",
+        *(title, ours[0], counted(len(shown), "image"), state.class_name, shown.domain),
+        f" and {ours[1]} in {beside[0].domain}" if beside else "",
+    )
+    rest = (markup("; <b>{}</b>, {}", name, " and ".join(theirs)) for name, theirs in others)
+    return Markup(f"{first}{''.join(rest)}.")
+
+
+def _description(state: MapState) -> Markup:
+    template = "These are images of <b>{}</b> in {}."
+    if not all(gallery.labelled for gallery in state.galleries):
+        template = "These are images of <b>{}</b> in {} or, without a label, taken for it."
+    return markup(template, state.class_name, " and ".join(state.domains))
+
+
+def _upload_names(sheet: MapSheet) -> Markup:
+    named, count = sheet.predicted, len(sheet.pictures)
+    if count == 1:
+        names = dict.fromkeys(each[0] for each in named)
+        return markup("Your image is taken for {}.", listed(names))
+    if len(sheet.columns) == 1:
+        return markup("Your images are taken for {}.", listed(dict.fromkeys(named[0])))
+    return markup("The models agree on {} of your {} images.", agreed_pictures(sheet), count)
+
+
+def _unit_finding(state: MapState, sheet: MapSheet) -> Markup:
+    effect, name, count = unit_effect(sheet), sheet.columns[-1].title, len(sheet.pictures)
+    cls = "the predicted class" if state.predicted else markup("<b>{}</b>", state.class_name)
+    if not effect.images:
+        return markup("The [[unit]] <b>{}</b> does nothing for {} on {}.", name, cls, these(count))
+    form = "{1:+.2g} in {0}" if len(effect.by_domain) > 1 else "{1:+.2g}"
+    return markup(
+        "The [[unit]] <b>{}</b> {} {} on {} of {}. Its mean [[effect]] is {}.",
+        name,
+        "supports" if effect.helps else "works against",
+        cls,
+        effect.images,
+        counted(count, "image"),
+        " and ".join(form.format(*each) for each in effect.by_domain.items()),
+    )
+
+
+_KINDS = {
+    LAYER_CAM: "Fine (LayerCAM)",
+    GRAD_CAM: "Coarse (Grad-CAM)",
+    CIRCUIT: "The class's circuit",
+}
+
+
+def toolbar(state: MapState, remarks: DeltaGenerator, grid: bool) -> MapState:
+    """The choices above the view. One without the `grid`'s columns takes only uploads."""
+    chosen = state.chosen
+    st.space("stretch")
+    choices = st.container(horizontal=True, width="content")
+    with st.popover("Upload", icon=":material/upload:", key="cas-upload"):
+        files = st.file_uploader(
+            f"Up to {PICTURES} images. They are not added to the study.",
+            accept_multiple_files=True,
+            key="cas-uploads",
+        )
+    with remarks:
+        state = replace(state, uploads=_usable(files or [], state.domains[-1]))
+    if not (grid or state.uploads):
+        return state
+    with choices:
+        if state.uploads:
+            explain = choice(chosen, "explain", "Explain", [_PREDICTED, "Chosen class"])
+        else:
+            state = replace(state, only=choice(chosen, "only", "Images", list(FILTERS)))
+            explain = choice(chosen, "explain", "Explain", ["True class", _PREDICTED])
+    return replace(state, predicted=explain == _PREDICTED)
+
+
+def sidebar(state: MapState, grid: bool) -> None:
+    _domain_box(state)
+    if grid:
+        _map_box(state)
+        if state.unit or state.kind == CIRCUIT:
+            k_slider(state.chosen)
+        if not state.unit:
+            _beside_box(state)
+    opacity = in_url(state.chosen, "opacity", state.opacity)
+    st.slider("Opacity of the maps", 0, 100, step=5, format="%d%%", **opacity)
+
+
+def _usable(files: list[UploadedFile], domain: str) -> tuple[Picture, ...]:
+    pictures = []
+    for file in files[:PICTURES]:
+        try:
+            pictures.append(uploaded(file.name, file.getvalue(), domain))
+        except CasError as error:
+            warning("<b>{}</b> was not used. {}", file.name, message(error))
+    if len(files) > PICTURES:
+        warning("Only the first {} of these {} files are used.", PICTURES, len(files))
+    return tuple(pictures)
+
+
+def _domain_box(state: MapState) -> None:
+    chosen = state.chosen
+
+    def label(domains: tuple[str, ...]) -> str:
+        held_out = len(domains) == 1 and domains[0] not in chosen.fold.sources
+        return " and ".join(domains) + " (held out)" * held_out
+
+    def choose(shown: str) -> None:
+        change(chosen, shown_first=options[shown][0], shown_second=options[shown][-1], turn=None)
+
+    singles = [(domain,) for domain in chosen.domains]
+    pairs = [pair for pair in chosen.pairs if set(pair) != set(state.domains)]
+    options = {label(each): each for each in [*singles, state.domains, *pairs]}
+    shown = bound("domain", label(state.domains), choose)
+    st.selectbox("Domain", list(options), help=TERMS["domain"], **shown)
+
+
+def _map_box(state: MapState) -> None:
+    chosen, units = state.chosen, []
+    with suppress(CasError):
+        units = circuit_units(chosen.learner, state.domains[0], chosen.cls, chosen.setting)
+
+    def choose(what: str) -> None:
+        unit = None if what in _KINDS else what
+        change(chosen, map=None if unit or what == USUAL_METHOD else what, unit=unit)
+
+    shown = state.unit or state.kind
+    st.selectbox(
+        "Map",
+        list(dict.fromkeys([*_KINDS, shown, *units])),
+        format_func=lambda what: _KINDS.get(what) or state.unit_name(what),
+        help="The whole network's map, fine or coarse, the class's circuit, or one of that "
+        "circuit's units, which are listed by falling effect.",
+        **bound("map", shown, choose),
+    )
+
+
+def _beside_box(state: MapState) -> None:
+    chosen = state.chosen
+    st.multiselect(
+        "Models beside it",
+        [key for key in chosen.labels if key != chosen.learner.id],
+        format_func=chosen.labels.__getitem__,
+        placeholder="None",
+        **bound("beside", state.beside, lambda ids: change(chosen, beside=",".join(ids) or "none")),
+    )
+
+
+class Slots(NamedTuple):
+    """Places that are laid out before what goes into them is known."""
+
+    headline: DeltaGenerator
+    remarks: DeltaGenerator
+    wait: DeltaGenerator
+
+    def finding(self, template: str, *values: object) -> None:
+        with self.headline:
+            finding(template, *values)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        warm_up()
+        with self.wait, st.spinner("Running the network. The first answer takes longest."):
+            yield
+
+
+def maps_view(state: MapState, slots: Slots) -> None:
+    chosen = state.chosen
+    with explained_failure(state, slots):
+        if not (columns := _ready_columns(state, slots)):
+            return
+        with slots.working():
+            drawing = tracked(columns, "Drawing maps")
+            sheet = map_sheet(chosen.study, drawing, state.pictures, state.explained)
+        slots.finding("{}", maps_finding(state, sheet))
+        blocks = sheet_blocks(sheet)
+        with st.container(gap="xxsmall"):
+            with st.container(horizontal=True, vertical_alignment="center", key="cas-map-legend"):
+                _legend(state, columns)
+                _more_button(state)
+                download_button(state, blocks, "attention")
+            draw_grid(state, blocks)
+        if spans_pools(chosen.fold, columns):
+            note("These models lie in different [[pool|pools]], so their CAS do not compare.")
+        if not twins_of(chosen.fold, chosen.learner).cirl:
+            note("No [[CIRL]] model has been trained here. The CIRL view offers to train one.")
+        if not state.uploads:
+            _circuits_link(state)
+
+
+def faithfulness_view(state: MapState, slots: Slots) -> None:
+    with explained_failure(state, slots):
+        if not (columns := _ready_columns(state, slots)):
+            return
+        with slots.working():
+            curves = [
+                deletion_curves(state.chosen.study, column, state.pictures, state.explained)
+                for column in tracked(columns, "Deleting what the maps mark")
+            ]
+        rows = faithfulness(columns, curves)
+        slots.finding("{}", faithfulness_finding(rows, len(state.pictures)))
+        for place, (column, each) in enumerate(zip(columns, curves, strict=True)):
+            if not place % _CHARTS_A_ROW:
+                cells = st.columns(max(min(len(columns), _CHARTS_A_ROW), 2))
+            with cells[place % _CHARTS_A_ROW], st.container(gap=None):
+                say("<b>{}</b> &ensp;<small>{}</small>", *column_heading(column)[:2])
+                chart(deletion_chart(each), f"deletion-{place + 1}")
+        with st.container(horizontal=True, vertical_alignment="center"):
+            note(
+                "Pixels take the image's mean colour, the brightest on the map first. The random "
+                "map is the same map, shuffled."
+            )
+            _more_button(state)
+        numbers = {
+            "maps": "Maps of",
+            "area": number("Area under its curve", form="%.3f"),
+            "random_area": number("Under the random map's", form="%.3f"),
+            "gap": number("Gap", "faithful", "%+.3f"),
+            "margin": number("95% interval", form="± %.3f"),
+        }
+        table(rows, "deletion", numbers)
+
+
+def draw_grid(state: MapState, blocks: Sequence[Block]) -> None:
+    st.html(f"<style>{GRID_STYLE}</style>")
+    st.html(grid_html(blocks, state.opacity / 100))
+
+
+def download_button(state: MapState, blocks: Sequence[Block], name: str) -> None:
+    for form, kind in (("png", "image/png"), ("svg", "image/svg+xml")):
+        content = partial(grid_file, blocks, state.opacity / 100, form)
+        file_button(form.upper(), content, f"{name}.{form}", kind)
+
+
+def _more_button(state: MapState) -> None:
+    if not state.uploads and max(map(len, state.matches)) > PICTURES // len(state.domains):
+        st.button(
+            f"Next images ({sum(map(len, state.matches)):,} in all)",
+            type="tertiary",
+            icon=":material/navigate_next:",
+            icon_position="right",
+            on_click=lambda: change(state.chosen, turn=state.turn + 1),
+        )
+
+
+@contextmanager
+def explained_failure(state: MapState, slots: Slots) -> Iterator[None]:
+    """The reason goes where the finding would have been, above the controls."""
+    try:
+        yield
+    except ImagesMissing as missing:
+        slots.finding("Maps need the images, and these are not where they were.")
+        ask_where(state.chosen, missing)
+        note("You can still upload an image of your own.")
+    except CasError as error:
+        slots.finding("These maps cannot be drawn{}.", " yet" * isinstance(error, Undefined))
+        private = read_only() and not isinstance(error, Undefined)  # it may name a path
+        say("{}", "The images or weights cannot be read here." if private else message(error))
+        offer_more(state.chosen)
+
+
+def _ready_columns(state: MapState, slots: Slots) -> list[Column]:
+    """The columns that can be drawn. If there are none, or no images, the finding says so."""
+    chosen = state.chosen
+    ready = [column for column in state.columns if column.learner.folder.has_weights()]
+    lacking = {x.learner.id: x.learner for x in state.columns if not x.learner.folder.has_weights()}
+    if not ready:
+        slots.finding("Maps need a model's weights, and the study holds none for these.")
+    if lacking:
+        with slots.remarks, st.container(horizontal=True, vertical_alignment="center"):
+            names = listed(chosen.labels[key] for key in lacking)
+            notice("There are no weights for {}. Scores and circuits do not need them.", names)
+            if own := tuple(key for key, x in lacking.items() if x.record.origin != "added"):
+                request = ExtendRequest(study=chosen.study.name, learner=own)
+                offer(chosen.workspace, [request], f"Train {counted(len(own), 'model')}")
+    if ready and not state.pictures:
+        slots.finding(_NONE_MATCH[state.only], state.class_name, " or ".join(state.domains))
+        say("Choose another class or domain{}.", ", or show all images" * (state.only != "All"))
+        return []
+    return ready
+
+
+def _legend(state: MapState, columns: Sequence[Column]) -> None:
+    signed = any(column.circuit for column in columns)
+    note(
+        "{} for {} {} {}Click one to enlarge it.",
+        markup(f"[[{'unit map' if signed else columns[0].method}|Evidence]]"),
+        "the predicted class" if state.predicted else markup("<b>{}</b>", state.class_name),
+        Markup(legend_html(signed)),
+        "" if state.unit else "Each map has its own scale. ",
+    )
+
+
+def _circuits_link(state: MapState) -> None:
+    chosen, there = state.chosen, state.chosen.shown
+    if state.domains[1:] and state.domains != chosen.pair:
+        there |= {"first": state.domains[0], "second": state.domains[1]}
+    what = "this unit in its circuit" if state.unit else "the circuit of this class"
+    link(chosen, "Circuits", f"See {what}", other=None, unit=state.unit, **there)

@@ -1,0 +1,275 @@
+"""What the dashboard is looking at, read from and written to a link's parameters."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, combinations, permutations
+
+from cas_core.circuits.drift import Drift
+from cas_core.circuits.noise import Pair
+from cas_core.errors import CasError, Undefined
+from cas_core.settings.measurements import Setting
+from cas_core.settings.names import UNITS, Units
+from cas_core.study.domains import own_domain
+from cas_core.study.learner import Learner
+from cas_core.study.pools import NO_TARGET, FoldResults, Pool, by_ratio, learner_labels, twins
+from cas_core.study.reader import StudyReader
+from cas_core.study.workspace import Workspace
+
+# A link's parameters. `cls` is the class, and `other` a second class to hold it against.
+# `domain` is left out: the Attention page may set it to a source, which no link carries on.
+NAMES = (
+    *("study", "target", "pool", "learner", "r", "first", "second", "cls", "other", "units"),
+    *Setting.model_fields,
+)
+# What a page shows while the class or the domains are left open. They end with the page.
+_SHOWN_PAIR = ("shown_first", "shown_second")
+_SHOWN_CLASS = "shown_cls"
+# A unit of one model is nothing to another, nor to the circuits of its other kind of unit.
+_OF_ONE_MODEL = ("unit", "pins", "off", "isolate", "why")
+
+Params = Mapping[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    study: StudyReader
+    fold: FoldResults
+    pool: Pool  # a ranked one: for a repaired model, that of the model that it was made from
+    learner: Learner
+    setting: Setting
+    units: Units  # what a link asks for. Only `in_units` changes the circuits that `learner` gives
+    chosen_pair: Pair | None  # None for the mean over all pairs of sources
+    chosen_domain: str | None  # one that the fold never trained on, or `none` for no domain
+    chosen_class: int | None
+    chosen_other: int | None
+    shown_pair: Pair | None
+    shown_class: int | None
+    missing_ratio: int | None  # an r that was asked for, at which this model is not trained
+    stale: tuple[str, ...]  # what the link named in vain, such as "the model 'x'"
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.study.workspace
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.learner.classes
+
+    @cached_property
+    def labels(self) -> dict[str, str]:
+        """A short name for the id of each model in the fold."""
+        return learner_labels(self.fold.with_repairs)
+
+    @property
+    def in_units(self) -> "Selection":
+        return self.viewing(self.units)
+
+    def viewing(self, units: Units) -> "Selection":
+        """With the model's circuits of this kind. Its links stay as they are."""
+        view = self.learner.with_units(units)
+        return self if view is self.learner else replace(self, learner=view)
+
+    @cached_property
+    def drift(self) -> Drift:
+        return Drift(self.learner, self.setting, self.chosen_pair)
+
+    @property
+    def domain(self) -> str | None:
+        """The held-out or assessed domain in question."""
+        if self.chosen_domain is None:
+            made = self.learner.record.repaired
+            return made.domain if made else own_domain(self.study, self.fold)
+        return self.chosen_domain if self.chosen_domain in self.learner.domains else None
+
+    @cached_property
+    def cls(self) -> int:
+        """The chosen class, else the one that the page shows, else the one that drifts most."""
+        for index in (self.chosen_class, self.shown_class):
+            if index is not None:
+                return index
+        try:
+            return int(self.drift.order[0])
+        except Undefined:
+            return 0
+
+    @property
+    def other(self) -> int | None:
+        differs = self.chosen_other is not None and self.chosen_other != self.cls
+        return self.chosen_other if differs else None
+
+    @cached_property
+    def pair(self) -> Pair:
+        """The chosen domains or, for the mean, the two sources that show the chosen cell best."""
+        if self.chosen_pair:
+            return self.chosen_pair
+        if self.shown_pair and self.shown_pair in permutations(self.fold.sources, 2):
+            return self.shown_pair
+        try:
+            return self.drift.pair_of(self.cls, self.cls if self.other is None else self.other)
+        except Undefined:
+            return self.learner.fold.sources[0], self.learner.fold.sources[-1]
+
+    @property
+    def shown_cls(self) -> dict[str, str]:
+        """The parameter that keeps this class on a page, without choosing it."""
+        return {_SHOWN_CLASS: self.classes[self.cls]}
+
+    @property
+    def shown(self) -> dict[str, str]:
+        """The parameters that keep these two circuits on a page, without choosing them."""
+        return self.shown_cls | dict(zip(_SHOWN_PAIR, self.pair, strict=True))
+
+    @property
+    def domains(self) -> list[str]:
+        return self.learner.sources_first
+
+    @property
+    def pairs(self) -> list[Pair]:
+        """Every pair of domains, the pairs of sources first."""
+        sources = self.learner.source_pairs
+        return sources + [pair for pair in combinations(self.domains, 2) if pair not in sources]
+
+    @cached_property
+    def by_ratio(self) -> dict[int, Learner]:
+        """This model and those that differ from it in r alone."""
+        return by_ratio(self.fold, self.learner)
+
+    @cached_property
+    def params(self) -> dict[str, str]:
+        """The parameters that bring this selection back, whatever the study's defaults become."""
+        first, second = self.chosen_pair or (None, None)
+        views = sum(self.learner.id in {x.id for x in pool.learners} for pool in self.fold.pools)
+        values = {
+            "study": self.study.name,
+            "target": self.fold.name,
+            "pool": self.pool.name if views > 1 else None,
+            "learner": self.learner.id,
+            "r": self.missing_ratio or self.learner.spec.ratio,
+            "domain": self.chosen_domain,
+            "first": first,
+            "second": second,
+            "cls": None if self.chosen_class is None else self.classes[self.chosen_class],
+            "other": None if self.chosen_other is None else self.classes[self.chosen_other],
+            "units": None if self.units == "adapter" else self.units,
+            **dict(self.setting),
+        }
+        return {name: str(value) for name, value in values.items() if value is not None}
+
+    def changed(self, **changes: object) -> dict[str, str]:
+        """The parameters after `changes`, less what those make meaningless. None removes one."""
+        params: dict[str, object] = dict(self.params)
+        fold = next((x for x in self.study.folds if x.name == changes.get("target")), self.fold)
+        if changes.get("study", self.study.name) != self.study.name:
+            params = {}
+        elif fold is not self.fold:
+            twin = next(iter(twins(fold.learners, self.learner, "fold")), None)
+            params |= {"learner": twin and twin.id, "pool": None, "r": self.missing_ratio}
+            params["domain"] = None if self.chosen_domain in fold.sources else self.chosen_domain
+            params |= {n: None for n in ("cls", "other") if params.get(n) not in fold.classes}
+            if not set(self.chosen_pair or ()) <= set(fold.learners[0].domains):
+                params |= dict.fromkeys(("first", "second"))
+        elif "learner" in changes:
+            params["r"] = None
+        return {name: str(value) for name, value in (params | changes).items() if value is not None}
+
+    def url_after(self, url: Params, **changes: object) -> dict[str, str]:
+        """As `changed`, with those of the page's own parameters in `url` that still hold."""
+        params, ended = self.changed(**changes), {*NAMES, *changes}
+        if "cls" in changes:
+            ended.add(_SHOWN_CLASS)
+        if "first" in changes:
+            ended.update(_SHOWN_PAIR)
+        after = select(self.study, params)
+        if (after.learner.id, after.units) != (self.learner.id, self.units):
+            ended.update(_OF_ONE_MODEL)
+        return params | {name: value for name, value in url.items() if name not in ended}
+
+
+def select(study: StudyReader, params: Params) -> Selection:
+    """The selection nearest to `params`. Whatever they leave out or get wrong takes a default."""
+    if not study.folds:
+        raise Undefined(f"The study {study.name!r} has no models yet.")
+    stale: list[str] = []
+
+    def named(name: str, what: str, options: Iterable[str]) -> str | None:
+        if name in params and params[name] not in options:
+            stale.append(f"the {what} “{params[name]}”")
+            return None
+        return params.get(name)
+
+    target = named("target", "held-out domain", [fold.name for fold in study.folds])
+    domains = {NO_TARGET, *(name for catalog in study.catalogs for name in catalog.domains)}
+    domain = named("domain", "domain", domains)
+    homes = chain(
+        (f for f in study.folds if params.get("learner") in {x.id for x in f.with_repairs}),
+        (f for f in study.folds if domain and f.target == domain),
+    )
+    fold = study.fold(target) if target else next(homes, None) or max(study.folds, key=_has_results)
+    learners = {learner.id: learner for learner in fold.with_repairs}
+    learner = learners.get(named("learner", "model", learners) or "") or _baseline(fold)
+
+    missing_ratio = None
+    if (
+        learner.spec.ratio
+        and not learner.record.repaired
+        and (r := named("r", "ratio", map(str, range(1, 257))))
+    ):
+        at = by_ratio(fold, learner)
+        learner, missing_ratio = at.get(int(r), learner), None if int(r) in at else int(r)
+    ranked = learner.record.repaired.parent if learner.record.repaired else learner.id
+    views = [(p, x) for p in fold.pools for x in p.learners if x.id == ranked]
+    if len(views) > 1:
+        views.sort(key=lambda each: params.get("pool") not in each[0].names)
+    pool, view = views[0] if views else (fold.pools[0], learner)
+    learner = learner if learner.record.repaired else view
+
+    first, second = (named(name, "domain", learner.domains) for name in ("first", "second"))
+    pair = (first, second) if first and second else None
+    if not pair and not learner.source_pairs:
+        pair = next(combinations(learner.sources_first, 2), None)
+    cls, other = (named(name, "class", fold.classes) for name in ("cls", "other"))
+    numbers: dict[str | None, int] = {name: number for number, name in enumerate(fold.classes)}
+    shown = params.get(_SHOWN_PAIR[0], ""), params.get(_SHOWN_PAIR[1], "")
+
+    setting = study.default_setting
+    for name in filter(params.__contains__, Setting.model_fields):
+        try:
+            setting = setting.replace(**{name: params[name]})
+        except CasError:
+            stale.append(f"the {name} “{params[name]}”")
+    return Selection(
+        study=study,
+        fold=fold,
+        pool=pool,
+        learner=learner,
+        setting=setting,
+        units="backbone" if named("units", "kind of units", UNITS) == "backbone" else "adapter",
+        chosen_pair=pair,
+        chosen_domain=None if domain in fold.sources else domain,
+        chosen_class=numbers.get(cls),
+        chosen_other=numbers.get(other),
+        shown_pair=shown if set(shown) <= set(learner.domains) else None,
+        shown_class=numbers.get(params.get(_SHOWN_CLASS)),
+        missing_ratio=missing_ratio,
+        stale=tuple(stale),
+    )
+
+
+def _has_results(fold: FoldResults) -> bool:
+    return any(learner.effects for learner in fold.learners)
+
+
+def _baseline(fold: FoldResults) -> Learner:
+    """The plainest model with circuits. Unlike the best one, it stays as others finish."""
+    return min(
+        fold.learners,
+        key=lambda x: (
+            not x.effects,
+            bool(x.failure),
+            x not in fold.pools[0].learners,
+            x.spec.shuffle_labels,
+            x.spec.objective != "erm",
+            x.spec.regularizer != "none",
+        ),
+    )

@@ -1,1 +1,0 @@
-"""The parts of each page, a folder a page."""

@@ -1,1 +1,0 @@
-"""The Attention page's parts."""

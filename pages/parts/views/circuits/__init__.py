@@ -1,1 +1,0 @@
-"""The Circuits page's parts."""

@@ -1,1 +1,0 @@
-"""The Drift page's parts."""

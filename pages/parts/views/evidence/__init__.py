@@ -1,1 +1,0 @@
-"""The Evidence page's parts."""

@@ -1,1 +1,0 @@
-"""The Mistakes page's parts."""

@@ -1,1 +1,0 @@
-"""The Ranking page's parts."""

@@ -1,1 +1,0 @@
-"""The Repair page's parts."""

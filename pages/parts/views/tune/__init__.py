@@ -1,1 +1,0 @@
-"""The Tune page's parts."""

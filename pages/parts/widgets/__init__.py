@@ -1,1 +1,0 @@
-"""What several pages draw: text, tables, charts, graphs and pictures."""

@@ -1,0 +1,44 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.images import write_shapes
+from tests.support.runs import tiny_request
+
+UNWANTED = {"plotly", "pyvis", "streamlit", "grakel", "ot"}
+A_RUN = """
+import concurrent.futures, sys
+import cas_core
+from cas_core import workers
+
+workers.WorkerProcess = lambda: concurrent.futures.ThreadPoolExecutor(1)
+cas_core.run(**{flags})
+print(*sys.modules)
+"""
+# import-linter sees neither a package's own `__init__` nor what is imported by name.
+EVERY_MODULE = """
+import importlib, pkgutil, sys
+
+import cas_core.engine
+
+for module in pkgutil.walk_packages(cas_core.engine.__path__, "cas_core.engine."):
+    importlib.import_module(module.name)
+print(*sys.modules)
+"""
+
+
+def test_a_worker_imports_nothing_that_draws_or_compares():
+    done = subprocess.run([sys.executable, "-c", EVERY_MODULE], capture_output=True, text=True)
+    loaded = set(done.stdout.split())
+    assert {"cas_core.engine.tasks", "cas_core.engine.training.cirl"} <= loaded, done.stderr
+    assert not loaded & UNWANTED
+
+
+@pytest.mark.acceptance
+def test_nor_does_it_while_it_trains_and_extracts(workspace, tmp_path):
+    request = tiny_request(write_shapes(tmp_path / "images", classes=("bar", "dot"), per_class=5))
+    script = A_RUN.format(flags=request.model_dump(exclude_defaults=True))
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "cas_core.engine.extraction.effects" in loaded
+    assert not loaded & UNWANTED

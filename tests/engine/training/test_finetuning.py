@@ -1,0 +1,42 @@
+"""The settings that matter only where every weight trains."""
+
+import pytest
+import torch
+from torch import nn
+
+from cas_core.engine.training.loop import train
+from tests.support.training import CLASSES, small_backbone, small_spec
+
+
+def norms(module):
+    return [each for each in module.modules() if isinstance(each, nn.BatchNorm2d)]
+
+
+@pytest.mark.parametrize("batch_norm", ["learning", "frozen"])
+def test_frozen_norms_keep_their_statistics_and_train_their_scales(batch_norm, sources):
+    backbone = small_backbone()
+    spec = small_spec(ratio=None, batch_norm=batch_norm)
+    tuned = train(spec, backbone, CLASSES, sources).network.backbone
+    pairs = list(zip(norms(tuned), norms(backbone), strict=True))
+    assert {torch.equal(a.running_var, b.running_var) for a, b in pairs} == {batch_norm == "frozen"}
+    assert not any(torch.equal(a.weight, b.weight) for a, b in pairs)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_a_relative_rate_moves_kernels_by_the_same_share_at_any_scale(optimizer, sources):
+    def share_moved(scale, relative):
+        backbone = small_backbone()
+        kernels = [each for each in backbone.parameters() if each.ndim > 1]
+        for kernel in kernels:
+            kernel.data *= scale  # a batch norm follows each, so the function stays
+        recipe = {"optimizer": optimizer, "relative_rate": relative, "learning_rate": 1e-3}
+        spec = small_spec(ratio=None, steps=1, schedule="constant", **recipe)
+        tuned = train(spec, backbone, CLASSES, sources).network.backbone
+        before, after = (
+            torch.cat([each.detach().flatten() for each in net.parameters() if each.ndim > 1])
+            for net in (backbone, tuned)
+        )
+        return float((after - before).norm() / before.norm())
+
+    assert share_moved(10, True) == pytest.approx(share_moved(1, True), rel=0.05)
+    assert share_moved(10, False) < 0.15 * share_moved(1, False)

@@ -1,0 +1,54 @@
+from typing import get_args
+
+import pytest
+
+from cas_core.data.saved_models import download_failed
+from cas_core.settings.models import Recipe
+from cas_core.settings.names import Preset
+from cas_core.settings.pools import learner_specs, twin_specs
+from cas_core.settings.presets import EDITIONS, PRESETS, recipe_for
+from cas_core.settings.requests import ExtendRequest, RunRequest
+
+
+def test_every_preset_is_defined():
+    assert set(PRESETS) == set(get_args(Preset))
+
+
+def test_paper_is_the_default_recipe_and_fine_tunes_as_cirl_does():
+    assert recipe_for("paper", "resnet18") == Recipe()
+    tuning = recipe_for("paper", "resnet18", finetune=True)
+    assert (tuning.optimizer, tuning.learning_rate, tuning.epochs) == ("sgd", 1e-3, 50)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("finetune", [False, True])
+def test_digits_are_small_and_never_mirrored(preset, finetune):
+    recipe = recipe_for(preset, "convnet", finetune)
+    assert (recipe.preprocessing.size, recipe.flip) == (32, False)
+
+
+def test_the_paper_presets_start_from_the_papers_weights_unless_others_are_named():
+    def backbone(**flags):
+        request = RunRequest.parse(study="s", data="", objective="erm", **flags)
+        return learner_specs(request)[0].backbone
+
+    assert backbone(preset="paper") == backbone(preset="paper", finetune=True) == "resnet18.tv_in1k"
+    assert backbone(preset="paper", backbone="resnet18.a1_in1k") == "resnet18.a1_in1k"
+    assert backbone(preset="paper", weights="mine.pt") == backbone() == "resnet18"
+
+
+def test_weights_that_cannot_be_downloaded_name_the_others():
+    message = str(download_failed("resnet50.tv_in1k", OSError("offline")))
+    assert "offline" in message and "--backbone resnet50.a1_in1k" in message
+    assert "--backbone" not in str(download_failed("resnet50", OSError("offline")))
+
+
+@pytest.mark.parametrize("edition", EDITIONS.values())
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("backbone", ["resnet18", "convnet"])
+@pytest.mark.parametrize("finetune", [False, True])
+def test_a_cirl_twin_is_the_model_that_a_run_would_train(edition, preset, backbone, finetune):
+    flags = {"preset": preset, "backbone": backbone, "finetune": finetune, "recipe": {"epochs": 3}}
+    request = RunRequest.parse(study="s", data="", objective=("erm", "cirl"), **flags)
+    erm, cirl = learner_specs(request, edition=edition)
+    assert twin_specs(ExtendRequest(study="s", objective="cirl"), erm, edition) == [cirl]
