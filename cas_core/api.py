@@ -54,6 +54,7 @@ from cas_core.settings.requests import (
     RunRequest,
     request_from,
 )
+from cas_core.settings.tasks import LoadExport
 from cas_core.study.damage import DamageWarning, damage_notice
 from cas_core.study.learner import Learner
 from cas_core.study.pools import learner_labels
@@ -810,4 +811,4 @@ def load_model(path: str | Path, factory: str | Callable[[], Any] | None = None)
     from cas_core.workers import call
 
     given = read_factory(factory) if isinstance(factory, str) else factory
-    return call("export:load", Path(path), given)
+    return call(LoadExport(Path(path), given))

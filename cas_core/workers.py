@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from importlib import import_module
 from multiprocessing import resource_tracker
 from pathlib import Path
-from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -23,6 +23,7 @@ from pebble import ProcessExpired, ProcessPool
 from cas_core.errors import CasError, Undefined, is_out_of_memory
 from cas_core.settings.plugins import lacking_factory
 from cas_core.settings.shipping import Shipment, run_with
+from cas_core.settings.tasks import Answer, ExportModel, ModelAddress, WarmUp, WorkerRequest
 from cas_core.study.files import Arrays, explain_error
 from cas_core.study.learner import Learner
 from cas_core.study.memo import DerivedCache, cached
@@ -38,10 +39,10 @@ Tick = Callable[[], None]
 _PATIENCE_SECONDS = 600
 
 
-def call(function: str, *arguments: Any) -> Any:
-    """In a worker: run `module:function` of `cas_core.engine`."""
+def call(request: WorkerRequest[Answer]) -> Answer:
+    """Answer a request in this process. This is the one place that imports the engine."""
     try:
-        return resolve_name(f"cas_core.engine.{function}")(*arguments)
+        return import_module("cas_core.engine.worker").answer(request)
     except RuntimeError as error:
         if is_out_of_memory(error):  # unpickling torch's own error would import torch
             raise CasError(explain_error(error)) from error
@@ -103,10 +104,10 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def ask(function: str, *arguments: Any) -> Any:
-    """The answer of `module:function` in `cas_core.engine`. It must hold no torch object."""
+def ask(request: WorkerRequest[Answer]) -> Answer:
+    """Return the warm worker's answer to a request. The answer must hold no torch object."""
     try:
-        return _process().submit(call, function, *arguments).result()
+        return _process().submit(call, request).result()
     except DEATHS as error:
         raise CasError("The worker crashed, perhaps for want of memory. Try again.") from error
     except TimeoutError as error:
@@ -116,7 +117,7 @@ def ask(function: str, *arguments: Any) -> Any:
 @cache
 def warm_up() -> None:
     """Have the worker import torch now, so that the first question does not wait for it."""
-    _process().submit(call, "loaded:ready")
+    _process().submit(call, WarmUp())
 
 
 @cache
@@ -130,21 +131,26 @@ def model_file(study: StudyReader, learner: Learner) -> bytes:
     """What `cas export-model` writes."""
     with TemporaryDirectory() as folder:
         path = Path(folder) / "model.safetensors"
-        ask("export:save", study.workspace.path, study.name, learner.id, path)
+        ask(ExportModel(address_of(study, learner), path))
         return path.read_bytes()
 
 
-def ask_about(study: StudyReader, learner: Learner, function: str, *question: Any) -> Arrays:
+def address_of(study: StudyReader, learner: Learner) -> ModelAddress:
+    """Return where a worker finds a model."""
+    return ModelAddress(study.workspace.path, study.name, learner.id)
+
+
+def ask_about(learner: Learner, request: WorkerRequest[Arrays]) -> Arrays:
+    """Return the answer to a request about a model, from the cache while its weights last."""
     training = learner.folder.training()
     if training is None or not learner.folder.has_weights():
         raise Undefined(f"The study holds no weights for {learner.id}.")
     if reason := lacking_factory(learner.spec.build):  # here, or the cache would keep the refusal
         raise Undefined(reason)
-    address = (study.workspace.path, study.name, learner.id)
-    return ask_once(learner.cache, training.checksum, function, address, *question)
+    return ask_once(learner.cache, request, training.checksum)
 
 
 @cached(disk=True)
-def ask_once(_: DerivedCache, weights: int | None, function: str, *question: Any) -> Arrays:
-    """The checksum of the `weights` tells a retrained model from its namesake."""
-    return ask(function, *question)
+def ask_once(_: DerivedCache, request: WorkerRequest[Arrays], weights: int | None = None) -> Arrays:
+    """Return a cached answer. A checksum of `weights` tells a retrained model from its namesake."""
+    return ask(request)

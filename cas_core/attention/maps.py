@@ -18,11 +18,19 @@ from PIL import Image
 
 from cas_core.attention.columns import LAYER_CAM, Column
 from cas_core.data.shifts import Pixels
-from cas_core.settings.tasks import Attention, Deletion, Values
+from cas_core.settings.tasks import (
+    Attention,
+    DeleteByMap,
+    Deletion,
+    GradCam,
+    LayerCam,
+    MixAmplitudes,
+    Values,
+)
 from cas_core.study.learner import Learner
 from cas_core.study.pictures import Picture, partners, pixels_of
 from cas_core.study.reader import StudyReader
-from cas_core.workers import ask_about, ask_once
+from cas_core.workers import address_of, ask_about, ask_once
 
 _COMMON_SIDE = 56
 
@@ -122,9 +130,10 @@ def map_sheet(
 def deletion_curves(
     study: StudyReader, column: Column, pictures: Sequence[Picture], cls: int | None
 ) -> Deletion:
+    model = address_of(study, column.learner)
     parts = [
-        Deletion(**ask_about(study, column.learner, "questions:delete", *answer))
-        for answer in _by_domain(study, column, pictures, cls)
+        Deletion(**ask_about(column.learner, DeleteByMap(model, pixels, attention)))
+        for pixels, attention in _by_domain(study, column, pictures, cls)
     ]
     return Deletion(*np.concatenate(parts, axis=1))
 
@@ -146,12 +155,11 @@ def mixed_sheet(
     pixels = pixels_of(pictures, first)
     classes = [cls] * len(pictures)
     if cls is None:
-        classes = ask_about(study, first, "questions:attend", pixels, None, None)[
-            "explained"
-        ].tolist()
+        unmixed = ask_about(first, GradCam(address_of(study, first), pixels, None))
+        classes = unmixed["explained"].tolist()
     if share:
-        question = (pixels, pixels_of(partners(study, first, pictures), first), share)
-        pixels = ask_once(first.cache, None, "questions:mix", *question)["pixels"]
+        request = MixAmplitudes(pixels, pixels_of(partners(study, first, pictures), first), share)
+        pixels = ask_once(first.cache, request)["pixels"]
     return MapSheet(pictures, columns, [_cells(study, x.learner, pixels, classes) for x in columns])
 
 
@@ -162,7 +170,7 @@ def _cells(
     cells: list[Cell] = []
     for cls, alike in groupby(classes):
         some = pixels[len(cells) :][: len(list(alike))]
-        answer = ask_about(study, learner, "questions:attend", some, cls, None)
+        answer = ask_about(learner, GradCam(address_of(study, learner), some, cls))
         cells += cells_of(some, Attention(**answer))
     return cells
 
@@ -170,13 +178,14 @@ def _cells(
 def _by_domain(
     study: StudyReader, column: Column, pictures: Sequence[Picture], cls: int | None
 ) -> Iterator[tuple[Pixels, Attention]]:
+    model = address_of(study, column.learner)
     for domain, group in groupby(pictures, lambda picture: picture.domain):
         pixels = pixels_of(list(group), column.learner)
         if column.circuit is None and column.method == LAYER_CAM:
-            answer = ask_about(study, column.learner, "questions:attend_finely", pixels, cls)
+            answer = ask_about(column.learner, LayerCam(model, pixels, cls))
         else:
             units = column.units(domain)
-            answer = ask_about(study, column.learner, "questions:attend", pixels, cls, units)
+            answer = ask_about(column.learner, GradCam(model, pixels, cls, units))
         yield pixels, Attention(**answer)
 
 

@@ -27,12 +27,13 @@ from cas_core.data.images import preprocess
 from cas_core.errors import CasError
 from cas_core.metrics import Floats, softmax
 from cas_core.settings.models import Build
+from cas_core.settings.tasks import ImageNetHead, LocateUnits
 from cas_core.study.effects import Unit, unit_id
 from cas_core.study.learner import Learner
 from cas_core.study.memo import cached
 from cas_core.study.pictures import Picture, pictures_in, pixels_of
 from cas_core.study.reader import StudyReader
-from cas_core.workers import ask_about, ask_once
+from cas_core.workers import address_of, ask_about, ask_once
 
 UNCLEAR = "no clear meaning"
 _TOP_SHARE, _FEWEST_TOP = 0.05, 10
@@ -149,10 +150,12 @@ def crops(
     pictures = _pictures(study, learner, [(x["domain"], x["id"]) for *_, x in rows])
     units = [u if (n := feature_number(learner, u)) is None else n for u, *_ in rows]
     signs = np.array([sign for _, sign, _ in rows])
-    question = pixels_of(pictures, learner), learner.units, units, signs, _SIDE
+    request = LocateUnits(
+        address_of(study, learner), pixels_of(pictures, learner), learner.units, units, signs, _SIDE
+    )
     corners: list[tuple[float, float] | None] = [None] * len(rows)
     with suppress(CasError):
-        found = ask_about(study, learner, "questions:locate", *question)["corners"]
+        found = ask_about(learner, request)["corners"]
         corners = [(top, left) for top, left in found.tolist()]
     cut = (
         Crop(_cut(learner, picture, corner), x["domain"], x["y"], x["activation"], corner is None)
@@ -221,7 +224,7 @@ def _imagenet(learner: Learner) -> ImageNet | None:
     if projected or not (published and spec.ratio and learner.folder.has_weights()):
         return None
     try:
-        found = ask_once(learner.cache, None, "questions:imagenet", spec.backbone)
+        found = ask_once(learner.cache, ImageNetHead(spec.backbone))
     except CasError:
         return None
     if found["weight"].shape[1] != learner.features(learner.fold.sources[0]).weight.shape[1]:

@@ -19,11 +19,12 @@ from cas_core.ranking.choice import deciding_fold, model_to_take
 from cas_core.runs.examples import install_example
 from cas_core.runs.managing import export_study, import_study
 from cas_core.settings.requests import EXAMPLES, PACS_EXAMPLE
+from cas_core.settings.tasks import ExportModel
 from cas_core.study.archive import MOST_GIGABYTES
 from cas_core.study.domains import default_domain, named_domain
 from cas_core.study.files import size_words, write_bytes
 from cas_core.study.reader import read_study
-from cas_core.workers import call
+from cas_core.workers import address_of, call
 
 _study_argument = click.argument("name", metavar="STUDY")
 _target_option = click.option(
@@ -115,7 +116,7 @@ def export_model(name: str, learner: str | None, output: Path, target: str | Non
     if learner and target:
         raise CasError("Name a model or a --target, not both.")
     found = study.learner(learner) if learner else model_to_take(study, target)
-    call("export:save", study.workspace.path, study.name, found.id, output)
+    call(ExportModel(address_of(study, found), output))
     without = f", which was trained without {found.target!r}" if found.target else ""
     note(f"The model is {found.id}{without}.")
     _wrote(output)

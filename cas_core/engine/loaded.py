@@ -32,10 +32,6 @@ from cas_core.study.workspace import Workspace
 _shared_backbone = lru_cache(maxsize=3)(load_backbone)
 
 
-def ready() -> None:
-    """Calling this imports torch and timm, which is the slow part of a first answer."""
-
-
 def as_arrays(state: dict[str, Tensor]) -> Arrays:
     return {name: tensor.numpy() for name, tensor in state.items()}
 

@@ -1,19 +1,9 @@
-"""Checks checkpoints for a run's planner, and writes their weights as a study keeps them.
+"""Answers to the short questions that pages and commands put to a warm worker."""
 
-What a unit's crops and caption need of the network.
-
-Knock-outs and sufficiency: a model's logits with some of its units switched off.
-
-Attention maps, deletion curves and CIRL's mixes of the caller's pixels [n, h, w, 3].
-"""
-
-from collections.abc import Sequence
 from functools import lru_cache, partial
-from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from cas_core.data.shifts import Pixels
@@ -29,53 +19,110 @@ from cas_core.engine.networks.adopting import adopt_backbone, adopt_model
 from cas_core.engine.networks.backbone import Backbone
 from cas_core.engine.networks.registry import imagenet_head
 from cas_core.errors import Undefined
-from cas_core.settings.added import KEPT_HEAD, CheckpointFacts, CheckpointOptions
-from cas_core.settings.names import Units
-from cas_core.settings.tasks import IMAGES_A_CLASS, Attention, KnockOutAnswers, UnitWeights
+from cas_core.settings.added import KEPT_HEAD
+from cas_core.settings.tasks import (
+    IMAGES_A_CLASS,
+    DeleteByMap,
+    GradCam,
+    ImageNetHead,
+    KeepCheckpoint,
+    KnockOut,
+    KnockOutAnswers,
+    LayerCam,
+    LocateUnits,
+    MixAmplitudes,
+)
 from cas_core.study.effects import Unit, parse_unit
 from cas_core.study.files import Arrays, write_arrays
 
-Address = tuple[Path, str, str]  # workspace, study and model
+
+def keep_checkpoint(request: KeepCheckpoint) -> None:
+    """Write a checkpoint's weights as a study keeps them, with its facts as the header."""
+    if request.with_head:
+        weights, head, facts = adopt_model(request.source, request.options)
+        state = weights | head.state_dict(prefix=KEPT_HEAD)
+    else:
+        backbone, facts = adopt_backbone(request.source, request.options)
+        state = backbone.state_dict()
+    header = facts.replace(stamp=request.stamp).model_dump(mode="json")
+    write_arrays(request.target, as_arrays(state), header)
 
 
-def keep_backbone(source: Path, target: Path, asked: CheckpointOptions, stamp: str = "") -> None:
-    model, found = adopt_backbone(source, asked)
-    _write(target, model.state_dict(), found.replace(stamp=stamp))
+def answer_grad_cam(request: GradCam) -> Arrays:
+    """Return the images' Grad-CAM maps, or the maps of the units that the request marks."""
+    network = warm(*request.model).network
+    prefixed = _prefixed(network.backbone, request.pixels.tobytes(), request.pixels.shape)
+    if request.units is None:
+        return grad_cam(network, prefixed, request.cls)._asdict()
+    return unit_maps(network, prefixed, request.units, request.cls)._asdict()
 
 
-def keep_model(source: Path, target: Path, asked: CheckpointOptions, stamp: str = "") -> None:
-    weights, head, found = adopt_model(source, asked)
-    _write(target, weights | head.state_dict(prefix=KEPT_HEAD), found.replace(stamp=stamp))
+def answer_layer_cam(request: LayerCam) -> Arrays:
+    """Return the images' LayerCAM maps."""
+    network = warm(*request.model).network
+    return layer_cam(network, _images(request.pixels), request.cls)._asdict()
 
 
-def _write(target: Path, state: dict[str, Tensor], found: CheckpointFacts) -> None:
-    write_arrays(target, as_arrays(state), found.model_dump(mode="json"))
-
-
-def attend(learner: Address, pixels: Pixels, cls: int | None, units: UnitWeights | None) -> Arrays:
-    network = warm(*learner).network
-    prefixed = _prefixed(network.backbone, pixels.tobytes(), pixels.shape)
-    if units is None:
-        return grad_cam(network, prefixed, cls)._asdict()
-    return unit_maps(network, prefixed, units, cls)._asdict()
-
-
-def attend_finely(learner: Address, pixels: Pixels, cls: int | None) -> Arrays:
-    return layer_cam(warm(*learner).network, _images(pixels), cls)._asdict()
-
-
-def delete(learner: Address, pixels: Pixels, attention: Attention) -> Arrays:
-    network = warm(*learner).network
+def delete_by_map(request: DeleteByMap) -> Arrays:
+    """Return the deletion curves of the images' maps."""
+    network = warm(*request.model).network
     classify = partial(halving, lambda images: network(network.backbone.prefix(images)))
     with measuring(network):
-        images = _images(pixels).to(network.head.weight)
-        return deletion(classify, images, attention)._asdict()
+        images = _images(request.pixels).to(network.head.weight)
+        return deletion(classify, images, request.attention)._asdict()
 
 
-def mix(pixels: Pixels, partners: Pixels, share: float) -> Arrays:
-    """By the very function that CIRL trains with."""
-    mixed = mix_amplitude(_images(pixels), _images(partners), share).clamp(0, 1)
-    return {"pixels": (255 * mixed).round().byte().movedim(1, -1).numpy()}
+def mix_amplitudes(request: MixAmplitudes) -> Arrays:
+    """Return the images mixed with their partners by the function that CIRL trains with."""
+    mixed = mix_amplitude(_images(request.pixels), _images(request.partners), request.share)
+    return {"pixels": (255 * mixed.clamp(0, 1)).round().byte().movedim(1, -1).numpy()}
+
+
+def locate_units(request: LocateUnits) -> Arrays:
+    """Return the top left corner of each image's crop for its own unit."""
+    network = warm(*request.model).network
+    with torch.no_grad():
+        prefixed = halving(network.backbone.prefix, _images(request.pixels).to(network.head.weight))
+    network = network.with_units(request.kind)
+    places = [
+        (None, unit) if isinstance(unit, int) else parse_unit(network.layers, unit)
+        for unit in request.units
+    ]
+    numbers = np.array([number for _, number in places])
+    corners = np.zeros((len(places), 2))
+    for layer in {layer for layer, _ in places}:
+        rows = [row for row, place in enumerate(places) if place[0] == layer]
+        corners[rows] = windows(
+            network, prefixed[rows], layer, numbers[rows], request.signs[rows], request.side
+        )
+    return {"corners": corners}
+
+
+def fetch_imagenet_head(request: ImageNetHead) -> Arrays:
+    """Return a backbone's ImageNet head, with the classes' names as UTF-8, one a line."""
+    head = imagenet_head(request.backbone)
+    if head is None:
+        return {"weight": np.zeros((0, 0), np.float32)}
+    weight, bias, names = head
+    lines = np.frombuffer("\n".join(names).encode(), np.uint8)
+    return {"weight": weight.detach().numpy(), "bias": bias.detach().numpy(), "names": lines}
+
+
+def knock_out(request: KnockOut) -> KnockOutAnswers:
+    """Return the logits of a sample of labelled images with each set of units switched off."""
+    loaded, domain = warm(*request.model), request.domain
+    fold = loaded.learner.fold
+    rows = rows_of(loaded.catalog(domain), fold, image_set(fold, domain))
+    sample = sample_by_class(rows[rows["y"] >= 0], IMAGES_A_CLASS).sort_index()
+    if sample.empty:
+        raise Undefined(f"{domain!r} has no labelled images to measure accuracy on.")
+    feed, size = loaded.feed(rows, domain), loaded.images(domain).batch_size
+    positions = sample.index.to_numpy()
+    batches = (feed.take(positions[start : start + size]) for start in range(0, len(sample), size))
+    network = loaded.network.with_units(request.kind)
+    cases = [[Unit(*unit) for unit in case] for case in request.cases]
+    logits = [[logits_without(network, batch, off) for off in cases] for batch in batches]
+    return KnockOutAnswers(sample["y"].to_numpy(), np.concatenate(logits, axis=1))
 
 
 @lru_cache(maxsize=3)
@@ -88,57 +135,3 @@ def _prefixed(backbone: Backbone, pixels: bytes, shape: tuple[int, ...]) -> Tens
 
 def _images(pixels: Pixels) -> Tensor:
     return as_images(torch.tensor(pixels))
-
-
-def locate(
-    learner: Address,
-    pixels: Pixels,
-    kind: Units,
-    units: Sequence[str | int],
-    signs: NDArray[np.int64],
-    side: float,
-) -> Arrays:
-    """The corner of each image's crop for its own unit: an id, or an input of the head."""
-    network = warm(*learner).network
-    with torch.no_grad():
-        images = as_images(torch.tensor(pixels)).to(network.head.weight)
-        prefixed = halving(network.backbone.prefix, images)
-    network = network.with_units(kind)
-    places = [(None, x) if isinstance(x, int) else parse_unit(network.layers, x) for x in units]
-    numbers, corners = np.array([number for _, number in places]), np.zeros((len(units), 2))
-    for layer in {layer for layer, _ in places}:
-        rows = [row for row, place in enumerate(places) if place[0] == layer]
-        corners[rows] = windows(network, prefixed[rows], layer, numbers[rows], signs[rows], side)
-    return {"corners": corners}
-
-
-def imagenet(backbone: str) -> Arrays:
-    """Its ImageNet head, with the names a line each. Without one, the weight is empty."""
-    if (head := imagenet_head(backbone)) is None:
-        return {"weight": np.zeros((0, 0), np.float32)}
-    weight, bias, names = head
-    lines = np.frombuffer("\n".join(names).encode(), np.uint8)
-    return {"weight": weight.detach().numpy(), "bias": bias.detach().numpy(), "names": lines}
-
-
-def switch_off(
-    workspace: Path,
-    study: str,
-    learner: str,
-    domain: str,
-    cases: Sequence[Sequence[Unit]],
-    units: Units = "adapter",
-) -> KnockOutAnswers:
-    """One pass over a sample of the domain's labelled images for each set of units."""
-    loaded = warm(workspace, study, learner)
-    fold = loaded.learner.fold
-    rows = rows_of(loaded.catalog(domain), fold, image_set(fold, domain))
-    sample = sample_by_class(rows[rows["y"] >= 0], IMAGES_A_CLASS).sort_index()
-    if sample.empty:
-        raise Undefined(f"{domain!r} has no labelled images to measure accuracy on.")
-    feed, size = loaded.feed(rows, domain), loaded.images(domain).batch_size
-    positions = sample.index.to_numpy()
-    batches = (feed.take(positions[start : start + size]) for start in range(0, len(sample), size))
-    network = loaded.network.with_units(units)
-    logits = [[logits_without(network, batch, off) for off in cases] for batch in batches]
-    return KnockOutAnswers(sample["y"].to_numpy(), np.concatenate(logits, axis=1))

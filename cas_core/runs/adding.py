@@ -24,6 +24,7 @@ from cas_core.settings.models import LearnerSpec, Preprocessing, Recipe
 from cas_core.settings.pools import extractions
 from cas_core.settings.presets import PRESETS, extraction_for
 from cas_core.settings.requests import AddingRequest, AddModelRequest
+from cas_core.settings.tasks import ObserveModule
 from cas_core.study.damage import drop_damaged, mend_study
 from cas_core.study.reader import read_study
 from cas_core.study.records import LearnerRecord
@@ -155,7 +156,7 @@ def add_live(
         with workspace.study_lock(request.study).acquire(blocking=False):
             addition = Addition(workspace, request, _quietly)
             recipe = addition.recipe()
-            live = call("live:Live", module, sites, recipe.preprocessing.size)
+            live = call(ObserveModule(module, sites, recipe.preprocessing.size))
             spec = LearnerSpec(
                 backbone=live.found.backbone, weights=live.key, ratio=None, recipe=recipe
             )

@@ -19,6 +19,7 @@ from cas_core.settings.base import key_of
 from cas_core.settings.models import Build
 from cas_core.settings.names import choose, normalise
 from cas_core.settings.requests import AddingRequest
+from cas_core.settings.tasks import KeepCheckpoint
 from cas_core.study.files import DamagedFile, read_arrays, read_header, replacing
 from cas_core.study.folders import StudyFolder
 from cas_core.workers import DEATHS, WorkerProcess, call, result_of
@@ -54,8 +55,8 @@ def intake(study: StudyFolder, report: Callable[[str], None]) -> Iterator[Take]:
         if known := taken.get(stamp) or _kept(study, stamp):
             return known
         partial = pending.enter_context(replacing(study.weights_path(stamp)))
-        work = f"checkpoints:{function}", path, partial, asked, stamp
-        future = worker.submit(call, *work)
+        request = KeepCheckpoint(path, partial, asked, function == "keep_model", stamp)
+        future = worker.submit(call, request)
         try:
             result_of(future, tick)
         except DEATHS as error:

@@ -18,7 +18,7 @@ from distributed import Client, get_worker
 from cas_core.errors import CasError
 from cas_core.runs.executors import Worker, WorkerPool
 from cas_core.settings.shipping import Shipment, run_with
-from cas_core.settings.tasks import Machine
+from cas_core.settings.tasks import DescribeMachine, Machine
 from cas_core.study.files import explain_error
 from cas_core.study.progress import RunFolder
 from cas_core.workers import POLL_SECONDS, Tick, call
@@ -118,7 +118,7 @@ def check(needs: Needs) -> Machine:
     for path in needs.images:
         if not os.access(path, os.R_OK):
             raise CasError(f"it cannot read the data, such as {path}.")
-    return call("tasks:describe", needs.device)
+    return call(DescribeMachine(needs.device))
 
 
 def _on_worker(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:

@@ -11,7 +11,7 @@ from cas_core.runs.executors import Worker, WorkerPool, sharers, threads_for
 from cas_core.runs.forecast import Forecast
 from cas_core.runs.plans import Report
 from cas_core.runs.tasks import Job
-from cas_core.settings.tasks import Task, TaskResult
+from cas_core.settings.tasks import RunTask, Task, TaskResult
 from cas_core.study.files import write_record
 from cas_core.study.progress import RunFolder, TaskProgress
 from cas_core.study.records import Failure
@@ -82,7 +82,7 @@ class Dispatcher:
             threads=threads_for(worker.machine, job.record.spec.single_threaded, among),
             spans=self._forecast.spans[job.id],
         )
-        future = worker.executor.submit(call, "tasks:run_task", task)
+        future = worker.executor.submit(call, RunTask(task))
         self._busy[worker.name] = _Busy(worker, job, future)
 
     def _collect(self, busy: _Busy, attempts: int) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from cas_core import workers
 from cas_core.runs.tasks import Job
-from cas_core.settings.tasks import Machine
+from cas_core.settings.tasks import DescribeMachine, Machine, WarmUp
 from cas_core.workers import Tick, call, result_of
 
 # Of a worker at rest, and for each pixel of a training step through all of a ResNet-50.
@@ -70,13 +70,13 @@ def local_worker_pool(device: str | None, tick: Tick, jobs: Sequence[Job]) -> It
     """One worker process for each visible GPU, or several that share the CPU."""
     with ExitStack() as processes:
         first = processes.enter_context(workers.WorkerProcess())
-        machine = result_of(first.submit(call, "tasks:describe", device), tick)
+        machine = result_of(first.submit(call, DescribeMachine(device)), tick)
         sharing = side_by_side(machine, jobs)
         devices = {name: name for name in machine.devices}
         devices |= {f"cpu {n + 1}": "cpu" for n in range(1, sharing)}
         more = [processes.enter_context(workers.WorkerProcess()) for _ in range(1, len(devices))]
         for process in more:  # they import torch while the first one rehearses
-            process.submit(call, "loaded:ready")
+            process.submit(call, WarmUp())
         present = [
             Worker(name, executor, machine, devices[name])
             for name, executor in zip(devices, [first, *more], strict=True)

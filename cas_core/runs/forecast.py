@@ -32,7 +32,7 @@ from cas_core.settings.models import LearnerSpec, Recipe, hub_repository
 from cas_core.settings.names import DEVICE_VARIABLE
 from cas_core.settings.pools import pretraining_key, pretraining_spec
 from cas_core.settings.requests import AddModelRequest, DataRequest, RunRequest
-from cas_core.settings.tasks import Machine, Pace, Rehearsal, Span
+from cas_core.settings.tasks import DescribeMachine, Machine, Pace, Rehearsal, Rehearse, Span
 from cas_core.study.files import DamagedFile, free_bytes, size_words
 from cas_core.study.folders import StudyFolder
 from cas_core.study.memo import version
@@ -263,10 +263,10 @@ def preview(
         return None
     device = None if request.scheduler else request.device
     device = device or os.environ.get(DEVICE_VARIABLE)
-    machine = for_today(workspace, Machine, partial(ask, "tasks:describe", device), device)
+    machine = for_today(workspace, Machine, partial(ask, DescribeMachine(device)), device)
 
     def rehearse(rehearsal: Rehearsal) -> Pace:
-        return ask("rehearsing:rehearse", rehearsal, machine.devices[0])
+        return ask(Rehearse(rehearsal, machine.devices[0]))
 
     later, sharing = foreseen(jobs, [request]), side_by_side(machine, jobs)
     forecast = Forecast(workspace, study, jobs, [catalog], machine, rehearse, later, sharing)

@@ -61,7 +61,7 @@ from cas_core.settings.requests import (
     anchored,
 )
 from cas_core.settings.shipping import Shipment
-from cas_core.settings.tasks import Pace, Rehearsal
+from cas_core.settings.tasks import Pace, Rehearsal, Rehearse
 from cas_core.study.damage import drop_damaged, drop_damaged_backbones, mend_study
 from cas_core.study.files import explain_error, is_full, write_bytes, write_record
 from cas_core.study.progress import (
@@ -238,7 +238,7 @@ class Runner:
 
     def _rehearse(self, pool: WorkerPool, worker: Worker, rehearsal: Rehearsal) -> Pace:
         """A model that cannot be timed stops no other: its own task will name the cause."""
-        future = worker.executor.submit(call, "rehearsing:rehearse", rehearsal, worker.device)
+        future = worker.executor.submit(call, Rehearse(rehearsal, worker.device))
         while not wait([future], POLL_SECONDS).done and worker in pool.present():
             self._tick()
         return Pace() if future.cancel() or future.exception() else future.result()

@@ -1,16 +1,23 @@
-"""The plain data that passes between a run and its workers."""
+"""What workers are asked, and what they answer, as plain data that needs no torch.
 
+`workers.ask` sends a request, and `engine/worker.py` names the function that answers each kind.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
 from cas_core.metrics import Accuracy, accuracy, confusion
+from cas_core.settings.added import CheckpointOptions
 from cas_core.settings.base import Settings
 from cas_core.settings.measurements import Extraction, Measurement
 from cas_core.settings.models import LearnerSpec
+from cas_core.settings.names import Units
 
 # Who else would fail as a task did.
 Reach = Literal["learner", "prefix", "run"]
@@ -127,3 +134,149 @@ class Deletion(NamedTuple):
     def areas(self) -> Values:
         """The area under each image's two curves, [2, n]. A faithful map has the smaller."""
         return np.trapezoid(self, DELETED)
+
+
+Answer = TypeVar("Answer")
+_Arrays = dict[str, NDArray[Any]]  # an answer in this form can be kept in the derived cache
+_Pixels = NDArray[np.uint8]  # [n, height, width, 3], resized as the model takes them
+
+
+class WorkerRequest(Generic[Answer]):
+    """Something that only the engine can do. Its type's parameter is the type of its answer."""
+
+
+class ModelAddress(NamedTuple):
+    """Where a worker finds a stored model."""
+
+    workspace: Path
+    study: str
+    learner: str
+
+
+@dataclass(frozen=True)
+class WarmUp(WorkerRequest[None]):
+    """Import torch and timm, which is the slow part of a first answer."""
+
+
+@dataclass(frozen=True)
+class DescribeMachine(WorkerRequest[Machine]):
+    """Describe the hardware. Without an index, the device `cuda` stands for every visible GPU."""
+
+    device: str | None
+
+
+@dataclass(frozen=True)
+class RunTask(WorkerRequest[TaskResult]):
+    """Train a model if need be, and take its missing measurements."""
+
+    task: Task
+
+
+@dataclass(frozen=True)
+class Rehearse(WorkerRequest[Pace]):
+    """Time a model."""
+
+    rehearsal: Rehearsal
+    device: str
+
+
+@dataclass(frozen=True)
+class KeepCheckpoint(WorkerRequest[None]):
+    """Read a checkpoint, and write its weights and facts to `target` as a study keeps them."""
+
+    source: Path
+    target: Path
+    options: CheckpointOptions
+    with_head: bool  # a whole classifier, or else only a backbone to train adapters on
+    stamp: str = ""  # goes into the facts, so that the same reading is not done twice
+
+
+@dataclass(frozen=True)
+class ObserveModule(WorkerRequest[Any]):
+    """Wrap a user's live torch module for measuring. Only its own process can answer this."""
+
+    module: Any
+    sites: Sequence[str]
+    image_size: int
+
+
+@dataclass(frozen=True)
+class ExportModel(WorkerRequest[None]):
+    """Write a model to a file."""
+
+    model: ModelAddress
+    path: Path
+
+
+@dataclass(frozen=True)
+class LoadExport(WorkerRequest[Any]):
+    """Build the torch module of an exported `.safetensors` file, in the caller's process."""
+
+    path: Path
+    factory: Any
+
+
+@dataclass(frozen=True)
+class GradCam(WorkerRequest[_Arrays]):
+    """Compute the fields of `Attention` by Grad-CAM, or from the given `units` alone."""
+
+    model: ModelAddress
+    pixels: _Pixels
+    cls: int | None  # the class to explain; by default, each image's predicted one
+    units: UnitWeights | None = None
+
+
+@dataclass(frozen=True)
+class LayerCam(WorkerRequest[_Arrays]):
+    """Compute the fields of `Attention` by LayerCAM, whose maps are finer."""
+
+    model: ModelAddress
+    pixels: _Pixels
+    cls: int | None
+
+
+@dataclass(frozen=True)
+class DeleteByMap(WorkerRequest[_Arrays]):
+    """Compute the fields of `Deletion` for the images' maps."""
+
+    model: ModelAddress
+    pixels: _Pixels
+    attention: Attention
+
+
+@dataclass(frozen=True)
+class MixAmplitudes(WorkerRequest[_Arrays]):
+    """Give each image `share` of its partner's Fourier amplitude. The answer has `pixels`."""
+
+    pixels: _Pixels
+    partners: _Pixels
+    share: float
+
+
+@dataclass(frozen=True)
+class LocateUnits(WorkerRequest[_Arrays]):
+    """Find the crop of each image where its own unit fires most. The answer has `corners`."""
+
+    model: ModelAddress
+    pixels: _Pixels
+    kind: Units
+    units: Sequence[str | int]  # one an image: a unit's id, or the number of an input of the head
+    signs: NDArray[np.int64]
+    side: float  # of a crop, as a share of the image's
+
+
+@dataclass(frozen=True)
+class ImageNetHead(WorkerRequest[_Arrays]):
+    """Fetch a backbone's ImageNet `weight`, `bias` and `names`; the weight is empty if none."""
+
+    backbone: str
+
+
+@dataclass(frozen=True)
+class KnockOut(WorkerRequest[KnockOutAnswers]):
+    """Classify a sample of a domain's labelled images with each set of units switched off."""
+
+    model: ModelAddress
+    domain: str
+    cases: Sequence[Sequence[tuple[int, int]]]  # a unit is its layer's index and its number
+    kind: Units = "adapter"

@@ -32,6 +32,7 @@ from safetensors.numpy import load, save
 from cas_core.errors import Undefined
 from cas_core.settings.base import key_of, source_version
 from cas_core.settings.plugins import versions_of_results
+from cas_core.settings.tasks import WorkerRequest
 from cas_core.study.files import (
     PARTIAL_SUFFIX,
     DamagedFile,
@@ -283,6 +284,8 @@ def _frozen(value: Any) -> Hashable:
         return value if value.model_config.get("frozen") else value.model_dump_json()
     if hasattr(value, "cache_key"):
         return value.cache_key
+    if isinstance(value, WorkerRequest):
+        return type(value).__name__, _frozen(vars(value))
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype.str, hashlib.sha256(value.tobytes()).hexdigest()
     if isinstance(value, dict):

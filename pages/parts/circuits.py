@@ -54,12 +54,12 @@ from cas_core.circuits.knockouts import (
 from cas_core.circuits.units import feature_effects, node_effects, pole
 from cas_core.display.text import counted, listed, markdown_text, message
 from cas_core.errors import CasError, Undefined
-from cas_core.settings.tasks import IMAGES_A_CLASS, KnockOutAnswers
+from cas_core.settings.tasks import IMAGES_A_CLASS, KnockOut, KnockOutAnswers
 from cas_core.study.effects import Layer, parse_unit
 from cas_core.study.learner import Learner
 from cas_core.study.memo import cached
 from cas_core.study.reader import StudyReader
-from cas_core.workers import ask
+from cas_core.workers import address_of, ask
 from pages.parts.advised import falling_domain
 from pages.parts.charts import chart
 from pages.parts.frame import mark_opened, section
@@ -370,8 +370,7 @@ def _switch_off(study: StudyReader, learner: Learner, domain: str, cases: Cases)
     with reading_images():
         study.image_root(study.catalog_of(learner, domain))
     with st.spinner("Running the network. The first answer takes longest.", show_time=True):
-        where = study.workspace.path, study.name, learner.id, domain
-        return ask("questions:switch_off", *where, cases, learner.units)
+        return ask(KnockOut(address_of(study, learner), domain, cases, learner.units))
 
 
 def head(chosen: Selection) -> bool:

@@ -9,11 +9,12 @@ import torch
 
 import cas_core
 from cas_core.data.scan import scan
-from cas_core.engine import questions as interventions
-from cas_core.engine import questions as maps
+from cas_core.engine.loaded import warm
+from cas_core.settings.tasks import KnockOut, LayerCam
 from cas_core.study.effects import Unit
 from cas_core.study.pools import learner_labels
 from cas_core.study.reader import read_study
+from cas_core.workers import call
 from tests.support.checkpoints import CHEAP, CLASSES, pixels_of, trained_elsewhere
 from tests.support.datasets import rearrange, write_parquet
 from tests.support.images import write_shapes
@@ -79,11 +80,11 @@ def test_one_model_keeps_its_logits_and_gets_a_diagnosis(add, workspace, model, 
     assert str(tmp_path.parent).encode() not in stored
 
     address = (workspace.path, "s", learner.id)
-    logits = interventions.switch_off(*address, "c", [[], [Unit(2, n) for n in range(256)]]).logits
+    logits = call(KnockOut(address, "c", [[], [Unit(2, n) for n in range(256)]])).logits
     assert logits[0].std(axis=0).min() > 0.1
     assert logits[1].std(axis=0).max() < 1e-6
     pixels = (255 * pixels_of([shapes / "c/dot/000.png"])).byte().movedim(1, -1).numpy()
-    assert all(np.isfinite(part).all() for part in maps.attend_finely(address, pixels, 1).values())
+    assert all(np.isfinite(part).all() for part in call(LayerCam(address, pixels, 1)).values())
 
 
 def test_a_rerun_starts_no_worker_and_damage_is_mended(add, workspace, checkpoint, monkeypatch):
@@ -181,7 +182,7 @@ def test_a_run_starts_from_the_backbone_in_a_torch_file(cas, shapes, checkpoint,
     flags = ("--backbone", "convnet", "--recipe", "steps=2", "--no-circuits", "--study", "s")
     assert cas("run", shapes, "--weights", checkpoint, *flags).status == 0
     learner = read_study(workspace, "s").learners[0].id
-    backbone = maps.warm(workspace.path, "s", learner).backbone
+    backbone = warm(workspace.path, "s", learner).backbone
     inputs = torch.rand(2, 3, 32, 32)
     torch.testing.assert_close(backbone(inputs), model.encoder(inputs * 2 - 1))
 

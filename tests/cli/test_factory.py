@@ -9,12 +9,11 @@ import pytest
 import torch
 
 import cas_core
-from cas_core.engine import questions as interventions
-from cas_core.engine import questions as maps
 from cas_core.settings.plugins import FACTORIES, admit_factory, lacking_factory
+from cas_core.settings.tasks import GradCam, KnockOut, LayerCam
 from cas_core.study.effects import Unit
 from cas_core.study.reader import read_study
-from cas_core.workers import WorkerProcess
+from cas_core.workers import WorkerProcess, call
 from tests.support.checkpoints import pixels_of
 from tests.support.factories import CODE, FLAGS, as_a_new_command, trained
 from tests.support.images import write_shapes
@@ -55,14 +54,14 @@ def test_it_has_maps_knock_outs_assessment_repair_and_export(
     assert not any(str(tmp_path).encode() in each or b"class Mine" in each for each in stored)
 
     address, files = (workspace.path, "s", learner.id), sorted(shapes.glob("c/*/*.png"))
-    ours = interventions.switch_off(*address, "c", [[], [Unit(0, 3)]]).logits
+    ours = call(KnockOut(address, "c", [[], [Unit(0, 3)]])).logits
     with model.blocks[1].register_forward_hook(lambda *io: io[2].index_fill(1, torch.tensor(3), 0)):
         without = model(pixels_of(files) * 2 - 1)
     for found, expected in zip(ours, (model(pixels_of(files) * 2 - 1), without), strict=True):
         np.testing.assert_allclose(np.sort(found, 0), np.sort(expected, 0), atol=1e-4)
     pixels = (255 * pixels_of(files[:1])).byte().movedim(1, -1).numpy()
-    assert maps.attend(address, pixels, 0, None)["maps"].shape == (1, 8, 8)
-    assert maps.attend_finely(address, pixels, 0)["maps"].shape == (1, 16, 16)
+    assert call(GradCam(address, pixels, 0, None))["maps"].shape == (1, 8, 8)
+    assert call(LayerCam(address, pixels, 0))["maps"].shape == (1, 16, 16)
 
     new = write_shapes(tmp_path / "new", ("d",), per_class=30, seed=1) / "d"
     assert cas("assess", "s", new, "--factory", factory, "--json").json["learner"] == learner.id

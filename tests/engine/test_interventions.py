@@ -1,15 +1,14 @@
-from functools import partial
-
 import numpy as np
 import pytest
 
 from cas_core.circuits.comparison import Side
 from cas_core.circuits.knockouts import knock_out, sufficiency, toll
 from cas_core.circuits.similarity import circuits_of
-from cas_core.engine.questions import switch_off
 from cas_core.settings.measurements import Setting
+from cas_core.settings.tasks import KnockOut
 from cas_core.study.effects import Unit
 from cas_core.study.reader import read_study
+from cas_core.workers import call
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +18,7 @@ def learner(demo_workspace):
 
 @pytest.fixture(scope="module")
 def network(demo_workspace, learner):
-    return partial(switch_off, demo_workspace.path, "demo", learner.id)
+    return lambda *asked: call(KnockOut((demo_workspace.path, "demo", learner.id), *asked))
 
 
 def test_knocking_a_unit_out_lowers_the_logit_by_its_stored_effect(learner, network):

@@ -28,7 +28,16 @@ from cas_core.runs.runner import Runner, new_run
 from cas_core.settings.measurements import Extraction
 from cas_core.settings.names import DEVICE_VARIABLE
 from cas_core.settings.objectives import OBJECTIVES
-from cas_core.settings.tasks import Attention, Rehearsal
+from cas_core.settings.tasks import (
+    Attention,
+    DeleteByMap,
+    GradCam,
+    KnockOut,
+    LayerCam,
+    LocateUnits,
+    Rehearsal,
+    Rehearse,
+)
 from cas_core.study.effects import Unit
 from cas_core.study.files import read_arrays
 from cas_core.study.reader import read_study
@@ -115,8 +124,8 @@ def whole_job(cas, executor, workspace, shapes, monkeypatch):
         assert outcome.status == 0, outcome.err
         return outcome
 
-    def ask(function, *arguments):
-        return executor.submit(call, function, *arguments).result()
+    def ask(request):
+        return executor.submit(call, request).result()
 
     recipe = {"steps": 2, "pretrain_steps": 1, "batch_size": 2}
     run = tiny_request(shapes, device=None, image_size=16, recipe=recipe, units="adapter")
@@ -138,15 +147,15 @@ def whole_job(cas, executor, workspace, shapes, monkeypatch):
     for name, learner in (("adapters", model), ("tuned", tuned)):
         address, layers = (workspace.path, "s", learner), study.learner(learner).table("c").layers
         units = [np.eye(CLASSES, layer.width, dtype=bool) for layer in layers]
-        found[name, "Grad-CAM"] = maps = ask("questions:attend", address, pixels, None, None)
-        found[name, "units"] = ask("questions:attend", address, pixels, 1, units)
-        found[name, "LayerCAM"] = ask("questions:attend_finely", address, pixels, None)
-        found[name, "deletion"] = ask("questions:delete", address, pixels, Attention(**maps))
+        found[name, "Grad-CAM"] = maps = ask(GradCam(address, pixels, None))
+        found[name, "units"] = ask(GradCam(address, pixels, 1, units))
+        found[name, "LayerCAM"] = ask(LayerCam(address, pixels, None))
+        found[name, "deletion"] = ask(DeleteByMap(address, pixels, Attention(**maps)))
         found[name, "crops"] = ask(
-            "questions:locate", address, pixels, "adapter", [0, 1, 2], np.ones(3), 0.5
+            LocateUnits(address, pixels, "adapter", [0, 1, 2], np.ones(3), 0.5)
         )
         cases = [(), [Unit(0, 1), Unit(2, 0)]]
-        found[name, "knock-outs"] = ask("questions:switch_off", *address, "c", cases)._asdict()
+        found[name, "knock-outs"] = ask(KnockOut(address, "c", cases))._asdict()
     for path in [workspace.path / "model.safetensors", *study.folder.path.rglob("*.safetensors")]:
         # A repaired model is named by a checksum of its head.
         name = re.sub(r"repaired-[^/]*", "repaired", path.relative_to(workspace.path).as_posix())
@@ -267,7 +276,7 @@ def test_a_run_is_rehearsed_on_the_device():
     extraction = Extraction(k_max=2, images_per_class=2)
     rehearsal = Rehearsal(spec=small_spec(), classes=CLASSES, batch=2, extraction=extraction)
     before = Device.operations
-    assert call("rehearsing:rehearse", rehearsal, NAME).timed
+    assert call(Rehearse(rehearsal, NAME)).timed
     assert Device.operations > before
 
 
@@ -315,7 +324,7 @@ def test_a_run_or_a_question_that_memory_stops_says_so(shapes, tmp_path):
 
     def knock_out():
         (learner,) = read_study(workspace, "s").learners
-        call("questions:switch_off", tmp_path, "s", learner.id, "c", [()])
+        call(KnockOut((tmp_path, "s", learner.id), "c", [()]))
 
     for work in (run, knock_out):
         with short_of_memory(largest_tensor=2**10), pytest.raises(CasError, match="It ran out of"):

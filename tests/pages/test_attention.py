@@ -9,6 +9,7 @@ from PIL import Image
 from cas_core.api import open_study
 from cas_core.attention.columns import circuit_units
 from cas_core.settings.measurements import Setting
+from cas_core.settings.tasks import GradCam, LayerCam
 from cas_core.study.reader import read_study
 from pages.parts import activity
 from tests.support.apps import figure, said, table
@@ -64,7 +65,7 @@ def test_columns_follow_the_ranking_and_the_twins_stand_together(show, demo):
 
 @pytest.mark.parametrize(
     ("method", "function"),
-    [("Grad-CAM", "questions:attend"), ("LayerCAM", "questions:attend_finely")],
+    [("Grad-CAM", GradCam), ("LayerCAM", LayerCam)],
 )
 def test_each_method_draws_its_own_maps(show, monkeypatch, method, function):
     asked = answer_here(monkeypatch)

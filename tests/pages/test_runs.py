@@ -5,7 +5,7 @@ import pytest
 from cas_core.runs.managing import delete_study
 from cas_core.runs.runner import new_run, requests_of
 from cas_core.settings.requests import RunRequest
-from cas_core.settings.tasks import Machine, Pace
+from cas_core.settings.tasks import DescribeMachine, Machine, Pace, Rehearse
 from cas_core.study.files import write_record
 from cas_core.study.progress import TaskProgress, runs_of
 from tests.support.apps import press, said
@@ -20,8 +20,8 @@ CURVE = {"step": [1, 2, 3], "loss": [2, 1, 0.5]}
 @pytest.fixture(autouse=True)
 def timed(monkeypatch):
     """No worker starts for an estimate."""
-    answers = {"tasks:describe": MACHINE, "rehearsing:rehearse": Pace(timed=True, weights=900)}
-    monkeypatch.setattr("cas_core.runs.forecast.ask", lambda function, *_: answers[function])
+    answers = {DescribeMachine: MACHINE, Rehearse: Pace(timed=True, weights=900)}
+    monkeypatch.setattr("cas_core.runs.forecast.ask", lambda request: answers[type(request)])
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from pebble import ProcessExpired
 
 from cas_core.errors import CasError
 from cas_core.runs.runner import Runner, new_run
-from cas_core.settings.tasks import Machine, Pace, TaskResult
+from cas_core.settings.tasks import DescribeMachine, Machine, Pace, Rehearse, TaskResult, WarmUp
 
 PACE = Pace(timed=True)
 TWO_GPUS = Machine(name="GPU", devices=("cuda:0", "cuda:1"), memory=10**9)
@@ -19,14 +19,14 @@ def pretend(workspace, monkeypatch):
 
     def run(tiny_run, answer, pace=PACE, machine=TWO_GPUS):
         class Pretender(Executor):
-            def submit(self, call, function, argument=None, *more):
+            def submit(self, call, request):
                 future = Future()
                 known = {
-                    "tasks:describe": machine,
-                    "rehearsing:rehearse": pace,
-                    "loaded:ready": 1,
+                    DescribeMachine: machine,
+                    Rehearse: pace,
+                    WarmUp: 1,
                 }
-                found = known.get(function) or answer(argument)
+                found = known.get(type(request)) or answer(request.task)
                 (future.set_exception if isinstance(found, Exception) else future.set_result)(found)
                 return future
 

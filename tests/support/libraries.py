@@ -10,11 +10,12 @@ from cas_core.engine.extraction.knockout import logits_without
 from cas_core.engine.extraction.maps import grad_cam, layer_cam
 from cas_core.engine.networks.backbone import Normalisation
 from cas_core.engine.networks.registry import load_backbone
-from cas_core.engine.questions import keep_model
+from cas_core.engine.questions import keep_checkpoint
 from cas_core.engine.training.state import build_network
 from cas_core.settings.added import KEPT_HEAD, CheckpointFacts, CheckpointOptions
 from cas_core.settings.measurements import Extraction
 from cas_core.settings.models import LearnerSpec
+from cas_core.settings.tasks import KeepCheckpoint
 from cas_core.study.effects import Unit
 from cas_core.study.files import read_header
 from tests.support.networks import images
@@ -46,7 +47,9 @@ def pictures(count, size, seed=0):
 def added(checkpoint, scheme="late", **asked):
     """The network that a study makes of a checkpoint, and what was found in it."""
     kept = checkpoint.with_name("kept")
-    keep_model(checkpoint, kept, CheckpointOptions(scheme=scheme, **asked))
+    keep_checkpoint(
+        KeepCheckpoint(checkpoint, kept, CheckpointOptions(scheme=scheme, **asked), True)
+    )
     found, state = CheckpointFacts(**read_header(kept)), load_file(kept)
     colours = Normalisation(found.mean, found.std)
     backbone = load_backbone(found.backbone, scheme, found.image_size, kept, colours, found.build)

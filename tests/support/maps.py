@@ -7,12 +7,12 @@ from cas_core.workers import call
 
 
 def answer_here(monkeypatch):
-    """Answer in this process. Gives the list of the functions that the worker is asked for."""
+    """Answer in this process. Gives the list of the kinds of request that it gets."""
     asked = []
 
-    def ask(function, *arguments):
-        asked.append(function)
-        return call(function, *arguments)
+    def ask(request):
+        asked.append(type(request))
+        return call(request)
 
     monkeypatch.setattr("cas_core.workers.ask", ask)
     monkeypatch.setattr("pages.parts.attention.warm_up", lambda: None)

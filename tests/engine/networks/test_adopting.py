@@ -14,9 +14,10 @@ from torch import nn
 from torchvision.models.convnext import CNBlockConfig
 
 from cas_core.engine.networks.families import ConvNet
-from cas_core.engine.questions import keep_backbone
+from cas_core.engine.questions import keep_checkpoint
 from cas_core.errors import CasError
 from cas_core.settings.added import IMAGENET_MEAN, IMAGENET_STD, CheckpointOptions
+from cas_core.settings.tasks import KeepCheckpoint
 from tests.support.libraries import added, assert_same_probabilities, varied
 
 IMAGENET, HALVES = (IMAGENET_MEAN, IMAGENET_STD), ((0.5,) * 3,) * 2
@@ -169,8 +170,13 @@ def test_a_deeper_model_is_not_half_loaded_even_as_a_backbone(tmp_path):
     deeper = torch.load(tmp_path / "deep.pt") | {"layer1.2.conv1.weight": torch.rand(64, 64, 3, 3)}
     torch.save(deeper, tmp_path / "deep.pt")
     with pytest.raises(CasError, match=r"backbone lacks: layer1\.2\.conv1\.weight"):
-        keep_backbone(
-            tmp_path / "deep.pt", tmp_path / "kept", CheckpointOptions(backbone="resnet18")
+        keep_checkpoint(
+            KeepCheckpoint(
+                tmp_path / "deep.pt",
+                tmp_path / "kept",
+                CheckpointOptions(backbone="resnet18"),
+                False,
+            )
         )
 
 

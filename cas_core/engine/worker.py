@@ -1,0 +1,32 @@
+"""The engine's one entrance: the function that answers each kind of request."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cas_core.engine import export, questions, rehearsing, tasks
+from cas_core.engine.measure import Live
+from cas_core.settings import tasks as requests
+from cas_core.settings.tasks import Answer, WorkerRequest
+
+_HANDLERS: dict[type, Callable[[Any], Any]] = {
+    requests.WarmUp: lambda _: None,  # importing this module is all of the work
+    requests.DescribeMachine: lambda request: tasks.describe(request.device),
+    requests.RunTask: lambda request: tasks.run_task(request.task),
+    requests.Rehearse: lambda request: rehearsing.rehearse(request.rehearsal, request.device),
+    requests.KeepCheckpoint: questions.keep_checkpoint,
+    requests.ObserveModule: lambda request: Live(request.module, request.sites, request.image_size),
+    requests.ExportModel: lambda request: export.save(*request.model, request.path),
+    requests.LoadExport: lambda request: export.load(request.path, request.factory),
+    requests.GradCam: questions.answer_grad_cam,
+    requests.LayerCam: questions.answer_layer_cam,
+    requests.DeleteByMap: questions.delete_by_map,
+    requests.MixAmplitudes: questions.mix_amplitudes,
+    requests.LocateUnits: questions.locate_units,
+    requests.ImageNetHead: questions.fetch_imagenet_head,
+    requests.KnockOut: questions.knock_out,
+}
+
+
+def answer(request: WorkerRequest[Answer]) -> Answer:
+    """Carry out a request in this process, and return its answer."""
+    return _HANDLERS[type(request)](request)
