@@ -24,7 +24,7 @@ from contextlib import contextmanager
 from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,8 @@ from cas_core.ranking.scores import SCORES, cas_name, read_scores
 from cas_core.ranking.table import ranking, standings, starred, with_copies, with_damage
 from cas_core.report.advice import advice, assessed
 from cas_core.report.summary import Summary
-from cas_core.settings.names import UNITS, Units, choose
+from cas_core.settings.measurements import Setting
+from cas_core.settings.names import choose
 from cas_core.settings.plugins import admit, admit_factory, load_plugin, read_factory
 from cas_core.settings.requests import (
     AddingRequest,
@@ -384,7 +385,7 @@ class Circuits(Opened):
         >>> open_study("demo").matrix("convnet-erm-r4", "printed", "handwritten")
         """
         with self._reading() as study:
-            drift = _drift(study, _model(study, learner, units), first, second, setting)
+            drift = _drift(study, learner, first, second, study.setting(units=units, **setting))
             names = drift.pair or ("one source", "another")
             rows, columns = (pd.Index(drift.learner.classes, name=name) for name in names)
             table = pd.DataFrame(drift.matrix, rows, columns, copy=True)
@@ -421,7 +422,7 @@ class Circuits(Opened):
         from cas_core.circuits.drift import similarity_figure
 
         with self._reading() as study:
-            drift = _drift(study, _model(study, learner, units), first, second, setting)
+            drift = _drift(study, learner, first, second, study.setting(units=units, **setting))
             return similarity_figure(drift, range(len(drift.matrix)))[0]
 
     def circuit(
@@ -451,8 +452,9 @@ class Circuits(Opened):
         from cas_core.circuits.graph import circuit_graph
 
         with self._reading() as study:
-            found = _model(study, learner, units)
-            circuits = circuits_of(found, domain_of(found, domain), study.setting(**setting))
+            chosen = study.setting(units=units, **setting)
+            found = _model(study, learner, chosen)
+            circuits = circuits_of(found, domain_of(found, domain), chosen)
         index = found.classes.index(choose("class", class_name, found.classes))
         return circuit_graph(circuits, index)
 
@@ -492,7 +494,7 @@ class Circuits(Opened):
         from cas_core.circuits.drawing import Emphasis, to_html
 
         with self._reading() as study:
-            drift = _drift(study, _model(study, learner, units), first, second, setting)
+            drift = _drift(study, learner, first, second, study.setting(units=units, **setting))
             name = choose("class", class_name, drift.learner.classes)
             one, other = (Side(domain, name) for domain in drift.domains)
             graph = compare(drift.learner, one, other, drift.setting)
@@ -501,28 +503,24 @@ class Circuits(Opened):
         return to_html(graph, Emphasis(names=names), finding(graph), key)
 
 
-def _model(study: StudyReader, learner: str, units: str) -> Learner:
-    found = study.learner(learner).with_units(cast(Units, choose("kind of units", units, UNITS)))
-    if found.adapter_view and not found.effects:
-        request = ExtendRequest(study=study.name, learner=(found.id,), units="backbone")
-        remedy = "" if study.is_abridged else f" Run `{request.command()}`."
+def _model(study: StudyReader, learner: str, setting: Setting) -> Learner:
+    found = study.learner(learner)
+    if not (found.is_scored_on(setting.units) or found.effects_in(setting.units)):
+        request = ExtendRequest(study=study.name, learner=(found.id,), units=setting.units)
+        remedy = f" Run `{request.command()}`." if study.can_grow else ""
         raise Undefined(f"The backbone's circuits of {found.id} have not been measured.{remedy}")
     return found
 
 
 def _drift(
-    study: StudyReader,
-    found: Learner,
-    first: str | None,
-    second: str | None,
-    setting: dict[str, Any],
+    study: StudyReader, learner: str, first: str | None, second: str | None, setting: Setting
 ) -> Drift:
+    found = _model(study, learner, setting)
     if first is None and second is None:
-        return Drift(found, study.setting(**setting))
+        return Drift(found, setting)
     if first is None or second is None:
         raise CasError("Name two domains, or none for the mean over all pairs of sources.")
-    pair = domain_of(found, first), domain_of(found, second)
-    return Drift(found, study.setting(**setting), pair)
+    return Drift(found, setting, (domain_of(found, first), domain_of(found, second)))
 
 
 class Inspecting(Opened):

@@ -56,7 +56,10 @@ def last_site(view: Learner) -> Iterator[tuple[str, float]]:
 
     The cosine is a·b / |a||b|. The kept effect, a·b / a·a, also falls when all effects shrink.
     """
-    logit = {domain: node_effects(view, domain).effects[-1] for domain in view.domains}
+    logit = {
+        domain: node_effects(view, domain, Setting(units="backbone")).effects[-1]
+        for domain in view.domains
+    }
     for name, effects, cosine in (
         ("last site: cosine", logit, True),
         ("last site: kept effect", logit, False),
@@ -83,16 +86,16 @@ def mean_features(view: Learner) -> tuple[str, float]:
 
 def rows(workspace: Workspace) -> Iterator[dict[str, object]]:
     for learner in read_study(workspace, STUDY).learners:
-        view = learner.with_units("backbone")
+        view, backbone, adapter = learner, Setting(units="backbone"), Setting()
         found = []
-        for name, model, signal in (
-            ("source recall", view, "source_recall"),
-            ("adapter drift between sources", learner, "source_drift"),
-            ("backbone drift between sources", view, "source_drift"),
-            ("adapter drift", learner, "target_drift"),
-            ("backbone drift", view, "target_drift"),
+        for name, setting, signal in (
+            ("source recall", backbone, "source_recall"),
+            ("adapter drift between sources", adapter, "source_drift"),
+            ("backbone drift between sources", backbone, "source_drift"),
+            ("adapter drift", adapter, "target_drift"),
+            ("backbone drift", backbone, "target_drift"),
         ):
-            found.append((name, signal_backtest([model], Setting(), [signal])["spearman"].item()))
+            found.append((name, signal_backtest([learner], setting, [signal])["spearman"].item()))
         where = {"backbone": learner.spec.backbone, "target": learner.target}
         found += [*last_site(view), mean_features(view)]
         yield from (where | {"signal": x, "spearman": rho} for x, rho in found)

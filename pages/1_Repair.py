@@ -10,7 +10,7 @@ from pages.parts.new_domains import domain_box
 from pages.parts.repair import no_domain, only_numbers, outcome, read_state
 
 with page("Repair", (domain_box, learner_box), figures_first=True) as chosen:
-    if chosen.study.is_abridged:
+    if not chosen.study.can_grow:
         only_numbers(chosen)
     elif state := read_state(chosen):
         st.html(f"<style>{IMAGE_CARD_STYLE}</style>")

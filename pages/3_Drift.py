@@ -32,7 +32,7 @@ with page("Drift", (units_box, *EVERYTHING), figures_first=True) as chosen:
                 offer_more(chosen)
         elif not drift.is_empty:
             note("{}", drift_summary(drift))
-        if chosen.learner.adapter_view:
+        if chosen.setting.units == "backbone":
             notice("This is a diagnosis in [[backbone units]]. It is no part of the score.")
         elif not drift.is_scored:
             notice("This is a diagnosis on a [[held-out]] domain. It is no part of the score.")

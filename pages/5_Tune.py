@@ -47,7 +47,9 @@ def opening(chosen: Selection, cas: float, ranking: pd.DataFrame) -> None:
 def matrix(chosen: Selection) -> None:
     """Without the Drift page's marks, whose noise floors would take longer than S does."""
     heading("The [[similarity]] of every two classes' circuits")
-    steady = replace(chosen, setting=chosen.study.default_setting.replace(kernel="treelet"))
+    steady = replace(
+        chosen, setting=chosen.study.setting(kernel="treelet", units=chosen.setting.units)
+    )
     rows, columns = similarity_axes(chosen.drift, legible_classes(steady, MOST_CLASSES))
     figure = heatmap(chosen.drift.matrix, rows, columns, Shading("similarity"))
     framed = place(rows, columns, cell_of(chosen))
@@ -99,7 +101,7 @@ with page("Tune", (units_box, *SUBJECT, *COMPARISON), figures_first=True) as cho
     for column, slider in zip(st.columns(3, gap="large"), SLIDERS, strict=True):
         with column:
             slider(chosen)
-    scored = not chosen.learner.adapter_view
+    scored = chosen.learner.is_scored_on(chosen.setting.units)
     if scored:
         cas = source_alignment(chosen.learner, chosen.setting).cas
     else:

@@ -13,7 +13,7 @@ from pages.parts.widgets import finding
 VIEWS = {"Maps": maps_view, "Faithfulness": faithfulness_view, "CIRL": cirl_view}
 
 with page("Attention", sidebar=(target_box, learner_box, class_box)) as chosen:
-    if chosen.learner.summary:
+    if not chosen.study.can_grow:
         finding("[[LayerCAM|Attention maps]] show where in an image each model looks.")
         numbers_only(chosen, "Attention")
         st.stop()

@@ -48,11 +48,11 @@ def compare(learner: Learner, first: Side, second: Side, setting: Setting) -> nx
     )
     graph = diff(before, after)
     for end, (domain, label) in (("second", second), ("first", first)):
-        if not extent(learner, domain, setting.effect).images[learner.classes.index(label)]:
+        if not extent(learner, domain, setting).images[learner.classes.index(label)]:
             graph = nx.DiGraph(no_image=end)
     graph.graph.update(
         learner=learner.id,
-        units=learner.units,
+        units=learner.units_of(setting),
         k=setting.k,
         epsilon=setting.epsilon,
         effect=setting.effect,
@@ -99,7 +99,10 @@ def lost_share(graph: nx.DiGraph) -> float:
 @cached()
 def lost_by_chance(learner: Learner, side: Side, setting: Setting) -> int | None:
     """The units that a circuit loses between two halves of its own images, if that can be told."""
-    table, index = learner.table(side.domain, setting.effect), learner.classes.index(side.label)
+    table, index = (
+        learner.table(side.domain, setting.effect, setting.units),
+        learner.classes.index(side.label),
+    )
     try:
         require_groups(table, setting.k)
     except Undefined:
@@ -152,7 +155,7 @@ def key_units(learner: Learner, first: Side, second: Side, setting: Setting) -> 
     Sites are not compared, since each carries the same signal again at a scale of its own.
     """
     graph = compare(learner, first, second, setting)
-    layers = node_effects(learner, first.domain, setting.effect).layers
+    layers = node_effects(learner, first.domain, setting).layers
     before, after = (_effects(learner, side, setting) for side in (first, second))
     recalls = _recall(learner, first), _recall(learner, second)
     carried = _carried(first, second, recalls)
@@ -191,7 +194,7 @@ def _carried(first: Side, second: Side, recalls: tuple[float, float]) -> Carried
 
 
 def _effects(learner: Learner, side: Side, setting: Setting) -> list[np.ndarray]:
-    found = node_effects(learner, side.domain, setting.effect).effects
+    found = node_effects(learner, side.domain, setting).effects
     return [each[learner.classes.index(side.label)] for each in found]
 
 
@@ -201,7 +204,9 @@ def _likeness(
     """|Correlation| over the measured images. A signed unit may fire at either end."""
     columns = dict.fromkeys(units, np.zeros(0))
     with suppress(Undefined):  # an abridged study keeps no activations
-        samples = [learner.sample(domain).activations.units for domain in domains]
+        samples = [
+            learner.sample(domain, graph.graph["units"]).activations.units for domain in domains
+        ]
         for unit in units:
             node = graph.nodes[unit]
             columns[unit] = np.concatenate([x[node["layer"]][:, node["number"]] for x in samples])

@@ -19,6 +19,7 @@ from cas_core.circuits.units import (
     feature_number,
     features_of,
     firing,
+    kind_of,
     name_unit,
     pole,
     strongest,
@@ -151,7 +152,12 @@ def crops(
     units = [u if (n := feature_number(learner, u)) is None else n for u, *_ in rows]
     signs = np.array([sign for _, sign, _ in rows])
     request = LocateUnits(
-        address_of(study, learner), pixels_of(pictures, learner), learner.units, units, signs, _SIDE
+        address_of(study, learner),
+        pixels_of(pictures, learner),
+        kind_of(*(unit for unit, *_ in rows)),
+        units,
+        signs,
+        _SIDE,
     )
     corners: list[tuple[float, float] | None] = [None] * len(rows)
     with suppress(CasError):

@@ -63,7 +63,7 @@ def recalls_in(study: StudyReader, learner: Learner, domains: Iterable[str]) -> 
     found = {}
     for domain in domains:
         with suppress(Undefined):
-            if not (each := class_report(study, learner.scored, domain)).reason:
+            if not (each := class_report(study, learner, domain)).reason:
                 found[domain] = each
     table = {domain: each.classes["recall"] for domain, each in found.items()}
     estimated = [domain for domain, each in found.items() if each.basis == "estimated"]

@@ -205,9 +205,7 @@ class Drift:
     @property
     def _sampled(self) -> NDArray[np.int64]:
         """The fewest images that a class's circuit was measured on, where it was compared."""
-        counts = np.array(
-            [extent(self.learner, d, self.setting.effect).images for d in self.domains]
-        )
+        counts = np.array([extent(self.learner, d, self.setting).images for d in self.domains])
         return np.where(
             np.isnan(self.drift), 0, np.ma.masked_equal(counts, 0).min(axis=0).filled(0)
         )
@@ -227,7 +225,9 @@ class Drift:
 
 def drift_views(learner: Learner, setting: Setting, most: int = 16) -> list[Drift]:
     """The mean over the sources, then the pairs of domains that are measured."""
-    measured = [domain for domain in learner.sources_first if learner.has("effects", domain)]
+    measured = [
+        domain for domain in learner.sources_first if learner.has("effects", domain, setting.units)
+    ]
     pairs = [*([None] if learner.source_pairs else []), *combinations(measured, 2)]
     if not pairs:
         raise Undefined("Circuits have not been measured in two domains.")

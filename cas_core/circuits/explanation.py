@@ -207,7 +207,7 @@ def explanation(study: StudyReader, learner: Learner, domain: str, cls: int) -> 
 
 
 def explanation_by(study: StudyReader, found: ClassReport, cls: int) -> Explanation:
-    learner, domain, estimated = found.learner.scored, str(found.domain), found.basis != "measured"
+    learner, domain, estimated = found.learner, str(found.domain), found.basis != "measured"
     if estimated:
         shares = opinion(study, learner, domain).on(found.ids)
         member = shares[:, cls] / shares.sum(axis=1, dtype=np.float64)
@@ -223,7 +223,7 @@ def _class_report(study: StudyReader, learner: Learner, domain: str) -> ClassRep
         raise Undefined(f"{learner.id} is a repair. Explain its parent, {made.parent}.")
     if domain in learner.fold.sources:
         raise Undefined(f"{learner.id} was trained on {domain!r}, so nothing falls there.")
-    if (found := class_report(study, learner.scored, domain)).reason:
+    if (found := class_report(study, learner, domain)).reason:
         raise Undefined(found.reason)
     return found
 

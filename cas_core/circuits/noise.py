@@ -158,15 +158,10 @@ def separation(similarities: Matrix) -> float:
 
 
 def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:
-    files = [learner.find("effects", domain, setting.effect) for domain in sorted(pair)]
+    files = [learner.effects_file(domain, setting) for domain in sorted(pair)]
     stored = stored_statistic(learner, floor_name(learner, pair), setting)
     with remedy_for(learner, setting):
         return NoiseFloor(*(_floor(learner.cache, files, setting) if stored is None else stored))
-
-
-def has_groups(learner: Learner) -> bool:
-    """Whether its noise can be computed at any setting."""
-    return stored_statistic(learner, REPLICATES) is None
 
 
 @cached(disk=True)
@@ -193,10 +188,11 @@ def stored_statistic(
     learner: Learner, name: str, setting: Setting | None = None
 ) -> NDArray[Any] | None:
     """None for a result that is to be computed. Give the setting that it depends on."""
-    if learner.summary is None:
+    summaries = learner.measurements("summary")
+    if not summaries:
         return None
-    value = memo.read(learner.files[learner.summary], read_arrays).get(name)
-    stored = learner.summary.setting
+    value = memo.read(learner.files[summaries[0]], read_arrays).get(name)
+    stored = summaries[0].setting
     if value is not None and setting and stored and setting != stored:
         raise Undefined(
             f"The example keeps most models' noise only for K = {stored.k}, "

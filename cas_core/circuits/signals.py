@@ -94,15 +94,14 @@ def kind_trial(study: StudyReader, learner: Learner, to_target: bool) -> KindTri
         for fold in study.folds
         if fold.target not in (None, learner.target) and fold.catalog.fingerprints == same_data
     ]
-    with_both = [[each for each in fold if each.backbone_files] for fold in folds]
+    with_both = [[each for each in fold if each.effects_in("backbone")] for fold in folds]
     folds = with_both if any(with_both) else folds
     models = [each for fold in folds for each in spread(fold, _MOST_MODELS)]
     signal = "target_drift" if to_target else "source_drift"
     rho, tested = {}, 0
     for units in UNITS:
         with suppress(Undefined):
-            views = [each.with_units(units) for each in models]
-            rows = signal_backtest(views, study.default_setting, [signal])
+            rows = signal_backtest(models, study.setting(units=units), [signal])
             rho[units], tested = float(rows["spearman"].mean()), max(tested, len(rows))
     if not rho:
         raise Undefined("No other fold tests whether drift tracks recall.")
@@ -111,12 +110,13 @@ def kind_trial(study: StudyReader, learner: Learner, to_target: bool) -> KindTri
 
 def kind_to_show(study: StudyReader, learner: Learner, domain: str | None) -> Units:
     """The better by `kind_trial`, if the model has it. With no trial, the backbone's."""
-    view = learner.with_units("backbone")
     needed = [*learner.fold.sources, *filter(None, [domain])]
-    if not view.adapter_view or not all(view.has("effects", name) for name in needed):
+    if not learner.spec.ratio or not all(
+        learner.has("effects", name, "backbone") for name in needed
+    ):
         return "adapter"
     with suppress(Undefined):
-        rho = kind_trial(study, view.scored, domain is not None).rho
+        rho = kind_trial(study, learner, domain is not None).rho
         if rho.keys() == set(UNITS) and rho["adapter"] > rho["backbone"]:
             return "adapter"
     return "backbone"
@@ -124,7 +124,7 @@ def kind_to_show(study: StudyReader, learner: Learner, domain: str | None) -> Un
 
 def how_well(drift: Drift, trial: KindTrial) -> Markup:
     """Whether drift like this told which classes fail, on the other folds."""
-    kinds = sorted(trial.rho, key=lambda kind: kind != drift.learner.units)
+    kinds = sorted(trial.rho, key=lambda kind: kind != drift.learner.units_of(drift.setting))
     figures = (markup("<b>{:.2f}</b> in {} units", trial.rho[kind], kind) for kind in kinds)
     return markup(
         "On {}, low drift {} went with held-out [[recall]] at [[ρ]] = {}.",

@@ -100,7 +100,7 @@ def mean_matrix(learner: Learner, setting: Setting) -> Matrix:
 
 def source_alignment(learner: Learner, setting: Setting) -> Alignment:
     """Return CAS and its two terms, as means over all pairs of source domains."""
-    if learner.adapter_view:
+    if not learner.is_scored_on(setting.units):
         raise Undefined("CAS is a score of adapter units, and these are the backbone's.")
     pairs = [alignment(matrix) for matrix in _source_matrices(learner, setting)]
     return Alignment(*map(float, np.mean(pairs, axis=0)))
@@ -113,7 +113,8 @@ def remedy_for(learner: Learner, setting: Setting) -> Iterator[None]:
         yield
     except BeyondTable as error:
         rerun = f"Run the study again with --k {setting.k} to measure more."
-        raise Undefined(f"{error} {'Choose a smaller K.' if learner.summary else rerun}") from None
+        remedy = "Choose a smaller K." if learner.measurements("summary") else rerun
+        raise Undefined(f"{error} {remedy}") from None
 
 
 def _source_matrices(learner: Learner, setting: Setting) -> list[Matrix]:
@@ -124,7 +125,7 @@ def _source_matrices(learner: Learner, setting: Setting) -> list[Matrix]:
 
 def _selected(learner: Learner, images: Images, setting: Setting) -> Selected:
     part = images if isinstance(images, Part) else Part(images)
-    return learner.find("effects", part.images, setting.effect), part.groups
+    return learner.effects_file(part.images, setting), part.groups
 
 
 @cached()

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cas_core.circuits.noise import has_groups
+from cas_core.circuits.noise import REPLICATES, stored_statistic
 from cas_core.circuits.similarity import circuits_of
 from cas_core.circuits.tuning import EPSILONS, Numbers, Probe, coverage, measured_ks, noise
 from cas_core.errors import Undefined
@@ -37,7 +37,7 @@ class Advisor:
     def __init__(self, fold: FoldResults, learner: Learner, setting: Setting) -> None:
         self.ratio, self._why_ratio = _choose_ratio(fold, learner)
         twin = by_ratio(fold, learner).get(self.ratio or 0, learner)
-        whole = list(filter(has_groups, fold.pool_of(twin).learners))
+        whole = [x for x in fold.pool_of(twin).learners if not stores_noise(x)]
         if not whole:
             raise Undefined("This pool keeps too little of its noise to suggest a setting.")
         self._learners = spread(whole, _MOST_LEARNERS)
@@ -45,7 +45,7 @@ class Advisor:
             raise Undefined("No model of this pool has circuits yet.")
         # K is judged with every edge kept, so that where the sliders stand does not matter.
         self._base = setting.replace(epsilon=0)
-        ks = _candidate_ks(twin if has_groups(twin) else self._learners[0], self._base)
+        ks = _candidate_ks(twin if twin in whole else self._learners[0], self._base)
         self._by_k = {
             k: [
                 Probe(read, each, self._base.replace(k=k))
@@ -65,6 +65,10 @@ class Advisor:
         return Suggestion(
             setting.replace(epsilon=epsilon), self.ratio, {n: r for n, r in reasons.items() if r}
         )
+
+
+def stores_noise(learner: Learner) -> bool:
+    return stored_statistic(learner, REPLICATES) is not None
 
 
 def choose_k(by_k: dict[int, Numbers]) -> tuple[int, str]:
@@ -104,7 +108,7 @@ def choose_epsilon(kept: dict[float, float]) -> tuple[float, str]:
 
 def _candidate_ks(learner: Learner, setting: Setting) -> list[int]:
     """Up to half a site. Beyond, all images are forced onto the same units, which hides noise."""
-    half = extent(learner, learner.fold.sources[0], setting.effect).widest // 2
+    half = extent(learner, learner.fold.sources[0], setting).widest // 2
     return [k for k in measured_ks(learner, setting) if k <= half] or [1]
 
 

@@ -117,7 +117,7 @@ def coverage(learner: Learner, setting: Setting) -> Numbers:
     """The mean share of a layer's ΣΔ² that K units hold. Kernels weigh by squares too."""
     shares: list[float] = []
     for source in learner.fold.sources:
-        for effects in node_effects(learner, source, setting.effect).effects:
+        for effects in node_effects(learner, source, setting).effects:
             squares = -np.sort(-np.square(effects))
             whole = squares.sum(axis=1)
             shares.extend(squares[whole > 0, : setting.k].sum(axis=1) / whole[whole > 0])
@@ -137,7 +137,7 @@ def seconds(probes: Sequence[Probe], reference: Learner, setting: Setting) -> fl
     matrices: dict[object, float] = {size: 0, coverage: 0, noise: 6 / len(reference.classes)}
     total = 0.0
     with suppress(Undefined):
-        stored = extent(reference, reference.fold.sources[0], setting.effect).k_max
+        stored = extent(reference, reference.fold.sources[0], setting).k_max
         k = min(setting.k, stored or setting.k)
         kernels = {probe.setting.kernel for probe in probes}
         costs = {x: _costs(reference, setting.replace(k=k, kernel=x)) for x in kernels}
@@ -153,7 +153,7 @@ def _costs(learner: Learner, setting: Setting) -> tuple[float, float]:
     """The seconds for cutting one domain's circuits, and for one matrix."""
     source = learner.fold.sources[0]
     circuits = circuits_of(learner, source, setting)
-    stored = sum(edges.size for edges in learner.table(source, setting.effect).edges)
+    stored = sum(edges.size for edges in learner.table(source, setting.effect, setting.units).edges)
     return _SECONDS_A_STORED_EDGE * stored, estimated_seconds(setting.kernel, circuits, circuits)
 
 
@@ -172,7 +172,7 @@ class _Point(NamedTuple):
 
 def measured_ks(learner: Learner, setting: Setting) -> list[int]:
     """Round values of K, up to the largest that was measured."""
-    stored = extent(learner, learner.fold.sources[0], setting.effect)
+    stored = extent(learner, learner.fold.sources[0], setting)
     largest = stored.k_max or stored.widest
     return [*(k for k in _KS if k < 0.9 * largest), largest]
 
@@ -228,7 +228,7 @@ def save_default(study: StudyFolder, setting: Setting) -> None:
 
 def rank_command(study: str, target: str, setting: Setting) -> str:
     """The command that prints this ranking, whatever the study's default becomes."""
-    flags = {"target": target, **dict(setting)}
+    flags = {"target": target, **setting.model_dump()}
     words = [word for name, value in flags.items() for word in (f"--{name}", str(value))]
     return shlex.join(["cas", "rank", study, *words])
 
@@ -241,7 +241,9 @@ def _along(
         value: _Point(learner, pool, setting.replace(**{name: value}))
         for value in sorted({*values, getattr(setting, name)})
     }
-    return _unscored(name, points) if learner.adapter_view else _curves(pool, setting, name, points)
+    if not learner.is_scored_on(setting.units):
+        return _unscored(name, points)
+    return _curves(pool, setting, name, points)
 
 
 def _unscored(name: str, points: Mapping[float, _Point]) -> Sweep:

@@ -19,11 +19,12 @@ from numpy.typing import NDArray
 from cas_core.circuits.graph import strongest_paths
 from cas_core.errors import CasError, Undefined
 from cas_core.estimates.class_report import class_report, truth
-from cas_core.settings.names import Effect
+from cas_core.settings.measurements import Setting
+from cas_core.settings.names import Units
 from cas_core.study.effects import Layer, Unit, mean_effects, parse_unit, unit_id
 from cas_core.study.folders import StudyFolder
-from cas_core.study.learner import Learner
-from cas_core.study.memo import cached
+from cas_core.study.learner import Learner, outline
+from cas_core.study.memo import Stamp, cached
 from cas_core.study.reader import StudyReader
 from cas_core.study.records import Edits
 
@@ -44,10 +45,19 @@ class NodeEffects(NamedTuple):
     effects: list[NDArray[np.float32]]  # one [c, width] a layer; NaN for a class with no images
 
 
+def node_effects(learner: Learner, domain: str, setting: Setting) -> NodeEffects:
+    """Return Δ of every unit of the setting's kind, whatever its K."""
+    return _node_effects(learner.effects_file(domain, setting))
+
+
+def kind_of(*units: str) -> Units:
+    """Return the kind that holds these units. Attention heads belong to both, and are the same."""
+    return "backbone" if any("/channel/" in unit for unit in units) else "adapter"
+
+
 @cached()
-def node_effects(learner: Learner, domain: str, effect: Effect = "logit") -> NodeEffects:
-    """Δ of every unit, remembered apart from the table, whose edges may be huge."""
-    table = learner.table(domain, effect)
+def _node_effects(file: Stamp) -> NodeEffects:
+    table = outline(file)
     seen = table.counts.sum(axis=0)[:, None] > 0
     return NodeEffects(table.layers, [np.where(seen, x, np.nan) for x in mean_effects(table)])
 
@@ -95,12 +105,12 @@ def path_table(graph: nx.DiGraph, through: tuple[str, ...] = (), count: int = 5)
     return pd.DataFrame(rows, columns=["circuit", "units", "strength", "shared"])
 
 
-def effects_by_class(learner: Learner, unit: str, effect: Effect) -> pd.DataFrame:
+def effects_by_class(learner: Learner, unit: str, setting: Setting) -> pd.DataFrame:
     """Δ with a row for each measured domain and a column a class; NaN where it has no images."""
     rows = {}
     for domain in learner.domains:
         with suppress(Undefined):
-            layers, effects = node_effects(learner, domain, effect)
+            layers, effects = node_effects(learner, domain, setting)
             layer, number = parse_unit(layers, unit)
             rows[domain] = effects[layer][:, number]
     return pd.DataFrame.from_dict(rows, "index", columns=learner.classes)
@@ -141,8 +151,8 @@ def feature_layers(learner: Learner) -> tuple[Layer, ...]:
     source = learner.fold.sources[0]
     own = Layer(FEATURES, "channel", learner.features(source).weight.shape[1])
     with suppress(Undefined):
-        backbone = learner.with_units("backbone")
-        last, found = backbone.table(source).layers[-1], backbone.sample(source).activations
+        last = node_effects(learner, source, Setting(units="backbone")).layers[-1]
+        found = learner.sample(source, "backbone").activations
         if last.width == own.width and len(found.features) > 2:
             units, features = (
                 pd.DataFrame(x, dtype=float) for x in (found.units[-1], found.features)
@@ -227,8 +237,9 @@ def _layer(study: StudyReader, learner: Learner, domain: str, unit: str) -> tupl
     """The unit's layer, and its number there."""
     if (number := feature_number(learner, unit)) is not None:
         return _features(study, learner, domain), number
-    layer, number = parse_unit(node_effects(learner, domain).layers, unit)
-    sample = learner.sample(domain)
+    layers = node_effects(learner, domain, Setting(units=kind_of(unit))).layers
+    layer, number = parse_unit(layers, unit)
+    sample = learner.sample(domain, kind_of(unit))
     return _Seen(sample.ids, sample.classes, sample.activations.units[layer]), number
 
 

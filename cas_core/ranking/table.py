@@ -88,7 +88,7 @@ def _row(learner: Learner, setting: Setting) -> dict[str, Any]:
         "regularizer": spec.regularizer if known else None,
         "ratio": spec.ratio,
         "seed": spec.seed if known else None,
-        "unit_kind": learner.unit_kind,
+        "unit_kind": "adapter" if learner.spec.ratio else "channel",
         "status": "failed" if learner.failure else "trained" if learner.trained else "waiting",
     }
     reasons = []
@@ -235,7 +235,7 @@ def why_cas_misleads(study: StudyReader, pool: Pool) -> str | None:
 
 
 def _width(learner: Learner) -> int:
-    return extent(learner, learner.fold.sources[0], "logit").widest
+    return extent(learner, learner.fold.sources[0], Setting()).widest
 
 
 @cached()

@@ -64,7 +64,7 @@ def repair_card(summary: Summary) -> Markup:
     except Declined as why:
         return markup('<p class="cas-aside">None is advised. {}</p>', message(why))
     except Undefined as missing:
-        reason = _NO_WEIGHTS if summary.study.is_abridged else message(missing)
+        reason = message(missing) if summary.study.can_grow else _NO_WEIGHTS
         return markup('<p class="cas-aside">Not known. {}</p>', reason)
     worst = found.classes.loc[summary.at_risk[:1]]
     worst = worst.loc[worst["images"] >= 2 * FEWEST_OF_A_CLASS, ["class", "before", "after"]]

@@ -82,7 +82,7 @@ def heatmaps(summary: Summary, setting: Setting) -> Markup:
 def circuit_diffs(summary: Summary, setting: Setting, images: bool = False) -> Markup:
     study, panels = summary.study, {}
     drift = summary.drift(setting, kind_to_show(study, summary.learner, summary.domain))
-    learner = drift.learner
+    learner, setting = drift.learner, drift.setting
     if not drift.pairs:
         drift = drift_views(learner, setting)[0]
     emphasis = Emphasis(study.unit_names.get(learner.id, {}))
@@ -98,7 +98,7 @@ def circuit_diffs(summary: Summary, setting: Setting, images: bool = False) -> M
             "domain": first.domain,
             "scene": scene(graph, emphasis, key, shown) if graph else None,
         }
-    return render("circuits.html", panels=panels, units=learner.units)
+    return render("circuits.html", panels=panels, units=learner.units_of(setting))
 
 
 def attention(summary: Summary, setting: Setting) -> Markup:

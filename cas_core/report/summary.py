@@ -203,7 +203,9 @@ class Summary:
     def drift(self, setting: Setting, units: Units = "adapter") -> Drift:
         """From the sources to the domain, where its circuits are measured; else among them."""
         measured = self.domain is not None and self.learner.has("effects", self.domain)
-        return Drift(self.learner.with_units(units), setting, to=self.domain if measured else None)
+        return Drift(
+            self.learner, setting.replace(units=units), to=self.domain if measured else None
+        )
 
     @cached_property
     def across_domains(self) -> list[InDomain]:

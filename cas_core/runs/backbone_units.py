@@ -74,7 +74,7 @@ def backbone_jobs(
         each = able.get(view.id)
         if not each or view.failure or view.method != each.record.extractions[-1].method:
             continue
-        due = view.id in chosen or view.with_units("backbone").effects
+        due = view.id in chosen or view.effects_in("backbone")
         if due and (tables := _missing(study, view, lambda record: is_at_hand(record.key))):
             jobs.append(Job(replace(each, measurements=tables), False, tables))
     return jobs
@@ -133,7 +133,7 @@ def plan_mending(
 ) -> list[Wanted]:
     """The run then drops what is damaged, as every run does, and finds it missing."""
     study = read_study(workspace, request.study)
-    if study.is_abridged and (notice := damage_notice(study, local=True)):
+    if not study.can_grow and (notice := damage_notice(study, local=True)):
         raise CasError(notice)
     harmed = {each.learner for each in damage_in(study) if each.learner}
     for learner in study.learners:

@@ -92,6 +92,8 @@ class Setting(Settings):
     epsilon: float = Field(default=1e-4, ge=0)
     kernel: KernelName = "treelet"
     effect: Effect = "logit"
+    # As in `Extraction`, the default means the units that a model's CAS is scored on.
+    units: Units = Field(default="adapter", exclude_if=lambda value: value == "adapter")
 
 
 MeasurementKind = Literal[

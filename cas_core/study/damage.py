@@ -162,7 +162,7 @@ class Damage(NamedTuple):
 def damage_in(study: StudyReader) -> list[Damage]:
     """What is damaged, and what is missing although no unfinished run owes it."""
     views = study.views if memo.unreadable else []
-    stamps = (x for view in views for x in (*view.files.values(), *view.backbone_files.values()))
+    stamps = (x for view in views for x in view.files.values())
     unread = (x for x in stamps if x in memo.unreadable)
     paths = [*study.damaged, *(Path(stamp.path) for stamp in unread)]
     if absent := _absent(study):
@@ -199,6 +199,7 @@ def expected(study: StudyReader, learner: Learner) -> Iterator[Measurement]:
     largest = {each.effect: each for each in extractions if each.method == learner.method}
     if learner.record.repaired and not learner.effects:  # it starts with predictions alone
         planned, largest = sources, {}
+    has_statistics = bool(learner.measurements("summary"))  # in place of what they come from
     checks = [x for x in learner.files if x.kind in ("sufficiency", "screen")]
     has_features = any(x.kind == "features" for x in learner.files)  # released studies have none
     for domain in dict.fromkeys([*planned, *(what.images.domain for what in learner.files)]):
@@ -210,12 +211,12 @@ def expected(study: StudyReader, learner: Learner) -> Iterator[Measurement]:
         yield plain
         for extraction in largest.values() if domain in planned else ():
             yield plain.model_copy(update={"kind": "effects", "extraction": extraction})
-            if not learner.summary:
+            if not has_statistics:
                 yield plain.model_copy(update={"kind": "activations", "extraction": learner.method})
         if domain in sources:
             here = {"images": images, "fingerprint": fingerprint}
             yield from (x.model_copy(update=here) for x in checks)
-            if not (learner.summary or learner.record.repaired):
+            if not (has_statistics or learner.record.repaired):
                 yield plain.model_copy(update={"images": images.replace(shift=RESTYLED)})
 
 
@@ -273,7 +274,7 @@ def _runs(study: StudyReader) -> list[RunRecord]:
 
 
 def _remedy(study: StudyReader, name: str, local: bool) -> str:
-    if study.is_abridged:
+    if not study.can_grow:
         removing = _command(study, local, "delete", study.name, "--yes")
         return f"Run {removing}, and then {_command(study, local, 'example')}."
     if not name:

@@ -1,13 +1,12 @@
-"""A model as one pool measures it: its record and its stored measurements.
+"""A model as one pool measures it: its record, and the measurements that are stored of it.
 
-How much an effect table holds, remembered apart from the table, which may be huge.
-
-How far a study's models have come.
+A model's circuits can be measured in several kinds of unit. Whatever reads them takes the kind as
+an argument, usually as `Setting.units`, and by default means the kind that CAS is scored on.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Literal, NamedTuple
@@ -18,7 +17,14 @@ from numpy.typing import NDArray
 from cas_core.data.splits import image_set
 from cas_core.errors import Undefined
 from cas_core.settings.base import key_of
-from cas_core.settings.measurements import Extraction, Fold, ImageSet, Measurement, MeasurementKind
+from cas_core.settings.measurements import (
+    Extraction,
+    Fold,
+    ImageSet,
+    Measurement,
+    MeasurementKind,
+    Setting,
+)
 from cas_core.settings.models import LearnerSpec
 from cas_core.settings.names import Effect, Units
 from cas_core.settings.plugins import lacking_factory
@@ -41,10 +47,12 @@ from cas_core.study.records import Failure, LearnerRecord
 # A model can be ranked once its sources are measured, which is before its other domains are.
 Stage = Literal["waiting", "ranked", "finished", "failed"]
 
+_NO_EXTRACTION = Extraction()  # lends its defaults to the measurements that have none
+
 
 @dataclass(frozen=True, eq=False)
 class Learner:
-    """Whatever has not been measured raises `Undefined` with the reason."""
+    """One model of a study. Asking for what was not measured raises `Undefined` with the reason."""
 
     folder: LearnerFolder
     record: LearnerRecord
@@ -54,64 +62,49 @@ class Learner:
     trained: bool
     failure: Failure | None
     cache: DerivedCache
-    backbone_files: Mapping[Measurement, Stamp] = field(default_factory=dict)  # as `files`
-    adapter_view: "Learner | None" = None  # set in the view of the backbone's units
 
     @property
     def id(self) -> str:
+        """The model's name in its study."""
         return self.folder.id
 
     @cached_property
     def cache_key(self) -> str:
-        """It differs once any of the model's results does."""
+        """A key that differs once any of the model's results does."""
         state = self.record, self.method, self.domains, self.trained, self.failure
-        files = sorted({*self.files.values(), *self.backbone_files.values()})
-        return key_of(str(self.folder.path), files, state, self.units)
-
-    @property
-    def units(self) -> Units:
-        return "backbone" if self.adapter_view or self.spec.ratio is None else "adapter"
-
-    @property
-    def scored(self) -> "Learner":
-        """The view that pools hold, and that has a CAS."""
-        return self.adapter_view or self
-
-    def with_units(self, units: Units) -> "Learner":
-        """The same model, with circuits of these units. Without adapters it has only one kind."""
-        scored = self.scored
-        return scored._backbone_view if units == "backbone" and self.spec.ratio else scored
+        return key_of(str(self.folder.path), sorted(self.files.values()), state)
 
     @property
     def spec(self) -> LearnerSpec:
+        """What the model is, and how it was trained."""
         return self.record.spec
 
     @property
     def fold(self) -> Fold:
+        """The source domains and classes that it was trained on."""
         return self.record.fold
 
     @property
     def target(self) -> str | None:
+        """Its held-out domain, if it has one."""
         return self.record.target
 
     @property
     def held_out(self) -> str:
+        """Its held-out domain, which must exist."""
         if self.target is None:
             raise Undefined("No domain is held out.")
         return self.target
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The classes' names, in the order of its outputs."""
         return self.fold.classes
 
     @property
     def objective(self) -> str | None:
-        """Unknown for an added model, whose spec only holds the default."""
+        """Its training objective. That is unknown for an added model."""
         return None if self.record.added else self.spec.objective
-
-    @property
-    def unit_kind(self) -> Literal["adapter", "channel"]:
-        return "channel" if self.units == "backbone" else "adapter"
 
     @property
     def sources_first(self) -> list[str]:
@@ -120,6 +113,7 @@ class Learner:
 
     @property
     def source_pairs(self) -> list[tuple[str, str]]:
+        """Every pair of its source domains."""
         return list(combinations(self.fold.sources, 2))
 
     @cached_property
@@ -137,23 +131,39 @@ class Learner:
         repaired = self.record.repaired
         return domain in self.fold.sources or bool(repaired and repaired.domain == domain)
 
+    def units_of(self, setting: Setting) -> Units:
+        """Return the kind of unit in its circuits. Without adapters, it is the backbone."""
+        return setting.units if self.spec.ratio else "backbone"
+
+    def is_scored_on(self, units: Units) -> bool:
+        """Return whether asking for these units gives the circuits that its CAS is scored on."""
+        return self._stored_as(units) == "adapter"
+
     @cached_property
     def effects(self) -> tuple[Effect, ...]:
-        """The kinds of effect that have been measured."""
-        tables = (m.extraction for m in self.files if m.kind != "screen")
-        return tuple(dict.fromkeys(each.effect for each in tables if each))
+        """The kinds of effect that have been measured in its scored units."""
+        return self.effects_in("adapter")
 
-    @cached_property
-    def summary(self) -> Measurement | None:
-        """Only an abridged model has one."""
-        return next((each for each in self.files if each.kind == "summary"), None)
+    def effects_in(self, units: Units) -> tuple[Effect, ...]:
+        """Return the kinds of effect that have been measured in these units."""
+        methods = (each.extraction for each in self.files if each.kind != "screen")
+        stored = self._stored_as(units)
+        return tuple(dict.fromkeys(x.effect for x in methods if x and x.units == stored))
+
+    def measurements(self, kind: MeasurementKind) -> list[Measurement]:
+        """Return its stored measurements of one kind."""
+        return [each for each in self.files if each.kind == kind]
 
     def find(
-        self, kind: MeasurementKind, images: str | ImageSet, effect: Effect = "logit"
+        self,
+        kind: MeasurementKind,
+        images: str | ImageSet,
+        effect: Effect = "logit",
+        units: Units = "adapter",
     ) -> Stamp:
-        """The file of a measurement; of several effect tables, the one that keeps most units."""
+        """Return the file of a measurement; of several effect tables, that with most units."""
         wanted = image_set(self.fold, images) if isinstance(images, str) else images
-        if stamp := self._index.get((kind, wanted, effect)):
+        if stamp := self._index.get((kind, wanted, effect, self._stored_as(units))):
             return stamp
         if self.failure:
             raise Undefined(f"Failed: {self.failure.message}")
@@ -161,16 +171,23 @@ class Learner:
             raise Undefined("Not trained yet.")
         if kind == "effects" and self.method is None:
             raise Undefined("It was run without circuits.")
-        if kind in ("effects", "activations") and self.adapter_view:
-            where = f" on {wanted.domain!r}" + f" for the effect {effect!r}" * (effect != "logit")
-            raise Undefined(f"Its backbone's circuits{where} have not been measured.")
-        which = "" if effect == "logit" else f" for the effect {effect!r}"
-        which += " under a shift" * bool(wanted.shift)
-        reason = f"Its {kind} on {wanted.domain!r}{which} have not been measured yet."
+        where = f"on {wanted.domain!r}"
+        if effect != "logit":
+            where += f" for the effect {effect!r}"
+        if not self.is_scored_on(units):
+            raise Undefined(f"Its backbone's circuits {where} have not been measured.")
+        if wanted.shift:
+            where += " under a shift"
+        reason = f"Its {kind} {where} have not been measured yet."
         raise Undefined(" ".join(filter(None, [reason, lacking_factory(self.spec.build)])))
 
-    def has(self, kind: MeasurementKind, domain: str) -> bool:
-        return (kind, image_set(self.fold, domain), "logit") in self._index
+    def effects_file(self, images: str | ImageSet, setting: Setting) -> Stamp:
+        """Return the effect table that circuits are cut from at this setting."""
+        return self.find("effects", images, setting.effect, setting.units)
+
+    def has(self, kind: MeasurementKind, domain: str, units: Units = "adapter") -> bool:
+        """Return whether this has been measured on a domain."""
+        return (kind, image_set(self.fold, domain), "logit", self._stored_as(units)) in self._index
 
     def predictions(self, images: str | ImageSet) -> Predictions:
         """The images that a repair was fitted to lose their labels: no accuracy may count them."""
@@ -182,15 +199,21 @@ class Learner:
         )
 
     def features(self, images: str | ImageSet) -> Features:
+        """Return what its head reads of each image, with the head."""
         return memo.read(self.find("features", images), read_features)
 
-    def table(self, images: str | ImageSet, effect: Effect = "logit") -> EffectTable:
-        return memo.read(self.find("effects", images, effect), read_table)
+    def table(
+        self, images: str | ImageSet, effect: Effect = "logit", units: Units = "adapter"
+    ) -> EffectTable:
+        """Return the effect table of these images."""
+        return memo.read(self.find("effects", images, effect, units), read_table)
 
-    def sample(self, images: str | ImageSet) -> Sample:
-        return memo.read(self.find("activations", images), read_sample)
+    def sample(self, images: str | ImageSet, units: Units = "adapter") -> Sample:
+        """Return the images behind an effect table, with the units' activations on them."""
+        return memo.read(self.find("activations", images, units=units), read_sample)
 
     def accuracy(self, images: str | ImageSet) -> float:
+        """Return its accuracy on the labelled ones of these images."""
         found = self.predictions(images)
         labelled = found.labels >= 0
         if not labelled.any():
@@ -198,58 +221,57 @@ class Learner:
         return float(np.mean(found.logits[labelled].argmax(axis=1) == found.labels[labelled]))
 
     def source_accuracy(self) -> float:
-        """Validation accuracy, with every source domain counting alike."""
+        """Return its validation accuracy, with every source domain counting alike."""
         return float(np.mean([self.accuracy(source) for source in self.fold.sources]))
 
     def target_accuracy(self) -> float:
+        """Return its accuracy on the held-out domain."""
         return self.accuracy(self.held_out)
 
-    @cached_property
-    def _backbone_view(self) -> "Learner":
-        shared = {m: x for m, x in self.files.items() if not m.extraction and m.kind != "summary"}
-        return replace(
-            self,
-            method=self.method and self.method.replace(units="backbone"),
-            files={**shared, **self.backbone_files},
-            adapter_view=self,
-        )
+    def _stored_as(self, units: Units) -> Units:
+        """A model without adapters has one kind of unit, which is stored as the default."""
+        return units if self.spec.ratio else "adapter"
 
     @cached_property
-    def _index(self) -> dict[tuple[MeasurementKind, ImageSet, Effect], Stamp]:
-        by_size = sorted(self.files, key=lambda m: m.extraction.k_max if m.extraction else 0)
-        return {
-            (m.kind, m.images, m.extraction.effect if m.extraction else "logit"): self.files[m]
-            for m in by_size
-        }
-
-
-@cached()
-def outline(file: Stamp) -> EffectTable:
-    """An effect table without its edges. It stays in memory after a large table has left."""
-    return replace(memo.read(file, read_table), edges=())
+    def _index(self) -> dict[tuple[MeasurementKind, ImageSet, Effect, Units], Stamp]:
+        index = {}
+        for each in sorted(self.files, key=lambda x: x.extraction.k_max if x.extraction else 0):
+            method = each.extraction or _NO_EXTRACTION
+            index[each.kind, each.images, method.effect, method.units] = self.files[each]
+        return index
 
 
 class Extent(NamedTuple):
+    """How much an effect table holds."""
+
     images: NDArray[np.int64]  # of each class
     k_max: int | None
     widest: int  # the most units that a site has of one kind
 
 
 @cached()
-def extent(learner: Learner, domain: str, effect: Effect) -> Extent:
-    table = outline(learner.find("effects", domain, effect))
+def outline(file: Stamp) -> EffectTable:
+    """Return an effect table without its edges. It stays in memory after a large table has left."""
+    return replace(memo.read(file, read_table), edges=())
+
+
+def extent(learner: Learner, domain: str, setting: Setting) -> Extent:
+    """Return how much the effect table holds that this setting reads on a domain."""
+    table = outline(learner.effects_file(domain, setting))
     return Extent(table.counts.sum(axis=0), table.k_max, max(x.width for x in table.layers))
 
 
 def stage_of(learner: Learner) -> Stage:
+    """Return how far a model's run has come."""
     if learner.failure:
         return "failed"
-    kind = "effects" if learner.method else "predictions"
-    measured = {each.images.domain for each in learner.files if each.kind == kind}
+    kind: MeasurementKind = "effects" if learner.method else "predictions"
+    measured = {each.images.domain for each in learner.measurements(kind)}
     if not measured >= set(learner.fold.sources):
         return "waiting"
     return "finished" if learner.target in {None, *measured} else "ranked"
 
 
 def stages(learners: Iterable[Learner]) -> Counter[Stage]:
+    """Return how many of the models are at each stage."""
     return Counter(map(stage_of, learners))

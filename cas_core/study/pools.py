@@ -86,7 +86,7 @@ class FoldResults:
         return _each_once(self.pools + self.repairs)
 
     def pool_of(self, learner: Learner) -> Pool:
-        return next(pool for pool in self.pools + self.repairs if learner.scored in pool.learners)
+        return next(pool for pool in self.pools + self.repairs if learner in pool.learners)
 
 
 def group(learners: Iterable[Learner], catalogs: list[CatalogRecord]) -> list[FoldResults]:

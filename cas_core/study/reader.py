@@ -13,7 +13,7 @@ from cas_core.data.images import ImageReader
 from cas_core.errors import CasError, Undefined
 from cas_core.settings.base import key_of
 from cas_core.settings.measurements import Setting
-from cas_core.settings.names import choose, choose_by_start
+from cas_core.settings.names import UNITS, choose, choose_by_start
 from cas_core.settings.plugins import look_again
 from cas_core.study import memo
 from cas_core.study.archive import Thumbnails
@@ -71,10 +71,21 @@ class StudyReader:
         """Repaired models too, unlike `pools`."""
         return [learner for fold in self.folds for learner in fold.with_repairs]
 
+    @cached_property
+    def has_weights(self) -> bool:
+        """Whether any of its models can be run."""
+        return any(learner.folder.has_weights() for learner in self.learners)
+
     @property
-    def is_abridged(self) -> bool:
-        """Whether it is the shipped example, and has not been rebuilt."""
-        return any(x.summary for fold in self.folds[:1] for x in fold.learners)
+    def has_images(self) -> bool:
+        """Whether it holds thumbnails, or this workspace was told where its images are."""
+        roots = (self.workspace.image_root(self.name, each.key) for each in self.catalogs)
+        return any(roots) or self.folder.thumbnails_path.exists()
+
+    @property
+    def can_grow(self) -> bool:
+        """Whether a run has anything to build on. The PACS example has numbers only."""
+        return not self.learners or self.has_weights or self.has_images
 
     def setting(self, **changes: Any) -> Setting:
         """The study's default, with the changes that are not None."""
@@ -92,7 +103,7 @@ class StudyReader:
 
     def pool_of(self, learner: Learner) -> Pool:
         pools = (pool for fold in self.folds for pool in fold.pools + fold.repairs)
-        return next(pool for pool in pools if learner.scored in pool.learners)
+        return next(pool for pool in pools if learner in pool.learners)
 
     def catalog_of(self, learner: Learner, domain: str | None = None) -> CatalogRecord:
         """The catalog that holds one of a model's domains; by default, its sources."""
@@ -161,7 +172,7 @@ class StudyReader:
             elif measurement.images.domain not in fingerprints:
                 self.unlisted.add(measurement.images.domain)
         for method in dict.fromkeys(each.method for each in record.extractions) or [None]:
-            backbone = method and method.replace(units="backbone")
+            methods = [method.replace(units=units) for units in UNITS] if method else []
             yield Learner(
                 folder=folder,
                 record=record,
@@ -169,17 +180,12 @@ class StudyReader:
                 files={
                     m: stamp
                     for m, stamp in files.items()
-                    if m.extraction is None or m.extraction.method == method
+                    if m.extraction is None or m.extraction.method in methods
                 },
                 domains=tuple(dict.fromkeys([*catalog.domains, *assessed])),
                 trained=folder.training_path.exists(),
                 failure=failure,
                 cache=self.cache,
-                backbone_files={
-                    m: stamp
-                    for m, stamp in files.items()
-                    if m.extraction and m.extraction.method == backbone
-                },
             )
 
 

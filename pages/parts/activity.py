@@ -227,7 +227,7 @@ def name_damage(study: StudyReader) -> bool:
     if found := damage_notice(study):
         with st.container(horizontal=True, vertical_alignment="center"):
             warning("{}", message(found))
-            if not study.is_abridged:
+            if study.can_grow:
                 offer(study.workspace, [MendRequest(study=study.name)], "Redo what is lost")
     return bool(found)
 
@@ -253,10 +253,10 @@ def offer_more(chosen: Selection) -> None:
     """If K is too large for a circuit or a noise floor, offer the run that measures more."""
     setting = chosen.setting
     with suppress(CasError):
-        stored = extent(chosen.learner, chosen.fold.sources[0], setting.effect).k_max
+        stored = extent(chosen.learner, chosen.fold.sources[0], setting).k_max
         if stored and 2 * setting.k > stored:
             learners = tuple(learner.id for learner in chosen.pool.learners)
-            if chosen.learner.adapter_view:
+            if not chosen.learner.is_scored_on(setting.units):
                 learners = (chosen.learner.id,)
             effect = () if setting.effect == "logit" else (setting.effect,)
             request = ExtendRequest(
@@ -267,11 +267,11 @@ def offer_more(chosen: Selection) -> None:
 
 def offer_backbone(chosen: Selection, page: str) -> None:
     """If the page asks for circuits of the backbone that are not there, offer to measure them."""
-    view, effect = chosen.learner, chosen.setting.effect
+    view, effect, units = chosen.learner, chosen.setting.effect, chosen.setting.units
     lacking = [
-        x for x in view.domains if view.scored.has("effects", x) and not view.has("effects", x)
+        x for x in view.domains if view.has("effects", x) and not view.has("effects", x, units)
     ]
-    if not view.adapter_view or (effect in view.effects and not lacking):
+    if view.is_scored_on(units) or (effect in view.effects_in(units) and not lacking):
         return
     # A run goes by the latest way of measuring, and a model may have several.
     method = {}
@@ -286,7 +286,9 @@ def offer_backbone(chosen: Selection, page: str) -> None:
     )
     with st.container(horizontal=True, vertical_alignment="center"):
         offer(chosen.workspace, [request], "Measure the backbone's circuits")
-        if others := [x.id for x in chosen.fold.learners if x.backbone_files and x.id != view.id]:
+        if others := [
+            x.id for x in chosen.fold.learners if x.effects_in(units) and x.id != view.id
+        ]:
             label = markdown_text(f"See those of {chosen.labels[others[0]]}")
             link(chosen, page, label, learner=others[0])
         link(chosen, page, "See the adapters' circuits", units=None)
@@ -317,9 +319,9 @@ def start(workspace: Workspace, requests: Sequence[Request]) -> None:
 
 
 def _lacks_the_means(workspace: Workspace, request: Request) -> bool:
-    """An abridged study has neither the images nor the weights that these requests build on."""
+    """A study may have neither the images nor the weights that these requests build on."""
     builds_on = isinstance(request, ExtendRequest | AssessRequest)
-    return builds_on and read_study(workspace, request.study).is_abridged
+    return builds_on and not read_study(workspace, request.study).can_grow
 
 
 def _stopped(workspace: Workspace, study: str, run: RunStatus | None, what: str) -> None:

@@ -38,7 +38,7 @@ def starred_id(chosen: Selection) -> str | None:
 
 def following(chosen: Selection, summary: Summary) -> Selection:
     """On the summary's model and domain, with the setting kept."""
-    params = {name: str(value) for name, value in chosen.setting} | {
+    params = {name: str(value) for name, value in chosen.setting.model_dump().items()} | {
         "target": summary.fold.name,
         "learner": summary.learner.id,
         "domain": summary.domain or NO_TARGET,

@@ -54,6 +54,7 @@ from cas_core.circuits.knockouts import (
 from cas_core.circuits.units import feature_effects, node_effects, pole
 from cas_core.display.text import counted, listed, markdown_text, message
 from cas_core.errors import CasError, Undefined
+from cas_core.settings.names import Units
 from cas_core.settings.tasks import IMAGES_A_CLASS, KnockOut, KnockOutAnswers
 from cas_core.study.effects import Layer, parse_unit
 from cas_core.study.learner import Learner
@@ -147,7 +148,7 @@ def read_state(chosen: Selection) -> CircuitState:
     sides = Side(first, label), Side(first if within else second, other)
     graph = compare(chosen.learner, *sides, chosen.setting)
     hold(**chosen.shown)
-    layers = node_effects(chosen.learner, first, chosen.setting.effect).layers
+    layers = node_effects(chosen.learner, first, chosen.setting).layers
 
     unit, pins, off = (_units_in_url(name, layers) for name in ("unit", "pins", "off"))
     return CircuitState(
@@ -283,7 +284,7 @@ def _chosen_unit(state: CircuitState, unit: str) -> None:
             on_click=state.toggle,
             args=("off", unit),
         )
-    effects = units.effects_by_class(chosen.learner, unit, chosen.setting.effect)
+    effects = units.effects_by_class(chosen.learner, unit, chosen.setting)
     effects_view(chosen, effects, [side.label for side in state.sides], "unit-effects")
     link(chosen, "Attention", "See where it looks", unit=unit, **chosen.shown)
 
@@ -302,14 +303,17 @@ def _values(state: CircuitState, symbol: str, term: str | None = None) -> dict[s
 def knock_out(state: CircuitState, headline: st.delta_generator.DeltaGenerator) -> None:
     """The sentence goes into `headline`, which is in view when the button is pressed."""
     chosen = state.chosen
-    if chosen.learner.summary:
+    if not chosen.study.can_grow:
         with headline:
             numbers_only(chosen, "Circuits")
         return
     off = [parse_unit(state.layers, unit) for unit in state.off]
     with headline:
         rows = interventions.knock_out(
-            chosen.learner, state.domains, off, partial(_switch_off, chosen.study, chosen.learner)
+            chosen.learner,
+            state.domains,
+            off,
+            partial(_switch_off, chosen.study, chosen.learner, chosen.setting.units),
         )
         toll = interventions.toll(rows, [side.label for side in state.sides])
         names = listed(map(state.label, state.off), 2)
@@ -336,14 +340,14 @@ def knock_out(state: CircuitState, headline: st.delta_generator.DeltaGenerator) 
 
 def sufficiency(state: CircuitState) -> None:
     chosen = state.chosen
-    if chosen.learner.summary:
+    if not chosen.study.can_grow:
         numbers_only(chosen, "Circuits")
         return
     rows = interventions.sufficiency(
         chosen.learner,
         dict.fromkeys(state.sides),
         chosen.setting,
-        partial(_switch_off, chosen.study, chosen.learner),
+        partial(_switch_off, chosen.study, chosen.learner, chosen.setting.units),
     )
     for (domain, label), cases in rows.groupby(["domain", "class"], sort=False):
         full, alone, empty = cases["recall"]
@@ -365,19 +369,21 @@ def sufficiency(state: CircuitState) -> None:
 
 
 @cached()
-def _switch_off(study: StudyReader, learner: Learner, domain: str, cases: Cases) -> KnockOutAnswers:
+def _switch_off(
+    study: StudyReader, learner: Learner, units: Units, domain: str, cases: Cases
+) -> KnockOutAnswers:
     # Say that the images have moved before a worker takes seconds to start.
     with reading_images():
         study.image_root(study.catalog_of(learner, domain))
     with st.spinner("Running the network. The first answer takes longest.", show_time=True):
-        return ask(KnockOut(address_of(study, learner), domain, cases, learner.units))
+        return ask(KnockOut(address_of(study, learner), domain, cases, units))
 
 
 def head(chosen: Selection) -> bool:
     """Whether it opened the page. It steps aside for a comparison that a user has asked for."""
     st.html(f"<style>{UNIT_CARD_STYLE}</style>")
     domain = falling_domain(chosen)
-    if domain is None or chosen.other is not None or chosen.study.is_abridged:
+    if domain is None or chosen.other is not None or not chosen.study.can_grow:
         return False
     try:
         found = explanation(chosen.study, chosen.learner, domain, chosen.cls)

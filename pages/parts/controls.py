@@ -135,7 +135,7 @@ def effect_box(chosen: Selection) -> None:
 def k_slider(chosen: Selection) -> None:
     """It reaches beyond what was measured, so that a page can offer to measure more."""
     try:
-        _, k_max, widest = extent(chosen.learner, chosen.fold.sources[0], chosen.setting.effect)
+        _, k_max, widest = extent(chosen.learner, chosen.fold.sources[0], chosen.setting)
         largest = min(widest, max(_LARGEST_K, k_max or widest))
     except Undefined:
         largest = _LARGEST_K

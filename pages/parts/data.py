@@ -163,7 +163,7 @@ def samples_and_counts(chosen: Selection, found: Census) -> None:
             grid = f"grid-template-columns: fit-content(7rem) repeat({len(roles)}, minmax(0, 1fr))"
             st.html(f'<div class="cas-gallery" style="{grid}"><i></i>{"".join(cells)}</div>')
         except ImagesMissing as missing:
-            if chosen.study.is_abridged:
+            if not chosen.study.can_grow:
                 numbers_only(chosen, "Data")
             else:
                 ask_where(chosen, missing)
@@ -186,7 +186,7 @@ def audited(chosen: Selection, records: tuple[CatalogRecord, ...]) -> None:
         with reading_images():
             return thumbnails(study, chosen.learner, row["domain"], [row["id"]])[0]
 
-    if not study.is_abridged:
+    if study.can_grow:
         with section():
             labels = audit_labels(study, catalogs)
             doubted_labels(labels, thumbnail)

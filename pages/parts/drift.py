@@ -74,7 +74,7 @@ def recall_view(chosen: Selection, shown: Sequence[int]) -> None:
 
 def trial_view(chosen: Selection) -> None:
     with suppress(Undefined):
-        trial = kind_trial(chosen.study, chosen.learner.scored, not chosen.drift.is_scored)
+        trial = kind_trial(chosen.study, chosen.learner, not chosen.drift.is_scored)
         note("{}", how_well(chosen.drift, trial))
 
 

@@ -311,7 +311,7 @@ def _series(chosen: Selection) -> list[str]:
 
 def assessment(chosen: Selection, headline: DeltaGenerator) -> None:
     names = list(chosen.study.assessed)
-    if chosen.study.is_abridged:
+    if not chosen.study.can_grow:
         numbers_only(chosen, "Evidence")
     elif not read_only():
         folder_form(chosen)

@@ -95,7 +95,7 @@ def own_folder(chosen: Selection, running: bool) -> None:
     if read_only():
         return
     # The example has no weights. A study takes one run at a time.
-    if chosen.study.is_abridged or running:
+    if not chosen.study.can_grow or running:
         link(chosen, "Runs", _OWN_FOLDER, view="New run")
         return
     with st.popover(_OWN_FOLDER, icon=":material/add:", type="tertiary"):
@@ -223,7 +223,7 @@ def circuits(focus: Selection, summary: Summary) -> None:
     similarity_map(focus, height=400)
     if len(focus.classes) > MOST_LEGIBLE:
         note("The {} most notable of {} classes.", MOST_LEGIBLE, len(focus.classes))
-    if focus.learner.adapter_view:
+    if focus.setting.units == "backbone":
         note("These circuits are of [[backbone units]], which are no part of [[CAS]].")
     elif not focus.drift.is_scored:
         note("A diagnosis on a new domain: no part of [[CAS]].")
@@ -267,7 +267,7 @@ def about(focus: Selection) -> None:
     )
     if study.description:
         note("{}", study.description)
-    if study.is_abridged:
+    if not study.can_grow:
         rebuilding(focus)
     else:
         link(focus, "Data", "Look at the images")
@@ -277,7 +277,7 @@ def export_menu(summary: Summary, setting: Setting) -> None:
     name = summary.study.name
     with st.popover("Export", icon=":material/download:", type="tertiary"):
         note("This summary and its evidence as one file, to read offline or to print.")
-        whole = not summary.study.is_abridged
+        whole = summary.study.has_images
         images = whole and st.checkbox("With images and attention maps", value=True)
 
         def report() -> str:

@@ -55,7 +55,7 @@ def images_or_link(chosen: Selection, page: str) -> Iterator[None]:
     try:
         yield
     except (ImagesMissing, Undefined) as missing:
-        if chosen.learner.summary:
+        if not chosen.study.can_grow:
             numbers_only(chosen, page)
         elif isinstance(missing, Undefined):
             note("{}", message(missing))

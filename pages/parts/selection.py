@@ -19,7 +19,7 @@ from cas_core.study.workspace import Workspace
 # A link's parameters. `cls` is the class, and `other` a second class to hold it against.
 # `domain` is left out: the Attention page may set it to a source, which no link carries on.
 NAMES = (
-    *("study", "target", "pool", "learner", "r", "first", "second", "cls", "other", "units"),
+    *("study", "target", "pool", "learner", "r", "first", "second", "cls", "other"),
     *Setting.model_fields,
 )
 # What a page shows while the class or the domains are left open. They end with the page.
@@ -38,7 +38,7 @@ class Selection:
     pool: Pool  # a ranked one: for a repaired model, that of the model that it was made from
     learner: Learner
     setting: Setting
-    units: Units  # what a link asks for. Only `in_units` changes the circuits that `learner` gives
+    units: Units  # what a link asks for. Only `in_units` puts it into `setting`
     chosen_pair: Pair | None  # None for the mean over all pairs of sources
     chosen_domain: str | None  # one that the fold never trained on, or `none` for no domain
     chosen_class: int | None
@@ -63,12 +63,10 @@ class Selection:
 
     @property
     def in_units(self) -> "Selection":
-        return self.viewing(self.units)
-
-    def viewing(self, units: Units) -> "Selection":
-        """With the model's circuits of this kind. Its links stay as they are."""
-        view = self.learner.with_units(units)
-        return self if view is self.learner else replace(self, learner=view)
+        """The same selection, with a setting that gives circuits of the chosen units."""
+        if self.learner.is_scored_on(self.units):
+            return self
+        return replace(self, setting=self.setting.replace(units=self.units))
 
     @cached_property
     def drift(self) -> Drift:
@@ -151,8 +149,8 @@ class Selection:
             "second": second,
             "cls": None if self.chosen_class is None else self.classes[self.chosen_class],
             "other": None if self.chosen_other is None else self.classes[self.chosen_other],
-            "units": None if self.units == "adapter" else self.units,
             **dict(self.setting),
+            "units": None if self.units == "adapter" else self.units,
         }
         return {name: str(value) for name, value in values.items() if value is not None}
 
@@ -233,7 +231,7 @@ def select(study: StudyReader, params: Params) -> Selection:
     shown = params.get(_SHOWN_PAIR[0], ""), params.get(_SHOWN_PAIR[1], "")
 
     setting = study.default_setting
-    for name in filter(params.__contains__, Setting.model_fields):
+    for name in (x for x in Setting.model_fields if x in params and x != "units"):
         try:
             setting = setting.replace(**{name: params[name]})
         except CasError:

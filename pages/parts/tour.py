@@ -33,7 +33,7 @@ def furnish(workspace: Workspace) -> None:
 
 def introduce(chosen: Selection, page: str) -> None:
     """Says in the sidebar what an example is, and where to go from it."""
-    if chosen.study.is_abridged:
+    if not chosen.study.can_grow:
         note("A real study on PACS, shipped as numbers only.")
         _way_to_pictures(chosen, page)
     elif chosen.study.name == DIGITS_EXAMPLE:

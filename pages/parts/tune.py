@@ -187,7 +187,7 @@ def keep(chosen: Selection) -> None:
     saved = chosen.setting == chosen.study.default_setting
     action.button(
         "K and ε are saved" if saved else "Save as default",
-        disabled=saved or read_only() or chosen.study.is_abridged,
+        disabled=saved or read_only() or not chosen.study.can_grow,
         width="stretch",
         on_click=_save,
         args=(chosen,),

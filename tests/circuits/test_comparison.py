@@ -81,7 +81,7 @@ def test_no_loss_by_chance_is_given_without_a_noise_floor(workspace, table):
 def test_a_units_effects_edges_and_images(learner):
     graph = compare(learner, ART, PHOTO, SETTING)
     unit = next(u for u in graph if u.startswith("block1/neuron"))
-    effects = units.effects_by_class(learner, unit, "logit")
+    effects = units.effects_by_class(learner, unit, Setting())
     expected = mean_effects(learner, "sketch", 3)[unit]
     assert effects.at["sketch", "guitar"] == pytest.approx(expected, rel=1e-4)
 

@@ -42,7 +42,7 @@ def test_a_merged_table_holds_the_same_circuits(k):
 
 def test_ranks_ties_noise_and_the_back_test_are_kept(studies):
     whole, short = studies
-    assert short.is_abridged and not whole.is_abridged
+    assert whole.can_grow and not short.can_grow
     for table in (standings, backtest):
         ours, theirs = (table(study.pools, Setting()) for study in (short, whole))
         # Signal-to-noise divides by a small spread, which magnifies the edges' rounding.
@@ -90,7 +90,7 @@ def test_running_an_abridged_study_again_makes_it_whole(
     workspace.set_image_root("demo", demo.catalogs[0].key, demo.image_root(demo.catalogs[0]))
     assert cas("extend", "demo", learner.id, "--extraction", "k_max=64").status == 0
     again = read_study(workspace, "demo").learner(learner.id)
-    assert again.summary is None
+    assert not again.measurements("summary")
     assert len(again.table("printed").counts) == 4
     assert len(again.sample("printed").ids)
 

@@ -74,9 +74,9 @@ def test_the_kind_is_chosen_on_the_other_folds(workspace, sign, better):
     )
     trial = kind_trial(study, learner, True)
     for units, rho in trial.rho.items():
-        view = other.with_units(units)
         likeness = sum(
-            similarity_matrix(view, x, "art", Setting()).diagonal() for x in other.fold.sources
+            similarity_matrix(other, x, "art", Setting(units=units)).diagonal()
+            for x in other.fold.sources
         )
         assert rho == pytest.approx(spearmanr(likeness, rates(other, "art").recall).statistic)
     assert (trial.folds, len(trial.rho)) == (1, 2)

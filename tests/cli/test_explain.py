@@ -13,6 +13,7 @@ from cas_core.circuits.cards import suspects
 from cas_core.circuits.crops import crops_by_domain, portraits, rename
 from cas_core.circuits.units import effects_by_class, feature_effects, leanings
 from cas_core.ranking.choice import explained
+from cas_core.settings.measurements import Setting
 from cas_core.settings.plugins import admit_factory
 from cas_core.settings.shipping import forget_plugins
 from cas_core.study.reader import read_study
@@ -89,7 +90,7 @@ def test_a_features_effects_are_those_of_switching_it_off(study):
     found = explained(study, "bird", "new", None)
     unit = found.units["unit"][0]
     effects = feature_effects(study, found.learner, unit)
-    ablated = effects_by_class(found.learner, unit, "logit")
+    ablated = effects_by_class(found.learner, unit, Setting())
     np.testing.assert_allclose(effects, ablated.loc[effects.index], atol=0.01)
     assert leanings(found.learner, effects) == (["bird"], [])
     assert leanings(found.learner, -effects) == ([], ["bird"])

@@ -53,9 +53,7 @@ def test_the_parameter_chooses_the_kind_and_no_ranking_follows_it(workspace, run
     assert said(app, "finding").startswith("horse drifts most")
     assert "On 1 other fold, low drift to the labelled held-out domain" in said(app)
     bars, _, _, sketch = figure(app, "drift-and-recall")["data"]
-    likeness = similarity_matrix(learner.with_units("backbone"), "art", "sketch", Setting(k=8))[
-        4, 4
-    ]
+    likeness = similarity_matrix(learner, "art", "sketch", Setting(k=8, units="backbone"))[4, 4]
     assert (bars["y"][0], bars["x"][0]) == ("horse", pytest.approx(1 - likeness))
     assert sketch["x"][0] == pytest.approx(rates(learner, "sketch").recall[4])
 

@@ -15,27 +15,26 @@ from tests.support.runs import results, stamps
 
 
 def measured(workspace):
-    return {x.id for x in read_study(workspace, "s").learners if x.backbone_files}
+    return {x.id for x in read_study(workspace, "s").learners if x.effects_in("backbone")}
 
 
 def forget(workspace):
     """Leaves the study as the release would have."""
     for learner in read_study(workspace, "s").learners:
-        for what in learner.backbone_files:
-            learner.folder.measurement_path(what).unlink()
+        for what in learner.files:
+            if what.extraction and what.extraction.units == "backbone":
+                learner.folder.measurement_path(what).unlink()
 
 
 def test_a_run_measures_the_model_to_take_alone(finished, workspace):
     best = model_to_take(read_study(workspace, "s"))
     assert measured(workspace) == {best.id}
-    view = best.with_units("backbone")
     for domain in best.domains:
-        assert {layer.kind for layer in view.table(domain).layers} == {"channel"}
+        assert {layer.kind for layer in best.table(domain, units="backbone").layers} == {"channel"}
         assert {layer.kind for layer in best.table(domain).layers} == {"neuron"}
-        np.testing.assert_array_equal(view.sample(domain).ids, best.sample(domain).ids)
-    assert view.with_units("adapter") is best
+        np.testing.assert_array_equal(best.sample(domain, "backbone").ids, best.sample(domain).ids)
     with pytest.raises(Undefined, match="adapter units"):
-        source_alignment(view, read_study(workspace, "s").setting(k=2))
+        source_alignment(best, read_study(workspace, "s").setting(k=2, units="backbone"))
     assert runs_of(workspace, "s")[0].record.estimate.afterwards > 0
 
 
@@ -61,7 +60,7 @@ def test_a_repeated_run_adds_only_these_tables(give, tiny_run, finished, workspa
 
 def test_a_damaged_table_is_named_and_mended(give, cas, finished, workspace, undisturbed):
     best = model_to_take(read_study(workspace, "s"))
-    path = Path(best.with_units("backbone").find("effects", "a").path)
+    path = Path(best.find("effects", "a", units="backbone").path)
     path.write_bytes(path.read_bytes()[:-2] + b"\x01\x02")
     assert "damaged" in cas("matrix", "s", best.id, "--k", 2, "--units", "backbone").err
     assert cas("mend", "s").status == 0
