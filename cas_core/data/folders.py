@@ -6,14 +6,18 @@
 4. Two levels must remain. Otherwise a pattern such as `domain/*/class` says which is which.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from cas_core.data.catalog import Problem, skipped_words
 from cas_core.data.files import SPLIT_WORDS, Folder, Listing, Tree, as_rows, shared, some
 from cas_core.errors import CasError
 from cas_core.settings.names import choose, normalise
+
+_SAYS_NOTHING = re.compile(r"(train|val|test)?_?(images?|imgs?|data)?", re.IGNORECASE)
 
 
 class Place(NamedTuple):
@@ -29,6 +33,13 @@ def read_folders(tree: Tree, pattern: str | None = None) -> Listing:
             + skipped_words(tree.skipped())
         )
     places = places_by_pattern(sizes, pattern) if pattern else _recognise(tree, sizes)
+    notes = _lost_folders(tree, {place.names[:1]: folder for folder, place in places.items()})
+    if max(len(place.names) for place in places.values()) == 1:
+        inner = shared(folder for folder, place in places.items() if place.names)
+        domain = domain_named_after(tree.root, tree.root.joinpath(*inner))
+        places = {
+            folder: Place((domain, *place.names), place.split) for folder, place in places.items()
+        }
     records, problems = [], tree.skipped()
     for folder, names in tree.images.items():
         paths = ["/".join((*folder, name)) for name in names]
@@ -41,7 +52,6 @@ def read_folders(tree: Tree, pattern: str | None = None) -> Listing:
         raise CasError(f"No image in {tree.root} lies as deep as --layout {pattern} says.")
     path, domain, label, _ = records[0]
     layout = f"Folders: {path} is class {label!r} in domain {domain!r}."
-    notes = _lost_folders(tree, {place.names[:1]: folder for folder, place in places.items()})
     return Listing(tree.root, as_rows(records), layout, tuple(problems), notes)
 
 
@@ -134,17 +144,19 @@ def _recognise(tree: Tree, sizes: Mapping[Folder, int]) -> dict[Folder, Place]:
             f"{tree.root} has {depth} levels of folders, as in {example!r}: say which is which, "
             f"with --layout domain/{'*/' * (depth - 2)}class or the like."
         )
-    if len({place.split for place in places.values()} - {""}) > 1:
-        raise CasError(
-            f"At least two domains are needed, but {tree.root} has only splits and classes, as in "
-            f"{example!r}. If the splits are the domains, say --layout domain/class."
-        )
-    found = some(sorted({inner[0] for inner in names.values() if inner}))
+    if depth == 1:
+        return {folder: Place(place.names[:1], place.split) for folder, place in places.items()}
     raise CasError(
-        f"At least two domains with two classes are needed, as domain/class/image, but {tree.root} "
-        + (f"holds only one domain, with the folders {found}." if found else "is only one class.")
+        f"At least two classes are needed, as class/image, but {tree.root} is only one class."
         + skipped_words(tree.skipped())
     )
+
+
+def domain_named_after(home: Path, images: Path) -> str:
+    """Return the name of a data set's only domain: the innermost folder that says something."""
+    below = images.relative_to(home).parts if images.is_relative_to(home) else images.parts[-1:]
+    telling = [name for name in below if not _SAYS_NOTHING.fullmatch(name)]
+    return telling[-1] if telling else home.name or "data"
 
 
 def places_by_pattern(sizes: Mapping[Folder, int], pattern: str) -> dict[Folder, Place]:

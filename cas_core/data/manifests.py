@@ -36,7 +36,7 @@ from cas_core.data.columns import (
 )
 from cas_core.data.files import LISTING_COLUMNS, Listing, locate, name_form, shared, some
 from cas_core.data.finder import Finder, Words
-from cas_core.data.folders import find_places, places_by_pattern, usual_depth
+from cas_core.data.folders import domain_named_after, find_places, places_by_pattern, usual_depth
 from cas_core.data.names import (
     SPLIT_FLAGS,
     clean_name,
@@ -277,6 +277,9 @@ def read_tables(tables: Sequence[Table], options: DataOptions, domain: str = "")
     if (unsaid := rows["domain"] == "").any():
         guess = domain or _folder_domains(first, rows[unsaid], unread[unsaid], levels, options)
         rows["domain"] = rows["domain"].mask(unsaid, guess)
+        if not domain and unsaid.all() and rows["domain"].nunique() == 1:
+            home = Path(os.path.commonpath([table.file.parent for table in tables]))
+            rows["domain"] = domain_named_after(home, root)
     elif first.kind == "lists":
         rows["domain"] = _named_by_folders(rows["domain"], rows["label"], levels[:2])[0]
     # Only a list with a column of domains shows that its classes are the outer folders.

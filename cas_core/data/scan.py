@@ -130,11 +130,10 @@ def cap(images: pd.DataFrame, most: int) -> pd.DataFrame:
 
 
 def require_two(rows: pd.DataFrame, layout: str) -> None:
-    for column, what in (("domain", "domains"), ("label", "classes")):
-        names = sorted(rows[column].unique())
-        if len(names) < 2:
-            found = f"only {names[0]!r}" if names else "none"
-            raise CasError(f"At least two {what} are needed, but the data has {found}. {layout}")
+    names = sorted(rows["label"].unique())
+    if len(names) < 2:
+        found = f"only {names[0]!r}" if names else "none"
+        raise CasError(f"At least two classes are needed, but the data has {found}. {layout}")
 
 
 def coverage_notes(images: pd.DataFrame, classes: list[str]) -> list[str]:
@@ -180,7 +179,7 @@ def scan(
     memory: Memory | None = None,
     progress: Progress | None = None,
 ) -> Scanned:
-    """Catalog a data set of at least two domains and two classes, in any layout."""
+    """Catalog a data set of at least two classes, in any layout."""
     renamed = read_class_map(options.class_map)
     listing = unify_names(map_classes(list_images(existing(location), options), renamed))
     listing = replace(listing, rows=select(listing.rows, options))

@@ -100,6 +100,8 @@ def require_shared_classes(rows: pd.DataFrame) -> None:
 
 def make_fold(catalog: Catalog, sources: Sequence[str]) -> Fold:
     """The fold over `sources`, with every class that one of them can train."""
+    if not sources:
+        raise CasError("The data has one domain, so none can be held out. Leave out --target.")
     sources = sorted(sources)
     images = catalog.images
     trainable = images[images["domain"].isin(sources) & (images["split"] == "train")]

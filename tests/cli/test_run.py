@@ -146,7 +146,6 @@ def test_a_study_is_read_elsewhere_without_its_images(run, cas, shapes, workspac
         (["--objective", "corral"], "Did you mean 'coral'?"),
         (["--backbone", "resent18"], "resnet18"),
         (["--target", "bb"], "Did you mean 'b'?"),
-        (["--domain", "a"], "two domains"),
         (["--class", "dot"], "two classes"),
         (["--ratio", "0"], "Bad ratio"),
         (["--recipe", "step=3"], "Did you mean 'steps'?"),

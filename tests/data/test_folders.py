@@ -80,9 +80,7 @@ def test_a_subfolder_belongs_to_its_class(shapes):
     ("template", "message"),
     [
         ("{id}.png", "only one class"),
-        ("photo/{label}/{id}.png", "only one domain, with the folders 'alarm clock'"),
         ("{domain}/dog/{id}.png", "two classes are needed, but the data has only 'dog'"),
-        ("{split}/{label}/{id}.png", "splits are the domains, say --layout domain/class"),
         ("{domain}/x{split}/{label}/{id}.png", r"3 levels.*--layout domain/\*/class"),
         ("x/" * MAX_DEPTH + "{domain}/{label}/{id}.png", "too deep"),
         ("{domain}/{label}/{id}.doc", "holds no images"),
@@ -123,3 +121,23 @@ def test_unusable_files_are_skipped_and_listed(shapes):
         ("a/bar/gone.png", "The file is missing."),
         ("a/bar/pipe.png", "This is not a file."),
     ]
+
+
+@pytest.mark.parametrize(
+    ("template", "domain", "table"),
+    [
+        ("{label}/{id}.png", "down", False),
+        ("{split}/{label}/{id}.png", "down", False),
+        ("photo/images/{label}/{id}.png", "photo", False),
+        ("{label}/{id}.png", "down", True),
+        ("images/{id}.png", "down", True),
+    ],
+)
+def test_one_domain_is_named_after_its_folder(plain, top, template, domain, table):
+    rows = rearrange(plain, top, template)
+    if table:
+        lines = [f"{row['path']},{row['label']}\n" for row in rows]
+        (top / "labels.csv").write_text("".join(["path,label\n", *lines]))
+    catalog = scan(top).catalog
+    assert catalog.counts.to_dict("index") == {domain: dict.fromkeys(plain.catalog.classes, 10)}
+    assert (catalog.images["split"] == "val").sum() == 6

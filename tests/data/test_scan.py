@@ -71,8 +71,7 @@ def test_options_choose_and_only_the_chosen_are_decoded(top, decoded):
 def test_wrong_choices_are_named(plain):
     with pytest.raises(CasError, match="Did you mean 'dog'"):
         scan(plain.root, DataOptions(classes=("dogs", "train")))
-    with pytest.raises(CasError, match="two domains are needed, but the data has only 'café'"):
-        scan(plain.root, DataOptions(domains=("café",)))
+    assert scan(plain.root, DataOptions(domains=("café",))).catalog.domains == ("café",)
 
 
 @pytest.mark.parametrize(
