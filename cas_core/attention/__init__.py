@@ -1,1 +1,1 @@
-"""Where a model looks, and what CIRL changes about that."""
+"""Where in an image a model looks: attention maps, their grid, and CIRL beside its ERM twin."""

@@ -1,35 +1,28 @@
-"""Images under their attention maps, as a grid in HTML that needs no other file, or as a file.
+"""Images under their attention maps, as a grid in HTML that needs no other file.
 
-A sheet of attention maps, laid out as the tiles and headings of a grid.
-
-Images with their true and predicted class, their doubt and perhaps their attention map.
+A grid is a row of blocks. A block has a heading over each column, and rows of tiles.
 """
 
-import base64
-import io
 from collections.abc import Sequence
 from functools import cache
-from html import escape
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from markupsafe import Markup
 from PIL import Image, ImageColor, ImageOps
 
 from cas_core.attention.columns import Column
 from cas_core.attention.maps import Cell, MapSheet, resampled
 from cas_core.data.shifts import Pixels
-from cas_core.display.theme import VERMILION
+from cas_core.display.text import Markup, markup, render
+from cas_core.display.theme import jpeg_url
 from cas_core.settings.tasks import Values
-from cas_core.study.pictures import Picture
+from cas_core.study.pictures import SHOWN_SIDE, Picture, jpeg, resized, shown_pixels
 
 GRID_STYLE = Path(__file__).with_name("map_grid.css").read_text(encoding="utf-8")
-
 OPACITY = 0.6  # of a map, unless the user sets another
-_SIDE = 192
+
 # Lightness rises with the evidence either way, so a map reads on any image and to any eye.
 _RAMP = {
     -1.0: "#9be3ff",
@@ -40,34 +33,22 @@ _RAMP = {
     0.8: "#f98e1b",
     1.0: "#fdf08a",
 }
-
-
+# What fits across a page of 1280 px.
 _TILES_ACROSS = 10
 _MOST_BLOCKS = 4
 
 
-IMAGE_CARD_STYLE = Path(__file__).with_name("image_cards.css").read_text(encoding="utf-8")
-
-_IMAGE = Markup('<img src="{}" alt="{}" tabindex="0">')
-_CARD = Markup(
-    '<figure title="{hint}"><div>{images}</div><figcaption><p class="answer">{true}'
-    '<span><small>→</small><b class="{mood}">{predicted}</b></span></p>'
-    '{remark}<p class="doubt">doubt<i style="--doubt:{doubt:.0%}"></i>'
-    "{doubt:.0%}</p></figcaption></figure>"
-)
-_CHANGE = Markup(
-    '<figure title="{before} → {after}"><div>{image}</div><figcaption><p><s>{before}</s></p>'
-    '<p><b class="{mood}">{sign}{after}</b></p></figcaption></figure>'
-)
-
-
 class Heading(NamedTuple):
+    """The words over a column."""
+
     title: str
     detail: str
     hint: str = ""
 
 
 class Tile(NamedTuple):
+    """A picture with the words under it, and perhaps a map on it."""
+
     pixels: Pixels
     caption: str
     value: str = ""
@@ -77,70 +58,26 @@ class Tile(NamedTuple):
 
 
 class Block(NamedTuple):
+    """Rows of tiles under one row of headings."""
+
     headings: Sequence[Heading]
     rows: Sequence[Sequence[Tile]]
 
 
-def painted(tile: Tile, opacity: float) -> Image.Image:
-    """The image loses its own colours as the map gains, so that neither is taken for the other."""
-    image = Image.fromarray(tile.pixels).resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
-    if tile.heat is None:
+def painted(pixels: Pixels, heat: Values | None, opacity: float) -> Image.Image:
+    """Return a picture under its map.
+
+    The picture loses its own colours as the map gains, so that neither is taken for the other.
+    """
+    image = resized(pixels, SHOWN_SIDE)
+    if heat is None:
         return image
-    heat = Image.fromarray((127 * (resampled(tile.heat, _SIDE) + 1)).round().astype(np.uint8))
-    heat.putpalette(_palette())
-    faded = Image.blend(
-        image, ImageOps.autocontrast(image.convert("L"), 1).convert("RGB"), min(2 * opacity, 1)
-    )
-    return Image.blend(faded, heat.convert("RGB"), opacity)
-
-
-def picture_url(pixels: Pixels, heat: Values | None = None, opacity: float = 0) -> str:
-    content = io.BytesIO()
-    painted(Tile(pixels, "", heat=heat), opacity).save(content, "JPEG", quality=85)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
-
-
-def grid_html(blocks: Sequence[Block], opacity: float) -> str:
-    """Needs `STYLE`. All text is escaped."""
-    parts = []
-    for headings, rows in blocks:
-        cells = [*map(_heading, headings), *(_tile(tile, opacity) for row in rows for tile in row)]
-        parts.append(f'<div style="--columns:{len(headings)}">{"".join(cells)}</div>')
-    height = max(len(block.rows) for block in blocks)
-    return f'<div class="cas-maps" style="--rows:{height}">{"".join(parts)}</div>'
-
-
-def legend_html(signed: bool) -> str:
-    """Needs `STYLE`. A whole network's map has no negative side."""
-    low = -1 if signed else 0
-    stops = (f"{colour} {(at - low) / (1 - low):.0%}" for at, colour in _RAMP.items() if at >= low)
-    ramp = f'<i style="background:linear-gradient(90deg,{",".join(stops)})"></i>'
-    ends = ("against", "in favour") if signed else ("none", "strong")
-    return f'<span class="cas-ramp">{ramp.join(ends)}</span>'
-
-
-def grid_file(blocks: Sequence[Block], opacity: float, form: str) -> bytes:
-    from matplotlib.figure import Figure
-
-    height = max(len(block.rows) for block in blocks)
-    figure = Figure((1.5 * sum(len(block.headings) for block in blocks), 1.7 * height + 0.5))
-    figure.set_layout_engine("constrained")
-    text = {"parse_math": False, "fontsize": 9}
-    for part, block in zip(
-        figure.subfigures(1, len(blocks), squeeze=False)[0], blocks, strict=True
-    ):
-        axes = part.subplots(height, len(block.headings), squeeze=False)
-        for axis, heading in zip(axes[0], block.headings, strict=True):
-            axis.set_title(f"{heading.title.replace(' · ', chr(10))}\n{heading.detail}", **text)
-        for axis in axes.flat:
-            axis.set(xticks=[], yticks=[], frame_on=False)
-        for axis, tile in zip(axes.flat, (t for row in block.rows for t in row), strict=False):
-            axis.imshow(painted(tile, opacity))
-            caption = f"{'× ' * tile.wrong}{tile.caption} {tile.value}"
-            axis.set_xlabel(caption, color=VERMILION if tile.wrong else "black", **text)
-    content = io.BytesIO()
-    figure.savefig(content, format=form, dpi=140)
-    return content.getvalue()
+    levels = 127 * (resampled(heat, SHOWN_SIDE) + 1)
+    colours = Image.fromarray(levels.round().astype(np.uint8))
+    colours.putpalette(_palette())
+    grey = ImageOps.autocontrast(image.convert("L"), 1).convert("RGB")
+    faded = Image.blend(image, grey, min(2 * opacity, 1))
+    return Image.blend(faded, colours.convert("RGB"), opacity)
 
 
 @cache
@@ -150,54 +87,58 @@ def _palette() -> bytes:
     return np.transpose(channels).astype(np.uint8).tobytes()
 
 
-def _heading(heading: Heading) -> str:
-    title, detail, hint = map(escape, heading)
-    return f'<header title="{hint}"><b>{title}</b><span>{detail}</span></header>'
+def picture_url(pixels: Pixels, heat: Values | None = None, opacity: float = 0) -> str:
+    """Return a `painted` picture as a URL that holds it."""
+    return jpeg_url(jpeg(painted(pixels, heat, opacity)))
 
 
-def _tile(tile: Tile, opacity: float) -> str:
-    source = picture_url(tile.pixels, tile.heat, opacity)
-    hint = escape(f"{tile.caption} {tile.value}{', wrong' * tile.wrong}. {tile.hint}".strip())
-    return (
-        f'<figure class="{"wrong" * tile.wrong}"><img src="{source}" alt="{hint}" tabindex="0">'
-        f'<figcaption title="{hint}"><span>{escape(tile.caption)}</span>{escape(tile.value)}'
-        "</figcaption></figure>"
+def grid_html(blocks: Sequence[Block], opacity: float) -> Markup:
+    """Return the blocks as HTML, which needs `GRID_STYLE`."""
+    return render(
+        "map_grid.html",
+        blocks=blocks,
+        height=max(len(block.rows) for block in blocks),
+        url_of=lambda tile: picture_url(tile.pixels, tile.heat, opacity),
     )
 
 
-def column_heading(column: Column) -> Heading:
-    if column.standing:
-        pool, rank, of, cas, reason = column.standing
-        if rank is None:
-            return Heading(column.title, "no CAS", reason or "")
-        hint = f"{column.learner.id}: rank {rank} of {of} in the pool {pool}"
-        return Heading(column.title, f"#{rank} · CAS {cas:.3f}", hint)
-    if column.unit:
-        return Heading(column.title, "this unit alone", column.unit)
-    detail = f"{column.circuit.k} units per layer" if column.circuit else "the whole network"
-    return Heading(column.title, detail)
+def legend_html(signed: bool) -> Markup:
+    """Return the colour ramp as HTML, which needs `GRID_STYLE`. Only units' maps are `signed`."""
+    low = -1 if signed else 0
+    stops = (f"{colour} {(at - low) / (1 - low):.0%}" for at, colour in _RAMP.items() if at >= low)
+    weak, strong = ("against", "in favour") if signed else ("none", "strong")
+    return markup(
+        '<span class="cas-ramp">{}<i style="background:linear-gradient(90deg,{})"></i>{}</span>',
+        weak,
+        ",".join(stops),
+        strong,
+    )
 
 
 def sheet_blocks(sheet: MapSheet) -> list[Block]:
-    """A block for each domain. One domain's pictures are split into as many as fit across."""
+    """Return a block for each domain. A single domain is split into as many as fit across."""
+    learner = sheet.columns[0].learner
+    shown = shown_pixels(sheet.pictures, learner)
     originals = [
-        _plain_tile(picture, cell.pixels, sheet.columns[0].learner.classes)
-        for picture, cell in zip(sheet.pictures, sheet.cells[0], strict=True)
+        _plain_tile(picture, pixels, learner.classes)
+        for picture, pixels in zip(sheet.pictures, shown, strict=True)
     ]
-    maps = (column_tiles(sheet, number) for number in range(len(sheet.columns)))
+    maps = [column_tiles(sheet, number) for number in range(len(sheet.columns))]
     rows = list(zip(originals, *maps, strict=True))
-    headings = list(map(column_heading, sheet.columns))
+    headings = [_column_heading(column) for column in sheet.columns]
     return [
-        Block([_corner(sheet, numbers[0]), *headings], [rows[number] for number in numbers])
-        for numbers in _parts(sheet)
+        Block([_domain_heading(sheet, numbers[0]), *headings], [rows[each] for each in numbers])
+        for numbers in _rows_by_block(sheet)
     ]
 
 
 def column_tiles(sheet: MapSheet, number: int) -> list[Tile]:
+    """Return a tile for each picture in one column of a sheet."""
     column, cells = sheet.columns[number], sheet.cells[number]
+    shown = shown_pixels(sheet.pictures, column.learner)
     tiles = [
-        _map_tile(cell, picture, column.learner.classes)
-        for cell, picture in zip(cells, sheet.pictures, strict=True)
+        _map_tile(cell, picture, pixels, column.learner.classes)
+        for cell, picture, pixels in zip(cells, sheet.pictures, shown, strict=True)
     ]
     if column.unit is None:
         return tiles
@@ -209,20 +150,20 @@ def column_tiles(sheet: MapSheet, number: int) -> list[Tile]:
     ]
 
 
-def mix_block(
-    plain: MapSheet, mixed: MapSheet, row: int, partner: tuple[Picture, Pixels], share: float
-) -> Block:
-    """One picture, its partner and their mix, and then each column's map of it and of the mix."""
-    picture, classes = plain.pictures[row], plain.columns[0].learner.classes
+def mix_block(plain: MapSheet, mixed: MapSheet, row: int, partner: Picture, share: float) -> Block:
+    """Return one picture, its partner and their mix, and each column's map of it and of the mix."""
+    picture, learner = plain.pictures[row], plain.columns[0].learner
+    original, style = shown_pixels([picture, partner], learner)
+    mix = mixed.cells[0][row].pixels
     headings = [
         Heading("Image", "yours" if picture.uploaded else picture.domain),
-        Heading("Partner", partner[0].domain),
+        Heading("Partner", partner.domain),
         Heading("Mix", f"λ = {share:g}"),
     ]
     tiles = [
-        _plain_tile(picture, plain.cells[0][row].pixels, classes),
-        _plain_tile(*partner, classes),
-        _plain_tile(picture, mixed.cells[0][row].pixels, classes),
+        _plain_tile(picture, original, learner.classes),
+        _plain_tile(partner, style, learner.classes),
+        _plain_tile(picture, mix, learner.classes),
     ]
     for number, moved in enumerate(mixed.moved_from(plain)[:, row]):
         title = plain.columns[number].title
@@ -230,7 +171,10 @@ def mix_block(
             Heading(title, "on the image"),
             Heading(title, f"on the mix: {moved:.0%} moved"),
         ]
-        tiles += [_map_tile(sheet.cells[number][row], picture, classes) for sheet in (plain, mixed)]
+        tiles += [
+            _map_tile(plain.cells[number][row], picture, original, learner.classes),
+            _map_tile(mixed.cells[number][row], picture, mix, learner.classes),
+        ]
     return Block(headings, [tiles])
 
 
@@ -239,94 +183,44 @@ def _plain_tile(picture: Picture, pixels: Pixels, classes: Sequence[str]) -> Til
     return Tile(pixels, caption, hint=picture.name)
 
 
-def _map_tile(cell: Cell, picture: Picture, classes: Sequence[str]) -> Tile:
-    """The map at its own scale, over the prediction and its confidence."""
-    named, explained = int(cell.probabilities.argmax()), classes[cell.explained]
+def _map_tile(cell: Cell, picture: Picture, pixels: Pixels, classes: Sequence[str]) -> Tile:
+    """Return the map at its own scale, over the prediction and its confidence."""
+    predicted = int(cell.probabilities.argmax())
     peak = np.abs(cell.map).max()
-    hint = f"Map of {explained}, at {cell.probabilities[cell.explained]:.0%}."
+    hint = f"Map of {classes[cell.explained]}, at {cell.probabilities[cell.explained]:.0%}."
     return Tile(
-        cell.pixels,
-        classes[named],
-        f"{cell.probabilities[named]:.0%}",
+        pixels,
+        caption=classes[predicted],
+        value=f"{cell.probabilities[predicted]:.0%}",
         heat=cell.map / (peak or 1),
-        wrong=picture.label not in (None, named),
+        wrong=picture.label not in (None, predicted),
         hint=hint if peak else f"{hint} No part of the image supports it.",
     )
 
 
-def _corner(sheet: MapSheet, row: int) -> Heading:
+def _column_heading(column: Column) -> Heading:
+    if column.place:
+        place = column.place
+        hint = f"{column.learner.id}: rank {place.rank} of {place.of} in its pool"
+        return Heading(column.title, f"#{place.rank} · CAS {place.cas:.3f}", hint)
+    if column.unit:
+        return Heading(column.title, "this unit alone", column.unit)
+    detail = f"{column.circuit.k} units per layer" if column.circuit else "the whole network"
+    return Heading(column.title, detail)
+
+
+def _domain_heading(sheet: MapSheet, row: int) -> Heading:
     picture = sheet.pictures[row]
     if picture.uploaded:
         return Heading("Your images", "")
-    seen = picture.domain in sheet.columns[0].learner.fold.sources
-    return Heading(picture.domain, "source" if seen else "held out")
+    is_source = picture.domain in sheet.columns[0].learner.fold.sources
+    return Heading(picture.domain, "source" if is_source else "new domain")
 
 
-def _parts(sheet: MapSheet) -> list[list[int]]:
+def _rows_by_block(sheet: MapSheet) -> list[list[int]]:
     rows = range(len(sheet.pictures))
-    parts = [list(part) for _, part in groupby(rows, lambda row: sheet.pictures[row].domain)]
+    by_domain = [list(part) for _, part in groupby(rows, lambda row: sheet.pictures[row].domain)]
+    if len(by_domain) > 1:
+        return by_domain
     fitting = min(_TILES_ACROSS // (len(sheet.columns) + 1), _MOST_BLOCKS, len(rows))
-    if len(parts) == 1 < fitting:
-        return [part.tolist() for part in np.array_split(rows, fitting)]
-    return parts
-
-
-class Card(NamedTuple):
-    pixels: Pixels
-    path: str
-    label: str | None
-    likely: str | None  # the second opinion's class, where there is no label
-    predicted: str
-    doubt: float
-    other_model: str = ""  # its answer
-    heat: Values | None = None
-
-
-def cards_html(cards: Sequence[Card], with_maps: bool) -> Markup:
-    """Needs `STYLE`. `with_maps` keeps room for the maps that have not come yet."""
-    grid = Markup('<div class="cas-cards{}">{}</div>')
-    return grid.format(" mapped" * with_maps, Markup().join(map(_card, cards)))
-
-
-def _card(card: Card) -> Markup:
-    true = card.label or card.likely
-    said = f"Labelled {true}. " if card.label else f"Likely {true}. " if true else ""
-    remark = card.other_model and f"other: {card.other_model}"
-    hint = f"{card.path}\n{said}Predicted {card.predicted}. {remark}".strip()
-    images = _IMAGE.format(picture_url(card.pixels), card.path)
-    if card.heat is not None:
-        heat = picture_url(card.pixels, card.heat / (abs(card.heat).max() or 1), OPACITY)
-        images += _IMAGE.format(heat, f"Attention for {card.predicted}")
-    return _CARD.format(
-        hint=hint,
-        images=images,
-        true=Markup("<span>{}{}</span>").format(true, "?" * (not card.label)) if true else "",
-        mood="wrong" if true not in (None, card.predicted) else "",
-        predicted=card.predicted,
-        remark=Markup("<p><span>{}</span></p>").format(remark) if remark else "",
-        doubt=card.doubt,
-    )
-
-
-def changes_html(pixels: Pixels, changed: pd.DataFrame) -> Markup:
-    """Needs `STYLE`. Images with the answers before and after a repair, as in `RepairEffect`."""
-    cards = (
-        _CHANGE.format(
-            image=_IMAGE.format(picture_url(each), f"Now predicted {row.after}"),
-            before=row.before,
-            after=row.after,
-            mood="right" if row.mended else "wrong" if row.broken else "",
-            sign="✓ " if row.mended else "× " if row.wrong else "",
-        )
-        for each, row in zip(pixels, changed.itertuples(), strict=True)
-    )
-    return Markup('<div class="cas-cards few">{}</div>').format(Markup().join(cards))
-
-
-def asked_html(pixels: Pixels, name: str) -> Markup:
-    """Needs `STYLE`. The first image is large, and the others wait beside it."""
-    first, *others = map(picture_url, pixels)
-    waiting = Markup().join(Markup('<img src="{}" alt="">').format(each) for each in others)
-    return Markup('<div class="cas-asked"><img src="{}" alt="{}"><div>{}</div></div>').format(
-        first, name, Markup("<small>Next</small>") + waiting if others else ""
-    )
+    return [part.tolist() for part in np.array_split(rows, max(fitting, 1))]

@@ -3,8 +3,6 @@
 The colours follow Okabe and Ito's palette, which is safe for colour blindness, and are mid-tones
 or translucent, so that one figure reads on a light and on a dark page. Text and background are
 left to whatever shows the figure.
-
-Pictures inside HTML.
 """
 
 import base64
@@ -20,15 +18,15 @@ PURPLE = "#cc79a7"
 SKY = "#56b4e9"
 GREY = "#8792a2"
 FAINT = "rgba(135,146,162,0.22)"
-SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down")
-
-Scale = list[tuple[float, str]]
 
 # Left to itself, an axis with one value reaches 100 points to either side of it.
 ACCURACY_AXIS = {"tickformat": ".1~%", "autorangeoptions": {"clipmin": -0.02, "clipmax": 1.02}}
 
+# A chart's series differ in shape as well as in colour.
 CATEGORIES = (BLUE, ORANGE, GREEN, PURPLE, VERMILION, SKY)
+SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down")
 
+Scale = list[tuple[float, str]]
 BLUES: Scale = [(0, "rgba(61,139,217,0.04)"), (1, "rgba(61,139,217,1)")]
 ORANGES: Scale = [(0, "rgba(224,98,27,0.04)"), (1, "rgba(224,98,27,0.9)")]
 DIVERGING: Scale = [(0, ORANGE), (0.5, "rgba(135,146,162,0.08)"), (1, BLUE)]
@@ -46,13 +44,15 @@ _LAYOUT = {
 
 
 def themed(traces: list[Any], **layout: Any) -> go.Figure:
-    """A figure of `traces` (plain dicts are fastest). `layout` is laid over the theme's."""
+    """Return a figure of `traces` (plain dicts are fastest), with `layout` over the theme's."""
     merged = _LAYOUT | layout
     for name, value in layout.items():
-        if isinstance(base := _LAYOUT.get(name), dict):
+        base = _LAYOUT.get(name)
+        if isinstance(base, dict):
             merged[name] = base | value
     return go.Figure({"data": traces, "layout": merged})
 
 
 def jpeg_url(content: bytes) -> str:
+    """Return a JPEG as a URL that holds it, so that HTML needs no other file."""
     return f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
