@@ -32,11 +32,12 @@ from typing import Any
 from cas_core.errors import CasError
 from cas_core.runs.adding import plan_addition
 from cas_core.runs.assessing import plan_assessment
-from cas_core.runs.backbone_units import backbone_jobs, foreseen, plan_mending
+from cas_core.runs.backbone_units import backbone_jobs, foreseen
 from cas_core.runs.dispatch import Dispatcher
 from cas_core.runs.examples import plan_demo, plan_download, plan_example
 from cas_core.runs.executors import Worker, WorkerPool, local_worker_pool
 from cas_core.runs.forecast import Forecast, duration_words, estimate_words
+from cas_core.runs.mending import plan_mending
 from cas_core.runs.plans import Report, Wanted, plan_extension, plan_run
 from cas_core.runs.tasks import (
     Job,
