@@ -64,7 +64,7 @@ def _card(card: Card) -> Markup:
 
 
 def changes_html(pixels: Pixels, changed: pd.DataFrame) -> Markup:
-    """Needs `IMAGE_CARD_STYLE`. Images with the answers before and after a repair, as in `RepairEffect`."""
+    """Return images over their answers before and after a repair. Needs `IMAGE_CARD_STYLE`."""
     cards = (
         _CHANGE.format(
             image=_IMAGE.format(picture_url(each), f"Now predicted {row.after}"),
