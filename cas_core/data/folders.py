@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cas_core.data.catalog import Problem, skipped_words
-from cas_core.data.files import SPLIT_WORDS, Folder, Listing, Tree, as_rows, shared, some
+from cas_core.data.files import SPLIT_WORDS, Folder, Listing, Tree, as_rows, shared
 from cas_core.errors import CasError
 from cas_core.settings.names import choose, normalise
 
