@@ -24,7 +24,7 @@ from cas_core.circuits.units import (
     pole,
     strongest,
 )
-from cas_core.data.images import preprocess
+from cas_core.data.preprocessing import preprocess
 from cas_core.errors import CasError
 from cas_core.metrics import Floats, softmax
 from cas_core.settings.models import Build

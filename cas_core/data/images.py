@@ -30,6 +30,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from cas_core.data.catalog import MAX_IMAGE_BYTES, MAX_PIXELS
+from cas_core.data.preprocessing import preprocess
 from cas_core.errors import CasError
 from cas_core.settings.measurements import AUTO, FULL
 from cas_core.settings.models import Preprocessing
@@ -332,10 +333,3 @@ def unpack(content: bytes, least_side: int | None = None) -> Image.Image | Deep:
         raise CasError(_TOO_LARGE) from error
     except Exception as error:  # Pillow's decoders raise a dozen kinds on damaged files.
         raise CasError("The image is cut off or damaged.") from error
-
-
-def preprocess(image: Image.Image, preprocessing: Preprocessing) -> NDArray[np.uint8]:
-    """The square that a model sees, as [size, size, 3]."""
-    square = (preprocessing.size, preprocessing.size)
-    resize = ImageOps.fit if preprocessing.crop else Image.Image.resize
-    return np.array(resize(image, square, Image.Resampling.BILINEAR))

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cas_core.data.images import decode, preprocess
+from cas_core.data.images import decode
+from cas_core.data.preprocessing import preprocess
 from cas_core.engine.feeds import as_images
 from cas_core.engine.loaded import Loaded, as_arrays
 from cas_core.engine.networks.architectures import Given, given_factory

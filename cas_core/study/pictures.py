@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from cas_core.data.decoding import image_id
-from cas_core.data.images import decode, preprocess, unpack
+from cas_core.data.images import decode, unpack
+from cas_core.data.preprocessing import preprocess
 from cas_core.data.shifts import Pixels
 from cas_core.data.splits import image_set, rows_of, validation_rows
 from cas_core.errors import CasError, Undefined

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from cas_core.data import images as reader
-from cas_core.data.images import ImageReader, decode, preprocess, unpack
+from cas_core.data.images import ImageReader, decode, unpack
+from cas_core.data.preprocessing import preprocess
 from cas_core.errors import CasError
 from cas_core.settings.models import Preprocessing
 
