@@ -1,35 +1,33 @@
-"""Random crop, flip, colour jitter and greyscale, drawn anew for each image on its device.
+"""Random changes to training images, drawn for each image and applied on its device.
 
-torchvision's transforms draw once for a whole batch, and from the global generator.
-
-CIRL's causal intervention: an image keeps its phase, and borrows amplitude from a partner.
+There are the usual crop, flip, colour jitter and greyscale, and CIRL's intervention, in which an
+image keeps its Fourier phase and borrows amplitude from a partner. torchvision's transforms would
+not do: they draw once for a whole batch, and from the global generator.
 """
 
 import math
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from cas_core.engine.device import sent
+from cas_core.engine.networks.backbone import LUMA
 from cas_core.errors import CasError
 from cas_core.settings.models import Cirl, Partners, Recipe
 
-_WIDEST_ASPECT = 4 / 3
-_LUMA = (0.299, 0.587, 0.114)
+_WIDEST_ASPECT = 4 / 3  # of a crop, as in torchvision's RandomResizedCrop
 
 
 def augment(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
-    """A variant of each of `images` [n, 3, h, w] in 0..1."""
+    """Return a random variant of each of the images [n, 3, h, w] in 0..1."""
     varied = _jitter(_crop_and_flip(images, recipe, rng), recipe.jitter, rng)
     if not recipe.greyscale:
         return varied
-    greyed = sent(
-        rng.random((len(images), 1, 1, 1)) < recipe.greyscale, images.device, images.dtype
-    )
-    return torch.lerp(varied, _grey(varied), greyed)
+    greyed = rng.random((len(images), 1, 1, 1)) < recipe.greyscale
+    return torch.lerp(varied, _grey(varied), _beside(greyed, images))
 
 
 def _crop_and_flip(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> Tensor:
@@ -43,16 +41,12 @@ def _crop_and_flip(images: Tensor, recipe: Recipe, rng: np.random.Generator) -> 
     affine[:, :, 2] = (1 - sides) * rng.uniform(-1, 1, (n, 2))
     if recipe.flip:
         affine[:, 0, 0] *= rng.choice([-1, 1], n)
-    grid = functional.affine_grid(
-        sent(affine, images.device, images.dtype), list(images.shape), False
-    )
+    grid = functional.affine_grid(_beside(affine, images), list(images.shape), False)
     return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
 
 def _jitter(images: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
-    draws = sent(
-        rng.uniform(-strength, strength, (4, len(images), 1, 1, 1)), images.device, images.dtype
-    )
+    draws = _beside(rng.uniform(-strength, strength, (4, len(images), 1, 1, 1)), images)
     brightness, contrast, saturation = 1 + draws[:3]
     images = (images * brightness).clamp(0, 1)
     images = torch.lerp(_grey(images).mean((2, 3), keepdim=True), images, contrast).clamp(0, 1)
@@ -64,11 +58,15 @@ def _jitter(images: Tensor, strength: float, rng: np.random.Generator) -> Tensor
 
 
 def _grey(images: Tensor) -> Tensor:
-    return (images * sent(_LUMA, images.device, images.dtype).view(3, 1, 1)).sum(1, keepdim=True)
+    return (images * _beside(LUMA, images).view(3, 1, 1)).sum(1, keepdim=True)
+
+
+def _beside(values: ArrayLike, images: Tensor) -> Tensor:
+    return sent(values, images.device, images.dtype)
 
 
 def mix_amplitude(images: Tensor, partners: Tensor, share: Tensor | float) -> Tensor:
-    """F⁻¹(((1 − λ)·|F(x)| + λ·|F(x′)|) · exp(i·arg F(x))), which may leave the range 0..1.
+    """Return F⁻¹(((1 − λ)·|F(x)| + λ·|F(x′)|) · exp(i·arg F(x))), which may leave 0..1.
 
     `images` x and `partners` x′ are [..., h, w]; `share` λ broadcasts against them.
     """
@@ -78,15 +76,15 @@ def mix_amplitude(images: Tensor, partners: Tensor, share: Tensor | float) -> Te
 
 
 def intervene(images: Tensor, partners: Tensor, cirl: Cirl, rng: np.random.Generator) -> Tensor:
-    """Each of `images` [n, 3, h, w] mixed with its partner at its own λ ~ U(0, η)."""
-    share = sent(rng.uniform(0, cirl.eta, (len(images), 1, 1, 1)), images.device, images.dtype)
+    """Return each of the images [n, 3, h, w] mixed with its partner at its own λ ~ U(0, η)."""
+    share = _beside(rng.uniform(0, cirl.eta, (len(images), 1, 1, 1)), images)
     return mix_amplitude(images, partners, share).clamp(0, 1)
 
 
 def draw_partners(
     domains: NDArray, candidates: NDArray, rule: Partners, rng: np.random.Generator
 ) -> NDArray[np.int64]:
-    """For each image of the given `domains`, an index into the domains of the `candidates`."""
+    """Return a partner for each image of the given `domains`, as an index into `candidates`."""
     partners = np.empty(len(domains), np.int64)
     for domain in np.unique(domains):
         same = candidates == domain

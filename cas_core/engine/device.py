@@ -1,14 +1,10 @@
-"""Which device runs the networks, and batches that fit its memory.
-
-Mixed precision: the network may run in bfloat16, while heads and losses stay in float32.
-
-Keeping the device busy, and within its memory.
-"""
+"""The device that runs the networks: its choice, its precision, and batches that fit it."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 import psutil
 import torch
@@ -19,8 +15,10 @@ from cas_core.errors import CasError, is_out_of_memory
 from cas_core.settings.models import Recipe
 from cas_core.settings.names import DEVICE_VARIABLE, device_named
 
-T = TypeVar("T")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
+# The fastest kind comes first.
 _DEVICE_COUNTS: dict[str, Callable[[], int]] = {
     # The count comes from NVML, which also lists GPUs whose driver is too old for this torch.
     "cuda": lambda: torch.cuda.device_count() if torch.cuda.is_available() else 0,
@@ -31,12 +29,8 @@ _DEVICE_COUNTS: dict[str, Callable[[], int]] = {
 _CPU_BATCH_BYTES = 256 * 2**20
 
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-
 def choose_device(name: str | None) -> torch.device:
-    """The named device; by default that in `CAS_DEVICE`, else CUDA, else MPS, else the CPU."""
+    """Return the named device; by default that in `CAS_DEVICE`, else CUDA, MPS or the CPU."""
     present = [kind for kind, count in _DEVICE_COUNTS.items() if count()]
     name = name or os.environ.get(DEVICE_VARIABLE)
     kind, index = device_named(name)
@@ -48,19 +42,61 @@ def choose_device(name: str | None) -> torch.device:
 
 
 def sent(values: ArrayLike, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
-    """A few numbers, on the device. CUDA takes them without finishing its work first."""
+    """Return a few numbers on the device. CUDA takes them without finishing its work first."""
     return torch.tensor(values, dtype=dtype).to(device, non_blocking=device.type == "cuda")
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware multiplies in bfloat16; emulation is slower than float32."""
+    """Return whether the hardware multiplies in bfloat16. Emulation is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.cuda.device(device):  # torch answers for the current GPU
+            return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def mixed_precision(device: torch.device, recipe: Recipe) -> torch.autocast:
+    """Return the context in which a network trains: bfloat16 where the hardware has it.
+
+    Other hardware stays in float32, since float16 would need loss scaling, and can still overflow.
+    """
+    if device.type == "cuda":
+        return torch.autocast("cuda", torch.bfloat16, has_bfloat16(device))
+    wanted = recipe.cpu_precision == "bfloat16"
+    return torch.autocast("cpu", torch.bfloat16, wanted and has_bfloat16(device))
+
+
+@contextmanager
+def deterministic() -> Iterator[None]:
+    """Keep cuDNN to the algorithms that give the same result every time."""
+    cudnn = torch.backends.cudnn
+    with _set(cudnn, "deterministic", True), _set(cudnn, "benchmark", False):
+        yield
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Multiply in true float32 and deterministically, whatever the program has chosen."""
+    backends: Any = torch.backends
+    cpu = backends.mkldnn
+    with deterministic(), ExitStack() as undo:
+        for kernel in (backends.cuda.matmul, backends.cudnn.conv, cpu.matmul, cpu.conv):
+            # Not the older `allow_tf32`: reading it raises once a program has set this one.
+            undo.enter_context(_set(kernel, "fp32_precision", "ieee"))
+        yield
+
+
+@contextmanager
+def _set(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)
+
+
 def batch_size(device: torch.device, item_bytes: float) -> int:
-    """How many items, each needing `item_bytes` at its peak, to take at once."""
+    """Return how many items fit a quarter of the free memory, if each needs `item_bytes`."""
     if device.type == "cuda":
         reusable = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         budget = (torch.cuda.mem_get_info(device)[0] + reusable) // 4
@@ -69,7 +105,7 @@ def batch_size(device: torch.device, item_bytes: float) -> int:
     return max(1, int(budget // item_bytes))
 
 
-def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]:
+def in_batches(work: Callable[[slice], Result], count: int, size: int) -> Iterator[Result]:
     """Yield `work(rows)` over `count` items in order, halving the batch when memory runs out."""
     start = 0
     while start < count:
@@ -89,16 +125,20 @@ def in_batches(work: Callable[[slice], T], count: int, size: int) -> Iterator[T]
             start += size
 
 
-def mixed_precision(device: torch.device, recipe: Recipe) -> torch.autocast:
-    """Other hardware stays in float32: float16 would need loss scaling, and can still overflow."""
-    if device.type == "cuda":
-        return torch.autocast("cuda", torch.bfloat16, has_bfloat16(device))
-    wanted = recipe.cpu_precision == "bfloat16"
-    return torch.autocast("cpu", torch.bfloat16, wanted and has_bfloat16(device))
+def for_batches(work: Callable[[slice], None], count: int, size: int) -> None:
+    """Call `work(rows)` as `in_batches` does, for work that stores its own results."""
+    for _ in in_batches(work, count, size):
+        pass
+
+
+def halving(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
+    """Return `function(batch)`, in halves, quarters and so on if the device runs out of memory."""
+    size = len(batch)
+    return torch.cat(list(in_batches(lambda rows: function(batch[rows]), size, size)))
 
 
 def ahead(load: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map(load, items)`, with the next result loading in a thread while this one is in use."""
+    """Yield `load` of each item, with the next one loading in a thread while this is in use."""
     with ThreadPoolExecutor(1) as thread:
         current = None
         for item in items:
@@ -108,9 +148,3 @@ def ahead(load: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Res
             current = following
         if current is not None:
             yield current.result()
-
-
-def halving(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
-    """`function(batch)`, in halves, quarters and so on if the device runs out of memory."""
-    size = len(batch)
-    return torch.cat(list(in_batches(lambda rows: function(batch[rows]), size, size)))

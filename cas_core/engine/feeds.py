@@ -1,12 +1,12 @@
-"""An array with one entry an image, kept in the derived cache as shards computed on first use.
+"""The way from catalog rows to a network's input, through the derived cache.
 
-A shard is a run of the distinct images of one domain and split, in order of id. What it holds
-therefore depends on no other domain and not on what is cached. Ids are hashes, so every shard is
-a fair sample, and the first images of each class lie in the first shards.
-
-A feed: some images as the input of a network, which is their prefix activations.
-
-The way from catalog rows to tensors, by way of the derived cache.
+1. A `ShardedArray` has one entry an image, in shards that are computed on first use. A shard is a
+   run of the distinct images of one domain and split, in order of id, so what it holds depends on
+   no other domain and not on what is cached. Ids are hashes, so every shard is a fair sample, and
+   the first images of each class lie in the first shards.
+2. A `Feed` gives prefix activations from such an array. A frozen prefix is cached as float16.
+   Otherwise the pixels are cached, and the prefix runs at every use.
+3. `Images` makes the feeds of one data set.
 """
 
 import threading
@@ -24,7 +24,7 @@ from torch import Tensor
 
 from cas_core.data.images import ImageReader
 from cas_core.data.shifts import apply_shift
-from cas_core.engine.device import ahead, halving, sent
+from cas_core.engine.device import ahead, full_precision, halving, sent
 from cas_core.engine.networks.backbone import Backbone
 from cas_core.errors import CasError
 from cas_core.settings.base import key_of
@@ -33,9 +33,7 @@ from cas_core.settings.models import Preprocessing
 from cas_core.study.memo import DerivedCache
 
 _MOST_OPEN = 96  # each map holds a file descriptor, and macOS allows 256 in all
-_SHARE_OF_FREE_MEMORY = 0.25
-
-
+_SHARE_OF_FREE_MEMORY = 0.25  # of a GPU's, for one array that stays there
 # Shards and batches are sized in pixels, since activations grow with them.
 _SHARD_PIXELS, _LARGEST_SHARD = 2**24, 4096
 _BATCH_PIXELS, _LARGEST_BATCH = 2**19, 256
@@ -51,6 +49,7 @@ class OpenShards:
         self._lock = threading.Lock()
 
     def get(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+        """Return the shard with this key, computing it if the cache lacks it."""
         with self._lock:
             shard = self._maps.get(key)
         if shard is None:
@@ -61,8 +60,8 @@ class OpenShards:
 
 
 @dataclass(frozen=True)
-class Content:
-    """`compute` makes a shard from its rows, and `key` says all else that it depends on."""
+class ShardContent:
+    """What an array holds: `compute` makes a shard from its rows, and `key` names the recipe."""
 
     key: str
     compute: Callable[[pd.DataFrame], NDArray[Any]]
@@ -70,8 +69,10 @@ class Content:
 
 
 class ShardedArray:
+    """An array with one entry for each row. It stays on the device if it fits there."""
+
     def __init__(
-        self, rows: pd.DataFrame, content: Content, shards: OpenShards, device: torch.device
+        self, rows: pd.DataFrame, content: ShardContent, shards: OpenShards, device: torch.device
     ) -> None:
         self._rows, self._content, self._shards, self._device = rows, content, shards, device
         self._shard_of = np.empty(len(rows), np.int64)
@@ -93,11 +94,11 @@ class ShardedArray:
         return len(self._rows)
 
     def stored_order(self) -> NDArray[np.int64]:
-        """Every index, in the order that reads each shard once."""
+        """Return every index, in the order that reads each shard once."""
         return np.lexsort((self._offset_of, self._shard_of))
 
     def gather(self, indices: ArrayLike) -> Tensor:
-        """The entries at `indices`, on the device."""
+        """Return the entries at `indices`, on the device."""
         indices = np.asarray(indices, np.int64)
         shards, offsets = self._shard_of[indices], self._offset_of[indices]
         pieces = [self._read(shard, offsets[shards == shard]) for shard in np.unique(shards)]
@@ -121,7 +122,7 @@ class ShardedArray:
         )
 
     def _help_while_waiting_for(self, shard: int) -> None:
-        """Workers with one backbone want the same shards in the same order, and so take turns."""
+        """Compute later shards while another worker, with the same backbone, computes this one."""
         taken = self._shards.cache.is_being_computed
         for later in range(shard + 1, len(self._keys)):
             if not taken(self._keys[shard]):
@@ -131,14 +132,14 @@ class ShardedArray:
 
 
 def _room_on(device: torch.device) -> float:
-    """The bytes that one array may keep there. The CPU and MPS share the page cache's memory."""
+    """Return the bytes that one array may keep there. The CPU and MPS use the page cache."""
     if device.type != "cuda":
         return 0
     return _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
 
 
 def as_images(pixels: Tensor) -> Tensor:
-    """Bytes [n, h, w, 3] as floats [n, 3, h, w] in 0..1."""
+    """Return bytes [n, h, w, 3] as floats [n, 3, h, w] in 0..1."""
     return pixels.permute(0, 3, 1, 2).float() / 255
 
 
@@ -152,15 +153,17 @@ class Feed:
         return len(self._stored)
 
     def take(self, indices: ArrayLike) -> Tensor:
+        """Return the activations of the rows at `indices`."""
         return self._finish(self._stored.gather(indices))
 
     @torch.no_grad()
     def apply(
         self, function: Callable[[Tensor], Tensor], size: int, indices: ArrayLike | None = None
     ) -> Tensor:
-        """`function` of every image, or of those at the distinct `indices`, in the rows' order.
+        """Return `function` of every image, or of those at the distinct `indices`, in row order.
 
-        Each shard is read once, and a batch that runs out of memory is halved.
+        It sees batches of `size`. Each shard is read once, and a batch that runs out of memory is
+        halved.
         """
         order = self._stored.stored_order()
         if indices is not None:
@@ -180,7 +183,7 @@ class Feed:
 
 
 class PixelFeed(Feed):
-    """Keeps decoded pixels, and runs the prefix on them each time."""
+    """A feed that keeps decoded pixels, and runs the prefix on them each time."""
 
     def __init__(self, pixels: ShardedArray, prefix: Callable[[Tensor], Tensor]) -> None:
         super().__init__(pixels)
@@ -224,33 +227,34 @@ class Images:
         self._images_per_shard = min(_SHARD_PIXELS // area, _LARGEST_SHARD)
 
     def feed(self, rows: pd.DataFrame, backbone: Backbone, shift: Shift | None = None) -> Feed:
-        """The prefix is cached, unless it is fine-tuned or, for `spread` sites, too large."""
+        """Return the rows' feed. It caches the prefix, unless that trains or is too large."""
         fine_tuned = any(parameter.requires_grad for parameter in backbone.parameters())
         if fine_tuned or backbone.scheme == "spread":
             return self.pixel_feed(rows, backbone, shift)
         return self._activations(rows, backbone, shift, Alteration())
 
     def altered_feed(self, rows: pd.DataFrame, backbone: Backbone, alteration: Alteration) -> Feed:
-        """As `feed`, for one altered copy of each image."""
+        """Return a feed that caches the prefix of one altered copy of each image."""
         return self._activations(rows, backbone, None, alteration)
 
     def pixel_feed(
         self, rows: pd.DataFrame, backbone: Backbone, shift: Shift | None = None
     ) -> Feed:
-        """Runs the prefix in float32 at every use, on cached pixels."""
+        """Return a feed that runs the prefix in float32 at every use, on cached pixels."""
         return PixelFeed(self.pixels(rows, shift), backbone.to(self.device).prefix)
 
     def pixels(self, rows: pd.DataFrame, shift: Shift | None = None) -> ShardedArray:
-        """Decoded bytes [n, h, w, 3]."""
+        """Return the rows' preprocessed bytes [n, h, w, 3], through the cache."""
         key = key_of("pixels", self.preprocessing, shift)
         return self._sharded(rows, key, partial(self.decode, shift=shift))
 
     def decode(self, rows: pd.DataFrame, shift: Shift | None = None) -> NDArray[np.uint8]:
-        """Bytes [n, h, w, 3], past the cache."""
+        """Return the rows' preprocessed bytes [n, h, w, 3], past the cache."""
         pixels = self._reader.pixels(rows["path"].tolist(), self.preprocessing)
         return pixels if shift is None else apply_shift(pixels, rows["id"].to_numpy(), shift)
 
     def to_images(self, pixels: NDArray[np.uint8]) -> Tensor:
+        """Return bytes [n, h, w, 3] as floats [n, 3, h, w] in 0..1 on the device."""
         return as_images(torch.tensor(pixels).to(self.device))
 
     def _activations(
@@ -259,6 +263,7 @@ class Images:
         backbone.to(self.device)
 
         @torch.no_grad()
+        @full_precision()  # training and measuring share these shards, whichever comes first
         def compute(shard: pd.DataFrame) -> NDArray[np.float16]:
             size = self.batch_size
             batches = [shard.iloc[start : start + size] for start in range(0, len(shard), size)]
@@ -272,12 +277,12 @@ class Images:
             return np.concatenate(pieces)
 
         # Devices round differently, and a CPU's results must not depend on who filled the cache.
-        precision = f"float16 from {self.device.type}"
+        precision = f"float16 from float32 on {self.device.type}"
         key = key_of(backbone.identity, self.preprocessing, shift, alteration.key, precision)
         return Feed(self._sharded(rows, key, compute))
 
     def _sharded(
         self, rows: pd.DataFrame, key: str, compute: Callable[[pd.DataFrame], NDArray]
     ) -> ShardedArray:
-        content = Content(key, compute, self._images_per_shard)
+        content = ShardContent(key, compute, self._images_per_shard)
         return ShardedArray(rows, content, self._shards, self.device)

@@ -21,7 +21,6 @@ from cas_core.engine.networks.registry import imagenet_head
 from cas_core.errors import Undefined
 from cas_core.settings.added import KEPT_HEAD
 from cas_core.settings.tasks import (
-    IMAGES_A_CLASS,
     DeleteByMap,
     GradCam,
     ImageNetHead,
@@ -53,14 +52,14 @@ def answer_grad_cam(request: GradCam) -> Arrays:
     network = warm(*request.model).network
     prefixed = _prefixed(network.backbone, request.pixels.tobytes(), request.pixels.shape)
     if request.units is None:
-        return grad_cam(network, prefixed, request.cls)._asdict()
-    return unit_maps(network, prefixed, request.units, request.cls)._asdict()
+        return grad_cam(network, prefixed, request.cls, request.rival)._asdict()
+    return unit_maps(network, prefixed, request.units, request.cls, request.rival)._asdict()
 
 
 def answer_layer_cam(request: LayerCam) -> Arrays:
     """Return the images' LayerCAM maps."""
     network = warm(*request.model).network
-    return layer_cam(network, _images(request.pixels), request.cls)._asdict()
+    return layer_cam(network, _images(request.pixels), request.cls, request.rival)._asdict()
 
 
 def delete_by_map(request: DeleteByMap) -> Arrays:
@@ -113,7 +112,7 @@ def knock_out(request: KnockOut) -> KnockOutAnswers:
     loaded, domain = warm(*request.model), request.domain
     fold = loaded.learner.fold
     rows = rows_of(loaded.catalog(domain), fold, image_set(fold, domain))
-    sample = sample_by_class(rows[rows["y"] >= 0], IMAGES_A_CLASS).sort_index()
+    sample = sample_by_class(rows[rows["y"] >= 0], request.images_a_class).sort_index()
     if sample.empty:
         raise Undefined(f"{domain!r} has no labelled images to measure accuracy on.")
     feed, size = loaded.feed(rows, domain), loaded.images(domain).batch_size

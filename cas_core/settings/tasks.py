@@ -224,6 +224,7 @@ class GradCam(WorkerRequest[_Arrays]):
     pixels: _Pixels
     cls: int | None  # the class to explain; by default, each image's predicted one
     units: UnitWeights | None = None
+    rival: int | None = None  # with `cls`, explain that class's logit less this one's
 
 
 @dataclass(frozen=True)
@@ -233,6 +234,7 @@ class LayerCam(WorkerRequest[_Arrays]):
     model: ModelAddress
     pixels: _Pixels
     cls: int | None
+    rival: int | None = None
 
 
 @dataclass(frozen=True)
@@ -280,3 +282,4 @@ class KnockOut(WorkerRequest[KnockOutAnswers]):
     domain: str
     cases: Sequence[Sequence[tuple[int, int]]]  # a unit is its layer's index and its number
     kind: Units = "adapter"
+    images_a_class: int = IMAGES_A_CLASS

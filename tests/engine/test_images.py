@@ -98,6 +98,21 @@ def test_shards_are_not_shared_across_weights_shifts_or_preprocessing(images, re
         assert not torch.equal(everything(feed), plain)
 
 
+def test_shards_are_computed_in_full_precision_whoever_asks_first(images, rows, monkeypatch):
+    backends, backbone, seen = torch.backends, small_backbone(), set()
+    monkeypatch.setattr(backends.cudnn, "benchmark", True)
+    assert backends.cudnn.conv.fp32_precision == "tf32"  # as it is while a model trains
+
+    def note(*_):
+        cudnn = backends.cudnn
+        seen.add((cudnn.conv.fp32_precision, cudnn.deterministic, cudnn.benchmark))
+
+    with backbone.model.stem.register_forward_hook(note):
+        images.feed(rows, backbone).take([0])
+    assert seen == {("ieee", True, False)}
+    assert (backends.cudnn.deterministic, backends.cudnn.benchmark) == (False, True)
+
+
 def test_a_fine_tuned_backbone_never_reads_the_frozen_ones_shards(images, reader, rows):
     backbone = small_backbone()
     everything(images.feed(rows, backbone))

@@ -9,14 +9,14 @@ import pytest
 import torch
 
 from cas_core.engine import feeds as shards
-from cas_core.engine.feeds import Content, OpenShards, ShardedArray
+from cas_core.engine.feeds import OpenShards, ShardContent, ShardedArray
 from cas_core.study.memo import DerivedCache
 
 
 def array_of_ids(count, per_shard, folder):
     ids = np.random.default_rng(0).permutation(count)
     rows = pd.DataFrame({"id": ids, "domain": np.where(ids % 3, "a", "b"), "split": "train"})
-    content = Content("ids", lambda shard: shard[["id"]].to_numpy(), per_shard)
+    content = ShardContent("ids", lambda shard: shard[["id"]].to_numpy(), per_shard)
     array = ShardedArray(rows, content, OpenShards(DerivedCache(folder)), torch.device("cpu"))
     return array, ids
 
@@ -53,7 +53,9 @@ def test_two_workers_that_want_the_same_shard_compute_one_each(tmp_path):
 
     def read():
         opened = OpenShards(DerivedCache(tmp_path))
-        return ShardedArray(rows, Content("k", compute, 2), opened, torch.device("cpu")).gather([0])
+        return ShardedArray(
+            rows, ShardContent("k", compute, 2), opened, torch.device("cpu")
+        ).gather([0])
 
     with ThreadPoolExecutor() as threads:
         first = threads.submit(read)

@@ -1,19 +1,14 @@
-"""Working memory that one batch of ablations leaves to the next.
+"""Convolutions of the difference between an ablated pass and the intact one.
 
-Matrix products that skip the channels a ReLU has closed.
+Maps have the shape [h, w, images, ablations, channels]. With positions first, every step below is
+one plain matrix product into reused memory, and nothing is padded or copied.
 
-After a ReLU a difference is zero wherever the intact input was well below zero, so all ablations
-of one image share nearly the same few open channels at each position: about a tenth of them at the
-end of ResNet-50.
-
-Winograd's form of a padded 3 × 3 convolution, on maps [h, w, images, ablations, channels].
-
-Along an axis, a tile of t outputs takes t + 2 products in place of 3t, or 2t + 1 at stride 2.
-With positions first, each step is one plain matrix product, and nothing is padded or copied.
-
-Convolutions for differences between passes: [h, w, images, ablations, channels].
-
-A difference has no use for biases, so a frozen batch norm is only a scale on the weights.
+1. A difference has no use for biases, so a frozen batch norm is only a scale on the weights.
+2. A padded 3 × 3 convolution takes Winograd's form. Along an axis, a tile of t outputs needs t + 2
+   products in place of 3t, or 2t + 1 at stride 2.
+3. After a ReLU, a difference is zero wherever the intact input was well below zero. All ablations
+   of one image so share nearly the same few open channels at each position, about a tenth of them
+   at the end of ResNet-50. A 1 × 1 convolution that narrows skips the others.
 """
 
 import math
@@ -27,25 +22,26 @@ from torch.nn import functional as F
 # The costs of one sparse product on a CPU, in multiply-adds: to call it, and to fetch a weight.
 _CALL_COST = 600_000
 _FETCH_COST = 50
-
-
+# Looking for the open channels has a cost too, which a smaller product cannot win back.
+_SMALLEST_SPARSE_PRODUCT = 12 * _CALL_COST
 # The rounding error grows with the tile; up to here it stays near 2e-5 of the result.
-LARGEST_TILE = 7
-
-
+_LARGEST_TILE = 7
 # With fewer channels, transforming a tile costs more than the multiplications that it saves.
 _FEWEST_CHANNELS = 96
 
 
 class Scratch:
-    """The precision, and memory by name. Fresh tensors cost a CPU a page fault every 4 kB."""
+    """Named buffers that one batch of ablations leaves to the next.
+
+    A fresh tensor would cost a CPU a page fault every 4 kB.
+    """
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
         self._buffers: dict[str, Tensor] = {}
 
     def take(self, name: str, like: Tensor, *shape: int) -> Tensor:
-        """Memory that lasts until the next call with this name."""
+        """Return a buffer of this shape, which is valid until the next call with this name."""
         size = math.prod(shape)
         if name not in self._buffers or len(self._buffers[name]) < size:
             self._buffers.pop(name, None)  # first, so that its memory can be used again
@@ -54,10 +50,13 @@ class Scratch:
 
 
 def project(difference: Tensor, weight: Tensor, out: Tensor) -> Tensor:
-    """`difference @ weight`, for [..., ablations, channels] and a contiguous weight."""
+    """Write `difference @ weight` to `out`, skipping closed channels where that is cheaper.
+
+    `difference` is [..., ablations, channels], and `weight` must be contiguous.
+    """
     ablations, channels = difference.shape[-2:]
     dense_cost = ablations * weight.numel()
-    if difference.device.type != "cpu" or dense_cost < 12 * _CALL_COST:
+    if difference.device.type != "cpu" or dense_cost < _SMALLEST_SPARSE_PRODUCT:
         return torch.matmul(difference, weight, out=out)
     cells = difference.reshape(-1, ablations, channels)
     is_open = (cells.amax(1) != 0) | (cells.amin(1) != 0)
@@ -74,7 +73,7 @@ def project(difference: Tensor, weight: Tensor, out: Tensor) -> Tensor:
 
 
 class _Axis(NamedTuple):
-    """Outputs are `result @ ((kernel @ taps) * (data @ inputs))`."""
+    """Winograd's matrices for one axis: outputs are `result @ (kernel @ taps * data @ inputs)`."""
 
     data: Tensor
     kernel: Tensor
@@ -82,8 +81,10 @@ class _Axis(NamedTuple):
 
 
 def _toom_cook(tile: int, taps: int) -> _Axis:
-    """Points spread evenly over a half circle, in homogeneous coordinates, keep the Vandermonde
-    matrices well conditioned, where the usual integers would not.
+    """Return the matrices for `tile` outputs of a filter with `taps` taps.
+
+    Its points are spread evenly over a half circle, in homogeneous coordinates. That keeps the
+    Vandermonde matrices well conditioned, where the usual integers would not.
     """
     points = tile + taps - 1
     angles = torch.arange(points, dtype=torch.float64)[:, None] * math.pi / points
@@ -96,7 +97,7 @@ def _toom_cook(tile: int, taps: int) -> _Axis:
 
 
 def _one_tile(tile: int, stride: int) -> _Axis:
-    """At stride 2, the outer taps see the even inputs and the middle one the odd."""
+    """Return one tile's matrices. At stride 2, the middle tap alone sees the odd inputs."""
     if stride == 1:
         return _toom_cook(tile, 3)
     outer = _toom_cook(tile, 2)
@@ -109,7 +110,7 @@ def _one_tile(tile: int, stride: int) -> _Axis:
 
 
 def _tiled(one: _Axis, size: int, stride: int) -> tuple[Tensor, Tensor]:
-    """`data` [points, tiles, size] and `result` [outputs, points, tiles] of a whole axis."""
+    """Return `data` [points, tiles, size] and `result` [outputs, points, tiles] of a whole axis."""
     (points, span), step = one.data.shape, stride * len(one.result)
     tiles = math.ceil(size / step)
     data = one.data.new_zeros(points, tiles, tiles * step + 2)
@@ -120,7 +121,7 @@ def _tiled(one: _Axis, size: int, stride: int) -> tuple[Tensor, Tensor]:
 
 
 class Winograd:
-    """For `taps` [inputs, outputs, 9], and maps whose outputs `tile` divides."""
+    """A 3 × 3 convolution by `taps` [inputs, outputs, 9]. `tile` must divide the output's sides."""
 
     def __init__(self, taps: Tensor, size: torch.Size, tile: int, stride: int) -> None:
         one = _one_tile(tile, stride)
@@ -168,7 +169,7 @@ class Winograd:
 
 
 class Convolution:
-    """`norm(conv(x))` without its constant term. Its result may lie in the scratch's `slot`."""
+    """A convolution and its frozen batch norm as one linear map, without the constant term."""
 
     def __init__(self, conv: nn.Conv2d, norm: nn.BatchNorm2d, scratch: Scratch, slot: str) -> None:
         assert norm.running_var is not None
@@ -178,9 +179,9 @@ class Convolution:
         self._tiled: dict[torch.Size, Winograd] = {}
 
     def __call__(self, maps: Tensor, onto: Tensor | None = None) -> Tensor:
-        """With `onto`, the result is added to that in place."""
+        """Return the convolution, in the scratch buffer `slot` or added to `onto` in place."""
         conv, stride, keep = self.conv, self.conv.stride[0], int(onto is not None)
-        sides = [-(-side // stride) for side in maps.shape[:2]]
+        sides = [math.ceil(side / stride) for side in maps.shape[:2]]
         shape = (*sides, *maps.shape[2:4], len(self.weight))
         out = self.scratch.take(self.slot, maps, *shape) if onto is None else onto
         plain = conv.dilation == (1, 1) and conv.groups == 1
@@ -190,7 +191,7 @@ class Convolution:
                 return project(read, self._taps[..., 0], out)
             out.flatten(0, 3).addmm_(read.flatten(0, 3), self._taps[..., 0], beta=keep)
             return out
-        tile = max(t for t in range(1, LARGEST_TILE + 1) if sides[0] % t == sides[1] % t == 0)
+        tile = max(t for t in range(1, _LARGEST_TILE + 1) if sides[0] % t == sides[1] % t == 0)
         tiles_pay = tile > stride <= 2 and conv.in_channels >= _FEWEST_CHANNELS
         precise = maps.dtype == torch.float32
         if plain and conv.kernel_size == (3, 3) and tiles_pay and precise:
@@ -203,15 +204,14 @@ class Convolution:
         return out.add_(result) if keep else out.copy_(result)
 
     def responses(self, directions: Tensor) -> Tensor:
-        """What each tap of the kernel makes of each direction [m, channels]: [m, taps, outputs]."""
-        return (
-            (directions @ self._taps.flatten(1)).unflatten(1, self._taps.shape[1:]).mT.contiguous()
-        )
+        """Return each kernel tap's response to directions [m, channels], as [m, taps, outputs]."""
+        responses = directions @ self._taps.flatten(1)
+        return responses.unflatten(1, self._taps.shape[1:]).mT.contiguous()
 
     def of_rank_one(self, amounts: Tensor, responses: Tensor, onto: Tensor | None = None) -> Tensor:
-        """The convolution of amounts [n, m, h, w] ⊗ directions, given their `responses`.
+        """Return the convolution of amounts [n, m, h, w] ⊗ directions, given their `responses`.
 
-        It is not contiguous, unless it is added to `onto`.
+        The result is not contiguous, unless it is added to `onto`.
         """
         taps = torch.eye(responses.shape[2], dtype=amounts.dtype, device=amounts.device)
         patches = self._slide(
@@ -231,5 +231,5 @@ class Convolution:
 
     @cached_property
     def _taps(self) -> Tensor:
-        """[inputs, outputs, taps]."""
+        """The weights as [inputs, outputs, taps]."""
         return self.weight.flatten(2).transpose(0, 1).contiguous()

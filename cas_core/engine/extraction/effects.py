@@ -1,11 +1,15 @@
-"""The extraction modes: which units of a layer are ablated, and how its edges are measured.
+"""Measures an effect table: how much each unit matters to each class, and to the next layer.
 
-Effect tables. For each class in turn:
+A unit's node effect Δ is the fall in a class's score when the unit is ablated. Its edge to a unit
+of the next layer is the fall in that unit's activation. For each class in turn:
 
 1. Pass its images through the network once, and screen every unit with one backward pass.
 2. From the last layer to the first, let the mode choose units and measure them. Going backwards,
    the kept units of the next layer, which are the edges' targets, are already known.
-3. Average by group, and write the class's rows of the table.
+3. Average within each of G groups of images, and write the class's rows of the table.
+
+The mode `linear` keeps the screen's first-order estimates, `exact` ablates a shortlist, and
+`exhaustive` ablates every unit.
 """
 
 import math
@@ -18,7 +22,7 @@ import torch
 from torch import Tensor
 
 from cas_core.engine.device import has_bfloat16
-from cas_core.engine.extraction.passes import Output, Pass, TokenPass, measuring, over_images
+from cas_core.engine.extraction.passes import Pass, Score, TokenPass, measuring, over_images
 from cas_core.engine.extraction.residual import Folded, ResidualPass
 from cas_core.engine.networks.network import Probed
 from cas_core.errors import CasError
@@ -40,7 +44,7 @@ class LayerEffects(NamedTuple):
 
 
 class ClassSample:
-    """One class's images, as one or more passes. Its effects are means by group."""
+    """One class's images, as one or more passes. Image i belongs to group i % G."""
 
     def __init__(self, passes: list[Pass], groups: int) -> None:
         self.passes = passes
@@ -52,19 +56,21 @@ class ClassSample:
         self._group_weights = sizes / len(images)
 
     def overall(self, nodes: Tensor) -> Tensor:
-        """Δ [width] over all images, from Δ [G, width] by group."""
+        """Return Δ [width] over all images, from Δ [G, width] by group."""
         return self._group_weights @ nodes
 
     def screened(self, layer: int) -> Tensor:
+        """Return a layer's first-order node effects [G, width]."""
         return self._by_group([part.screened[layer] for part in self.passes])
 
     def ablate(self, layer: int, units: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        nodes, edges = zip(
-            *(part.ablate(layer, units, targets) for part in self.passes), strict=True
-        )
+        """Return the node effects [G, m] of `units`, and their edges [G, m, m'] to `targets`."""
+        effects = [part.ablate(layer, units, targets) for part in self.passes]
+        nodes, edges = zip(*effects, strict=True)
         return self._by_group(list(nodes)), self._by_group(list(edges))
 
     def linear_edges(self, layer: int, units: Tensor, targets: Tensor) -> Tensor:
+        """Return the first-order edges [G, m, m'] from `units` to `targets`."""
         return self._by_group([part.linear_edges(layer, units, targets) for part in self.passes])
 
     def _by_group(self, values: list[Tensor]) -> Tensor:
@@ -72,11 +78,12 @@ class ClassSample:
 
 
 def _strongest(strengths: Tensor, count: int) -> Tensor:
-    """The indices of the largest values, in rising order; ties go to the lower index."""
+    """Return the indices of the largest values, in rising order. Ties go to the lower index."""
     return strengths.argsort(descending=True, stable=True)[:count].sort().values
 
 
 def _linear(sample: ClassSample, layer: int, targets: Tensor, settings: Extraction) -> LayerEffects:
+    """Keep the screen's top `k_max`, with first-order edges."""
     nodes = sample.screened(layer)
     kept = _strongest(sample.overall(nodes).abs(), settings.k_max)
     if len(targets):
@@ -124,9 +131,9 @@ def _exact(sample: ClassSample, layer: int, targets: Tensor, settings: Extractio
     ablations = _Ablations(sample, layer, targets, sample.screened(layer))
     estimates = sample.overall(ablations.nodes)
     width = len(estimates)
-    shortlist = _strongest(
-        estimates.abs(), width if sample.layers[layer].kind == "head" else settings.k_max
-    )
+    # Heads are few, and the screen orders them poorly, so all of them are ablated.
+    count = width if sample.layers[layer].kind == "head" else settings.k_max
+    shortlist = _strongest(estimates.abs(), count)
     while len(shortlist):
         ablations.add(shortlist)
         effects = sample.overall(ablations.nodes)
@@ -154,10 +161,12 @@ def extract(
     unit_means: Sequence[Tensor] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> tuple[EffectTable, Activations]:
-    """Measure every class's effects.
+    """Return every class's effects, and the activations of the images that they come from.
 
-    `batches(k)` gives the prefix activations of class k's images, possibly none; image i belongs
-    to group i % G. The `_mean` effects need `unit_means`. `progress` hears (classes done, classes).
+    Args:
+        batches: gives the prefix activations of class k's images, of which there may be none.
+        unit_means: what ablated units are set to under the `_mean` effects.
+        progress: hears how many classes are done, and how many there are.
     """
     layers = network.layers
     table = _empty_table(layers, classes, settings)
@@ -170,16 +179,14 @@ def extract(
         general = TokenPass if any(layer.kind == "head" for layer in layers) else Pass
         start = partial(ResidualPass, folded) if folded else partial(general, network, dtype=dtype)
         for k in range(classes):
-            output = Output(k, margin=settings.effect.startswith("margin"))
+            score = Score(k, margin=settings.effect.startswith("margin"))
             passes: list[Pass] = list(
-                over_images(network, batches(k), partial(start, fills=fills, output=output))
+                over_images(network, batches(k), partial(start, fills=fills, score=score))
             )
             if passes:
                 _write_class(table, k, _measure(ClassSample(passes, settings.groups), settings))
-                images = np.arange(sum(len(part.logits) for part in passes))
-                table.counts[:, k] = np.bincount(
-                    images % settings.groups, minlength=settings.groups
-                )
+                groups = np.arange(sum(len(part.logits) for part in passes)) % settings.groups
+                table.counts[:, k] = np.bincount(groups, minlength=settings.groups)
             for part in passes:
                 features.append(part.features.cpu().numpy())
                 for rows, values in zip(units, part.activations, strict=True):
@@ -190,7 +197,7 @@ def extract(
 
 
 def unit_means(network: Probed, batches: Iterable[Tensor]) -> tuple[Tensor, ...]:
-    """Each unit's mean output over images and positions: one [width, depth] a layer."""
+    """Return each unit's mean output over images and positions, as one [width, depth] a layer."""
 
     def totals(prefixed: Tensor) -> list[Tensor]:
         return [units.mean(1).sum(0) for units in network.trace(prefixed).units]
@@ -212,6 +219,7 @@ def _dtype(device: torch.device, settings: Extraction) -> torch.dtype:
 
 
 def _fills(network: Probed, settings: Extraction, means: Sequence[Tensor] | None) -> list[Tensor]:
+    """Return what an ablated unit is set to, zero or its mean, as one [width, depth] a layer."""
     weight = network.head.weight
     if not settings.effect.endswith("_mean"):
         return [weight.new_zeros(layer.width, 1) for layer in network.layers]

@@ -1,6 +1,6 @@
 """Predictions with units switched off, and whether a class's circuit suffices by itself."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,21 +14,23 @@ from cas_core.errors import CasError
 from cas_core.study.effects import Circuits, Unit
 
 
-class Rates(NamedTuple):
-    """For each class k, [c]. NaN where there are no images of k, or none of any other class."""
+class ClassRates(NamedTuple):
+    """Two rates [c]. NaN marks a class without images, or without any of another class."""
 
     recall: NDArray[np.float64]
     false_positive_rate: NDArray[np.float64]
 
 
 class Sufficiency(NamedTuple):
-    circuit: Rates  # class k's rates with only k's circuit on
-    full: Rates
-    empty: Rates  # with every unit off
+    """How well each class is recognised by its circuit alone, by all units, and by none."""
+
+    circuit: ClassRates  # class k's rates with only k's circuit on
+    full: ClassRates
+    empty: ClassRates  # with every unit off
 
 
 def logits_without(network: Probed, prefixed: Tensor, units: Iterable[Unit]) -> NDArray[np.float32]:
-    """The logits [n, c] with these units set to zero."""
+    """Return the logits [n, c] with these units set to zero."""
     on = _switches(network, True)
     for layer, number in units:
         if not (0 <= layer < len(on) and 0 <= number < len(on[layer])):
@@ -42,12 +44,8 @@ def sufficiency(
     network: Probed,
     batches: Iterable[tuple[Tensor, NDArray[np.integer]]],
     circuits: Circuits,
-    progress: Callable[[int], None] | None = None,
 ) -> Sufficiency:
-    """Rates over `batches` of (prefix activations, labels), at c + 2 passes an image.
-
-    `circuits` holds one circuit for each class. `progress` hears how many images are done.
-    """
+    """Return the rates over `batches` of prefix activations and labels; c + 2 passes each."""
     classes = network.head.out_features
     if circuits.layers != network.layers or len(circuits) != classes:
         raise CasError("These circuits were not measured on this model.")
@@ -64,12 +62,11 @@ def sufficiency(
                 predicted = _logits(network, prefixed, on).argmax(1)
                 named[row] += np.bincount(predicted, minlength=classes)
                 hits[row] += np.bincount(predicted[predicted == labels], minlength=classes)
-            if progress:
-                progress(int(sizes.sum()))
     with np.errstate(invalid="ignore"):
         rates = np.stack([hits / sizes, (named - hits) / (sizes.sum() - sizes)])
     own = rates[:, np.arange(classes), np.arange(classes)]
-    return Sufficiency(Rates(*own), Rates(*rates[:, -2]), Rates(*rates[:, -1]))
+    full, empty = rates[:, -2], rates[:, -1]
+    return Sufficiency(ClassRates(*own), ClassRates(*full), ClassRates(*empty))
 
 
 def _switches(network: Probed, on: bool) -> list[Tensor]:
@@ -77,6 +74,7 @@ def _switches(network: Probed, on: bool) -> list[Tensor]:
 
 
 def _only(network: Probed, circuits: Circuits, k: int) -> list[Tensor]:
+    """Return the switches that leave only class k's circuit on."""
     on = _switches(network, False)
     for switches, units, effects in zip(on, circuits.units, circuits.effects, strict=True):
         switches[units[k][effects[k] != 0].tolist()] = True

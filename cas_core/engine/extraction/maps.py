@@ -1,31 +1,18 @@
-"""Where in an image a class's logit comes from: Grad-CAM, and the maps of units and circuits.
+"""Maps of where in an image a class's logit comes from, and the test of such a map.
 
-Grad-CAM (Selvaraju et al., arXiv 1610.02391) is relu(Σ_c mean_p(∂logit/∂A_pc) · A_pc), for the last
-activations A whose positions p still reach the logit. That is the last site's output, but behind a
-class token it is the output of the last block's first normalisation.
+A is a layer's activations, with positions p and channels c. With a `rival`, "logit" stands for the
+class's logit less the rival's.
 
-A unit's map is a_p · ∂logit/∂a_p. It is signed, and sums to the unit's first-order effect. What a
-unit does on a class or register token has no position, so Grad-CAM traces it back to the patches.
-
-A map of at least 14 × 14 cells: LayerCAM of an earlier stage, within what Grad-CAM marks.
-
-1. Take the last activations A that have 14 rows or more and that nothing bypasses.
-2. Their LayerCAM (Jiang et al., IEEE TIP 30, 2021) is relu(Σ_c relu(∂logit/∂A_pc) · A_pc).
-3. That finds the detail, but much the same for every class. So the map is its geometric mean with
-   the enlarged Grad-CAM.
-4. A ViT has no stage finer than its patches. Where the grid is still too coarse, the image is moved
-   by fractions of a cell, and the maps of those copies are interleaved.
-
-Deletion curves (Petsiuk et al., arXiv 1806.07421): is the class lost where its map says?
-
-Pixels take their image's mean colour, the highest on the map first. The control is the same map
-with its cells shuffled. Random pixels would be no fair control: their grain upsets a network more
-than any lost region does.
-
-Where in an image a unit fires.
-
-A unit with positions has its own map. One that lies on a class token, or behind the pooling, has
-none, and is traced back to the patches by their activations times its gradient there.
+- Grad-CAM (Selvaraju et al., arXiv 1610.02391) is relu(Σ_c mean_p(∂logit/∂A_pc) · A_pc), for the
+  last A whose positions still reach the logit. That is the last site's output, but behind a class
+  token it is the output of the last block's first normalisation.
+- LayerCAM (Jiang et al., IEEE TIP 30, 2021) is relu(Σ_c relu(∂logit/∂A_pc) · A_pc), for an earlier
+  and finer A.
+- A unit's map is a_p · ∂logit/∂a_p. It is signed, and sums to the unit's first-order effect. What a
+  unit does on a class token or behind the pooling has no position, so it is traced back to the
+  patches by its gradient there.
+- A deletion curve (Petsiuk et al., arXiv 1806.07421) shows whether the class is lost where its map
+  says.
 """
 
 import math
@@ -54,33 +41,41 @@ from cas_core.engine.networks.taps import as_tokens
 from cas_core.errors import CasError, Undefined
 from cas_core.settings.tasks import DELETED, Attention, Deletion, Values
 
-LEAST_ROWS = 14
+LEAST_ROWS = 14  # a ViT's grid at 224 px; a coarser map cannot outline an object
 _MOST_SHIFTS = 4  # along each axis; each pair of them costs a pass
-_PASS_COPIES = 200  # all that a pass from the pixels keeps, as a multiple of its images
+_PIXEL_PASS_COPIES = 200  # all that a pass from the pixels keeps, as a multiple of its images
+_SHUFFLES = 2  # of a map, for its deletion curve's control; each costs five passes
+_PEAK_GRID = 32  # the cells along a side among which a unit's peak is placed
 
 
-_SHUFFLES = 2
+def grad_cam(
+    network: Probed, prefixed: Tensor, cls: int | None = None, rival: int | None = None
+) -> Attention:
+    """Return the Grad-CAM maps of class `cls`, or of each image's predicted class."""
 
+    def draw(batch: Tensor) -> tuple[_MapPass, Tensor]:
+        run = _MapPass(network, batch, cls, rival)
+        return run, run.last_grid().grad_cam().relu()
 
-_GRID = 32
-
-
-def grad_cam(network: Probed, prefixed: Tensor, cls: int | None = None) -> Attention:
-    """Maps of class `cls`, or of each image's predicted class."""
-    return _attend(network, prefixed, cls, lambda run: run.last_grid().grad_cam().relu())
+    return _attention_over(network, prefixed, draw)
 
 
 def unit_maps(
-    network: Probed, prefixed: Tensor, units: Sequence[NDArray[np.bool_]], cls: int | None = None
+    network: Probed,
+    prefixed: Tensor,
+    units: Sequence[NDArray[np.bool_]],
+    cls: int | None = None,
+    rival: int | None = None,
 ) -> Attention:
-    """The summed maps of `units`: one [c, width] a layer, whose row k is used to explain k."""
+    """Return the summed maps of `units`: one mask [c, width] a layer, whose row k explains k."""
     shapes = [(network.head.out_features, layer.width) for layer in network.layers]
     if [chosen.shape for chosen in units] != shapes:
         raise CasError("These units were not measured on this model.")
 
-    def draw(run: Pass) -> Tensor:
+    def draw(batch: Tensor) -> tuple[_MapPass, Tensor]:
+        run = _MapPass(network, batch, cls, rival)
         slopes = torch.autograd.grad(run.logit, run.trace.units, retain_graph=True)
-        parts: list[Tensor | None] = []
+        parts = [run.logits.new_zeros(len(run.logits), 1, 1)]
         for values, slope, chosen in zip(run.trace.units, slopes, units, strict=True):
             if not chosen.any():
                 continue
@@ -89,33 +84,35 @@ def unit_maps(
             placeless = run.placeless(effects.shape[1])
             if placeless < effects.shape[1]:
                 parts.append(run.on_grid(effects[:, placeless:]))
-            if placeless:
-                parts.append(run.weighted_activations(effects[:, :placeless].sum()))
-        nothing = run.logits.new_zeros(len(run.logits), 1, 1)
-        return _added([nothing, *(part for part in parts if part is not None)])
+            if placeless and (grid := run.grid_behind(effects[:, :placeless].sum())):
+                parts.append(grid.grad_cam())
+        return run, _added(parts)
 
-    return _attend(network, prefixed, cls, draw)
+    return _attention_over(network, prefixed, draw)
 
 
 def enlarged(maps: Tensor, size: Sequence[int]) -> Tensor:
+    """Return maps [n, rows, columns] at another size, interpolated bilinearly."""
     return F.interpolate(maps[:, None], tuple(size), mode="bilinear")[:, 0]
 
 
-class Grid(NamedTuple):
+class _Grid(NamedTuple):
     """Activations and an output's gradient at them, both [n, rows, columns, channels]."""
 
     values: Tensor
     slopes: Tensor
 
     def grad_cam(self) -> Tensor:
-        """Before its relu."""
+        """Return Grad-CAM before its relu."""
         return (self.slopes.mean((1, 2), keepdim=True) * self.values).sum(3)
 
 
-class Pass:
+class _MapPass:
     """One forward pass that keeps its graph. It goes on from `prefixed`'s, if that has one."""
 
-    def __init__(self, network: Probed, prefixed: Tensor, cls: Tensor | int | None) -> None:
+    def __init__(
+        self, network: Probed, prefixed: Tensor, cls: Tensor | int | None, rival: int | None = None
+    ) -> None:
         self._layers = network.layers
         self._aspect = prefixed.shape[2] / prefixed.shape[3] if prefixed.ndim == 4 else 1
         self._class_tokens = max(getattr(m, "num_prefix_tokens", 0) for m in network.modules())
@@ -133,9 +130,11 @@ class Pass:
         self.explained = predicted if cls is None else torch.zeros_like(predicted) + cls
         # Images do not interact in eval mode, so one sum serves them all.
         self.logit = self.logits.gather(1, self.explained[:, None]).sum()
+        if cls is not None and rival is not None:
+            self.logit = self.logit - (self.logits[:, rival] * (self.explained != rival)).sum()
 
     def placeless(self, positions: int) -> int:
-        """How many leading positions are no patch of the image."""
+        """Return how many leading positions are no patch of the image."""
         if positions <= self._class_tokens + 1:
             return positions
         patches = positions - self._class_tokens
@@ -145,24 +144,20 @@ class Pass:
         return self._class_tokens
 
     def on_grid(self, patches: Tensor) -> Tensor:
-        """[n, patches, …] as [n, rows, columns, …], in the shape nearest to the image's."""
+        """Return [n, patches, …] as [n, rows, columns, …], in the shape nearest to the image's."""
         count = patches.shape[1]
         divisors = (rows for rows in range(1, count + 1) if count % rows == 0)
         rows = min(divisors, key=lambda rows: abs(math.log(rows**2 / count / self._aspect)))
         return patches.unflatten(1, (rows, -1))
 
-    def weighted_activations(self, output: Tensor) -> Tensor | None:
-        """Grad-CAM of `output` before its relu; None if no position reaches it."""
-        grid = self.grid_behind(output)
-        return grid.grad_cam() if grid else None
-
-    def last_grid(self) -> Grid:
+    def last_grid(self) -> _Grid:
+        """Return the last activations whose positions reach the logit."""
         if grid := self.grid_behind(self.logit):
             return grid
         raise Undefined("No part of the image reaches this model's output by position.")
 
-    def grid_behind(self, output: Tensor) -> Grid | None:
-        """The last activations whose positions reach `output`, if any do."""
+    def grid_behind(self, output: Tensor) -> _Grid | None:
+        """Return the last activations whose positions reach `output`, if any do."""
         for activations, tokens in self._last_first():
             values = tokens(activations)
             first = self.placeless(values.shape[1])
@@ -173,11 +168,11 @@ class Pass:
             )
             slopes = tokens(slope)[:, first:]
             if slopes.mean(1).any():
-                return Grid(self.on_grid(values[:, first:]), self.on_grid(slopes))
+                return _Grid(self.on_grid(values[:, first:]), self.on_grid(slopes))
         return None
 
     def _last_first(self) -> Iterator[tuple[Tensor, Callable[[Tensor], Tensor]]]:
-        """Tensors of the graph, each with the way to see it as [n, positions, channels]."""
+        """Yield tensors of the graph, each with the way to see it as [n, positions, channels]."""
         if self.trace.last.ndim > 2:
             yield self.trace.last, as_tokens
         images = len(self.logits)  # a norm may also see windows of them, or a skipped block's zeros
@@ -188,13 +183,13 @@ class Pass:
             yield (units, torch.nn.Flatten(2)) if layer.kind == "channel" else (stream, as_tokens)
 
 
-def attention_over(
+def _attention_over(
     network: Probed,
     inputs: Tensor,
-    draw: Callable[[Tensor], tuple[Pass, Tensor]],
+    draw: Callable[[Tensor], tuple[_MapPass, Tensor]],
     copies: int = PASS_COPIES,
 ) -> Attention:
-    """`draw` gives a batch's pass and its maps, and needs room for `copies` of the batch."""
+    """Join the maps that `draw` gives for each batch. It needs room for `copies` of the batch."""
 
     def work(batch: Tensor) -> list[NDArray]:
         run, maps = draw(batch)
@@ -203,42 +198,50 @@ def attention_over(
 
     with measuring(network), torch.enable_grad():
         batches = list(over_images(network, inputs, work, copies))
-    return Attention(*map(np.concatenate, zip(*batches, strict=True)))
-
-
-def _attend(
-    network: Probed, prefixed: Tensor, cls: int | None, draw: Callable[[Pass], Tensor]
-) -> Attention:
-    return attention_over(network, prefixed, lambda x: (run := Pass(network, x, cls), draw(run)))
+    maps, probabilities, explained = map(np.concatenate, zip(*batches, strict=True))
+    return Attention(maps, probabilities, explained)
 
 
 def _added(maps: list[Tensor]) -> Tensor:
-    """The sum on the finest grid. Enlarging spreads a cell's effect, and does not multiply it."""
+    """Return the maps' sum on the finest grid. Enlarging keeps each map's total."""
     size = max((each.shape[1:] for each in maps), key=math.prod)
     spread = [enlarged(each, size) * each[0].numel() / math.prod(size) for each in maps]
     return torch.stack(spread).sum(0)
 
 
-def layer_cam(network: Network, images: Tensor, cls: int | None = None) -> Attention:
-    """Maps of class `cls`, or of each image's predicted class, for images [n, 3, h, w] in 0..1."""
+def layer_cam(
+    network: Network, images: Tensor, cls: int | None = None, rival: int | None = None
+) -> Attention:
+    """Return maps of at least 14 × 14 cells, for images [n, 3, h, w] in 0..1.
 
-    def draw(batch: Tensor) -> tuple[Pass, Tensor]:
-        run, maps = _fine_maps(network, batch, cls)
+    1. Take the last activations that have 14 rows or more and that nothing bypasses.
+    2. Their LayerCAM finds the detail, but much the same for every class. So the map is its
+       geometric mean with the enlarged Grad-CAM.
+    3. A ViT has no stage finer than its patches. Where the grid is still too coarse, the image is
+       moved by fractions of a cell, and the maps of those copies are interleaved.
+    """
+    rival = None if cls is None else rival
+
+    def draw(batch: Tensor) -> tuple[_MapPass, Tensor]:
+        run, maps = _fine_maps(network, batch, cls, rival)
         rows = maps.shape[1]
-        if (shifts := min(math.ceil(LEAST_ROWS / rows), _MOST_SHIFTS)) == 1:
+        shifts = min(math.ceil(LEAST_ROWS / rows), _MOST_SHIFTS)
+        if shifts == 1:
             return run, maps
         offsets = [((shift + 0.5) / shifts - 0.5) / rows for shift in range(shifts)]
         copies = (_moved(batch, *offset) for offset in product(offsets, offsets))
-        each = [_fine_maps(network, copy, run.explained)[1] for copy in copies]
+        each = [_fine_maps(network, copy, run.explained, rival)[1] for copy in copies]
         return run, F.pixel_shuffle(torch.stack(each, 1), shifts)[:, 0]
 
-    return attention_over(network, images, draw, _PASS_COPIES)
+    return _attention_over(network, images, draw, _PIXEL_PASS_COPIES)
 
 
-def _fine_maps(network: Network, images: Tensor, cls: Tensor | int | None) -> tuple[Pass, Tensor]:
+def _fine_maps(
+    network: Network, images: Tensor, cls: Tensor | int | None, rival: int | None
+) -> tuple[_MapPass, Tensor]:
     images = images.detach().requires_grad_().clone()
     with recording(network.backbone.model) as calls:
-        run = Pass(network, network.backbone.prefix(images), cls)
+        run = _MapPass(network, network.backbone.prefix(images), cls, rival)
     fine = last = run.last_grid()
     for output, view in _stage_ends(network, run, calls, images):
         if fine.values.shape[1] >= LEAST_ROWS:
@@ -247,34 +250,37 @@ def _fine_maps(network: Network, images: Tensor, cls: Tensor | int | None) -> tu
         # As many cells as pixels: that is the image itself, on its way in.
         if fine.values.shape[1] < values.shape[1] == values.shape[2] < network.backbone.input_size:
             (slopes,) = torch.autograd.grad(run.logit, output, retain_graph=True)
-            fine = Grid(values, _on_grid(run, view.stream(slopes)))
+            fine = _Grid(values, _on_grid(run, view.stream(slopes)))
     detail = (fine.slopes.relu() * fine.values).sum(3).relu()
     region = enlarged(last.grad_cam().relu(), detail.shape[1:])
     return run, (detail * region).sqrt().detach()
 
 
 def _stage_ends(
-    network: Network, run: Pass, calls: list[Call], images: Tensor
+    network: Network, run: _MapPass, calls: list[Call], images: Tensor
 ) -> Iterator[tuple[Tensor, StreamShape]]:
-    """The maps and tokens that carry all of the image's way to the logit, the last first."""
+    """Yield the maps and tokens that carry all of the image's way to the logit, the last first."""
     unavoidable = bottlenecks([run.logit.grad_fn], images.grad_fn)
     for call in reversed(calls):
-        view = call.node in unavoidable and view_of(network.backbone.model, call, len(images))
-        if view and (output := first_tensor(call.output)) is not None and output.ndim > 2:
+        if call.node not in unavoidable:
+            continue
+        view = view_of(network.backbone.model, call, len(images))
+        output = first_tensor(call.output)
+        if view and output is not None and output.ndim > 2:
             positions = as_tokens(view.stream(output)).shape[1]
             if run.placeless(positions) < positions:
                 yield output, view
 
 
-def _on_grid(run: Pass, stream: Tensor) -> Tensor:
-    """[n, rows, columns, channels], without class and register tokens."""
+def _on_grid(run: _MapPass, stream: Tensor) -> Tensor:
+    """Return a stream as [n, rows, columns, channels], without class and register tokens."""
     if stream.ndim == 4:
         return stream.movedim(1, 3)
     return run.on_grid(stream[:, run.placeless(stream.shape[1]) :])
 
 
 def _moved(images: Tensor, down: float, right: float) -> Tensor:
-    """Each pixel shows what lay that share of the image below and to the right. Edges repeat."""
+    """Return the images moved up and left by these shares of their sides. The edges repeat."""
     for axis, share in ((2, down), (3, right)):
         size = images.shape[axis]
         sources = torch.arange(size, device=images.device) + round(share * size)
@@ -286,7 +292,12 @@ def _moved(images: Tensor, down: float, right: float) -> Tensor:
 def deletion(
     classify: Callable[[Tensor], Tensor], images: Tensor, attention: Attention
 ) -> Deletion:
-    """`classify` gives the logits of `images` [n, 3, h, w]."""
+    """Return the deletion curves of images [n, 3, h, w], whose logits `classify` gives.
+
+    Pixels take their image's mean colour, the highest on the map first. The control is the same map
+    with its cells shuffled. Random pixels would be no fair control: their grain upsets a network
+    more than any lost region does.
+    """
     explained = torch.tensor(attention.explained)[:, None]
     blank = images.mean((2, 3), keepdim=True).expand_as(images)
     rng = np.random.default_rng(0)
@@ -307,7 +318,7 @@ def deletion(
 
 
 def _turns(maps: Values, size: Sequence[int], rng: np.random.Generator) -> Tensor:
-    """For each pixel [n, 1, h, w], the share of its image that is deleted before it."""
+    """Return for each pixel [n, 1, h, w] the share of its image that is deleted before it."""
     # Where a map is flat, whole cells go in a random order, rather than rows from the top.
     ties = enlarged(torch.tensor(rng.random(maps.shape)), size).flatten(1).numpy()
     heights = enlarged(torch.tensor(maps), size).flatten(1).numpy()
@@ -323,7 +334,7 @@ def windows(
     signs: NDArray[np.int64],
     side: float,
 ) -> NDArray[np.float32]:
-    """The top and left [n, 2] of the square in which each image's own unit fires most.
+    """Return the top and left [n, 2] of the square in which each image's own unit fires most.
 
     They and `side` are shares of the image's side. With no `layer`, units are the head's inputs.
     """
@@ -331,7 +342,7 @@ def windows(
 
     def work(batch: Tensor) -> Tensor:
         nonlocal done
-        run = Pass(network, batch.detach().requires_grad_(), None)
+        run = _MapPass(network, batch.detach().requires_grad_(), None)
         here = slice(done, done + len(batch))
         units = run.trace.features[:, None, :, None] if layer is None else run.trace.units[layer]
         own = units[torch.arange(len(batch)), :, numbers[here].tolist()]
@@ -352,11 +363,11 @@ def windows(
 
 
 def _best_window(maps: Tensor, side: float) -> Tensor:
-    """It is centred on the peak, as far as the image allows. A flat map gets the middle."""
-    fine = enlarged(maps.detach().float().cpu(), (_GRID, _GRID))
-    reach = _GRID // 8  # so that one stray patch does not win
+    """Centre a window on each map's peak, within the image. A flat map gets the middle."""
+    fine = enlarged(maps.detach().float().cpu(), (_PEAK_GRID, _PEAK_GRID))
+    reach = _PEAK_GRID // 8  # so that one stray patch does not win
     smooth = F.avg_pool2d(fine[:, None], 2 * reach + 1, 1, reach, count_include_pad=False)
     peak = smooth.flatten(1).argmax(1)
-    centres = (torch.stack([peak // _GRID, peak % _GRID], 1) + 0.5) / _GRID
+    centres = (torch.stack([peak // _PEAK_GRID, peak % _PEAK_GRID], 1) + 0.5) / _PEAK_GRID
     centres[maps.flatten(1).amax(1).cpu() == maps.flatten(1).amin(1).cpu()] = 0.5
     return (centres - side / 2).clamp(0, 1 - side)

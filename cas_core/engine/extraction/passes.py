@@ -1,28 +1,26 @@
-"""The output whose change is a node effect: a class's logit, or its margin.
+"""One batch's pass through any network, and what changes when one unit is replaced.
 
-The conditions under which a network is measured, and images' way onto its device.
+1. The intact pass keeps every layer's stream and units.
+2. One backward pass gives each unit's first-order effect, Σ ∂score/∂a · (a − fill).
+3. An ablation reruns only what follows its unit, and gives the node effect and all edges at once. A
+   unit that is silent on an image needs no pass.
 
-A shorter way from a ViT's adapter into the attention that follows it.
-
-Replacing a neuron moves each token x by a rank-one term a · d. With ~ for centring, and σ for the
-moved token's deviation, the next projection of its layer norm is (x̃ W + a · d̃ W) / σ + constant.
-So x̃ W is computed once for all neurons, and no ablation multiplies its tokens by W.
-
-One batch's way through any network, and what changes when a unit is replaced.
+`TokenPass` shortens step 3 for a ViT, and `residual.py` for a ResNet.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from cas_core.engine.device import batch_size, in_batches
+from cas_core.engine.device import batch_size, for_batches, full_precision, in_batches
 from cas_core.engine.networks.network import Edit, Network, Probed
+from cas_core.engine.networks.sites import evaluating
 from cas_core.engine.networks.taps import Adapter, Heads, activation
 from cas_core.study.effects import links
 
@@ -30,28 +28,26 @@ T = TypeVar("T")
 
 # All that a pass keeps for its backward pass, as a multiple of its input.
 PASS_COPIES = 24
-
-
 # A block's temporaries, as a multiple of its stream.
 _WORKING_COPIES = 12
 # A CPU is quickest while a batch's temporaries stay in its cache, and the allocator reuses them.
 _CPU_STREAM_BYTES = 4 * 2**20
 
 
-class Output(NamedTuple):
-    """logit_k; with `margin`, less the log-sum-exp of the other logits."""
+class Score(NamedTuple):
+    """What a node effect is the fall of: logit k, or its margin over the others' log-sum-exp."""
 
     k: int
     margin: bool
 
     def slope(self, logits: Tensor) -> Tensor:
-        """The output's gradient [n, c] with respect to the logits."""
+        """Return the score's gradient [n, c] with respect to the logits."""
         slope = -self._rivals(logits).exp() if self.margin else torch.zeros_like(logits)
         slope[:, self.k] = 1
         return slope
 
     def fall(self, logits: Tensor, shift: Tensor) -> Tensor:
-        """output(logits) − output(logits + shift), without subtracting two large numbers."""
+        """Return score(logits) − score(logits + shift), without subtracting two large numbers."""
         fall = -shift[:, self.k]
         if self.margin:
             rivals = self._rivals(logits)
@@ -59,7 +55,7 @@ class Output(NamedTuple):
         return fall
 
     def _rivals(self, logits: Tensor) -> Tensor:
-        """Log-probabilities among the other classes."""
+        """Return the log-probabilities among the other classes."""
         others = logits.clone()
         others[:, self.k] = -torch.inf
         return others.log_softmax(1)
@@ -67,34 +63,21 @@ class Output(NamedTuple):
 
 @contextmanager
 def measuring(network: Probed) -> Iterator[None]:
-    """Eval mode, no gradients, and true float32: an effect is a small difference of large sums."""
-    # Not the older `allow_tf32`: reading it raises once a program has set `fp32_precision`.
-    backends: Any = torch.backends
-    kernels = (
-        backends.cuda.matmul,
-        backends.cudnn.conv,
-        backends.mkldnn.matmul,
-        backends.mkldnn.conv,
-    )
-    precisions = [(kernel, kernel.fp32_precision) for kernel in kernels]
-    modes = [(module, module.training) for module in network.modules()]
-    network.eval()
-    for kernel in kernels:
-        kernel.fp32_precision = "ieee"
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        for module, training in modes:
-            module.training = training
-        for kernel, precision in precisions:
-            kernel.fp32_precision = precision
+    """Run a network in eval mode, without gradients and in true float32.
+
+    An effect is a small difference of large sums, which TF32 would swamp.
+    """
+    with evaluating(network), full_precision(), torch.no_grad():
+        yield
 
 
 def over_images(
     network: Probed, prefixed: Tensor, work: Callable[[Tensor], T], copies: int = PASS_COPIES
 ) -> Iterator[T]:
-    """`work` on batches of `prefixed` that fit, each in float32 on the network's device."""
+    """Yield `work` of batches of `prefixed`, each in float32 on the network's device.
+
+    A batch is sized so that `copies` of it fit in memory.
+    """
     weight = network.head.weight
     size = batch_size(weight.device, copies * 4 * prefixed.shape[1:].numel())
     layout = torch.channels_last if prefixed.ndim == 4 else torch.contiguous_format
@@ -105,7 +88,7 @@ def over_images(
     )
 
 
-class Pairs(NamedTuple):
+class _Ablated(NamedTuple):
     """r ablations in one layer: unit `units[i]` in image `images[i]`."""
 
     layer: int
@@ -113,7 +96,7 @@ class Pairs(NamedTuple):
     units: Tensor
 
 
-class Change(NamedTuple):
+class _Shift(NamedTuple):
     """Ablated less intact, for each of r ablations."""
 
     logits: Tensor  # [r, c]
@@ -133,10 +116,10 @@ class Pass:
         network: Probed,
         prefixed: Tensor,
         fills: list[Tensor],
-        output: Output,
+        score: Score,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        self.network, self.fills, self.output, self.dtype = network, fills, output, dtype
+        self.network, self.fills, self.score, self.dtype = network, fills, score, dtype
         self.successor = dict(links(network.layers))
         with torch.enable_grad():
             trace = network.trace(prefixed.detach().requires_grad_())
@@ -145,29 +128,29 @@ class Pass:
         self.streams = [stream.detach() for stream in trace.streams]
         self.units = [units.detach() for units in trace.units]
         self.activations = [activation(units) for units in self.units]
-        gradients = torch.autograd.grad(logits, trace.units, output.slope(self.logits))
+        gradients = torch.autograd.grad(logits, trace.units, score.slope(self.logits))
         self.screened = [
             (gradient * (units - fill)).sum((1, 3))
             for gradient, units, fill in zip(gradients, self.units, fills, strict=True)
         ]
 
     def ablate(self, layer: int, units: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """The node effects [n, m] of `units`, and their edges [n, m, m'] to `targets`."""
+        """Return the node effects [n, m] of `units`, and their edges [n, m, m'] to `targets`."""
         images, slots = self._active(layer, units)
         nodes = self.logits.new_zeros(len(self.logits), len(units))
         edges = self.logits.new_zeros(*nodes.shape, len(targets))
 
         def measure(rows: slice) -> None:
             image, slot = images[rows], slots[rows]
-            shift = self._shift(Pairs(layer, image, units[slot]), targets)
-            nodes[image, slot] = self.output.fall(self.logits[image], shift.logits)
+            shift = self._shift(_Ablated(layer, image, units[slot]), targets)
+            nodes[image, slot] = self.score.fall(self.logits[image], shift.logits)
             edges[image, slot] = -shift.targets
 
-        list(in_batches(measure, len(images), self._at_once(layer)))
+        for_batches(measure, len(images), self._at_once(layer))
         return nodes, edges
 
     def linear_edges(self, layer: int, units: Tensor, targets: Tensor) -> Tensor:
-        """First-order edges [n, m, m'], from one backward pass over the link for each target."""
+        """Return first-order edges [n, m, m'], from one backward pass for each target."""
 
         def measure(rows: slice) -> Tensor:
             sources = self.units[layer][rows].detach().requires_grad_()
@@ -189,11 +172,12 @@ class Pass:
         return torch.cat(list(in_batches(measure, len(self.logits), size)))
 
     def _active(self, layer: int, units: Tensor) -> tuple[Tensor, ...]:
-        """The (image, index into `units`) pairs that need a pass: a silent unit changes nothing."""
+        """Return the pairs of an image and an index into `units` where the unit is not silent."""
         differs = self.units[layer][:, :, units] != self.fills[layer][units]
         return differs.any(3).any(1).nonzero(as_tuple=True)
 
     def _at_once(self, layer: int) -> int:
+        """Return how many ablations in this layer to take in one batch."""
         largest = max(part[0].nbytes for part in (*self.streams[layer:], *self.units[layer:]))
         size = batch_size(self.logits.device, _WORKING_COPIES * largest)
         if self.logits.device.type == "cpu":
@@ -202,16 +186,16 @@ class Pass:
             return max(1, min(size, room // largest))
         return size
 
-    def _shift(self, pairs: Pairs, targets: Tensor) -> Change:
+    def _shift(self, pairs: _Ablated, targets: Tensor) -> _Shift:
         features, reached = self._observed(pairs.layer, targets, partial(self._ablated, pairs))
         if len(targets):
             intact = self.activations[self.successor[pairs.layer]]
             reached = reached - intact[:, targets][pairs.images]
         shift = features - self.features[pairs.images]
-        return Change(shift @ self.network.head.weight.T, reached)
+        return _Shift(shift @ self.network.head.weight.T, reached)
 
-    def _ablated(self, pairs: Pairs, edit: Edit) -> Tensor:
-        """The features [r, d]. `edit` sees the later layers."""
+    def _ablated(self, pairs: _Ablated, edit: Edit) -> Tensor:
+        """Return the features [r, d] under each ablation. `edit` sees the later layers."""
         layer, images, units = pairs
         edited, rows = self.units[layer][images], torch.arange(len(units), device=units.device)
         edited[rows, :, units] = self.fills[layer][units, None]
@@ -220,7 +204,7 @@ class Pass:
     def _observed(
         self, layer: int, targets: Tensor, resume: Callable[[Edit], Tensor]
     ) -> tuple[Tensor, Tensor]:
-        """The features that `resume` gives from `layer` on, and the targets' activations."""
+        """Return the features that `resume` gives from `layer` on, and the targets' activations."""
         reached = None
 
         def observe(later: int, values: Tensor) -> Tensor:
@@ -234,15 +218,22 @@ class Pass:
 
 
 class TokenPass(Pass):
-    """For a `Network` with heads. Other layers take the general way."""
+    """A pass through a ViT, with a shorter way from an adapter into the attention after it.
+
+    Replacing a neuron moves each token x by a rank-one term a · d. With ~ for centring, and σ for
+    the moved token's deviation, the next projection of its layer norm is (x̃ W + a · d̃ W) / σ plus
+    a constant. So x̃ W is computed once for all neurons, and no ablation multiplies its tokens by
+    W.
+    """
 
     network: Network
     _projected: tuple[int, Tensor] | None = None  # a layer, and its x̃ W
 
-    def _ablated(self, pairs: Pairs, edit: Edit) -> Tensor:
+    def _ablated(self, pairs: _Ablated, edit: Edit) -> Tensor:
         layer, images, units = pairs
         steps = self.network.steps
-        adapter, (lead, heads) = steps[layer].tap, steps[min(layer + 1, len(steps) - 1)]
+        adapter = steps[layer].tap
+        lead, heads = steps[min(layer + 1, len(steps) - 1)]
         if lead or not (isinstance(adapter, Adapter) and isinstance(heads, Heads)):
             return super()._ablated(pairs, edit)
         amounts = self.fills[layer][units, None] - self.units[layer][images, :, units]

@@ -1,11 +1,8 @@
-"""A plain ResNet's blocks with their batch norms folded in, as the fast path runs them.
-
-The fast path for ResNets: follow only the difference that an ablation makes.
+"""The fast path for ResNets, which follows only the difference that an ablation makes.
 
 1. Replacing a unit moves its site by a rank-one term, amounts [h, w] ⊗ the unit's direction. The
    next convolution needs only each tap's response to that direction.
-2. Further on the difference is dense. Batch norms fold into weights, biases drop out, and 3 × 3
-   convolutions take Winograd's form. Channels that a ReLU has closed are skipped.
+2. Further on the difference is dense, and goes through the linear maps of `convolutions.py`.
 3. A ReLU acts on the difference given its intact input, exactly or to first order.
 4. The last adapter is pooled before it is projected, so its own units need no pass at all.
 
@@ -21,9 +18,9 @@ import torch
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
-from cas_core.engine.device import batch_size, in_batches
+from cas_core.engine.device import batch_size, for_batches
 from cas_core.engine.extraction.convolutions import Convolution, Scratch, project
-from cas_core.engine.extraction.passes import Output, Pass
+from cas_core.engine.extraction.passes import Pass, Score
 from cas_core.engine.networks.families import ByChannel, ConvNet
 from cas_core.engine.networks.network import Network, Probed
 from cas_core.engine.networks.taps import Adapter
@@ -32,17 +29,22 @@ from cas_core.engine.networks.taps import Adapter
 # third tensor, which may be the first.
 Gate = Callable[[Tensor, Tensor, Tensor], Tensor]
 
+# A batch's temporaries, as a multiple of its largest stream.
+_WORKING_COPIES = 10
+# On a CPU, a larger batch would fall out of the cache between two products.
 _CPU_TENSOR_BYTES = 24 * 2**20
 
 
-class Block(NamedTuple):
+class FoldedBlock(NamedTuple):
+    """A residual block with its batch norms folded into its convolutions."""
+
     convolutions: list[Convolution]
     relus: list[nn.Module]  # one after each convolution; the last follows the shortcut's sum
     shortcut: Convolution | None
 
 
-def _fold(block: Any, scratch: Scratch) -> Block | None:
-    """None for a block with more in it than convolutions, batch norms and ReLUs."""
+def _fold(block: Any, scratch: Scratch) -> FoldedBlock | None:
+    """Return the folded block, or None if it has more than convolutions, batch norms and ReLUs."""
     if type(block) not in (BasicBlock, Bottleneck):
         return None
     plain = (nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.Identity, nn.Sequential, type(block))
@@ -51,19 +53,21 @@ def _fold(block: Any, scratch: Scratch) -> Block | None:
     numbers = (1, 2, 3) if type(block) is Bottleneck else (1, 2)
     pairs = [(getattr(block, f"conv{i}"), getattr(block, f"bn{i}")) for i in numbers]
     slots = [*(f"inner {i}" for i in numbers[:-1]), "stream"]
-    return Block(
-        [Convolution(*pair, scratch, slot) for pair, slot in zip(pairs, slots, strict=True)],
-        [getattr(block, f"act{i}") for i in numbers],
-        Convolution(block.downsample[-2], block.downsample[-1], scratch, f"stream {id(block)}")
-        if block.downsample
-        else None,
-    )
+    convolutions = [
+        Convolution(conv, norm, scratch, slot)
+        for (conv, norm), slot in zip(pairs, slots, strict=True)
+    ]
+    shortcut = None
+    if block.downsample:
+        *_, conv, norm = block.downsample
+        shortcut = Convolution(conv, norm, scratch, f"stream {id(block)}")
+    return FoldedBlock(convolutions, [getattr(block, f"act{i}") for i in numbers], shortcut)
 
 
 class Folded:
     """A ResNet's weights as the fast path uses them, prepared once for all classes."""
 
-    def __init__(self, network: Network, stages: list[list[Block]], scratch: Scratch) -> None:
+    def __init__(self, network: Network, stages: list[list[FoldedBlock]], scratch: Scratch) -> None:
         self.network, self.scratch = network, scratch
         self.dtype = scratch.dtype
         self.stages = stages  # stages[i] leads from layer i to layer i + 1
@@ -77,7 +81,7 @@ class Folded:
 
     @classmethod
     def of(cls, network: Probed, dtype: torch.dtype) -> "Folded | None":
-        """None unless the network is a plain ResNet after its first site."""
+        """Return the folded network, or None unless it is a plain ResNet after its first site."""
         if not (isinstance(network, Network) and network.backbone.layout):
             return None
         model = network.backbone.model
@@ -96,13 +100,13 @@ class Folded:
 
 
 def _exact_gate(difference: Tensor, intact: Tensor, out: Tensor) -> Tensor:
-    """relu(z + δ) − relu(z) = max(δ + min(z, 0), −max(z, 0))."""
-    return torch.add(difference, intact.clamp(max=0), out=out).clamp_min_(
-        intact.clamp(min=0).neg_()
-    )
+    """Return relu(z + δ) − relu(z), which is max(δ + min(z, 0), −max(z, 0))."""
+    floor = intact.clamp(min=0).neg_()
+    return torch.add(difference, intact.clamp(max=0), out=out).clamp_min_(floor)
 
 
 def _linear_gate(difference: Tensor, intact: Tensor, out: Tensor) -> Tensor:
+    """Return the same to first order: δ where z > 0."""
     return torch.mul(difference, (intact > 0).to(difference.dtype), out=out)
 
 
@@ -124,9 +128,9 @@ class _Source(NamedTuple):
 
 
 class ResidualPass(Pass):
-    def __init__(
-        self, folded: Folded, prefixed: Tensor, fills: list[Tensor], output: Output
-    ) -> None:
+    """A pass through a folded ResNet. It gives the same effects as `Pass`."""
+
+    def __init__(self, folded: Folded, prefixed: Tensor, fills: list[Tensor], score: Score) -> None:
         self.folded = folded
         self.taps = [step.tap for step in folded.network.steps]
         # Each site's adapter, if any. Where the units are channels, they lie behind it.
@@ -144,9 +148,10 @@ class ResidualPass(Pass):
                 hooks.enter_context(relu.register_forward_pre_hook(before_relu))
             for adapter in filter(None, self.adapters[1:]):
                 hooks.enter_context(adapter.down.register_forward_hook(after_down))
-            super().__init__(folded.network, prefixed, fills, output)
+            super().__init__(folded.network, prefixed, fills, score)
 
     def ablate(self, layer: int, units: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the node effects [n, m] of `units`, and their edges [n, m, m'] to `targets`."""
         count = len(self.logits)
         pooled = self.logits.new_zeros(count, len(units), self.folded.readout.shape[1])
         edges = self.logits.new_zeros(count, len(units), len(targets))
@@ -163,10 +168,11 @@ class ResidualPass(Pass):
 
             self._in_batches(source, measure)
         logits = self.logits.repeat_interleave(len(units), dim=0)
-        nodes = self.output.fall(logits, pooled.flatten(0, 1) @ self.folded.readout.T)
+        nodes = self.score.fall(logits, pooled.flatten(0, 1) @ self.folded.readout.T)
         return nodes.view(count, -1), edges
 
     def linear_edges(self, layer: int, units: Tensor, targets: Tensor) -> Tensor:
+        """Return first-order edges [n, m, m'], by taking each ReLU as linear."""
         edges = self.logits.new_zeros(len(self.logits), len(units), len(targets))
         source, tap = self._source(layer, units), self.taps[layer + 1]
         adapter = self.adapters[layer + 1]
@@ -188,6 +194,7 @@ class ResidualPass(Pass):
         return edges
 
     def _directions(self, layer: int, units: Tensor) -> Tensor:
+        """Return the direction [m, channels] in which each unit moves the stream."""
         tap = self.taps[layer]
         if isinstance(tap, Adapter):
             return tap.up.weight.T[units]
@@ -218,21 +225,22 @@ class ResidualPass(Pass):
             def run(columns: slice, chosen: Tensor = chosen) -> None:
                 measure(_Batch(chosen, slots[chosen, columns]))
 
-            list(in_batches(run, widths[start], size))
+            for_batches(run, widths[start], size)
             start += len(chosen)
 
     def _at_once(self, layer: int) -> int:
         largest = max(stream[0].nbytes for stream in self.streams[layer + 1 :])
-        size = batch_size(self.logits.device, 10 * largest)
+        size = batch_size(self.logits.device, _WORKING_COPIES * largest)
         if self.logits.device.type == "cpu":
             return max(1, min(size, _CPU_TENSOR_BYTES // largest))
         return size
 
     def _at(self, module: nn.Module, batch: _Batch) -> Tensor:
+        """Return a ReLU's intact input for a batch's images, as [h, w, n, 1, c]."""
         return self._intact[module][batch.images].movedim(0, -2).contiguous()[..., None, :]
 
     def _first_stage(self, source: _Source, batch: _Batch, gate: Gate) -> Tensor:
-        """The difference [h, w, n, m, c] that arrives at the next site."""
+        """Return the difference [h, w, n, m, c] that arrives at the next site."""
         first, *others = self.folded.stages[source.layer]
         amounts = source.amounts[batch.images[:, None], batch.slots]
         opened = first.convolutions[0].of_rank_one(amounts, source.responses[batch.slots])
@@ -248,16 +256,23 @@ class ResidualPass(Pass):
         return self._blocks(others, difference, batch, gate)
 
     def _branch(
-        self, block: Block, opened: Tensor, batch: _Batch, gate: Gate, onto: Tensor | None = None
+        self,
+        block: FoldedBlock,
+        opened: Tensor,
+        batch: _Batch,
+        gate: Gate,
+        onto: Tensor | None = None,
     ) -> Tensor:
-        """A block's residual branch, from after its first convolution; added to `onto`, if any."""
+        """Finish a block's residual branch after its first convolution, adding it to any `onto`."""
         for relu, (before, after) in zip(block.relus, pairwise(block.convolutions), strict=False):
             out = self.folded.scratch.take(before.slot, opened, *opened.shape)
             gated = gate(opened, self._at(relu, batch), out)
             opened = after(gated, onto if after is block.convolutions[-1] else None)
         return opened
 
-    def _blocks(self, blocks: list[Block], difference: Tensor, batch: _Batch, gate: Gate) -> Tensor:
+    def _blocks(
+        self, blocks: list[FoldedBlock], difference: Tensor, batch: _Batch, gate: Gate
+    ) -> Tensor:
         for block in blocks:
             opened = block.convolutions[0](difference)
             skipping = block.shortcut(difference) if block.shortcut else difference
@@ -266,7 +281,7 @@ class ResidualPass(Pass):
         return difference
 
     def _to_features(self, source: _Source, batch: _Batch) -> tuple[Tensor, Tensor]:
-        """The exact change [n, m, ·] in the pooled features, and in the next layer's a_v."""
+        """Return the exact change [n, m, ·] in the pooled features, and in the next layer."""
         difference = self._first_stage(source, batch, _exact_gate)
         reached = []
         for layer in range(source.layer + 1, len(self.taps)):

@@ -1,4 +1,8 @@
-"""A model cut at its sites into a prefix, one stage a site, and a neck."""
+"""A model cut at its sites into a prefix, one stage a site, and a neck.
+
+The prefix takes images in 0..1, resizes and normalises them, and runs all that comes before the
+first unit. Its output can so be cached for every model on the same frozen backbone.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -21,8 +25,8 @@ from cas_core.settings.base import key_of
 from cas_core.settings.models import Build
 from cas_core.settings.names import Sites
 
-_LUMA = (0.299, 0.587, 0.114)  # as in Pillow and torchvision
-_LOGITS_COMPARED = 8
+LUMA = (0.299, 0.587, 0.114)  # the weights of grey, as in Pillow and torchvision
+_LOGITS_COMPARED = 8  # enough to tell that a factory builds another function
 
 
 class Site(NamedTuple):
@@ -36,18 +40,22 @@ class Site(NamedTuple):
 
     @property
     def stage(self) -> nn.Sequential:
+        """All of the modules from the site before to this one."""
         return nn.Sequential(*self.lead, *([self.heads] if self.heads else []), *self.rest)
 
 
 class Normalisation(NamedTuple):
+    """The mean and deviation of red, green and blue, for values in 0..1."""
+
     mean: Sequence[float]
     std: Sequence[float]
 
 
 def _site_names(blocks: list[Block], sites: Sites) -> dict[int, str]:
-    """The blocks that end at a site, by index."""
+    """Return the names of the sites, by the index of the block that each ends."""
     if sites == "spread":
-        return dict([(i, b.ends_stage) for i, b in enumerate(blocks) if b.ends_stage][-4:])
+        ends = [(index, block.ends_stage) for index, block in enumerate(blocks) if block.ends_stage]
+        return dict(ends[-4:])
     names = [block.ends_stage or block.name for block in blocks[:-1]] + [blocks[-1].name]
     return dict(list(enumerate(names))[-3:])
 
@@ -124,19 +132,19 @@ class Backbone(nn.Module):
             )
 
     def examples(self) -> Tensor:
-        """Two fixed inputs of the model."""
+        """Return two fixed inputs of the model."""
         shape = (2, 3, self.input_size, self.input_size)
         noise = torch.rand(shape, generator=torch.Generator().manual_seed(0), device="cpu")
         return self._normalised(noise.to(self.mean)).contiguous()
 
     def logits(self) -> tuple[float, ...]:
-        """The first few of a whole classifier on a fixed input: they tell if its code changed."""
+        """Return a classifier's first logits on a fixed input, to tell if its code changed."""
         features = self.readout.features(partial(self.model, self._ramp()))
         logits = self.readout.head()(features)[0, :_LOGITS_COMPARED]
         return tuple(float(f"{logit:.3g}") for logit in logits.tolist())
 
     def _ramp(self) -> Tensor:
-        """An input that depends on no normalisation and no generator."""
+        """Return an input that depends on no normalisation and no generator."""
         like = self.examples()[:1]
         return torch.arange(like.numel()).remainder(7).view_as(like).to(like) / 3 - 1
 
@@ -170,16 +178,15 @@ class Backbone(nn.Module):
             digest.update(tensor.cpu().contiguous().numpy().tobytes())
         architecture = self.model.pretrained_cfg.get("architecture")
         sites = [site.name for site in self.sites]
-        build = [] if self.build == PLAIN else [self.build]
-        return key_of(architecture, digest.hexdigest(), sites, self.input_size, *build)
+        return key_of(architecture, digest.hexdigest(), sites, self.input_size, self.build)
 
     @cached_property
     def magnitude(self) -> float:
-        """Σ|w|: it tells other weights apart, and unlike a hash it survives rounding."""
+        """The sum Σ|w|. It tells other weights apart, and unlike a hash it survives rounding."""
         return sum(float(weight.detach().abs().sum()) for weight in self.parameters())
 
     def prefix(self, images: Tensor) -> Tensor:
-        """The stream before the first unit, for images [n, 3, h, w] in 0..1."""
+        """Return the stream before the first unit, for images [n, 3, h, w] in 0..1."""
         size = (self.input_size, self.input_size)
         if images.shape[2:] != size:
             images = F.interpolate(images, size, mode="bilinear", antialias=True)
@@ -187,17 +194,18 @@ class Backbone(nn.Module):
         return self._parts.prefix(stream)
 
     def neck(self, stream: Tensor) -> Tensor:
-        """The pooled features [n, d] of the stream that leaves the last site."""
+        """Return the pooled features [n, d] of the stream that leaves the last site."""
         return self._parts.neck(stream)
 
     def _normalised(self, images: Tensor) -> Tensor:
         if self.build.channels == "grey":
-            grey = (images * images.new_tensor(_LUMA).view(3, 1, 1)).sum(1, keepdim=True)
+            grey = (images * images.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
             return (grey - self.mean.mean()) / self.std.mean()
         normalised = (images - self.mean) / self.std
         return normalised.flip(1) if self.build.channels == "bgr" else normalised
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return the features [n, d] of images in 0..1."""
         stream = self.prefix(images)
         for site in self.sites:
             stream = site.stage(stream)

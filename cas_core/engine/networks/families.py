@@ -1,8 +1,8 @@
-"""The small network for 32 px images. It has no published weights.
+"""How the commonest families of networks are laid out as chains of blocks.
 
-How the commonest families are laid out as chains of blocks. Any block can end at a site.
-
-A layout gives a ViT its heads as units and a ResNet its fast path. Other models need none.
+Any block can end at a site. A layout gives a ViT its heads as units and a ResNet its fast path. A
+model without one is cut from a recorded pass instead (`segments.py`). `ConvNet`, the demo's own
+small network, is defined here too.
 """
 
 from collections.abc import Callable
@@ -51,13 +51,17 @@ class ConvNet(nn.Module):
         self.block3 = Bottleneck(256, 64, base_width=16)
 
     def forward_head(self, stream: Tensor, pre_logits: bool = True) -> Tensor:
+        """Return the pooled features, as timm's method of this name does."""
         return stream.mean((2, 3))
 
     def forward(self, images: Tensor) -> Tensor:
+        """Return the features of normalised images."""
         return self.forward_head(self.block3(self.block2(self.block1(self.stem(images)))))
 
 
 class Block(NamedTuple):
+    """Modules that run in turn, and after which a site may lie."""
+
     name: str
     modules: list[nn.Module]
     ends_stage: str | None = None  # the name of the stage whose last block this is
@@ -101,6 +105,7 @@ class ByChannel(nn.Module):
         self.largest = 4 * stride
 
     def forward(self, maps: Tensor) -> Tensor:
+        """Return the same values, in the layout that suits their size."""
         return maps.contiguous() if maps.is_cpu and maps.shape[3] <= self.largest else maps
 
 
@@ -125,6 +130,7 @@ class _Enlarged(nn.Module):
 
 
 def _stage(name: str, blocks: Any, infix: str = "") -> list[Block]:
+    """Return a stage's blocks, of which the last ends it."""
     return [
         Block(f"{name}.{infix}{i}", [block], name if i == len(blocks) - 1 else None)
         for i, block in enumerate(blocks)
@@ -132,6 +138,7 @@ def _stage(name: str, blocks: Any, infix: str = "") -> list[Block]:
 
 
 def _quarters(parts: list[list[nn.Module]]) -> list[Block]:
+    """Return a stack of equal blocks, with a stage ending at each quarter of its depth."""
     ends = quarter_ends(len(parts))
     return [
         Block(f"blocks.{i}", modules, f"blocks.{i}" if i in ends else None)
@@ -216,4 +223,8 @@ LAYOUTS: dict[type[nn.Module], Callable[[Any], Layout]] = {
 
 
 def layout_of(model: nn.Module) -> Layout | None:
-    return next((lay(model) for kind, lay in LAYOUTS.items() if isinstance(model, kind)), None)
+    """Return a model's layout, or None if its family has none."""
+    for family, lay_out in LAYOUTS.items():
+        if isinstance(model, family):
+            return lay_out(model)
+    return None

@@ -1,4 +1,7 @@
-"""Any live module as a network whose units are the channels of named submodules' outputs."""
+"""Observes any module through hooks, with the channels of named submodules' outputs as its units.
+
+This serves a caller's live module, and an added model that cannot be cut at its sites.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,6 +14,7 @@ from cas_core.engine.networks.backbone import Backbone
 from cas_core.engine.networks.network import Edit, Network, Probed, Trace, unchanged
 from cas_core.engine.networks.readout import Readout, classifier, find_readout
 from cas_core.engine.networks.sites import (
+    FEWEST_SITES,
     StreamShape,
     first_tensor,
     graph_behind,
@@ -29,11 +33,11 @@ from cas_core.study.effects import Layer
 def proposed_sites(
     module: nn.Module, readout: Readout, example: Tensor, scheme: Sites
 ) -> list[str]:
-    """Hooks need no cut, so these may lie on one branch of several."""
+    """Return sites for a model that cannot be cut. They may lie on one branch of several."""
     calls = record(module, example[:1])
     read = graph_behind([c.node for c in calls if c.module in (readout.layers or (module,))])
     chosen = propose(module, calls, scheme, lambda index: calls[index].node in read)
-    if len(chosen) < 3:
+    if len(chosen) < FEWEST_SITES:
         chosen = last_layers(module, calls, lambda index: calls[index].node in read)
     if not chosen:
         raise CasError("None of its submodules gives a map or tokens. Name them with --sites.")
@@ -62,7 +66,8 @@ class Hooks:
             runs = [index for index, call in enumerate(calls) if call.name == site]
             if len(runs) != 1:
                 raise CasError(f"The site {site!r} runs {len(runs)} times in a pass, not once.")
-            if not (view := view_of(module, calls[runs[0]])):
+            view = view_of(module, calls[runs[0]])
+            if view is None:
                 raise CasError(f"The site {site!r} gives no map, tokens or vector.")
             if runs[0] >= head:
                 raise CasError(f"The site {site!r} does not come before the last linear layer.")
@@ -75,6 +80,7 @@ class Hooks:
         )
 
     def trace(self, prefixed: Tensor, edit: Edit = unchanged) -> Trace:
+        """Run the whole module, and keep each site's units."""
         units, streams = [], []
 
         def tap(layer: int, view: StreamShape, module: nn.Module, inputs: Any, output: Any) -> Any:
@@ -91,6 +97,8 @@ class Hooks:
         return Trace((prefixed,) * len(units), tuple(units), streams[-1], features)
 
     def resume(self, layer: int, stream: Tensor, units: Tensor, edit: Edit = unchanged) -> Tensor:
+        """Return the features of a whole pass in which `layer` has these units."""
+
         def splice(other: int, values: Tensor) -> Tensor:
             if other == layer:
                 return units
@@ -119,7 +127,7 @@ class LiveNetwork(_Hooked):
         self.layers, self.head = self._hooks.layers, self._readout.head()
 
     def keep_outputs(self, outputs: Sequence[int]) -> None:
-        """Give only these logits, in this order."""
+        """Give only these logits from now on, in this order."""
         head = self._readout.head().requires_grad_(False)
         self.head = classifier(head.weight[list(outputs)], head.bias[list(outputs)])
 

@@ -17,6 +17,7 @@ Edit = Callable[[int, Tensor], Tensor]
 
 
 def unchanged(layer: int, units: Tensor) -> Tensor:
+    """Return the units as they are."""
     return units
 
 
@@ -29,7 +30,9 @@ class Trace(NamedTuple):
     features: Tensor
 
 
-class Step(NamedTuple):
+class _Step(NamedTuple):
+    """One layer of units, and the modules that lead to it."""
+
     lead: nn.Sequential  # from the tap before
     tap: Tap
 
@@ -41,30 +44,33 @@ class Probed(nn.Module, ABC):
     head: nn.Linear
 
     @abstractmethod
-    def trace(self, prefixed: Tensor, edit: Edit = unchanged) -> Trace: ...
+    def trace(self, prefixed: Tensor, edit: Edit = unchanged) -> Trace:
+        """Run the network on prefix activations, and keep every layer's stream and units."""
 
     @abstractmethod
     def resume(self, layer: int, stream: Tensor, units: Tensor, edit: Edit = unchanged) -> Tensor:
-        """The features when `layer` has these units. `edit` sees the later layers."""
+        """Return the features when `layer` has these units. `edit` sees the later layers."""
 
     def features(self, prefixed: Tensor, edit: Edit = unchanged) -> Tensor:
-        """What the head reads, [n, d]."""
+        """Return what the head reads, [n, d]."""
         return self.trace(prefixed, edit).features
 
     def with_units(self, units: Units) -> Self:
-        """The same function and weights, tapped at these units. It is for measuring only."""
+        """Return the same function and weights, tapped at these units, for measuring only."""
         return self
 
     def forward(self, prefixed: Tensor, edit: Edit = unchanged) -> Tensor:
+        """Return the logits [n, c]."""
         return self.head(self.features(prefixed, edit))
 
 
 class Network(Probed):
-    """With a `ratio`, adapters and head train, and the frozen backbone may be shared.
+    """A backbone that is cut at its sites, with a tap at each and a linear head.
 
-    Without one the units are channels and every weight trains, so the network takes the backbone
-    for its own. `feature_width` adds a trainable projection before the head. With `frozen_norms`,
-    batch norms keep their statistics while their scales and shifts train.
+    With a `ratio`, adapters and head train, and the frozen backbone may be shared. Without one the
+    units are channels and every weight trains, so the network takes the backbone for its own.
+    `feature_width` adds a trainable projection before the head. With `frozen_norms`, batch norms
+    keep their statistics while their scales and shifts train.
     """
 
     def __init__(
@@ -96,16 +102,17 @@ class Network(Probed):
         for site, tap in zip(self.backbone.sites, self.taps, strict=True):
             assert isinstance(tap, Tap)
             heads = site.heads if self.ratio is not None else None
-            last = Step(site.rest if heads else site.stage, tap)
+            last = _Step(site.rest if heads else site.stage, tap)
             if units == "backbone":  # after the adapter, where all that goes on passes
-                last = Step(nn.Sequential(*last.lead, tap), Channels(site.width))
-            added = [Step(site.lead, heads), last] if heads else [last]
+                last = _Step(nn.Sequential(*last.lead, tap), Channels(site.width))
+            added = [_Step(site.lead, heads), last] if heads else [last]
             steps += added
             layers += [Layer(site.name, step.tap.kind, step.tap.width) for step in added]
         self.steps = tuple(steps)
         self.layers = tuple(layers)
 
     def with_units(self, units: Units) -> Self:
+        """Return a view that is tapped at the adapters' neurons, or at the channels after them."""
         if self.ratio is None:
             return self
         tapped = copy.copy(self)
@@ -113,14 +120,16 @@ class Network(Probed):
         return tapped
 
     def train(self, mode: bool = True) -> Self:
+        """Set the mode of the parts that train, and keep the others in eval mode."""
         super().train(mode)
         self.backbone.train(mode and self.ratio is None)
-        for module in self.backbone.modules() if self.frozen_norms else ():
-            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+        for module in self.backbone.modules():
+            if self.frozen_norms and isinstance(module, nn.modules.batchnorm._BatchNorm):
                 module.eval()
         return self
 
     def trace(self, prefixed: Tensor, edit: Edit = unchanged) -> Trace:
+        """Run each layer in turn, and keep its stream and units."""
         stream, streams, units = prefixed, [], []
         for layer, (lead, tap) in enumerate(self.steps):
             streams.append(lead(stream))
@@ -129,6 +138,7 @@ class Network(Probed):
         return Trace(tuple(streams), tuple(units), stream, self._pool(stream))
 
     def resume(self, layer: int, stream: Tensor, units: Tensor, edit: Edit = unchanged) -> Tensor:
+        """Return the features, running only what follows `layer`."""
         stream = self.steps[layer].tap.write(stream, units)
         for later, (lead, tap) in enumerate(self.steps[layer + 1 :], layer + 1):
             stream = lead(stream)
@@ -139,7 +149,7 @@ class Network(Probed):
         return self.dropout(self.projection(self.backbone.neck(stream)))
 
     def own_state(self) -> dict[str, Tensor]:
-        """A copy, on the CPU, of all that training changes."""
+        """Return a copy, on the CPU, of all that training changes."""
         return {
             key: tensor.cpu().contiguous().clone()
             for key, tensor in self.state_dict().items()
@@ -147,6 +157,7 @@ class Network(Probed):
         }
 
     def load_own_state(self, state: dict[str, Tensor]) -> None:
+        """Load what `own_state` returned."""
         shared = {key: tensor for key, tensor in self.state_dict().items() if not self._owns(key)}
         self.load_state_dict(shared | state)
 

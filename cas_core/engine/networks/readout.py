@@ -27,7 +27,7 @@ class Readout(NamedTuple):
     width: int = 0  # of the input of a layer that only acts as a linear one
 
     def features(self, run: Callable[[], Any]) -> Tensor:
-        """What the layers read while `run` calls the model, side by side: [n, d]."""
+        """Return what the layers read while `run` calls the model, side by side: [n, d]."""
         read: dict[nn.Module, Tensor] = {}
 
         def keep(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -40,7 +40,7 @@ class Readout(NamedTuple):
         return torch.cat([read[layer] for layer in self.layers], 1) if self.layers else output
 
     def head(self) -> nn.Linear:
-        """A copy of the layers as one."""
+        """Return a copy of the layers as one."""
         if self.width:
             weight, bias = _probed(self.layers[0], self.width)
             return classifier(self.shares[0] * weight, self.shares[0] * bias)
@@ -51,7 +51,7 @@ class Readout(NamedTuple):
 
 
 def classifier(weight: Tensor, bias: Tensor) -> nn.Linear:
-    """One logit z stands for two classes, since softmax(0, z) is (1 − sigmoid z, sigmoid z)."""
+    """Return a linear head. One logit z becomes (0, z), whose softmax is sigmoid z for class 1."""
     if len(weight) == 1:
         weight, bias = (torch.cat([torch.zeros_like(part), part]) for part in (weight, bias))
     layer = nn.Linear(weight.shape[1], len(weight), device="meta")
@@ -61,7 +61,7 @@ def classifier(weight: Tensor, bias: Tensor) -> nn.Linear:
 
 @torch.no_grad()
 def find_readout(model: nn.Module, example: Tensor) -> Readout:
-    """`example` is a batch of the model's inputs."""
+    """Return the layers that give a model's logits. `example` is a batch of its inputs."""
     calls: dict[Any, list[tuple[Any, ...]]] = {}
 
     def keep(module: nn.Module, inputs: Any, output: Any) -> None:
@@ -92,20 +92,21 @@ def find_readout(model: nn.Module, example: Tensor) -> Readout:
 def _readout(
     model: nn.Module, example: Tensor, shapes: dict[Any, Any], place: int, classes: int
 ) -> Readout | None:
-    """Of torch's own layers, or else of one module that acts as a linear layer, such as a LoRA."""
+    """Try torch's own linear layers, and then each module that acts as one, such as a LoRA."""
     plain = [layer for layer in shapes if _is_linear(layer) and len(layer.weight) == classes]
     if plain and (readout := _tried(model, example, plain[-_MOST_LAYERS:], place)):
         return readout
     for layer, (taken, given) in shapes.items():
         fits = len(taken) == 2 and given == (1, classes) and any(True for _ in layer.parameters())
-        acts = fits and _acts_linearly(layer, taken[1])
-        if acts and (readout := _tried(model, example, [layer], place)):
+        if not (fits and _acts_linearly(layer, taken[1])):
+            continue
+        if readout := _tried(model, example, [layer], place):
             return readout._replace(width=taken[1])
     return None
 
 
 def _probed(layer: nn.Module, width: int) -> tuple[Tensor, Tensor]:
-    """The weight and bias of a module that is taken to be linear."""
+    """Return the weight and bias of a module that is taken to be linear."""
     like = next(layer.parameters())
     with evaluating(layer), torch.no_grad():
         bias = layer(like.new_zeros(1, width))[0]
@@ -123,6 +124,7 @@ def _acts_linearly(layer: nn.Module, width: int) -> bool:
 
 
 def _tried(model: nn.Module, example: Tensor, layers: list[Any], place: int) -> Readout | None:
+    """Return the readout if the output at `place` is a weighted sum of these layers' outputs."""
     generator, noise = torch.Generator().manual_seed(0), {}
     images = len(layers) + 3  # more equations than shares, even with one logit
 
@@ -158,7 +160,7 @@ def _outputs(output: Any) -> list[Tensor]:
 
 
 def _is_linear(layer: nn.Module) -> bool:
-    """A subclass with a `forward` of its own may compute anything."""
+    """Return whether a layer is plainly linear. A subclass's `forward` may compute anything."""
     if isinstance(layer, nn.Conv2d) and (layer.kernel_size != (1, 1) or layer.groups != 1):
         return False
     if type(layer).__module__ == "timm.layers.linear":  # it differs only under TorchScript
@@ -167,7 +169,7 @@ def _is_linear(layer: nn.Module) -> bool:
 
 
 def _pooled(layer: nn.Module, values: Tensor) -> Tensor:
-    """A linear layer's input or output [n, width]: it commutes with a mean over positions."""
+    """Return a linear layer's input or output [n, width], as a mean over any positions."""
     if isinstance(layer, nn.Conv2d):
         return values.mean((2, 3))
-    return values.reshape(len(values), -1, values.shape[-1]).mean(1)
+    return values.reshape(values.shape[0], -1, values.shape[-1]).mean(1)

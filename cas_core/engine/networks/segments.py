@@ -20,6 +20,7 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from cas_core.engine.networks.readout import Readout
 from cas_core.engine.networks.sites import (
+    FEWEST_SITES,
     Call,
     StreamShape,
     bottlenecks,
@@ -38,6 +39,8 @@ class Uncuttable(CasError):
 
 
 class Cut(NamedTuple):
+    """A model as parts that run in turn."""
+
     prefix: nn.Module  # up to the first site
     stages: dict[str, list[nn.Module]]  # by site: from the site before
     neck: nn.Module  # from the last site to the features
@@ -50,7 +53,7 @@ class _Blank(NamedTuple):
     dtype: torch.dtype
 
     def beside(self, stream: Tensor) -> Tensor:
-        shape = (len(stream) * self.shape[0], *self.shape[1:]) if self.shape else ()
+        shape = (stream.shape[0] * self.shape[0], *self.shape[1:]) if self.shape else ()
         return stream.new_zeros((), dtype=self.dtype).expand(shape)
 
 
@@ -69,12 +72,15 @@ class _Skipped:
         leaves = []
         for leaf in self._leaves:
             if isinstance(leaf, _Blank):
-                leaf, first = leaf.beside(stream) if first is None else first, None
+                leaf = leaf.beside(stream) if first is None else first
+                first = None
             leaves.append(leaf.to(stream.device) if isinstance(leaf, Tensor) else leaf)
         return tree_unflatten(leaves, self._tree)
 
 
 class _Reached(Exception):
+    """Abandons a pass once it has come to the site that is wanted."""
+
     pass
 
 
@@ -128,7 +134,7 @@ class _Segment(nn.Module):
 
 
 def _stand_in(forward: Any, queue: list[Any], /, *arguments: Any, **named: Any) -> Any:
-    """A module that is shared, such as an activation, runs again after the site."""
+    """Give the queued output. A shared module, such as an activation, runs again after that."""
     return queue.pop(0) if queue else forward(*arguments, **named)
 
 
@@ -139,10 +145,11 @@ def _restore(module: nn.Module, own_forward: Any) -> None:
 
 
 def cut(model: nn.Module, readout: Readout, images: Tensor, sites: Sites | Sequence[str]) -> Cut:
-    """A frozen `model`, at the named sites or at a scheme's. It is checked on `images`."""
+    """Cut a frozen model at the named sites or at a scheme's, and check the cut on `images`."""
     calls = record(model, images[:1])
     ends = [call.node for call in calls if call.module in (readout.layers or (model,))]
-    if not (unavoidable := bottlenecks(ends)):
+    unavoidable = bottlenecks(ends)
+    if not unavoidable:
         raise CasError("No gradient leads from its logits to the image. Does it detach them?")
 
     def carries_all(index: int) -> bool:
@@ -150,7 +157,7 @@ def cut(model: nn.Module, readout: Readout, images: Tensor, sites: Sites | Seque
 
     if isinstance(sites, str):
         chosen = propose(model, calls, sites, carries_all)  # type: ignore[arg-type]
-        if len(chosen) < 3:
+        if len(chosen) < FEWEST_SITES:
             raise Uncuttable("fewer than three of its blocks carry all that it computes")
         if readout.layers and chosen[-1] < len(calls) / 3:  # as in HRNet, where hooks do better
             raise Uncuttable("only its first blocks carry all that it computes")
@@ -172,6 +179,7 @@ def cut(model: nn.Module, readout: Readout, images: Tensor, sites: Sites | Seque
 
 
 def uncut(model: nn.Module, readout: Readout) -> Cut:
+    """Return the whole model as one neck, without sites."""
     return Cut(nn.Identity(), {}, _Whole(model, readout))
 
 
@@ -185,6 +193,7 @@ class _Whole(nn.Module):
 
 
 def _check(parts: nn.Module, whole: Tensor, images: Tensor) -> None:
+    """Raise `Uncuttable` unless the parts give the features of the whole."""
     if whole.ndim != 2:
         raise Uncuttable("it does not pool its features")
     try:

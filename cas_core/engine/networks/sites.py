@@ -1,12 +1,13 @@
-"""One pass through any module, recorded: which submodules ran, and which of them carry it all.
+"""Finds the sites of a model whose insides are unknown, from one recorded pass.
 
-Finds the sites of a model whose insides are unknown, from a recorded pass.
-
-1. Stages end where timm's `feature_info` says. Without it, they end before the resolution changes.
-2. A stage is a run of like blocks, and a block is the largest module that holds no such run.
-3. A stage's or a block's end is a site if it gives a map or tokens, and nothing bypasses it.
+1. Record each submodule's call, and where its output lies in the autograd graph.
+2. Stages end where timm's `feature_info` says. Without it, they end before the resolution changes.
+3. A stage is a run of like blocks, and a block is the largest module that holds no such run.
+4. A stage's or a block's end is a site if it gives a map or tokens, and nothing bypasses it: its
+   node dominates the graph from the logits back to the image.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,15 +23,14 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from cas_core.settings.names import Sites
 
-_LOGITS = "logits"
-
-
+_LOGITS = "logits"  # the root of the graphs that lead back from the output
 _LISTS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
-_LAYERS = WeakKeyDictionary[nn.Module, int]()
+_LAYERS = WeakKeyDictionary[nn.Module, int]()  # what `_layers` has counted
+FEWEST_SITES = 3  # a circuit needs two links to have a shape
 
 
 class Call(NamedTuple):
-    """Calls are listed as they end, so those inside call i are `calls[calls[i].first : i]`."""
+    """One call of a submodule. Those inside call i are `calls[calls[i].first : i]`."""
 
     name: str
     module: nn.Module
@@ -40,11 +40,12 @@ class Call(NamedTuple):
 
 
 def first_tensor(output: Any) -> Tensor | None:
-    """A block may return sizes or attention weights after its stream."""
+    """Return a call's stream. A block may return sizes or attention weights after it."""
     return next((leaf for leaf in tree_flatten(output)[0] if isinstance(leaf, Tensor)), None)
 
 
 def with_first_tensor(output: Any, tensor: Tensor) -> Any:
+    """Return a call's output with another stream in it."""
     leaves, tree = tree_flatten(output)
     leaves[next(i for i, leaf in enumerate(leaves) if isinstance(leaf, Tensor))] = tensor
     return tree_unflatten(leaves, tree)
@@ -52,7 +53,7 @@ def with_first_tensor(output: Any, tensor: Tensor) -> Any:
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Eval mode, after which each submodule has the mode that it had."""
+    """Put a model in eval mode, and give each submodule its own mode back afterwards."""
     modes = [(module, module.training) for module in model.modules()]
     try:
         model.eval()
@@ -64,7 +65,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def recording(model: nn.Module) -> Iterator[list[Call]]:
-    """A list that grows by each call of `model` and of its submodules."""
+    """Give a list that grows by each call of `model` and of its submodules, as it ends."""
     calls: list[Call] = []
     begun: list[int] = []
 
@@ -87,14 +88,14 @@ def recording(model: nn.Module) -> Iterator[list[Call]]:
 
 
 def record(model: nn.Module, example: Tensor) -> list[Call]:
-    """Every call in eval mode. The last is the model's own."""
+    """Return every call of one pass in eval mode. The last is the model's own."""
     with recording(model) as calls, evaluating(model), torch.enable_grad():
         model(example.detach().requires_grad_().clone())
     return calls
 
 
 def outermost(calls: list[Call], first: int, last: int) -> list[int]:
-    """Those of the calls `first` to `last` that lie inside no other of them."""
+    """Return those of the calls `first` to `last` that lie inside no other of them."""
     found = []
     while last >= first:
         found.append(last)
@@ -103,7 +104,7 @@ def outermost(calls: list[Call], first: int, last: int) -> list[int]:
 
 
 def graph_behind(nodes: list[Any]) -> nx.DiGraph:
-    """The autograd nodes that these depend on, with edges that point back from `_LOGITS`."""
+    """Return the autograd nodes that these depend on, with edges that point back to the input."""
     graph, pending = nx.DiGraph(), [(_LOGITS, node) for node in nodes if node]
     while pending:
         later, node = pending.pop()
@@ -114,7 +115,7 @@ def graph_behind(nodes: list[Any]) -> nx.DiGraph:
 
 
 def bottlenecks(nodes: list[Any], start: Any = None) -> set[Any]:
-    """The autograd nodes on every way back from these to `start`, or to a frozen model's input."""
+    """Return the autograd nodes on every way back to `start`, or to a frozen model's input."""
     graph = graph_behind(nodes)
     dominators = nx.immediate_dominators(graph, _LOGITS) if graph else {}
     inputs = (node for node in graph if (node is start if start else hasattr(node, "variable")))
@@ -132,17 +133,18 @@ class StreamShape(NamedTuple):
     order: tuple[int, ...] = ()  # of tokens that the model keeps in another
 
     def stream(self, output: Tensor) -> Tensor:
+        """Return a site's output as a stream."""
         return (output[:, list(self.order)] if self.order else output).permute(self.axes)
 
     def output(self, stream: Tensor) -> Tensor:
-        """A contiguous copy: what follows may take a view of it, or work in place."""
+        """Return a stream as the site's output: a copy, since what follows may work in place."""
         output = stream.permute(_inverse(self.axes))
         output = output[:, _inverse(self.order)] if self.order else output
         return output.clone(memory_format=torch.contiguous_format)
 
 
 def view_of(model: nn.Module, call: Call, images: int = 1) -> StreamShape | None:
-    """None unless the call gives a map, tokens or a vector for each image."""
+    """Return how a call's output is a stream, or None unless it is a map, tokens or a vector."""
     output = first_tensor(call.output)
     if output is None or not 2 <= output.ndim <= 4 or len(output) != images:
         return None
@@ -151,12 +153,9 @@ def view_of(model: nn.Module, call: Call, images: int = 1) -> StreamShape | None
     _, first, *_, last = output.shape
     widths = {len(weight) for weight in call.module.parameters() if weight.ndim}
     if output.ndim == 3:
-        channels_first = first in widths and last not in widths
-        return (
-            StreamShape((0, 2, 1))
-            if channels_first
-            else StreamShape((0, 1, 2), _token_order(model, call))
-        )
+        if first in widths and last not in widths:  # the channels come first
+            return StreamShape((0, 2, 1))
+        return StreamShape((0, 1, 2), _token_order(model, call))
     if first == last:
         channels_last = "NHWC" in str(getattr(model, "output_fmt", ""))
     else:
@@ -167,28 +166,28 @@ def view_of(model: nn.Module, call: Call, images: int = 1) -> StreamShape | None
 def propose(
     model: nn.Module, calls: list[Call], scheme: Sites, allowed: Callable[[int], bool]
 ) -> list[int]:
-    """The calls that end at the last three blocks, or at the last four stages."""
+    """Return the allowed calls that end the last three blocks, or the last four stages."""
     usable, listed = _usable(model, calls, allowed), _listed_stages(model, calls)
     end = listed[-1] if listed else len(calls)
     blocks: list[int] = []
     for fewest_layers in (2, 1):  # a plain stack, such as VGG, has layers in place of blocks
         ends = {i for i in _blocks(calls, len(calls) - 1, fewest_layers) if i <= end}
         blocks = _distinct(calls, list(filter(usable, sorted(ends | {*listed}))))
-        if len(blocks) >= 3:
+        if len(blocks) >= FEWEST_SITES:
             break
     if scheme == "late":
         return blocks[-3:]
     stages = _distinct(calls, list(filter(usable, listed)))
-    stages = stages if len(stages) >= 3 else blocks
+    stages = stages if len(stages) >= FEWEST_SITES else blocks
     by_shape = groupby(stages, lambda index: _shape(calls[index]))
     stages = [[*alike][-1] for _, alike in by_shape]
-    if len(stages) >= 3:
+    if len(stages) >= FEWEST_SITES:
         return stages[-4:]
     return [blocks[i] for i in quarter_ends(len(blocks))] if blocks else []
 
 
 def last_layers(model: nn.Module, calls: list[Call], allowed: Callable[[int], bool]) -> list[int]:
-    """For a model whose blocks give no stream of their own: the last three calls with weights."""
+    """Return the last three calls with weights, for a model whose blocks give no stream."""
     layered = (index for index, call in enumerate(calls) if _layers(call.module))
     return _distinct(calls, list(filter(_usable(model, calls, allowed), layered)))[-3:]
 
@@ -208,12 +207,12 @@ def _usable(
 
 
 def quarter_ends(depth: int) -> list[int]:
-    """A stack of equal blocks has no stages, so each quarter of its depth counts as one."""
-    return sorted({-(-depth * quarter // 4) - 1 for quarter in (1, 2, 3, 4)})
+    """Return the last block of each quarter of a stack, which counts as a stage."""
+    return sorted({math.ceil(depth * quarter / 4) - 1 for quarter in (1, 2, 3, 4)})
 
 
 def _listed_stages(model: Any, calls: list[Call]) -> list[int]:
-    """A listed module may be a list that is never called itself; then its last item ends it."""
+    """Return the calls that end timm's stages. A list that is never called ends with its item."""
     info = getattr(model, "feature_info", ())
     names = [entry["module"] + "." for entry in getattr(info, "info", info) or ()]
     ends = ([i for i, c in enumerate(calls) if f"{c.name}.".startswith(name)] for name in names)
@@ -221,6 +220,7 @@ def _listed_stages(model: Any, calls: list[Call]) -> list[int]:
 
 
 def _blocks(calls: list[Call], within: int, fewest_layers: int) -> Iterator[int]:
+    """Yield the calls inside call `within` that end a block of at least `fewest_layers`."""
     inside = outermost(calls, calls[within].first, within - 1)
     for index in inside:
         module = calls[index].module
@@ -239,6 +239,7 @@ def _completes(calls: list[Call], index: int) -> bool:
 
 
 def _layers(module: nn.Module) -> int:
+    """Return how many weight matrices and kernels a module holds."""
     if module not in _LAYERS:
         own = sum(weight.ndim > 1 for weight in module.parameters(recurse=False))
         _LAYERS[module] = own + sum(map(_layers, module.children()))
@@ -246,13 +247,14 @@ def _layers(module: nn.Module) -> int:
 
 
 def _holds_run(module: nn.Module, fewest_layers: int) -> bool:
+    """Return whether a module holds a list with several blocks of one type."""
     lists = (part.children() for part in module.modules() if isinstance(part, _LISTS))
     kinds = (Counter(type(x) for x in items if _layers(x) >= fewest_layers) for items in lists)
     return any(count > 1 for counts in kinds for count in counts.values())
 
 
 def _distinct(calls: list[Call], indices: list[int]) -> list[int]:
-    """With no layer between two ends, as between a stage's and its last block's, the later."""
+    """Drop each end that no layer parts from the next, such as a stage's last block."""
     return [
         index
         for index, following in zip(indices, [*indices[1:], None], strict=False)
@@ -273,7 +275,7 @@ def _positions(view: StreamShape, call: Call) -> int:
 
 
 def _token_order(model: Any, call: Call) -> tuple[int, ...]:
-    """Hiera keeps its tokens window by window, and its `reroll` tells where each belongs."""
+    """Return where each token belongs. Hiera alone keeps them out of order, by window."""
     parent, _, block = call.name.rpartition(".")
     if not (hasattr(model, "reroll") and parent == "blocks"):
         return ()

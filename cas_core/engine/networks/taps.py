@@ -15,19 +15,19 @@ from cas_core.study.effects import UnitKind
 
 
 def as_tokens(stream: Tensor) -> Tensor:
-    """The stream as [n, positions, channels]."""
+    """Return a stream as [n, positions, channels]."""
     return stream.flatten(2).mT if stream.ndim == 4 else stream
 
 
 def shaped_like(stream: Tensor, tokens: Tensor) -> Tensor:
-    """The inverse of `as_tokens`."""
+    """Return tokens in the shape of `stream`. This is the inverse of `as_tokens`."""
     if stream.ndim == 4:
         return tokens.unflatten(1, stream.shape[2:]).permute(0, 3, 1, 2)
     return tokens
 
 
 def activation(units: Tensor) -> Tensor:
-    """a_v [n, width]: each unit's mean over positions; for a head, of its output's norm."""
+    """Return each unit's mean over positions [n, width]; for a head, of its output's norm."""
     values = units[..., 0] if units.shape[-1] == 1 else torch.linalg.vector_norm(units, dim=-1)
     return values.mean(1)
 
@@ -39,17 +39,20 @@ class Tap(nn.Module, ABC):
     width: int
 
     @abstractmethod
-    def read(self, stream: Tensor) -> Tensor: ...
+    def read(self, stream: Tensor) -> Tensor:
+        """Return the units that this stream gives rise to."""
 
     @abstractmethod
-    def write(self, stream: Tensor, units: Tensor) -> Tensor: ...
+    def write(self, stream: Tensor, units: Tensor) -> Tensor:
+        """Return the stream that goes on when the units have these values."""
 
     def forward(self, stream: Tensor) -> Tensor:
+        """Return the stream that goes on when no unit is changed."""
         return self.write(stream, self.read(stream))
 
 
 class Adapter(Tap):
-    """x + up(relu(down(x))) at every position. `up` starts at zero."""
+    """The bottleneck x + up(relu(down(x))) at every position. `up` starts at zero."""
 
     kind = "neuron"
 
@@ -62,9 +65,11 @@ class Adapter(Tap):
         nn.init.zeros_(self.up.bias)
 
     def read(self, stream: Tensor) -> Tensor:
+        """Return the hidden neurons."""
         return self.down(as_tokens(stream).contiguous()).relu()[..., None]
 
     def write(self, stream: Tensor, units: Tensor) -> Tensor:
+        """Add the neurons' projection to the stream."""
         return shaped_like(stream, self.up(units[..., 0]) + as_tokens(stream))
 
 
@@ -78,9 +83,11 @@ class Channels(Tap):
         self.width = width
 
     def read(self, stream: Tensor) -> Tensor:
+        """Return the stream's channels as units."""
         return as_tokens(stream)[..., None]
 
     def write(self, stream: Tensor, units: Tensor) -> Tensor:
+        """Return the units as the stream."""
         return shaped_like(stream, units[..., 0])
 
 
@@ -100,13 +107,14 @@ class Heads(Tap):
         self.width = block.attn.num_heads
 
     def read(self, stream: Tensor) -> Tensor:
+        """Return each head's output."""
         attention, tokens = self.block.attn, self.block.norm1(stream)
         if self.queries and isinstance(attention.k_norm, nn.Identity):
             return self._read_for_few(tokens)
         return self.attend(attention.qkv(tokens))
 
     def attend(self, qkv: Tensor) -> Tensor:
-        """The units, from the tokens' joint projection to queries, keys and values."""
+        """Return each head's output, from the tokens' joint queries, keys and values."""
         attention = self.block.attn
         query, key, value = qkv.unflatten(2, (3, self.width, -1)).permute(2, 0, 3, 1, 4)
         query = attention.q_norm(query[:, :, : self.queries])
@@ -127,6 +135,7 @@ class Heads(Tap):
         return units if bias is None else units + bias.view(3, self.width, -1)[2]
 
     def write(self, stream: Tensor, units: Tensor) -> Tensor:
+        """Add the heads' projection to the stream."""
         attention = self.block.attn
         update = attention.proj(attention.norm(units.flatten(2)))
         return stream[:, : self.queries] + self.block.ls1(update)

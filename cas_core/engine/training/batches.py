@@ -1,10 +1,11 @@
-"""Which images a step trains on.
+"""The batches that a model trains on.
 
 Every draw is a function of the seed and the step alone, so a resumed run needs no sampler state.
-
-Training batches, from cached activations where the prefix can be shared, else from pixels.
+Where models can share a frozen prefix, a batch comes from the cached activations of a few seeded
+copies of each image. Otherwise it is augmented afresh from pixels.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -39,14 +40,14 @@ class _Cycle:
         lap, offset = divmod(position, len(self._items))
         if lap != self._lap:
             rng = np.random.default_rng([*self._seed, lap])
-            windows = np.array_split(self._items, -(-len(self._items) // _WINDOW))
+            windows = np.array_split(self._items, math.ceil(len(self._items) / _WINDOW))
             shuffled = [rng.permutation(windows[w]) for w in rng.permutation(len(windows))]
             self._lap, self._order = lap, np.concatenate(shuffled)
         return int(self._order[offset])
 
 
 class _Domain:
-    """Visits its strata once each in every round, and each stratum's images in turn."""
+    """An endless sequence that visits each stratum once a round, and its images in turn."""
 
     def __init__(self, strata: list[Indices], *seed: int) -> None:
         self._strata = [_Cycle(items, *seed, 1 + n) for n, items in enumerate(strata)]
@@ -70,13 +71,13 @@ class Sampler:
             self._domains.append(_Domain([s.index.to_numpy() for s in strata], seed, number))
 
     def draw(self, step: int) -> Indices:
-        """Positions in the rows, one domain after another."""
+        """Return a step's positions in the rows, one domain after another."""
         positions = range(step * self._batch_size, (step + 1) * self._batch_size)
         return np.array([domain[position] for domain in self._domains for position in positions])
 
 
 def shuffle_labels(rows: pd.DataFrame, seed: int) -> pd.DataFrame:
-    """The same images and class counts in each domain, with no link between the two."""
+    """Return the same images and class counts in each domain, with no link between the two."""
     rng = np.random.default_rng(seed)
     return rows.assign(y=rows.groupby("domain")["y"].transform(rng.permutation))
 
@@ -91,10 +92,12 @@ class TrainingData:
 
     @property
     def key(self) -> str:
+        """A hash of the images, their domains and their labels."""
         columns = ["id", "domain", "y"]
         return key_of([r[columns].to_dict("list") for r in (self.training, self.validation)])
 
     def with_shuffled_labels(self, seed: int) -> "TrainingData":
+        """Return the data of a control that has nothing to learn."""
         # The validation labels too, or the choice of checkpoint would learn from the true ones.
         training, validation = (shuffle_labels(r, seed) for r in (self.training, self.validation))
         return replace(self, training=training, validation=validation)
@@ -113,6 +116,8 @@ class Batch:
 
 
 class Batches:
+    """The batches of one model's training."""
+
     def __init__(self, spec: LearnerSpec, backbone: Backbone, data: TrainingData) -> None:
         self._spec, self._backbone, self._images = spec, backbone, data.images
         self._rows, recipe = data.training[data.training["y"] >= 0], spec.recipe
@@ -123,6 +128,7 @@ class Batches:
         self._inputs = self._from_copies if shared else self._from_pixels
 
     def at(self, steps: range) -> Iterator[Batch]:
+        """Yield the batch of each of these steps."""
         labels = self._rows["y"].to_numpy()
         for indices, inputs in self._inputs(steps):
             targets = np.tile(labels[indices], len(inputs) // len(indices))
@@ -163,18 +169,18 @@ class Batches:
         return self._images.altered_feed(self._rows, self._backbone, alteration)
 
     def _augmented(self, copy: int) -> Alteration:
-        """Seeded by the copy and the images, not by the model, so that a pool shares it."""
+        """Return an augmentation that is seeded by the copy and the images, so a pool shares it."""
         recipe = self._spec.recipe
         if recipe.augment == "none":
             return Alteration()
-        greyscale = [recipe.greyscale] if recipe.greyscale else []
+        settings = recipe.smallest_crop, recipe.flip, recipe.jitter, recipe.greyscale
         return Alteration(
-            key_of("augmented", copy, recipe.smallest_crop, recipe.flip, recipe.jitter, *greyscale),
+            key_of("augmented", copy, *settings),
             lambda images, rows: augment(images, recipe, _rng_for(rows, copy, 0)),
         )
 
     def _intervened(self, copy: int) -> Alteration:
-        """The same augmented copy, mixed with partners from among the fold's training images."""
+        """Return the same augmentation, mixed with partners from the fold's training images."""
         cirl, augmented, candidates = self._spec.cirl, self._augmented(copy), self._rows
 
         def apply(images: Tensor, rows: pd.DataFrame) -> Tensor:

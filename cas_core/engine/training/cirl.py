@@ -1,6 +1,4 @@
-"""Correlations between features.
-
-Causality inspired representation learning (Lv et al., arXiv 2203.14237).
+"""Causality inspired representation learning (Lv et al., arXiv 2203.14237).
 
 1. Intervention: a batch holds each image, and the same with its Fourier amplitude mixed.
 2. Factorization: the cross-correlation of the two views' features is pushed to the identity.
@@ -19,18 +17,19 @@ from cas_core.engine.training.batches import Batch
 from cas_core.engine.training.objectives import Context, Erm, Terms
 from cas_core.settings.models import Cirl as CirlSettings
 
-_OFF_DIAGONAL_WEIGHT = 0.005
+_OFF_DIAGONAL_WEIGHT = 0.005  # this and the temperature are the authors'
 _TEMPERATURE = 0.5
 _MASKER_WIDTH = 512
-_MOST_FEATURES_SHOWN = 128
+_MOST_FEATURES_SHOWN = 128  # in the correlation matrix that is kept for the dashboard
 
 
 def correlation(first: Tensor, second: Tensor) -> Tensor:
-    """Pearson's r [d, d] between the columns of two [n, d] arrays; 0 for a constant column."""
+    """Return Pearson's r [d, d] between the columns of two [n, d] arrays; 0 for a constant one."""
     return _z_score(first).T @ _z_score(second) / len(first)
 
 
 def mean_squared_off_diagonal(matrix: Tensor) -> Tensor:
+    """Return the mean square of a square matrix's entries off its diagonal."""
     d = len(matrix)
     return (matrix.square().sum() - matrix.diagonal().square().sum()) / max(d * (d - 1), 1)
 
@@ -41,13 +40,14 @@ def _z_score(columns: Tensor) -> Tensor:
 
 
 def factorization_loss(originals: Tensor, intervened: Tensor) -> Tensor:
+    """Return how far the cross-correlation of two views [n, d] is from the identity."""
     matrix = correlation(originals, intervened)
     diagonal_error = (matrix.diagonal() - 1).square().mean()
     return diagonal_error + _OFF_DIAGONAL_WEIGHT * mean_squared_off_diagonal(matrix)
 
 
 def k_hot(scores: Tensor, k: int) -> Tensor:
-    """A relaxed draw, without replacement, of k of each row's N log-weights; 0 < k < N.
+    """Return a relaxed draw, without replacement, of k of each row's N log-weights; 0 < k < N.
 
     Each Gumbel-perturbed score meets the cut below the k-th largest in a two-way softmax.
     """
@@ -57,10 +57,10 @@ def k_hot(scores: Tensor, k: int) -> Tensor:
 
 
 def soft_mask(scores: Tensor, k: int) -> Tensor:
-    """The maximum of k Gumbel-softmax draws, of which only the first follows the scores.
+    """Return the maximum of k Gumbel-softmax draws, of which only the first follows the scores.
 
-    So behaves the authors' published mask, which feeds each draw's probabilities to the next as
-    its log-weights. It is close to random dropout.
+    So behaves the authors' published mask, which feeds each draw's probabilities to the next as its
+    log-weights. It is close to random dropout.
     """
     first = ((scores + _gumbel(scores, *scores.shape)) / _TEMPERATURE).softmax(1)
     if k == 1:
@@ -74,6 +74,8 @@ def _gumbel(like: Tensor, *shape: int) -> Tensor:
 
 
 class Cirl(Erm):
+    """CIRL's objective. In its warm-up the mask is off, and the factorization's weight rises."""
+
     rate_factor = None
 
     def __init__(self, context: Context) -> None:
@@ -96,6 +98,7 @@ class Cirl(Erm):
         )
 
     def forward(self, batch: Batch, step: int) -> tuple[Tensor, Terms]:
+        """Return the sum of the modules' losses, and its terms."""
         features = self.context.encode(batch.inputs)
         if self.settings.mask:
             terms = self._mask_terms(features, batch.labels, step)
@@ -110,6 +113,7 @@ class Cirl(Erm):
         return total, terms
 
     def diagnose(self, batches: Iterable[Batch]) -> dict[str, Tensor]:
+        """Return the two views' correlation matrix, and each feature's mean mask."""
         views = [self._views(self.context.encode(batch.inputs)) for batch in batches]
         originals, intervened = (torch.cat(view) for view in zip(*views, strict=True))
         shown = slice(_MOST_FEATURES_SHOWN)
@@ -122,7 +126,7 @@ class Cirl(Erm):
         return features.chunk(2) if self.settings.intervention else (features, features)
 
     def _mask_terms(self, features: Tensor, labels: Tensor, step: int) -> Terms:
-        """Each side sees the other's part detached, so one backward pass serves both."""
+        """Return the three losses. Each side sees the other's part detached, so one pass serves."""
         classifiers = (self.context.head, self.inferior)
         if step < self.warmup:
             superior, inferior = (cross_entropy(c(features), labels) for c in classifiers)

@@ -1,14 +1,7 @@
-"""Empirical risk minimisation: the mean cross-entropy. Our other objectives build on it.
+"""The training objectives: ERM, and those that add a penalty to it or change its batch.
 
-Invariant risk minimisation (IRMv1; Arjovsky et al., arXiv 1907.02893).
-
-Deep CORAL (Sun and Saenko, arXiv 1607.01719), over every pair of source domains.
-
-Domain-adversarial training (Ganin et al., arXiv 1505.07818), among the source domains.
-
-Mixup between domains (Yan et al., arXiv 2001.00677), on prefix activations.
-
-Builds a model's objective. A user's is wrapped, so that the loop meets only our interface.
+An objective is a module that turns a batch into a loss. CIRL is in `cirl.py`. A user's objective is
+wrapped, so that the loop meets only the interface of `Erm`.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -30,13 +23,9 @@ from cas_core.settings.plugins import PluginFault
 
 Terms = dict[str, Tensor]
 
-
-_WIDTH = 256
-
-
-_ALPHA = 0.2
-
-
+_DISCRIMINATOR_WIDTH = 256  # this and Mixup's α are DomainBed's defaults
+_MIXUP_ALPHA = 0.2
+# The loop writes these to the history itself.
 _OUR_TERMS = {"step", "validation_step", "validation_accuracy", "feature_dependence", "chosen_step"}
 
 
@@ -52,7 +41,10 @@ class Context:
 
 
 class Erm(nn.Module):
-    """An objective's parameters are those of its own layers, which are dropped after training."""
+    """Empirical risk minimisation: the mean cross-entropy. The other objectives build on it.
+
+    An objective's parameters are those of its own layers, which are dropped after training.
+    """
 
     warmup = 0  # the steps before the objective is fully on; no checkpoint is chosen from them
     restart_at: int | None = None  # the step at which the optimizer forgets its state
@@ -64,27 +56,28 @@ class Erm(nn.Module):
         self.context = context
 
     def forward(self, batch: Batch, step: int) -> tuple[Tensor, Terms]:
-        """What to minimise, and its terms for the history, of which `loss` is the cross-entropy."""
+        """Return what to minimise, and its terms for the history. `loss` is the cross-entropy."""
         loss = self.risk(self.context.encode(batch.inputs), batch)
         return loss, {"loss": loss}
 
     def update(self, batch: Batch, step: int, optimizer: Optimizer) -> Terms:
-        """One step. The gradients have been cleared, and the learning rate set."""
+        """Take one step. The gradients have been cleared, and the learning rate set."""
         total, terms = self(batch, step)
         total.backward()
         optimizer.step()
         return terms
 
     def risk(self, features: Tensor, batch: Batch) -> Tensor:
+        """Return the head's mean cross-entropy on these features."""
         return cross_entropy(self.context.head(features), batch.labels)
 
     def diagnose(self, batches: Iterable[Batch]) -> dict[str, Tensor]:
-        """Arrays that describe the trained network, from a few training batches."""
+        """Return arrays that describe the trained network, from a few training batches."""
         return {}
 
 
 def irm_penalty(logits: Tensor, labels: Tensor) -> Tensor:
-    """(∂ risk(w · logits) / ∂w)² at w = 1, for one domain.
+    """Return (∂ risk(w · logits) / ∂w)² at w = 1, for one domain.
 
     It is the product of the slopes on two halves of the batch, which estimates it without bias.
     """
@@ -96,13 +89,17 @@ def irm_penalty(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 class Irm(Erm):
-    """The penalty weighs 1 during the warm-up, then in full, with the optimizer restarted."""
+    """Invariant risk minimisation (IRMv1; Arjovsky et al., arXiv 1907.02893).
+
+    The penalty weighs 1 during the warm-up, and then in full, with the optimizer restarted.
+    """
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.warmup = self.restart_at = int(context.steps * context.settings["irm_warmup"])
 
     def forward(self, batch: Batch, step: int) -> tuple[Tensor, Terms]:
+        """Return the risk plus the domains' mean penalty, and both terms."""
         logits = self.context.head(self.context.encode(batch.inputs))
         domains = zip(logits.chunk(batch.domains), batch.labels.chunk(batch.domains), strict=True)
         penalty = torch.stack([irm_penalty(*domain) for domain in domains]).mean()
@@ -112,7 +109,7 @@ class Irm(Erm):
 
 
 def coral_penalty(features: Tensor) -> Tensor:
-    """The mean over pairs of domains of the mean squared gaps between their means and covariances.
+    """Return the mean squared gap between two domains' means and covariances, over all pairs.
 
     `features` is [domains, n, d]. Covariances are compared through Gram matrices of the images,
     ⟨XᵀX, YᵀY⟩ = ‖XYᵀ‖², so none of size d × d is formed. One domain gives 0.
@@ -128,7 +125,10 @@ def coral_penalty(features: Tensor) -> Tensor:
 
 
 class Coral(Erm):
+    """Deep CORAL (Sun and Saenko, arXiv 1607.01719), over every pair of source domains."""
+
     def forward(self, batch: Batch, step: int) -> tuple[Tensor, Terms]:
+        """Return the risk plus the weighted penalty, and both terms."""
         features = self.context.encode(batch.inputs)
         loss = self.risk(features, batch)
         penalty = coral_penalty(features.unflatten(0, (batch.domains, -1)))
@@ -137,7 +137,10 @@ class Coral(Erm):
 
 
 class Dann(Erm):
-    """A discriminator learns to name the domain, and the features get its gradient reversed."""
+    """Domain-adversarial training (Ganin et al., arXiv 1505.07818), among the source domains.
+
+    A discriminator learns to name the domain, and the features get its gradient reversed.
+    """
 
     rate_factor = 2.0
 
@@ -147,14 +150,15 @@ class Dann(Erm):
         self.discriminator = nn.Sequential(
             # Otherwise features can raise its loss without limit, just by growing.
             nn.LayerNorm(width, elementwise_affine=False),
-            nn.Linear(width, _WIDTH),
+            nn.Linear(width, _DISCRIMINATOR_WIDTH),
             nn.ReLU(),
-            nn.Linear(_WIDTH, _WIDTH),
+            nn.Linear(_DISCRIMINATOR_WIDTH, _DISCRIMINATOR_WIDTH),
             nn.ReLU(),
-            nn.Linear(_WIDTH, context.domains),
+            nn.Linear(_DISCRIMINATOR_WIDTH, context.domains),
         )
 
     def forward(self, batch: Batch, step: int) -> tuple[Tensor, Terms]:
+        """Return the risk plus the discriminator's loss, and both terms."""
         features = self.context.encode(batch.inputs)
         loss = self.risk(features, batch)
         fixed, weight = features.detach(), self.context.settings["dann_weight"]
@@ -165,30 +169,37 @@ class Dann(Erm):
 
 
 class Mixup(Erm):
-    """Each image is mixed with one from another domain, or with one source from its own."""
+    """Mixup between domains (Yan et al., arXiv 2001.00677), on prefix activations.
+
+    Each image is mixed with one from another domain or, with one source, from its own.
+    """
 
     def forward(self, batch: Batch, step: int) -> tuple[Tensor, Terms]:
+        """Return the risk of the mixed batch."""
         inputs, labels = batch.inputs, batch.labels
         n = len(labels)
         shift = 1
         if batch.domains > 1:
             shift = n // batch.domains * int(torch.randint(1, batch.domains, ()))
-        share = sent(torch.distributions.Beta(_ALPHA, _ALPHA).sample((n,)).numpy(), inputs.device)
+        drawn = torch.distributions.Beta(_MIXUP_ALPHA, _MIXUP_ALPHA).sample((n,))
+        share = sent(drawn.numpy(), inputs.device)
         weights = share.view(n, *[1] * (inputs.ndim - 1))
         mixed = weights * inputs + (1 - weights) * inputs.roll(shift, 0)
         logits = self.context.head(self.context.encode(mixed))
-        own, other = (
-            cross_entropy(logits, y, reduction="none") for y in (labels, labels.roll(shift))
-        )
+        own = cross_entropy(logits, labels, reduction="none")
+        other = cross_entropy(logits, labels.roll(shift), reduction="none")
         loss = (share * own + (1 - share) * other).mean()
         return loss, {"loss": loss}
 
 
 def build_objective(spec: LearnerSpec, context: Context) -> Erm:
-    return Plugged(spec, context) if spec.plugin else objective_class(spec)(context)
+    """Return a model's objective, whether it is ours or a plug-in's."""
+    return _PluginObjective(spec, context) if spec.plugin else objective_class(spec)(context)
 
 
-class Plugged(Erm):
+class _PluginObjective(Erm):
+    """A user's objective, with its answers checked and its errors blamed on its file."""
+
     def __init__(self, spec: LearnerSpec, context: Context) -> None:
         super().__init__(context)
         kind, self._plugin = objective_class(spec), OBJECTIVES.plugins[spec.objective]
@@ -217,11 +228,12 @@ class Plugged(Erm):
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
-        """Running out of memory is not its fault: the loop then tries smaller pieces."""
+        """Blame errors on the plug-in, but not a lack of memory: the loop then tries pieces."""
         try:
             with self._plugin.blamed():
                 yield
         except PluginFault as fault:
-            if is_out_of_memory(cause := fault.__cause__ or fault):
+            cause = fault.__cause__ or fault
+            if is_out_of_memory(cause):
                 raise cause from None
             raise

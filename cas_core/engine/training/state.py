@@ -1,10 +1,7 @@
-"""From a model's settings to its untrained network.
+"""A training in progress: its network and optimizer, one step of it, and saving and resuming it.
 
-The optimizer of a recipe, and its learning rate at each step.
-
-How a network in training does on its sources' validation images.
-
-A training in progress: what a step changes, and how it is saved and resumed.
+Each step seeds its own random numbers, so a checkpoint holds no generator's state, and a resumed
+training ends bit for bit as an undisturbed one.
 """
 
 import copy
@@ -33,14 +30,13 @@ from cas_core.settings.models import LearnerSpec
 from cas_core.settings.objectives import own_settings
 from cas_core.study.files import DamagedFile, read_arrays, read_header, write_arrays
 
-_DROPOUT = 0.3
+History = dict[str, list[float]]
+Group = tuple[Iterable[nn.Parameter], float]  # some parameters, and their multiple of the rate
+
 _CPU = torch.device("cpu")
-
-
-Group = tuple[Iterable[nn.Parameter], float]
-
-_WEIGHT_DECAY = 1e-4
+_DROPOUT, _WEIGHT_DECAY = 0.3, 1e-4  # the strengths of the two regularizers
 _USUAL_SCALE = 0.02  # the root mean square of the kernels of torchvision's ResNet-18
+_MOST_VALIDATED = 2048  # images of one domain, which fix its accuracy to about a point
 _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "adam": torch.optim.Adam,
     "sgd": partial(torch.optim.SGD, momentum=0.9, nesterov=True),
@@ -53,16 +49,9 @@ _SCHEDULES: dict[str, Callable[[float], float]] = {
 }
 
 
-_MOST_PER_DOMAIN = 2048
-
-
-History = dict[str, list[float]]
-State = dict[str, Tensor]
-
-
 @contextmanager
 def seeded(*seed: int, device: torch.device = _CPU) -> Iterator[None]:
-    """Within, torch's random numbers depend on `seed` alone."""
+    """Make torch's random numbers depend on `seed` alone, and restore the CPU's afterwards."""
     state = int(np.random.SeedSequence(seed).generate_state(1)[0])
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(state)
@@ -72,7 +61,7 @@ def seeded(*seed: int, device: torch.device = _CPU) -> Iterator[None]:
 
 
 def build_network(spec: LearnerSpec, backbone: Backbone, classes: int) -> Network:
-    """Adapter models share `backbone`; a model that trains every weight gets a copy."""
+    """Return the untrained network. Adapter models share `backbone`, and others get a copy."""
     with seeded(spec.seed):
         if not backbone.sites:
             return UncutNetwork(copy.deepcopy(backbone), classes)
@@ -86,11 +75,11 @@ def build_network(spec: LearnerSpec, backbone: Backbone, classes: int) -> Networ
         )
 
 
-def body_groups(spec: LearnerSpec, body: list[nn.Parameter]) -> list[Group]:
-    """Under `relative_rate`, kernels move by the same share of their size at any scale.
+def _body_groups(spec: LearnerSpec, body: list[nn.Parameter]) -> list[Group]:
+    """Group the body's parameters, so that under `relative_rate` any scale trains alike.
 
-    Before a batch norm, a kernel's gradient shrinks as the kernel grows. Adam undoes that, and
-    SGD needs the factor twice.
+    Before a batch norm, a kernel's gradient shrinks as the kernel grows. Adam undoes that, and SGD
+    needs the factor twice.
     """
     if spec.ratio is not None or not spec.recipe.relative_rate:
         return [(body, 1.0)]
@@ -101,20 +90,24 @@ def body_groups(spec: LearnerSpec, body: list[nn.Parameter]) -> list[Group]:
     return [(kernels, factor), ([parameter for parameter in body if parameter.ndim <= 1], 1.0)]
 
 
-def make_optimizer(spec: LearnerSpec, groups: Iterable[Group]) -> torch.optim.Optimizer:
-    """Each group is some parameters, and their learning rate as a multiple of the recipe's."""
-    decay = spec.recipe.weight_decay + _WEIGHT_DECAY * (spec.regularizer == "weight_decay")
+def _make_optimizer(spec: LearnerSpec, groups: Iterable[Group]) -> torch.optim.Optimizer:
+    """Return the recipe's optimizer. `_set_rate` gives it its learning rates."""
+    decay = spec.recipe.weight_decay
+    if spec.regularizer == "weight_decay":
+        decay += _WEIGHT_DECAY
     settings = [{"params": list(parameters), "factor": factor} for parameters, factor in groups]
     return _OPTIMIZERS[spec.recipe.optimizer](settings, weight_decay=decay)
 
 
-def set_rate(optimizer: torch.optim.Optimizer, spec: LearnerSpec, done: float) -> None:
+def _set_rate(optimizer: torch.optim.Optimizer, spec: LearnerSpec, done: float) -> None:
     rate = spec.recipe.learning_rate * _SCHEDULES[spec.recipe.schedule](done)
     for group in optimizer.param_groups:
         group["lr"] = rate * group["factor"]
 
 
 class Validation:
+    """Scores a network in training on its sources' validation images."""
+
     def __init__(self, spec: LearnerSpec, network: Network, data: TrainingData) -> None:
         self._network, self._batch_size = network, data.images.batch_size
         self._recipe = spec.recipe
@@ -123,13 +116,16 @@ class Validation:
         self._feed = data.images.feed(rows, network.backbone)
         # The lowest ids are a fair sample, and lie in the first shards.
         by_id = rows[rows["y"] >= 0].sort_values("id", kind="stable")
-        self._rows = by_id.groupby("domain").head(_MOST_PER_DOMAIN).sort_index()
+        self._rows = by_id.groupby("domain").head(_MOST_VALIDATED).sort_index()
 
     def __len__(self) -> int:
         return len(self._rows)
 
     def measure(self) -> dict[str, float]:
-        """Accuracy as a mean over domains, and over classes too where training balances them."""
+        """Return the accuracy, and the mean squared correlation between features.
+
+        Accuracy is a mean over domains, and over classes too where training balances them.
+        """
         network, rows = self._network.eval(), self._rows
         features = self._feed.apply(self._features, self._batch_size, rows.index)
         predicted = network.head(features).argmax(1).cpu().numpy()
@@ -146,20 +142,22 @@ class Validation:
 
 
 @dataclass
-class Record:
+class _Milestones:
+    """How far a training has come."""
+
     step: int = 0  # how many are done
     history: History = field(default_factory=dict)
     best_accuracy: float = -1.0
 
 
-class Run:
-    """Each step seeds its own random numbers, so no generator's state has to be saved."""
+class Training:
+    """A network with its objective and optimizer. `best` holds the best weights so far."""
 
     def __init__(self, spec: LearnerSpec, network: Network, steps: int, domains: int) -> None:
         self.spec, self.network, self.steps = spec, network, steps
         self.device = network.head.weight.device
-        self.record = Record()
-        self.best: State = {}
+        self.record = _Milestones()
+        self.best: dict[str, Tensor] = {}
         self._piece: int | None = None
         with seeded(spec.seed, 1):
             context = Context(own_settings(spec), steps, domains, self._encode, network.head)
@@ -167,22 +165,23 @@ class Run:
         head = [*network.projection.parameters(), *network.head.parameters()]
         body = [*network.backbone.parameters(), *network.taps.parameters()]
         groups = [
-            *body_groups(spec, [parameter for parameter in body if parameter.requires_grad]),
+            *_body_groups(spec, [parameter for parameter in body if parameter.requires_grad]),
             (head, spec.recipe.head_rate_factor),
             (
                 list(self.objective.parameters()),
                 self.objective.rate_factor or spec.recipe.head_rate_factor,
             ),
         ]
-        self.optimizer = make_optimizer(spec, groups)
+        self.optimizer = _make_optimizer(spec, groups)
         self._moved = False  # whether the step under way has begun to change the weights
         self.optimizer.register_step_pre_hook(lambda *_: setattr(self, "_moved", True))
 
     def step(self, batch: Batch) -> Terms:
+        """Take one step on a batch, in pieces if memory runs out, and return the loss's terms."""
         step = self.record.step
         if step == self.objective.restart_at:
             self.optimizer.state.clear()
-        set_rate(self.optimizer, self.spec, (step + 1) / self.steps)
+        _set_rate(self.optimizer, self.spec, (step + 1) / self.steps)
         # After running out of memory, `in_batches` asks again with a piece of half the size.
         size, self._moved = len(batch.inputs), False
         attempts = in_batches(
@@ -193,6 +192,7 @@ class Run:
         return terms
 
     def log(self, values: dict[str, float]) -> None:
+        """Add values to the history, or stop the training if one is not finite."""
         if not all(math.isfinite(value) for value in values.values()):
             raise CasError(
                 f"Training diverged: the loss became NaN or infinite by step {self.record.step} "
@@ -202,6 +202,7 @@ class Run:
             self.record.history.setdefault(name, []).append(value)
 
     def save(self, path: Path, key: str) -> None:
+        """Write a checkpoint. `key` names the training that it belongs to."""
         parts = {
             "network": self.network.own_state(),
             "best": self.best,
@@ -224,11 +225,11 @@ class Run:
             return
         if header["key"] != key:
             return
-        parts: dict[str, State] = {}
+        parts: dict[str, dict[str, Tensor]] = {}
         for full_name, array in arrays.items():
             part, name = full_name.split("/")
             parts.setdefault(part, {})[name] = torch.tensor(array)
-        self.record = Record(**header["record"])
+        self.record = _Milestones(**header["record"])
         self.best = parts.pop("best", {})
         self.network.load_own_state(parts.pop("network"))
         self.objective.load_state_dict(parts.pop("objective", {}))
@@ -249,6 +250,7 @@ class Run:
         return {name: term.detach() for name, term in terms.items()}
 
     def _encode(self, inputs: Tensor) -> Tensor:
+        """Return the features in float32, from a pass in mixed precision."""
         pieces = inputs.split(self._piece or len(inputs))
         with mixed_precision(self.device, self.spec.recipe):
             if len(pieces) == 1:

@@ -9,7 +9,7 @@ from captum.attr import LayerGradCam, LayerGradientXActivation
 from torch import nn
 
 from cas_core.attention.maps import gap, overlap
-from cas_core.engine.extraction.maps import deletion, enlarged, grad_cam, unit_maps
+from cas_core.engine.extraction.maps import deletion, enlarged, grad_cam, layer_cam, unit_maps
 from cas_core.engine.networks.backbone import Backbone
 from cas_core.engine.networks.live import LiveNetwork
 from cas_core.engine.networks.network import Network
@@ -58,8 +58,9 @@ def captums_on_tokens(forward, layer, batch, skipped):
         return captums(forward, probe, batch).reshape(CLASSES, -1, 4, 4)
 
 
-@pytest.mark.parametrize("ratio", [4, None])
-@pytest.mark.parametrize("name", TINY_MODELS)
+@pytest.mark.parametrize(
+    ("name", "ratio"), [*((name, 4) for name in TINY_MODELS), ("resnet", None), ("vit", None)]
+)
 def test_every_family_has_maps_of_the_network_and_of_each_layer(name, ratio):
     size = 32 if name in TOKEN_FAMILIES else 64
     network = tiny_network(name, ratio=ratio, size=size)
@@ -94,6 +95,17 @@ def test_grad_cam_behind_class_and_register_tokens_is_captums(name, skipped, rat
     found = every_grad_cam(network, network.backbone.prefix(batch))
     norm = network.backbone.model.blocks[-1].norm1
     close(found, captums_on_tokens(whole(network), norm, batch, skipped))
+
+
+def test_a_map_against_a_rival_is_that_of_a_head_that_subtracts_it():
+    network, batch = tiny_network("resnet", size=64), images(3, 64)
+    prefixed, subtracting = network.backbone.prefix(batch), copy.deepcopy(network)
+    subtracting.head.weight.data[0] -= network.head.weight.data[2]
+    close(grad_cam(network, prefixed, 0, rival=2).maps, grad_cam(subtracting, prefixed, 0).maps)
+    close(layer_cam(network, batch, 0, rival=2).maps, layer_cam(subtracting, batch, 0).maps)
+    for cls in (None, 2):
+        plain = grad_cam(network, prefixed, cls).maps
+        np.testing.assert_array_equal(grad_cam(network, prefixed, cls, rival=2).maps, plain)
 
 
 def test_a_live_transformer_is_explained_where_its_patches_still_count():

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 from cas_core.engine.extraction import passes, residual
-from cas_core.engine.extraction import passes as measuring
 from cas_core.engine.extraction.effects import extract, unit_means
 from cas_core.errors import CasError
 from cas_core.settings.measurements import Extraction
@@ -145,7 +144,7 @@ def test_float16_edges_keep_their_precision_at_any_scale():
 def test_the_batch_size_changes_nothing(name, mode, monkeypatch):
     network = tiny_network(name)
     whole, _ = measure(network, mode=mode, k_max=4)
-    for module in (measuring, passes, residual):
+    for module in (passes, residual):
         monkeypatch.setattr(module, "batch_size", lambda *_: 3)
     pieces, _ = measure(network, mode=mode, k_max=4)
     for a, b in zip(pieces.nodes + pieces.edges, whole.nodes + whole.edges, strict=True):

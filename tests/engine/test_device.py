@@ -1,8 +1,18 @@
+import threading
+from contextlib import contextmanager
+
 import pytest
 import torch
 
 from cas_core.engine import device
-from cas_core.engine.device import batch_size, choose_device, in_batches
+from cas_core.engine.device import (
+    ahead,
+    batch_size,
+    choose_device,
+    halving,
+    has_bfloat16,
+    in_batches,
+)
 from cas_core.errors import CasError
 
 
@@ -39,6 +49,20 @@ def test_batches_follow_free_memory(monkeypatch):
     assert [batch_size(torch.device("cuda"), size) for size in (10, 10**6)] == [100, 1]
 
 
+def test_each_gpu_is_asked_about_its_own_bfloat16(monkeypatch):
+    current = [0]
+
+    @contextmanager
+    def select(device):
+        current.append(device.index)
+        yield
+        current.pop()
+
+    monkeypatch.setattr(torch.cuda, "device", select)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: current[-1] == 1)
+    assert [has_bfloat16(torch.device("cuda", index)) for index in (0, 1)] == [False, True]
+
+
 def within(limit, message="CUDA out of memory."):
     def work(rows):
         if rows.stop - rows.start > limit:
@@ -65,3 +89,21 @@ def test_batches_halve_when_cuda_really_runs_out():
         return len(torch.empty(rows.stop - rows.start, third, dtype=torch.uint8, device="cuda"))
 
     assert list(in_batches(work, 8, 8)) == [2, 2, 2, 2]
+
+
+def test_the_next_item_loads_while_this_one_is_in_use_and_no_further():
+    loaded = [threading.Event() for _ in range(4)]
+    results = ahead(lambda n: loaded[n].set() or n, range(4))
+    assert next(results) == 0
+    assert loaded[1].wait(10)
+    assert not loaded[2].is_set()
+    assert list(results) == [1, 2, 3]
+
+
+def test_a_batch_is_halved_until_it_fits():
+    def double(batch):
+        if len(batch) > 3:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return 2 * batch
+
+    assert halving(double, torch.arange(11)).tolist() == list(range(0, 22, 2))
