@@ -19,7 +19,7 @@ from cas_core.engine.networks.backbone import Backbone, Normalisation
 from cas_core.engine.networks.network import Network
 from cas_core.engine.networks.registry import load_backbone
 from cas_core.engine.training.batches import TrainingData
-from cas_core.engine.training.loop import Progress, pretrain
+from cas_core.engine.training.loop import StepProgress, pretrain
 from cas_core.engine.training.state import build_network
 from cas_core.errors import CasError
 from cas_core.settings.measurements import Shift
@@ -97,7 +97,7 @@ class Loaded:
             ) from error
         return network.to(self.device).eval()
 
-    def pretrain_if_first(self, progress: Progress) -> None:
+    def pretrain_if_first(self, progress: StepProgress) -> None:
         """The first of a fold's models trains `convnet` on its sources, for all of them."""
         spec = self.learner.spec
         if key := pretraining_key(spec, self.learner.fold):

@@ -16,7 +16,7 @@ from cas_core.engine.networks.network import Network
 from cas_core.engine.networks.registry import load_backbone
 from cas_core.engine.tasks import turn
 from cas_core.engine.training.batches import Batch
-from cas_core.engine.training.state import Run, build_network
+from cas_core.engine.training.state import Training, build_network
 from cas_core.settings.measurements import Extraction
 from cas_core.settings.tasks import Pace, Rehearsal
 from cas_core.study.effects import links
@@ -71,7 +71,7 @@ class _Stage:
 
     def _step(self, batch: int) -> float:
         # A training keeps to the size of its first batch.
-        run = lru_cache(1)(lambda n: Run(self._what.spec, self._network.train(), 10**6, 1))
+        run = lru_cache(1)(lambda n: Training(self._what.spec, self._network.train(), 10**6, 1))
         rng = np.random.default_rng(0)
 
         def step(n: int) -> None:
