@@ -30,7 +30,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from pydantic_core import to_jsonable_python
-from tqdm import tqdm
 
 from cas_core.circuits.cards import record_of
 from cas_core.circuits.domains import class_table
@@ -46,7 +45,7 @@ from cas_core.report.advice import advice, assessed
 from cas_core.report.summary import Summary
 from cas_core.settings.measurements import Setting
 from cas_core.settings.names import choose
-from cas_core.settings.plugins import admit, admit_factory, load_plugin, read_factory
+from cas_core.settings.plugins import admit_factory, load_plugin, read_factory, read_source
 from cas_core.settings.requests import (
     AddingRequest,
     AssessRequest,
@@ -64,8 +63,6 @@ from cas_core.study.workspace import Workspace
 
 _CALLER = 4  # above `_reading`, contextlib and the method
 
-
-_BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
 
 _NO_IMAGES = "A class has no image in one of the domains."
 _DIAGNOSIS = "A domain here is held out: this is a diagnosis, and no part of CAS."
@@ -100,16 +97,10 @@ def as_flags(keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def work(workspace: Workspace, request: Request) -> None:
-    from cas_core.runs.runner import failure_lines, run_to_end
+    from cas_core.runs.runner import failure_lines, run_with_bar
 
-    with _script_hidden_from_workers(), tqdm(total=1, bar_format=_BAR) as bar:
-
-        def show(stage: str, share: float) -> None:
-            bar.n = share
-            bar.set_description_str(stage)
-
-        status = run_to_end(workspace, request, show, partial(tqdm.write, file=sys.stderr))
-        show("Done" if status.tasks else "Up to date", 1)
+    with _script_hidden_from_workers():
+        status = run_with_bar(workspace, request)
     for line in failure_lines(status):
         warnings.warn(line, stacklevel=3)
 
@@ -735,7 +726,7 @@ def run(
     >>> study.advice()["learner"]
     """
     for file in [plugin] if isinstance(plugin, str | Path) else plugin:
-        load_plugin(admit(file))
+        load_plugin(read_source(file))
     given = as_flags(flags | {"data": data, "study": study})
     request = request_from(RunRequest, given, Path(config) if config else None)
     found = Workspace.find(workspace)

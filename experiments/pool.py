@@ -13,12 +13,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cas_core.ranking.scores import Scoring, scored
+from cas_core.runs.jobs import register
 from cas_core.runs.plans import Wanted, plan_run
-from cas_core.runs.tasks import register
 from cas_core.settings.measurements import FAIR_EFFECT, Measurement, Setting
 from cas_core.settings.names import EFFECTS
 from cas_core.settings.requests import RunRequest
-from cas_core.settings.tasks import Span, Task
+from cas_core.settings.tasks import Task
 from cas_core.study.progress import RunFolder
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
@@ -112,7 +112,7 @@ def measure(plans: dict[tuple, Wanted], case: Row) -> Row:
             measurements=needed(wanted),
             run=Path(run),
             device=str(device),
-            spans={"training": Span()},
+            work={"training": 1},
         )
         outcome = run_task(task)
     if outcome.failure:

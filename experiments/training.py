@@ -28,7 +28,7 @@ from cas_core.engine.training.batches import TrainingData
 from cas_core.engine.training.loop import pretrain, train
 from cas_core.settings.measurements import DataOptions, Fold
 from cas_core.settings.models import LearnerSpec
-from cas_core.settings.pools import pretraining_key
+from cas_core.settings.pools import pretraining_id
 from cas_core.study.workspace import Workspace
 from experiments import side_by_side
 from experiments.folds import digits_folder
@@ -73,7 +73,7 @@ def measure(sets: dict[str, Scanned], case: Row) -> Row:
 
 
 def _weights(spec: LearnerSpec, fold: Fold, data: TrainingData) -> Path | str:
-    if not (key := pretraining_key(spec, fold)):
+    if not (key := pretraining_id(spec, fold)):
         return "pretrained"
     path = Workspace.find().path / "data" / f"{key}.safetensors"
     with FileLock(path.with_suffix(".lock")):

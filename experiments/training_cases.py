@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from itertools import product
 from typing import NamedTuple
 
-from cas_core.settings.models import Cirl, LearnerSpec, Preprocessing
-from cas_core.settings.presets import EDITIONS, recipe_for
+from cas_core.settings.models import Cirl, LearnerSpec, Preprocessing, Recipe
+from cas_core.settings.objectives import with_objective
+from cas_core.settings.presets import PRESETS
 from experiments.folds import DESIGN_FOLDS, DIGITS, TEST_FOLDS
 from experiments.side_by_side import Row
 
@@ -23,6 +24,15 @@ TRACKS = {
     "demo": Track("digits", "convnet", False),
 }
 
+# Where `quick --finetune` started from. Today's preset is what these trainings led to.
+_PLAIN_FINETUNING = {
+    "learning_rate": 3e-4,
+    "relative_rate": False,
+    "head_rate_factor": 10,
+    "batch_norm": "learning",
+    "greyscale": 0,
+}
+
 
 def spec_of(case: Row) -> LearnerSpec:
     track = TRACKS[case["track"]]
@@ -32,14 +42,18 @@ def spec_of(case: Row) -> LearnerSpec:
         changes["cpu_precision"] = "bfloat16"
     if "size" in changes:
         changes["preprocessing"] = Preprocessing(size=changes.pop("size"))
-    return LearnerSpec(
+    quick = PRESETS["quick"].training(track.backbone, track.finetune)
+    if track.finetune:
+        changes = _PLAIN_FINETUNING | changes
+    recipe = {key: value for key, value in changes.items() if key in Recipe.model_fields}
+    spec = LearnerSpec(
         backbone=track.backbone,
-        objective=case["objective"],
         ratio=None if track.finetune else 4,
         seed=case["seed"],
-        recipe=recipe_for("quick", track.backbone, track.finetune, EDITIONS[1]).replace(**changes),
-        cirl=Cirl.parse(**cirl),
+        recipe=quick.recipe.replace(**recipe),
     )
+    spec = with_objective(spec, case["objective"], {**quick.objective_settings, **changes})
+    return spec.replace(cirl=Cirl.parse(**cirl))
 
 
 def grid(

@@ -12,8 +12,8 @@ from filelock import FileLock
 from cas_core import workers as warm  # noqa: F401  (before a test patches what it imports)
 from cas_core.cli.main import main
 from cas_core.runs.runner import Runner, new_run
+from cas_core.settings.plugins import forget_plugins
 from cas_core.settings.requests import DemoRequest
-from cas_core.settings.shipping import forget_plugins
 from cas_core.study.workspace import Workspace
 
 

@@ -16,7 +16,7 @@ from cas_core.cli.options import workspace, workspace_option
 from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.settings.names import DEVICE_VARIABLE, device_named
-from cas_core.settings.plugins import ADMITTED, FACTORIES
+from cas_core.settings.plugins import FACTORIES
 from cas_core.study.workspace import checkout
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -74,7 +74,8 @@ def app(
         *["--server.headless=true"] * (over_ssh or shared),
     ]
     launcher = folder / "pages" / "parts" / "serve.py"
-    script = map(str, [launcher, *ADMITTED, *(f"--factory={each.typed}" for each in FACTORIES)])
+    plugins = click.get_current_context().meta.get("plugins", [])
+    script = map(str, [launcher, *plugins, *(f"--factory={each.typed}" for each in FACTORIES)])
     command = [sys.executable, "-P", *script, "run", str(folder / "app.py"), *flags]
     settings = {"CAS_WORKSPACE": str(workspace().path), "CAS_READ_ONLY": str(int(read_only))}
     environment = os.environ | settings | ({DEVICE_VARIABLE: device} if device else {})

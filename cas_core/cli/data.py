@@ -24,12 +24,13 @@ from cas_core.cli.options import (
     workspace,
     workspace_option,
 )
-from cas_core.cli.output import print_json, print_table, progress_line
+from cas_core.cli.output import print_json, print_table
 from cas_core.data.catalog import Catalog
 from cas_core.errors import CasError
 from cas_core.ranking.choice import deciding_fold
 from cas_core.runs.plans import read_data
 from cas_core.settings.requests import DATA_FLAGS, DataRequest
+from cas_core.study.progress import progress_bar
 
 _ROWS_SHOWN = 20
 
@@ -49,7 +50,7 @@ def check(location: str | None, study: str | None, as_json: bool, **options: Any
     found = opened(study) if study else None
     if location is not None:
         request = DataRequest.parse(study=found.name if found else "", **given(options))
-        with progress_line() as show:
+        with progress_bar() as show:
             scanned = read_data(workspace(), location, request, lambda stage: show(stage, 0))
         catalogs = [scanned.catalog]
     elif found and not given(options):

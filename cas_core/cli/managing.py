@@ -9,7 +9,6 @@ import pandas as pd
 from cas_core.cli.options import Amount, json_option, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.errors import CasError
-from cas_core.runs.forecast import duration_words
 from cas_core.runs.managing import (
     delete_part,
     delete_study,
@@ -20,7 +19,7 @@ from cas_core.runs.managing import (
 )
 from cas_core.runs.runner import requests_of
 from cas_core.study.files import bytes_in, size_words
-from cas_core.study.progress import RunStatus, all_runs, runs_of, status_of
+from cas_core.study.progress import RunStatus, all_runs, duration_words, runs_of, status_of
 from cas_core.workers import POLL_SECONDS
 
 _STOP_SECONDS = 15
@@ -166,7 +165,7 @@ def _facts(run: RunStatus) -> dict[str, object]:
         "seconds_left": run.seconds_left,
         "share": run.share,
         "stage": run.stage,
-        "estimate": run.record.estimate and run.record.estimate.model_dump(),
+        "hardware": run.record.hardware,
         "finished": run.finished,
         "failures": run.failures,
         "message": run.record.message,

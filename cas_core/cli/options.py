@@ -16,7 +16,13 @@ from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.settings.measurements import KERNELS
 from cas_core.settings.names import EFFECTS
-from cas_core.settings.plugins import Registry, admit, admit_factory, lacking_factory, load_plugin
+from cas_core.settings.plugins import (
+    Registry,
+    admit_factory,
+    lacking_factory,
+    load_plugin,
+    read_source,
+)
 from cas_core.settings.requests import flag_of
 from cas_core.study.damage import DamageWarning, damage_notice
 from cas_core.study.reader import StudyReader, read_study
@@ -51,7 +57,8 @@ workspace_option = click.option(
 
 
 def _load_plugins(context: click.Context, _: click.Parameter, typed: tuple[str, ...]) -> None:
-    for source in [admit(file) for file in typed]:
+    for source in [read_source(file) for file in typed]:
+        context.meta.setdefault("plugins", []).append(source.path)
         if context.command.name != "app":  # its server is another process, and loads them itself
             load_plugin(source)
 

@@ -4,19 +4,13 @@ import io
 import json
 import math
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
-
-_SECONDS_BETWEEN_LINES = 10
 
 
 def escape_unprintable() -> None:
@@ -47,28 +41,6 @@ def print_table(frame: pd.DataFrame, title: str = "") -> None:
     if title:
         console.print(Text(title, style="bold"))
     console.print(table)
-
-
-@contextmanager
-def progress_line() -> Iterator[Callable[[str, float], None]]:
-    """A bar in a terminal, and a line now and then in a log."""
-    console = Console(stderr=True)
-    stage = TextColumn("{task.description}", markup=False)
-    columns = (BarColumn(20), TaskProgressColumn(), TimeElapsedColumn(), stage)
-    last_line = time.monotonic()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("", total=1)
-
-        def show(description: str, share: float) -> None:
-            nonlocal last_line
-            bar.update(task, description=description, completed=share)
-            if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-                last_line = time.monotonic()
-                note(f"{share:4.0%} {description}")
-
-        yield show
 
 
 def _cell(value: Any) -> str:

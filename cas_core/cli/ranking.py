@@ -38,10 +38,10 @@ from cas_core.ranking.table import (
     with_deviation,
 )
 from cas_core.ranking.variants import have_uneven_heads, heads_warning
-from cas_core.runs.forecast import duration_words
 from cas_core.settings.measurements import Setting
 from cas_core.settings.requests import AddModelRequest
 from cas_core.study.pools import Pool, series_of
+from cas_core.study.progress import duration_words
 from cas_core.study.reader import read_study
 
 _SHOWN = [

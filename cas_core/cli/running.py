@@ -19,11 +19,11 @@ from cas_core.cli.options import (
     workspace,
     workspace_option,
 )
-from cas_core.cli.output import note, progress_line
+from cas_core.cli.output import note
 from cas_core.cli.ranking import show_added
-from cas_core.runs.forecast import duration_words
-from cas_core.runs.runner import PLANNERS, failure_lines, run_to_end, start_run
+from cas_core.runs.runner import PLANNERS, failure_lines, run_with_bar, start_run
 from cas_core.settings.requests import AddModelRequest, AssessRequest, Request, request_from
+from cas_core.study.progress import duration_words
 
 # What a request's command prints once its run has ended.
 _FINDINGS: dict[type[Request], Callable[[Any, bool], None]] = {
@@ -76,8 +76,7 @@ def _detach(request: Request) -> None:
 def run_here(request: Request) -> None:
     if hasattr(signal, "SIGHUP"):  # a run, and its workers, outlive a dropped SSH connection
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    with progress_line() as show:
-        status = run_to_end(workspace(), request, show, note)
+    status = run_with_bar(workspace(), request)
     for line in failure_lines(status):
         note(line)
     if status.tasks:

@@ -21,7 +21,7 @@ from cas_core.settings.base import Settings
 from cas_core.settings.measurements import FULL, Window
 from cas_core.settings.models import LearnerSpec
 from cas_core.study.files import DamagedFile, read_arrays, read_header, write_arrays
-from cas_core.study.records import FORMAT_VERSION
+from cas_core.study.migrations import FORMAT_VERSION, exported_model
 
 
 class Card(Settings):
@@ -84,7 +84,7 @@ def load(path: Path, factory: Given = None) -> Classifier:
         header, state = read_header(path), read_arrays(path)
         if header["format_version"] > FORMAT_VERSION:
             raise CasError(f"{path} has a later format. Upgrade cas-dashboard to load it.")
-        card = Card(**header)
+        card = Card(**exported_model(header))
         if (name := card.spec.build.factory) and not factory:
             raise CasError(
                 f"{path} needs its model's own code, which a file never runs. Pass what you gave "

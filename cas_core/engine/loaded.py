@@ -24,7 +24,6 @@ from cas_core.engine.training.state import build_network
 from cas_core.errors import CasError
 from cas_core.settings.measurements import Shift
 from cas_core.settings.plugins import factory_for
-from cas_core.settings.pools import backbone_key, pretraining_key
 from cas_core.study.files import Arrays, read_arrays, write_arrays
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
@@ -100,7 +99,7 @@ class Loaded:
     def pretrain_if_first(self, progress: StepProgress) -> None:
         """The first of a fold's models trains `convnet` on its sources, for all of them."""
         spec = self.learner.spec
-        if key := pretraining_key(spec, self.learner.fold):
+        if key := self.learner.record.pretrained:
             path = self.study.folder.weights_path(key)
             with FileLock(self.study.workspace.runs_path(self.study.name) / f"{key}.lock"):
                 if not path.exists():
@@ -114,7 +113,7 @@ class Loaded:
         learner = self.learner
         if learner.spec.ratio and not learner.folder.fits(self.backbone.magnitude):
             remedy = "Its training.json names the versions it used."
-            if pretraining_key(learner.spec, learner.fold) and not learner.record.repaired:
+            if learner.record.pretrained and not learner.record.repaired:
                 command = shlex.join(["cas", "extend", self.study.name, learner.id])
                 remedy = f"`{command}` trains it again."
             raise CasError(
@@ -124,7 +123,7 @@ class Loaded:
 
     def _backbone_weights(self) -> Path | Literal["pretrained", "random"]:
         spec = self.learner.spec
-        if key := backbone_key(spec, self.learner.fold):
+        if key := self.learner.record.backbone_key:
             return self.study.folder.weights_path(key)
         return "random" if spec.backbone == "convnet" else "pretrained"
 

@@ -24,12 +24,11 @@ from cas_core.engine.training.loop import train
 from cas_core.engine.training.state import History
 from cas_core.errors import CasError
 from cas_core.settings.added import KEPT_HEAD, Added
-from cas_core.settings.pools import pretraining_key
-from cas_core.settings.tasks import Machine, Reach, Span, Task, TaskResult
+from cas_core.settings.tasks import Machine, Reach, Task, TaskResult
 from cas_core.study.damage import missing_measurements
 from cas_core.study.files import explain_error, is_full, read_arrays, write_record
 from cas_core.study.progress import RunFolder, TaskProgress
-from cas_core.study.records import TrainingRecord, now
+from cas_core.study.records import TrainingRecord
 
 # Training seeds torch's global generator, and a Dask worker may have several threads.
 _one_at_a_time = threading.Lock()
@@ -37,7 +36,7 @@ _one_at_a_time = threading.Lock()
 
 _SECONDS_BETWEEN_REPORTS = 0.5
 # A share of 0 means waiting, and one of 1 means ended.
-_LEAST, _MOST = 0.001, 0.999
+_LEAST, _MOST = 1e-9, 0.999
 
 
 _PACKAGES = ("cas-dashboard", "torch", "timm", "numpy", "pillow")
@@ -70,42 +69,42 @@ def turn(threads: int) -> Iterator[None]:
 
 
 class Reporter:
-    """Shares count the seconds that the task's stages were estimated to take."""
+    """Writes a task's progress now and then, and keeps the seconds that each stage takes."""
 
     def __init__(self, task: Task) -> None:
-        self._run, self._spans = RunFolder(task.run), task.spans
-        self._name = task.name or task.learner
-        self._total = sum(map(sum, task.spans.values()))
-        self._before, self._span, self._reached = 0.0, Span(), 0.0
+        self._run, self._name, self._work = (
+            RunFolder(task.run),
+            task.name or task.learner,
+            task.work,
+        )
+        self._work_before, self._work_of_stage = 0.0, 0.0
         self._progress, self._written_at = TaskProgress(), 0.0
         self.seconds: dict[str, float] = defaultdict(float)
 
     @contextmanager
     def stage(self, kind: str, words: str, key: str | None = None) -> Iterator[None]:
-        self._span, self._reached = self._spans.get(key or kind, Span(0)), 0
+        """Time a stage, and show it as `words`. Its work is listed under `key`, or its kind."""
+        self._work_of_stage = self._work.get(key or kind, 0)
         self._progress.stage = words
-        self._write(0, sum(self._span))
+        self._write(0)
         started = time.monotonic()
         yield
         self.seconds[kind] += time.monotonic() - started
-        self._before += sum(self._span)
+        self._work_before += self._work_of_stage
 
     def advance(self, done: int, total: int, history: History | None = None) -> None:
+        """Note how many of the stage's steps are done."""
         self._progress.history = history or self._progress.history
-        reached = self._span.reported * done / total
-        stride = min(reached - self._reached, self._span.reported - reached)  # as the last one
-        self._reached = reached
         if time.monotonic() - self._written_at > _SECONDS_BETWEEN_REPORTS:
-            self._write(self._span.silent + reached, stride)
+            self._write(done / total)
 
-    def _write(self, into_stage: float, until_next: float) -> None:
+    def _write(self, share_of_stage: float) -> None:
         # A run cannot kill a worker on another machine, so the task ends itself.
         if self._run.is_cancelled() or not self._run.is_alive():
             raise CasError("Its run has ended.")
-        share = min(max((self._before + into_stage) / self._total, _LEAST), _MOST)
-        self._progress.share = share
-        self._progress.ahead = min(until_next / self._total, _MOST - share)
-        self._progress.written, self._written_at = now(), time.monotonic()
+        done = self._work_before + share_of_stage * self._work_of_stage
+        self._progress.share = min(max(done / sum(self._work.values()), _LEAST), _MOST)
+        self._written_at = time.monotonic()
         write_record(self._run.progress_path(self._name), self._progress)
 
 
@@ -151,7 +150,7 @@ def _needs_refitting(task: Task, loaded: Loaded) -> bool:
     # An assessment asks for the sources' features too, and must never replace a model.
     answers = (what for what in task.measurements if what.kind == "predictions")
     return (
-        pretraining_key(learner.spec, learner.fold) is not None
+        learner.record.pretrained is not None
         and not learner.record.repaired
         and any(what.images.domain in learner.fold.sources for what in answers)
         and not learner.folder.fits(loaded.backbone.magnitude)

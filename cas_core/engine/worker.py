@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from cas_core.engine import export, questions, rehearsing, tasks
+from cas_core.engine import export, questions, tasks
 from cas_core.engine.measure import Live
 from cas_core.settings import tasks as requests
 from cas_core.settings.tasks import Answer, WorkerRequest
@@ -12,7 +12,6 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     requests.WarmUp: lambda _: None,  # importing this module is all of the work
     requests.DescribeMachine: lambda request: tasks.describe(request.device),
     requests.RunTask: lambda request: tasks.run_task(request.task),
-    requests.Rehearse: lambda request: rehearsing.rehearse(request.rehearsal, request.device),
     requests.KeepCheckpoint: questions.keep_checkpoint,
     requests.ObserveModule: lambda request: Live(request.module, request.sites, request.image_size),
     requests.ExportModel: lambda request: export.save(*request.model, request.path),

@@ -16,8 +16,8 @@ from cas_core.data.scan import Scanned, with_validation
 from cas_core.data.splits import make_fold
 from cas_core.errors import CasError
 from cas_core.runs.checkpoints import assumptions, domains_meant, intake, outputs_meant
+from cas_core.runs.jobs import check_images, register
 from cas_core.runs.plans import Report, Wanted, read_data, want
-from cas_core.runs.tasks import check_images, register
 from cas_core.settings.added import Added, CheckpointFacts, added_id, added_key
 from cas_core.settings.measurements import DataOptions
 from cas_core.settings.models import LearnerSpec, Preprocessing, Recipe
@@ -79,7 +79,11 @@ class Addition:
         if request.validation:
             places = [Path(place).expanduser() for place in request.validation]
             self.catalog, self._validated = with_validation(scanned, places)
-        self._ids = {each.id.rpartition("-")[2]: each.id for each in self.study.learners()}
+        self._ids = {
+            added_key(record.added, record.spec, record.fold, record.target): name
+            for name, record in self.study.learner_records().items()
+            if record and record.added and not record.repaired
+        }
 
     def recipe(self, usual_size: int = 224) -> Recipe:
         request = self._request

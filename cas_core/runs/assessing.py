@@ -9,7 +9,6 @@ from cas_core.data.files import holds_files
 from cas_core.data.scan import Scanned, scan_new_domain
 from cas_core.errors import CasError
 from cas_core.runs.plans import Report, Wanted, checking, reading_options, want
-from cas_core.settings.pools import backbone_key
 from cas_core.settings.requests import AssessRequest
 from cas_core.study.damage import damage_notice
 from cas_core.study.learner import Learner
@@ -82,5 +81,5 @@ def _refuse_to_replace(study: StudyReader, name: str, scanned: Scanned) -> None:
 
 
 def _can_run(study: StudyReader, learner: Learner) -> bool:
-    key = backbone_key(learner.spec, learner.fold)
+    key = learner.record.backbone_key
     return learner.folder.has_weights() and (not key or study.folder.weights_path(key).exists())

@@ -10,8 +10,8 @@ from functools import cache
 
 from cas_core.errors import CasError, Undefined
 from cas_core.ranking.choice import choice_for, choice_in
+from cas_core.runs.jobs import Job, check_images
 from cas_core.runs.plans import Report, Wanted
-from cas_core.runs.tasks import Job, check_images
 from cas_core.settings.measurements import Measurement
 from cas_core.settings.names import Units
 from cas_core.settings.requests import (
@@ -71,19 +71,6 @@ def backbone_jobs(
         if due and (tables := _missing(study, view, lambda record: is_at_hand(record.key))):
             jobs.append(Job(replace(each, measurements=tables), False, tables))
     return jobs
-
-
-def foreseen(jobs: Iterable[Job], requests: Sequence[Request]) -> list[Job]:
-    """Return stand-ins for the `backbone_jobs` that will follow, for the run's estimate."""
-    units = _units_asked_for(requests)
-    if units == "adapter":
-        return []
-    found = {}
-    for job in jobs:
-        plain = (x for x in job.missing if x.extraction and x.extraction.units == "adapter")
-        if _has_both_kinds(job.wanted) and (tables := of_backbone(plain)):
-            found[job.id if units else job.record.fold] = Job(job.wanted, False, tables)
-    return list(found.values())
 
 
 def _units_asked_for(requests: Sequence[Request]) -> Units | None:

@@ -16,7 +16,7 @@ from typing import Any
 from distributed import Client, get_worker
 
 from cas_core.errors import CasError
-from cas_core.runs.executors import Worker, WorkerPool
+from cas_core.runs.worker_pools import Worker, WorkerPool
 from cas_core.settings.shipping import Shipment, run_with
 from cas_core.settings.tasks import DescribeMachine, Machine
 from cas_core.study.files import explain_error

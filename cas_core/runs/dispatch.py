@@ -2,15 +2,14 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
 from cas_core.errors import CasError
-from cas_core.runs.executors import Worker, WorkerPool, sharers, threads_for
-from cas_core.runs.forecast import Forecast
+from cas_core.runs.jobs import Job
 from cas_core.runs.plans import Report
-from cas_core.runs.tasks import Job
+from cas_core.runs.worker_pools import Worker, WorkerPool
 from cas_core.settings.tasks import RunTask, Task, TaskResult
 from cas_core.study.files import write_record
 from cas_core.study.progress import RunFolder, TaskProgress
@@ -27,30 +26,35 @@ class _Busy:
 
 
 class Dispatcher:
+    """Works off some jobs. `work` holds the work of each one's stages, as `count_work` gives it."""
+
     def __init__(
-        self, workspace: Workspace, run: RunFolder, forecast: Forecast, warn: Report
+        self,
+        workspace: Workspace,
+        run: RunFolder,
+        pool: WorkerPool,
+        jobs: Sequence[Job],
+        work: Mapping[str, dict[str, float]],
+        warn: Report,
     ) -> None:
-        self._workspace, self._run, self._forecast, self._warn = workspace, run, forecast, warn
-        self._waiting: list[Job] = []
-        self._busy: dict[str, _Busy] = {}
-        self._last_prefix: dict[str, str] = {}
+        self._workspace, self._run, self._pool = workspace, run, pool
+        self._jobs, self._work, self._warn = jobs, work, warn
+        self._waiting = list(jobs)
+        self._busy: dict[str, _Busy] = {}  # by the worker's name
+        self._last_prefix: dict[str, str] = {}  # likewise
         self._deaths: Counter[str] = Counter()
 
-    def work_off(
-        self, jobs: Sequence[Job], worker_pool: WorkerPool, report: Report, stage: str = "Working"
-    ) -> None:
-        self._waiting = list(jobs)
-        among = sharers(jobs, worker_pool.sharing)
+    def work_off(self, report: Report, stage: str) -> None:
+        """Return once every job has ended, well or not. Meanwhile `stage` is reported."""
         while self._waiting or self._busy:
-            present = {worker.name: worker for worker in worker_pool.present()}
+            present = {worker.name: worker for worker in self._pool.present()}
             for name, busy in list(self._busy.items()):
                 if busy.future.done() or name not in present:
                     del self._busy[name]
-                    self._collect(busy, worker_pool.attempts)
+                    self._collect(busy)
             for worker in present.values():
                 if self._waiting and worker.name not in self._busy:
-                    job = self._next_for(worker)
-                    self._start(worker, job, among[job.name])
+                    self._start(worker, self._next_for(worker))
             report(stage if present else "Waiting for a worker")
             if self._busy:
                 wait([busy.future for busy in self._busy.values()], POLL_SECONDS, FIRST_COMPLETED)
@@ -58,7 +62,7 @@ class Dispatcher:
                 time.sleep(POLL_SECONDS)
 
     def _next_for(self, worker: Worker) -> Job:
-        """In the planner's order, which keeps models with one prefix together.
+        """Return the next job in the plan's order, which keeps models with one prefix together.
 
         Each fold of `convnet` waits for its own pretraining, so those go to a worker each.
         """
@@ -68,7 +72,7 @@ class Dispatcher:
         taken = {busy.job.prefix for busy in self._busy.values()}
         return min(self._waiting, key=lambda job: (job.prefix != last, job.prefix in taken))
 
-    def _start(self, worker: Worker, job: Job, among: int) -> None:
+    def _start(self, worker: Worker, job: Job) -> None:
         self._waiting.remove(job)
         self._last_prefix[worker.name] = job.prefix
         task = Task(
@@ -79,18 +83,19 @@ class Dispatcher:
             run=self._run.path,
             name=job.name,
             device=worker.device,
-            threads=threads_for(worker.machine, job.record.spec.single_threaded, among),
-            spans=self._forecast.spans[job.id],
+            threads=self._pool.threads_for(worker.machine, self._jobs, job),
+            work=self._work[job.name],
         )
         future = worker.executor.submit(call, RunTask(task))
         self._busy[worker.name] = _Busy(worker, job, future)
 
-    def _collect(self, busy: _Busy, attempts: int) -> None:
-        job = busy.job
-        left = busy.future.cancel()  # only an unfinished one can be cancelled
-        error = "It left the cluster." if left else busy.future.exception()
-        if not (left or isinstance(error, DEATHS)):
-            self._finish(busy, busy.future.result())
+    def _collect(self, busy: _Busy) -> None:
+        """Take a job's result or, if its worker died or left, give it to another."""
+        job, attempts = busy.job, self._pool.attempts
+        has_left = busy.future.cancel()  # only an unfinished one can be cancelled
+        error = "It left the cluster." if has_left else busy.future.exception()
+        if not (has_left or isinstance(error, DEATHS)):
+            self._finish(job, busy.future.result())
             return
         self._deaths[job.id] += 1
         if self._deaths[job.id] < attempts:
@@ -104,30 +109,31 @@ class Dispatcher:
             )
             self._record(job, TaskResult(failure=message, log=f"{busy.worker.name}: {error}"))
 
-    def _finish(self, busy: _Busy, outcome: TaskResult) -> None:
-        if self._run.is_cancelled() and outcome.failure:
+    def _finish(self, job: Job, result: TaskResult) -> None:
+        """Record a result, also for the waiting jobs that would fail in the same way."""
+        if self._run.is_cancelled() and result.failure:
             return
-        if outcome.reach == "run":
-            raise CasError(outcome.failure)
-        self._record(busy.job, outcome)
-        if outcome.reach == "prefix":
-            for job in [job for job in self._waiting if job.prefix == busy.job.prefix]:
-                self._waiting.remove(job)
-                self._record(job, outcome)
+        if result.reach == "run":
+            raise CasError(result.failure)
+        self._record(job, result)
+        if result.reach == "prefix":
+            for other in [each for each in self._waiting if each.prefix == job.prefix]:
+                self._waiting.remove(other)
+                self._record(other, result)
 
-    def _record(self, job: Job, outcome: TaskResult) -> None:
-        if outcome.failure and job.follows:
-            self._warn(f"The backbone's circuits of {job.id} are left out. {outcome.failure}")
-        elif outcome.failure:
+    def _record(self, job: Job, result: TaskResult) -> None:
+        if result.failure and job.follows:
+            self._warn(f"The backbone's circuits of {job.id} are left out. {result.failure}")
+        elif result.failure:
             # The log names this machine's paths, so it stays out of the study.
             folder = self._workspace.study(self._run.study).learner(job.id)
-            write_record(folder.failure_path, Failure(message=outcome.failure))
+            write_record(folder.failure_path, Failure(message=result.failure))
         progress = TaskProgress(
-            stage="Failed" if outcome.failure else "Done",
+            stage="Failed" if result.failure else "Done",
             share=1,
-            failure=outcome.failure,
-            log=outcome.log,
-            seconds=outcome.seconds,
+            failure=result.failure,
+            log=result.log,
+            seconds=result.seconds,
             history=self._run.progress(job.name).history,
         )
         write_record(self._run.progress_path(job.name), progress)

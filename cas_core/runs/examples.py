@@ -14,9 +14,9 @@ from pathlib import Path
 from cas_core.data.digits import DESCRIPTION, write_digits
 from cas_core.data.splits import make_fold
 from cas_core.errors import CasError
+from cas_core.runs.jobs import register
+from cas_core.runs.matching import StoredModels
 from cas_core.runs.plans import Report, Wanted, plan_run, read_data, want
-from cas_core.runs.tasks import register
-from cas_core.settings.pools import learner_id
 from cas_core.settings.presets import extraction_for
 from cas_core.settings.requests import (
     PACS_ADAPTERS,
@@ -158,8 +158,8 @@ def plan_download(
                 )
             fold = make_fold(catalog, record.fold.sources)
             here = {"fold": fold, "catalog": catalog.key, "extractions": (_EXTRACTION,)}
-            record = record.model_copy(update=here)
-            folder = study.learner(learner_id(record.spec, fold, record.target))
+            name, record = StoredModels(study).match(record.model_copy(update=here))
+            folder = study.learner(name)
             study.create(_DESCRIPTION)
             study.write_catalog(catalog)
             register(folder, record, report)

@@ -23,7 +23,6 @@ from cas_core.data.images import ImageReader
 from cas_core.errors import CasError
 from cas_core.settings.models import Preprocessing
 from cas_core.settings.names import choose, choose_by_start
-from cas_core.settings.pools import backbone_key
 from cas_core.settings.requests import PATHS, AssessRequest
 from cas_core.study.archive import opened, study_files, thumbnail_files, write_archive
 from cas_core.study.damage import damaged_among
@@ -133,16 +132,6 @@ def find_part(study: StudyFolder, *, learner: Names = None, domain: Names = None
     return _models(study, models) if models else _domains(study, domains)
 
 
-def models_in(study: StudyFolder) -> dict[str, LearnerRecord | None]:
-    """Also those whose record is lost, which can be deleted and nothing else."""
-    records: dict[str, LearnerRecord | None] = {}
-    for path in sorted(study.path.glob("learners/*/")):
-        records[path.name] = None
-        with suppress(FileNotFoundError, DamagedFile):
-            records[path.name] = study.learner(path.name).record()
-    return records
-
-
 def assessed_in(study: StudyFolder) -> list[str]:
     return sorted({each.domains[0] for each in study.catalog_records() if each.role == "assessed"})
 
@@ -155,14 +144,14 @@ def _typed(what: str, names: Names) -> list[str]:
 
 
 def _models(study: StudyFolder, typed: list[str]) -> Part:
-    records = models_in(study)
+    records = study.learner_records()
     names = tuple(dict.fromkeys(choose_by_start("model", name, records) for name in typed))
     going = [record for name in names if (record := records[name])]
     staying = {name: record for name, record in records.items() if name not in names}
     readable = {name: record for name, record in staying.items() if record}
     _refuse_to_strand_repairs(going, readable)
-    unused = {backbone_key(each.spec, each.fold) for each in going}
-    unused -= {backbone_key(each.spec, each.fold) for each in readable.values()}
+    unused = {each.backbone_key for each in going}
+    unused -= {each.backbone_key for each in readable.values()}
     if len(readable) < len(staying):  # a model whose record is lost may use any backbone
         unused.clear()
     paths = [study.learner(name).path for name in names]

@@ -1,14 +1,12 @@
-"""Carries out a run.
+"""Carries out a run, either while its caller waits or in a process of its own.
 
-1. Hold the study, and mend what killed runs and damage left.
+1. Hold the study, and clear away what killed runs and damage left.
 2. Plan the requests, and find what is missing. If nothing is, no worker starts.
-3. Check the images, start and check the workers, give the estimate, and refuse what cannot fit.
+3. Check the images, and start and check the workers.
 4. Register the models, and dispatch their jobs.
 5. Measure the backbone's own circuits, now that the model to take is known.
 
-Starts a run in a process of its own, which outlives the dashboard and the terminal.
-
-Carries out a request while its caller, a command or a notebook, waits and watches.
+A run's record says how far it has come, so that any process can follow it (`study/progress.py`).
 """
 
 import os
@@ -20,7 +18,6 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import wait
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -29,26 +26,30 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
+from tqdm import tqdm
+
+from cas_core.display.text import counted
 from cas_core.errors import CasError
 from cas_core.runs.adding import plan_addition
 from cas_core.runs.assessing import plan_assessment
-from cas_core.runs.backbone_units import backbone_jobs, foreseen
+from cas_core.runs.backbone_units import backbone_jobs
 from cas_core.runs.dispatch import Dispatcher
 from cas_core.runs.examples import plan_demo, plan_download, plan_example
-from cas_core.runs.executors import Worker, WorkerPool, local_worker_pool
-from cas_core.runs.forecast import Forecast, duration_words, estimate_words
-from cas_core.runs.mending import plan_mending
-from cas_core.runs.plans import Report, Wanted, plan_extension, plan_run
-from cas_core.runs.tasks import (
+from cas_core.runs.jobs import (
     Job,
     catalogs_for,
     check_images,
+    count_work,
     merged,
     reads_images,
     register,
     runnable,
     unfinished,
 )
+from cas_core.runs.matching import StoredModels
+from cas_core.runs.mending import plan_mending
+from cas_core.runs.plans import Report, Wanted, plan_extension, plan_run
+from cas_core.runs.worker_pools import WorkerPool, local_worker_pool
 from cas_core.settings.requests import (
     AddModelRequest,
     AssessRequest,
@@ -62,26 +63,25 @@ from cas_core.settings.requests import (
     anchored,
 )
 from cas_core.settings.shipping import Shipment
-from cas_core.settings.tasks import Pace, Rehearsal, Rehearse
 from cas_core.study.damage import drop_damaged, drop_damaged_backbones, mend_study
 from cas_core.study.files import explain_error, is_full, write_bytes, write_record
 from cas_core.study.progress import (
-    Held,
     Requested,
     RunFolder,
     RunRecord,
     RunStatus,
+    StudyHeld,
+    duration_words,
     holding,
+    progress_bar,
     status_of,
 )
 from cas_core.study.reader import read_study
 from cas_core.study.records import now
 from cas_core.study.workspace import Workspace, sweep_scratch
-from cas_core.workers import POLL_SECONDS, call
+from cas_core.workers import POLL_SECONDS
 
-_RESERVE_BYTES = 2**16
-_BACKBONE_STAGE = "Measuring the backbone's own circuits"
-
+_RESERVE_BYTES = 2**16  # enough for a run's record
 
 PLANNERS: dict[type[Request], Callable[[Workspace, Any, Report], list[Wanted]]] = {
     RunRequest: plan_run,
@@ -99,18 +99,19 @@ class Cancelled(CasError):
     """Someone asked the run to stop."""
 
 
-def new_run(workspace: Workspace, requests: Sequence[Request]) -> RunFolder:
+def new_run(workspace: Workspace, requests: Sequence[Request], resumes: bool = False) -> RunFolder:
     """Record requests for one study, to be carried out together, now or from any other folder."""
     folder = RunFolder.new(workspace, workspace.spelled(requests[0].study))
     requested = []
     for request in requests:
         values = request.model_dump(mode="json", exclude_defaults=True)
         requested.append(Requested(verb=request.verb, values=anchored(values, Path.cwd())))
-    write_record(folder.record_path, RunRecord(requests=requested))
+    write_record(folder.record_path, RunRecord(requests=requested, resumes=resumes))
     return folder
 
 
 def requests_of(record: RunRecord) -> list[Request]:
+    """Return the requests that a run was given."""
     kinds = {kind.verb: kind for kind in PLANNERS}
     return [kinds[request.verb].recall(request.values) for request in record.requests]
 
@@ -121,6 +122,8 @@ def _plan(workspace: Workspace, record: RunRecord, report: Report) -> list[Wante
 
 
 class Runner:
+    """Carries out one recorded run. `watch` gets its status often, and `say` the lines to keep."""
+
     def __init__(
         self,
         workspace: Workspace,
@@ -135,9 +138,10 @@ class Runner:
         self._watched_at = 0.0
 
     def run(self, queue: bool = False) -> RunStatus:
-        """A model's failure is recorded and stops no other; a `CasError` ends the whole run.
+        """Carry out the run, and return how it ended.
 
-        With `queue` it waits for a run that holds the study, and otherwise it raises `Held`.
+        A model's failure is recorded and stops no other, but a `CasError` ends the whole run. With
+        `queue` it waits for a run that holds the study, and otherwise it raises `StudyHeld`.
         """
         with self._folder.heartbeat(), ExitStack() as held:
             try:
@@ -162,7 +166,7 @@ class Runner:
             try:
                 held.enter_context(holding(self._workspace, self._study.name, self._folder))
                 break
-            except Held:
+            except StudyHeld:
                 if not queue:
                     raise
             self._report("Waiting for the study's earlier run")
@@ -175,86 +179,88 @@ class Runner:
         mend_study(self._study, self._warn)
         self._workspace.derived.sweep()
         sweep_scratch(self._workspace)
-        planning = now()
-        wanted = _plan(self._workspace, self._record, self._report)
-        for read in self._study.catalog_records():
-            # An assessed domain's remarks come with its summary.
-            if read.role == "data" and read.used >= planning and read.remarks:
-                self._warn("\n".join(read.remarks))
-        drop_damaged_backbones(self._study, (each.record for each in wanted), self._warn)
-        for each in wanted:
-            self._report("Checking the results so far")
-            drop_damaged(self._study.learner(each.id), self._warn)
-        wanted = runnable(self._study, wanted, self._warn)
-        if not (jobs := unfinished(self._study, wanted)):
+        wanted = self._wanted()
+        jobs = unfinished(self._study, wanted)
+        if not jobs:
             self._register(wanted)
             jobs = self._backbone_jobs(wanted)
         if jobs:
-            self._work(jobs, wanted)
+            with self._worker_pool(jobs) as pool:
+                self._work(pool, jobs, wanted)
         failures = status_of(self._folder).failures
         if failures and sum(map(len, failures.values())) == len(wanted):
             raise CasError(next(iter(failures)))
 
-    def _work(self, jobs: list[Job], wanted: list[Wanted]) -> None:
-        workspace, study, request = self._workspace, self._study, self._requests[0]
-        catalogs = catalogs_for(study, jobs)
-        read = [c for c in catalogs if any(reads_images(job, c) for job in jobs)]
-        images = tuple(check_images(workspace, study.name, c, self._report) for c in read)
-        self._report(
-            "Waiting for the cluster's workers" if request.scheduler else "Starting workers"
+    def _wanted(self) -> list[Wanted]:
+        """Plan the requests, say what their user should know, and drop the damaged results."""
+        started = now()
+        wanted = _plan(self._workspace, self._record, self._report)
+        for catalog in self._study.catalog_records():
+            # An assessed domain's remarks come with its summary.
+            if catalog.role == "data" and catalog.used >= started and catalog.remarks:
+                self._warn("\n".join(catalog.remarks))
+        self._announce_new_models(wanted)
+        drop_damaged_backbones(self._study, (each.record for each in wanted), self._warn)
+        for each in wanted:
+            self._report("Checking the results so far")
+            drop_damaged(self._study.learner(each.id), self._warn)
+        return runnable(self._study, wanted, self._warn)
+
+    def _announce_new_models(self, wanted: list[Wanted]) -> None:
+        """Whoever only resumes a run has not asked for new models, and is given the choice."""
+        new = StoredModels(self._study).new_beside_old({each.id: each.record for each in wanted})
+        if new and self._record.resumes:
+            self._update(needs_consent=True)
+            raise CasError(
+                f"The run cannot go on as it was. {new.changes} Undo that and resume, or train "
+                f"{counted(new.count, 'new model')} beside the old."
+            )
+        if new:
+            self._warn(new.notice)
+
+    def _worker_pool(self, jobs: list[Job]) -> AbstractContextManager[WorkerPool]:
+        """Check the images that the jobs read, and return the workers to start."""
+        request = self._requests[0]
+        images = tuple(
+            check_images(self._workspace, self._study.name, catalog, self._report)
+            for catalog in catalogs_for(self._study, jobs)
+            if any(reads_images(job, catalog) for job in jobs)
         )
-        with self._worker_pool(request, images, jobs) as worker_pool:
-            workers = worker_pool.present()
-            self._report("Timing a few steps")
-            first = workers[0]
-            rehearse = partial(self._rehearse, worker_pool, first)
-            forecast_of = partial(
-                Forecast,
-                workspace,
-                study,
-                machine=first.machine,
-                rehearse=rehearse,
-                sharing=worker_pool.sharing,
-            )
-            forecast = forecast_of(jobs, catalogs, later=foreseen(jobs, self._requests))
-            forecast.refuse_what_cannot_fit()
-            estimate = forecast.estimate(len(workers))
-            self._tell(estimate_words(estimate))
-            self._register(wanted)
-            targets = {job.id: job.record.target for job in jobs}
-            self._update(
-                learners=list(targets), targets=targets, estimate=estimate, working_since=now()
-            )
-            dispatcher = Dispatcher(workspace, self._folder, forecast, self._warn)
-            dispatcher.work_off(jobs, worker_pool, self._report)
-            if jobs := [replace(job, follows=True) for job in self._backbone_jobs(wanted)]:
-                forecast = forecast_of(jobs, catalogs_for(study, jobs))
-                self._update(following=[job.name for job in jobs])
-                dispatcher = Dispatcher(workspace, self._folder, forecast, self._warn)
-                dispatcher.work_off(jobs, worker_pool, self._report, _BACKBONE_STAGE)
+        if request.scheduler is None:
+            self._report("Starting workers")
+            return local_worker_pool(request.device, self._tick, jobs)
+        if find_spec("distributed") is None:
+            raise CasError("--scheduler needs Dask: pip install 'dask[distributed]'.")
+        from cas_core.runs.cluster import Needs, cluster_worker_pool
+
+        self._report("Waiting for the cluster's workers")
+        needs = Needs(self._folder, images, request.device)
+        return cluster_worker_pool(request.scheduler, needs, self._tick, self._warn)
+
+    def _work(self, pool: WorkerPool, jobs: list[Job], wanted: list[Wanted]) -> None:
+        hardware = pool.describe()
+        self._tell(f"{counted(len(jobs), 'model')} to do, on {hardware}.")
+        self._register(wanted)
+        self._update(
+            learners=[job.id for job in jobs],
+            targets={job.id: job.record.target for job in jobs},
+            hardware=hardware,
+            working_since=now(),
+        )
+        self._dispatch(pool, jobs, "Working")
+        following = [replace(job, follows=True) for job in self._backbone_jobs(wanted)]
+        self._dispatch(pool, following, "Measuring the backbone's own circuits")
+
+    def _dispatch(self, pool: WorkerPool, jobs: list[Job], stage: str) -> None:
+        work = count_work(self._study, jobs)
+        totals = {name: sum(stages.values()) for name, stages in work.items()}
+        self._update(work=self._record.work | totals)
+        dispatcher = Dispatcher(self._workspace, self._folder, pool, jobs, work, self._warn)
+        dispatcher.work_off(self._report, stage)
 
     def _backbone_jobs(self, wanted: list[Wanted]) -> list[Job]:
         study = read_study(self._workspace, self._study.name)
         return backbone_jobs(study, wanted, self._requests, self._report)
-
-    def _rehearse(self, pool: WorkerPool, worker: Worker, rehearsal: Rehearsal) -> Pace:
-        """A model that cannot be timed stops no other: its own task will name the cause."""
-        future = worker.executor.submit(call, Rehearse(rehearsal, worker.device))
-        while not wait([future], POLL_SECONDS).done and worker in pool.present():
-            self._tick()
-        return Pace() if future.cancel() or future.exception() else future.result()
-
-    def _worker_pool(
-        self, request: Request, images: tuple[Path, ...], jobs: list[Job]
-    ) -> AbstractContextManager[WorkerPool]:
-        if request.scheduler is None:
-            return local_worker_pool(request.device, self._tick, jobs)
-        if find_spec("distributed") is None:
-            raise CasError("--scheduler needs Dask: pip install 'cas-dashboard[dask]'.")
-        from cas_core.runs.cluster import Needs, cluster_worker_pool
-
-        needs = Needs(self._folder, images, request.device)
-        return cluster_worker_pool(request.scheduler, needs, self._tick, self._warn)
 
     def _register(self, wanted: list[Wanted]) -> None:
         for each in wanted:
@@ -267,9 +273,9 @@ class Runner:
             self._workspace.locations_path(self._study.name).unlink(missing_ok=True)
 
     def _report(self, stage: str) -> None:
-        """A count within one stage changes too often to write each time."""
-        same = stage.partition(":")[0] == self._record.stage.partition(":")[0]
-        if stage != self._record.stage and (self._is_due() or not same):
+        """Record the stage. A count within one, after its colon, is written only now and then."""
+        is_new = stage.partition(":")[0] != self._record.stage.partition(":")[0]
+        if stage != self._record.stage and (is_new or self._is_due()):
             self._update(stage=stage)
         self._tick()
 
@@ -302,9 +308,55 @@ class Runner:
         write_record(self._folder.record_path, self._record)
 
 
+def run_to_end(
+    workspace: Workspace, request: Request, show: Callable[[str, float], None], say: Report
+) -> RunStatus:
+    """Carry out a request in this process, and return how it ended.
+
+    `show` gets what is happening and the share that is done, and `say` the lines to keep.
+    """
+
+    def watch(run: RunStatus) -> None:
+        left = run.seconds_left
+        show(run.stage if left is None else f"{duration_words(left)} left. {run.stage}", run.share)
+
+    folder = new_run(workspace, [request])
+    try:
+        return Runner(workspace, folder, watch, say).run()
+    finally:
+        if not folder.record().learners:  # a mistake, or nothing to do
+            folder.discard()
+
+
+def run_with_bar(workspace: Workspace, request: Request) -> RunStatus:
+    """Carry out a request as `run_to_end` does, with a progress bar on standard error."""
+    with progress_bar() as show:
+        return run_to_end(workspace, request, show, partial(tqdm.write, file=sys.stderr))
+
+
+def failure_lines(status: RunStatus) -> list[str]:
+    """Return a line for each cause that stopped some of a run's models."""
+    lines = []
+    for cause, (first, *others) in status.failures.items():
+        models = f"{first} and {len(others)} more" if others else first
+        lines.append(f"{models} failed: {cause}")
+    return lines
+
+
 def start_run(workspace: Workspace, *requests: Request) -> RunFolder:
-    """Returns at once; `runs_of` tells how the run is doing. It waits its turn at the study."""
-    folder = new_run(workspace, requests)
+    """Start a run that outlives this process, and return at once. It waits its turn."""
+    return _launch(workspace, new_run(workspace, requests))
+
+
+def resume(workspace: Workspace, run: RunStatus) -> RunFolder:
+    """Start a run's requests again: what it finished is skipped, and what failed is tried again.
+
+    If the images or presets have changed, it trains nothing, and fails with `needs_consent`.
+    """
+    return _launch(workspace, new_run(workspace, requests_of(run.record), resumes=True))
+
+
+def _launch(workspace: Workspace, folder: RunFolder) -> RunFolder:
     with folder.log_path.open("wb") as log, TemporaryFile() as plugins:
         # They go by standard input, and not by the run's record, which must never load code.
         pickle.dump(Shipment.packed(), plugins)
@@ -324,14 +376,8 @@ def start_run(workspace: Workspace, *requests: Request) -> RunFolder:
     return folder
 
 
-def resume(workspace: Workspace, run: RunStatus) -> RunFolder:
-    """Give a run's requests again. What it finished is skipped, and what failed is tried again."""
-    return start_run(workspace, *requests_of(run.record))
-
-
-if __name__ == "__main__":
+def _run_as_launched(workspace: Workspace, folder: RunFolder) -> None:
     pickle.load(sys.stdin.buffer).unpack()
-    workspace, folder = Workspace(Path(sys.argv[1])), RunFolder(Path(sys.argv[2]))
     if isinstance(requests_of(folder.record())[0], DemoRequest) and hasattr(os, "nice"):
         os.nice(10)  # it builds while its user looks at something else
     try:
@@ -340,25 +386,5 @@ if __name__ == "__main__":
         sys.exit(str(error))
 
 
-def run_to_end(
-    workspace: Workspace, request: Request, show: Callable[[str, float], None], say: Report
-) -> RunStatus:
-    """`show` gets what is happening and the share that is done; `say` the lines to keep."""
-    folder = new_run(workspace, [request])
-    try:
-        return Runner(workspace, folder, lambda run: show(_line(run), run.share), say).run()
-    finally:
-        if not folder.record().learners:  # a mistake, or nothing to do
-            folder.discard()
-
-
-def failure_lines(status: RunStatus) -> list[str]:
-    return [
-        f"{first}{f' and {len(others)} more' if others else ''} failed: {cause}"
-        for cause, (first, *others) in status.failures.items()
-    ]
-
-
-def _line(run: RunStatus) -> str:
-    left = run.seconds_left
-    return run.stage if left is None else f"{duration_words(left)} left. {run.stage}"
+if __name__ == "__main__":
+    _run_as_launched(Workspace(Path(sys.argv[1])), RunFolder(Path(sys.argv[2])))

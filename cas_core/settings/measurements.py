@@ -77,7 +77,7 @@ class Extraction(Settings):
     precision: Literal["float32", "bfloat16"] = "float32"  # bfloat16 needs hardware that has it
     subset: float = Field(default=1.0, gt=0, le=1)  # the share of units that `exhaustive` ablates
     # The default means a model's scored units, which without adapters are channels.
-    units: Units = Field(default="adapter", exclude_if=lambda value: value == "adapter")
+    units: Units = "adapter"
 
     @property
     def method(self) -> "Extraction":
@@ -93,7 +93,7 @@ class Setting(Settings):
     kernel: KernelName = "treelet"
     effect: Effect = "logit"
     # As in `Extraction`, the default means the units that a model's CAS is scored on.
-    units: Units = Field(default="adapter", exclude_if=lambda value: value == "adapter")
+    units: Units = "adapter"
 
 
 MeasurementKind = Literal[
@@ -109,18 +109,6 @@ MeasurementKind = Literal[
 
 SUFFICIENCY_IMAGES = 4  # of each class in each source
 
-# Raise a kind's version when the code that measures it gives other numbers.
-_VERSIONS: dict[MeasurementKind, int] = {
-    "predictions": 1,
-    "features": 1,
-    "effects": 1,
-    "screen": 1,
-    "activations": 1,
-    "sufficiency": 1,
-    "projnorm": 1,
-    "summary": 1,
-}
-
 
 class Measurement(Settings):
     """One optional file of a model, named by all that determines it."""
@@ -133,7 +121,7 @@ class Measurement(Settings):
 
     @property
     def key(self) -> str:
-        return key_of(_VERSIONS[self.kind], self)
+        return key_of(self)
 
 
 def _window(typed: Any) -> str:

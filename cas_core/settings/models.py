@@ -129,12 +129,6 @@ class Recipe(Settings):
     relative_rate: bool = False
     schedule: Literal["constant", "cosine", "step"] = "constant"
     weight_decay: NonNegativeFloat = 0.0  # the `weight_decay` regularizer adds to it
-    # Each of these four belongs to one objective (see `spec.objectives`). A short run needs
-    # smaller weights, or it ends before it has recovered.
-    irm_weight: NonNegativeFloat = 100.0
-    irm_warmup: float = Field(default=0.1, ge=0, lt=1)  # the share of the steps before that weight
-    coral_weight: NonNegativeFloat = 1.0
-    dann_weight: NonNegativeFloat = 1.0
     # `cached` draws on `copies` seeded augmentations of each image, so the prefix is still shared.
     augment: Literal["none", "cached", "fresh"] = "fresh"
     copies: Held = 2
@@ -181,13 +175,6 @@ class Build(Settings):
     normalisation: tuple[tuple[float, ...], tuple[float, ...]] | None = None  # mean and deviation
 
 
-class Plugged(Settings):
-    """What determines a model of a plug-in's objective. It does not say where the code lies."""
-
-    version: str
-    settings: tuple[tuple[str, Value], ...]
-
-
 class LearnerSpec(Settings):
     backbone: str = "resnet18"
     # The hash of weights kept in the study, in place of the hub's. It becomes a file's name.
@@ -199,7 +186,8 @@ class LearnerSpec(Settings):
     seed: NonNegativeInt = 0
     recipe: Recipe = Recipe()
     cirl: Cirl = Cirl()
-    plugin: Plugged | None = Field(default=None, exclude_if=lambda value: value is None)
+    objective_settings: tuple[tuple[str, Value], ...] = ()  # its objective's own, by name
+    plugin: str | None = None  # the hash of the file that defines its objective, if not built in
     shuffle_labels: bool = False  # a control that has nothing to learn
 
     @property

@@ -1,4 +1,8 @@
-"""The objectives by name, each with the settings that it owns. Nothing here imports torch."""
+"""The training objectives by name, each with its own settings. Nothing here imports torch.
+
+A model's spec holds the settings of its own objective alone. So changing one objective's setting
+neither trains the others' models again nor splits their pool.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -6,11 +10,11 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Annotated, Any, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, NonNegativeFloat, TypeAdapter, ValidationError
 
 from cas_core.errors import CasError
 from cas_core.settings.base import NAME
-from cas_core.settings.models import Cirl, LearnerSpec, Plugged, Recipe, Value
+from cas_core.settings.models import Cirl, LearnerSpec, Recipe, Value
 from cas_core.settings.plugins import UNLOADED, Registry
 
 Class = TypeVar("Class", bound=type)
@@ -18,13 +22,38 @@ Class = TypeVar("Class", bound=type)
 
 @dataclass(frozen=True)
 class Objective:
+    """A way to train, as the registry holds it."""
+
     label: str
     code: type | str  # a class, or its `module:name`, which only a worker imports
     settings: Mapping[str, Value] = field(default_factory=dict)  # with their defaults
+    compares_domains: bool = False  # so it needs two sources
 
 
 OBJECTIVES: Registry[Objective] = Registry("objective")
 ObjectiveName = Annotated[str, OBJECTIVES]
+
+_CODE = "cas_core.engine.training.objectives"
+# `irm_warmup` is the share of the steps before the penalty has its full weight.
+_IRM_SETTINGS = {"irm_weight": 100.0, "irm_warmup": 0.1}
+_BUILT_IN = {
+    "erm": Objective("ERM", f"{_CODE}:Erm"),
+    "irm": Objective("IRM", f"{_CODE}:Irm", _IRM_SETTINGS, compares_domains=True),
+    "coral": Objective("CORAL", f"{_CODE}:Coral", {"coral_weight": 1.0}, compares_domains=True),
+    "dann": Objective("DANN", f"{_CODE}:Dann", {"dann_weight": 1.0}, compares_domains=True),
+    "mixup": Objective("Mixup", f"{_CODE}:Mixup"),
+    "cirl": Objective("CIRL", "cas_core.engine.training.cirl:Cirl"),  # its settings are `Cirl`
+}
+for _name, _objective in _BUILT_IN.items():
+    OBJECTIVES.register(_name, _objective)
+
+# What the built-in settings take. A plug-in's takes any value of its default's type.
+_SETTING_TYPES: dict[str, Any] = {
+    "irm_weight": NonNegativeFloat,
+    "irm_warmup": Annotated[float, Field(ge=0, lt=1)],
+    "coral_weight": NonNegativeFloat,
+    "dann_weight": NonNegativeFloat,
+}
 
 
 def register_objective(
@@ -68,7 +97,7 @@ def register_objective(
     """
     OBJECTIVES.check_name(name)
     for key, default in (settings or {}).items():
-        if key in Recipe.model_fields or not re.fullmatch(NAME, key):
+        if key in (*Recipe.model_fields, *_SETTING_TYPES) or not re.fullmatch(NAME, key):
             raise CasError(f"The setting {key!r} is taken or no name. Try {name}_weight, or such.")
         if not isinstance(default, Value):
             raise CasError(f"The default of {key!r} must be a number, a text, True or False.")
@@ -83,75 +112,43 @@ def register_objective(
     return register
 
 
-def _ours(name: str, label: str, *settings: str) -> None:
-    """Their settings are stored as fields of `Recipe`, which released ids were made from."""
-    module = "cirl" if name == "cirl" else "objectives"
-    code = f"cas_core.engine.training.{module}:{name.title()}"
-    defaults = {key: Recipe.model_fields[key].default for key in settings}
-    OBJECTIVES.register(name, Objective(label, code, defaults))
-
-
-_ours("erm", "ERM")
-_ours("irm", "IRM", "irm_weight", "irm_warmup")
-_ours("coral", "CORAL", "coral_weight")
-_ours("dann", "DANN", "dann_weight")
-_ours("mixup", "Mixup")
-_ours("cirl", "CIRL")
-
-# The fields of `Recipe` that only one objective reads, with their defaults.
-OWNED = {key: value for name in OBJECTIVES.ours for key, value in OBJECTIVES[name].settings.items()}
-
-
 def objective_label(name: str) -> str:
+    """Return what pages call an objective, whose plug-in may not be loaded."""
     return OBJECTIVES[name].label if name in OBJECTIVES else name.upper()
 
 
 def own_settings(spec: LearnerSpec) -> dict[str, Any]:
-    """The settings of the model's objective. They are known without its plug-in."""
-    if spec.plugin:
-        return dict(spec.plugin.settings)
+    """Return the settings of a model's objective. They are known without its plug-in."""
     if spec.objective == "cirl":
         return dict(spec.cirl)
-    keys = OBJECTIVES[spec.objective].settings if spec.objective in OBJECTIVES.ours else ()
-    return {key: getattr(spec.recipe, key) for key in keys}
-
-
-def shared_recipe(recipe: Recipe) -> Recipe:
-    """The recipe less every objective's own settings."""
-    return recipe.model_copy(update=OWNED)
-
-
-def essence(spec: LearnerSpec) -> LearnerSpec:
-    """The spec less other objectives' settings: two with one essence train to the same weights."""
-    own = own_settings(spec)
-    others = {key: default for key, default in OWNED.items() if key not in own}
-    return spec.model_copy(update={"recipe": spec.recipe.model_copy(update=others)})
+    defaults = _BUILT_IN[spec.objective].settings if spec.objective in _BUILT_IN else {}
+    return {**defaults, **dict(spec.objective_settings)}
 
 
 def with_objective(
-    spec: LearnerSpec, name: str, typed: Mapping[str, Value] | None = None
+    spec: LearnerSpec, name: str, values: Mapping[str, Value] | None = None
 ) -> LearnerSpec:
-    """`spec` under another objective. A plug-in's takes its settings from among `typed`."""
-    if name == spec.objective:
-        return spec
-    entry, plugin = OBJECTIVES.require(name), None
-    if version := OBJECTIVES.version(name):
-        settings = tuple(
-            (key, _like(default, key, (typed or {}).get(key, default)))
-            for key, default in sorted(entry.settings.items())
-        )
-        plugin = Plugged(version=version, settings=settings)
-    return spec.model_copy(update={"objective": name, "cirl": Cirl(), "plugin": plugin})
+    """Return `spec` under an objective, which takes its settings from among `values`."""
+    settings = tuple(
+        (key, _checked(key, (values or {}).get(key, default), default))
+        for key, default in sorted(OBJECTIVES.require(name).settings.items())
+    )
+    changes = {
+        "objective": name,
+        "objective_settings": settings,
+        "cirl": Cirl(),
+        "plugin": OBJECTIVES.version(name),
+    }
+    return spec.model_copy(update=changes)
 
 
 def require_code(spec: LearnerSpec) -> Objective:
-    """The objective that `spec` was planned with. Other code never trains under its id."""
+    """Return the objective that `spec` was planned with. Other code never trains under its id."""
     if spec.objective not in OBJECTIVES and UNLOADED:
-        raise CasError(
-            f"The objective {spec.objective!r} is not loaded. {[*UNLOADED.values()][-1]}"
-        )
+        latest_fault = list(UNLOADED.values())[-1]
+        raise CasError(f"The objective {spec.objective!r} is not loaded. {latest_fault}")
     entry = OBJECTIVES.require(spec.objective)
-    if OBJECTIVES.version(spec.objective) != (spec.plugin and spec.plugin.version):
+    if OBJECTIVES.version(spec.objective) != spec.plugin:
         raise CasError(
             f"The code of the objective {spec.objective!r} is not what this model was planned "
             "with. `cas run` trains a new model with it."
@@ -160,15 +157,16 @@ def require_code(spec: LearnerSpec) -> Objective:
 
 
 def objective_class(spec: LearnerSpec) -> Any:
-    """In a worker."""
+    """Return the class that trains a model. It imports torch, so call it only in a worker."""
     code = require_code(spec).code
     return resolve_name(code) if isinstance(code, str) else code
 
 
-def _like(default: Value, key: str, typed: Value) -> Value:
-    """A typed value, as one of its default's type."""
-    kind: Any = next(kind for kind in (bool, int, float, str) if isinstance(default, kind))
+def _checked(key: str, typed: Value, default: Value) -> Value:
+    """Return a typed value as one of its setting's type."""
+    plain = next(kind for kind in (bool, int, float, str) if isinstance(default, kind))
+    adapter = TypeAdapter(_SETTING_TYPES.get(key, plain), config=ConfigDict(allow_inf_nan=False))
     try:
-        return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False)).validate_python(typed)
+        return adapter.validate_python(typed)
     except ValidationError as error:
         raise CasError(f"Bad {key} {typed!r}: {error.errors()[0]['msg']}.") from error

@@ -1,25 +1,33 @@
-"""The presets: the papers' recipes, and ones sized for a laptop.
+"""The presets: the papers' recipes (`paper`), and ones sized for a laptop (`quick`).
 
-A study keeps the edition that it was made with, so that repeating its command trains nothing. So a
-released edition never changes: add another.
+A preset may improve from one version to the next. A stored model keeps its own settings, and a run
+that would train another beside it says so first (`runs/matching.py`).
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from cas_core.settings.measurements import Extraction
-from cas_core.settings.models import PAPERS_WEIGHTS, Cirl, Preprocessing, Recipe
+from cas_core.settings.models import PAPERS_WEIGHTS, Cirl, Preprocessing, Recipe, Value
 from cas_core.settings.names import Preset
 
+# `convnet` is made for digits, which are small.
+_DIGITS = Preprocessing(size=32)
 
-class Training(NamedTuple):
+
+@dataclass(frozen=True)
+class Training:
+    """A recipe, with the settings that the objectives take beside it."""
+
     recipe: Recipe
-    cirl: Cirl = Cirl()
+    cirl: Cirl = field(default_factory=Cirl)
+    objective_settings: Mapping[str, Value] = field(default_factory=dict)  # where not the default
 
 
 @dataclass(frozen=True)
 class PresetSettings:
+    """How one preset trains and measures."""
+
     adapters: Training  # on a frozen backbone
     finetuning: Training  # of every weight
     from_scratch: Training  # the same for `convnet`, which starts from random weights
@@ -27,14 +35,13 @@ class PresetSettings:
     weights: Mapping[str, str] = field(default_factory=dict)  # what a bare backbone's name means
 
     def training(self, backbone: str, finetune: bool) -> Training:
+        """Return how a backbone trains, with adapters or with every weight."""
         if backbone != "convnet":
             return self.finetuning if finetune else self.adapters
-        recipe, cirl = self.from_scratch if finetune else self.adapters
-        # It is made for digits, which are small and change their meaning in a mirror.
-        return Training(recipe.replace(preprocessing=Preprocessing(size=32), flip=False), cirl)
+        training = self.from_scratch if finetune else self.adapters
+        # A digit changes its meaning in a mirror.
+        return replace(training, recipe=training.recipe.replace(preprocessing=_DIGITS, flip=False))
 
-
-Edition = Mapping[Preset, PresetSettings]
 
 _QUICK = Recipe(
     preprocessing=Preprocessing(size=128),
@@ -44,14 +51,27 @@ _QUICK = Recipe(
     learning_rate=1e-3,
     head_rate_factor=3,
     schedule="cosine",
-    irm_weight=3,
-    irm_warmup=0.5,
-    dann_weight=0.3,
     augment="none",
 )
+_QUICK_FINETUNING = _QUICK.replace(
+    batch_size=11,
+    learning_rate=3e-5,
+    relative_rate=True,
+    head_rate_factor=100,
+    batch_norm="frozen",
+    augment="fresh",
+    greyscale=0.1,
+)
+_QUICK_FROM_SCRATCH = _QUICK.replace(
+    steps=600, learning_rate=5e-3, head_rate_factor=1, augment="fresh"
+)
+# Other losses harm a classifier that has not fitted yet, and a short run has no time to recover.
+# So they come later and weigh less.
+_GENTLE_PENALTIES = {"irm_weight": 3.0, "irm_warmup": 0.5, "dann_weight": 0.3}
+_LATE_CIRL = Cirl(warmup=0.5)
 
 # CIRL's published configuration. Its 32 originals a step are 11 from each of three sources.
-_CIRL = Recipe(
+_CIRL_PAPER = Recipe(
     sites="late",
     epochs=50,
     batch_size=11,
@@ -64,65 +84,40 @@ _CIRL = Recipe(
     jitter=0.4,
 )
 
-_QUICK_FROM_SCRATCH = _QUICK.replace(
-    steps=600, learning_rate=5e-3, head_rate_factor=1, augment="fresh"
-)
-
-_FIRST: Edition = {
+PRESETS: Mapping[Preset, PresetSettings] = {
     "quick": PresetSettings(
-        adapters=Training(_QUICK),
+        adapters=Training(_QUICK, _LATE_CIRL, _GENTLE_PENALTIES),
         finetuning=Training(
-            _QUICK.replace(batch_size=11, learning_rate=3e-4, head_rate_factor=10, augment="fresh")
+            _QUICK_FINETUNING, _LATE_CIRL.replace(mask_strength=0.3), _GENTLE_PENALTIES
         ),
-        from_scratch=Training(_QUICK_FROM_SCRATCH),
+        from_scratch=Training(_QUICK_FROM_SCRATCH, objective_settings=_GENTLE_PENALTIES),
         extraction=Extraction(mode="linear", images_per_class=16),
     ),
     "paper": PresetSettings(
         adapters=Training(Recipe()),
-        finetuning=Training(_CIRL),
-        from_scratch=Training(_CIRL.replace(learning_rate=0.05, head_rate_factor=1)),
+        finetuning=Training(_CIRL_PAPER),
+        from_scratch=Training(_CIRL_PAPER.replace(learning_rate=0.05, head_rate_factor=1)),
         extraction=Extraction(),
+        weights=PAPERS_WEIGHTS,
     ),
 }
 
-# In a short run, CIRL's other losses harm a classifier that has not fitted yet.
-_LATE_CIRL = Cirl(warmup=0.5)
 
-PRESETS: Edition = {
-    "quick": replace(
-        _FIRST["quick"],
-        adapters=Training(_QUICK, _LATE_CIRL),
-        finetuning=Training(
-            _FIRST["quick"].finetuning.recipe.replace(
-                batch_norm="frozen",
-                relative_rate=True,
-                learning_rate=3e-5,
-                head_rate_factor=100,
-                greyscale=0.1,
-            ),
-            _LATE_CIRL.replace(mask_strength=0.3),
-        ),
-    ),
-    "paper": replace(_FIRST["paper"], weights=PAPERS_WEIGHTS),
-}
-
-EDITIONS = {1: _FIRST, 2: PRESETS}
+def recipe_for(preset: Preset, backbone: str, finetune: bool = False) -> Recipe:
+    """Return a preset's recipe for one backbone, with adapters or with every weight training."""
+    return PRESETS[preset].training(backbone, finetune).recipe
 
 
 def extraction_for(preset: Preset, channels: bool) -> Extraction:
-    """Switching off a whole channel is too large a step to take to first order."""
+    """Return how a preset measures effects.
+
+    Channels are always ablated exactly: switching one off is too large a step for first order.
+    """
     extraction = PRESETS[preset].extraction
     return extraction.replace(mode="exact") if channels else extraction
 
 
-def recipe_for(
-    preset: Preset, backbone: str, finetune: bool = False, edition: Edition = PRESETS
-) -> Recipe:
-    """The recipe of a preset for one backbone, with adapters or with every weight training."""
-    return edition[preset].training(backbone, finetune).recipe
-
-
-def cirl_beside(recipe: Recipe, backbone: str, finetune: bool, edition: Edition) -> Cirl:
-    """CIRL's settings in the preset whose recipe is most like this one."""
-    trainings = (preset.training(backbone, finetune) for preset in edition.values())
-    return max(trainings, key=lambda each: len({*each.recipe} & {*recipe})).cirl
+def training_like(recipe: Recipe, backbone: str, finetune: bool) -> Training:
+    """Return the training of the preset whose recipe shares the most settings with this one."""
+    trainings = [preset.training(backbone, finetune) for preset in PRESETS.values()]
+    return max(trainings, key=lambda training: len(set(training.recipe) & set(recipe)))

@@ -47,7 +47,7 @@ from cas_core.settings.names import (
     normalise,
 )
 from cas_core.settings.objectives import OBJECTIVES, ObjectiveName
-from cas_core.settings.plugins import PLUGINS, admitted_factory
+from cas_core.settings.plugins import Source, admitted_factory
 from cas_core.settings.presets import PRESETS
 
 Overrides = dict[str, Value | list[Value]]
@@ -104,10 +104,10 @@ class Request(Settings):
         for name, value in values.items():
             flag = flag_of(name)
             flags += [flag] if value is True else [w for v in _words(value) for w in (flag, v)]
-        origins = {
-            p.origin for n, p in OBJECTIVES.plugins.items() if n in values.get("objective", ())
-        }
-        flags += [w for file in map(str, PLUGINS) if file in origins for w in ("--plugin", file)]
+        plugins = (OBJECTIVES.plugins.get(name) for name in values.get("objective", ()))
+        for origin in dict.fromkeys(plugin.origin for plugin in plugins if plugin):
+            if isinstance(origin, Source):
+                flags += ["--plugin", str(origin.path)]
         if any(word.startswith("-") for word in positional):
             return shlex.join(["cas", self.verb, *flags, "--", *positional])
         return shlex.join(["cas", self.verb, *positional, *flags])
@@ -180,8 +180,8 @@ class DataRequest(ReadingRequest, MeasuringRequest):
 class RunRequest(DataRequest):
     """Train a pool of models and extract their circuits. Only what is missing is done.
 
-    With no backbone, objective, regularizer or ratio named, every built-in objective is trained,
-    and ERM at r = 1 and 16 too.
+    With no backbone, objective, regularizer or ratio named, ResNet-18 is trained with every
+    built-in objective, and with ERM at r = 1 and 16 too; and DINOv2-S with ERM.
     """
 
     verb = "run"

@@ -1,4 +1,7 @@
-"""Carries this process's plug-ins to the processes that work for it. Nothing is stored."""
+"""Carries this process's plug-ins and factories to the processes that work for it.
+
+They travel with each task and are never stored, so no file in a workspace can make code load.
+"""
 
 import io
 import pickle
@@ -13,58 +16,53 @@ import cloudpickle
 
 from cas_core.settings.objectives import OBJECTIVES
 from cas_core.settings.plugins import (
-    ADMITTED,
     FACTORIES,
     PLUGINS,
     UNLOADED,
     Factory,
     PluginFault,
-    Registry,
     Source,
     blamed_on,
-    forget_files,
+    forget_plugins,
     load_plugin,
-    registering_from,
     warn_unloaded,
 )
 
 _THIS_PROCESS = uuid.uuid4().hex
-_SENT = "another process"  # the origin of an objective that was pickled
 _unpacking = Lock()
 _unpacked: "Shipment | None" = None
 
 
 @dataclass(frozen=True)
 class Shipment:
+    """All of the user's code that one process has."""
+
     sender: str
-    admitted: tuple[Source, ...]
     plugins: tuple[Source, ...]
     factories: tuple[Factory, ...]
     objectives: dict[str, bytes]  # those from a call, pickled by value; workers score nothing
 
     @classmethod
     def packed(cls) -> "Shipment":
+        """Return this process's shipment. An objective that cannot be sent is named, once."""
         objectives = {}
         for name, plugin in list(OBJECTIVES.plugins.items()):
-            if plugin.origin in (None, _SENT):
+            if plugin.origin is None:
                 try:
                     with blamed_on(f"Sending the objective {name!r} to a worker"):
                         objectives[name] = cloudpickle.dumps((OBJECTIVES[name], plugin.version))
                 except PluginFault as fault:
                     if UNLOADED.get(name) != str(fault):
                         warn_unloaded(name, fault)
-        sources = tuple(ADMITTED.values()), tuple(PLUGINS.values())
-        return cls(_THIS_PROCESS, *sources, tuple(FACTORIES), objectives)
+        return cls(_THIS_PROCESS, tuple(PLUGINS.values()), tuple(FACTORIES), objectives)
 
     def unpack(self) -> None:
-        """A cluster's worker outlives a run, so it first forgets what the last one sent."""
+        """Load it in place of the last one, since a cluster's worker outlives a run."""
         global _unpacked
-        # The sender has already said what fails to load.
-        with _unpacking, redirect_stderr(io.StringIO()):
+        with _unpacking, redirect_stderr(io.StringIO()):  # the sender has said what fails to load
             if self.sender == _THIS_PROCESS or self == _unpacked:
                 return
             forget_plugins()
-            ADMITTED.update({source.path: source for source in self.admitted})
             FACTORIES.extend(self.factories)
             for source in self.plugins:
                 load_plugin(source)
@@ -74,20 +72,9 @@ class Shipment:
 
 
 def run_with(shipment: Shipment, function: Callable[..., Any], /, *args: Any, **named: Any) -> Any:
-    """In a worker."""
+    """Call a function in a worker, once the sender's code is loaded there."""
     shipment.unpack()
     return function(*args, **named)
-
-
-def forget_plugins() -> None:
-    """All but the installed ones."""
-    origins = {None, _SENT, *map(str, ADMITTED)}
-    for registry in Registry.ALL:
-        for name in [name for name, p in registry.plugins.items() if p.origin in origins]:
-            registry.forget(name)
-    UNLOADED.clear()
-    FACTORIES.clear()
-    forget_files()
 
 
 def _register_objective(name: str, pickled: bytes) -> None:
@@ -97,6 +84,5 @@ def _register_objective(name: str, pickled: bytes) -> None:
     except PluginFault as fault:
         warn_unloaded(name, fault)
         return
-    with registering_from(_SENT):
-        OBJECTIVES.register(name, entry, entry.code)
-    OBJECTIVES.plugins[name].settled = version
+    OBJECTIVES.register(name, entry, entry.code)
+    OBJECTIVES.plugins[name].version = version

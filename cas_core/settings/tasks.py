@@ -15,8 +15,7 @@ from pydantic import Field
 from cas_core.metrics import Accuracy, accuracy, confusion
 from cas_core.settings.added import CheckpointOptions
 from cas_core.settings.base import Settings
-from cas_core.settings.measurements import Extraction, Measurement
-from cas_core.settings.models import LearnerSpec
+from cas_core.settings.measurements import Measurement
 from cas_core.settings.names import Units
 
 # Who else would fail as a task did.
@@ -36,13 +35,6 @@ Values = NDArray[np.floating]
 DELETED = (0.0, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 
 
-class Span(NamedTuple):
-    """The seconds that one stage of a task should take."""
-
-    silent: float = 0.03  # before the steps that it counts: mostly images going to the cache
-    reported: float = 0
-
-
 class Task(Settings):
     """All that a run wants of one model.
 
@@ -58,7 +50,7 @@ class Task(Settings):
     name: str = ""  # that its progress goes by, if not the model's id
     device: str
     threads: int = 1
-    spans: dict[str, Span]  # under `backbone`, `training`, or a measurement's key
+    work: dict[str, float]  # each stage's: of `backbone`, `training`, or a measurement's key
 
 
 class TaskResult(Settings):
@@ -77,33 +69,6 @@ class Machine(Settings):
     devices: tuple[str, ...]  # each takes one worker process
     threads: int = 1  # that torch would use on the CPU
     memory: int  # the host's, in bytes
-
-
-class Rehearsal(Settings):
-    """What to time: all that decides how fast a model trains and is measured."""
-
-    spec: LearnerSpec
-    classes: int
-    batch: int | None  # the images of a training step, unless it does not train
-    extraction: Extraction | None
-    threads: int = 1
-
-
-class Pace(Settings):
-    """What a rehearsal found. The defaults stand in for a model that could not be timed."""
-
-    timed: bool = False
-    # Seconds.
-    step: float = 0.5
-    caching_image: float = 0
-    predicting_image: float = 0.02
-    extracting_image: float = 0.5
-    # Bytes.
-    cached_image: int = 0
-    weights: int = 0
-    table_class: int = 0
-    table_image: int = 0
-    features_image: int = 0
 
 
 class KnockOutAnswers(NamedTuple):
@@ -170,14 +135,6 @@ class RunTask(WorkerRequest[TaskResult]):
     """Train a model if need be, and take its missing measurements."""
 
     task: Task
-
-
-@dataclass(frozen=True)
-class Rehearse(WorkerRequest[Pace]):
-    """Time a model."""
-
-    rehearsal: Rehearsal
-    device: str
 
 
 @dataclass(frozen=True)

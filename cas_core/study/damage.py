@@ -21,7 +21,6 @@ from pydantic import BaseModel
 from cas_core.data.splits import image_set
 from cas_core.errors import CasError
 from cas_core.settings.measurements import RESTYLED, Measurement
-from cas_core.settings.pools import pretraining_key
 from cas_core.settings.requests import MendRequest
 from cas_core.study import memo
 from cas_core.study.files import (
@@ -40,7 +39,6 @@ from cas_core.study.records import CatalogRecord, Failure, LearnerRecord, Traini
 from cas_core.study.workspace import Workspace
 
 _RECORDS: dict[str, type[BaseModel]] = {
-    "learners/*/learner.json": LearnerRecord,
     "learners/*/training.json": TrainingRecord,
     "learners/*/failure.json": Failure,
     "labels/*.json": GivenLabels,
@@ -68,6 +66,8 @@ def _read(study: StudyFolder, path: Path) -> None:
         verify_arrays(path)
         if path.parent.name == "measurements":
             measurement_in(path)
+    if path.match("learners/*/learner.json"):
+        LearnerFolder(path.parent).record()
     for pattern, kind in _RECORDS.items():
         if path.relative_to(study.path).match(pattern):
             read_record(path, kind)
@@ -82,9 +82,10 @@ def mend_study(study: StudyFolder, warn: Callable[[str], None]) -> None:
 
     Only the run that holds the study may call this. One of a newer format is refused untouched.
     """
+    files = list(_own_files(study.path))
     if study.exists():
-        study.manifest()
-    for path in list(_own_files(study.path)):
+        study.create()
+    for path in files:
         if path.name.endswith(PARTIAL_SUFFIX):
             path.unlink(missing_ok=True)
     try:
@@ -113,7 +114,7 @@ def drop_damaged_backbones(
     study: StudyFolder, wanted: Iterable[LearnerRecord], warn: Callable[[str], None]
 ) -> None:
     """The run trains such a `convnet` again. No model's own weights are touched here."""
-    keys = {pretraining_key(record.spec, record.fold) for record in wanted}
+    keys = {record.pretrained for record in wanted}
     for path in filter(Path.exists, (study.weights_path(key) for key in keys if key)):
         try:
             read_arrays(path)
@@ -124,7 +125,7 @@ def drop_damaged_backbones(
 
 def has_its_backbone(study: StudyFolder, folder: LearnerFolder, record: LearnerRecord) -> bool:
     """Adapters fit only the `convnet` that they were trained on, and a redone one may differ."""
-    if not (key := pretraining_key(record.spec, record.fold)):
+    if not (key := record.pretrained):
         return True
     try:
         state = read_arrays(study.weights_path(key))

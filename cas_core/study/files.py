@@ -133,9 +133,20 @@ def write_record(path: Path, record: BaseModel) -> None:
     write_bytes(path, record.model_dump_json(indent=1).encode())
 
 
-def read_record(path: Path, kind: type[Record], remedy: str = _REDO) -> Record:
+def read_record(
+    path: Path,
+    kind: type[Record],
+    remedy: str = _REDO,
+    migrate: Callable[[Any], Any] | None = None,
+) -> Record:
+    """Read a JSON record, or raise `DamagedFile`. `migrate` brings an older one up to date."""
     try:
-        return kind.model_validate_json(_once_free(lambda: path.read_text(encoding="utf-8-sig")))
+        text = _once_free(lambda: path.read_text(encoding="utf-8-sig"))
+        if migrate:
+            # Where it is malformed, validating it as it is names the fault.
+            with suppress(ValueError, KeyError, TypeError, AttributeError):
+                text = json.dumps(migrate(json.loads(text)))
+        return kind.model_validate_json(text)
     except UnicodeDecodeError as error:
         raise DamagedFile(path, "it is not UTF-8 text", remedy) from error
     except ValidationError as error:

@@ -30,7 +30,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from cas_core.errors import Undefined
-from cas_core.settings.base import key_of, source_version
+from cas_core.settings.base import key_of
 from cas_core.settings.plugins import versions_of_results
 from cas_core.settings.tasks import WorkerRequest
 from cas_core.study.files import (
@@ -193,7 +193,9 @@ class _Entry(NamedTuple):
 _small, _large = (LRUCache[Hashable, _Entry](_LIMIT, lambda entry: entry.size) for _ in range(2))
 _lock = Lock()
 # Read at import: by the time of a first result, the files may no longer be the code that runs.
-_SOURCE = source_version()
+_SOURCE = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("[!.]*.py")))
+).hexdigest()
 
 
 class Stamp(NamedTuple):

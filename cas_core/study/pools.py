@@ -13,14 +13,8 @@ from typing import Any, Literal
 import numpy as np
 
 from cas_core.settings.base import key_of
-from cas_core.settings.models import LearnerSpec, Recipe
-from cas_core.settings.objectives import (
-    OWNED,
-    essence,
-    objective_label,
-    own_settings,
-    shared_recipe,
-)
+from cas_core.settings.models import LearnerSpec
+from cas_core.settings.objectives import objective_label, own_settings
 from cas_core.study.learner import Learner
 from cas_core.study.records import CatalogRecord
 
@@ -47,11 +41,6 @@ class Pool:
     @property
     def ratio(self) -> int | None:
         return self.learners[0].spec.ratio
-
-    @property
-    def names(self) -> set[str]:
-        """Its name, and those of the pools that a sweep took its models from."""
-        return {self.name, *(_pool_name(each, each.spec.recipe) for each in self.learners)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,16 +123,16 @@ def _each_once(pools: Iterable[Pool]) -> list[Learner]:
     return list(unique.values())
 
 
-def _manner(learner: Learner, recipe: Recipe | None = None) -> tuple[object, ...]:
+def _manner(learner: Learner) -> tuple[object, ...]:
     record = learner.record
-    return record.origin, learner.spec.ratio, recipe or record.pool_recipe, learner.method
+    return record.origin, learner.spec.ratio, record.pool_recipe, learner.method
 
 
-def _pool_name(learner: Learner, recipe: Recipe | None = None) -> str:
+def _pool_name(learner: Learner) -> str:
     spec, origin = learner.spec, learner.record.origin
     if learner.record.repaired:
         return f"{learner.target or NO_TARGET}-{origin}-{key_of(learner.id, learner.method)[:6]}"
-    key = key_of(learner.fold, *_manner(learner, recipe))
+    key = key_of(learner.fold, *_manner(learner))
     return f"{learner.target or NO_TARGET}-{f'r{spec.ratio}' if spec.ratio else origin}-{key[:6]}"
 
 
@@ -151,7 +140,7 @@ def _pool_name(learner: Learner, recipe: Recipe | None = None) -> str:
 _FIELDS: dict[Respect, set[str]] = {
     "ratio": {"ratio"},
     "seed": {"seed"},
-    "objective": {"objective", "cirl", "plugin"},
+    "objective": {"objective", "objective_settings", "cirl", "plugin"},
     "fold": {"weights"},
 }
 
@@ -161,10 +150,7 @@ def twin_key(learner: Learner, *respects: Respect) -> str:
     if learner.record.added or learner.record.repaired:
         return learner.id
     ignored = {field for respect in respects for field in _FIELDS[respect]}
-    spec = essence(learner.spec)
-    if "objective" in respects:
-        spec = spec.model_copy(update={"recipe": shared_recipe(spec.recipe)})
-    return key_of(spec.model_dump(mode="json", exclude=ignored))
+    return key_of(learner.spec.model_dump(mode="json", exclude=ignored))
 
 
 def twins(among: Iterable[Learner], learner: Learner, *respects: Respect) -> list[Learner]:
@@ -243,10 +229,10 @@ def _values(spec: LearnerSpec, keys: set[str]) -> list[str]:
 def _settings(spec: LearnerSpec) -> dict[str, Any]:
     """Those that bear on its training."""
     recipe, preprocessing = spec.recipe, spec.recipe.preprocessing
-    unused = {"preprocessing", "epochs" if recipe.steps else "steps", *OWNED}
+    unused = {"preprocessing", "epochs" if recipe.steps else "steps"}
     return {
         **own_settings(spec),
-        **({"code": spec.plugin.version[:6]} if spec.plugin else {}),
+        **({"code": spec.plugin[:6]} if spec.plugin else {}),
         **{key: value for key, value in recipe if key not in unused},
         "image_size": preprocessing.size,
         "crop": preprocessing.crop,

@@ -1,12 +1,15 @@
-"""A run's files. They name paths and processes, so they lie in the workspace, not in the study.
+"""A run's files, and how the run is doing as any process can read it from them.
 
-How runs are doing, read from their files.
+The files name paths and processes, so they lie in the workspace and not in the study. The run's own
+process writes its record, each worker its task's progress, and anyone may ask it to stop. A lock
+that the run holds tells a live run from a dead one.
 """
 
-import math
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -14,62 +17,61 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
+import humanize
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
+from tqdm import tqdm
 
 from cas_core.errors import CasError
+from cas_core.study import migrations
 from cas_core.study.files import DamagedFile, read_record
 from cas_core.study.records import now
 from cas_core.study.workspace import Workspace
 
-State = Literal["starting", "running", "done", "failed", "cancelled", "dead"]
+RunState = Literal["starting", "running", "done", "failed", "cancelled", "dead"]
 
 # A launched process needs this long at most to take over the record that was written for it.
 _LAUNCH = timedelta(seconds=60)
-# The estimate counts for as much as the run's own pace over this share of it.
-_TRUST = 0.03
+# Before this much is done, or this long has passed, the pace is mostly that of loading a backbone.
+_SETTLED_SHARE, _SETTLED_SECONDS = 0.03, 60
+_LONGEST_SECONDS = 100 * 365 * 86_400  # far more would overflow a `timedelta`
+_BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
+_SECONDS_BETWEEN_LINES = 10  # of progress in a log
 
 
 class Requested(BaseModel):
+    """A request as a run records it: its command, and the flags that were given."""
+
     verb: str
     values: dict[str, Any]
 
 
-class Estimate(BaseModel):
-    seconds: float
-    machine: str
-    workers: int
-    measured: bool  # whether every model's steps could be timed
-    study_bytes: int
-    cache_bytes: int
-    learners: dict[str, float]  # the seconds of each
-    afterwards: float = 0  # the seconds of the tasks that follow theirs
-
-
 class RunRecord(BaseModel):
-    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+    """What a run was asked, and how far it has come."""
 
-    requests: list[Requested] = Field(validation_alias="orders", serialization_alias="orders")
+    requests: list[Requested]
+    resumes: bool = False  # it was started to finish an earlier run, and for nothing new
+    needs_consent: bool = False  # it ended because it would have had to train new models
     state: Literal["starting", "running", "done", "failed", "cancelled"] = "starting"
     started: datetime = Field(default_factory=now)
     working_since: datetime | None = None  # when the first task went to a worker
     ended: datetime | None = None
     host: str = ""
     pid: int = 0
+    hardware: str = ""
     stage: str = "Starting"
     learners: list[str] = []  # those with work to do
     targets: dict[str, str | None] = {}  # their held-out domains
-    following: list[str] = []  # the tasks that came after those, once they are known
-    estimate: Estimate | None = None
+    work: dict[str, float] = {}  # each task's weight in the run's progress
     notes: list[str] = []
     message: str = ""  # why the whole run failed
 
 
 class TaskProgress(BaseModel):
+    """How far one task has come. A share of 0 means that it waits, and 1 that it has ended."""
+
     stage: str = "Waiting"
     share: float = 0
-    ahead: float = 0  # the share that should be done between this report and the next
-    written: datetime = Field(default_factory=now)
     failure: str | None = None
     log: str = ""
     seconds: dict[str, float] = {}  # by stage, once the task is done
@@ -78,26 +80,33 @@ class TaskProgress(BaseModel):
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The files of one run."""
+
     path: Path
 
     @classmethod
     def new(cls, workspace: Workspace, study: str) -> "RunFolder":
+        """Return a folder that does not exist yet. Names sort by the time of their making."""
         return cls(workspace.runs_path(study) / f"{now():%Y%m%d-%H%M%S.%f}-{secrets.token_hex(2)}")
 
     @property
     def id(self) -> str:
+        """The run's name."""
         return self.path.name
 
     @property
     def study(self) -> str:
+        """The name of its study."""
         return self.path.parent.name
 
     @property
     def record_path(self) -> Path:
+        """The file of its `RunRecord`."""
         return self.path / "run.json"
 
     @property
     def log_path(self) -> Path:
+        """The file that takes a background run's output."""
         return self.path / "log.txt"
 
     @property
@@ -105,17 +114,20 @@ class RunFolder:
         """Ballast, dropped at the end, so that a run can record why it ended on a full disk."""
         return self.path / "reserve"
 
-    def progress_path(self, learner: str) -> Path:
-        return self.path / "tasks" / f"{learner}.json"
+    def progress_path(self, task: str) -> Path:
+        """Return the file of a task's `TaskProgress`."""
+        return self.path / "tasks" / f"{task}.json"
 
     def record(self) -> RunRecord:
-        record = read_record(self.record_path, RunRecord)
+        """Read the run's record."""
+        record = read_record(self.record_path, RunRecord, migrate=migrations.run_record)
         for request in record.requests:
             request.values["study"] = self.study  # it may have been renamed
         return record
 
-    def progress(self, learner: str) -> TaskProgress:
-        path = self.progress_path(learner)
+    def progress(self, task: str) -> TaskProgress:
+        """Read a task's progress. One that has reported none is waiting."""
+        path = self.progress_path(task)
         try:
             status = path.stat()
             return _progress(path, status.st_ino, status.st_mtime_ns)
@@ -123,10 +135,11 @@ class RunFolder:
             return TaskProgress()
 
     def heartbeat(self) -> FileLock:
-        """Held by the run's process. The system releases it however that process ends."""
+        """Return the lock that the run's process holds, and loses however that process ends."""
         return FileLock(self.path / "alive")
 
     def is_alive(self) -> bool:
+        """Return whether a process is carrying out the run."""
         try:
             with self.heartbeat().acquire(blocking=False):
                 return False
@@ -138,16 +151,19 @@ class RunFolder:
         (self.path / "cancel").touch()
 
     def is_cancelled(self) -> bool:
+        """Return whether it has been asked to stop."""
         return (self.path / "cancel").exists()
 
     def dismiss(self) -> None:
-        """Its user has seen that it failed, so pages need not say so again."""
+        """Note that its user has seen it fail, so that pages need not say so again."""
         (self.path / "dismissed").touch()
 
     def is_dismissed(self) -> bool:
+        """Return whether its user has seen it fail."""
         return (self.path / "dismissed").exists()
 
     def discard(self) -> None:
+        """Delete the run's files."""
         with suppress(FileNotFoundError):
             self.record_path.unlink()  # first, so that no reader finds half a run
             shutil.rmtree(self.path)
@@ -159,31 +175,32 @@ def _progress(path: Path, *version: int) -> TaskProgress:
     return read_record(path, TaskProgress)
 
 
-class Held(CasError):
-    """Another process is working on the study."""
-
-
 @dataclass(frozen=True)
 class RunStatus:
+    """A run at one moment."""
+
     folder: RunFolder
     record: RunRecord
-    state: State
+    state: RunState
 
     @cached_property
     def tasks(self) -> dict[str, TaskProgress]:
-        return {learner: self._by_now(learner) for learner in self.record.learners}
+        """The progress of each model that has work to do."""
+        return {learner: self.folder.progress(learner) for learner in self.record.learners}
 
     @property
     def active(self) -> bool:
+        """Whether it is starting or running."""
         return self.state in ("starting", "running")
 
     @property
     def finished(self) -> list[str]:
+        """The models whose tasks have ended well."""
         return [name for name, task in self.tasks.items() if task.share == 1 and not task.failure]
 
     @property
     def failures(self) -> dict[str, list[str]]:
-        """Each cause once, with the models that it stopped."""
+        """Each cause of failure once, with the models that it stopped."""
         causes: dict[str, list[str]] = {}
         for name, task in self.tasks.items():
             if task.failure:
@@ -192,32 +209,33 @@ class RunStatus:
 
     @property
     def share(self) -> float:
-        """Of the estimated work."""
-        if not self.tasks or self.state == "done":
-            return float(self.state == "done")
-        estimate = self.record.estimate
-        weights = estimate.learners if estimate else dict.fromkeys(self.tasks, 1.0)
-        done = sum(task.share * weights[name] for name, task in self.tasks.items())
-        afterwards, following = estimate.afterwards if estimate else 0, self.record.following
-        done += sum(self.folder.progress(x).share * afterwards / len(following) for x in following)
-        return min(1, done / (sum(weights.values()) + afterwards or 1))
+        """The share of its work that is done."""
+        if self.state == "done":
+            return 1.0
+        work = self.record.work or dict.fromkeys(self.tasks, 1.0)
+        done = sum(self.folder.progress(task).share * weight for task, weight in work.items())
+        return done / sum(work.values()) if work else 0.0
 
     @property
     def seconds(self) -> float:
         """How long it has taken. A dead run counts until its last sign of life."""
         ended = now() if self.active else self.record.ended
-        last = ended.timestamp() if ended else _last_written(self.folder.path.rglob("*.json"))
+        if ended:
+            last = ended.timestamp()
+        else:
+            last = max((x.stat().st_mtime for x in self.folder.path.rglob("*.json")), default=0)
         return max(0, last - self.record.started.timestamp())
 
     @property
     def seconds_left(self) -> float | None:
-        """The estimate for what remains, corrected by the run's pace so far."""
-        estimate, since = self.record.estimate, self.record.working_since
-        if not (self.active and estimate and since):
+        """How long the rest will take at the pace so far, or None while that is not known."""
+        since, share = self.record.working_since, self.share
+        if not (self.active and since and share):
             return None
-        elapsed, expected = (now() - since).total_seconds(), estimate.seconds * self.share
-        trust = _TRUST * estimate.seconds
-        return (estimate.seconds - expected) * (elapsed + trust) / (expected + trust)
+        elapsed = (now() - since).total_seconds()
+        if share < _SETTLED_SHARE and elapsed < _SETTLED_SECONDS:
+            return None
+        return elapsed * (1 - share) / share
 
     @property
     def stage(self) -> str:
@@ -229,19 +247,45 @@ class RunStatus:
         name, task = busy[0]
         return f"Model {ended + 1} of {len(self.tasks)}, {name}: {task.stage}"
 
-    def _by_now(self, learner: str) -> TaskProgress:
-        """Between reports a task moves at its estimated pace, and slows as it nears the next."""
-        task, estimate = self.folder.progress(learner), self.record.estimate
-        if not (self.active and estimate and task.ahead):
-            return task
-        silence = max(0, (now() - task.written).total_seconds())
-        gained = task.ahead * math.tanh(silence / (task.ahead * estimate.learners[learner]))
-        return task.model_copy(update={"share": task.share + gained})
+
+def duration_words(seconds: float) -> str:
+    """Return a duration in words, to the second, the minute or the hour as it grows."""
+    if seconds > _LONGEST_SECONDS:
+        return f"over {duration_words(_LONGEST_SECONDS)}"
+    unit = "hours"
+    if round(seconds) < 60:
+        unit = "seconds"
+    elif seconds < 86_400:
+        unit = "minutes"
+    return humanize.precisedelta(max(1, round(seconds)), unit, format="%.0f")
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """Yield a function that shows a stage and the share that is done, on standard error.
+
+    A terminal or a notebook gets a bar, and a log a line now and then.
+    """
+    is_log = not (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    last_line = time.monotonic()
+    with tqdm(total=1, bar_format=_BAR, leave=False, dynamic_ncols=True, disable=is_log) as bar:
+
+        def show(stage: str, share: float) -> None:
+            nonlocal last_line
+            if not is_log:
+                bar.n = share
+                bar.set_description_str(stage)
+            elif time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                last_line = time.monotonic()
+                print(f"{share:4.0%} {stage}", file=sys.stderr)
+
+        yield show
 
 
 def status_of(folder: RunFolder) -> RunStatus:
+    """Read how a run is doing. One whose process is gone without a word is dead."""
     record = folder.record()
-    state: State = record.state
+    state: RunState = record.state
     if state == "starting" and now() - record.started > _LAUNCH:
         state = "dead"
     if state == "running" and not folder.is_alive():
@@ -251,40 +295,13 @@ def status_of(folder: RunFolder) -> RunStatus:
 
 
 def runs_of(workspace: Workspace, study: str) -> list[RunStatus]:
-    """The latest first."""
+    """Return a study's runs, the latest first."""
     return _statuses(workspace.runs_path(study).glob("*/run.json"))
 
 
 def all_runs(workspace: Workspace) -> list[RunStatus]:
-    """Of every study, the latest first."""
+    """Return the runs of every study, the latest first."""
     return _statuses(workspace.path.glob("runs/*/*/run.json"))
-
-
-@contextmanager
-def holding(workspace: Workspace, study: str, asker: RunFolder | None = None) -> Iterator[None]:
-    """Hold a study for the block, or raise `Held`, which says who does."""
-    try:
-        lock = workspace.study_lock(study).acquire(blocking=False)
-    except Timeout:
-        others = [r for r in runs_of(workspace, study) if r.state == "running"]
-        records = [run.record for run in others if run.folder != asker]
-        holder = f"process {records[-1].pid} on {records[-1].host}" if records else "another run"
-        raise Held(
-            f"The study {study!r} is held by {holder}. Wait for it, or stop it with `cas cancel`."
-        ) from None
-    with lock:
-        yield
-
-
-@contextmanager
-def idle(workspace: Workspace, study: str) -> Iterator[None]:
-    """As `holding`, and no run may be waiting for the study either."""
-    with holding(workspace, study):
-        if any(run.active for run in runs_of(workspace, study)):
-            raise Held(
-                f"A run of {study!r} is starting. Wait for it, or stop it with `cas cancel`."
-            )
-        yield
 
 
 def _statuses(records: Iterable[Path]) -> list[RunStatus]:
@@ -295,5 +312,33 @@ def _statuses(records: Iterable[Path]) -> list[RunStatus]:
     return found
 
 
-def _last_written(paths: Iterable[Path]) -> float:
-    return max((path.stat().st_mtime for path in paths), default=0)
+class StudyHeld(CasError):
+    """Another process is working on the study."""
+
+
+@contextmanager
+def holding(workspace: Workspace, study: str, asker: RunFolder | None = None) -> Iterator[None]:
+    """Hold a study for the block, or raise `StudyHeld`, which says who does."""
+    try:
+        lock = workspace.study_lock(study).acquire(blocking=False)
+    except Timeout:
+        holder = "another run"
+        for run in runs_of(workspace, study):  # the earliest holds it, and the others wait
+            if run.state == "running" and run.folder != asker:
+                holder = f"process {run.record.pid} on {run.record.host}"
+        raise StudyHeld(
+            f"The study {study!r} is held by {holder}. Wait for it, or stop it with `cas cancel`."
+        ) from None
+    with lock:
+        yield
+
+
+@contextmanager
+def idle(workspace: Workspace, study: str) -> Iterator[None]:
+    """Hold a study as `holding` does, and refuse also if a run is waiting for it."""
+    with holding(workspace, study):
+        if any(run.active for run in runs_of(workspace, study)):
+            raise StudyHeld(
+                f"A run of {study!r} is starting. Wait for it, or stop it with `cas cancel`."
+            )
+        yield

@@ -14,7 +14,7 @@ from cas_core.errors import CasError, Undefined
 from cas_core.settings.base import key_of
 from cas_core.settings.measurements import Setting
 from cas_core.settings.names import UNITS, choose, choose_by_start
-from cas_core.settings.plugins import look_again
+from cas_core.settings.plugins import refresh_versions
 from cas_core.study import memo
 from cas_core.study.archive import Thumbnails
 from cas_core.study.files import DamagedFile
@@ -196,7 +196,7 @@ def catalog_in(folder: StudyFolder, record: CatalogRecord) -> Catalog:
 
 def read_study(workspace: Workspace, name: str) -> StudyReader:
     folder = workspace.existing_study(name)
-    look_again()
+    refresh_versions()
     return _reader(workspace, folder, (memo.version(), *_changes(folder.path)))
 
 

@@ -9,8 +9,7 @@ from cas_core.data.catalog import Problem, skipped_by_reason
 from cas_core.settings.added import Added
 from cas_core.settings.measurements import FULL, Extraction, Fold, Setting, Window
 from cas_core.settings.models import LearnerSpec, Recipe
-
-FORMAT_VERSION = 1
+from cas_core.study.migrations import FORMAT_VERSION
 
 # Keys become file names, and a study may come from a stranger.
 Key = Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
@@ -29,7 +28,6 @@ class Versioned(BaseModel):
 class Manifest(Versioned):
     created: datetime = Field(default_factory=now)
     description: str = ""
-    presets: int = 1  # the edition that its runs take
 
 
 class Edits(BaseModel):
@@ -74,6 +72,7 @@ class CatalogRows(BaseModel):
     domain: list[str]
     label: list[str]
     split: list[str]
+    group: list[int] = []  # for data whose images come in groups, such as patients
     look: list[Annotated[str, Field(pattern=r"^([0-9a-f]{64})?$")]] = []
 
 
@@ -90,6 +89,7 @@ class Repaired(BaseModel):
 class LearnerRecord(BaseModel):
     """Written when a model is planned, and again whenever a run asks more of it."""
 
+    format_version: int = FORMAT_VERSION
     origin: Origin
     spec: LearnerSpec
     fold: Fold
@@ -97,14 +97,19 @@ class LearnerRecord(BaseModel):
     catalog: Key
     extractions: tuple[Extraction, ...] = ()  # all that were asked for, the latest last
     added: Added | None = None  # set when that is the origin, or the parent's
-    # Left out unless set, so that other records stay as they were released.
-    repaired: Repaired | None = Field(default=None, exclude_if=lambda value: value is None)
-    # In a sweep, the recipe that the model's pool goes by.
-    pooled_as: Recipe | None = Field(default=None, exclude_if=lambda value: value is None)
+    repaired: Repaired | None = None
+    pooled_as: Recipe | None = None  # in a sweep, the recipe that the model's pool goes by
+    pretrained: Key | None = None  # the `convnet` that its fold trains to put its adapters on
 
     @property
     def pool_recipe(self) -> Recipe:
+        """The recipe that it shares with the other models of its pool."""
         return self.pooled_as or self.spec.recipe
+
+    @property
+    def backbone_key(self) -> str | None:
+        """The key of its backbone's weights, if they lie in the study."""
+        return self.spec.weights or self.pretrained
 
 
 class TrainingRecord(BaseModel):

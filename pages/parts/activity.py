@@ -19,13 +19,12 @@ import streamlit as st
 from cas_core.circuits.kernels.registry import watching
 from cas_core.display.text import markdown_text, message
 from cas_core.errors import CasError
-from cas_core.runs.forecast import duration_words
 from cas_core.runs.runner import requests_of, start_run
 from cas_core.settings.measurements import kernel_label
 from cas_core.settings.requests import AssessRequest, ExtendRequest, MendRequest, Request
 from cas_core.study.damage import damage_notice
 from cas_core.study.learner import extent, stages
-from cas_core.study.progress import RunStatus, runs_of
+from cas_core.study.progress import RunStatus, duration_words, runs_of
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.workspace import Workspace
 from pages.parts.links import HOME, PRESENT, change, link, link_with, modes, read_only

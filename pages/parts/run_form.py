@@ -11,10 +11,14 @@ from typing import Any
 
 import streamlit as st
 
-from cas_core.runs.forecast import duration_words, hardware_words, preview
+from cas_core.data.saved_models import checkpoint_in
+from cas_core.runs.jobs import unfinished
+from cas_core.runs.plans import wanted_pool
 from cas_core.runs.runner import start_run
+from cas_core.settings.models import hub_repository
 from cas_core.settings.names import REGULARIZERS
 from cas_core.settings.objectives import OBJECTIVES, objective_label
+from cas_core.settings.pools import learner_specs
 from cas_core.settings.requests import (
     AddModelRequest,
     DemoRequest,
@@ -24,8 +28,7 @@ from cas_core.settings.requests import (
     as_config,
     parse_config,
 )
-from cas_core.study.files import free_bytes, size_words
-from cas_core.study.progress import Estimate, RunFolder, runs_of
+from cas_core.study.progress import RunFolder, runs_of
 from cas_core.study.workspace import Workspace, study_name_like
 from pages.parts.forms import describe, named_data, scanned_data
 from pages.parts.frame import section
@@ -191,9 +194,15 @@ def new_run_form(workspace: Workspace) -> None:
             say("Name the checkpoints, and this side shows what measuring them takes.")
         else:
             request = kind.parse(**values)
-            with st.spinner("Timing a few steps…"):
-                estimate = preview(workspace, request, catalog)
-            _offer(workspace, request, estimate)
+            models = len(values.get("checkpoint", ()))
+            for checkpoint in values.get("checkpoint", ()):
+                if not hub_repository(checkpoint):
+                    checkpoint_in(Path(checkpoint))
+            if isinstance(request, RunRequest):
+                folder = workspace.study(workspace.spelled(request.study))
+                wanted = wanted_pool(folder, request, learner_specs(request), catalog)
+                models = len(unfinished(folder, wanted))
+            _offer(workspace, request, models)
 
 
 def _data_and_study() -> tuple[str, str]:
@@ -222,23 +231,12 @@ def _before_data(workspace: Workspace) -> None:
         st.button("Build the demo", on_click=lambda: show(start_run(workspace, DemoRequest())))
 
 
-def _offer(workspace: Workspace, request: Request, estimate: Estimate | None) -> None:
+def _offer(workspace: Workspace, request: Request, models: int) -> None:
     name = workspace.spelled(request.study)
-    if estimate is None:
+    if not models:
         notice("The study <b>{}</b> already holds all of this.", name)
     else:
-        with st.container(horizontal=True):
-            st.metric("Models", len(estimate.learners))
-            st.metric("Time, about", duration_words(estimate.seconds))
-            st.metric("Results, about", size_words(estimate.study_bytes))
-        note(
-            "From a few steps timed on {}. It caches up to {} more; the disk has {} free.",
-            hardware_words(estimate),
-            size_words(estimate.cache_bytes),
-            size_words(free_bytes(workspace.path)),
-        )
-        if request.scheduler:
-            notice("That is the time on this machine. The cluster's is given once it has started.")
+        st.metric("Models", models)
         if any(run.active for run in runs_of(workspace, name)):
             notice("<b>{}</b> is running. This run will wait its turn.", name)
         elif name in workspace.study_names():

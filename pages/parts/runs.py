@@ -16,7 +16,6 @@ import streamlit as st
 
 from cas_core.display.text import counted, listed, markdown_text, message, plotly_text
 from cas_core.display.theme import CATEGORIES, themed
-from cas_core.runs.forecast import duration_words, hardware_words
 from cas_core.runs.managing import (
     assessed_in,
     delete_part,
@@ -24,12 +23,11 @@ from cas_core.runs.managing import (
     find_part,
     list_studies,
     locate_images,
-    models_in,
     rename_study,
 )
 from cas_core.runs.runner import requests_of, resume
 from cas_core.study.files import size_words
-from cas_core.study.progress import RunStatus, all_runs, runs_of, status_of
+from cas_core.study.progress import RunStatus, all_runs, duration_words, runs_of, status_of
 from cas_core.study.workspace import Workspace
 from pages.parts.charts import chart
 from pages.parts.frame import section
@@ -159,9 +157,8 @@ def _action(workspace: Workspace, run: RunStatus) -> None:
 
 def _timing(run: RunStatus) -> None:
     taken = f"{'Running for' if run.active else 'It ran for'} {duration_words(run.seconds)}"
-    if estimate := run.record.estimate:
-        seconds, size = duration_words(estimate.seconds), size_words(estimate.study_bytes)
-        note("{} on {}. Estimated: {} and {}.", taken, hardware_words(estimate), seconds, size)
+    if run.record.hardware:
+        note("{} on {}.", taken, run.record.hardware)
     else:
         note("{}.", taken)
 
@@ -232,7 +229,7 @@ def _label(run: RunStatus) -> str:
 
 def delete_parts(workspace: Workspace, name: str) -> None:
     study = workspace.study(name)
-    records, domains = models_in(study), assessed_in(study)
+    records, domains = study.learner_records(), assessed_in(study)
 
     def label(model: str) -> str:
         record = records[model]

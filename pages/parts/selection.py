@@ -218,7 +218,7 @@ def select(study: StudyReader, params: Params) -> Selection:
     ranked = learner.record.repaired.parent if learner.record.repaired else learner.id
     views = [(p, x) for p in fold.pools for x in p.learners if x.id == ranked]
     if len(views) > 1:
-        views.sort(key=lambda each: params.get("pool") not in each[0].names)
+        views.sort(key=lambda each: params.get("pool") != each[0].name)
     pool, view = views[0] if views else (fold.pools[0], learner)
     learner = learner if learner.record.repaired else view
 

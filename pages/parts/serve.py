@@ -5,7 +5,7 @@ import sys
 from streamlit import net_util
 from streamlit.web.cli import main
 
-from cas_core.settings.plugins import admit, admit_factory, load_plugin
+from cas_core.settings.plugins import admit_factory, load_plugin, read_source
 
 if __name__ == "__main__":
     # Streamlit looks up this machine's addresses, the public one from a web service, whenever a
@@ -17,5 +17,5 @@ if __name__ == "__main__":
         if typed.startswith("--factory="):
             admit_factory(typed.partition("=")[2])
         else:
-            load_plugin(admit(typed))
+            load_plugin(read_source(typed))
     main(sys.argv[start:], prog_name="streamlit")

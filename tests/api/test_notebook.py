@@ -29,7 +29,7 @@ def test_its_cells_go_from_a_folder_to_advice_a_heatmap_and_a_circuit(
     for cell in (each for each in notebook.cells if each.cell_type == "code"):
         assert not cell.outputs
         exec(cell.source, names)
-    assert "100%|" in capsys.readouterr().err
+    assert "models to do" in capsys.readouterr().err
     study, model = names["study"], names["model"]
     answers = study.predictions(model, "neon")
     assert names["advice"]["accuracy"] == (answers["predicted"] == answers["label"]).mean()

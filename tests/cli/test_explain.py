@@ -14,8 +14,7 @@ from cas_core.circuits.crops import crops_by_domain, portraits, rename
 from cas_core.circuits.units import effects_by_class, feature_effects, leanings
 from cas_core.ranking.choice import explained
 from cas_core.settings.measurements import Setting
-from cas_core.settings.plugins import admit_factory
-from cas_core.settings.shipping import forget_plugins
+from cas_core.settings.plugins import admit_factory, forget_plugins
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
 from tests.support.cues import COLOURS, CYAN, RED, add_cues

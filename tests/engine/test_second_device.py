@@ -25,7 +25,6 @@ from cas_core.engine.training.state import Training, build_network
 from cas_core.errors import CasError
 from cas_core.runs import executors
 from cas_core.runs.runner import Runner, new_run
-from cas_core.settings.measurements import Extraction
 from cas_core.settings.names import DEVICE_VARIABLE
 from cas_core.settings.objectives import OBJECTIVES
 from cas_core.settings.tasks import (
@@ -35,8 +34,6 @@ from cas_core.settings.tasks import (
     KnockOut,
     LayerCam,
     LocateUnits,
-    Rehearsal,
-    Rehearse,
 )
 from cas_core.study.effects import Unit
 from cas_core.study.files import read_arrays
@@ -272,14 +269,6 @@ def test_a_live_module_is_measured_where_it_lies(shapes, tmp_path):
 
 
 @in_worker
-def test_a_run_is_rehearsed_on_the_device():
-    extraction = Extraction(k_max=2, images_per_class=2)
-    rehearsal = Rehearsal(spec=small_spec(), classes=CLASSES, batch=2, extraction=extraction)
-    before = Device.operations
-    assert call(Rehearse(rehearsal, NAME)).timed
-    assert Device.operations > before
-
-
 @pytest.mark.parametrize(("name", "largest"), [("convnet", 2**19), ("vit", 40_000)])
 @in_worker
 def test_effects_are_the_same_in_little_memory(name, largest):

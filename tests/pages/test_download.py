@@ -8,7 +8,7 @@ import pytest
 from cas_core.errors import CasError
 from cas_core.ranking.robustness import cautions
 from cas_core.runs.examples import plan_download
-from cas_core.runs.tasks import unfinished
+from cas_core.runs.jobs import unfinished
 from cas_core.settings.requests import DownloadPacsRequest
 from cas_core.study.reader import read_study
 from tests.support.apps import said

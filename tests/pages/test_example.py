@@ -7,8 +7,9 @@ import pytest
 
 from cas_core.ranking.table import UNEVEN_WIDTHS, why_cas_misleads
 from cas_core.runs.examples import example_pool, fold_runs, install_example, pack_path, ratio_run
-from cas_core.runs.plans import run_wishes
+from cas_core.runs.plans import wanted_pool
 from cas_core.runs.runner import new_run
+from cas_core.settings.pools import learner_specs
 from cas_core.settings.requests import DIGITS_EXAMPLE, EXAMPLES, PACS_ADAPTERS, PACS_EXAMPLE
 from cas_core.study.files import write_record
 from cas_core.study.reader import read_study
@@ -36,11 +37,17 @@ def test_the_packs_are_small_and_hold_no_image_of_pacs():
 
 
 def test_its_learners_are_those_that_rebuilding_it_trains(example):
-    pool, edition = example_pool("", PACS_EXAMPLE), example.folder.presets()
+    pool = example_pool("", PACS_EXAMPLE)
     runs = [*fold_runs(pool.replace(target=("none", "all"))), ratio_run(pool)]
     catalog = example.catalog(example.catalogs[0])
-    planned = {each.id for run in runs for each in run_wishes(run, edition=edition)(catalog)}
-    assert planned == {learner.id for learner in example.learners}
+    planned = [
+        x for run in runs for x in wanted_pool(example.folder, run, learner_specs(run), catalog)
+    ]
+    ours, theirs = (
+        {(x.id.rpartition("-")[0], x.record.fold, x.record.spec.recipe) for x in models}
+        for models in (planned, example.learners)
+    )
+    assert ours == theirs
 
 
 def test_an_empty_workspace_opens_on_pictures_and_starts_no_run(run_page, workspace):

@@ -5,7 +5,6 @@ import pytest
 from cas_core.runs.managing import delete_study
 from cas_core.runs.runner import new_run, requests_of
 from cas_core.settings.requests import RunRequest
-from cas_core.settings.tasks import DescribeMachine, Machine, Pace, Rehearse
 from cas_core.study.files import write_record
 from cas_core.study.progress import TaskProgress, runs_of
 from tests.support.apps import press, said
@@ -13,15 +12,7 @@ from tests.support.images import write_shapes
 from tests.support.runs import eventually
 from tests.support.studies import write_study
 
-MACHINE = Machine(name="Test CPU", devices=("cpu",), memory=10**10)
 CURVE = {"step": [1, 2, 3], "loss": [2, 1, 0.5]}
-
-
-@pytest.fixture(autouse=True)
-def timed(monkeypatch):
-    """No worker starts for an estimate."""
-    answers = {DescribeMachine: MACHINE, Rehearse: Pace(timed=True, weights=900)}
-    monkeypatch.setattr("cas_core.runs.forecast.ask", lambda request: answers[type(request)])
 
 
 @pytest.fixture
@@ -38,7 +29,7 @@ def record_run(workspace, state, **tasks):
     return folder
 
 
-def test_the_form_gives_an_estimate_a_command_and_that_run(run_page, workspace, shapes, started):
+def test_the_form_gives_a_count_a_command_and_that_run(run_page, workspace, shapes, started):
     app = run_page(workspace, "Runs")
     app.text_input("new-data").set_value(str(shapes / "nowhere")).run()
     assert "There is no folder" in said(app)
@@ -72,14 +63,6 @@ def test_checkpoints_are_offered_too(run_page, workspace, shapes, tmp_path, star
     (request,) = requests_of(runs_of(workspace, "my shapes")[0].record)
     assert (request.verb, request.trained_on) == ("add-model", ("a", "b"))
     assert request.checkpoint == (f"{tmp_path}/best.pt",)
-
-
-def test_what_cannot_fit_cannot_be_started(run_page, workspace, shapes, monkeypatch):
-    monkeypatch.setattr("cas_core.runs.forecast.free_bytes", lambda path: 1000)
-    app = run_page(workspace, "Runs")
-    app.text_input("new-data").set_value(str(shapes)).run()
-    assert "has 1.0 kB free" in said(app)
-    assert "Start" not in [button.label for button in app.button]
 
 
 def test_a_dead_run_is_shown_as_dead_and_resumes(run_page, workspace, started):
@@ -196,7 +179,7 @@ def test_a_run_started_in_a_browser_outlives_it_and_is_cancelled_from_another(
         page.goto("about:blank")
         eventually(lambda: any(t.history for t in runs_of(served, "my shapes")[0].tasks.values()))
         visitor.open(visitor.requests[0].partition("?")[0])
-        assert "my shapes is running: 0 of 4 models done, about" in visitor.finding
+        assert "my shapes is running: 0 of 4 models done" in visitor.finding
         visitor.plot("loss-curves").locator(".legendtext", has_text="convnet-erm").wait_for()
         page.get_by_role("button", name="Cancel").click()
         page.get_by_role("button", name="Resume").wait_for()

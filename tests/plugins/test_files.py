@@ -3,23 +3,19 @@
 import pytest
 
 from cas_core.errors import CasError
-from cas_core.settings.plugins import admit, admitted, module_of
+from cas_core.settings.plugins import load_plugin, module_of, read_source
 from cas_core.workers import WorkerProcess
 
 
-def test_a_worker_runs_the_text_that_was_admitted_and_only_on_demand(plugin, tmp_path):
+def test_a_worker_runs_the_text_that_was_named_and_the_files_beside_it(plugin, tmp_path):
     plugin("WIDTH = 6", "beside.py")
     mark = tmp_path / "ran"
-    file = plugin(f"from beside import WIDTH\nopen({str(mark)!r}, 'w')\nANSWER = WIDTH * 7")
-    source = admit(file)
+    file = plugin(f"from beside import WIDTH\nopen({str(mark)!r}, 'a').write(str(WIDTH * 7))")
+    load_plugin(read_source(file))
     file.unlink()
-    files = "__import__('importlib').import_module('cas_core.settings.plugins')"
     with WorkerProcess() as worker:
-        assert worker.submit(admitted, source.digest).result() == source
-        assert worker.submit(admitted, "0" * 24).result() is None
-        assert not mark.exists()
-        asked = f"{files}.module_of({files}.admitted({source.digest!r})).ANSWER"
-        assert worker.submit(eval, asked, {}).result() == 42
+        worker.submit(int).result()
+    assert mark.read_text() == "4242"
 
 
 @pytest.mark.parametrize(
@@ -37,7 +33,7 @@ def test_a_file_that_raises_is_named_in_one_line_and_the_command_goes_on(plugin,
     assert outcome.json == []
     assert line.startswith("Warning: The plug-in mine.py failed") and line.endswith(cause)
     with pytest.raises(CasError, match="failed"):
-        module_of(admit(plugin(text)))
+        module_of(read_source(plugin(text)))
 
 
 def test_what_a_file_prints_stays_out_of_json(plugin, cas):

@@ -5,7 +5,7 @@ import pytest
 
 from cas_core import open_study, register_kernel
 from cas_core.circuits.tuning import save_default
-from cas_core.settings.shipping import forget_plugins
+from cas_core.settings.plugins import forget_plugins
 from tests.support.apps import said, table
 from tests.support.browser import ROOT
 

@@ -10,8 +10,7 @@ import torch
 from cas_core import CasError, register_objective
 from cas_core.runs.plans import plan_run
 from cas_core.settings.objectives import OBJECTIVES
-from cas_core.settings.plugins import admit, load_plugin
-from cas_core.settings.shipping import forget_plugins
+from cas_core.settings.plugins import forget_plugins, load_plugin, read_source
 from cas_core.study.progress import runs_of
 from cas_core.study.reader import read_study
 from tests.runs.test_cluster import await_workers, scheduler, worker  # noqa: F401
@@ -41,7 +40,7 @@ class Scaled(torch.nn.Module):
 
 @pytest.fixture
 def groupdro(plugin):
-    load_plugin(admit(EXAMPLE))
+    load_plugin(read_source(EXAMPLE))
 
 
 def test_the_example_takes_the_steps_of_the_papers_algorithm(groupdro):
@@ -100,7 +99,7 @@ def test_a_study_made_with_it_opens_without_it_and_loads_no_code(
 
 
 def test_one_that_raises_fails_its_own_model_only(tiny_run, give, plugin, workspace):
-    load_plugin(admit(plugin(CELL.replace("SCALE **", "ABSENT **"))))
+    load_plugin(read_source(plugin(CELL.replace("SCALE **", "ABSENT **"))))
     outcome = give(tiny_run.replace(objective=("scaled", "erm"), no_circuits=True))
     (line,) = (line for line in outcome.err.splitlines() if "ABSENT" in line)
     assert "The objective 'scaled' failed at line 16 of mine.py: NameError" in line
@@ -109,14 +108,14 @@ def test_one_that_raises_fails_its_own_model_only(tiny_run, give, plugin, worksp
     assert trained == {"erm": True, "scaled": False}
 
 
-def test_a_models_id_follows_the_code_and_its_settings_but_no_comment(tiny_run, plugin, workspace):
+def test_a_models_id_follows_the_file_and_its_settings(tiny_run, plugin, workspace):
     def planned(text, **recipe):
-        load_plugin(admit(plugin(text)))
+        load_plugin(read_source(plugin(text)))
         request = tiny_run.replace(objective="scaled", recipe=recipe)
         return plan_run(workspace, request, lambda _: None)[0].id
 
     first = planned(CELL)
-    assert first == planned(f"# A remark.\n{CELL}") == planned(CELL, power="1")
+    assert first == planned(CELL, power="1")
     assert len({first, planned(CELL.replace("3.0", "4.0")), planned(CELL, power=2)}) == 3
     with pytest.raises(CasError, match="Bad power 'high'"):
         planned(CELL, power="high")
@@ -137,7 +136,7 @@ def test_what_is_no_objective_is_refused(plugin):
 @pytest.mark.parametrize("where", ["local", "detached", "dask"])
 def test_a_files_and_a_cells_reach_the_workers(where, request, tiny_run, cas, plugin, workspace):
     exec(CELL, {"__name__": "__main__"})
-    load_plugin(admit(plugin(EXAMPLE.read_text(encoding="utf-8"))))
+    load_plugin(read_source(plugin(EXAMPLE.read_text(encoding="utf-8"))))
     run = tiny_run.replace(objective=("groupdro", "scaled"), no_circuits=True)
     words = shlex.split(run.replace(recipe=run.recipe | {"power": 2}).command())[1:]
     if where == "dask":

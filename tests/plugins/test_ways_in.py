@@ -53,7 +53,7 @@ def test_the_forms_more_settings_load_nothing(marking, tiny_run, workspace, run_
 def test_a_runs_record_loads_nothing(marking, tiny_run, workspace, started):
     path = new_run(workspace, [tiny_run]).record_path
     record = json.loads(path.read_text())
-    record["orders"][0]["values"]["plugin"] = [str(marking)]
+    record["requests"][0]["values"]["plugin"] = [str(marking)]
     path.write_text(json.dumps(record))
     with pytest.raises(CasError, match="Unknown setting 'plugin'"):
         resume(workspace, runs_of(workspace, "s")[0])
@@ -66,7 +66,7 @@ def test_a_study_loads_nothing(marking, planted, cas, monkeypatch):
     planted.folder.edits_path.write_text('{"default_setting": {"kernel": "mine"}}')
     path = planted.learners[0].folder.record_path
     record = json.loads(path.read_text())
-    record["spec"] |= {"objective": "mine", "plugin": {"version": str(marking), "settings": []}}
+    record["spec"] |= {"objective": "mine", "plugin": str(marking)}
     path.write_text(json.dumps(record))
     rows = cas("rank", "planted", "--json").json
     assert [row["cas"] is None for row in rows if row["objective"] == "mine"] == [False]

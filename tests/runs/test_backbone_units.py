@@ -9,7 +9,6 @@ from cas_core.circuits.similarity import source_alignment
 from cas_core.engine import measure
 from cas_core.errors import CasError, Undefined
 from cas_core.ranking.choice import model_to_take
-from cas_core.study.progress import runs_of
 from cas_core.study.reader import read_study
 from tests.support.runs import results, stamps
 
@@ -35,7 +34,6 @@ def test_a_run_measures_the_model_to_take_alone(finished, workspace):
         np.testing.assert_array_equal(best.sample(domain, "backbone").ids, best.sample(domain).ids)
     with pytest.raises(Undefined, match="adapter units"):
         source_alignment(best, read_study(workspace, "s").setting(k=2, units="backbone"))
-    assert runs_of(workspace, "s")[0].record.estimate.afterwards > 0
 
 
 def test_others_are_measured_on_request_and_no_ranking_changes(give, cas, finished, workspace):

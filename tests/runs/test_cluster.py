@@ -95,7 +95,7 @@ def test_two_workers_give_a_local_runs_results_although_one_is_killed(
             finally:
                 folder.cancel()
 
-    assert (status.state, status.failures, status.record.estimate.workers) == ("done", {}, 2)
+    assert (status.state, status.failures, status.record.hardware[:3]) == ("done", {}, "2 ×")
     assert "died" in status.record.notes[-1]
     assert results(workspace) == results(undisturbed)
     assert not list(workspace.derived.folder.glob("shards/*"))

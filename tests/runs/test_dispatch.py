@@ -5,11 +5,9 @@ from concurrent.futures import Executor, Future
 import pytest
 from pebble import ProcessExpired
 
-from cas_core.errors import CasError
 from cas_core.runs.runner import Runner, new_run
-from cas_core.settings.tasks import DescribeMachine, Machine, Pace, Rehearse, TaskResult, WarmUp
+from cas_core.settings.tasks import DescribeMachine, Machine, TaskResult
 
-PACE = Pace(timed=True)
 TWO_GPUS = Machine(name="GPU", devices=("cuda:0", "cuda:1"), memory=10**9)
 
 
@@ -17,16 +15,11 @@ TWO_GPUS = Machine(name="GPU", devices=("cuda:0", "cuda:1"), memory=10**9)
 def pretend(workspace, monkeypatch):
     """Run a request. `answer(task)` gives each outcome, or an exception."""
 
-    def run(tiny_run, answer, pace=PACE, machine=TWO_GPUS):
+    def run(tiny_run, answer, machine=TWO_GPUS):
         class Pretender(Executor):
             def submit(self, call, request):
                 future = Future()
-                known = {
-                    DescribeMachine: machine,
-                    Rehearse: pace,
-                    WarmUp: 1,
-                }
-                found = known.get(type(request)) or answer(request.task)
+                found = machine if isinstance(request, DescribeMachine) else answer(request.task)
                 (future.set_exception if isinstance(found, Exception) else future.set_result)(found)
                 return future
 
@@ -64,7 +57,7 @@ def test_models_share_the_cores_as_far_as_memory_goes(
     machine = Machine(name="CPU", devices=("cpu",), threads=4, memory=gigabytes * 10**9)
     pool = tiny_run.replace(backbone=backbone, objective="erm", seed=tuple(range(models)))
     status = pretend(pool, lambda task: tasks.append(task) or TaskResult(), machine=machine)
-    assert status.record.estimate.workers == workers
+    assert status.record.hardware == (f"{workers} × CPU worker" if workers > 1 else "one CPU")
     assert [task.threads for task in tasks] == threads
 
 
@@ -100,13 +93,3 @@ def test_a_backbone_that_fails_takes_only_its_own_learners(pretend, tiny_run):
 
     status = pretend(tiny_run.replace(backbone=("resnet18", "resnet50"), seed=(0, 1)), answer)
     assert (len(status.failures["Gone."]), len(status.finished)) == (4, 4)
-
-
-def test_a_table_larger_than_memory_is_refused(pretend, tiny_run):
-    with pytest.raises(CasError, match="of memory for one effect table"):
-        pretend(tiny_run, None, PACE.replace(table_class=2 * 10**8))
-
-
-def test_a_model_that_cannot_be_timed_is_run_all_the_same(pretend, tiny_run):
-    status = pretend(tiny_run, lambda task: TaskResult(), ProcessExpired("killed", code=-9))
-    assert (len(status.finished), status.record.estimate.measured) == (2, False)

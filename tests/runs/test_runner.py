@@ -78,11 +78,11 @@ def test_half_written_files_are_swept(give, tiny_run, finished, workspace):
 
 
 def test_a_newer_format_is_refused_untouched(give, cas, tiny_run, finished):
-    finished.manifest_path.write_text(json.dumps({"format_version": 2, "description": ["new"]}))
+    finished.manifest_path.write_text(json.dumps({"format_version": 9, "description": ["new"]}))
     (finished.path / ".new.partial").touch()
     before = stamps(finished.path)
-    assert "has format 2" in give(tiny_run).mistake
-    assert "has format 2" in cas("rank", "s").mistake
+    assert "has format 9" in give(tiny_run).mistake
+    assert "has format 9" in cas("rank", "s").mistake
     assert stamps(finished.path) == before
 
 
@@ -200,12 +200,6 @@ def test_a_disk_that_really_fills(give, tiny_run, workspace, undisturbed, monkey
         assert results(workspace) == results(undisturbed)
     finally:
         subprocess.run(["umount", "--lazy", workspace.path], check=True)
-
-
-def test_what_cannot_fit_is_refused_before_any_training(give, tiny_run, workspace, monkeypatch):
-    monkeypatch.setattr("cas_core.runs.forecast.free_bytes", lambda path: 50_000)
-    assert "has 50.0 kB free" in give(tiny_run).mistake
-    assert workspace.study_names() == []
 
 
 def test_an_absent_device_gets_one_line_and_leaves_no_study(give, tiny_run, workspace):

@@ -83,7 +83,7 @@ def test_cancel_stops_a_run_of_another_process(tiny_run, workspace, cas):
     run = Forked(workspace, tiny_run.replace(recipe=tiny_run.recipe | {"steps": 10**6}))
     at_work(workspace)
     (listed,) = cas("runs", "--json").json
-    assert (listed["state"], listed["seconds_left"] > 60) == ("running", True)
+    assert listed["state"] == "running" and listed["share"] < 0.1
     assert cas("cancel", "s").status == 0
     assert run.wait(seconds=30) == 2
     assert "cancelled" in cas("runs", "s").out

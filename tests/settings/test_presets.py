@@ -1,17 +1,10 @@
-from typing import get_args
-
 import pytest
 
 from cas_core.data.saved_models import download_failed
 from cas_core.settings.models import Recipe
-from cas_core.settings.names import Preset
 from cas_core.settings.pools import learner_specs, twin_specs
-from cas_core.settings.presets import EDITIONS, PRESETS, recipe_for
+from cas_core.settings.presets import PRESETS, recipe_for
 from cas_core.settings.requests import ExtendRequest, RunRequest
-
-
-def test_every_preset_is_defined():
-    assert set(PRESETS) == set(get_args(Preset))
 
 
 def test_paper_is_the_default_recipe_and_fine_tunes_as_cirl_does():
@@ -43,12 +36,12 @@ def test_weights_that_cannot_be_downloaded_name_the_others():
     assert "--backbone" not in str(download_failed("resnet50", OSError("offline")))
 
 
-@pytest.mark.parametrize("edition", EDITIONS.values())
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize("backbone", ["resnet18", "convnet"])
 @pytest.mark.parametrize("finetune", [False, True])
-def test_a_cirl_twin_is_the_model_that_a_run_would_train(edition, preset, backbone, finetune):
+@pytest.mark.parametrize("objective", ["cirl", "irm"])
+def test_a_twin_is_the_model_that_a_run_would_train(objective, preset, backbone, finetune):
     flags = {"preset": preset, "backbone": backbone, "finetune": finetune, "recipe": {"epochs": 3}}
-    request = RunRequest.parse(study="s", data="", objective=("erm", "cirl"), **flags)
-    erm, cirl = learner_specs(request, edition=edition)
-    assert twin_specs(ExtendRequest(study="s", objective="cirl"), erm, edition) == [cirl]
+    request = RunRequest.parse(study="s", data="", objective=("erm", objective), **flags)
+    erm, other = learner_specs(request)
+    assert twin_specs(ExtendRequest(study="s", objective=objective), erm) == [other]

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from cas_core.errors import CasError
 from cas_core.settings.base import key_of
-from cas_core.settings.measurements import Extraction, Fold, ImageSet, Measurement, Setting
-from cas_core.settings.models import LearnerSpec, Recipe
+from cas_core.settings.measurements import Extraction, Fold, Setting
+from cas_core.settings.models import Recipe
 from cas_core.settings.names import choose
 from cas_core.settings.objectives import OBJECTIVES
 from cas_core.settings.pools import extractions, learner_id, learner_specs
@@ -36,27 +36,19 @@ def test_a_bad_setting_is_named(values, cause):
         Setting.parse(**values)
 
 
-def test_known_keys_never_change():
-    measurement = Measurement(
-        kind="effects",
-        images=ImageSet(domain="a", split="val"),
-        fingerprint="1",
-        extraction=Extraction(images_per_class=16),
-    )
-    assert learner_id(LearnerSpec(), FOLD, "c") == "resnet18-erm-r4-3d8e092a"
-    assert measurement.key == "d4ffcf65c4f5346c21da927f"
-
-
-def test_a_setting_added_later_stays_out_of_keys_while_it_has_its_default():
+def test_a_changed_default_gives_another_key():
     class Later(Recipe):
-        novelty: int = 0
+        epochs: int = 31
 
-    assert key_of(Later(steps=5)) == key_of(Recipe(steps=5)) != key_of(Later(steps=5, novelty=1))
+    assert key_of(Later()) == key_of(Recipe(epochs=31)) != key_of(Recipe())
 
 
-def test_with_no_pool_option_every_page_gets_something_to_show():
-    pool = {(spec.objective, spec.ratio) for spec in learner_specs(request())}
-    assert pool == {(objective, 4) for objective in OBJECTIVES} | {("erm", 1), ("erm", 16)}
+def test_the_default_pool_gives_every_page_something_to_show_and_has_dinov2():
+    pool = {(spec.backbone, spec.objective, spec.ratio) for spec in learner_specs(request())}
+    resnets = {(objective, 4) for objective in OBJECTIVES} | {("erm", 1), ("erm", 16)}
+    assert pool == {("resnet18", *each) for each in resnets} | {("dinov2_small", "erm", 4)}
+    for flags in ({"weights": "mine.pt"}, {"finetune": True}, {"objective": "erm"}):
+        assert {spec.backbone for spec in learner_specs(request(**flags))} == {"resnet18"}
 
 
 def test_named_pool_options_multiply_and_the_rest_default():

@@ -2,13 +2,15 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from cas_core.study.files import bytes_in
 from cas_core.study.reader import read_study
-from tests.fixtures.write_format_1 import FOLDER
 from tests.support.runs import stamps
+
+FOLDER = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
 @pytest.fixture
@@ -38,7 +40,7 @@ def test_every_file_of_it_is_read(study, workspace):
         assert {"cas-dashboard", "torch"} <= learner.folder.training().versions.keys()
         for domain in "abc":
             assert learner.table(domain).counts.sum() == len(learner.sample(domain).ids) == 4
-        # Under the names that today's keys give, so that a rerun would find its work done.
+        # Although today's keys give other names, a rerun would find its work done.
         assert all(learner.folder.measurement_path(what).exists() for what in learner.files)
 
 

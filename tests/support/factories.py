@@ -5,7 +5,7 @@ import runpy
 import torch
 
 from cas_core.engine import loaded
-from cas_core.settings.shipping import forget_plugins
+from cas_core.settings.plugins import forget_plugins
 from tests.support.checkpoints import CHEAP, CLASSES, pixels_of
 
 CODE = """

@@ -8,8 +8,9 @@ from cas_core.data.splits import make_fold, training_rows, validation_rows
 from cas_core.engine.feeds import Images
 from cas_core.engine.networks.registry import load_backbone
 from cas_core.engine.training.batches import TrainingData
-from cas_core.settings.models import LearnerSpec, Preprocessing
-from cas_core.settings.presets import recipe_for
+from cas_core.settings.models import LearnerSpec, Preprocessing, Recipe
+from cas_core.settings.objectives import with_objective
+from cas_core.settings.presets import PRESETS
 from cas_core.study.memo import DerivedCache
 
 CLASSES = 3
@@ -27,10 +28,12 @@ def small_backbone(sites="late"):
     return load_backbone("convnet", sites, SIZE.size, "random")
 
 
-def small_spec(objective="erm", ratio=4, **recipe):
-    recipe = {"preprocessing": SIZE, "steps": 4, "batch_size": 4, **recipe}
-    quick = recipe_for("quick", "convnet", finetune=ratio is None).replace(**recipe)
-    return LearnerSpec(backbone="convnet", objective=objective, ratio=ratio, recipe=quick)
+def small_spec(objective="erm", ratio=4, **changes):
+    changes = {"preprocessing": SIZE, "steps": 4, "batch_size": 4, **changes}
+    quick = PRESETS["quick"].training("convnet", finetune=ratio is None)
+    recipe = quick.recipe.replace(**{k: v for k, v in changes.items() if k in Recipe.model_fields})
+    spec = LearnerSpec(backbone="convnet", ratio=ratio, recipe=recipe)
+    return with_objective(spec, objective, quick.objective_settings | changes)
 
 
 def same_weights(first, second):

@@ -15,7 +15,7 @@ from cas_core.engine.training.batches import TrainingData
 from cas_core.engine.training.loop import train
 from cas_core.settings.base import key_of
 from cas_core.settings.models import LearnerSpec
-from cas_core.settings.objectives import essence, with_objective
+from cas_core.settings.objectives import with_objective
 
 _MOST_STEPS = 500
 
@@ -32,7 +32,7 @@ def projnorm(
         steps=min(spec.recipe.steps or _MOST_STEPS, _MOST_STEPS), balance_classes=False
     )
     plain = spec.replace(regularizer="none", shuffle_labels=False, recipe=recipe)
-    plain = essence(with_objective(plain, "erm"))
+    plain = with_objective(plain, "erm")
     reference = replace(sources, validation=sources.validation.iloc[:0])
     key = key_of("projnorm", plain, backbone.identity, classes, reference.key)
     from_sources = sources.images.cache.shard(

@@ -28,7 +28,7 @@ def test_the_extra_term_changes_every_adapters_gradient(name, sources, convnet):
 
     def gradients(objective):
         with seeded(0):
-            twin = with_objective(spec, objective)
+            twin = with_objective(spec, objective, own_settings(spec))
             total, _ = built(twin, 10, 2, network.features, network.head)(batch, 9)
         return torch.autograd.grad(total, [adapter.up.weight for adapter in network.taps])
 

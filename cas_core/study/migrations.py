@@ -1,0 +1,110 @@
+"""Brings what earlier versions stored up to today's format, in memory, as it is read.
+
+Each function takes a file's JSON and returns it as today's code would have written it. A study can
+hold files of several formats, so each file says its own; one that does not is of format 1.
+
+Format 1 is that of version 0.1. Where it lacks a setting, the tables here give the value that its
+code behaved as. They are facts about the past: add to them, and never change one.
+"""
+
+from typing import Any
+
+from cas_core.settings.base import key_of
+
+Json = dict[str, Any]
+
+FORMAT_VERSION = 2
+
+_PREPROCESSING_1 = {"size": 224, "crop": False}
+_RECIPE_1 = {"batch_norm": "learning", "relative_rate": False, "greyscale": 0.0}
+_CIRL_1 = {"mask_kind": "adversarial", "mask_strength": 1.0, "warmup": 0.1}
+_BUILD_1 = {
+    "arguments": "{}",
+    "config": "",
+    "factory": "",
+    "factory_digest": "",
+    "logits": [],
+    "sites": [],
+    "norm_epsilon": None,
+    "channels": "rgb",
+    "normalisation": None,
+}
+_EXTRACTION_1 = {"units": "adapter"}
+_SETTING_1 = {"units": "adapter"}
+_LEARNER_1 = {"repaired": None, "pooled_as": None}
+# Format 1 kept the settings of all these objectives in every model's recipe.
+_OBJECTIVE_SETTINGS_1 = {
+    "irm": ("irm_warmup", "irm_weight"),
+    "coral": ("coral_weight",),
+    "dann": ("dann_weight",),
+}
+
+
+def learner_record(stored: Json) -> Json:
+    """Return a model's `learner.json` in today's format."""
+    if "format_version" in stored:
+        return stored
+    record = _LEARNER_1 | stored
+    spec = _spec(record["spec"])
+    pooled_as = record["pooled_as"] and _recipe(record["pooled_as"])
+    return record | {
+        "format_version": FORMAT_VERSION,
+        "spec": spec,
+        "pooled_as": None if pooled_as == spec["recipe"] else pooled_as,
+        "pretrained": _pretrained(record),
+        "extractions": [_EXTRACTION_1 | extraction for extraction in record["extractions"]],
+    }
+
+
+def measurement_header(stored: Json) -> Json:
+    """Return the header of a measurement's file in today's format."""
+    if "format_version" in stored:
+        return stored
+    measurement = dict(stored["measurement"])
+    for part, lacking in (("extraction", _EXTRACTION_1), ("setting", _SETTING_1)):
+        if measurement[part]:
+            measurement[part] = lacking | measurement[part]
+    return stored | {"format_version": FORMAT_VERSION, "measurement": measurement}
+
+
+def exported_model(stored: Json) -> Json:
+    """Return the header of a file from `cas export-model` in today's format."""
+    if stored["format_version"] > 1:
+        return stored
+    return stored | {"format_version": FORMAT_VERSION, "spec": _spec(stored["spec"])}
+
+
+def run_record(stored: Json) -> Json:
+    """Return a run's `run.json` in today's format."""
+    if "orders" not in stored:
+        return stored
+    return stored | {"requests": stored["orders"]}
+
+
+def _spec(stored: Json) -> Json:
+    keys = _OBJECTIVE_SETTINGS_1.get(stored["objective"], ())
+    plugin = stored.get("plugin")
+    settings = plugin["settings"] if plugin else [[key, stored["recipe"][key]] for key in keys]
+    return stored | {
+        "build": _BUILD_1 | stored.get("build", {}),
+        "recipe": _recipe(stored["recipe"]),
+        "cirl": _CIRL_1 | stored["cirl"],
+        "objective_settings": settings,
+        "plugin": plugin["version"] if plugin else None,
+    }
+
+
+def _recipe(stored: Json) -> Json:
+    moved = {key for keys in _OBJECTIVE_SETTINGS_1.values() for key in keys}
+    recipe = _RECIPE_1 | {key: value for key, value in stored.items() if key not in moved}
+    return recipe | {"preprocessing": _PREPROCESSING_1 | stored["preprocessing"]}
+
+
+def _pretrained(stored: Json) -> str | None:
+    """Return the key of a model's `convnet`, which format 1 derived from its settings."""
+    spec, recipe = stored["spec"], stored["spec"]["recipe"]
+    if spec["backbone"] != "convnet" or spec["weights"] or not spec["ratio"]:
+        return None
+    # Its keys left out every setting that had its default.
+    seen = dict(recipe["preprocessing"].items() - _PREPROCESSING_1.items())
+    return key_of(stored["fold"], seen, recipe["pretrain_steps"], recipe["balance_classes"])
