@@ -13,6 +13,7 @@ import pytest
 from cas_core.runs.dispatch import Dispatcher
 from cas_core.runs.runner import Cancelled, Runner, new_run
 from cas_core.settings.requests import ExtendRequest
+from cas_core.study.damage import damage_in
 from cas_core.study.files import write_record
 from cas_core.study.progress import holding, runs_of
 from cas_core.study.reader import read_study
@@ -279,7 +280,6 @@ def test_a_backbone_that_comes_out_otherwise_refits_each_model_when_it_is_asked_
     )
     next(finished.path.glob("weights/*")).unlink()
     coral, erm = finished.learners()
-    measured = [len(x.files) for x in read_study(workspace, "s").learners]
     old, untouched = erm.training().backbone_magnitude, stamps(coral.path)
     assert give(tiny_run.replace(objective="erm")).status == 0
     assert stamps(coral.path) == untouched
@@ -288,7 +288,7 @@ def test_a_backbone_that_comes_out_otherwise_refits_each_model_when_it_is_asked_
     assert "Finished 1 of 1" in cas("extend", "s").err
     for model in (coral, erm):
         assert model.training().backbone_magnitude == pytest.approx(2 * old)
-    assert [len(x.files) for x in read_study(workspace, "s").learners] == measured
+    assert damage_in(read_study(workspace, "s")) == []
 
 
 @pytest.mark.parametrize(
