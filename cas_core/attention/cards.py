@@ -27,10 +27,12 @@ _CHANGE = Markup(
 
 
 class Card(NamedTuple):
+    """One image with what is known of it."""
+
     pixels: Pixels
     path: str
     label: str | None
-    likely: str | None  # the second opinion's class, where there is no label
+    likely: str | None  # the estimate's class, where there is no label
     predicted: str
     doubt: float
     other_model: str = ""  # its answer
@@ -38,9 +40,9 @@ class Card(NamedTuple):
 
 
 def cards_html(cards: Sequence[Card], with_maps: bool) -> Markup:
-    """Needs `IMAGE_CARD_STYLE`. `with_maps` keeps room for the maps that have not come yet."""
+    """Return cards as HTML, which needs `IMAGE_CARD_STYLE`. `with_maps` keeps room for maps."""
     grid = Markup('<div class="cas-cards{}">{}</div>')
-    return grid.format(" mapped" * with_maps, Markup().join(map(_card, cards)))
+    return grid.format(" mapped" if with_maps else "", Markup().join(map(_card, cards)))
 
 
 def _card(card: Card) -> Markup:
@@ -55,7 +57,7 @@ def _card(card: Card) -> Markup:
     return _CARD.format(
         hint=hint,
         images=images,
-        true=Markup("<span>{}{}</span>").format(true, "?" * (not card.label)) if true else "",
+        true=Markup("<span>{}{}</span>").format(true, "" if card.label else "?") if true else "",
         mood="wrong" if true not in (None, card.predicted) else "",
         predicted=card.predicted,
         remark=Markup("<p><span>{}</span></p>").format(remark) if remark else "",
@@ -79,7 +81,7 @@ def changes_html(pixels: Pixels, changed: pd.DataFrame) -> Markup:
 
 
 def asked_html(pixels: Pixels, name: str) -> Markup:
-    """Needs `IMAGE_CARD_STYLE`. The first image is large, and the others wait beside it."""
+    """Return images to label, the first large and the next beside it. Needs `IMAGE_CARD_STYLE`."""
     first, *others = map(picture_url, pixels)
     waiting = Markup().join(Markup('<img src="{}" alt="">').format(each) for each in others)
     return Markup('<div class="cas-asked"><img src="{}" alt="{}"><div>{}</div></div>').format(

@@ -1,17 +1,14 @@
-"""Which of a model's classes drift and which are entangled, held against the noise.
+"""Which of a model's classes drift and which are entangled: S, its heatmap and its sentences.
 
-Which classes a similarity map shows, and in which order.
-
-The similarity matrix S as a figure.
-
-What is said of drift and entanglement. Nothing within the noise is called a finding.
+Nothing within the noise is called a finding. S says whether a class's wiring changed, and
+`response.py` says whether that does harm.
 """
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
+from itertools import chain, combinations
 from math import isnan
 from typing import NamedTuple
 
@@ -32,22 +29,14 @@ from cas_core.study.effects import FEWEST_IMAGES
 from cas_core.study.learner import Learner, extent
 
 DRIFTS, WITHIN_NOISE, UNTESTED = "drifts", "within noise", "no noise floor"
+MOST_LEGIBLE = 22  # classes, whose labels fit a heatmap on half a page
 
 
-MOST_LEGIBLE = 22
-
-
-class Tally(NamedTuple):
-    """Numbers of classes."""
-
-    tested: int  # against a noise floor
-    drifting: int
-    distinct: int
 
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """S for one `pair` of domains, or its mean over the pairs of sources.
+    """S for one `pair` of domains, or its mean over the pairs of sources, with its findings.
 
     With `to`, it is the mean from each source to that domain. A source is compared with the other
     sources alone, so no held-out image reaches its drift.
@@ -60,12 +49,14 @@ class Drift:
 
     @property
     def pairs(self) -> list[Pair]:
+        """The pairs of domains whose matrices are averaged."""
         if self.to is None:
             return [self.pair] if self.pair else self.learner.source_pairs
         return [pair for pair in combinations(self.domains, 2) if self.to in pair]
 
     @property
     def domains(self) -> Sequence[str]:
+        """The domains that are compared."""
         sources = self.learner.fold.sources
         return self.pair or (sources if self.to in (None, *sources) else (*sources, str(self.to)))
 
@@ -84,6 +75,7 @@ class Drift:
 
     @cached_property
     def matrix(self) -> Matrix:
+        """S, with NaN for a class that has no images."""
         if self.pair:
             return similarity_matrix(self.learner, *self.pair, self.setting)
         if self.to is None or not self.pairs:
@@ -93,19 +85,22 @@ class Drift:
 
     @property
     def drift(self) -> Matrix:
+        """Each class's drift: 1 − its diagonal cell."""
         return 1 - self.matrix.diagonal()
 
     @property
     def floor(self) -> NoiseFloor:
-        """NaN for each class whose noise cannot be measured."""
+        """The noise floor, which is NaN for each class whose noise cannot be measured."""
         return self._floor_and_reason[0]
 
     @property
     def why_no_floor(self) -> str | None:
+        """The reason why no class has a noise floor, if none has."""
         return self._floor_and_reason[1]
 
     @cached_property
     def found(self) -> Findings:
+        """What stands clear of the noise."""
         return findings(self.matrix, self.floor)
 
     @cached_property
@@ -113,24 +108,11 @@ class Drift:
         """Classes by falling drift: first those clear of the noise, last those with no floor."""
         return np.lexsort((-self.drift, np.isnan(self.floor.noise), ~self.found.drifting))
 
-    @property
-    def passed_over(self) -> int | None:
-        """The class that changes most, if that may be chance while another's drift is not."""
-        palest, drifting = int(np.nanargmax(self.drift)), self.found.drifting
-        return palest if drifting.any() and not drifting[palest] else None
 
-    @property
-    def tally(self) -> Tally:
-        flags = np.isfinite(self.floor.noise), self.found.drifting, self.found.distinct
-        return Tally(*(int(flag.sum()) for flag in flags))
 
-    @property
-    def too_few(self) -> pd.Series:
-        """For each row of `classes`, whether it lacks a noise floor for want of images."""
-        return (self.classes["verdict"] == UNTESTED) & (self.classes["images"] < FEWEST_IMAGES)
 
     def pair_of(self, row: int, column: int) -> Pair:
-        """The two domains that show a cell best: its lowest on the diagonal, else its highest."""
+        """Return the two domains that show a cell best: its lowest on the diagonal, else highest."""
         if self.pair:
             return self.pair
         cells = {}
@@ -163,32 +145,11 @@ class Drift:
         return table.iloc[self.order]
 
     @cached_property
-    def class_pairs(self) -> pd.DataFrame:
-        """One row a pair of classes, at the higher of its two cells; the entangled ones first."""
-        matrix, found = self.matrix, self.found
-        upper, lower = np.triu_indices(len(matrix), 1)
-        swap = np.nan_to_num(matrix[lower, upper]) > np.nan_to_num(matrix[upper, lower])
-        rows, columns = np.where(swap, lower, upper), np.where(swap, upper, lower)
-        names, counts = np.array(self.learner.classes, object), self.confusion
-        images = counts.sum(axis=1)
-        with np.errstate(invalid="ignore"):
-            confused = (counts + counts.T)[rows, columns] / (images[rows] + images[columns])
-        table = pd.DataFrame(
-            {
-                "row": rows,
-                "column": columns,
-                "class": names[rows],
-                "other": names[columns],
-                "entangled": found.entangled[rows, columns],
-                "similarity": matrix[rows, columns],
-                "excess": found.excess[rows, columns],
-                "noise": found.pair_noise[rows, columns],
-                "confused": confused,
-                "images": images[rows] + images[columns],
-            }
-        )
-        table = table.dropna(subset="similarity")
-        return table.sort_values(["entangled", "similarity"], ascending=False, ignore_index=True)
+    def entangled_pairs(self) -> list[tuple[int, int]]:
+        """The entangled pairs of classes, the most alike first."""
+        entangled = self.found.entangled | self.found.entangled.T
+        pairs = [(row, column) for row, column in np.argwhere(np.triu(entangled)).tolist()]
+        return sorted(pairs, key=_both_ways(self).__getitem__, reverse=True)
 
     @cached_property
     def confusion(self) -> NDArray[np.int64]:
@@ -199,6 +160,7 @@ class Drift:
 
     @property
     def confusion_shares(self) -> Matrix:
+        """The confusion matrix with each row scaled to sum to 1."""
         with np.errstate(invalid="ignore"):
             return self.confusion / self.confusion.sum(axis=1, keepdims=True)
 
@@ -224,7 +186,7 @@ class Drift:
 
 
 def drift_views(learner: Learner, setting: Setting, most: int = 16) -> list[Drift]:
-    """The mean over the sources, then the pairs of domains that are measured."""
+    """Return the mean over the sources, and then the pairs of domains that are measured."""
     measured = [
         domain for domain in learner.sources_first if learner.has("effects", domain, setting.units)
     ]
@@ -235,7 +197,7 @@ def drift_views(learner: Learner, setting: Setting, most: int = 16) -> list[Drif
 
 
 def _both_ways(drift: Drift) -> Matrix:
-    """The higher of each pair's two cells, and 0 for a class with itself or with no images."""
+    """Return the higher of each pair's two cells, and 0 on the diagonal or without images."""
     alike = np.nan_to_num(np.fmax(drift.matrix, drift.matrix.T))
     np.fill_diagonal(alike, 0)
     return alike
@@ -257,14 +219,13 @@ ORDERS: dict[str, Callable[[Drift], list[int]]] = {
 
 
 def notable(drift: Drift, count: int, always: Sequence[int] = ()) -> set[int]:
-    """`count` classes: the most drifting, and up to half from the most entangled pairs."""
-    pairs = drift.class_pairs.query("entangled").head(count // 4)
-    wanted = [*always, *pairs[["row", "column"]].to_numpy().ravel().tolist(), *drift.order.tolist()]
-    return set(list(dict.fromkeys(wanted))[:count])
+    """Return `count` classes: up to half from the most entangled pairs, then the most drifting."""
+    entangled = chain.from_iterable(drift.entangled_pairs[: count // 4])
+    return set(list(dict.fromkeys([*always, *entangled, *drift.order.tolist()]))[:count])
 
 
 def featured(learner: Learner, setting: Setting, first: Sequence[int], count: int) -> list[int]:
-    """Up to `count` classes: these `first`, then those that drift most, and never none."""
+    """Return up to `count` classes: these `first`, then those that drift most, and never none."""
     classes = list(first)
     with suppress(Undefined):
         classes += drift_views(learner, setting)[0].order.tolist()
@@ -272,7 +233,7 @@ def featured(learner: Learner, setting: Setting, first: Sequence[int], count: in
 
 
 def matching(drift: Drift, text: str, count: int) -> set[int]:
-    """The classes whose names hold `text`, filled up to `count` with those most like them."""
+    """Return the classes whose names hold `text`, filled up to `count` with the most alike."""
     names = drift.learner.classes
     found = [i for i, name in enumerate(names) if text.strip().casefold() in name.casefold()]
     if not found:
@@ -281,80 +242,97 @@ def matching(drift: Drift, text: str, count: int) -> set[int]:
     return set(list(dict.fromkeys(found + nearest))[: max(count, len(found))])
 
 
+
+
 def similarity_axes(drift: Drift, shown: Sequence[int]) -> tuple[Axis, Axis]:
-    sources = drift.learner.fold.sources
-    titles = [name if name in sources else f"{name} (held out)" for name in drift.pair or ()]
-    first, second = titles or ("In one source domain", "In another")
+    """Return the rows and the columns of S's heatmap."""
+    if drift.pair:
+        first, second = (f"Circuit in {name}" for name in drift.pair)
+    elif drift.to:
+        first, second = "Circuit in the sources", f"Circuit in {drift.to}"
+    else:
+        first, second = "Circuit in one source", "Circuit in another"
     return Axis(drift.learner.classes, first, shown), Axis(drift.learner.classes, second, shown)
 
 
 def similarity_figure(drift: Drift, shown: Sequence[int]) -> tuple[go.Figure, Axis, Axis]:
+    """Return S's heatmap with drift and entanglement marked, and its two axes."""
     rows, columns = similarity_axes(drift, shown)
     marks = [drift_marks(np.diag(drift.found.drifting)), entanglement_marks(drift.found.entangled)]
     return heatmap(drift.matrix, rows, columns, Shading("similarity"), marks), rows, columns
 
 
-def between(drift: Drift) -> Markup:
-    if drift.pair:
-        return markup("from {} to {}", *drift.pair)
-    return markup("between the [[source]] domains")
-
-
 def drift_finding(drift: Drift) -> Markup:
-    """One sentence on the class that drifts most, if one does."""
-    worst = drift.order[0]
+    """Return a sentence on the class that drifts most, if any drifts beyond the noise."""
     if drift.is_empty:
         return markup(
             "The [[circuit|circuits]] are empty: no unit has an [[effect]] on these images."
         )
+    between = _between(drift)
     if drift.why_no_floor:
-        return markup("[[drift|Drift]] {} cannot be told from [[noise]] here.", between(drift))
-    if not drift.tally.drifting:
-        return markup("No class [[drift|drifts]] beyond the [[noise]] {}.", between(drift))
+        return markup("[[drift|Drift]] {} cannot be told from [[noise]] here.", between)
+    if not drift.found.drifting.any():
+        return markup("No class [[drift|drifts]] beyond the [[noise]] {}.", between)
+    worst, palest = drift.order[0], np.nanargmax(drift.drift)
+    name, change = drift.learner.classes[worst], drift.drift[worst]
+    if drift.drift[palest] == change:
+        template = "<b>{}</b> [[drift|drifts]] most {}: its [[circuit]] changes by {:.0%}."
+        return markup(template, name, between, change)
     return markup(
-        "<b>{}</b> [[drift|drifts]] most {}: its [[circuit]] changes by {:.0%}.",
-        drift.learner.classes[worst],
-        between(drift),
-        drift.drift[worst],
+        "<b>{}</b> [[drift|drifts]] {}: its [[circuit]] changes by {:.0%}. That of <b>{}</b> "
+        "changes more, but that may be [[noise|chance]].",
+        name,
+        between,
+        change,
+        drift.learner.classes[palest],
     )
-
-
-def passed_over(drift: Drift) -> Markup:
-    """Why the palest diagonal cell is not the finding, where it is not."""
-    if drift.passed_over is None:
-        return Markup()
-    template = "<b>{}</b> changes more, but that may be [[noise|chance]]. "
-    return markup(template, drift.learner.classes[drift.passed_over])
 
 
 def drift_summary(drift: Drift) -> Markup:
-    """How many classes drift and are distinct, and the most entangled pair."""
-    (tested, drifting, distinct), pairs = drift.tally, drift.class_pairs.query("entangled")
-    entangled = markup("No pair is [[entangled]].")
-    if len(pairs):
-        names = listed(pairs.iloc[0][["class", "other"]])
-        which = "the only" if len(pairs) == 1 else f"the most alike of {len(pairs):,}"
-        entangled = markup("{} are {} [[entangled]] pair{}.", names, which, "s" * (len(pairs) > 1))
-    return markup(
-        "{}{} of {} {} beyond the [[noise]]; {} {} a [[distinct]] circuit. {}",
-        passed_over(drift),
+    """Return sentences on how many classes drift, and on the most entangled pair."""
+    tested, drifting = np.isfinite(drift.floor.noise).sum(), drift.found.drifting.sum()
+    count = markup(
+        "{} of {} {} beyond the [[noise]].",
         drifting,
-        counted(tested, "class", "classes") + " tested" * (tested < len(drift.classes)),
+        counted(tested, "class") if tested == len(drift.matrix) else f"{tested:,} tested",
         "drifts" if drifting == 1 else "drift",
-        distinct,
-        "keeps" if distinct == 1 else "keep",
-        entangled,
     )
+    pairs = drift.entangled_pairs
+    if not pairs:
+        return markup("{} No pair is [[entangled]].", count)
+    names = listed(drift.learner.classes[index] for index in pairs[0])
+    if len(pairs) == 1:
+        return markup("{} {} are [[entangled]].", count, names)
+    return markup("{} {} are the most alike of {} [[entangled]] pairs.", count, names, len(pairs))
 
 
 def cell_verdict(drift: Drift, row: int, column: int) -> Markup:
-    """What one cell of S amounts to."""
+    """Return a sentence on what one cell of S amounts to."""
     value, found = drift.matrix[row, column], drift.found
+    if isnan(value):
+        return markup("A class has no image here, and so no [[circuit]] to compare.")
     if isnan(found.pair_noise[row, column]):
         verdict = "with no [[noise]] floor to compare it with"
     elif row == column:
         verdict = "[[drift]] beyond the noise" if found.drifting[row] else "within the [[noise]]"
     else:
         verdict = "[[entangled]]" if found.entangled[row, column] else "not [[entangled]]"
-    opening = "[[similarity|Similarity]]" if drift.pair else "Mean [[similarity]]"
-    return markup(f"{opening} {{:.2f}}: {verdict}.", value)
+    return markup("The circuits' [[similarity]] is {:.2f}: {}.", value, markup(verdict))
+
+
+def _between(drift: Drift) -> Markup:
+    if drift.pair:
+        return markup("from {} to {}", *drift.pair)
+    if drift.to:
+        return markup("from the [[source|sources]] to {}", drift.to)
+    return markup("between the [[source]] domains")
+
+
+
+
+
+
+
+
+
+

@@ -14,12 +14,14 @@ Status = Literal["shared", "lost", "gained", "flipped"]
 
 
 class Path(NamedTuple):
+    """A chain of units along edges, with its strength."""
+
     strength: float
     units: tuple[str, ...]
 
 
 def circuit_graph(circuits: Circuits, index: int) -> nx.DiGraph:
-    """Nodes are named by `unit_id` and come layer by layer, strongest first.
+    """Return a class's circuit. Its nodes are named by `unit_id`, layer by layer, strongest first.
 
     A node has `site`, `kind`, `layer`, `number` and `effect`, and an edge has `weight`: all plain
     Python values, so that the graph can be written as GraphML or JSON.
@@ -50,7 +52,7 @@ def circuit_graph(circuits: Circuits, index: int) -> nx.DiGraph:
 
 
 def diff(first: nx.DiGraph, second: nx.DiGraph) -> nx.DiGraph:
-    """Both circuits in one graph, whose nodes and edges say what became of them.
+    """Return both circuits in one graph, whose nodes and edges say what became of them.
 
     Each has a `status`, its value in the `first` and the `second` circuit (0 where absent), and
     the larger of the two in size as its `effect` or `weight`.
@@ -67,7 +69,7 @@ def diff(first: nx.DiGraph, second: nx.DiGraph) -> nx.DiGraph:
 def strongest_paths(
     graph: nx.DiGraph, count: int = 10, through: Collection[str] = ()
 ) -> list[Path]:
-    """The strongest paths from a unit with no edge in to a unit with no edge out.
+    """Return the strongest paths from a unit with no edge in to a unit with no edge out.
 
     Strength is the geometric mean of a path's |w| and its last unit's |Δ|, each relative to the
     norm of its layer. With `through`, a path must pass through at least one of those units.
@@ -105,7 +107,7 @@ def strongest_paths(
 
 
 def isolate(graph: nx.DiGraph, units: Iterable[str]) -> nx.DiGraph:
-    """Only what lies on a path through one of `units`. Those that the graph lacks are ignored."""
+    """Return what lies on a path through one of `units`. Those that the graph lacks are ignored."""
     chosen = {unit for unit in units if unit in graph}
     upstream = chosen.union(*(nx.ancestors(graph, unit) for unit in chosen))
     downstream = chosen.union(*(nx.descendants(graph, unit) for unit in chosen))

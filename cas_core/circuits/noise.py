@@ -1,4 +1,12 @@
-"""Drift and entanglement, each held against what a new draw of images would change by itself."""
+"""The noise floor: how much a circuit changes by chance, and which findings stand clear of it.
+
+1. Split each class's images in a domain into two halves, which each choose their own top K.
+2. The noise is 1 − κ between the halves of one domain, and the observed drift is 1 − κ between
+   halves of different domains.
+3. Drift, entanglement and distinctness each count only where they exceed the noise.
+
+The shipped examples keep only the result for most models, which `stored_statistic` reads.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -32,10 +40,9 @@ from cas_core.study.memo import DerivedCache, Stamp, cached
 _ROUNDING = 1e-5
 # Of the two domains' four halves: the pairs within a domain, then those across.
 _HALF_PAIRS = np.array([(0, 1), (2, 3), (0, 2), (0, 3), (1, 2), (1, 3)])
+REPLICATES = "replicates"  # the stored statistic behind the intervals of CAS
 
-
-Pair = tuple[str, str]
-REPLICATES = "replicates"
+Pair = tuple[str, str]  # of domains
 
 
 class NoiseFloor(NamedTuple):
@@ -66,6 +73,7 @@ class Findings(NamedTuple):
 
 
 def halves_of(table: EffectTable, k: int, epsilon: float) -> Halves:
+    """Return the circuits of the even and of the odd groups of a table's images."""
     require_groups(table, k)
     groups = range(len(table.counts))
     even, odd = (prune(table, k, epsilon, groups[i::2]) for i in (0, 1))
@@ -75,7 +83,7 @@ def halves_of(table: EffectTable, k: int, epsilon: float) -> Halves:
 def noise_floor(
     first: Halves, second: Halves, kernel: KernelName, progress: Progress | None = None
 ) -> NoiseFloor:
-    """For each class, the mean of 1 − κ within a domain (noise) and across the two (observed).
+    """Return each class's mean of 1 − κ within a domain (noise) and across the two (observed).
 
     With A₁, A₂ and B₁, B₂ the circuits of disjoint halves of its images in each domain, noise is
     over (A₁, A₂) and (B₁, B₂), and observed over the four (A_i, B_j). The noise floor is the CAS
@@ -91,9 +99,9 @@ def noise_floor(
     distances = np.empty((len(_HALF_PAIRS), len(classes)))
     for batch in batches(len(classes), len(halves) * edge_slots(halves[0])):
         some = classes[batch]
-        rows, columns = (len(some) * _HALF_PAIRS.T[:, :, None] + np.arange(len(some))).reshape(
-            2, -1
-        )
+        # The four halves are stacked, so half h of the batch's class i is at h · len(some) + i.
+        places = len(some) * _HALF_PAIRS.T[:, :, None] + np.arange(len(some))
+        rows, columns = places.reshape(2, -1)
         circuits = concatenated([half.select(some.tolist()) for half in halves])
         alike = similarity_among(kernel, circuits, Pairs(rows, columns))
         distances[:, batch] = 1 - alike.reshape(-1, len(some))
@@ -104,12 +112,12 @@ def noise_floor(
 
 
 def mean_floor(floors: Sequence[NoiseFloor]) -> NoiseFloor:
-    """The floor for a mean of matrices: each class's mean over the pairs that measure it."""
+    """Return the floor for a mean of matrices: each class's mean over the pairs that measure it."""
     return NoiseFloor(*np.ma.masked_invalid(np.array(floors)).mean(axis=0).filled(np.nan))
 
 
 def signal_to_noise(floor: NoiseFloor) -> float:
-    """(observed − noise) / noise, of the means over classes, as in the CAS paper."""
+    """Return (observed − noise) / noise of the means over classes, as in the CAS paper."""
     if np.isnan(floor.noise).all():
         raise Undefined("Signal-to-noise needs a noise floor.")
     noise, observed = np.nanmean(floor.noise), np.nanmean(floor.observed)
@@ -118,14 +126,10 @@ def signal_to_noise(floor: NoiseFloor) -> float:
     return float((observed - noise) / noise)
 
 
-def class_ratios(floor: NoiseFloor) -> Matrix:
-    """Each class's signal-to-noise. A class drifts when it is above 1."""
-    noise = np.maximum(floor.noise, _ROUNDING)
-    return (floor.observed - noise) / noise
 
 
 def findings(similarities: Matrix, floor: NoiseFloor) -> Findings:
-    """Holds S [c, c] against the noise ν [c]: a difference counts when it is the larger. Ours.
+    """Return what in S [c, c] stands clear of the noise ν [c]. These rules are ours.
 
     Class k drifts if observed_k − ν_k > ν_k. It is distinct if S_kk − max_{j≠k} (S_kj, S_jk) > ν_k.
     A pair is entangled if S_ij − (the median other-class cell) > (ν_i + ν_j) / 2.
@@ -139,14 +143,20 @@ def findings(similarities: Matrix, floor: NoiseFloor) -> Findings:
         excess = np.full_like(others, np.nan)
     noise = np.maximum(floor.noise, _ROUNDING)
     pair_noise = (noise[:, None] + noise) / 2
-    ratio = class_ratios(floor)
+    ratio = (floor.observed - noise) / noise
     return Findings(
-        ratio > 1, margin > noise, excess > pair_noise, ratio, margin, excess, pair_noise
+        drifting=ratio > 1,
+        distinct=margin > noise,
+        entangled=excess > pair_noise,
+        signal_to_noise=ratio,
+        margin=margin,
+        excess=excess,
+        pair_noise=pair_noise,
     )
 
 
 def separation(similarities: Matrix) -> float:
-    """P(S_kk > S_ij) + ½ P(S_kk = S_ij) over the same-class and other-class cells of S [c, c].
+    """Return P(S_kk > S_ij) + ½ P(S_kk = S_ij) over the same-class and other-class cells of S.
 
     This is the AUC (Mann and Whitney, 1947). Unlike CAS it ignores a kernel's scale, so it can
     compare kernels.
@@ -158,6 +168,7 @@ def separation(similarities: Matrix) -> float:
 
 
 def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:
+    """Return a model's noise floor for two domains."""
     files = [learner.effects_file(domain, setting) for domain in sorted(pair)]
     stored = stored_statistic(learner, floor_name(learner, pair), setting)
     with remedy_for(learner, setting):
@@ -174,20 +185,20 @@ def _floor(_: DerivedCache, files: list[Stamp], setting: Setting) -> Matrix:
 
 @cached()
 def _halves(file: Stamp, k: int, epsilon: float) -> Halves:
-    """Kept for all of a domain's pairs, since only one large table stays in memory."""
+    """Return a table's halves, kept for all of its pairs: only one large table stays in memory."""
     require_groups(outline(file), k)  # a refusal needs no edges
     return halves_of(memo.read(file, read_table), k, epsilon)
 
 
 def floor_name(learner: Learner, pair: Pair) -> str:
-    """By position, because a domain's name may hold anything."""
+    """Return a stored floor's name. It numbers the domains, since their names may hold anything."""
     return "floor." + ".".join(sorted(str(learner.domains.index(domain)) for domain in pair))
 
 
 def stored_statistic(
     learner: Learner, name: str, setting: Setting | None = None
 ) -> NDArray[Any] | None:
-    """None for a result that is to be computed. Give the setting that it depends on."""
+    """Return a result that an example stores, or None. Give the setting if it depends on one."""
     summaries = learner.measurements("summary")
     if not summaries:
         return None

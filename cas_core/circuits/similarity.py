@@ -1,6 +1,10 @@
-"""The circuit alignment score of one similarity matrix.
+"""The similarity matrix S of a model's circuits in two domains, and its CAS.
 
-A stored model's circuits, its similarity matrix S between two domains, and its CAS.
+    S[i, j] = κ(circuit of class i in the first domain, circuit of class j in the second)
+    CAS     = mean of S's diagonal − mean of its other cells
+
+A model's CAS is the mean over all pairs of its source domains. Source: "Can Circuit Alignment
+Predict OOD Generalization?" (arXiv 2609.31996), here called the CAS paper.
 """
 
 import warnings
@@ -23,17 +27,17 @@ from cas_core.study.memo import DerivedCache, Stamp, cached
 
 
 class Alignment(NamedTuple):
+    """CAS and its two terms."""
+
     cas: float
     same_class: float  # the mean of S's diagonal
     other_class: float  # the mean of its other cells
 
 
 def alignment(similarities: ArrayLike) -> Alignment:
-    """CAS = mean_i S_ii − mean_{i≠j} S_ij, from −1 to 1, and its two terms.
+    """Return the CAS of one matrix S [c, c], from −1 to 1, and its two terms.
 
-    S [c, c] holds the kernel of class i's circuit in one domain with class j's in another. A class
-    with a NaN row or column (no images) is left out of both terms. Source: "Can Circuit Alignment
-    Predict OOD Generalization?" (arXiv 2609.31996), here called the CAS paper.
+    A class with no images, whose row or column is NaN, is left out of both terms.
     """
     same, other = split_cells(similarities)
     same_class, other_class = float(same.mean()), float(other.mean())
@@ -41,7 +45,7 @@ def alignment(similarities: ArrayLike) -> Alignment:
 
 
 def class_shares(similarities: Matrix) -> Matrix:
-    """[c], summing to CAS: S_kk / c − Σ_{j≠k} (S_kj + S_jk) / (2c(c − 1)) for S [c, c]. Ours."""
+    """Return each class's share of CAS: S_kk / c − Σ_{j≠k} (S_kj + S_jk) / (2c(c − 1)). Ours."""
     same, other = split_cells(similarities)
     present = ~np.isnan(similarities.diagonal())
     counted = np.outer(present, present) & ~np.eye(len(present), dtype=bool)
@@ -51,7 +55,7 @@ def class_shares(similarities: Matrix) -> Matrix:
 
 
 def split_cells(similarities: ArrayLike) -> tuple[Matrix, Matrix]:
-    """The same-class and the other-class cells, among the classes that both domains have."""
+    """Return the same-class and the other-class cells, among the classes that both domains have."""
     matrix = np.asarray(similarities, np.float64)
     present = ~np.isnan(matrix.diagonal())
     shared = matrix[present][:, present]
@@ -62,7 +66,7 @@ def split_cells(similarities: ArrayLike) -> tuple[Matrix, Matrix]:
 
 
 def without_missing(similarities: Matrix, first: EffectTable, second: EffectTable) -> Matrix:
-    """S with NaN in the row or column of each class that has no images in that domain."""
+    """Return S with NaN in the row or column of each class that has no images in that domain."""
     measured = np.outer(first.counts.any(axis=0), second.counts.any(axis=0))
     return np.where(measured, similarities, np.nan)
 
@@ -108,7 +112,7 @@ def source_alignment(learner: Learner, setting: Setting) -> Alignment:
 
 @contextmanager
 def remedy_for(learner: Learner, setting: Setting) -> Iterator[None]:
-    """Add what can be done about a K that is too large. An abridged study cannot run again."""
+    """Add to the error about a K that is too large what can be done about it."""
     try:
         yield
     except BeyondTable as error:
@@ -132,7 +136,7 @@ def _selected(learner: Learner, images: Images, setting: Setting) -> Selected:
 def cut(
     file: Stamp, groups: tuple[int, ...] | None, k: int, epsilon: float
 ) -> tuple[Circuits, NDArray[np.bool_]]:
-    """The circuits in an effect table, and which classes have images."""
+    """Return the circuits in an effect table, and which classes have images."""
     table = memo.read(file, read_table)
     return prune(table, k, epsilon, groups), group_shares(outline(file), groups).sum(axis=0) > 0
 

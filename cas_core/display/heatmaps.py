@@ -1,4 +1,4 @@
-"""Heatmaps over classes: similarity, confusion, and class by domain."""
+"""Heatmaps over classes. To add one, give `heatmap` a matrix, its two axes and a shading."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,35 +11,39 @@ from numpy.typing import NDArray
 from cas_core.display.text import plotly_text
 from cas_core.display.theme import BLUES, ORANGE, VERMILION, Scale, themed
 
-_MOST_ROOMY = 7
-_MOST_NUMBERED = 10
-_MOST_SPACED = 40
-_MOST_MARKS = 1500
-_LONGEST_LABEL = 18
+# The most classes at which half a page has room for large marks, for numbers, and for every label.
+_MOST_ROOMY, _MOST_NUMBERED, _MOST_SPACED = 7, 10, 40
+_MOST_MARKS = 1500  # more would slow the browser, and could not be told apart
+_LONGEST_LABEL = 18  # letters. The hover box has the same label, so it is cut only where needed
 
 
 class Axis(NamedTuple):
+    """The names along one side of a heatmap."""
+
     names: Sequence[str]
     title: str = ""
     shown: Sequence[int] | None = None  # which names, in which order; all by default
 
     @property
     def order(self) -> list[int]:
+        """The numbers of the names that are shown."""
         return list(range(len(self.names)) if self.shown is None else self.shown)
 
     @property
     def labels(self) -> list[str]:
-        """Shortened where that leaves them distinct: Plotly would merge equal ones."""
+        """The shown names, shortened where that leaves them distinct: Plotly merges equal ones."""
         short = [plotly_text(name, _LONGEST_LABEL) for name in self.names]
         uses = Counter(short)
         return [short[i] if uses[short[i]] == 1 else plotly_text(self.names[i]) for i in self.order]
 
     def index_of(self, label: str) -> int | None:
-        """The number of the name behind a label, as a click reports it."""
+        """Return the number of the name behind a label that a click reports."""
         return dict(zip(self.labels, self.order, strict=True)).get(str(label))
 
 
 class Shading(NamedTuple):
+    """What a heatmap's values are, and how they are printed and coloured."""
+
     quantity: str
     form: str = ".2f"
     scale: Scale = BLUES
@@ -48,24 +52,28 @@ class Shading(NamedTuple):
 
 
 class Marks(NamedTuple):
+    """A symbol on some cells, with its name in the legend."""
+
     name: str
     cells: NDArray[np.bool_]
     symbol: str
     colour: str
 
 
-def drift_marks(cells: NDArray[np.bool_]) -> Marks:
-    return Marks("drifts", cells, "triangle-up", VERMILION)
+def drift_marks(cells: NDArray[np.bool_], name: str = "drifts") -> Marks:
+    """Return the marks of the classes that drift."""
+    return Marks(name, cells, "triangle-up", VERMILION)
 
 
 def entanglement_marks(cells: NDArray[np.bool_]) -> Marks:
+    """Return the marks of the entangled pairs."""
     return Marks("entangled", cells, "diamond", ORANGE)
 
 
 def heatmap(
     values: NDArray[Any], rows: Axis, columns: Axis, shading: Shading, marks: Sequence[Marks] = ()
 ) -> go.Figure:
-    """Small maps print their numbers; large ones zoom, and label what there is room for."""
+    """Return a heatmap. A small one prints its numbers, and a large one can be zoomed."""
     cut = np.ix_(rows.order, columns.order)
     shown, x, y = values[cut].astype(np.float32), columns.labels, rows.labels
     size = max(shown.shape)
@@ -93,15 +101,16 @@ def heatmap(
     if numbered:
         # A heatmap's own text picks its colour as if the cells were opaque.
         filled = ~np.isnan(shown) & ((shown != 0) | shading.zeros)
-        text = [format(value, shading.form) for value in shown[filled]]
+        text = [format(value, "z" + shading.form) for value in shown[filled]]
         traces.append(_at(filled, x, y) | {"mode": "text", "text": text, "showlegend": False})
+    mark_size, standoff = (10, 13) if size <= _MOST_ROOMY else (7, 10)
     for each in marks:
         marker = {"symbol": each.symbol, "color": each.colour, "size": 10, "angle": 180}
         key = {"type": "scatter", "mode": "markers", "x": [None], "y": [None], "marker": marker}
         # The legend has a trace of its own: it would copy the shift that clears a cell's number.
         drawn = marker | {
-            "size": 10 if size <= _MOST_ROOMY else 7,
-            "standoff": numbered * (13 if size <= _MOST_ROOMY else 10),
+            "size": mark_size,
+            "standoff": standoff if numbered else 0,
             "line": {"color": "white", "width": 0.7 if size <= _MOST_SPACED else 0},
         }
         where = _at(each.cells[cut], x, y) | {"name": each.name, "showlegend": False}
@@ -119,7 +128,7 @@ def heatmap(
 
 
 def place(rows: Axis, columns: Axis, cell: tuple[int, int]) -> tuple[int, int] | None:
-    """The (x, y) at which a (row, column) is drawn, if it is."""
+    """Return the (x, y) at which a (row, column) is drawn, or None if it is not shown."""
     if cell[0] in rows.order and cell[1] in columns.order:
         return columns.order.index(cell[1]), rows.order.index(cell[0])
     return None

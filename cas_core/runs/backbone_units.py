@@ -14,15 +14,8 @@ from cas_core.runs.jobs import Job, check_images
 from cas_core.runs.plans import Report, Wanted
 from cas_core.settings.measurements import Measurement
 from cas_core.settings.names import Units
-from cas_core.settings.requests import (
-    AssessRequest,
-    MeasuringRequest,
-    MendRequest,
-    Request,
-)
-from cas_core.study.damage import (
-    missing_measurements,
-)
+from cas_core.settings.requests import AssessRequest, MeasuringRequest, MendRequest, Request
+from cas_core.study.damage import missing_measurements
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
 from cas_core.study.records import CatalogRecord

@@ -1,12 +1,10 @@
-"""Where units sit in a network, and which of them can be joined by an edge.
+"""Effect tables, which extraction measures once, and the circuits that are cut from them.
 
-The effect table: all that extraction measures for one model on one image set.
-
-Working through a stack of edge blocks, one block for each class or pair of classes.
-
-Circuits, and the pruning that cuts them from an effect table.
-
-When an effect table's groups of images can stand in for fresh images.
+1. A model's units lie in layers: the units of one kind at one site. Edges join each layer to the
+   next one of its kind.
+2. For each class, an effect table holds every unit's node effect Δ, and the edge effects w among
+   the strongest units. It keeps them apart for a few groups of images, so that noise can be told.
+3. `prune` keeps each layer's K units of largest |Δ|, and the edges among them with |w| > ε.
 """
 
 import re
@@ -20,13 +18,11 @@ from numpy.typing import NDArray
 
 from cas_core.errors import CasError, Undefined
 
-UnitKind = Literal["neuron", "head", "channel"]
-
+UnitKind = Literal["neuron", "head", "channel", "concept"]
 
 # A batch of this many values and its temporaries stay in the processor's cache.
 _BATCH_VALUES = 120_000
-
-
+# Of a class, for a noise floor: each half of fewer images would give a circuit of noise alone.
 FEWEST_IMAGES = 8
 
 
@@ -39,25 +35,27 @@ class Layer(NamedTuple):
 
 
 class Unit(NamedTuple):
+    """One unit of a model."""
+
     layer: int  # an index into the model's layers
     number: int
 
 
 def links(layers: Sequence[Layer]) -> list[tuple[int, int]]:
-    """The index pairs of layers that edges join: each layer and the next of the same kind."""
+    """Return the index pairs of layers that edges join: each and the next of the same kind."""
     kinds = dict.fromkeys(layer.kind for layer in layers)
     chains = ([i for i, layer in enumerate(layers) if layer.kind == kind] for kind in kinds)
     return sorted(pair for chain in chains for pair in pairwise(chain))
 
 
 def unit_id(layers: Sequence[Layer], unit: Unit) -> str:
-    """A unit's name in graphs, exports and links, such as `layer4.0/neuron/17`."""
+    """Return a unit's name in graphs, exports and links, such as `layer4.0/neuron/17`."""
     layer = layers[unit.layer]
     return f"{layer.site}/{layer.kind}/{unit.number}"
 
 
 def parse_unit(layers: Sequence[Layer], name: str) -> Unit:
-    """The unit that `unit_id` gives this name."""
+    """Return the unit that `unit_id` gives this name."""
     for index, layer in enumerate(layers):
         number = re.fullmatch(rf"{re.escape(layer.site)}/{layer.kind}/(0|[1-9][0-9]{{0,8}})", name)
         if number and int(number[1]) < layer.width:
@@ -66,7 +64,7 @@ def parse_unit(layers: Sequence[Layer], name: str) -> Unit:
 
 
 class BeyondTable(Undefined):
-    """K asks for more units than a table holds. Whether more can be measured, its study knows."""
+    """K asks for more units than a table holds."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,12 +115,16 @@ class Activations:
 
 
 def batches(count: int, values_each: int) -> Iterator[slice]:
+    """Return slices of `count` items, each small enough for the processor's cache."""
     size = max(1, _BATCH_VALUES // max(values_each, 1))
     return (slice(start, start + size) for start in range(0, count, size))
 
 
 def take_columns(blocks: NDArray, columns: NDArray[np.intp]) -> NDArray:
-    """Each block of [n, rows, m] cut to its own columns [n, K], faster than take_along_axis."""
+    """Return each block of [n, rows, m] cut to its own columns [n, K].
+
+    This is `np.take_along_axis`, several times faster.
+    """
     return blocks[np.arange(len(blocks))[:, None], :, columns].mT
 
 
@@ -145,6 +147,7 @@ class Circuits:
         return len(self.units[0])
 
     def select(self, classes: Sequence[int]) -> "Circuits":
+        """Return the circuits of these classes."""
         rows = list(classes)
         return Circuits(
             self.layers,
@@ -154,6 +157,7 @@ class Circuits:
         )
 
     def without(self, kind: UnitKind) -> "Circuits":
+        """Return the circuits without one kind of unit and its edges."""
         kept = [index for index, layer in enumerate(self.layers) if layer.kind != kind]
         edges = zip(links(self.layers), self.weights, strict=True)
         return Circuits(
@@ -165,16 +169,18 @@ class Circuits:
 
     @property
     def node_counts(self) -> NDArray[np.int64]:
+        """The number of units in each circuit."""
         return np.sum([np.count_nonzero(effects, axis=1) for effects in self.effects], axis=0)
 
     @property
     def edge_counts(self) -> NDArray[np.int64]:
+        """The number of edges in each circuit."""
         counts = (np.count_nonzero(weights, axis=(1, 2)) for weights in self.weights)
         return sum(counts, np.zeros(len(self), np.int64))
 
 
 def concatenated(parts: Sequence[Circuits]) -> Circuits:
-    """The circuits of one model and K, one set after another."""
+    """Return several sets of circuits of one model and K as one set."""
 
     def joined(name: str) -> tuple[NDArray, ...]:
         return tuple(
@@ -185,7 +191,7 @@ def concatenated(parts: Sequence[Circuits]) -> Circuits:
 
 
 def group_shares(table: EffectTable, groups: Sequence[int] | None = None) -> NDArray[np.float32]:
-    """Each group's weight [G, c] in the mean over `groups`, which may repeat; all by default."""
+    """Return each group's weight [G, c] in the mean over `groups`, by default over all."""
     counts = table.counts
     if groups is not None:
         counts = counts * np.bincount(groups, minlength=len(counts))[:, None]
@@ -193,7 +199,7 @@ def group_shares(table: EffectTable, groups: Sequence[int] | None = None) -> NDA
 
 
 def mean_effects(table: EffectTable) -> list[NDArray[np.float32]]:
-    """Every unit's Δ over all groups: one [c, width] a layer."""
+    """Return every unit's Δ over all groups, as one [c, width] a layer."""
     shares = group_shares(table)
     return [np.einsum("gc,gcu->cu", shares, nodes) for nodes in table.nodes]
 
@@ -250,4 +256,5 @@ def require_groups(table: EffectTable, k: int) -> None:
 
 
 def enough_images(table: EffectTable) -> NDArray[np.bool_]:
+    """Return whether each class has enough images for a noise floor."""
     return table.counts.sum(axis=0) >= FEWEST_IMAGES

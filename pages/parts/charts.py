@@ -1,10 +1,8 @@
-"""Large scripts that installed packages bundle, served by this server as files.
+"""Plotly figures on a page, and heatmaps whose cells can be clicked.
 
-Inside a component's own script, one would be copied and hashed again on every run.
-
-Plotly figures on a page. Each downloads as PNG or SVG from the buttons in its corner.
-
-The similarity matrix S as a map whose cells can be clicked.
+Streamlit's own chart redraws a changed figure from scratch and reports no click on a heatmap, so
+`assets/chart.js` takes its place. Large scripts are served as files: inside a component's own
+script they would be copied and hashed on every run.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,7 +33,7 @@ _USUAL_HEIGHT = 450
 
 @cache
 def served(script: Path) -> str:
-    """The script's relative URL. Declaring a component is how Streamlit serves a folder."""
+    """Return a script's relative URL. Declaring a component is how Streamlit serves a folder."""
     folder = declare_component(script.name.partition(".")[0], path=script.parent)
     return f"component/{folder.name}/{script.name}"
 
@@ -48,6 +46,8 @@ _SCRIPT = (
 
 
 class Click(NamedTuple):
+    """The point of a figure that was clicked."""
+
     x: Any
     y: Any
     custom: Any  # the point's `customdata`
@@ -60,7 +60,7 @@ def chart(
     height: int | None = None,
     framed: tuple[int, int] | None = None,
 ) -> None:
-    """`name` names the image, and must be unique on the page. `on_click` works on heatmaps too.
+    """Draw a figure. `name` names its download, and must be unique on the page.
 
     `framed` is the chosen cell of a clickable heatmap, as `heatmaps.place` gives it.
     """
@@ -84,11 +84,12 @@ def chart(
 
 
 def cell_of(chosen: Selection) -> tuple[int, int]:
+    """Return the chosen cell of a matrix over classes, as (row, column)."""
     return chosen.cls, chosen.cls if chosen.other is None else chosen.other
 
 
 def legible_classes(chosen: Selection, most: int = MOST_LEGIBLE) -> list[int]:
-    """All classes or, where their labels would not fit, the notable ones and the chosen."""
+    """Return all classes or, where their labels would not fit, the notable and the chosen ones."""
     if len(chosen.classes) <= most:
         return list(range(len(chosen.classes)))
     return sorted(notable(chosen.drift, most, cell_of(chosen)))
@@ -97,13 +98,14 @@ def legible_classes(chosen: Selection, most: int = MOST_LEGIBLE) -> list[int]:
 def similarity_map(
     chosen: Selection, height: int = 380, shown: Sequence[int] | None = None
 ) -> None:
-    """A click chooses the cell's row as the class, and its column as the second class."""
+    """Draw S with its marks. A click chooses the row's class, and the column's as the second."""
     figure, rows, columns = similarity_figure(chosen.drift, shown or legible_classes(chosen))
     framed = place(rows, columns, cell_of(chosen))
     chart(figure, "similarity", lambda click: choose_cell(chosen, rows, click), height, framed)
 
 
 def choose_cell(chosen: Selection, classes: Axis, click: Click) -> None:
+    """Make a clicked cell's row the class, and its column the second class."""
     row, column = classes.index_of(click.y), classes.index_of(click.x)
     if row is not None and column is not None:
         other = None if row == column else chosen.classes[column]

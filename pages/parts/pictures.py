@@ -23,7 +23,7 @@ class ImagesMissing(CasError):
 
 @contextmanager
 def reading_images() -> Iterator[None]:
-    """A file that cannot be read becomes `ImagesMissing`, with no path for a read-only visitor."""
+    """Turn an unreadable file into `ImagesMissing`, which shows a read-only visitor no path."""
     try:
         yield
     except Undefined:
@@ -36,6 +36,7 @@ def reading_images() -> Iterator[None]:
 def picture_row(
     chosen: Selection, domain: str, ids: Sequence[int], captions: Sequence[str] = ()
 ) -> Markup:
+    """Return a domain's images with these ids as a row of thumbnails."""
     with reading_images():
         pictures = thumbnails(chosen.study, chosen.learner, domain, ids)
     figures = (
@@ -52,6 +53,7 @@ def picture_row(
 
 @contextmanager
 def images_or_link(chosen: Selection, page: str) -> Iterator[None]:
+    """Show what needs images or, where they are missing, the reason and the way to them."""
     try:
         yield
     except (ImagesMissing, Undefined) as missing:
@@ -67,6 +69,7 @@ def images_or_link(chosen: Selection, page: str) -> Iterator[None]:
 
 
 def ask_where(chosen: Selection, missing: ImagesMissing) -> None:
+    """Say that the images have moved, and ask for their new folder."""
     notice("{} Scores and circuits do not need them.", message(missing))
     if read_only():
         return

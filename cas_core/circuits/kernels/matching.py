@@ -1,11 +1,11 @@
-"""What every kernel is asked for: κ of some pairs of circuits, with word of its progress.
+"""Matches: the arithmetic that the treelet and random-walk kernels share. It is ours.
 
-One circuit as a labelled adjacency matrix, the form that graph libraries take.
+1. `normalised` scales each layer's nodes and each link's edges to unit norm.
+2. A node or edge with the values e and e′ in two circuits has the match max(0, e · e′).
+3. A kernel's `Tally` sums the matches of a pair of circuits, once for each of its shapes.
+4. `combine` turns the sums into κ in [0, 1].
 
-What the treelet and random-walk kernels share: matches, and how their sums are combined.
-
-An element (a node or an edge) with values e and e' in two circuits has the match max(0, e · e').
-A kernel tallies the matches of a pair into one sum for each of its shapes.
+The kernels that call a graph library take a circuit's `adjacency` instead.
 """
 
 from collections.abc import Callable
@@ -29,25 +29,29 @@ class Pairs(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of pairs."""
         return len(self.rows)
 
 
 def all_pairs(rows: int, columns: int) -> Pairs:
-    """Every cell of a matrix, row by row."""
+    """Return the pair of every cell of a matrix, row by row."""
     return Pairs(*np.divmod(np.arange(rows * columns), columns))
 
 
 def ignore_progress(share: float) -> None:
-    """The progress callback of a caller that does not watch."""
+    """Do nothing, for a caller that does not watch the progress."""
 
 
 class Adjacency(NamedTuple):
+    """One circuit of n units as a labelled, weighted graph."""
+
     labels: NDArray[np.int64]  # [n], rising: a number for each unit and the sign of its Δ
     effects: Matrix  # [n]
     weights: Matrix  # [n, n]
 
 
 def adjacency(circuits: Circuits, index: int) -> Adjacency:
+    """Return one class's circuit as an adjacency matrix."""
     effects = np.concatenate([effects[index] for effects in circuits.effects], dtype=np.float64)
     offsets = np.cumsum([0, *(layer.width for layer in circuits.layers[:-1])])
     units = np.concatenate(
@@ -64,7 +68,7 @@ def adjacency(circuits: Circuits, index: int) -> Adjacency:
 
 
 class Matches(NamedTuple):
-    """For n pairs of circuits: one [n, K] a layer and one [n, K, K'] a link."""
+    """The matches of n pairs of circuits: one [n, K] a layer and one [n, K, K′] a link."""
 
     layers: tuple[Layer, ...]
     nodes: list[NDArray]
@@ -78,13 +82,13 @@ Tally = Callable[[Matches], NDArray]
 def compare(
     tally: Tally, first: Circuits, second: Circuits, pairs: Pairs, progress: Progress
 ) -> Matrix:
-    """κ of each pair of normalised circuits, for the shapes that `tally` sums."""
+    """Return κ of each pair of normalised circuits, for the shapes that `tally` sums."""
     sums = _pair_sums(tally, first, second, pairs, progress)
     return combine(sums, _own_sums(tally, first), _own_sums(tally, second), pairs)
 
 
 def seconds_by_pair(first: Circuits, second: Circuits) -> float:
-    """Roughly how long `compare` takes on every pair."""
+    """Return roughly how long `compare` takes on every pair."""
     return 1e-8 * len(first) * len(second) * edge_slots(first)
 
 
@@ -108,6 +112,7 @@ def normalised(circuits: Circuits, dtype: DTypeLike = np.float32) -> Circuits:
 
 
 def signs_only(circuits: Circuits) -> Circuits:
+    """Return the circuits with every value replaced by its sign."""
     return replace(
         circuits,
         effects=tuple(map(np.sign, circuits.effects)),
@@ -116,12 +121,12 @@ def signs_only(circuits: Circuits) -> Circuits:
 
 
 def edge_slots(circuits: Circuits) -> int:
-    """The number of edges that one circuit has room for."""
+    """Return the number of edges that one circuit has room for."""
     return sum(weights.shape[1] * weights.shape[2] for weights in circuits.weights)
 
 
 def _own_sums(tally: Tally, circuits: Circuits) -> Matrix:
-    """[shapes, c]: each circuit against itself."""
+    """Return the sums [shapes, c] of each circuit against itself."""
     sums = [
         tally(
             Matches(
@@ -138,7 +143,7 @@ def _own_sums(tally: Tally, circuits: Circuits) -> Matrix:
 def _pair_sums(
     tally: Tally, first: Circuits, second: Circuits, pairs: Pairs, progress: Progress
 ) -> Matrix:
-    """[shapes, n]: each pair, with the second circuit rearranged into the first's slots."""
+    """Return each pair's sums [shapes, n], with the second circuit moved into the first's slots."""
     slots = [
         _slots_by_unit(units, layer.width)
         for layer, units in zip(second.layers, second.units, strict=True)
@@ -167,7 +172,7 @@ def _pair_sums(
 
 
 def combine(sums: Matrix, first_own: Matrix, second_own: Matrix, pairs: Pairs) -> Matrix:
-    """κ(G, H) = Σ_s k_s(G, H) / √(k_s(G, G) · k_s(H, H)) / √(n_G · n_H). Ours.
+    """Return κ(G, H) = Σ_s k_s(G, H) / √(k_s(G, G) · k_s(H, H)) / √(n_G · n_H).
 
     `sums` [shapes, pairs] holds k_s(G, H), and each `own` [shapes, c] holds k_s(G, G). n_G counts
     the shapes that G has; one that either circuit lacks adds 0.
@@ -182,7 +187,7 @@ def combine(sums: Matrix, first_own: Matrix, second_own: Matrix, pairs: Pairs) -
 
 
 def _slots_by_unit(units: NDArray[np.int32], width: int) -> NDArray[np.intp]:
-    """[c, width]: where each circuit holds each unit, and K where it does not."""
+    """Return [c, width]: where each circuit holds each unit, and K where it does not."""
     count, k = units.shape
     slots = np.full((count, width), k)
     slots[np.arange(count)[:, None], units] = np.arange(k)

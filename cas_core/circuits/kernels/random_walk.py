@@ -20,7 +20,7 @@ from cas_core.study.effects import Circuits, links
 
 
 def similarity(first: Circuits, second: Circuits, pairs: Pairs, progress: Progress) -> Matrix:
-    """[pairs]: κ from k_l(G, H) = Σ over walks u₀ → … → u_l of m(u₀) · Π_i m(u_i → u_i+1).
+    """Return each pair's κ from k_l(G, H) = Σ over walks u₀ → … → u_l of m(u₀) Π m(u_i → u_i+1).
 
     m is the match, and `matching.combine` adds the lengths l. After Gärtner, Flach and Wrobel
     (2003); the weights, and counting each length alike, are ours.
@@ -29,11 +29,12 @@ def similarity(first: Circuits, second: Circuits, pairs: Pairs, progress: Progre
 
 
 def estimated_seconds(first: Circuits, second: Circuits) -> float:
+    """Return roughly how long `similarity` takes on every pair."""
     return 0.6 * seconds_by_pair(first, second)
 
 
 def walk_sums(matches: Matches) -> NDArray:
-    """[lengths, n]: the summed weight of the walks of 0, 1, … edges."""
+    """Return the summed weight [lengths, n] of the walks of 0, 1, … edges."""
     ending_at = [nodes[:, None] for nodes in matches.nodes]  # one [n, lengths, K] a layer
     for (source, target), edges in zip(links(matches.layers), matches.edges, strict=True):
         ending_at[target] = np.concatenate([ending_at[target], ending_at[source] @ edges], axis=1)

@@ -1,8 +1,7 @@
-"""Compares circuits by any kernel of `spec.kernels`.
+"""Compares circuits by any kernel: a built-in one, or a user's function of two graphs.
 
-A user's kernel: a function of two networkx graphs.
-
-Lets a caller watch, and cancel, the slow kernel work that happens deep inside its call.
+Kernel work can be slow, and happens deep inside other calls. So a page can watch and cancel it
+from outside, with `watching`.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,25 +18,27 @@ from cas_core.metrics import Matrix
 from cas_core.settings.measurements import KERNELS, Kernel, KernelName
 from cas_core.study.effects import Circuits
 
+if TYPE_CHECKING:  # every command imports this module, and few need networkx
+    import networkx as nx
+
 Function = TypeVar("Function", bound="Callable[[nx.DiGraph, nx.DiGraph], float]")
 
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # how far outside [0, 1] a user's kernel may fall
 # Guesses for plain Python, which decide only whether a page asks before it computes.
 _SECONDS_TO_BUILD_AN_EDGE, _SECONDS_TO_COMPARE_AN_EDGE = 2e-6, 3e-7
-
-
 # Quicker work is not worth a progress bar.
 SLOW_SECONDS = 0.1
 
 # Called with the share of one matrix that is done, and that matrix's estimated seconds. The first
 # call comes before any work; an exception from it cancels the work.
 Watcher = Callable[[float, float], None]
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 def similarity(
     kernel: KernelName, first: Circuits, second: Circuits, progress: Progress | None = None
 ) -> Matrix:
-    """S [len(first), len(second)], with κ in [0, 1] for each pair of circuits.
+    """Return S [len(first), len(second)], with κ in [0, 1] for each pair of circuits.
 
     `progress` is called with the share done, possibly thousands of times; raising from it cancels.
     """
@@ -46,12 +47,12 @@ def similarity(
 
 
 def similarity_among(kernel: KernelName, circuits: Circuits, pairs: Pairs) -> Matrix:
-    """κ for some pairs of one set."""
+    """Return κ for some pairs of one set of circuits."""
     return _compare(kernel, circuits, circuits, pairs, None)
 
 
 def estimated_seconds(kernel: KernelName, first: Circuits, second: Circuits) -> float:
-    """Roughly how long `similarity` takes on one core."""
+    """Return roughly how long `similarity` takes on one core."""
     return _code(kernel).estimated_seconds(first, second)
 
 
@@ -67,10 +68,6 @@ def _compare(
 
 def _code(kernel: KernelName) -> Any:
     return KERNELS[KERNELS.named(kernel)].load()
-
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 
 def register_kernel(name: str, *, label: str | None = None) -> Callable[[Function], Function]:
@@ -106,6 +103,8 @@ def register_kernel(name: str, *, label: str | None = None) -> Callable[[Functio
 
 @dataclass(frozen=True)
 class _OnGraphs:
+    """A user's kernel, with the two functions that a built-in kernel's module has."""
+
     name: str
 
     def similarity(
@@ -131,7 +130,7 @@ class _OnGraphs:
 
 
 def _graphs(circuits: Circuits, wanted: np.ndarray) -> "dict[int, nx.DiGraph]":
-    """Frozen, since each is handed to many calls."""
+    """Return the wanted circuits as graphs, frozen because each is handed to many calls."""
     from networkx import freeze
 
     from cas_core.circuits.graph import circuit_graph
@@ -139,21 +138,21 @@ def _graphs(circuits: Circuits, wanted: np.ndarray) -> "dict[int, nx.DiGraph]":
     return {index: freeze(circuit_graph(circuits, index)) for index in np.unique(wanted)}
 
 
-watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 @contextmanager
 def watching(callback: Watcher) -> Iterator[None]:
-    token = watcher.set(callback)
+    """Report all slow kernel work inside this block to `callback`."""
+    token = _watcher.set(callback)
     try:
         yield
     finally:
-        watcher.reset(token)
+        _watcher.reset(token)
 
 
 def progress_of(seconds: float) -> Progress | None:
-    """Announce work of about this length to the watcher, if it is slow, and give its callback."""
-    watch = watcher.get()
+    """Announce slow work of about this length to the watcher, and return its progress callback."""
+    watch = _watcher.get()
     if watch is None or seconds <= SLOW_SECONDS:
         return None
     watch(0, seconds)

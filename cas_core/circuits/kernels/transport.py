@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from ot.gromov import fused_gromov_wasserstein
 
 from cas_core.circuits.kernels.matching import Adjacency, Pairs, Progress, adjacency, normalised
 from cas_core.metrics import Matrix
 from cas_core.study.effects import Circuits
 
-os.environ["POT_BACKEND_DISABLE_PYTORCH"] = "1"  # or POT imports torch
+os.environ["POT_BACKEND_DISABLE_PYTORCH"] = "1"  # before POT is imported, or it imports torch
+from ot.gromov import fused_gromov_wasserstein
 
 _STRUCTURE_SHARE = 0.5
 _TOLERANCE = 1e-6
@@ -31,7 +31,7 @@ class _Space(NamedTuple):
 
 
 def similarity(first: Circuits, second: Circuits, pairs: Pairs, progress: Progress) -> Matrix:
-    """[pairs]: κ for circuits of n and m units, with masses p [n] and q [m].
+    """Return each pair's κ, for circuits of n and m units with masses p [n] and q [m].
 
     T [n, m] has the marginals p and q; C is [n, m], A [n, n] and B [m, m]. The distance is that of
     Vayer et al. (2019), solved by POT; the masses, costs and scaling are ours.
@@ -49,6 +49,7 @@ def similarity(first: Circuits, second: Circuits, pairs: Pairs, progress: Progre
 
 
 def estimated_seconds(first: Circuits, second: Circuits) -> float:
+    """Return roughly how long `similarity` takes on every pair."""
     nodes = np.outer(first.node_counts, second.node_counts)
     return float(np.sum(1e-3 + 4e-2 * (nodes / 90**2) ** 1.2))
 

@@ -20,7 +20,7 @@ _Graph = tuple[dict[int, dict[int, float]], dict[int, int]]  # neighbours and la
 
 
 def similarity(first: Circuits, second: Circuits, pairs: Pairs, progress: Progress) -> Matrix:
-    """[pairs]: κ(G, H) = ⟨φ_G, φ_H⟩ / (‖φ_G‖ ‖φ_H‖).
+    """Return each pair's κ(G, H) = ⟨φ_G, φ_H⟩ / (‖φ_G‖ ‖φ_H‖).
 
     φ counts a graph's labels over rounds 0 to 2. A label starts as the unit and its sign, and each
     round joins it with its neighbours' (Shervashidze et al., 2011), as GraKeL computes.
@@ -43,6 +43,7 @@ def similarity(first: Circuits, second: Circuits, pairs: Pairs, progress: Progre
 
 
 def estimated_seconds(first: Circuits, second: Circuits) -> float:
+    """Return roughly how long `similarity` takes on every pair."""
     nodes = first.node_counts.sum() * np.ceil(len(second) / _BLOCK)
     nodes += second.node_counts.sum() * np.ceil(len(first) / _BLOCK)
     return float(5e-5 * nodes)
