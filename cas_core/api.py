@@ -33,7 +33,8 @@ from pydantic_core import to_jsonable_python
 
 from cas_core.circuits.cards import record_of
 from cas_core.circuits.domains import class_table
-from cas_core.circuits.drift import Drift
+from cas_core.circuits.drift import Drift, default_drift
+from cas_core.circuits.response import response_of
 from cas_core.circuits.similarity import circuits_of
 from cas_core.errors import CasError, Undefined
 from cas_core.estimates.class_report import image_features, image_table
@@ -349,6 +350,7 @@ class Circuits(Opened):
         first: str | None = None,
         second: str | None = None,
         *,
+        kind: str = "similarity",
         units: str = "adapter",
         **setting: Any,
     ) -> pd.DataFrame:
@@ -360,7 +362,12 @@ class Circuits(Opened):
             The model.
         first, second : str, optional
             The domains of the rows and of the columns. With neither, the mean over all pairs of
-            sources, in both orders.
+            sources, in both orders; with one source, that against the latest new domain.
+        kind : {"similarity", "response"}
+            "response" gives R in place of S: how far each class's images in the second domain
+            (columns) set off each class's circuit in the first. Its units are the concepts, where
+            those are learned and `units` is not "backbone", and else the head's channels. Its
+            `k` is by default the smallest faithful one.
         units : {"adapter", "backbone"}
             Whose units the circuits are made of. A model without adapters has only its backbone's.
         **setting
@@ -376,13 +383,21 @@ class Circuits(Opened):
         >>> open_study("demo").matrix("convnet-erm-r4", "printed", "handwritten")
         """
         with self._reading() as study:
-            drift = _drift(study, learner, first, second, study.setting(units=units, **setting))
-            names = drift.pair or ("one source", "another")
-            rows, columns = (pd.Index(drift.learner.classes, name=name) for name in names)
-            table = pd.DataFrame(drift.matrix, rows, columns, copy=True)
+            if choose("kind of matrix", kind, ("similarity", "response")) == "response":
+                drift = _compared(study.learner(learner), first, second, study.setting(**setting))
+                head = {"adapter": None, "backbone": "backbone", "concepts": "concepts"}
+                asked: Any = head[choose("kind of unit", units, head)]
+                response = response_of(study, drift, setting.get("k"), asked)
+                values, more = response.matrix, response.facts
+            else:
+                drift = _drift(study, learner, first, second, study.setting(units=units, **setting))
+                values, more = drift.matrix, {}
+            rows, columns = (pd.Index(drift.learner.classes, name=name) for name in drift.ends)
+            table = pd.DataFrame(values, rows, columns, copy=True)
         table.attrs = {
             "reason": _NO_IMAGES if table.isna().any(axis=None) else None,
             "diagnosis": None if drift.is_scored else _DIAGNOSIS,
+            **more,
         }
         return table
 
@@ -481,17 +496,16 @@ class Circuits(Opened):
         >>> page = study.circuit_html("convnet-erm-r4", "printed", "street", "digit 3")
         >>> Path("circuit.html").write_text(page, encoding="utf-8")
         """
-        from cas_core.circuits.comparison import Side, compare, finding, key_units
-        from cas_core.circuits.drawing import Emphasis, to_html
+        from cas_core.circuits.comparison import Side, compare, comparison_finding
+        from cas_core.circuits.drawing import Emphasis, scene, to_html
 
         with self._reading() as study:
             drift = _drift(study, learner, first, second, study.setting(units=units, **setting))
             name = choose("class", class_name, drift.learner.classes)
             one, other = (Side(domain, name) for domain in drift.domains)
             graph = compare(drift.learner, one, other, drift.setting)
-            key = key_units(drift.learner, one, other, drift.setting)
         names = study.unit_names.get(drift.learner.id, {})
-        return to_html(graph, Emphasis(names=names), finding(graph), key)
+        return to_html(scene(graph, Emphasis(names)), comparison_finding(graph))
 
 
 def _model(study: StudyReader, learner: str, setting: Setting) -> Learner:
@@ -506,9 +520,12 @@ def _model(study: StudyReader, learner: str, setting: Setting) -> Learner:
 def _drift(
     study: StudyReader, learner: str, first: str | None, second: str | None, setting: Setting
 ) -> Drift:
-    found = _model(study, learner, setting)
+    return _compared(_model(study, learner, setting), first, second, setting)
+
+
+def _compared(found: Learner, first: str | None, second: str | None, setting: Setting) -> Drift:
     if first is None and second is None:
-        return Drift(found, setting)
+        return default_drift(found, setting)
     if first is None or second is None:
         raise CasError("Name two domains, or none for the mean over all pairs of sources.")
     return Drift(found, setting, (domain_of(found, first), domain_of(found, second)))

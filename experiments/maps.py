@@ -9,13 +9,16 @@ no folder it only prints that.
 import argparse
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from cas_core.attention.columns import GRAD_CAM, LAYER_CAM, METHODS, Column, varied_pictures
-from cas_core.attention.maps import deletion_curves, gap
+from cas_core.attention.maps import gap, map_sheet
+from cas_core.settings.tasks import Attention, DeleteByMap, Deletion
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.workspace import Workspace
+from cas_core.workers import address_of, ask
 from experiments.units import STUDY, measure
 
 RESULT = Path(__file__).with_name("results") / "maps.csv"
@@ -27,7 +30,10 @@ def row(study: StudyReader, learner: Learner) -> dict[str, object]:
     pictures = varied_pictures(study, learner, learner.held_out, IMAGES)
     figures: dict[str, object] = {"backbone": learner.spec.backbone, "target": learner.target}
     for method in METHODS:
-        curves = deletion_curves(study, Column(learner, method=method), pictures, None)
+        (cells,) = map_sheet(study, [Column(learner, method=method)], pictures, None).cells
+        pixels, *fields = map(np.array, zip(*cells, strict=True))
+        request = DeleteByMap(address_of(study, learner), pixels, Attention(*fields))
+        curves = Deletion(**ask(request))
         figures[method], figures[f"{method}, shuffled"] = curves.areas.mean(axis=1)
     return figures
 

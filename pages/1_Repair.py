@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from cas_core.attention.grid import IMAGE_CARD_STYLE
+from cas_core.attention.cards import IMAGE_CARD_STYLE
 from pages.parts.controls import learner_box
 from pages.parts.frame import finish_frame, page, section
 from pages.parts.labelling import labelling_panel, wait_for_a_pause

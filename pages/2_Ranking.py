@@ -5,7 +5,7 @@ import streamlit as st
 from cas_core.display.text import counted
 from cas_core.ranking.figures import accuracy_scatter
 from pages.parts.charts import chart
-from pages.parts.controls import COMPARISON, SLIDERS, learner_box
+from pages.parts.controls import SLIDERS, kernel_box, learner_box
 from pages.parts.frame import finish_frame, page, section
 from pages.parts.links import change, choice
 from pages.parts.new_domains import fold_or_domain_box
@@ -28,7 +28,7 @@ from pages.parts.scores import LEADING, more_scores, ranked, ranking_chart
 from pages.parts.widgets import note
 
 VIEWS = ["Table", "Side by side"]
-SIDEBAR = (fold_or_domain_box, learner_box, *SLIDERS, *COMPARISON)
+SIDEBAR = (fold_or_domain_box, learner_box, *SLIDERS, kernel_box)
 
 with page("Ranking", SIDEBAR, figures_first=True) as chosen:
     everyone, accuracy = with_accuracy(chosen, with_leading_scores(chosen, ranked(chosen)))

@@ -3,14 +3,14 @@
 import streamlit as st
 
 from cas_core.circuits import comparison
-from cas_core.circuits.drawing import to_graphml, to_html, to_json
+from cas_core.circuits.drawing import scene, to_graphml, to_html, to_json
 from cas_core.circuits.units import path_table
 from cas_core.display.text import Markup, markup
 from pages.parts import circuits as interventions
 from pages.parts import circuits as why
-from pages.parts.circuit_graph import circuit_graph, key_portraits, send_portraits
+from pages.parts.circuit_graph import circuit_graph
 from pages.parts.circuits import EDGE_COUNTS, CircuitState, read_state, unit_details, unit_panel
-from pages.parts.controls import ONE_CLASS, SLIDERS, effect_box, other_class_box, units_box
+from pages.parts.controls import ONE_CLASS, SLIDERS, other_class_box, units_box
 from pages.parts.frame import page, section
 from pages.parts.links import bound, choice, in_url
 from pages.parts.widgets import finding, heading, note, number, table
@@ -19,7 +19,7 @@ from pages.parts.widgets import finding, heading, note, number, table
 def opening(state: CircuitState, explained: bool) -> None:
     chosen, graph, (first, second) = state.chosen, state.graph, state.sides
     write = heading if explained else finding
-    write("{}", Markup(comparison.finding(graph, lambda text: markup("<b>{}</b>", text))))
+    write("{}", comparison.comparison_finding(graph))
     remarks = [markup("A [[circuit]] keeps the [[K]] strongest [[unit|units]] per [[site|layer]].")]
     if share := comparison.lost_share(graph):
         remarks.append(markup("The lost ones carry {:.0%} of the [[effect]].", share))
@@ -28,9 +28,6 @@ def opening(state: CircuitState, explained: bool) -> None:
         ) is not None:
             chance = "By [[noise|chance]], {} differ between two halves of the images in {}."
             remarks.append(markup(chance, by_chance, first.domain))
-    for domain in state.domains:
-        if domain not in chosen.fold.sources:
-            remarks.append(markup("<b>{} is [[held-out|held out]]: no part of CAS.</b>", domain))
     note("{}", Markup(" ".join(remarks)))
     if first.label != second.label:
         within = in_url(chosen, "within", first.domain == second.domain)
@@ -38,8 +35,7 @@ def opening(state: CircuitState, explained: bool) -> None:
 
 
 def as_html(state: CircuitState) -> str:
-    portraits, title = key_portraits(state.chosen, state.key_units), comparison.finding(state.graph)
-    return to_html(state.graph, state.emphasis, title, state.key_units, portraits)
+    return to_html(scene(state.graph, state.emphasis), comparison.comparison_finding(state.graph))
 
 
 def toolbar(state: CircuitState) -> None:
@@ -115,7 +111,7 @@ def paths(state: CircuitState) -> None:
 
 VIEWS = {"Strongest paths": paths, "Sufficiency": interventions.sufficiency}
 
-with page("Circuits", (units_box, *ONE_CLASS, other_class_box, *SLIDERS, effect_box)) as chosen:
+with page("Circuits", (units_box, *ONE_CLASS, other_class_box, *SLIDERS)) as chosen:
     explained = why.head(chosen)
     state = read_state(chosen)
     with st.container(gap="xsmall"):
@@ -124,14 +120,7 @@ with page("Circuits", (units_box, *ONE_CLASS, other_class_box, *SLIDERS, effect_
         outcome = st.container()
         picture, panel = st.columns([5, 3], gap="medium")
         with picture:
-            circuit_graph(
-                state.graph,
-                state.emphasis,
-                state.key_units,
-                key="graph",
-                height=590,
-                on_click=state.select,
-            )
+            circuit_graph(scene(state.graph, state.emphasis), 590, state.select)
             toolbar(state)
         with panel, section():
             unit_panel(state)
@@ -150,4 +139,3 @@ with page("Circuits", (units_box, *ONE_CLASS, other_class_box, *SLIDERS, effect_
                 heading("Without these units")
                 unit_list(state, "off", "Knocked-out units")
                 interventions.knock_out(state, outcome)
-        send_portraits(chosen, state.graph, state.key_units)

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from pages.parts.attention import Slots, faithfulness_view, maps_view, read_state, sidebar, toolbar
+from pages.parts.attention import Slots, maps_view, read_state, sidebar, toolbar
 from pages.parts.cirl import cirl_view
 from pages.parts.controls import class_box, learner_box, target_box
 from pages.parts.frame import page
@@ -10,7 +10,7 @@ from pages.parts.links import choice
 from pages.parts.tour import numbers_only
 from pages.parts.widgets import finding
 
-VIEWS = {"Maps": maps_view, "Faithfulness": faithfulness_view, "CIRL": cirl_view}
+VIEWS = {"Maps": maps_view, "CIRL": cirl_view}
 
 with page("Attention", sidebar=(target_box, learner_box, class_box)) as chosen:
     if not chosen.study.can_grow:

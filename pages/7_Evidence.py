@@ -6,7 +6,7 @@ from cas_core.ranking.scores import SCORES
 from pages.parts import evidence as backtest_views
 from pages.parts import evidence as certainty_views
 from pages.parts import evidence as new_domain
-from pages.parts.controls import COMPARISON, SLIDERS, learner_box, ratio_slider, target_box
+from pages.parts.controls import SLIDERS, kernel_box, learner_box, ratio_slider, target_box
 from pages.parts.frame import page
 from pages.parts.links import choice
 from pages.parts.scores import is_variant_of_cas
@@ -24,7 +24,7 @@ VIEWS = {
 # The estimate is from one score, and only CAS and its variants move with K, ε and the kernel.
 score = st.query_params.get("score", "recommended")
 fixed = score in SCORES.ours and not (score == "cas" or is_variant_of_cas(score))
-settings = (*SLIDERS, *COMPARISON)
+settings = (*SLIDERS, kernel_box)
 if fixed and st.query_params.get("view") == "Accuracy estimate":
     settings = (ratio_slider,)
 

@@ -9,6 +9,8 @@ import pandas as pd
 from cas_core.attention.cirl import twins_of
 from cas_core.circuits.similarity import circuits_of
 from cas_core.data.splits import image_set, rows_of
+from cas_core.errors import Undefined
+from cas_core.estimates.class_report import class_report
 from cas_core.ranking.table import ranking
 from cas_core.settings.measurements import Setting
 from cas_core.settings.plugins import lacking_factory
@@ -41,6 +43,7 @@ class Column(NamedTuple):
     unit: str | None = None
     place: CasRank | None = None
     method: str = USUAL_METHOD
+    rival: int | None = None  # the whole network's map shows what tells the class from this one
 
     def units(self, domain: str) -> UnitWeights | None:
         """Return the units to map for each class in a domain, or None for the whole network."""
@@ -70,6 +73,15 @@ def usual_learners(fold: FoldResults, learner: Learner, setting: Setting) -> lis
     usable = {each.id for each in fold.learners if can_draw(each)}
     others = [each for each in order if each in usable - shown and each not in between]
     return sorted([*shown, *others[: _USUAL_COLUMNS - len(shown)]], key=order.index)
+
+
+def rival_of(study: StudyReader, learner: Learner, domain: str, cls: int) -> int | None:
+    """Return the class that a model most often takes this one for in a domain, if there is any."""
+    try:
+        name = class_report(study, learner, domain).classes["confused_with"].iloc[cls]
+    except Undefined:
+        return None
+    return None if pd.isna(name) else learner.classes.index(name)
 
 
 def can_draw(learner: Learner) -> bool:

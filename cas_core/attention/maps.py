@@ -91,11 +91,11 @@ def _column_cells(
         pixels = pixels_of(list(group), column.learner)
         request: GradCam | LayerCam
         if column.circuit:
-            request = GradCam(model, pixels, cls, column.units(domain))
+            request = GradCam(model, pixels, cls, column.units(domain), kind=column.circuit.units)
         elif column.method == LAYER_CAM:
-            request = LayerCam(model, pixels, cls)
+            request = LayerCam(model, pixels, cls, rival=column.rival)
         else:
-            request = GradCam(model, pixels, cls)
+            request = GradCam(model, pixels, cls, rival=column.rival)
         cells += _answered(column.learner, request)
     return cells
 

@@ -1,37 +1,20 @@
 """How far circuits drift in a new domain beside each class's recall, and along a graded shift."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
-from itertools import cycle
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from numpy.typing import NDArray
 
 from cas_core.circuits.drift import Drift
 from cas_core.circuits.similarity import alignment, similarity_matrix
 from cas_core.display.heatmaps import Axis, Shading, heatmap
-from cas_core.display.theme import BLUE, CATEGORIES, FAINT, GREY, SYMBOLS, VERMILION, themed
 from cas_core.errors import Undefined
 from cas_core.estimates.class_report import class_report
-from cas_core.metrics import Matrix
 from cas_core.settings.measurements import ImageSet, Setting
-from cas_core.study.domains import measured
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
-
-
-
-
-
-
-
-
-
-
 
 
 def class_table(
@@ -85,10 +68,6 @@ def _along(learner: Learner, steps: Mapping[Any, str | ImageSet], setting: Setti
             accuracy = np.nan
         rows.append({"step": step, **terms, "accuracy": accuracy})
     return pd.DataFrame(rows)
-
-
-
-
 
 
 def circuit_figure(drift: Drift, shown: Sequence[int], labelled: bool) -> go.Figure:

@@ -1,14 +1,13 @@
-"""Where the units of a circuit diff go, and which of its edges are worth drawing.
+"""Two circuits in one picture: its layout, the scene that `view/view.js` draws, and its files.
 
-A site is a column. Across the columns runs a band for each kind of unit and each status, so the
-picture reads like a Venn diagram: lost units above, shared ones between, gained ones below.
+1. A site is a column. Across the columns runs a band for each kind of unit and each status, so the
+   picture reads like a Venn diagram: lost units above, shared ones between, gained ones below.
+2. Circuits are nearly complete, so only the strongest edges are drawn, and the rest are counted.
+3. Within its band, each unit moves towards its neighbours, so that those edges cross less.
 
-A circuit diff as the plain data that `view/view.js` draws, in a page or in an export.
-
-A circuit diff as a file. GraphML and JSON hold every edge; HTML holds the picture.
+GraphML and JSON hold every edge, and HTML holds the picture.
 """
 
-import html
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -16,73 +15,42 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from itertools import chain, islice
-from math import isnan
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import networkx as nx
 import numpy as np
 
-from cas_core.circuits.comparison import KeyUnits
-from cas_core.circuits.crops import Portrait
 from cas_core.circuits.graph import Status, isolate
-from cas_core.display.theme import BLUE, ORANGE, jpeg_url
+from cas_core.display.text import Markup, render
+from cas_core.display.theme import BLUE, ORANGE
 from cas_core.study.effects import UnitKind
 
 Edge = tuple[str, str]
 
 _STATUSES: tuple[Status, ...] = ("lost", "shared", "flipped", "gained")
-_SWEEPS = 4
-
-
-DEFAULT_EDGES = 60
+_SWEEPS = 4  # over the columns; more remove hardly another crossing
+DEFAULT_EDGES = 60  # that the eye can still follow
 _EDGES_OF_SELECTED = 12
-_KEY_EDGES = 14
-
-
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<meta name="color-scheme" content="light dark">
-<meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline';
-  img-src data:">
-<title>{title}</title>
-<style>
-body {{ max-width: 1100px; margin: 20px auto; padding: 0 20px; font: 15px system-ui, sans-serif; }}
-h1 {{ font-size: 19px; }}
-main {{ height: max(520px, 100vh - 150px); }}
-{style}
-</style>
-<h1>{title}</h1>
-<p>{setting}</p>
-<main></main>
-<script>{library}</script>
-<script>
-{view}
-const view = new CircuitView(document.querySelector("main"), (selected) =>
-  view.show({{ ...view.scene, selected }}),
-);
-view.show({scene});
-</script>
-</html>
-"""
+_VIEW = Path(__file__).with_name("view")
 
 
 class Band(NamedTuple):
+    """The units of one kind and status, across all sites."""
+
     kind: UnitKind
     status: Status
     columns: list[list[str]]  # each site's units, from the top
 
 
 def sites(graph: nx.DiGraph) -> list[str]:
+    """Return the graph's sites, from the input onwards."""
     nodes = sorted(graph.nodes.values(), key=lambda node: node["layer"])
     return list(dict.fromkeys(node["site"] for node in nodes))
 
 
 def edge_strengths(graph: nx.DiGraph) -> dict[Edge, float]:
-    """Every edge in the order of drawing, with |w| as a share of its link's and circuit's largest.
+    """Return every edge in the order of drawing, with |w| as a share of its link's largest.
 
     By raw |w|, one link or one circuit would take up the picture. So links take turns, and one
     with more edges gets more turns.
@@ -132,7 +100,7 @@ def arrange(graph: nx.DiGraph, edges: dict[Edge, float]) -> list[Band]:
 
 
 def heights(bands: list[Band]) -> dict[str, float]:
-    """Each unit's distance from the top, in rows. A column's units fill their band evenly."""
+    """Return each unit's distance from the top, in rows. A column's units fill a band evenly."""
     height: dict[str, float] = {}
     top = 0
     for band in bands:
@@ -155,25 +123,15 @@ class Emphasis:
     off: Collection[str] = ()  # knocked out
 
 
-def scene(
-    graph: nx.DiGraph,
-    emphasis: Emphasis,
-    key: KeyUnits | None = None,
-    portraits: Mapping[str, Portrait] | None = None,
-) -> dict[str, Any]:
-    """With `key` it opens on those units."""
+def scene(graph: nx.DiGraph, emphasis: Emphasis) -> dict[str, Any]:
+    """Return the plain data from which `view.js` draws a diff, in a page or in an export."""
     strengths, bands = _layout(graph)
     drawn = _drawn(graph, strengths, emphasis)
     in_focus = {*emphasis.isolated, *chain(*drawn)} if emphasis.isolated else graph
     sizes = _sizes(graph)
-    singled_out = set[str](graph) & {*emphasis.pinned, *emphasis.off, emphasis.selected}
-    beyond = sorted(singled_out - set(key.effects if key else ())) + list(emphasis.isolated)
     return {
         "title": _title(graph),
-        "subject": subject_of(graph),
-        "key": _key(graph, key, sizes) if key and graph else None,
-        "portraits": portrait_data(portraits) if portraits else None,
-        "beyond": " ".join(beyond + [str(emphasis.edges)] * (emphasis.edges != DEFAULT_EDGES)),
+        "setting": "{learner} at K = {k}, ε = {epsilon:g}".format_map(graph.graph),
         "sides": list(dict.fromkeys([graph.graph["first"], graph.graph["second"]])),
         "sites": sites(graph),
         "bands": [band._asdict() for band in bands],
@@ -191,31 +149,15 @@ def scene(
             }
             for unit, node in graph.nodes.items()
         },
-        "edges": [_edge(*edge, graph.edges[edge], strengths[edge]) for edge in drawn],
+        "edges": [scene_edge(*edge, graph.edges[edge], strengths[edge]) for edge in drawn],
         "selected": emphasis.selected if emphasis.selected in graph else None,
         "note": _note(len(drawn), len(strengths), bool(emphasis.isolated)),
     }
 
 
-def subject_of(graph: nx.DiGraph) -> str:
-    """The same for graphs in which a unit has the same portrait."""
-    return " ".join(graph.graph[name] for name in ("learner", "units", "first_class"))
-
-
-def portrait_data(portraits: Mapping[str, Portrait]) -> dict[str, Any]:
-    return {
-        unit: {
-            "source": jpeg and jpeg_url(jpeg),
-            "caption": caption,
-            "automatic": automatic,
-        }
-        for unit, (jpeg, caption, automatic) in portraits.items()
-    }
-
-
 @cache
 def library_path() -> Path:
-    """The vis-network that pyvis bundles. Importing pyvis itself would load IPython."""
+    """Return the vis-network that pyvis bundles. Importing pyvis itself would load IPython."""
     spec = find_spec("pyvis")
     assert spec and spec.origin
     return next(Path(spec.origin).parent.glob("lib/vis-9.1*/vis-network.min.js"))
@@ -223,22 +165,20 @@ def library_path() -> Path:
 
 @cache
 def library_script() -> str:
+    """Return vis-network's script, without its reference to a source map."""
     return library_path().read_text("utf-8").partition("//# sourceMappingURL")[0]
 
 
 def view_script() -> str:
-    """It defines the class `CircuitView`."""
+    """Return the script that defines the class `CircuitView`."""
     colours = f'const [POSITIVE, NEGATIVE] = ["{BLUE}", "{ORANGE}"];'
     parts = ("text", "places", "paint", "key_units", "svg", "view")
-    return "\n".join([colours, *(_asset(f"{part}.js") for part in parts)])
+    return "\n".join([colours, *((_VIEW / f"{part}.js").read_text("utf-8") for part in parts)])
 
 
 def view_style() -> str:
-    return _asset("view.css")
-
-
-def _asset(name: str) -> str:
-    return (Path(__file__).with_name("view") / name).read_text("utf-8")
+    """Return the style of a `CircuitView`."""
+    return (_VIEW / "view.css").read_text("utf-8")
 
 
 @lru_cache(maxsize=2)
@@ -247,39 +187,16 @@ def _layout(graph: nx.DiGraph) -> tuple[dict[Edge, float], list[Band]]:
     return strengths, arrange(graph, dict(islice(strengths.items(), DEFAULT_EDGES)))
 
 
-def _edge(source: str, target: str, fate: Mapping[str, Any], strength: float) -> dict[str, Any]:
+def scene_edge(
+    source: str, target: str, fate: Mapping[str, Any], strength: float
+) -> dict[str, Any]:
+    """Return an edge as a scene holds it. `fate` has its `status` and its two values."""
     return {
         "from": source,
         "to": target,
         "status": fate["status"],
         "values": [fate["first"], fate["second"]],
         "strength": round(strength, 3),
-    }
-
-
-def _key(graph: nx.DiGraph, key: KeyUnits, sizes: dict[str, list[float]]) -> dict[str, Any]:
-    """The last site's units lead to the class, by their effect on it."""
-    about, nodes = graph.graph, graph.nodes
-    columns = [[g for g in key.groups if nodes[g[0]]["site"] == site] for site in sites(graph)]
-    among = islice(edge_strengths(graph.subgraph(key.effects)).items(), _KEY_EDGES)
-    edges = [_edge(*edge, graph.edges[edge], strength) for edge, strength in among]
-    edges += [_edge(unit, "output", nodes[unit], max(sizes[unit])) for unit in chain(*columns[-1])]
-    alone = key.carried == "effect"
-    recalls = ["?" if isnan(each) else f"{each:.0%}" for each in key.recalls[: 2 - alone]]
-    units = f"{len(key.effects)} {about['units']} units"
-    note = f"These {units} carry {key.share:.0%} of the {key.carried}"
-    change = " in effect (▼ ▲) from {first} to {second}.".format_map(about)
-    return {
-        "columns": columns,
-        "edges": edges,
-        "effects": key.effects,
-        "changes": {
-            unit: f"{old:.2g}" if alone else f"{'▼' if new < old else '▲'}{abs(new - old):.2g}"
-            for unit, (old, new) in key.effects.items()
-        },
-        "classes": " / ".join(dict.fromkeys([about["first_class"], about["second_class"]])),
-        "recall": "" if set(recalls) == {"?"} else f"recall {'→'.join(recalls)}",
-        "note": note + ("." if alone else change),
     }
 
 
@@ -290,7 +207,7 @@ def _title(graph: nx.DiGraph) -> str:
 
 
 def _drawn(graph: nx.DiGraph, strengths: dict[Edge, float], emphasis: Emphasis) -> list[Edge]:
-    """The strongest edges, and the selected unit's own."""
+    """Return the strongest edges, and the selected unit's own."""
     if emphasis.isolated:
         strongest = islice(edge_strengths(isolate(graph, emphasis.isolated)), emphasis.edges)
         # Hiding edges can cut others off from the isolated units.
@@ -300,7 +217,7 @@ def _drawn(graph: nx.DiGraph, strengths: dict[Edge, float], emphasis: Emphasis) 
 
 
 def _sizes(graph: nx.DiGraph) -> dict[str, list[float]]:
-    """|Δ| in each circuit, as a share of the largest in the unit's layer in that circuit."""
+    """Return each unit's |Δ| in each circuit, as a share of the largest in its layer there."""
     largest: dict[tuple[int, str], float] = defaultdict(float)
     sides = ("first", "second")
     for node in graph.nodes.values():
@@ -321,32 +238,19 @@ def _note(drawn: int, total: int, isolated: bool) -> str:
 
 
 def to_graphml(graph: nx.DiGraph, names: Mapping[str, str]) -> str:
+    """Return a diff as GraphML, with the user's names of its units."""
     return "\n".join(nx.generate_graphml(_named(graph, names)))
 
 
 def to_json(graph: nx.DiGraph, names: Mapping[str, str]) -> str:
-    """networkx's node-link format."""
+    """Return a diff in networkx's node-link format, with the user's names of its units."""
     return json.dumps(nx.node_link_data(_named(graph, names), edges="edges"), ensure_ascii=False)
 
 
-def to_html(
-    graph: nx.DiGraph,
-    emphasis: Emphasis,
-    title: str,
-    key: KeyUnits | None = None,
-    portraits: Mapping[str, Portrait] | None = None,
-) -> str:
-    """One file that asks no host for anything."""
-    setting = "{learner} at K = {k}, ε = {epsilon:g}".format_map(graph.graph)
-    return _PAGE.format(
-        title=html.escape(title),
-        setting=html.escape(setting),
-        style=view_style(),
-        library=library_script(),
-        view=view_script(),
-        # A name could otherwise close the script.
-        scene=json.dumps(scene(graph, emphasis, key, portraits)).replace("<", "\\u003c"),
-    )
+def to_html(drawn: dict[str, Any], finding: Markup) -> str:
+    """Return a scene under its sentence, as one page that asks no host for anything."""
+    parts = {"style": view_style(), "library": library_script(), "view": view_script()}
+    return str(render("circuit.html", scene=drawn, finding=finding, **parts))
 
 
 def _named(graph: nx.DiGraph, names: Mapping[str, str]) -> nx.DiGraph:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, combinations
 from math import isnan
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,13 +24,10 @@ from cas_core.errors import Undefined
 from cas_core.estimates.rates import confusion_in
 from cas_core.metrics import Matrix
 from cas_core.settings.measurements import Setting
-from cas_core.study.effects import FEWEST_IMAGES
 from cas_core.study.learner import Learner, extent
 
 DRIFTS, WITHIN_NOISE, UNTESTED = "drifts", "within noise", "no noise floor"
 MOST_LEGIBLE = 22  # classes, whose labels fit a heatmap on half a page
-
-
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +55,20 @@ class Drift:
         """The domains that are compared."""
         sources = self.learner.fold.sources
         return self.pair or (sources if self.to in (None, *sources) else (*sources, str(self.to)))
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The words for where the rows and the columns come from."""
+        sources = self.learner.fold.sources
+        if self.to:
+            return sources[0] if len(sources) == 1 else "the sources", self.to
+        return self.pair or ("one source", "another")
+
+    @property
+    def unlabelled(self) -> bool:
+        """Whether some images have no label, so that their circuits go by the model's answer."""
+        predicted = (name for name in self.domains if self.learner.has("predictions", name))
+        return any((self.learner.predictions(name).labels < 0).any() for name in predicted)
 
     @property
     def is_scored(self) -> bool:
@@ -108,17 +118,18 @@ class Drift:
         """Classes by falling drift: first those clear of the noise, last those with no floor."""
         return np.lexsort((-self.drift, np.isnan(self.floor.noise), ~self.found.drifting))
 
-
-
-
     def pair_of(self, row: int, column: int) -> Pair:
-        """Return the two domains that show a cell best: its lowest on the diagonal, else highest."""
+        """Return the two domains that show a cell best: lowest on the diagonal, else highest."""
         if self.pair:
             return self.pair
         cells = {}
         for first, second in self.pairs:
             matrix = similarity_matrix(self.learner, first, second, self.setting)
-            cells[first, second], cells[second, first] = matrix[row, column], matrix[column, row]
+            cells[first, second] = matrix[row, column]
+            if self.to is None:  # the mean over the sources is in both orders
+                cells[second, first] = matrix[column, row]
+        if not cells:
+            raise Undefined("There is only one domain. Assess a folder to compare it with.")
         sign = 1 if row == column else -1
         return min(cells, key=lambda pair: np.nan_to_num(sign * cells[pair], nan=np.inf))
 
@@ -185,6 +196,17 @@ class Drift:
         return NoiseFloor(*np.full((2, len(self.learner.classes)), np.nan)), reason
 
 
+def default_drift(learner: Learner, setting: Setting, domain: str | None = None) -> Drift:
+    """Return the drift to a new domain or, with none, between the sources.
+
+    A model with one source has no such mean, and is compared with its latest new domain.
+    """
+    new_domains = learner.sources_first[len(learner.fold.sources) :]
+    if domain is None and not learner.source_pairs and new_domains:
+        domain = new_domains[-1]
+    return Drift(learner, setting, to=domain)
+
+
 def drift_views(learner: Learner, setting: Setting, most: int = 16) -> list[Drift]:
     """Return the mean over the sources, and then the pairs of domains that are measured."""
     measured = [
@@ -242,17 +264,10 @@ def matching(drift: Drift, text: str, count: int) -> set[int]:
     return set(list(dict.fromkeys(found + nearest))[: max(count, len(found))])
 
 
-
-
 def similarity_axes(drift: Drift, shown: Sequence[int]) -> tuple[Axis, Axis]:
     """Return the rows and the columns of S's heatmap."""
-    if drift.pair:
-        first, second = (f"Circuit in {name}" for name in drift.pair)
-    elif drift.to:
-        first, second = "Circuit in the sources", f"Circuit in {drift.to}"
-    else:
-        first, second = "Circuit in one source", "Circuit in another"
-    return Axis(drift.learner.classes, first, shown), Axis(drift.learner.classes, second, shown)
+    rows, columns = (Axis(drift.learner.classes, f"Circuit in {end}", shown) for end in drift.ends)
+    return rows, columns
 
 
 def similarity_figure(drift: Drift, shown: Sequence[int]) -> tuple[go.Figure, Axis, Axis]:
@@ -326,13 +341,3 @@ def _between(drift: Drift) -> Markup:
     if drift.to:
         return markup("from the [[source|sources]] to {}", drift.to)
     return markup("between the [[source]] domains")
-
-
-
-
-
-
-
-
-
-

@@ -23,7 +23,7 @@ import pandas as pd
 import plotly.graph_objects as go
 from numpy.typing import NDArray
 
-from cas_core.circuits.units import feature_id, is_signed
+from cas_core.circuits.units import feature_ids, is_signed
 from cas_core.display.text import Markup, counted, joined, markup
 from cas_core.display.theme import BLUE, GREY, VERMILION, themed
 from cas_core.errors import Undefined
@@ -263,7 +263,7 @@ def _explained(
     # Of the rivals, the one that the unit's change helps most.
     helped = rivals[:, None] * (stored.weight - stored.weight[cls])[:, top] * (after - before)
     units = {
-        "unit": [feature_id(learner, number) for number in top],
+        "unit": [feature_ids(learner)[number] for number in top],
         "share": part[top] / part.sum(),
         "change": np.where(lost, "lost", "gained"),
         "speaks_for": np.array(learner.classes, object)[np.where(lost, cls, helped.argmax(axis=0))],

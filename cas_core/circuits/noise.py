@@ -126,8 +126,6 @@ def signal_to_noise(floor: NoiseFloor) -> float:
     return float((observed - noise) / noise)
 
 
-
-
 def findings(similarities: Matrix, floor: NoiseFloor) -> Findings:
     """Return what in S [c, c] stands clear of the noise ν [c]. These rules are ours.
 

@@ -163,8 +163,11 @@ def feature_layers(learner: Learner) -> tuple[Layer, ...]:
     return (own,)
 
 
-def feature_id(learner: Learner, number: int) -> str:
-    return unit_id(feature_layers(learner), Unit(0, number))
+@cached()
+def feature_ids(learner: Learner) -> list[str]:
+    """Return the ids of the channels that the head reads."""
+    layers = feature_layers(learner)
+    return [unit_id(layers, Unit(0, number)) for number in range(layers[0].width)]
 
 
 def feature_number(learner: Learner, unit: str) -> int | None:

@@ -1,4 +1,4 @@
-"""`cas explain`."""
+"""`cas explain` and `cas matrix`."""
 
 from typing import Any
 
@@ -11,7 +11,6 @@ from cas_core.circuits.explanation import caveat, changes, fall_sentence, restor
 from cas_core.cli.options import json_option, opened, setting_options, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.ranking.choice import explained
-from cas_core.settings.names import UNITS
 
 _UNITS_SHOWN = 12
 _COLUMNS = ["unit", "share", "change", "speaks_for", "caption"]
@@ -48,7 +47,13 @@ def explain(name: str, cls: str, domain: str, learner: str | None, as_json: bool
 @click.argument("learner")
 @click.argument("first", metavar="[DOMAIN", required=False)
 @click.argument("second", metavar="DOMAIN]", required=False)
-@click.option("--units", default="adapter", metavar="|".join(UNITS), help="Default: adapter.")
+@click.option("--kind", default="similarity", metavar="similarity|response", help="S or R.")
+@click.option(
+    "--units",
+    default="adapter",
+    metavar="adapter|backbone|concepts",
+    help="Default: for S the adapters', and for R the concepts once they are learned.",
+)
 @setting_options
 @json_option
 @workspace_option
@@ -57,7 +62,8 @@ def matrix(
 ) -> None:
     """Print S: each class's circuit in one domain (rows) against each in another (columns).
 
-    With no domains, it is the mean over all pairs of sources, which the Drift page opens on.
+    With --kind response, print R: how far each class's images in the second domain set off each
+    class's circuit in the first. With no domains, either is the mean over all pairs of sources.
     """
     table = open_study(opened(study).name, workspace().path).matrix(
         learner, first, second, **setting
@@ -67,5 +73,7 @@ def matrix(
         return
     corner = pd.Series(table.index, table.index, name=f"{table.index.name} \\ {table.columns.name}")
     print_table(pd.concat([corner, table], axis=1))
-    for remark in filter(None, table.attrs.values()):
+    if "k" in table.attrs:
+        note("Units: {units}, {k} a circuit. The classes are {basis}.".format_map(table.attrs))
+    for remark in filter(None, [table.attrs["reason"], table.attrs["diagnosis"]]):
         note(remark)

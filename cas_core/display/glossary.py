@@ -31,8 +31,8 @@ TERMS = {
     "other class": "The mean similarity of a class's circuit to other classes' in another domain.",
     "drift": "How much a class's circuit changes between domains: 1 minus its similarity. "
     "It counts only when it is more than twice the noise.",
-    "entangled": "Two classes whose circuits are more alike than the typical pair's, by more than "
-    "the noise. They share units; that does not mean that the model confuses them.",
+    "entangled": "In S, two classes whose circuits are more alike than the typical pair's, by more "
+    "than the noise. In R, a class that sets off another's circuit half as far as its own.",
     "noise": "How much a circuit changes between two halves of the same domain's images, that is, "
     "by chance alone. It needs eight images a class.",
     "observed": "Drift between halves of the images of two domains. It rests on as many images as "
@@ -70,8 +70,11 @@ TERMS = {
     "A unit's map adds up to its effect on that image, to first order.",
     "overlap": "With each map scaled to a total of 100%, the share that two maps have in the same "
     "places. The rest has moved.",
-    "faithful": "The class is lost sooner when pixels are deleted in the map's order than in a "
-    "random map's: the gap between the curves' areas lies above its 95% interval over the images.",
+    "faithful": "A circuit is faithful if it alone gives the whole model's answer on 90% of the "
+    "images, with every other unit at its mean or, for adapters, switched off.",
+    "response": "How strongly a class's images (column) set off a class's circuit (row). 1 is as "
+    "much as the row's own source images do, and 0 as much as the average image.",
+    "lead": "A class's response in its own circuit, less its largest response in another's.",
     "CIRL": "Causality inspired representation learning: training for features that ignore style, "
     "are independent of each other, and each say something about the class.",
     "intervention": "The image keeps its Fourier phase, which holds its shapes, and takes a share "

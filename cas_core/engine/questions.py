@@ -53,6 +53,7 @@ def answer_grad_cam(request: GradCam) -> Arrays:
     prefixed = _prefixed(network.backbone, request.pixels.tobytes(), request.pixels.shape)
     if request.units is None:
         return grad_cam(network, prefixed, request.cls, request.rival)._asdict()
+    network = network.with_units(request.kind)
     return unit_maps(network, prefixed, request.units, request.cls, request.rival)._asdict()
 
 

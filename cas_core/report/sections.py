@@ -18,8 +18,7 @@ from cas_core.attention.grid import (
 from cas_core.attention.maps import map_sheet
 from cas_core.audit import census
 from cas_core.circuits import comparison
-from cas_core.circuits.comparison import Side, key_units
-from cas_core.circuits.crops import portraits
+from cas_core.circuits.comparison import Side
 from cas_core.circuits.drawing import Emphasis, scene
 from cas_core.circuits.drift import (
     MOST_LEGIBLE,
@@ -30,9 +29,8 @@ from cas_core.circuits.drift import (
     notable,
     similarity_figure,
 )
-from cas_core.circuits.signals import kind_to_show
 from cas_core.display.heatmaps import Axis, Shading, heatmap
-from cas_core.display.text import Markup, markup, render, table
+from cas_core.display.text import Markup, render, table
 from cas_core.display.theme import ORANGES
 from cas_core.errors import CasError, Undefined
 from cas_core.estimates.rates import NAMED, confused_pairs
@@ -81,7 +79,7 @@ def heatmaps(summary: Summary, setting: Setting) -> Markup:
 
 def circuit_diffs(summary: Summary, setting: Setting, images: bool = False) -> Markup:
     study, panels = summary.study, {}
-    drift = summary.drift(setting, kind_to_show(study, summary.learner, summary.domain))
+    drift = summary.drift(setting, "adapter")
     learner, setting = drift.learner, drift.setting
     if not drift.pairs:
         drift = drift_views(learner, setting)[0]
@@ -90,13 +88,11 @@ def circuit_diffs(summary: Summary, setting: Setting, images: bool = False) -> M
         name = learner.classes[index]
         first, second = (Side(domain, name) for domain in drift.pair_of(index, index))
         graph = comparison.compare(learner, first, second, setting)
-        key = key_units(learner, first, second, setting)
-        shown = portraits(study, learner, list(key.effects), index, images)
         panels[name] = {
-            "finding": Markup(comparison.finding(graph, lambda text: markup("<b>{}</b>", text))),
+            "finding": comparison.comparison_finding(graph),
             "lost_by_chance": comparison.lost_by_chance(learner, first, setting),
             "domain": first.domain,
-            "scene": scene(graph, emphasis, key, shown) if graph else None,
+            "scene": scene(graph, emphasis) if graph else None,
         }
     return render("circuits.html", panels=panels, units=learner.units_of(setting))
 

@@ -182,6 +182,7 @@ class GradCam(WorkerRequest[_Arrays]):
     cls: int | None  # the class to explain; by default, each image's predicted one
     units: UnitWeights | None = None
     rival: int | None = None  # with `cls`, explain that class's logit less this one's
+    kind: Units = "adapter"  # that the `units` are of
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import streamlit as st
 
-from cas_core.circuits.explanation import worst_class
-from cas_core.circuits.signals import kind_to_show
+from cas_core.circuits.head_units import head_units
 from cas_core.errors import Undefined
 from cas_core.ranking.choice import complete_fold
 from cas_core.report.summary import Summary, summary_of
@@ -51,12 +50,10 @@ def on_its_class(focus: Selection, summary: Summary) -> Selection:
 
     Its circuits are of the kind of unit that tracks recall better.
     """
-    units = kind_to_show(focus.study, summary.learner, summary.domain)
     number = summary.featured or 0
     changes = {"cls": None if summary.featured is None else focus.classes[number]}
-    changes["units"] = units
     with suppress(Undefined):
-        if (drift := summary.drift(focus.setting, units)).to:
+        if (drift := summary.drift(focus.setting)).to:
             changes["first"], changes["second"] = drift.pair_of(number, number)
     return select(focus.study, focus.changed(**changes)).in_units
 
@@ -87,10 +84,11 @@ def falling_domain(chosen: Selection) -> str | None:
 
 
 def opened_on_a_fall(chosen: Selection) -> Selection:
-    """Where the class is left open, Circuits shows the one that falls most."""
-    if chosen.chosen_class is None and chosen.shown_class is None:
+    """Return the selection on the class whose recall falls most, if the class is left open."""
+    domain = falling_domain(chosen)
+    if domain and chosen.chosen_class is None and chosen.shown_class is None:
         with suppress(Undefined):
-            if (domain := falling_domain(chosen)) and chosen.learner.has("features", domain):
-                worst = worst_class(chosen.study, chosen.learner, domain)
-                return replace(chosen, shown_class=worst)
+            return replace(
+                chosen, shown_class=head_units(chosen.study, chosen.learner, domain).worst_class
+            )
     return chosen

@@ -1,24 +1,20 @@
-"""What the Attention page adds to the selection: the images, the columns and the kind of map.
+"""The parts of the Attention page: what it adds to the selection, its controls, and its grid.
 
-What the Attention page finds, in sentences.
-
-The Attention page's own widgets.
-
-The grid of maps and the deletion curves, and what stands in their place when they cannot be.
+The CIRL view, in `cirl.py`, shares the state and the grid.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from cas_core.attention.cirl import deletion_chart, twins_of
+from cas_core.attention.cirl import twins_of
 from cas_core.attention.columns import (
     GRAD_CAM,
     LAYER_CAM,
@@ -27,6 +23,7 @@ from cas_core.attention.columns import (
     Column,
     circuit_units,
     ranked_columns,
+    rival_of,
     spans_pools,
     unit_columns,
     usual_learners,
@@ -35,21 +32,17 @@ from cas_core.attention.grid import (
     GRID_STYLE,
     OPACITY,
     Block,
-    column_heading,
-    grid_file,
     grid_html,
     legend_html,
     sheet_blocks,
 )
 from cas_core.attention.maps import (
     MapSheet,
-    agreed_pictures,
-    deletion_curves,
-    faithfulness,
     map_sheet,
     shared_attention,
     unit_effect,
 )
+from cas_core.circuits.units import kind_of, node_effects
 from cas_core.display.glossary import TERMS
 from cas_core.display.text import Markup, counted, listed, markup, message
 from cas_core.errors import CasError, Undefined
@@ -59,19 +52,22 @@ from cas_core.study.learner import Learner
 from cas_core.study.pictures import FILTERS, Gallery, Picture, pixels_of, uploaded
 from cas_core.workers import warm_up
 from pages.parts.activity import offer, offer_more, tracked
-from pages.parts.charts import chart
 from pages.parts.controls import k_slider
 from pages.parts.links import bound, change, choice, hold, in_url, link, read_only
 from pages.parts.pictures import ImagesMissing, ask_where, reading_images
 from pages.parts.selection import Selection
-from pages.parts.widgets import file_button, finding, note, notice, number, say, table, warning
+from pages.parts.widgets import finding, note, notice, say, warning
 
-PICTURES = 8
+PICTURES = 8  # whose rows fit the first screen
 CIRCUIT = "Circuit"
-_PREDICTED = "Predicted class"
-
-
-_CHARTS_A_ROW = 4
+_PREDICTED, _AGAINST = "Predicted class", "Against its rival"
+_SAVE = (Path(__file__).with_name("assets") / "save_grid.js").read_text(encoding="utf-8")
+_SAVE_STYLE = "button { all: unset; padding: 0 0.5em; cursor: pointer; outline: revert; }"
+_KINDS = {
+    LAYER_CAM: "Fine (LayerCAM)",
+    GRAD_CAM: "Coarse (Grad-CAM)",
+    CIRCUIT: "The class's circuit",
+}
 _NONE_MATCH = {
     "All": "There is no image of <b>{}</b> in {}.",
     "Mistakes": "No model here makes a mistake on <b>{}</b> in {}.",
@@ -81,6 +77,8 @@ _NONE_MATCH = {
 
 @dataclass(frozen=True, eq=False)
 class MapState:
+    """The selection, with the images, the columns and the kind of map that the page adds."""
+
     chosen: Selection
     domains: tuple[str, ...]  # two, side by side, when a link comes from a cell of S
     beside: list[str]  # the ids of the models that are shown with the chosen one
@@ -90,32 +88,39 @@ class MapState:
     turn: int  # how often more images were asked for
     only: str = "All"
     predicted: bool = False
+    rival: int | None = None  # the class that the maps tell the chosen one from
     uploads: tuple[Picture, ...] = ()
 
     @property
     def explained(self) -> int | None:
+        """The class that the maps are of, or None for each image's predicted one."""
         return None if self.predicted else self.chosen.cls
 
     @property
     def class_name(self) -> str:
+        """The chosen class's name."""
         return self.chosen.classes[self.chosen.cls]
 
     def unit_name(self, unit: str) -> str:
+        """Return what the user calls a unit, or else its id."""
         return self.chosen.study.unit_names.get(self.chosen.learner.id, {}).get(unit, unit)
 
     @cached_property
     def columns(self) -> list[Column]:
+        """The grid's columns."""
         chosen = self.chosen
         if self.unit:
             name = self.unit_name(self.unit)
-            return unit_columns(chosen.learner, self.unit, name, chosen.setting)
+            setting = chosen.setting.replace(units=kind_of(self.unit))
+            return unit_columns(chosen.learner, self.unit, name, setting)
         columns = ranked_columns(chosen.fold, [chosen.learner.id, *self.beside], chosen.setting)
         if self.kind == CIRCUIT:
             return [column._replace(circuit=chosen.setting) for column in columns]
-        return [column._replace(method=self.kind) for column in columns]
+        return [column._replace(method=self.kind, rival=self.rival) for column in columns]
 
     @cached_property
     def galleries(self) -> list[Gallery]:
+        """The class's images in each domain."""
         chosen = self.chosen
         learners: list[Learner] = [chosen.learner, *(column.learner for column in self.columns)]
         return [Gallery(chosen.study, learners, domain, chosen.cls) for domain in self.domains]
@@ -129,6 +134,7 @@ class MapState:
 
     @cached_property
     def pictures(self) -> list[Picture]:
+        """The images on this turn of the page, or the uploads."""
         if self.uploads:
             return list(self.uploads)
         each, shown = PICTURES // len(self.domains), []
@@ -142,7 +148,7 @@ class MapState:
 
 
 def read_state(chosen: Selection) -> MapState:
-    """From the URL. Whatever it leaves out or gets wrong takes a default."""
+    """Return the state in the URL. Whatever it leaves out or gets wrong takes a default."""
     asked = st.query_params
     domains: tuple[str, ...]
     if chosen.shown_pair:
@@ -150,12 +156,12 @@ def read_state(chosen: Selection) -> MapState:
     elif asked.get("domain") in chosen.domains:
         domains = (asked["domain"],)
     else:
-        domains = chosen.chosen_pair or (chosen.fold.target or chosen.fold.sources[-1],)
+        domains = chosen.chosen_pair or (chosen.domain or chosen.fold.sources[-1],)
     beside = [key for key in asked.get("beside", "").split(",") if key in chosen.labels]
     if not beside and asked.get("beside") != "none":
         beside = usual_learners(chosen.fold, chosen.learner, chosen.setting)
-        beside.remove(chosen.learner.id)
-        hold(beside=",".join(beside) or "none")
+    if beside:  # with the chosen model, which then stays on the page when another is chosen
+        hold(beside=",".join(dict.fromkeys([*beside, chosen.learner.id])))
     hold(**chosen.shown_cls)
     return MapState(
         chosen=chosen,
@@ -169,22 +175,25 @@ def read_state(chosen: Selection) -> MapState:
 
 
 def whole_number(name: str, default: int) -> int:
+    """Return a parameter of the URL as a whole number, or the default if it is none."""
     typed = st.query_params.get(name, "")
     return int(typed) if typed.isdecimal() and len(typed) < 10 else default
 
 
 def _known_unit(chosen: Selection, unit: str | None) -> str | None:
-    if unit:
-        try:
-            table = chosen.learner.table(chosen.fold.sources[0], chosen.setting.effect)
-            parse_unit(table.layers, unit)
-        except CasError as error:
-            warning("{} The whole network's maps are shown instead.", message(error))
-            return None
-    return unit or None
+    if not unit:
+        return None
+    setting = chosen.setting.replace(units=kind_of(unit))
+    try:
+        parse_unit(node_effects(chosen.learner, chosen.fold.sources[0], setting).layers, unit)
+    except CasError as error:
+        warning("{} The whole network's maps are shown instead.", message(error))
+        return None
+    return unit
 
 
 def maps_finding(state: MapState, sheet: MapSheet) -> Markup:
+    """Return the headline over a grid of maps."""
     if state.unit:
         return _unit_finding(state, sheet)
     numbers = _compared(state, sheet)
@@ -209,31 +218,13 @@ def maps_finding(state: MapState, sheet: MapSheet) -> Markup:
     )
 
 
-def faithfulness_finding(rows: pd.DataFrame, pictures: int) -> Markup:
-    """`rows` are those of `faithfulness`."""
-    faithful, rest = (rows["maps"][rows["faithful"] == each].tolist() for each in (True, False))
-    images = these(pictures)
-    if not faithful:
-        return markup(
-            "On {}, no map is clearly [[faithful]]: deleting what it marks is not shown to cost "
-            "more than deleting at random.",
-            images,
-        )
-    return markup(
-        "On {}, the maps of {} are [[faithful]]: deleting what they mark costs more than deleting "
-        "at random.{}",
-        images,
-        listed(faithful),
-        markup(" For {}, that is not shown.", listed(rest)) if rest else "",
-    )
-
-
 def these(count: int) -> str:
+    """Return the words for the images on the page."""
     return "this image" if count == 1 else f"these {count} images"
 
 
 def _compared(state: MapState, sheet: MapSheet) -> list[int]:
-    """The columns to speak of: CIRL and its twin, or else the best ranked and the worst."""
+    """Return the columns to speak of: CIRL and its twin, or else the best ranked and the worst."""
     ids = [column.learner.id for column in sheet.columns]
     twins = [x.id for x in twins_of(state.chosen.fold, state.chosen.learner) if x and x.id in ids]
     return [ids.index(key) for key in twins] if len(twins) == 2 else sorted({0, len(ids) - 1})
@@ -268,7 +259,7 @@ def _upload_names(sheet: MapSheet) -> Markup:
         return markup("Your image is taken for {}.", listed(names))
     if len(sheet.columns) == 1:
         return markup("Your images are taken for {}.", listed(dict.fromkeys(named[0])))
-    return markup("The models agree on {} of your {} images.", agreed_pictures(sheet), count)
+    return markup("The models agree on {} of your {} images.", sheet.agreements, count)
 
 
 def _unit_finding(state: MapState, sheet: MapSheet) -> Markup:
@@ -288,15 +279,8 @@ def _unit_finding(state: MapState, sheet: MapSheet) -> Markup:
     )
 
 
-_KINDS = {
-    LAYER_CAM: "Fine (LayerCAM)",
-    GRAD_CAM: "Coarse (Grad-CAM)",
-    CIRCUIT: "The class's circuit",
-}
-
-
 def toolbar(state: MapState, remarks: DeltaGenerator, grid: bool) -> MapState:
-    """The choices above the view. One without the `grid`'s columns takes only uploads."""
+    """Draw the choices above the view, and return the state with them. CIRL's has no `grid`."""
     chosen = state.chosen
     st.space("stretch")
     choices = st.container(horizontal=True, width="content")
@@ -304,10 +288,12 @@ def toolbar(state: MapState, remarks: DeltaGenerator, grid: bool) -> MapState:
         files = st.file_uploader(
             f"Up to {PICTURES} images. They are not added to the study.",
             accept_multiple_files=True,
-            key="cas-uploads",
+            key=f"cas-uploads-{chosen.study.name}",  # so that they end with the study
         )
     with remarks:
         state = replace(state, uploads=_usable(files or [], state.domains[-1]))
+    if not grid:  # it has no button that turns the page, so no turn may change its images
+        state = replace(state, turn=0)
     if not (grid or state.uploads):
         return state
     with choices:
@@ -315,11 +301,17 @@ def toolbar(state: MapState, remarks: DeltaGenerator, grid: bool) -> MapState:
             explain = choice(chosen, "explain", "Explain", [_PREDICTED, "Chosen class"])
         else:
             state = replace(state, only=choice(chosen, "only", "Images", list(FILTERS)))
-            explain = choice(chosen, "explain", "Explain", ["True class", _PREDICTED])
+            rival = rival_of(chosen.study, chosen.learner, state.domains[-1], chosen.cls)
+            options = ["True class", _PREDICTED]
+            if rival is not None and not state.unit and state.kind in METHODS:
+                options.insert(0, _AGAINST)
+            explain = choice(chosen, "explain", "Explain", options)
+            state = replace(state, rival=rival if explain == _AGAINST else None)
     return replace(state, predicted=explain == _PREDICTED)
 
 
 def sidebar(state: MapState, grid: bool) -> None:
+    """Draw the page's own controls in the sidebar."""
     _domain_box(state)
     if grid:
         _map_box(state)
@@ -347,8 +339,8 @@ def _domain_box(state: MapState) -> None:
     chosen = state.chosen
 
     def label(domains: tuple[str, ...]) -> str:
-        held_out = len(domains) == 1 and domains[0] not in chosen.fold.sources
-        return " and ".join(domains) + " (held out)" * held_out
+        is_new = len(domains) == 1 and domains[0] not in chosen.fold.sources
+        return f"{domains[0]} (new domain)" if is_new else " and ".join(domains)
 
     def choose(shown: str) -> None:
         change(chosen, shown_first=options[shown][0], shown_second=options[shown][-1], turn=None)
@@ -399,17 +391,20 @@ class Slots(NamedTuple):
     wait: DeltaGenerator
 
     def finding(self, template: str, *values: object) -> None:
+        """Write the page's headline."""
         with self.headline:
             finding(template, *values)
 
     @contextmanager
     def working(self) -> Iterator[None]:
+        """Show that the network is running."""
         warm_up()
         with self.wait, st.spinner("Running the network. The first answer takes longest."):
             yield
 
 
 def maps_view(state: MapState, slots: Slots) -> None:
+    """Draw the grid of images × models under its headline."""
     chosen = state.chosen
     with explained_failure(state, slots):
         if not (columns := _ready_columns(state, slots)):
@@ -423,58 +418,25 @@ def maps_view(state: MapState, slots: Slots) -> None:
             with st.container(horizontal=True, vertical_alignment="center", key="cas-map-legend"):
                 _legend(state, columns)
                 _more_button(state)
-                download_button(state, blocks, "attention")
+                save_buttons("attention")
             draw_grid(state, blocks)
         if spans_pools(chosen.fold, columns):
             note("These models lie in different [[pool|pools]], so their CAS do not compare.")
-        if not twins_of(chosen.fold, chosen.learner).cirl:
-            note("No [[CIRL]] model has been trained here. The CIRL view offers to train one.")
         if not state.uploads:
             _circuits_link(state)
 
 
-def faithfulness_view(state: MapState, slots: Slots) -> None:
-    with explained_failure(state, slots):
-        if not (columns := _ready_columns(state, slots)):
-            return
-        with slots.working():
-            curves = [
-                deletion_curves(state.chosen.study, column, state.pictures, state.explained)
-                for column in tracked(columns, "Deleting what the maps mark")
-            ]
-        rows = faithfulness(columns, curves)
-        slots.finding("{}", faithfulness_finding(rows, len(state.pictures)))
-        for place, (column, each) in enumerate(zip(columns, curves, strict=True)):
-            if not place % _CHARTS_A_ROW:
-                cells = st.columns(max(min(len(columns), _CHARTS_A_ROW), 2))
-            with cells[place % _CHARTS_A_ROW], st.container(gap=None):
-                say("<b>{}</b> &ensp;<small>{}</small>", *column_heading(column)[:2])
-                chart(deletion_chart(each), f"deletion-{place + 1}")
-        with st.container(horizontal=True, vertical_alignment="center"):
-            note(
-                "Pixels take the image's mean colour, the brightest on the map first. The random "
-                "map is the same map, shuffled."
-            )
-            _more_button(state)
-        numbers = {
-            "maps": "Maps of",
-            "area": number("Area under its curve", form="%.3f"),
-            "random_area": number("Under the random map's", form="%.3f"),
-            "gap": number("Gap", "faithful", "%+.3f"),
-            "margin": number("95% interval", form="± %.3f"),
-        }
-        table(rows, "deletion", numbers)
-
-
 def draw_grid(state: MapState, blocks: Sequence[Block]) -> None:
+    """Draw blocks of maps at the chosen opacity."""
     st.html(f"<style>{GRID_STYLE}</style>")
     st.html(grid_html(blocks, state.opacity / 100))
 
 
-def download_button(state: MapState, blocks: Sequence[Block], name: str) -> None:
-    for form, kind in (("png", "image/png"), ("svg", "image/svg+xml")):
-        content = partial(grid_file, blocks, state.opacity / 100, form)
-        file_button(form.upper(), content, f"{name}.{form}", kind)
+def save_buttons(name: str) -> None:
+    """Draw the buttons that save the page's grid, as the browser has laid it out."""
+    buttons = '<button value="png">PNG</button><button value="svg">SVG</button>'
+    component = st.components.v2.component("save_grid", html=buttons, js=_SAVE, css=_SAVE_STYLE)
+    component(key="save-grid", data=name, width="content")
 
 
 def _more_button(state: MapState) -> None:
@@ -490,7 +452,7 @@ def _more_button(state: MapState) -> None:
 
 @contextmanager
 def explained_failure(state: MapState, slots: Slots) -> Iterator[None]:
-    """The reason goes where the finding would have been, above the controls."""
+    """Put the reason for a failure where the headline would have been, above the controls."""
     try:
         yield
     except ImagesMissing as missing:
@@ -498,14 +460,15 @@ def explained_failure(state: MapState, slots: Slots) -> Iterator[None]:
         ask_where(state.chosen, missing)
         note("You can still upload an image of your own.")
     except CasError as error:
-        slots.finding("These maps cannot be drawn{}.", " yet" * isinstance(error, Undefined))
+        yet = " yet" if isinstance(error, Undefined) else ""
+        slots.finding("These maps cannot be drawn{}.", yet)
         private = read_only() and not isinstance(error, Undefined)  # it may name a path
         say("{}", "The images or weights cannot be read here." if private else message(error))
         offer_more(state.chosen)
 
 
 def _ready_columns(state: MapState, slots: Slots) -> list[Column]:
-    """The columns that can be drawn. If there are none, or no images, the finding says so."""
+    """Return the columns that can be drawn. With none, or no images, the headline says so."""
     chosen = state.chosen
     ready = [column for column in state.columns if column.learner.folder.has_weights()]
     lacking = {x.learner.id: x.learner for x in state.columns if not x.learner.folder.has_weights()}
@@ -520,18 +483,22 @@ def _ready_columns(state: MapState, slots: Slots) -> list[Column]:
                 offer(chosen.workspace, [request], f"Train {counted(len(own), 'model')}")
     if ready and not state.pictures:
         slots.finding(_NONE_MATCH[state.only], state.class_name, " or ".join(state.domains))
-        say("Choose another class or domain{}.", ", or show all images" * (state.only != "All"))
+        unfilter = "" if state.only == "All" else ", or show all images"
+        say("Choose another class or domain{}.", unfilter)
         return []
     return ready
 
 
 def _legend(state: MapState, columns: Sequence[Column]) -> None:
     signed = any(column.circuit for column in columns)
+    explained = "the predicted class" if state.predicted else markup("<b>{}</b>", state.class_name)
+    if state.rival is not None:
+        explained = markup("{} over <b>{}</b>", explained, state.chosen.classes[state.rival])
     note(
         "{} for {} {} {}Click one to enlarge it.",
         markup(f"[[{'unit map' if signed else columns[0].method}|Evidence]]"),
-        "the predicted class" if state.predicted else markup("<b>{}</b>", state.class_name),
-        Markup(legend_html(signed)),
+        explained,
+        legend_html(signed),
         "" if state.unit else "Each map has its own scale. ",
     )
 
@@ -541,4 +508,6 @@ def _circuits_link(state: MapState) -> None:
     if state.domains[1:] and state.domains != chosen.pair:
         there |= {"first": state.domains[0], "second": state.domains[1]}
     what = "this unit in its circuit" if state.unit else "the circuit of this class"
+    if state.unit:
+        there |= {"units": kind_of(state.unit)}
     link(chosen, "Circuits", f"See {what}", other=None, unit=state.unit, **there)

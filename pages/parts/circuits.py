@@ -29,7 +29,7 @@ from cas_core.circuits.cards import (
     suspect_card,
     suspects,
 )
-from cas_core.circuits.comparison import KeyUnits, Side, compare, key_units
+from cas_core.circuits.comparison import Side, compare
 from cas_core.circuits.crops import crops_by_domain, described, own_name, rename
 from cas_core.circuits.drawing import DEFAULT_EDGES, Emphasis
 from cas_core.circuits.drift import Drift
@@ -108,10 +108,6 @@ class CircuitState:
     @property
     def titles(self) -> tuple[str, str]:
         return self.graph.graph["first"], self.graph.graph["second"]
-
-    @property
-    def key_units(self) -> KeyUnits:
-        return key_units(self.chosen.learner, *self.sides, self.chosen.setting)
 
     @property
     def domains(self) -> list[str]:

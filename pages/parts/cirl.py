@@ -28,28 +28,30 @@ from cas_core.settings.models import CIRL_MODULES
 from cas_core.settings.objectives import objective_label
 from cas_core.settings.requests import ExtendRequest
 from cas_core.study.learner import Learner
-from cas_core.study.pictures import partners, pixels_of
+from cas_core.study.pictures import partners
 from pages.parts.activity import offer, tracked
 from pages.parts.attention import (
     MapState,
     Slots,
-    download_button,
     draw_grid,
     explained_failure,
+    save_buttons,
     these,
     whole_number,
 )
 from pages.parts.charts import chart
+from pages.parts.controls import compares_models
 from pages.parts.frame import section
 from pages.parts.links import change, in_url
 from pages.parts.selection import Selection
 from pages.parts.widgets import heading, note, notice, say, table
 
-SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)
-_USUAL_SHARE = 0.8
+SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)  # λ, over the range that CIRL trains with
+_USUAL_SHARE = 0.8  # the change of style is then plain to see
 
 
 def cirl_view(state: MapState, slots: Slots) -> None:
+    """Draw CIRL beside its ERM twin or, without one, offer to train it."""
     chosen = state.chosen
     cirl, erm = twins_of(chosen.fold, chosen.learner)
     if cirl is None:
@@ -98,8 +100,7 @@ def _mixes(
             for each in tracked(SHARES, "Mixing styles")
         }
     _mix_finding(slots, sheets[0], sheets[share], share)
-    seen = pixels_of(partner, columns[0].learner)[0]
-    blocks = [mix_block(sheets[0], sheets[share], shown, (partner[0], seen), share)]
+    blocks = [mix_block(sheets[0], sheets[share], shown, partner[0], share)]
     draw_grid(state, blocks)
     with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
         st.select_slider(
@@ -111,7 +112,7 @@ def _mixes(
         note(
             "The [[intervention|mix]] keeps the image's shapes. Maps explain <b>{}</b>{}.",
             chosen.classes[sheets[0].cells[0][shown].explained],
-            f", which {columns[0].title} takes it for" * state.predicted,
+            f", which {columns[0].title} takes it for" if state.predicted else "",
         )
         if len(pictures) > 1:
             st.button(
@@ -121,10 +122,10 @@ def _mixes(
                 icon_position="right",
                 on_click=lambda: change(chosen, image=shown + 1),
             )
-        download_button(state, blocks, "mix")
+        save_buttons("mix")
     with curves:
         heading("How far does a change of style move its gaze?")
-        chart(movement_chart(dict(movement_curves(sheets).items()), share), "movement")
+        chart(movement_chart(movement_curves(sheets), share), "movement")
 
 
 def _mix_finding(slots: Slots, plain: MapSheet, mixed: MapSheet, share: float) -> None:
@@ -144,7 +145,10 @@ def _mix_finding(slots: Slots, plain: MapSheet, mixed: MapSheet, share: float) -
     slots.finding(
         "When {:.0%} of an image's style is swapped, <b>{}</b> moves {:.0%} of its "
         "[[overlap|attention]]{}.",
-        *(share, titles[0], moved.shares[0], twin),
+        share,
+        titles[0],
+        moved.shares[0],
+        twin,
     )
 
 
@@ -166,8 +170,9 @@ def _ablation(chosen: Selection, cirl: Learner) -> None:
     numbers = {
         "source_accuracy": ("Source accuracy", ".1%"),
         "target_accuracy": ("Held-out accuracy", ".1%"),
-        "cas": ("CAS", ".3f"),
     }
+    if compares_models(chosen):
+        numbers["cas"] = ("CAS", ".3f")
     shown = {
         "Model": rows["objective"].map(objective_label),
         **{name.capitalize(): rows[name].map({True: "✓", False: "–"}) for name in CIRL_MODULES},

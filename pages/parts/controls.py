@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from cas_core.circuits.noise import Pair
+from cas_core.circuits.drift import Drift
 from cas_core.display.glossary import TERMS
 from cas_core.errors import Undefined
 from cas_core.settings.measurements import KERNELS, kernel_label
-from cas_core.settings.names import EFFECTS, UNITS
+from cas_core.settings.names import UNITS
 from cas_core.study.learner import extent
 from cas_core.study.pools import NO_TARGET
 from pages.parts.links import bound, change, in_url
@@ -17,18 +17,18 @@ from pages.parts.selection import Selection
 Control = Callable[[Selection], None]
 
 EPSILONS = (0.0, 1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 1e-1)
-EFFECT_LABELS = {
-    "logit": "Logit, unit at zero",
-    "margin": "Margin, unit at zero",
-    "logit_mean": "Logit, unit at its mean",
-    "margin_mean": "Margin, unit at its mean",
-}
-_RATIOS = (1, 2, 4, 8, 16)
-_LARGEST_K = 164
+# The values of r, and the largest K, that the CAS paper tries.
+_RATIOS, _LARGEST_K = (1, 2, 4, 8, 16), 164
 _MEAN = "Mean of source pairs"
 
 
+def compares_models(chosen: Selection) -> bool:
+    """Return whether there is a ranking by CAS, which takes two models and two sources."""
+    return len(chosen.fold.learners) > 1 and len(chosen.fold.sources) > 1
+
+
 def target_box(chosen: Selection) -> None:
+    """Choose the fold by its held-out domain."""
     st.selectbox(
         "Held-out domain",
         [fold.name for fold in chosen.study.folds],
@@ -39,6 +39,7 @@ def target_box(chosen: Selection) -> None:
 
 
 def learner_box(chosen: Selection) -> None:
+    """Choose the model and, if it was measured in several ways, its pool."""
     failed = {learner.id for learner in chosen.fold.learners if learner.failure}
     st.selectbox(
         "Model",
@@ -64,6 +65,7 @@ def learner_box(chosen: Selection) -> None:
 
 
 def units_box(chosen: Selection) -> None:
+    """Choose between the adapters' units and the backbone's, for a model that has both."""
     if chosen.learner.spec.ratio:
         st.segmented_control(
             "Units",
@@ -77,39 +79,58 @@ def units_box(chosen: Selection) -> None:
 
 
 def pair_box(chosen: Selection) -> None:
-    def label(pair: Pair) -> str:
-        held_out = not set(pair) <= set(chosen.fold.sources)
-        return " → ".join(pair) + (" (held out)" if held_out else "")
+    """Choose what is compared: the sources with a new domain, the sources, or any two domains."""
+    sources, drift = chosen.fold.sources, chosen.drift
+    no_pair = {"first": None, "second": None}
+    options: dict[str, dict[str, str | None]] = {
+        _comparison_label(Drift(chosen.learner, chosen.setting, to=name)): no_pair
+        | {"domain": name}
+        for name in chosen.domains[len(sources) :]
+    }
+    if len(sources) > 1:
+        options[_MEAN] = no_pair | {"domain": NO_TARGET}
+    for first, second in filter(None, [*chosen.pairs, chosen.chosen_pair]):
+        options.setdefault(f"{first} → {second}", {"first": first, "second": second})
+    if options:
+        shown = bound("pair", _comparison_label(drift), lambda key: change(chosen, **options[key]))
+        st.selectbox("Domains", list(options), help=TERMS["domain"], **shown)
 
-    def choose(key: str) -> None:
-        first, second = pairs[key] or (None, None)
-        change(chosen, first=first, second=second)
 
-    pairs: dict[str, Pair | None] = {_MEAN: None} if chosen.learner.source_pairs else {}
-    pairs |= {label(pair): pair for pair in [*chosen.pairs, chosen.chosen_pair] if pair}
-    shown = label(chosen.chosen_pair) if chosen.chosen_pair else next(iter(pairs), None)
-    st.selectbox("Domains", list(pairs), help=TERMS["domain"], **bound("pair", shown, choose))
+def _comparison_label(drift: Drift) -> str:
+    return " → ".join(drift.ends) if drift.pair or drift.to else _MEAN
 
 
-def class_box(chosen: Selection, unset: str = "The one that drifts most") -> None:
+def class_box(chosen: Selection, unset: str = "The one that fares worst") -> None:
+    """Choose the class. Clearing it clears the second class too, which means nothing alone."""
     if chosen.shown_class is not None:
         unset = chosen.classes[chosen.shown_class]
-    shown = in_url(chosen, "cls", chosen.params.get("cls"))
+
+    def choose(name: str | None) -> None:
+        change(chosen, cls=name, other=chosen.params.get("other") if name else None)
+
+    shown = bound("cls", chosen.params.get("cls"), choose)
     st.selectbox("Class", chosen.classes, index=None, placeholder=unset, **shown)
 
 
 def other_class_box(chosen: Selection) -> None:
-    shown = in_url(chosen, "other", chosen.params.get("other"))
+    """Choose a second class. That makes the first a choice too, so that links carry both."""
+
+    def choose(name: str | None) -> None:
+        first = chosen.classes[chosen.cls] if name else chosen.params.get("cls")
+        change(chosen, cls=first, other=name)
+
+    shown = bound("other", chosen.params.get("other"), choose)
     st.selectbox("Second class", chosen.classes, index=None, placeholder="The same class", **shown)
 
 
 def chosen_other_box(chosen: Selection) -> None:
-    """A click on a heatmap chooses a second class, which must then be in sight to be undone."""
+    """Show the second class once a click on a heatmap has chosen one, so that it can be undone."""
     if chosen.chosen_other is not None:
         other_class_box(chosen)
 
 
 def kernel_box(chosen: Selection) -> None:
+    """Choose the kernel."""
     st.selectbox(
         "Kernel",
         list(KERNELS),
@@ -119,39 +140,29 @@ def kernel_box(chosen: Selection) -> None:
     )
 
 
-def effect_box(chosen: Selection) -> None:
-    measured = {effect for learner in chosen.pool.learners for effect in learner.effects}
-    effects = [effect for effect in EFFECTS if effect in {*measured, chosen.setting.effect}]
-    if len(effects) > 1:
-        st.selectbox(
-            "Effect",
-            effects,
-            format_func=EFFECT_LABELS.__getitem__,
-            help=TERMS["effect"],
-            **in_url(chosen, "effect", chosen.setting.effect),
-        )
-
-
 def k_slider(chosen: Selection) -> None:
-    """It reaches beyond what was measured, so that a page can offer to measure more."""
+    """Choose K. The slider reaches beyond what was measured, so that a page can offer more."""
     try:
         _, k_max, widest = extent(chosen.learner, chosen.fold.sources[0], chosen.setting)
         largest = min(widest, max(_LARGEST_K, k_max or widest))
     except Undefined:
         largest = _LARGEST_K
-    shown = in_url(chosen, "k", chosen.setting.k)
+    # Until it is moved, the response R has a K of its own.
+    shown = bound("k", chosen.setting.k, lambda k: change(chosen, k=k, moved=1))
     st.slider("K, units per layer", 1, max(largest, chosen.setting.k, 2), help=TERMS["K"], **shown)
 
 
 def ratio_slider(chosen: Selection) -> None:
+    """Choose r, and with it the model's twin at that r."""
     ratio = chosen.missing_ratio or chosen.learner.spec.ratio
-    if ratio and not chosen.learner.record.repaired:
+    if ratio and compares_models(chosen) and not chosen.learner.record.repaired:
         ratios = sorted({*_RATIOS, *chosen.by_ratio, ratio})
         shown = in_url(chosen, "r", ratio)
         st.select_slider("r, adapter reduction", ratios, help=TERMS["r"], **shown)
 
 
 def epsilon_slider(chosen: Selection) -> None:
+    """Choose ε."""
     st.select_slider(
         "ε, edge threshold",
         sorted({*EPSILONS, chosen.setting.epsilon}),
@@ -162,11 +173,11 @@ def epsilon_slider(chosen: Selection) -> None:
 
 
 def epsilon_label(epsilon: float) -> str:
+    """Return ε as the slider shows it."""
     return f"{epsilon:f}".rstrip("0").rstrip(".") if epsilon in EPSILONS else f"{epsilon:g}"
 
 
 ONE_CLASS: tuple[Control, ...] = (target_box, learner_box, pair_box, class_box)
 SUBJECT = (*ONE_CLASS, chosen_other_box)
 SLIDERS: tuple[Control, ...] = (k_slider, ratio_slider, epsilon_slider)
-COMPARISON: tuple[Control, ...] = (kernel_box, effect_box)
-EVERYTHING = (*SUBJECT, *SLIDERS, *COMPARISON)
+EVERYTHING = (*SUBJECT, *SLIDERS, kernel_box)

@@ -1,174 +1,229 @@
-"""The parts of the Drift page: one cell, the classes, the pairs, and class by domain."""
+"""The parts of the Drift page: S beside R, the chosen cell, and a table of the classes.
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
+S needs a model's circuits and R its features. A study may lack either, so each stands alone.
+"""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
 import streamlit as st
 
-from cas_core.circuits.comparison import Side, compare, finding, key_units
-from cas_core.circuits.domains import by_domains, drift_bars, drift_beside_recall, recalls_in
-from cas_core.circuits.drawing import Emphasis
-from cas_core.circuits.drift import MOST_LEGIBLE, cell_verdict
-from cas_core.circuits.signals import how_well, kind_trial
+from cas_core.circuits.drift import (
+    MOST_LEGIBLE,
+    ORDERS,
+    cell_verdict,
+    drift_finding,
+    drift_summary,
+    matching,
+    notable,
+    similarity_figure,
+)
+from cas_core.circuits.response import (
+    Response,
+    cell_sentence,
+    harm_finding,
+    harm_summary,
+    response_figure,
+    response_of,
+)
 from cas_core.display.glossary import TERMS
-from cas_core.display.heatmaps import Axis, Shading, drift_marks, heatmap
-from cas_core.display.text import markup
-from cas_core.display.theme import ORANGES
+from cas_core.display.heatmaps import Axis, place
+from cas_core.display.text import counted, message
 from cas_core.errors import Undefined
-from cas_core.study.effects import FEWEST_IMAGES
-from cas_core.study.pictures import measured_images
-from pages.parts.activity import tracked
-from pages.parts.charts import Click, cell_of, chart, choose_cell
-from pages.parts.circuit_graph import circuit_graph, send_portraits
-from pages.parts.links import change, link
-from pages.parts.pictures import images_or_link, picture_row
+from pages.parts.activity import offer_backbone, offer_more
+from pages.parts.charts import cell_of, chart, choose_cell
+from pages.parts.links import bound, change, choice, link
 from pages.parts.selection import Selection
-from pages.parts.widgets import heading, note, number, percent, table
+from pages.parts.widgets import finding, heading, note, notice, number, percent, say, table
 
-_PICTURES = 4
-
-
-def cell_view(chosen: Selection) -> Callable[[], None]:
-    """The two circuits behind the chosen cell, and their images. Gives what adds the crops."""
-    learner, cell = chosen.learner, cell_of(chosen)
-    sides = [Side(d, chosen.classes[i]) for d, i in zip(chosen.pair, cell, strict=True)]
-    graph = compare(learner, sides[0], sides[1], chosen.setting)
-    if "no_image" in graph.graph:
-        raise Undefined(finding(graph))
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        note("{}", cell_verdict(chosen.drift, *cell))
-        label = "See the units it loses" if chosen.other is None else "See the units they share"
-        link(chosen, "Circuits", label, **chosen.shown)
-    with images_or_link(chosen, "Drift"):
-        halves = [
-            markup(
-                "<div><p><b>{}</b> in {}</p>{}</div>",
-                side.label,
-                side.domain,
-                picture_row(
-                    chosen, side.domain, measured_images(learner, side.domain, i)[:_PICTURES]
-                ),
-            )
-            for side, i in zip(sides, cell, strict=True)
-        ]
-        st.html(f'<div class="cas-halves">{"".join(halves)}</div>')
-    names = chosen.study.unit_names.get(learner.id, {})
-    units = key_units(learner, sides[0], sides[1], chosen.setting)
-    circuit_graph(graph, Emphasis(names=names), units, key="cell", height=560)
-    link(chosen, "Attention", "See where the model looks", **chosen.shown)
-    return partial(send_portraits, chosen, graph, units)
+_NEIGHBOURS = 6  # the classes that a search shows, counting those most like its matches
+_HEIGHT, _WIDE_HEIGHT = 410, 620
 
 
-def recall_view(chosen: Selection, shown: Sequence[int]) -> None:
-    drift = chosen.drift
-    classes = drift.classes[drift.classes.index.isin(shown)].head(MOST_LEGIBLE)
+@dataclass(frozen=True, eq=False)
+class DriftState:
+    """The selection with its R, and the reason for a matrix that cannot be had."""
 
-    def pick(click: Click) -> None:
-        change(chosen, cls=chosen.classes[int(click.custom)], other=None)
+    chosen: Selection
+    response: Response | None
+    why_no_response: str | None
+    why_no_similarity: str | None
 
-    heading("Each class's [[drift]] beside its [[recall]]")
-    figure = drift_beside_recall(classes, recalls_in(chosen.study, chosen.learner, drift.domains))
-    chart(figure, "drift-and-recall", pick, 100 + 22 * len(classes))
-
-
-def trial_view(chosen: Selection) -> None:
-    with suppress(Undefined):
-        trial = kind_trial(chosen.study, chosen.learner, not chosen.drift.is_scored)
-        note("{}", how_well(chosen.drift, trial))
+    @property
+    def has_one_pair(self) -> bool:
+        """Whether R is from some domains to one other, so that recall can be said to fall."""
+        return self.response is not None and len(self.response.heads) == 1
 
 
-def classes_view(chosen: Selection, shown: Sequence[int]) -> None:
-    classes, small = chosen.drift.classes, chosen.drift.too_few
+def read_state(chosen: Selection) -> DriftState:
+    """Compute S and R. Raise `Undefined` if neither can be had."""
+    response, why_no_response, why_no_similarity = None, None, None
+    try:
+        response = response_of(chosen.study, chosen.drift, _chosen_k(chosen))
+    except Undefined as missing:
+        why_no_response = str(missing)
+    try:
+        _ = chosen.drift.matrix
+    except Undefined as missing:
+        if response is None:
+            raise
+        why_no_similarity = str(missing)
+    return DriftState(chosen, response, why_no_response, why_no_similarity)
+
+
+def _chosen_k(chosen: Selection) -> int | None:
+    """Return the slider's K once it has been moved, or None for the smallest faithful one."""
+    is_moved = chosen.setting.k != chosen.study.default_setting.k
+    return chosen.setting.k if is_moved or "moved" in st.query_params else None
+
+
+def headline(state: DriftState) -> None:
+    """Name the class whose drift does most harm or, with no R, the one that drifts most."""
+    drift, response = state.chosen.drift, state.response
+    if response and state.has_one_pair:
+        finding("{}", harm_finding(response, drift))
+        # Unlabelled images are grouped by the model's answer in S, which proves nothing harmless.
+        is_sure = not (state.why_no_similarity or response.heads[0].estimated)
+        drifting = drift.found.drifting if is_sure else np.zeros(len(response.matrix), bool)
+        note("{}", harm_summary(response, drift, drifting))
+    elif state.why_no_similarity:
+        finding("This is how each class sets off each [[circuit]] in another [[source]].")
+    else:
+        finding("{}", drift_finding(drift))
+
+
+def shown_classes(state: DriftState) -> list[int]:
+    """Return the classes of both heatmaps. Of many, draw the controls that choose among them."""
+    chosen, count = state.chosen, len(state.chosen.classes)
+    search, everything = st.query_params.get("find", ""), st.query_params.get("all") == "1"
+    if state.why_no_similarity:  # the controls go by S
+        return sorted(list(dict.fromkeys([*cell_of(chosen), *_by_harm(state)]))[:MOST_LEGIBLE])
+    if count <= MOST_LEGIBLE and not (search or "order" in st.query_params):
+        return list(range(count))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        order = choice(chosen, "order", "Order the classes by", list(ORDERS))
+        st.text_input(
+            "Find a class",
+            placeholder="Find a class",
+            icon=":material/search:",
+            label_visibility="collapsed",
+            **bound("find", search, lambda text: change(chosen, find=text or None)),
+        )
+        show_all = bound("all", everything, lambda on: change(chosen, all=1 if on else None))
+        st.toggle(f"All {count} classes", help="Drag to zoom.", **show_all)
+    wanted = matching(chosen.drift, search, _NEIGHBOURS) if search else set()
+    if search and not wanted:
+        note("No class's name holds “{}”.", search)
+    always = [*cell_of(chosen), *_by_harm(state)[: MOST_LEGIBLE // 3]]
+    wanted = wanted or notable(chosen.drift, count if everything else MOST_LEGIBLE, always)
+    return [index for index in ORDERS[order](chosen.drift) if index in wanted]
+
+
+def _by_harm(state: DriftState) -> list[int]:
+    """Return the classes by their rising lead in R, or none without R."""
+    return np.argsort(state.response.lead, kind="stable").tolist() if state.response else []
+
+
+def is_wide(shown: Sequence[int]) -> bool:
+    """Return whether each heatmap needs the page's whole width."""
+    return len(shown) > MOST_LEGIBLE
+
+
+def similarity_heatmap(state: DriftState, shown: Sequence[int]) -> None:
+    """Draw S, with what stands clear of the noise."""
+    chosen, drift = state.chosen, state.chosen.drift
+    heading("Did the wiring change? [[similarity|Similarity]] S")
+    if state.why_no_similarity:
+        notice("{}", message(state.why_no_similarity))
+        offer_more(chosen)
+        offer_backbone(chosen, "Drift")
+        return
+    figure, rows, columns = similarity_figure(drift, shown)
+    framed = place(rows, columns, cell_of(chosen))
+    height = _WIDE_HEIGHT if is_wide(shown) else _HEIGHT
+    chart(figure, "similarity", lambda click: choose_cell(chosen, rows, click), height, framed)
+    if drift.why_no_floor:
+        notice("{} Nothing is marked.", message(drift.why_no_floor))
+        offer_more(chosen)
+    elif not drift.is_empty:
+        note("{}", drift_summary(drift))
+    if drift.unlabelled:
+        note("Without labels, S has to group the images by the model's own answer.")
+
+
+def response_heatmap(state: DriftState, shown: Sequence[int]) -> None:
+    """Draw R, and say which units it sums."""
+    chosen, response = state.chosen, state.response
+    heading("Does it matter? [[response|Response]] R")
+    if response is None:
+        notice("{}", message(state.why_no_response or ""))
+        return
+    classes, head = Axis(chosen.classes, shown=shown), response.heads[0]
+    chart(
+        response_figure(response, chosen.drift, shown),
+        "response",
+        lambda click: choose_cell(chosen, classes, click),
+        _WIDE_HEIGHT if is_wide(shown) else _HEIGHT,
+        place(classes, classes, cell_of(chosen)),
+    )
+    size = counted(response.k, head.noun)
+    if _chosen_k(chosen):
+        note("A circuit has {} of {}, as [[K]] says.", size, len(head.ids))
+    else:
+        note("A circuit has {} of {}: the smallest [[faithful]] size.", size, len(head.ids))
+    if head.estimated:
+        note("Without labels, each image counts for a class by its [[estimated|estimate]].")
+
+
+def chosen_cell(state: DriftState) -> None:
+    """Show the units behind the chosen cell, and the ways on from it."""
+    chosen, (row, column) = state.chosen, cell_of(state.chosen)
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        if state.has_one_pair:
+            link(chosen, "Circuits", "See why it falls", cls=chosen.classes[column], units=None)
+        if not state.why_no_similarity:
+            label = "See the units it loses" if row == column else "See the units they share"
+            link(chosen, "Circuits", label, show="Two circuits", **chosen.shown)
+        link(chosen, "Attention", "See where the model looks", **chosen.shown)
+    heading("The chosen cell")
+    if not state.why_no_similarity:
+        say("{}", cell_verdict(chosen.drift, row, column))
+    if state.response:
+        say("{}", cell_sentence(state.response, chosen.drift, row, column))
+        columns = {
+            "unit": "Unit",
+            "part": number("Part of this cell", "response", "%.3f"),
+            "source_part": number("Part on its own source images", form="%.3f"),
+        }
+        table(state.response.units(row, column), "cell", columns, visible_rows=5)
+
+
+def class_table(state: DriftState) -> None:
+    """List each class's drift in S and its lead in R. A click chooses it."""
+    chosen, response = state.chosen, state.response
+    rows = pd.DataFrame({"class": chosen.classes})
+    if not state.why_no_similarity:
+        rows = chosen.drift.classes.drop(columns="recall")
+    if response:
+        rows = rows.assign(lead=pd.Series(response.lead)).sort_values("lead", kind="stable")
+    if response and state.has_one_pair:
+        (head,) = response.heads
+        rows["source_recall"] = pd.Series(head.source.recall)
+        rows["recall"] = pd.Series(head.new.recall)
+    first, second = chosen.drift.ends
     columns = {
         "class": "Class",
+        "source_recall": percent(f"Recall in {first}", "recall"),
+        "recall": percent(f"Recall in {second}", "recall"),
+        "lead": number("Lead in R", "lead"),
+        "drift": number("Drift in S", "drift"),
+        "noise": number("Noise", "noise"),
         "verdict": st.column_config.TextColumn("Verdict", help=TERMS["drift"]),
         "distinct": st.column_config.CheckboxColumn("Distinct", help=TERMS["distinct"]),
-        "drift": number("Drift", "drift"),
-        "observed": number("Drift of halves", "observed"),
-        "noise": number("Noise", "noise"),
-        "signal_to_noise": number("Signal to noise", "signal-to-noise", "%.1f"),
-        "recall": percent("Recall", "recall"),
-        "images": number("Images sampled", "images", "%d"),
+        "images": number("Images in S", "images", "%d"),
     }
-
-    def pick(row: dict[str, str]) -> None:
-        change(chosen, cls=row["class"], other=None)
-
-    if not small.all():
-        table(classes[~small], "classes", columns, pick)
-    if small.any():
-        heading("Too few images for a [[noise]] floor")
-        note("With under {} images sampled in a domain, their drift may be chance.", FEWEST_IMAGES)
-        few = {name: columns[name] for name in ("class", "drift", "recall", "images")}
-        table(classes[small], "small-classes", few, pick)
-    bars, confusions = st.columns(2, gap="medium")
-    measured = classes[classes.index.isin(shown)].dropna(subset="noise").head(MOST_LEGIBLE)
-    if len(measured):
-        with bars:
-            heading("[[drift|Drift]] against its [[noise]] floor")
-            chart(drift_bars(measured), "drift", height=400)
-    with confusions if len(measured) else bars:
-        _confusions(chosen, shown)
-
-
-def pairs_view(chosen: Selection, shown: Sequence[int]) -> None:
-    pairs, confusions = st.columns([3, 2], gap="medium")
-    with pairs:
-        heading("Pairs by [[similarity]] of their circuits")
-        note("An [[entangled]] pair shares units. Whether it is [[confused]] is another question.")
-        columns = {
-            "class": "Class",
-            "other": "With",
-            "entangled": st.column_config.CheckboxColumn("Entangled", help=TERMS["entangled"]),
-            "similarity": number("Similarity", "similarity"),
-            "excess": number("Excess", "excess"),
-            "noise": number("Noise", "noise"),
-            "confused": percent("Confused", "confused"),
-            "images": number("Images tested", form="%d"),
-        }
-        table(
-            chosen.drift.class_pairs.drop(columns=["row", "column"]),
-            "pairs",
-            columns,
-            lambda row: change(chosen, cls=row["class"], other=row["other"]),
-        )
-    with confusions:
-        _confusions(chosen, shown)
-
-
-def domains_view(chosen: Selection, shown: Sequence[int]) -> None:
-    sources = chosen.learner.fold.sources
-    domains = tracked(chosen.domains, "Comparing domains", len(sources))
-    drift, drifting, recall = by_domains(chosen.learner, domains, chosen.setting)
-    rows = Axis(chosen.classes, shown=shown)
-    columns = Axis([name if name in sources else f"held out: {name}" for name in chosen.domains])
-    height = min(110 + 44 * len(shown), 620)
-
-    def pick(click: Click) -> None:
-        row, column = rows.index_of(click.y), columns.index_of(click.x)
-        if row is not None and column is not None:
-            second = chosen.domains[column]
-            first = next((source for source in sources if source != second), second)
-            change(chosen, cls=chosen.classes[row], other=None, first=first, second=second)
-
-    left, right = st.columns(2, gap="medium")
-    with left:
-        heading("[[drift|Drift]] from the other [[source|sources]]")
-        shading = Shading("drift", scale=ORANGES)
-        marks = [drift_marks(drifting)]
-        chart(heatmap(drift, rows, columns, shading, marks), "drift-by-domain", pick, height)
-    with right:
-        heading("[[recall|Recall]]")
-        chart(heatmap(recall, rows, columns, Shading("recall", ".0%")), "recall", pick, height)
-    if len(chosen.domains) > len(sources):
-        note("A [[held-out]] column is a diagnosis, and no part of the score.")
-
-
-def _confusions(chosen: Selection, shown: Sequence[int]) -> None:
-    heading("What the model really [[confused|confuses]]")
-    rows, columns = (Axis(chosen.classes, title, shown) for title in ("True class", "Predicted"))
-    figure = heatmap(
-        chosen.drift.confusion_shares, rows, columns, Shading("share", ".0%", zeros=False)
-    )
-    chart(figure, "confusion", lambda click: choose_cell(chosen, rows, click), 400)
+    heading("Each class")
+    shown = {name: column for name, column in columns.items() if name in rows}
+    table(rows, "classes", shown, lambda row: change(chosen, cls=row["class"], other=None))

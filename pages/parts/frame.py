@@ -168,7 +168,7 @@ def _selection(workspace: Workspace, page_name: str) -> Selection | None:
     chosen = select(study, params)
     if page_name == HOME and "learner" not in params:
         return opened_on_advice(chosen)
-    return opened_on_a_fall(chosen) if page_name == "Circuits" else chosen
+    return opened_on_a_fall(chosen) if page_name in ("Drift", "Circuits") else chosen
 
 
 def _latest(workspace: Workspace, names: list[str]) -> str:

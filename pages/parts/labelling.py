@@ -17,7 +17,7 @@ import pandas as pd
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from cas_core.attention.grid import asked_html
+from cas_core.attention.cards import asked_html
 from cas_core.display.text import counted, markdown_text, message
 from cas_core.errors import CasError
 from cas_core.estimates.class_report import Ids

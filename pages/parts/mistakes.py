@@ -19,9 +19,10 @@ import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
+from cas_core.attention.cards import IMAGE_CARD_STYLE, Card, cards_html
 from cas_core.attention.columns import USUAL_METHOD, Column
 from cas_core.attention.grid import GRID_STYLE as RAMP_STYLE
-from cas_core.attention.grid import IMAGE_CARD_STYLE, Card, cards_html, legend_html
+from cas_core.attention.grid import legend_html
 from cas_core.attention.maps import map_sheet
 from cas_core.circuits.domains import circuit_figure
 from cas_core.circuits.drift import Drift

@@ -18,7 +18,7 @@ from pathlib import Path
 import streamlit as st
 
 from cas_core.circuits.cards import UNIT_CARD_STYLE
-from cas_core.circuits.drift import MOST_LEGIBLE, drift_finding, passed_over
+from cas_core.circuits.drift import MOST_LEGIBLE, drift_finding
 from cas_core.display.text import counted, listed, markdown_text, markup, message
 from cas_core.errors import CasError, Undefined
 from cas_core.ranking.accuracy_table import (
@@ -215,7 +215,7 @@ def circuits(focus: Selection, summary: Summary) -> None:
     clicked = {name: st.query_params[name] for name in ("cls", "other") if name in st.query_params}
     focus = select(focus.study, on_its_class(focus, summary).changed(**clicked)).in_units
     try:
-        note("{} {}", drift_finding(focus.drift), passed_over(focus.drift))
+        note("{}", drift_finding(focus.drift))
     except Undefined as missing:
         note("{}", message(missing))
         offer_more(focus)

@@ -15,7 +15,7 @@ import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from cas_core.attention.grid import changes_html
+from cas_core.attention.cards import changes_html
 from cas_core.data.shifts import Pixels
 from cas_core.display.text import Markup, counted, markdown_text, markup, message
 from cas_core.errors import CasError, Undefined

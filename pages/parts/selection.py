@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, combinations, permutations
+from itertools import chain, combinations
 
-from cas_core.circuits.drift import Drift
+from cas_core.circuits.drift import Drift, default_drift
 from cas_core.circuits.noise import Pair
 from cas_core.errors import CasError, Undefined
-from cas_core.settings.measurements import Setting
+from cas_core.settings.measurements import MeasurementKind, Setting
 from cas_core.settings.names import UNITS, Units
 from cas_core.study.domains import own_domain
 from cas_core.study.learner import Learner
@@ -39,7 +39,7 @@ class Selection:
     learner: Learner
     setting: Setting
     units: Units  # what a link asks for. Only `in_units` puts it into `setting`
-    chosen_pair: Pair | None  # None for the mean over all pairs of sources
+    chosen_pair: Pair | None  # None for the sources with the new domain, or with each other
     chosen_domain: str | None  # one that the fold never trained on, or `none` for no domain
     chosen_class: int | None
     chosen_other: int | None
@@ -70,7 +70,12 @@ class Selection:
 
     @cached_property
     def drift(self) -> Drift:
-        return Drift(self.learner, self.setting, self.chosen_pair)
+        """The comparison in view: the chosen pair, else the sources with the new domain."""
+        if self.chosen_pair:
+            return Drift(self.learner, self.setting, self.chosen_pair)
+        kinds: tuple[MeasurementKind, ...] = ("effects", "features")
+        is_measured = self.domain and any(self.learner.has(x, self.domain) for x in kinds)
+        return default_drift(self.learner, self.setting, self.domain if is_measured else None)
 
     @property
     def domain(self) -> str | None:
@@ -98,15 +103,16 @@ class Selection:
 
     @cached_property
     def pair(self) -> Pair:
-        """The chosen domains or, for the mean, the two sources that show the chosen cell best."""
+        """The chosen domains or, for a mean, the two that show the chosen cell best."""
         if self.chosen_pair:
             return self.chosen_pair
-        if self.shown_pair and self.shown_pair in permutations(self.fold.sources, 2):
+        pairs = self.drift.pairs
+        if self.shown_pair and (self.shown_pair in pairs or self.shown_pair[::-1] in pairs):
             return self.shown_pair
         try:
             return self.drift.pair_of(self.cls, self.cls if self.other is None else self.other)
         except Undefined:
-            return self.learner.fold.sources[0], self.learner.fold.sources[-1]
+            return pairs[0] if pairs else (self.fold.sources[0], self.fold.sources[0])
 
     @property
     def shown_cls(self) -> dict[str, str]:
@@ -224,8 +230,6 @@ def select(study: StudyReader, params: Params) -> Selection:
 
     first, second = (named(name, "domain", learner.domains) for name in ("first", "second"))
     pair = (first, second) if first and second else None
-    if not pair and not learner.source_pairs:
-        pair = next(combinations(learner.sources_first, 2), None)
     cls, other = (named(name, "class", fold.classes) for name in ("cls", "other"))
     numbers: dict[str | None, int] = {name: number for number, name in enumerate(fold.classes)}
     shown = params.get(_SHOWN_PAIR[0], ""), params.get(_SHOWN_PAIR[1], "")

@@ -7,7 +7,7 @@ import pytest
 from scipy.special import softmax
 
 from cas_core.attention.columns import GRAD_CAM, Column, circuit_units
-from cas_core.attention.maps import deletion_curves, map_sheet, mixed_sheet
+from cas_core.attention.maps import map_sheet, mixed_sheet
 from cas_core.settings.measurements import Setting
 from cas_core.study.effects import Unit, unit_id
 from cas_core.study.files import write_record
@@ -49,8 +49,6 @@ def test_maps_are_of_the_network_that_made_the_stored_predictions(study, column,
     wanted = softmax([logits[picture.id] for picture in pictures], axis=1)
     np.testing.assert_allclose([cell.probabilities for cell in cells], wanted, atol=5e-3)
     assert [cell.explained for cell in cells] == wanted.argmax(axis=1).tolist()
-    starts = deletion_curves(study, column, pictures, None).by_map[:, 0]
-    np.testing.assert_allclose(starts, wanted.max(axis=1), atol=5e-3)
 
 
 def test_the_worker_is_asked_once_for_each_distinct_question(study, column, pictures, asked):

@@ -43,7 +43,7 @@ def test_the_finding_counts_what_the_tables_hold(learner):
     lost = top(before) - top(after)
     flipped = [unit for unit in top(before) & top(after) if before[unit] * after[unit] < 0]
     graph = compare(learner, ART, PHOTO, SETTING)
-    assert comparison.finding(graph) == (
+    assert comparison.comparison_finding(graph).striptags() == (
         f"From art to photo, dog loses {len(lost)} of its 30 units, "
         f"flips the sign of {len(flipped)} and gains {len(lost)}."
     )
@@ -59,11 +59,14 @@ def test_the_finding_counts_what_the_tables_hold(learner):
 
 def test_two_classes_and_a_lone_circuit_have_sentences_of_their_own(learner):
     classes = compare(learner, Side("art", "elephant"), Side("art", "giraffe"), SETTING)
-    assert comparison.finding(classes, "<{}>".format).startswith(
-        "The circuit of <elephant> <shares"
+    assert comparison.comparison_finding(classes).startswith(
+        "The circuit of <b>elephant</b> <b>shares"
     )
     alone = compare(learner, ART, ART, SETTING)
-    assert comparison.finding(alone) == "The circuit of dog in art has 30 units and 116 edges."
+    assert (
+        comparison.comparison_finding(alone).striptags()
+        == "The circuit of dog in art has 30 units and 116 edges."
+    )
 
 
 def test_loss_by_chance_compares_two_halves_of_one_domain(learner):
@@ -128,7 +131,11 @@ def test_a_class_with_no_image_has_nothing_to_lose_or_gain(workspace, sides):
     write_study(workspace, learners=1, widths=(23, 29), absent={"photo": 0})
     graph = compare(read_study(workspace, "planted").learners[0], *sides, SETTING)
     assert not graph and comparison.lost_share(graph) == 0
-    assert comparison.finding(graph).startswith("There is no image of dog in photo,")
+    assert (
+        comparison.comparison_finding(graph)
+        .striptags()
+        .startswith("There is no image of dog in photo,")
+    )
 
 
 def test_the_command_prints_the_mean_of_the_pairs(learner, cas):

@@ -22,7 +22,7 @@ from tests.support.tables import synthetic_table
 def planted(seed=0, epsilon=0, **options):
     tables = (synthetic_table(2, seed=seed, domain=d, drift=0.3, **options) for d in (0, 1))
     graph = diff(*(circuit_graph(prune(table, 20, epsilon), 0) for table in tables))
-    graph.graph.update(first="photo", second="sketch", learner="m", units="adapter")
+    graph.graph.update(first="photo", second="sketch", learner="m", k=20, epsilon=epsilon)
     graph.graph.update(first_class="dog", second_class="dog")
     graph.graph.update(first_domain="photo", second_domain="sketch")
     return graph

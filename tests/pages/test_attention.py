@@ -1,6 +1,7 @@
 import io
 import re
 import shutil
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from pages.parts import activity
 from tests.support.apps import figure, said, table
 from tests.support.browser import Visitor, expect, serving
 from tests.support.maps import answer_here, grid
+from tests.support.studies import write_study
 
 
 @pytest.fixture
@@ -50,7 +52,7 @@ def test_columns_follow_the_ranking_and_the_twins_stand_together(show, demo):
     ranking = open_study("demo", demo.workspace.path).ranking().query("ratio == 4")
     wanted = [f"{x.objective.upper()} #{x.rank} · CAS {x.cas:.3f}" for x in ranking.itertuples()]
     app = show(beside=",".join(ranking["learner"][::-1]))
-    assert [block[0] for block in grid(app)] == [["street held out", *wanted]] * 2
+    assert [block[0] for block in grid(app)] == [["street new domain", *wanted]] * 2
     for row in (row for block in grid(app) for row in block[1:]):
         assert all(re.fullmatch(r"(digit 1|× digit [023]) \d+%", cell) for cell in row[1:])
 
@@ -101,12 +103,39 @@ def test_a_link_from_a_unit_shows_it_in_both_domains(show, demo):
     assert "no unit 'nowhere/neuron/1'" in said(app, "warning") and grid(app)
 
 
-def test_the_deletion_table_and_the_finding_agree(show):
-    app = show(view="Faithfulness", map="Circuit", explain="Predicted class")
-    rows = table(app, "deletion")
-    np.testing.assert_allclose(rows["gap"], rows["random_area"] - rows["area"], atol=1e-6)
-    assert ("are faithful" in said(app, "finding")) == (rows["gap"] > rows["margin"]).any()
-    assert {x["name"] for x in figure(app, "deletion-1")["data"]} == {"Its map", "Random map"}
+def test_choosing_cirl_keeps_erm_and_the_reverse(show, demo):
+    app = show(learner=demo.learner("convnet-erm-r4").id)
+    before = grid(app)[0][0]
+    for name in ("convnet-cirl", "convnet-erm-r4"):
+        app.selectbox("bound-learner").set_value(demo.learner(name).id).run()
+        assert grid(app)[0][0] == before
+
+
+def test_no_hidden_page_number_changes_the_cirl_view(show):
+    assert said(show(view="CIRL", turn=1), "finding") == said(show(view="CIRL"), "finding")
+
+
+def test_a_backbone_unit_has_a_map(show, demo):
+    learner = next(each for each in demo.learners if each.effects_in("backbone"))
+    unit = circuit_units(learner, "street", 1, Setting(units="backbone"))[0]
+    app = show(learner=learner.id, unit=unit)
+    assert "/channel/" in unit and not said(app, "warning")
+    assert said(app, "finding").startswith(f"The unit {unit} ")
+
+
+def test_by_default_maps_tell_the_class_from_its_rival(show, demo, monkeypatch):
+    learner = demo.learner("convnet-erm-r4")
+    stored = learner.predictions("street")
+    answers = stored.logits.argmax(axis=1)
+    wrong = answers != stored.labels
+    cls = np.bincount(stored.labels[wrong]).argmax()
+    rival = np.bincount(answers[wrong & (stored.labels == cls)]).argmax()
+    link = {"learner": learner.id, "cls": learner.classes[cls], "beside": "none"}
+    against, plain = show(**link), show(**link, explain="True class")
+    assert f"for {learner.classes[cls]} over {learner.classes[rival]}" in said(against)
+    bodies = ["".join(each.proto.body for each in x.get("html")) for x in (against, plain)]
+    pictures = [re.findall('src="(.*?)"', body) for body in bodies]
+    assert pictures[0] != pictures[1]
 
 
 def test_the_cirl_view_shows_each_module_and_offers_the_ablation(show, started):
@@ -154,8 +183,9 @@ def test_without_images_the_page_asks_where_they_are(show, demo, tmp_path, monke
         assert str(tmp_path) not in said(show())
 
 
-def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, browser, tmp_path):
-    with serving(demo_workspace) as server:
+def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo, browser, tmp_path):
+    write_study(demo.workspace, learners=1, widths=(23, 29), weights=True)
+    with serving(demo.workspace) as server:
         visitor = Visitor(browser).open(server.url("Attention", study="demo", cls="digit 1"))
         page, tiles = visitor.page, visitor.page.locator(".cas-maps img")
         boxes = tiles.evaluate_all("all => all.map(x => x.getBoundingClientRect().toJSON())")
@@ -200,4 +230,7 @@ def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo_workspace, bro
         button = page.get_by_role("button", name="PNG", exact=True)
         assert visitor.download(button).startswith(b"\x89PNG")
         button = page.get_by_role("button", name="SVG", exact=True)
-        assert b"<svg" in visitor.download(button)
+        assert "good.jpg" in "".join(ElementTree.fromstring(visitor.download(button)).itertext())
+
+        visitor.choose("study", "planted").choose("study", "demo")
+        assert "Your image" not in visitor.finding and "good.jpg" not in visitor.text

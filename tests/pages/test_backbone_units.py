@@ -9,12 +9,11 @@ import pytest
 from PIL import Image
 
 from cas_core.circuits.similarity import similarity_matrix
-from cas_core.estimates.rates import rates
 from cas_core.settings.measurements import Setting
 from cas_core.study.progress import runs_of
 from cas_core.study.reader import read_study
 from tests.pages.test_circuits import click_unit, view
-from tests.support.apps import figure, press, said, table
+from tests.support.apps import press, said, table
 from tests.support.browser import expect
 from tests.support.studies import plant_backbone, write_study
 
@@ -51,15 +50,11 @@ def test_the_parameter_chooses_the_kind_and_no_ranking_follows_it(workspace, run
     link["units"] = "backbone"
     app = run_page(workspace, "Drift", **link, first="art", second="sketch")
     assert said(app, "finding").startswith("horse drifts most")
-    assert "On 1 other fold, low drift to the labelled held-out domain" in said(app)
-    bars, _, _, sketch = figure(app, "drift-and-recall")["data"]
     likeness = similarity_matrix(learner, "art", "sketch", Setting(k=8, units="backbone"))[4, 4]
-    assert (bars["y"][0], bars["x"][0]) == ("horse", pytest.approx(1 - likeness))
-    assert sketch["x"][0] == pytest.approx(rates(learner, "sketch").recall[4])
+    drift = table(app, "classes").set_index("class")["drift"]
+    assert drift["horse"] == pytest.approx(1 - likeness)
 
-    app = run_page(workspace, "Tune", **link)
-    assert "CAS" not in said(app, "finding") and "Suggested setting\n" not in said(app)
-    assert "CAS" not in {trace["name"] for trace in figure(app, "curves")["data"]}
+    assert "CAS" not in said(run_page(workspace, "Tune", **link))
     ranking = said(run_page(workspace, "Ranking", **link))
     assert ranking == said(run_page(workspace, "Ranking", **link | {"units": "adapter"}))
 

@@ -47,12 +47,12 @@ def test_knocking_out_every_lost_unit_and_sufficiency(demo_workspace, run_page, 
 def test_a_class_with_no_image_in_a_domain_loses_nothing(served, run_page, visit):
     write_study(served, "absent", absent={"photo": 0}, **SMALL)
     link = {"study": "absent", "cls": "dog", "first": "art", "second": "photo", "k": 5}
-    reason = "There is no image of dog in photo, so it has no circuit there to compare."
+    reason = "There is no image of dog in photo, so it has no circuit there."
     user = visit("Circuits", **link)
     assert user.finding == reason and "lost" not in user.text
     assert not user.page.locator(".circuit").count()
-    for page in ("Drift", "Tune"):
-        assert reason in said(run_page(served, page, **link), "notice")
+    assert reason in said(run_page(served, "Tune", **link), "notice")
+    assert "A class has no image here" in said(run_page(served, "Drift", **link))
     mean = table(run_page(served, "Drift", study="absent", k=5), "classes").set_index("class")
     assert tuple(mean.loc["dog", ["verdict", "images"]]) == ("drifts", 16)
 
@@ -63,7 +63,6 @@ def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(serve
     visitor = visit("Circuits", study="circuit-names", cls=HOSTILE[0], k=5)
     page = visitor.page
     assert all(text in visitor.finding for text in HOSTILE[:2])
-    visitor.press("Whole circuit")
     unit = view(visitor, "view.scene.bands[0].columns[1][0] ?? view.scene.edges[0].to")
     status = view(visitor, f"view.scene.nodes['{unit}'].status")
     assert f"{status.title()}: " in click_unit(visitor, unit).text
@@ -89,9 +88,8 @@ def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(serve
     page.goto("about:blank")
     visitor.requests.clear()
     page.goto((tmp_path / "circuit.html").as_uri())
-    assert page.evaluate("view.scene") | {"portraits": None} == scene
+    assert page.evaluate("view.scene") == scene
     assert HOSTILE[0] in page.inner_text("h1")
-    page.get_by_role("button", name="Whole circuit").click()
     page.get_by_role("button", name=scene["sides"][1]).click()
     assert page.evaluate("view.edges.length") == sum(bool(e["values"][1]) for e in scene["edges"])
     assert (len(visitor.requests), visitor.errors) == (1, [])
@@ -103,7 +101,6 @@ def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(serve
         ({}, {"unit": "<b>/9", "pins": "block0/neuron/1,x"}, "has no unit <b>/9"),
         ({}, {"epsilon": 5, "unit": "block0/neuron/1"}, "There is no path"),
         ({}, {"cls": "dog", "other": "horse", "within": True}, "The circuit of dog shares"),
-        ({}, {"first": "art", "second": "sketch"}, "sketch is held out"),
         ({}, {"unit": "block1/neuron/2", "isolate": True}, "The images are not where they were"),
         ({}, {"off": "block1/neuron/2"}, "no longer at"),
         ({"k_max": 8}, {"k": 9}, "beyond the 8 units"),

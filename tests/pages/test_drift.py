@@ -1,13 +1,16 @@
+import re
+
+import numpy as np
 import pytest
 
 from cas_core.study.reader import read_study
 from pages.parts import activity as progress
 from tests.support.apps import figure, marked, said, table
-from tests.support.studies import CLASSES, write_study
+from tests.support.studies import CLASSES, NEW_DOMAIN, write_study
 
 
 def test_planted_drift_and_entanglement_are_found_and_marked(run_page, served):
-    app = run_page(served, "Drift", study="planted")
+    app = run_page(served, "Drift", study="planted", domain="none")
     assert said(app, "finding").startswith("dog drifts most between the source domains")
     assert marked(app, "similarity", "drifts") == {("dog", "dog")}
     assert marked(app, "similarity", "entangled") == {
@@ -16,22 +19,6 @@ def test_planted_drift_and_entanglement_are_found_and_marked(run_page, served):
     }
     classes = table(app, "classes").set_index("class")
     assert list(classes["verdict"]) == ["drifts"] + 6 * ["within noise"]
-    assert classes["recall"].idxmin() == "guitar"
-
-
-def test_an_entangled_pair_is_not_a_confused_one(run_page, served):
-    pairs = table(run_page(served, "Drift", study="planted", view="Pairs"), "pairs")
-    entangled, confused = pairs[pairs["entangled"]].iloc[0], pairs.loc[pairs["confused"].idxmax()]
-    assert {entangled["class"], entangled["other"]} == {"elephant", "giraffe"}
-    assert {confused["class"], confused["other"]} == {"guitar", "horse"}
-
-    (learner,) = (
-        x for x in read_study(served, "planted").pools[0].learners if x.objective == "erm"
-    )
-    answers = [learner.predictions(source) for source in learner.fold.sources]
-    named = [{y, row.argmax()} for x in answers for y, row in zip(x.labels, x.logits, strict=True)]
-    assert confused["images"] == 60
-    assert confused["confused"] == pytest.approx(100 * named.count({3, 4}) / 60)
 
 
 def test_drift_within_the_noise_is_no_finding(run_page, workspace):
@@ -49,27 +36,66 @@ def test_without_a_noise_floor_nothing_is_a_finding(run_page, served):
     assert not marked(app, "similarity", "drifts") | marked(app, "similarity", "entangled")
 
 
-def test_classes_too_small_for_a_floor_are_listed_apart(run_page, workspace):
-    write_study(workspace, learners=1, images=[4, 16, 16, 16, 16, 16, 16])
-    app = run_page(workspace, "Drift")
-    assert list(table(app, "small-classes")["class"]) == ["dog"]
-    assert "dog" not in said(app, "finding")
-
-
 def test_a_paler_cell_than_the_finding_is_explained(run_page, workspace):
     write_study(workspace, learners=1, drift={0: 0.9, 4: 0.5}, images=[4, *6 * [16]])
     app = run_page(workspace, "Drift")
-    assert said(app, "finding").startswith("horse drifts most")
-    assert "dog changes more, but that may be chance" in said(app, "note")
+    assert said(app, "finding").startswith("horse drifts from the sources to sketch")
+    assert "That of dog changes more, but that may be chance" in said(app, "finding")
 
 
-def test_the_held_out_domain_is_labelled(run_page, served):
-    view = {"view": "Class × domain", "first": "art", "second": "sketch"}
-    app = run_page(served, "Drift", study="planted", **view)
-    assert "no part of the score" in said(app, "notice")
-    assert figure(app, "similarity")["layout"]["xaxis"]["title"]["text"] == "sketch (held out)"
-    columns = ("art", "cartoon", "photo", "held out: sketch")
-    assert marked(app, "drift-by-domain", "drifts") == {("dog", column) for column in columns}
+def test_it_opens_on_the_new_domain_and_tells_harmful_drift_from_harmless(run_page, workspace):
+    write_study(workspace, **NEW_DOMAIN | {"learners": 1, "assessed": None, "drift": 0.5})
+    learner = read_study(workspace, "planted").learners[0]
+    recall = {}
+    for name, domains in (("sources", learner.fold.sources), ("sketch", ["sketch"])):
+        stored = [learner.predictions(domain) for domain in domains]
+        labels = np.concatenate([each.labels for each in stored])
+        answers = np.concatenate([each.logits.argmax(axis=1) for each in stored])
+        recall[name] = np.array([np.mean(answers[labels == y] == y) for y in range(5)])
+    falls = recall["sources"] - recall["sketch"]
+    app = run_page(workspace, "Drift", k=10)
+    worst = falls.argmax()
+    assert said(app, "finding").startswith(f"In sketch, the drift of {CLASSES[worst]} does")
+    assert f"to {recall['sketch'][worst]:.0%}, and its main rival" in said(app, "finding")
+    harmed = {CLASSES[y] for y in np.flatnonzero(falls >= 0.05)}
+    assert marked(app, "response", "recall falls") == {(name, name) for name in harmed}
+    harmless = re.search("The drift of (.*) is harmless", said(app))[1]
+    assert set(re.split(", | and ", harmless)) == set(CLASSES[:5]) - harmed
+
+
+def test_a_cell_of_r_opens_its_units_and_follows_the_slider(run_page, workspace, cas):
+    write_study(workspace, **NEW_DOMAIN | {"learners": 1})
+    link = {"first": "photo", "second": "sketch", "cls": "horse", "other": "guitar"}
+    app = run_page(workspace, "Drift", **link)
+    assert "the smallest faithful size" in said(app)
+    app.slider("bound-k").set_value(3).run()
+    units = table(app, "cell")
+    command = "matrix", "planted", "resnet18", "photo", "sketch", "--kind", "response", "--json"
+    matrix = cas(*command, "--k", 3).json["matrix"]
+    assert len(units) == 3 and units["part"].sum() == pytest.approx(matrix[4][3])
+
+
+def test_moving_k_or_r_keeps_the_domains_behind_the_cell(run_page, workspace):
+    write_study(workspace, learners=2, ratios=(16,), widths=(23, 29), drift=0.3, classes=4)
+    app = run_page(workspace, "Drift", k=5, r=4)
+
+    def behind_the_cell():
+        (link,) = (x.proto for x in app.get("page_link") if "units it loses" in x.proto.label)
+        return re.findall("shown_[^&]*", link.query_string)
+
+    before = behind_the_cell()
+    for slider, value in (("k", 2), ("r", 16), ("k", 11)):
+        (app.slider if slider == "k" else app.select_slider)(f"bound-{slider}").set_value(value)
+        app.run()
+        assert behind_the_cell() == before
+
+
+def test_a_second_class_never_stands_without_the_first(run_page, served):
+    app = run_page(served, "Circuits", study="planted")
+    app.selectbox("bound-other").set_value("horse").run()
+    assert "cls" in app.query_params
+    app.selectbox("bound-cls").set_value(None).run()
+    assert "other" not in app.query_params
 
 
 def test_ordering_and_searching(run_page, workspace):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cas_core.circuits.domains import by_domain
+from cas_core.circuits.drift import Drift
 from cas_core.circuits.similarity import similarity_matrix
 from cas_core.estimates.repair import make_repair
 from cas_core.settings.measurements import Setting
@@ -74,7 +74,7 @@ def test_a_sources_drift_is_its_mean_against_the_other_sources_alone(study):
         similarity_matrix(learner, "cartoon", other, setting).diagonal()
         for other in ("art", "photo")
     ]
-    found = by_domain(learner, "cartoon", setting)
+    found = Drift(learner, setting, to="cartoon")
     np.testing.assert_allclose(found.drift, 1 - np.mean(diagonals, axis=0), atol=1e-6)
 
 

@@ -1,12 +1,11 @@
 import re
-from unittest.mock import MagicMock
 
 import pytest
 
 from cas_core.circuits.similarity import mean_matrix, source_alignment
 from cas_core.settings.measurements import Setting
 from cas_core.study.reader import read_study
-from tests.support.apps import said
+from tests.support.apps import figure, said
 from tests.support.browser import expect
 from tests.support.studies import write_study
 
@@ -19,12 +18,12 @@ def button(app, label):
 
 def test_heatmap_circuit_and_ranking_follow_the_sliders(served, visit):
     write_study(served, "tuned", ratios=(16,), **SMALL)
-    visitor = visit("Tune", study="tuned", k=8, view="K × ε map")
     pool = read_study(served, "tuned").pools[0]
     learner = next(each for each in pool.learners if each.spec.objective == "erm")
+    visitor = visit("Tune", study="tuned", learner=learner.id, k=8, view="Along K", domain="none")
 
     def shows(setting):
-        expect(visitor.page.locator(".cas-finding")).to_contain_text(f"K = {setting.k} ")
+        expect(visitor.page.locator("code")).to_contain_text(f"--k {setting.k} ")
         visitor.settle()
         cell = visitor.plot("similarity").evaluate("plot => plot.calcdata[0][0].z[1][1]")
         assert cell == pytest.approx(mean_matrix(learner, setting)[1, 1], abs=1e-3)
@@ -40,28 +39,34 @@ def test_heatmap_circuit_and_ranking_follow_the_sliders(served, visit):
     assert figure["y"] + figure["height"] <= 720
     visitor.nudge("k")
     shows(Setting(k=7))
-    visitor.click_point("k-epsilon", 1, 3)
-    shows(Setting(k=5, epsilon=1e-3))
-    visitor.nudge("r", "End")
-    assert "r = 16" in visitor.finding
+    visitor.click_point("curves", 5, source_alignment(learner, Setting(k=5)).cas)
+    shows(Setting(k=5))
 
 
 def test_taking_the_suggestion_and_saving_it(workspace, run_page):
-    write_study(workspace, **SMALL)
-    app = run_page(workspace, "Tune", k=3, epsilon=0.05)
-    epsilon = float(re.search(r"\nε = (\S+)", said(app))[1])
+    write_study(workspace, **SMALL, features=True)
+    app = run_page(workspace, "Tune", k=9, epsilon=0.05)
     k = int(re.search(r"Suggested setting\nK = (\d+)", said(app))[1])
-    button(app, "Use this setting").click().run()
-    assert f"At K = {k} " in said(app) and f"--k {k} " in app.code[0].value and k != 3
+    assert said(app, "finding").startswith(f"The smallest faithful circuit has {k} channel")
+    lines = [trace["name"] for trace in figure(app, "faithfulness")["data"]]
+    assert lines == ["channels, sources", "channels, in sketch"]
+    button(app, "Use this K").click().run()
     button(app, "Save as default").click().run()
-    assert read_study(workspace, "planted").default_setting == Setting(k=k, epsilon=epsilon)
-    assert epsilon != 0.05
+    assert read_study(workspace, "planted").default_setting == Setting(k=k, epsilon=0.05)
+
+
+@pytest.mark.parametrize("study", [{"learners": 1}, {"domains": ("art", "sketch")}])
+def test_one_model_or_one_source_shows_no_ranking_cas_or_r(workspace, run_page, study):
+    write_study(workspace, **SMALL | study, features=True)
+    for page in ("Tune", "Drift", "Circuits"):
+        app = run_page(workspace, page, k=5)
+        assert "CAS" not in said(app) and "nothing to show" not in said(app)
+        assert "bound-r" not in [slider.key for slider in app.select_slider]
 
 
 def test_a_slow_kernel_states_its_cost_and_waits(workspace, run_page, monkeypatch):
     write_study(workspace, **SMALL)
-    two = MagicMock(plugins=[], __iter__=lambda _: iter(["treelet", "random_walk"]))
-    monkeypatch.setattr("pages.parts.tune.KERNELS", two)
+    monkeypatch.setattr("pages.parts.tune.KERNELS", ["treelet", "random_walk"])
     monkeypatch.setattr("cas_core.circuits.kernels.random_walk.estimated_seconds", lambda *_: 100)
     app = run_page(workspace, "Tune", k=4, view="Kernels")
     assert list(app.dataframe[0].value["label"]) == ["Treelet"]
@@ -72,10 +77,10 @@ def test_a_slow_kernel_states_its_cost_and_waits(workspace, run_page, monkeypatc
 @pytest.mark.parametrize(
     ("study", "link", "expected"),
     [
-        ({}, {"k": 4, "epsilon": 0, "view": "Along ε"}, "ε = 0,"),
+        ({}, {"k": 4, "epsilon": 0, "view": "Along ε"}, "ε = 0."),
         ({}, {"k": 4, "r": 2, "view": "Along r"}, "not been trained at r = 2"),
         ({}, {"k": 21}, "beyond the 20 units"),
-        ({"images": 4, "waiting": 1}, {"k": 4}, "no class has 8 images"),
+        ({"images": 4, "waiting": 1}, {"k": 4, "view": "Along K"}, "no class has 8 images"),
         ({"images": 0}, {"k": 4}, "at least two classes with images"),
     ],
 )

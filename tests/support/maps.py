@@ -25,9 +25,9 @@ def grid(app):
         e.proto.body for e in app.get("html") if e.proto.body.startswith('<div class="cas-m')
     )
     blocks = []
-    for width, block in re.findall(r'--columns:(\d+)">(.*?)</div>', body):
+    for width, block in re.findall(r'--columns:(\d+)">(.*?)</div>', body, re.S):
         cells = re.findall(r"<(?:header|figure).*?</(?:header|figure)>", block)
-        texts = ["× " * ('class="wrong"' in cell) + _text(cell) for cell in cells]
+        texts = [_text(cell) for cell in cells]
         blocks.append([texts[at : at + int(width)] for at in range(0, len(texts), int(width))])
     return blocks
 

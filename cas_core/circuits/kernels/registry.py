@@ -138,8 +138,6 @@ def _graphs(circuits: Circuits, wanted: np.ndarray) -> "dict[int, nx.DiGraph]":
     return {index: freeze(circuit_graph(circuits, index)) for index in np.unique(wanted)}
 
 
-
-
 @contextmanager
 def watching(callback: Watcher) -> Iterator[None]:
     """Report all slow kernel work inside this block to `callback`."""

@@ -38,18 +38,6 @@ _SMALLEST_SHARE = 1e-2
 LARGEST_SIZE = 5  # edges, as in the published treelet kernel
 
 
-
-
-
-
-
-
-
-
-
-
-
-
 def similarity(
     first: Circuits,
     second: Circuits,

@@ -1,4 +1,4 @@
-// Draws a scene from circuit_scene.py with vis-network. Users' text goes only through
+// Draws a scene from drawing.py with vis-network. Users' text goes only through
 // textContent and the canvas, so it is never read as markup.
 
 const [SMALLEST_RADIUS, LARGEST_RADIUS] = [3, 9];

@@ -1,0 +1,198 @@
+"""The units that a model's head reads, on the sources' images and on a new domain's.
+
+The head is linear, so a unit adds its value times its weight to each logit. The response R, the
+explanation of a fall and the faithfulness of a circuit are all sums of such terms. They need no
+network, and they share what this module loads.
+
+The units are the model's concepts once those are learned, and until then the channels of its
+features. An image counts for a class by its label or, without one, by the estimate's probability.
+It is never grouped by the model's own answer, which is the very thing in doubt.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cas_core.circuits.units import feature_ids
+from cas_core.errors import Undefined
+from cas_core.estimates.class_report import FEWEST_OF_A_CLASS, class_report
+from cas_core.metrics import Matrix
+from cas_core.study.learner import Learner
+from cas_core.study.memo import cached
+from cas_core.study.reader import StudyReader
+
+HeadKind = Literal["concepts", "backbone"]
+Ids = NDArray[np.int64]
+
+LEAST_FALL = 0.05  # in recall. A smaller one is a few images, and is not worth explaining
+# Of a domain, so that the values fit in memory. A model of many classes gets this many a class.
+_MOST_IMAGES, _IMAGES_A_CLASS = 4096, 30
+
+
+@dataclass(frozen=True, eq=False)
+class UnitValues:
+    """The values of m units on n images, with the model's logits for its c classes."""
+
+    ids: Ids
+    domains: NDArray[np.str_]
+    values: NDArray[np.float32]  # [n, m]
+    logits: NDArray[np.float32]  # [n, c]
+    weights: Matrix  # [n, c]: how far each image counts for each class
+
+    @cached_property
+    def counts(self) -> Matrix:
+        """The images of each class. An estimated count is a fraction."""
+        return self.weights.sum(axis=0)
+
+    @cached_property
+    def class_means(self) -> Matrix:
+        """Each unit's mean on each class, [c, m]."""
+        return self.mean_by_class(self.values)
+
+    @cached_property
+    def confusion(self) -> Matrix:
+        """The share of each class's images (rows) that gets each answer (columns)."""
+        return self.mean_by_class(np.eye(len(self.counts))[self.logits.argmax(axis=1)])
+
+    @property
+    def recall(self) -> Matrix:
+        """Each class's recall."""
+        return self.confusion.diagonal()
+
+    def mean_by_class(self, rows: NDArray[np.floating]) -> Matrix:
+        """Return each class's mean of `rows` [n, …], or NaN for a class with no whole image."""
+        return self.weights.T @ rows / np.where(self.counts >= 1, self.counts, np.nan)[:, None]
+
+    def select(self, rows: NDArray) -> "UnitValues":
+        """Return some of the images."""
+        return UnitValues(**{name: getattr(self, name)[rows] for name in self.__dataclass_fields__})
+
+
+@dataclass(frozen=True, eq=False)
+class HeadUnits:
+    """A head's units on the images that its circuits are chosen on, and on new ones."""
+
+    kind: HeadKind
+    ids: Sequence[str]
+    weight: Matrix  # [c, m], centred over classes: what is added to all logits changes no answer
+    source: UnitValues
+    new: UnitValues
+    estimated: bool = False  # whether the new images' classes are
+
+    @property
+    def noun(self) -> str:
+        """What one of the units is called."""
+        return "concept" if self.kind == "concepts" else "channel"
+
+    @cached_property
+    def usual(self) -> Matrix:
+        """μ: each unit's mean on the source images."""
+        return self.source.values.mean(axis=0, dtype=np.float64)
+
+    @cached_property
+    def support(self) -> Matrix:
+        """What each unit adds to each class's logit on that class's source images, [c, m]."""
+        return np.nan_to_num(self.weight * (self.source.class_means - self.usual))
+
+    @cached_property
+    def falls(self) -> Matrix:
+        """Each class's fall in recall, or NaN where it has too few new images to tell."""
+        falls = self.source.recall - self.new.recall
+        return np.where(self.new.counts >= FEWEST_OF_A_CLASS, falls, np.nan)
+
+    @property
+    def worst_class(self) -> int | None:
+        """The class whose recall falls most, or None if none falls."""
+        return int(np.nanargmax(self.falls)) if (self.falls >= LEAST_FALL).any() else None
+
+    def circuits(self, k: int) -> NDArray[np.bool_]:
+        """Return each class's circuit, [c, m]: the K units that support it most."""
+        return self._ranks < k
+
+    def rivals(self, cls: int) -> Matrix:
+        """Return the share of a class's new mistakes that goes to each class.
+
+        Where it has no mistake, the classes that came second stand in.
+        """
+        is_other = np.arange(len(self.weight)) != cls
+        mistakes = self.new.confusion[cls] * is_other
+        if not mistakes.any():
+            second = np.where(is_other, self.new.logits, -np.inf).argmax(axis=1)
+            mistakes = np.bincount(second, self.new.weights[:, cls], len(is_other))
+        return mistakes / mistakes.sum()
+
+    @cached_property
+    def _ranks(self) -> NDArray[np.intp]:
+        return np.argsort(-self.support, axis=1, kind="stable").argsort(axis=1)
+
+
+def head_units(
+    study: StudyReader,
+    learner: Learner,
+    domain: str,
+    sources: Sequence[str] | None = None,
+    kind: HeadKind | None = None,
+) -> HeadUnits:
+    """Return a model's units on a domain, beside those on `sources`, by default all of its own.
+
+    Without a `kind` they are concepts where those have been learned, and channels elsewhere.
+    """
+    if learner.record.repaired:
+        parent = learner.record.repaired.parent
+        raise Undefined(f"{learner.id} is a repair. Explain its parent, {parent}.")
+    names = [*(sources or learner.fold.sources), domain]
+    classes = [(name, *class_weights(study, learner, name)) for name in names]
+    estimated = class_report(study, learner, domain).basis == "estimated"
+    return _channels(learner, classes, estimated)
+
+
+def class_weights(study: StudyReader, learner: Learner, domain: str) -> tuple[Ids, Matrix]:
+    found = learner.predictions(domain)
+    if (found.labels < 0).any():
+        raise Undefined(f"{domain!r} has no labels.")
+    return found.ids, np.eye(len(learner.classes))[found.labels]
+
+
+@cached()
+def _channels(
+    learner: Learner, classes: Sequence[tuple[str, Ids, Matrix]], estimated: bool
+) -> HeadUnits:
+    parts = []
+    for domain, ids, weights in classes:
+        stored = learner.features(domain)
+        rows = np.flatnonzero(np.isin(ids, stored.ids[: most_images(learner)]))
+        parts.append(_values(learner, domain, ids[rows], stored.of(ids[rows]), weights[rows]))
+    return _head_units("backbone", feature_ids(learner), stored.weight, parts, estimated)
+
+
+def most_images(learner: Learner) -> int:
+    """Return how many images of a domain are read. Ids are hashes, so the first are a fair draw."""
+    return max(_MOST_IMAGES, _IMAGES_A_CLASS * len(learner.classes))
+
+
+def _values(
+    learner: Learner, domain: str, ids: Ids, values: NDArray[np.float32], weights: Matrix
+) -> UnitValues:
+    predictions = learner.predictions(domain)
+    distinct, first = np.unique(predictions.ids, return_index=True)
+    logits = predictions.logits[first[np.searchsorted(distinct, ids)]]
+    return UnitValues(ids, np.full(len(ids), domain), values, logits, weights)
+
+
+def _head_units(
+    kind: HeadKind,
+    ids: Sequence[str],
+    weight: NDArray[np.floating],
+    parts: Sequence[UnitValues],
+    estimated: bool,
+) -> HeadUnits:
+    """Return the units with the last of `parts` as the new images, and the rest as the sources."""
+    *sources, new = parts
+    fields = UnitValues.__dataclass_fields__
+    source = UnitValues(**{x: np.concatenate([getattr(s, x) for s in sources]) for x in fields})
+    centred = weight - weight.mean(axis=0, dtype=np.float64)
+    return HeadUnits(kind, ids, centred, source, new, estimated)
