@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cas_core.study.reader import read_study
-from pages.parts.links import page_files
+from pages.parts.links import HOME, page_files
 from pages.parts.selection import select
 from tests.support.apps import said
 from tests.support.browser import Visitor, expect
@@ -20,7 +20,7 @@ LEVEL = {"classes": 4, "learners": 3, "ratios": (16,), "widths": (23, 29), "drif
 TIED = {
     "learner": {"r", "beside"},
     "r": {"learner", "beside"},
-    "target": {"learner", "beside", "domain"},
+    "target": {"learner", "beside", "domain", "pair"},
 }
 FRAGMENT_POLLS = 2
 
@@ -74,7 +74,7 @@ def test_any_sequence_of_changes_to_the_selection(study, seed):
         assert not after.stale
         assert name == "cls" or after.cls == before.cls
         assert name in ("first", "target") or after.pair == before.pair
-        assert after.chosen_pair or set(after.pair) <= set(after.fold.sources)
+        assert set(after.pair) <= set(after.drift.domains)
         would_have_moved += select(study, after.params).shown != after.shown
     assert would_have_moved
 
@@ -117,16 +117,20 @@ def follow(app, label, page):
 def test_any_sequence_of_controls_and_pages(run_page, served, study, seed):
     rng, page = np.random.default_rng(seed), "Evidence"
     app = run_page(served, page, study="level", k=5, view="Graded shift")
-    for page in rng.permutation(["Ranking", "Drift", "Circuits", "Tune", "Attention"]):
+    for page in rng.permutation([name for name in page_files() if name not in (HOME, "Runs")]):
         before = values_of(app)
         after = values_of(follow(app, page, page))
-        assert all(after[name] == before[name] for name in before.keys() & after.keys())
+        # Attention's domain is that of its images, and the other pages' is the new domain.
+        shared = (before.keys() & after.keys()) - {"domain"}
+        assert all(after[name] == before[name] for name in shared)
         for _ in range(3):
             before, widgets = values_of(app), widgets_of(app)
-            learners = [x.id for x in study.fold(before["target"]).learners]
+            learners = [x.id for x in select(study, url_of(app)).fold.learners]
             options = {"k": [3, 5, 9], "r": [4, 16], "epsilon": [0.0, 1e-3], "cls": ["class 002"]}
             options |= {"learner": learners, "target": ["art", "sketch"], "opacity": [20]}
             options["pair"] = ["Mean of source pairs", "cartoon → photo"]
+            if not options.keys() & widgets.keys():
+                break
             name = rng.choice(sorted(options.keys() & widgets.keys()))
             value = options[name][rng.integers(len(options[name]))]
             after = values_of(widgets[name].set_value(value).run())
@@ -163,7 +167,7 @@ def test_in_a_browser(served, visit):
     write_study(served, "saved", **LEVEL)
     user = visit("Drift", study="saved", k=3)
     page, start = user.page, user.sidebar
-    assert "Mean of source pairs" in start
+    assert "the sources → sketch" in start
     assert user.follow("See the units it loses").follow("Drift").sidebar == start
 
     user.click_point("similarity", 1, 0)
