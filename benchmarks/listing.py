@@ -18,6 +18,8 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
+from PIL import Image
+
 from cas_core.data.layouts import list_images
 from cas_core.data.scan import scan
 from cas_core.settings.measurements import DataOptions
@@ -61,7 +63,10 @@ def list_folders(top: Path) -> int:
 
 
 def scan_folders(top: Path) -> int:
-    with mock.patch("cas_core.data.decoding.decode", lambda content, reduced: None):
+    blank = Image.new("RGB", (1, 1))
+    with mock.patch.multiple(
+        "cas_core.data.decoding", unpack=lambda *_: blank, perceptual_hash=lambda _: b""
+    ):
         return len(scan(top / "images", memory=FileMemory(top / "memory")).catalog.images)
 
 

@@ -16,7 +16,7 @@ import pandas as pd
 from PIL import Image
 
 from cas_core.audit import audit_labels, copies
-from cas_core.data.decoding import LOOK_BYTES, near_pairs
+from cas_core.data.copies import HASH_BYTES, near_pairs
 from cas_core.data.scan import scan
 from cas_core.settings.measurements import ImageSet
 from cas_core.settings.requests import RunRequest
@@ -102,7 +102,7 @@ def search_seconds() -> dict[int, float]:
     """Of CPU time, among random looks."""
     seconds = {}
     for count in (25_000, 100_000, 400_000):
-        bits = np.random.default_rng(SEED).integers(0, 256, (count, LOOK_BYTES), np.uint8)
+        bits = np.random.default_rng(SEED).integers(0, 256, (count, HASH_BYTES), np.uint8)
         started = time.process_time()
         near_pairs(bits)
         seconds[count] = round(time.process_time() - started, 2)

@@ -3,7 +3,6 @@
 from cas_core.audit import catalogs_of, census
 from pages.parts import data as contents
 from pages.parts.controls import target_box
-from pages.parts.data import other_data
 from pages.parts.frame import page, section
 from pages.parts.links import choice, read_only
 
@@ -12,11 +11,12 @@ OWN, OTHER = "This study's data", "Check other data"
 with page("Data", sidebar=(target_box, contents.class_box_if_many)) as chosen:
     if not read_only() and choice(chosen, "view", "Data", [OWN, OTHER]) == OTHER:
         with section():
-            other_data(chosen.workspace)
+            contents.other_data(chosen.workspace)
     else:
-        found, records = census(chosen.study, chosen.fold), catalogs_of(chosen.study, chosen.fold)
+        found = census(chosen.study, chosen.fold)
+        records = catalogs_of(chosen.study, chosen.fold)
         contents.headline(found)
         contents.samples_and_counts(chosen, found)
-        contents.audited(chosen, records)
-        contents.skipped(records)
-        contents.all_counts(chosen, found)
+        contents.audit(chosen, records)
+        contents.skipped_files(records)
+        contents.splits(chosen, found)

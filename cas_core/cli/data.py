@@ -1,4 +1,4 @@
-"""`cas data check`."""
+"""`cas data check`, which shows how a data set is read, and its audit."""
 
 from dataclasses import asdict
 from typing import Any
@@ -26,6 +26,7 @@ from cas_core.cli.options import (
 )
 from cas_core.cli.output import print_json, print_table
 from cas_core.data.catalog import Catalog
+from cas_core.display.text import counted
 from cas_core.errors import CasError
 from cas_core.ranking.choice import deciding_fold
 from cas_core.runs.plans import read_data
@@ -58,7 +59,10 @@ def check(location: str | None, study: str | None, as_json: bool, **options: Any
     else:
         raise CasError("Name the data, or else a study with --study and no other choice.")
     labels = audit_labels(found, catalogs) if found else None
-    (_print_json if as_json else _print)(catalogs, labels)
+    if as_json:
+        _print_json(catalogs, labels)
+    else:
+        _print_text(catalogs, labels)
 
 
 def _print_json(catalogs: list[Catalog], labels: LabelAudit | None) -> None:
@@ -82,7 +86,7 @@ def _print_json(catalogs: list[Catalog], labels: LabelAudit | None) -> None:
     print_json(described(catalogs[0]) | audit)
 
 
-def _print(catalogs: list[Catalog], labels: LabelAudit | None) -> None:
+def _print_text(catalogs: list[Catalog], labels: LabelAudit | None) -> None:
     for catalog in catalogs:
         print(catalog.layout)
         if catalog.classes:
@@ -102,8 +106,9 @@ def _print(catalogs: list[Catalog], labels: LabelAudit | None) -> None:
         _print_first(labels.doubted.drop(columns="id"))
         if labels.rest:
             print(f"To check more, run `{labels.rest.command()}`.")
-    usable, skipped = (sum(len(getattr(c, x)) for c in catalogs) for x in ("images", "problems"))
-    print(f"\n{usable:,} usable images, {skipped:,} skipped.")
+    usable = sum(len(catalog.images) for catalog in catalogs)
+    skipped = sum(len(catalog.problems) for catalog in catalogs)
+    print(f"\n{counted(usable, 'usable image')}, {skipped:,} skipped.")
 
 
 def _print_first(rows: pd.DataFrame) -> None:

@@ -1,169 +1,300 @@
-"""Which of a model's outputs stands for which class.
+"""The names of classes: how they are mapped and spelled, which are none, and a model's order.
 
-`--class-map`: a file that says which class each of a data set's names stands for.
+A data set's labels go through three steps.
+
+1. `map_classes` renames them by the user's `--class-map`.
+2. `unify_names` gives names that differ only in spelling one spelling.
+3. `drop_non_classes` leaves out images that nobody labelled, or that have several labels.
+
+`read_classes` and `outputs_of` say which of a model's outputs stands for which class.
 """
 
-import csv
 import json
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import unicodedata
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from cas_core.data.files import name_form
-from cas_core.data.names import clean_name, form_of
-from cas_core.data.sheets import read_lines, read_sheet
+import pandas as pd
+
+from cas_core.data.catalog import Listing
+from cas_core.data.names import clean_name, heading_form, is_untagged, name_form, some
+from cas_core.data.sheets import SEPARATORS, cut, read_lines, read_sheet, require_known_format
+from cas_core.data.tables import SEVERAL_CLASSES
 from cas_core.errors import CasError
 
-_SEPARATORS = r"[,;\t|]"
+_MAP_SHAPE = "Each row holds a name in the data and then its class, as in auto,car."
+_ARROW = re.compile(r"\s*(?:-+>|=>|→|=|:\s)\s*")
+# The headings of a class map's two columns.
+_OLD = {"from", "old", "oldname", "name", "alias", "original", "source", "folder", "label", "id"}
+_NEW = {"to", "new", "newname", "class", "classname", "target"}
+
+_MAYBE_UNTAGGED = {"unknown", "none", "undefined", "unsure", "uncertain", "skip", "skipped", "?"}
+_JOINERS = (r"\s*[,+&/]\s*|\s+and\s+", r"\s+")  # of labels, but also of the words of one name
+# DomainNet has one `baseball bat` beside `baseball` and `bat`, in 345 classes.
+_MOST_COMPOUNDS = 0.1
+_TO_KEEP = "name it with --class or in a --class-map"
+
 _WRAPPING = " \"'[]{},;|"
-_NUMBERED = (
+_NUMBERED_LINES = (
     re.compile(r"""(?P<number>\d+)(\.0+)?["']?[\s,;|:.)=]+(?P<name>[^,;|]+).*"""),
     re.compile(r"""(?P<name>.+?)[\s,;|:=]+["']?(?P<number>\d+)(\.0+)?"""),
 )
 
 
-_SHAPE = "Each row holds a name in the data and then its class, as in auto,car."
-_ARROW = re.compile(r"\s*(?:-+>|=>|→|=|:\s)\s*")
-_OLD = {"from", "old", "oldname", "name", "alias", "original", "source", "folder", "label", "id"}
-_NEW = {"to", "new", "newname", "class", "classname", "target"}
+@dataclass(frozen=True)
+class ClassMap:
+    """The class that some names stand for. Each name is replaced once, so two may be swapped."""
+
+    classes: dict[str, str] = field(default_factory=dict)  # by `name_form` of the name in the data
+
+    def name(self, written: str) -> str:
+        """Return the class for a name in the data, which is that name unless the map has it."""
+        return self.classes.get(name_form(written), written)
+
+
+def read_class_map(path: str | None) -> ClassMap:
+    """Return the class map in a file of pairs or of JSON, and an empty one without a file."""
+    if not path:
+        return ClassMap()
+    file = Path(path).expanduser()
+    pairs = list(_pairs_in(file))
+    if pairs:
+        first, second = heading_form(pairs[0][1]), heading_form(pairs[0][2])
+        if first in _NEW and second in _OLD - {"name", "label"}:
+            pairs = [(where, old, new) for where, new, old in pairs[1:]]
+        elif first in _OLD and second in _NEW | _OLD:
+            pairs = pairs[1:]
+    classes: dict[str, str] = {}
+    for where, old, new in pairs:
+        earlier = classes.setdefault(name_form(old), new)
+        if name_form(earlier) != name_form(new):
+            raise CasError(f"{where}: {old!r} cannot be both {earlier!r} and {new!r}. {_MAP_SHAPE}")
+    if not classes:
+        raise CasError(f"{file.name} maps no class. {_MAP_SHAPE}")
+    return ClassMap(classes)
+
+
+def _pairs_in(file: Path) -> Iterator[tuple[str, str, str]]:
+    """Yield where each pair stands, and its two names. Lines above the first are a title."""
+    require_known_format(file)
+    lines = read_lines(file)
+    text = "".join(lines).strip()
+    if text.startswith("{") or (text and file.suffix.lower() == ".json"):
+        yield from _json_pairs(file, text)
+        return
+    sheet = read_sheet(file, lambda header, _: bool(_map_columns(header)), lines=lines)
+    if sheet:
+        for line, old, new in sheet.cells[_map_columns(sheet.header)].map(clean_name).itertuples():
+            if old and new:
+                yield sheet.place(line), old, new
+        return
+    readings = [[cut(line, separator) for line in lines] for separator in SEPARATORS]
+    readings.append([[cell.strip(" \n\"'") for cell in _ARROW.split(line)] for line in lines])
+    readings = [[_filled(cells) for cells in rows] for rows in readings]
+    rows = max(readings, key=lambda each: (sum(len(x) == 2 for x in each), sum(map(len, each))))
+    has_begun = False
+    for number, (line, cells) in enumerate(zip(lines, rows, strict=True), 1):
+        where = f"{file.name}, line {number}"
+        if line.lower().startswith(("# ", "sep=", "```")) or not cells:
+            continue
+        if len(cells) == 2:
+            has_begun = True
+            yield where, cells[0], cells[1]
+        elif len(cells) > 2:
+            raise CasError(f"{where} holds {len(cells)} names. {_MAP_SHAPE}")
+        elif has_begun:
+            raise CasError(f"{where} holds 1 name. {_MAP_SHAPE}")
+
+
+def _map_columns(header: list[str]) -> list[str]:
+    """Return the headings of the old and the new name, if they are plain among more than two."""
+    old = [heading for heading in header if heading_form(heading) in _OLD]
+    new = [heading for heading in header if heading_form(heading) in _NEW]
+    return old + new if sum(map(bool, header)) > 2 and len(old) == len(new) == 1 else []
+
+
+def _filled(cells: list[str]) -> list[str]:
+    return [name for name in map(clean_name, cells) if name.strip(",;|")]
+
+
+def _json_pairs(file: Path, text: str) -> Iterator[tuple[str, str, str]]:
+    """Yield the pairs of `{"auto": "car"}`, or of `{"car": ["auto", "vehicle"]}`."""
+    try:
+        items = json.loads(text, object_pairs_hook=tuple)
+    except ValueError as error:
+        raise CasError(f"{file.name} is not valid JSON: {error}.") from error
+    except RecursionError:
+        items = None
+    if not isinstance(items, tuple):
+        raise CasError(f'{file.name} must hold one flat object, as in {{"auto": "car"}}.')
+    for key, value in items:
+        pairs = [(name, key) for name in value] if isinstance(value, list) else [(key, value)]
+        for pair in pairs:
+            names = [clean_name(str(name)) if isinstance(name, str | int) else "" for name in pair]
+            if not all(names):
+                raise CasError(f"{file.name}: {key!r} must stand for one name, or a list of names.")
+            yield file.name, names[0], names[1]
+
+
+def map_classes(listing: Listing, renamed: ClassMap) -> Listing:
+    """Return the listing with its labels renamed by a class map."""
+    if not renamed.classes:
+        return listing
+    written = listing.rows["label"].unique()
+    absent = sorted(renamed.classes.keys() - set(map(name_form, written)))
+    if len(absent) == len(renamed.classes):
+        raise CasError(
+            f"--class-map starts from {some(absent)}, but the data has "
+            f"{some(sorted(written), 12)}. {_MAP_SHAPE}"
+        )
+    # The names that it leaves alone join their class too, however they are spelled.
+    spelled = {name_form(name): name for name in renamed.classes.values()}
+    names = {old: spelled.get(name_form(renamed.name(old)), old) for old in written}
+    changes = sorted(f"{old} → {new}" for old, new in names.items() if old != new)
+    notes = [f"--class-map renamed {some(changes, 12)}."] if changes else []
+    if absent:
+        notes.append(f"--class-map names {some(absent)}, which the data lacks.")
+    return replace(listing, rows=_renamed(listing.rows, "label", names)).noting(notes)
+
+
+def unify_names(listing: Listing) -> Listing:
+    """Return the listing with one spelling for names that differ in case, spaces or dashes.
+
+    The spelling of most domains wins, and then lower case. Folders that every domain keeps apart,
+    such as the letters a and A, are meant so. In a data set of one domain, its splits vote.
+    """
+    rows, notes = listing.rows, []
+    for column, what in (("domain", "domain"), ("label", "class")):
+        composed = {name: unicodedata.normalize("NFC", name) for name in rows[column].unique()}
+        rows = _renamed(rows, column, composed)
+        voters = rows["domain"] if rows["domain"].nunique() > 1 else rows["split"]
+        votes = voters.groupby(rows[column]).nunique().to_dict()
+        spellings: dict[str, list[str]] = {}
+        for name in sorted(votes, key=lambda name: (votes[name], name), reverse=True):
+            spellings.setdefault(name_form(name), []).append(name)
+        for names in [names for names in spellings.values() if len(names) > 1]:
+            is_everywhere = votes[names[-1]] == voters.nunique()
+            if column == "domain" or listing.typed or not is_everywhere:
+                notes.append(f"{some(names)} are one {what}, named {names[0]!r}.")
+                rows = _renamed(rows, column, dict.fromkeys(names, names[0]))
+    return replace(listing, rows=rows).noting(notes)
+
+
+def _renamed(rows: pd.DataFrame, column: str, names: dict[str, str]) -> pd.DataFrame:
+    changed = {old: new for old, new in names.items() if old != new}
+    if not changed:
+        return rows
+    return rows.assign(**{column: rows[column].map(changed).fillna(rows[column])})
+
+
+def drop_non_classes(listing: Listing, vouched: Collection[str]) -> Listing:
+    """Return the listing less the images that have no label, or several, in place of a class.
+
+    The `vouched` names are classes, whatever they look like. If many others may be either one
+    class or several, the user is asked.
+    """
+    labels = sorted(listing.rows["label"].unique())
+    forms = set(map(name_form, labels))
+    open_labels = [label for label in labels if label not in vouched]
+    untagged = [label for label in open_labels if is_untagged(label)]
+    several = [label for label in open_labels if _is_several(label, forms)]
+    compounds = [x for x in open_labels if x not in several and _may_be_several(x, forms)]
+    unsure = [label for label in open_labels if name_form(label) in _MAYBE_UNTAGGED]
+    if len(several) == len(labels) or len(compounds) > _MOST_COMPOUNDS * len(labels):
+        raise CasError(
+            f"The labels {some(compounds or several)} may each be several classes, and an image "
+            f"may have one. Name the classes to use with --class. To keep such a label as one "
+            "class, name it in a --class-map."
+        )
+    for names, meaning, reason in (
+        (untagged, "no label", "Nobody has labelled it."),
+        (several, "several labels", SEVERAL_CLASSES),
+    ):
+        if names:
+            note = f"Images with {meaning} ({some(names)}) were left out. To keep one, {_TO_KEEP}."
+            listing = listing.without(listing.rows["label"].isin(names), reason).noting([note])
+    notes = [
+        f"{x!r} is taken for one class, though it joins the names of others." for x in compounds
+    ]
+    notes += [
+        f"{label!r} is taken for a class. If it marks images without a label, choose the others "
+        "with --class."
+        for label in unsure
+    ]
+    return listing.noting(notes)
+
+
+def _is_several(label: str, forms: set[str]) -> bool:
+    """Return whether a label is `ant|bee`, `1 2`, or `ant,bee` where those are classes too."""
+    if re.search(r"\w.*[|;].*\w", label) or re.fullmatch(r"\d+( \d+)+", label):
+        return True
+    parts = label.split(",")
+    return len(parts) > 1 and all(name_form(part.strip()) in forms for part in parts)
+
+
+def _may_be_several(label: str, forms: set[str]) -> bool:
+    """Return whether a label is made of other classes' names, or lists one after a comma."""
+    for joiner in _JOINERS:
+        parts = [name_form(part) for part in re.split(joiner, label) if part]
+        is_class = [part in forms for part in parts]
+        if len(parts) > 1 and (all(is_class) or ("," in label and any(is_class))):
+            return True
+    return False
 
 
 def typed_classes(typed: Sequence[str]) -> list[str]:
-    """One value holds them all, with commas. Several values are one name each."""
-    return _names(re.split(_SEPARATORS, typed[0]) if len(typed) == 1 else typed)
+    """Return the class names in a flag's values: one value with commas, or one name each."""
+    return _unwrapped(re.split(f"[{SEPARATORS}]", typed[0]) if len(typed) == 1 else typed)
 
 
 def read_classes(file: Path, known: Sequence[str], count: int) -> list[str]:
-    """`count` names: on one line or one a line, perhaps numbered, perhaps under a title."""
-    lines = _names([line for line in read_lines(file) if not line.startswith("# ")])
-    if lines and len(lines) < count and len(names := typed_classes(lines[-1:])) == count:
-        lines = names
+    """Return the `count` class names in a file, in the order of a model's outputs.
+
+    They stand on one line or one a line, perhaps numbered, and perhaps under a title. If the lines
+    above them name a `known` class, they are no title, and more than `count` names are returned.
+    """
+    lines = _unwrapped([line for line in read_lines(file) if not line.startswith("# ")])
+    if lines and len(lines) < count and len(typed_classes(lines[-1:])) == count:
+        lines = typed_classes(lines[-1:])
     forms = set(map(name_form, known))
     title, lines = lines[:-count], lines[-count:]
     names = lines if forms.intersection(map(name_form, lines)) else _by_number(file, lines)
-    # What stands above the names is a title, unless it is more of them.
-    above = (name for line in title for name in (line, *_numbered_names(line)))
+    matches = [form.fullmatch(line) for line in title for form in _NUMBERED_LINES]
+    above = title + _unwrapped([match["name"] for match in matches if match])
     return title + lines if forms.intersection(map(name_form, above)) else names
 
 
 def outputs_of(classes: Sequence[str], order: Sequence[str]) -> tuple[int, ...]:
-    """Each class's place in `order`, which may name other classes too."""
+    """Return each class's place in `order`, which may name other classes too."""
     forms = [name_form(name) for name in order]
-    if missing := [name for name in classes if name_form(name) not in forms]:
-        known = set(map(name_form, classes))
-        strange = [name for name in order if name_form(name) not in known]
-        hint = f" It has {strange[0]!r}, which the images lack." if strange else ""
-        raise CasError(f"The class order lacks {missing[0]!r}.{hint}")
-    if twice := [name for name in classes if forms.count(name_form(name)) > 1]:
-        raise CasError(f"The class order has {twice[0]!r} twice.")
+    for name in classes:
+        if name_form(name) not in forms:
+            known = set(map(name_form, classes))
+            strange = [other for other in order if name_form(other) not in known]
+            hint = f" It has {strange[0]!r}, which the images lack." if strange else ""
+            raise CasError(f"The class order lacks {name!r}.{hint}")
+    for name in classes:
+        if forms.count(name_form(name)) > 1:
+            raise CasError(f"The class order has {name!r} twice.")
     return tuple(forms.index(name_form(name)) for name in classes)
 
 
-def _names(cells: Sequence[str]) -> list[str]:
-    return [name for cell in cells if (name := clean_name(clean_name(cell).strip(_WRAPPING)))]
-
-
-def _numbered_names(line: str) -> list[str]:
-    return _names([match["name"] for form in _NUMBERED if (match := form.fullmatch(line))])
+def _unwrapped(cells: Sequence[str]) -> list[str]:
+    """Return the names in some cells, less any quotes and brackets round them."""
+    names = (clean_name(clean_name(cell).strip(_WRAPPING)) for cell in cells)
+    return [name for name in names if name]
 
 
 def _by_number(file: Path, lines: list[str]) -> list[str]:
-    """Where every line has a number, that gives its place. They count from 0 or from 1."""
-    for form in _NUMBERED:
-        matches = [match for line in lines if (match := form.fullmatch(line))]
+    """Return the names in the order of their numbers if every line has one, or else the lines."""
+    for form in _NUMBERED_LINES:
+        matches = [match for match in map(form.fullmatch, lines) if match]
         if matches and len(matches) == len(lines):
             matches.sort(key=lambda match: int(match["number"]))
             numbers = [int(match["number"]) for match in matches]
             if numbers not in (list(range(len(lines))), list(range(1, len(lines) + 1))):
                 raise CasError(f"The numbers in {file.name} do not count up from 0 or 1.")
-            return _names([match["name"] for match in matches])
+            return _unwrapped([match["name"] for match in matches])
     return lines
-
-
-@dataclass(frozen=True)
-class ClassMap:
-    """Every name is replaced once, so two may be swapped."""
-
-    classes: dict[str, str] = field(default_factory=dict)  # by `name_form` of the name in the data
-
-    def name(self, written: str) -> str:
-        return self.classes.get(name_form(written), written)
-
-
-def read_class_map(path: str | None) -> ClassMap:
-    if not path:
-        return ClassMap()
-    file = Path(path).expanduser()
-    rows = list(_rows(file))
-    if rows and form_of(rows[0][1]) in _NEW and form_of(rows[0][2]) in _OLD - {"name", "label"}:
-        rows = [(where, old, new) for where, new, old in rows[1:]]
-    elif rows and form_of(rows[0][1]) in _OLD and form_of(rows[0][2]) in _NEW | _OLD:
-        rows = rows[1:]
-    classes: dict[str, str] = {}
-    for where, old, new in rows:
-        if name_form(classes.setdefault(name_form(old), new)) != name_form(new):
-            earlier = classes[name_form(old)]
-            raise CasError(f"{where}: {old!r} cannot be both {earlier!r} and {new!r}. {_SHAPE}")
-    if not classes:
-        raise CasError(f"{file.name} maps no class. {_SHAPE}")
-    return ClassMap(classes)
-
-
-def _rows(file: Path) -> Iterator[tuple[str, str, str]]:
-    """Where each pair stands, and its two names. Lines above the first are a title."""
-    lines = read_lines(file)
-    text = "".join(lines).strip()
-    if text.startswith("{") or (text and file.suffix.lower() == ".json"):
-        yield from _from_json(file, text)
-        return
-    if sheet := read_sheet(file, lambda header, _: bool(_among_more(header)), lines=lines):
-        for line, old, new in sheet.cells[_among_more(sheet.header)].map(clean_name).itertuples():
-            if old and new:
-                yield sheet.place(line), old, new
-        return
-    cuts = [[_cut(line, mark) for line in lines] for mark in (",", ";", "\t", "|", _ARROW)]
-    rows = max(cuts, key=lambda cut: (sum(len(cells) == 2 for cells in cut), sum(map(len, cut))))
-    begun = False
-    for number, (line, cells) in enumerate(zip(lines, rows, strict=True), 1):
-        where = f"{file.name}, line {number}"
-        if line.startswith("# ") or line.lower().startswith("sep=") or not cells:
-            continue
-        if len(cells) == 2:
-            begun = True
-            yield where, cells[0], cells[1]
-        elif begun or len(cells) > 2:
-            raise CasError(f"{where} holds {len(cells)} name{'s' * (len(cells) > 1)}. {_SHAPE}")
-
-
-def _among_more(header: list[str]) -> list[str]:
-    """Of more than two headings, those of the old and the new name, if they are plain."""
-    old, new = ([h for h in header if form_of(h) in forms] for forms in (_OLD, _NEW))
-    return old + new if sum(map(bool, header)) > 2 and len(old) == len(new) == 1 else []
-
-
-def _cut(line: str, mark: str | re.Pattern[str]) -> list[str]:
-    if isinstance(mark, str):
-        cells = next(csv.reader([line[:10_000]], delimiter=mark, skipinitialspace=True))
-    else:
-        cells = [cell.strip(" \n\"'") for cell in mark.split(line)]
-    return [name for name in map(clean_name, cells) if name.strip(",;|")]
-
-
-def _from_json(file: Path, text: str) -> Iterator[tuple[str, str, str]]:
-    """`{"auto": "car"}`, or each class with its names: `{"car": ["auto", "vehicle"]}`."""
-    try:
-        pairs = json.loads(text, object_pairs_hook=tuple)
-    except ValueError as error:
-        raise CasError(f"{file.name} is not valid JSON: {error}.") from error
-    if not isinstance(pairs, tuple):
-        raise CasError(f'{file.name} must hold one object, as in {{"auto": "car"}}.')
-    for key, value in pairs:
-        for old, new in (
-            [(name, key) for name in value] if isinstance(value, list) else [(key, value)]
-        ):
-            if not all(
-                isinstance(name, str | int) and clean_name(str(name)) for name in (old, new)
-            ):
-                raise CasError(f"{file.name}: {key!r} must stand for one name, or a list of names.")
-            yield file.name, clean_name(str(old)), clean_name(str(new))

@@ -1,20 +1,13 @@
-"""What an image looks like, in 256 bits that survive resizing and saving again.
+"""Decoding every image once, for its id and perceptual hash or the reason why it is unusable.
 
-1. The picture is made grey, and 64 pixels square.
-2. A cosine transform gives its 16 × 16 lowest frequencies.
-3. Each bit says whether one of them lies above their median.
-4. Looks that differ in few bits are found by sorting, with no comparison of all pairs.
-
-Decoding every image once: its id and its look, or the reason why it is unusable.
-
-Verdicts are remembered for each folder or parquet file, in a numbered series of chunks. A scan
-reads the series and appends what it had to decode, so an interrupted scan keeps its work.
+Results are remembered for each folder or parquet file, in a numbered series of chunks, by each
+file's name, size and time of change. A scan reads the series and appends what it had to decode, so
+an interrupted scan keeps its work.
 """
 
 import hashlib
 import itertools
 import json
-import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -23,196 +16,132 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
-from PIL import Image
-
-from cas_core.data.images import (
-    THREADS,
-    Deep,
-    ImageReader,
-    MissingDecoder,
-    file_and_row,
-    shown,
-    unpack,
-)
+from cas_core.data.copies import HASH_SIDE, perceptual_hash
+from cas_core.data.files import stamp
+from cas_core.data.formats import refusal_by_name
+from cas_core.data.images import THREADS, DeepImage, ImageReader, MissingDecoder, in_rgb, unpack
+from cas_core.data.parquet import file_and_row
 from cas_core.errors import CasError
 from cas_core.settings.base import key_of
 from cas_core.settings.measurements import FULL
 
-SIDE = 64
-LOOK_BYTES = 32
-MOST_BITS_APART = 24  # of 256; unrelated pictures differ in about 128
-_FREQUENCIES = 16
-_FAINT = 1.0  # a frequency below this is rounding's, and says nothing of the picture
-_ORDERS, _NEIGHBOURS = 32, 4
-
-
-CHUNK = 256
-_VERSION = 2  # of decoding: raising it forgets every verdict
-_COSINES = np.cos(np.pi * np.outer(np.arange(1, _FREQUENCIES + 1), np.arange(SIDE) + 0.5) / SIDE)
-
-
-def look_of(image: Image.Image) -> bytes:
-    """Empty for a picture too plain to be told from others, such as one colour or a gradient."""
-    grey = np.asarray(image.convert("L").resize((SIDE, SIDE), Image.Resampling.BILINEAR), float)
-    spectrum = _COSINES @ grey @ _COSINES.T
-    if np.median(np.abs(spectrum)) < _FAINT:
-        return b""
-    return np.packbits(spectrum > np.median(spectrum)).tobytes()
-
-
-def look_alikes(ids: pd.Series, looks: pd.Series) -> pd.Series:
-    """For each distinct id, a number that it shares with those that look like it.
-
-    `looks` are in hexadecimal, by id. An image without one is like no other.
-    """
-    looks = looks[(looks != "") & ~looks.index.duplicated()]
-    groups = pd.Series(range(ids.nunique()), np.unique(ids))
-    looks = looks[looks.index.isin(groups.index)]
-    bits = np.frombuffer(bytes.fromhex("".join(looks)), np.uint8).reshape(-1, LOOK_BYTES)
-    if not len(pairs := groups[looks.index].to_numpy()[near_pairs(bits)]):
-        return groups
-    from scipy.sparse import coo_array, csgraph  # most data sets have no pair to pay its import for
-
-    links = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(len(groups), len(groups)))
-    return pd.Series(csgraph.connected_components(links, directed=False)[1], groups.index)
-
-
-def near_pairs(bits: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """[pair, 2]: rows that are at most `MOST_BITS_APART`, enough of them to join each group.
-
-    Sorted by a random draw of their bits, near looks are likely to be neighbours, and in one of
-    many draws all but certain to be (Charikar's search for neighbours). It takes n log n.
-    """
-    spread = np.ascontiguousarray(np.unpackbits(bits, axis=1).T)
-    words = np.ascontiguousarray(bits).view(np.uint64)
-    random, pairs = np.random.default_rng(0), [np.empty((0, 2), np.int64)]
-    for _ in range(_ORDERS):
-        key = np.zeros(len(bits), np.uint64)
-        for bit in random.permutation(len(spread))[:64]:
-            key = key << np.uint64(1) | spread[bit]
-        order = np.argsort(key, kind="stable")
-        ordered = words[order]
-        for step in range(1, _NEIGHBOURS + 1):
-            apart = np.bitwise_count(ordered[step:] ^ ordered[:-step]).sum(axis=1)
-            near = np.flatnonzero(apart <= MOST_BITS_APART)
-            pairs.append(np.sort(np.stack([order[near], order[near + step]], axis=1), axis=1))
-    return np.unique(np.concatenate(pairs), axis=0)
+CHUNK = 256  # the most images whose decoding an interruption loses
+_VERSION = 3  # raise it when decoding changes, and all results are forgotten
 
 
 class Usable(NamedTuple):
+    """What decoding tells of a sound image."""
+
     id: int  # of the file's bytes
-    look: str  # in hexadecimal
+    look: str  # the perceptual hash, in hexadecimal
     deep: bool  # whether it has more than eight bits
 
 
-Verdict = Usable | str
-Progress = Callable[[int, int], None]
+Checked = Usable | str  # or else the reason why the image is unusable
+Progress = Callable[[int, int], None]  # is told how many of how many images are done
 
 
 class Memory(Protocol):
-    def get(self, key: str) -> bytes | None: ...
+    """Where results are kept between scans."""
 
-    def set(self, key: str, value: bytes) -> None: ...
+    def get(self, key: str) -> bytes | None:
+        """Return what was kept under a key, if anything."""
+
+    def set(self, key: str, value: bytes) -> None:
+        """Keep a value under a key."""
 
 
 def image_id(content: bytes) -> int:
+    """Return the id of a file with these bytes: 63 bits of their SHA-256."""
     return int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 1
 
 
-def windowed(plain_id: int, window: str) -> int:
-    """The id of a deep image. Under another window a model sees other pixels, so it is another."""
+def windowed_id(plain_id: int, window: str) -> int:
+    """Return a deep image's id. Under another window a model sees other pixels, so it differs."""
     return plain_id if window == FULL else image_id(f"{plain_id} {window}".encode())
 
 
 def is_same_image(plain_id: int, catalogued: int, window: str) -> bool:
-    return catalogued in (plain_id, windowed(plain_id, window))
+    """Return whether a file with this `image_id` is the image that a catalog lists."""
+    return catalogued in (plain_id, windowed_id(plain_id, window))
 
 
-def stands_for(verdict: Verdict, catalogued: int, window: str) -> bool:
-    return isinstance(verdict, Usable) and is_same_image(verdict.id, catalogued, window)
+def stands_for(checked: Checked, catalogued: int, window: str) -> bool:
+    """Return whether a checked file is usable, and is the image that a catalog lists."""
+    return isinstance(checked, Usable) and is_same_image(checked.id, catalogued, window)
 
 
-def judge(
+def decode_all(
     root: Path, paths: Iterable[str], memory: Memory | None, progress: Progress | None
-) -> dict[str, Verdict]:
-    """The verdict on each path. `progress` is told how many of how many are done."""
-    shelves: dict[str, list[str]] = defaultdict(list)
+) -> dict[str, Checked]:
+    """Return the result of decoding each path, from `memory` where its file has not changed."""
+    by_container: dict[str, list[str]] = defaultdict(list)
     for path in dict.fromkeys(paths):
         file, row = file_and_row(path)
-        shelves[path.rpartition("/")[0] if row is None else file].append(path)
-    total = sum(map(len, shelves.values()))
-    verdicts: dict[str, Verdict] = {}
+        by_container[path.rpartition("/")[0] if row is None else file].append(path)
+    total = sum(map(len, by_container.values()))
+    results: dict[str, Checked] = {}
     reader = ImageReader(root)
-    # Pillow warns of odd metadata and of large images; the verdict says all that matters.
+    # Pillow warns of odd metadata and of large images. The result says all that matters.
     with warnings.catch_warnings(), ThreadPoolExecutor(THREADS) as pool:
         warnings.filterwarnings("ignore", module=r"PIL\.|pydicom\.")
-        for name, members in shelves.items():
-            for chunk in _Shelf(reader, name, memory).judge(members, pool):
-                verdicts.update(chunk)
+        for name, members in by_container.items():
+            for chunk in _Container(reader, name, memory).check(members, pool):
+                results.update(chunk)
                 if progress:
-                    progress(len(verdicts), total)
-    return verdicts
+                    progress(len(results), total)
+    return results
 
 
 @dataclass(frozen=True)
-class _Shelf:
-    """The images of one folder or parquet file."""
+class _Container:
+    """One folder or parquet file, with the remembered results of its images."""
 
     reader: ImageReader
     name: str
     memory: Memory | None
 
-    def judge(self, paths: list[str], pool: Executor) -> Iterator[dict[str, Verdict]]:
+    def check(self, paths: list[str], pool: Executor) -> Iterator[dict[str, Checked]]:
+        """Yield the remembered results, and then the others a chunk at a time."""
         remembered, next_chunk = self._recall()
-        known, fresh = {}, []
-        for path in paths:
-            stamp = self._stamp(path)
-            if stamp in remembered:
-                known[path] = remembered[stamp]
-            else:
-                fresh.append((path, stamp))
-        yield known
+        stamps = {path: self._stamp(path) for path in paths}
+        yield {path: remembered[stamps[path]] for path in paths if stamps[path] in remembered}
+        fresh = [path for path in paths if stamps[path] not in remembered]
         for number, start in enumerate(range(0, len(fresh), CHUNK), next_chunk):
-            chunk = dict(fresh[start : start + CHUNK])
-            results = dict(zip(chunk, pool.map(self._decide, chunk), strict=True))
-            lasting = {chunk[path]: verdict for path, (verdict, lasts) in results.items() if lasts}
+            chunk = fresh[start : start + CHUNK]
+            results = dict(zip(chunk, pool.map(self._decode, chunk), strict=True))
+            lasting = {stamps[path]: result for path, (result, lasts) in results.items() if lasts}
             if self.memory is not None and lasting:
                 self.memory.set(self._key(number), json.dumps(lasting).encode())
-            yield {path: verdict for path, (verdict, _) in results.items()}
+            yield {path: result for path, (result, _) in results.items()}
 
-    def _decide(self, path: str) -> tuple[Verdict, bool]:
-        """The verdict, and whether it lasts: a file may become readable without changing."""
+    def _decode(self, path: str) -> tuple[Checked, bool]:
+        """Return the result, and whether it lasts: a file may become readable without changing."""
         try:
             content = self.reader.read(path)
         except CasError as error:
             return str(error), False
         try:
-            picture = unpack(content, SIDE)
+            picture = unpack(content, HASH_SIDE)
         except CasError as error:
-            return str(error), not isinstance(error, MissingDecoder)
-        look = look_of(shown(picture)).hex()
-        return Usable(image_id(content), look, isinstance(picture, Deep)), True
+            return refusal_by_name(path) or str(error), not isinstance(error, MissingDecoder)
+        look = perceptual_hash(in_rgb(picture)).hex()
+        return Usable(image_id(content), look, isinstance(picture, DeepImage)), True
 
     def _stamp(self, path: str) -> str:
-        try:
-            # `Path` would double the time of a rescan.
-            status = os.stat(f"{self.reader.root}/{file_and_row(path)[0]}")  # noqa: PTH116
-        except (OSError, ValueError):
-            return "unreadable"
-        return f"{path.rpartition('/')[2]}/{status.st_size}/{status.st_mtime_ns}"
+        file = f"{self.reader.root}/{file_and_row(path)[0]}"
+        return f"{path.rpartition('/')[2]}/{stamp(file)}"
 
-    def _recall(self) -> tuple[dict[str, Verdict], int]:
-        remembered: dict[str, Verdict] = {}
+    def _recall(self) -> tuple[dict[str, Checked], int]:
+        """Return the remembered results by stamp, and the number of the next chunk."""
+        remembered: dict[str, Checked] = {}
         for number in itertools.count():
             chunk = None if self.memory is None else self.memory.get(self._key(number))
             if chunk is None:
                 break
-            for stamp, verdict in json.loads(chunk).items():
-                remembered[stamp] = verdict if isinstance(verdict, str) else Usable(*verdict)
+            for key, result in json.loads(chunk).items():
+                remembered[key] = result if isinstance(result, str) else Usable(*result)
         return remembered, number
 
     def _key(self, number: int) -> str:
-        return key_of("verdicts", _VERSION, str(self.reader.root / self.name), number)
+        return key_of("decoded", _VERSION, str(self.reader.root / self.name), number)

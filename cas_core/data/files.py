@@ -1,39 +1,26 @@
-"""From what a user typed to a local file or folder.
+"""From what a user typed to a local file or folder, and one walk over that folder.
 
-One walk over a folder, which every layout then reads.
-
-What a layout claims about its images, before any of them is opened.
+The walk sorts the files into images and others by their names. Every layout then reads the same
+`Tree`, so a large data set is listed only once.
 """
 
-import itertools
 import os
 import re
-import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-import pandas as pd
-
 from cas_core.data.catalog import MAX_DEPTH, MAX_IMAGES, Problem
-from cas_core.data.images import is_dicom_file
+from cas_core.data.formats import DICOM_HEAD, is_dicom, is_image_name, refusal_by_name
 from cas_core.errors import CasError
 from cas_core.settings.base import key_of
-from cas_core.settings.names import normalise
 
 HUB = "hf://"
 # Only the hub's own refs hold slashes. Any other revision writes them as %2F.
-_ADDRESS = re.compile(
+_HUB_ADDRESS = re.compile(
     r"(?P<name>[^/@]+/[^/@]+)(@(?P<revision>refs/(convert|pr)/[^/]+|[^/]*))?(/(?P<folder>.*))?"
-)
-
-
-# The last three cannot be decoded. They count as images so that they are listed as skipped.
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif", ".dcm", ".dicom"),
-    *(".heic", ".heif", ".svg"),
 )
 _SYSTEM_NAMES = {
     *("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"),
@@ -43,56 +30,43 @@ _DOCUMENT = re.compile(
     r"(readme|licen[cs]e|copying|citation)\b.*|.*\.(txt|md|rst|lst|list|[ct]sv|jsonl?|ya?ml|py)",
     re.IGNORECASE,
 )
-_WORD_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")
-_NO_SUFFIX = "The name has no suffix, such as .png."
-_MOST_TIMED = 50_000
+_SUFFIX = re.compile(r"\.[A-Za-z]\w*$")  # the end of a DICOM file's name, 1.2.840, is none
+_MOST_TIMED = 50_000  # asking more files for their time of change takes seconds
 
-Folder = tuple[str, ...]
-
-
-SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "crossval", "dev"), "val"),
-    # VLCS's `full` repeats `train` and `crossval`, as PACS's `test` does.
-    **dict.fromkeys(("test", "testing", "full"), "test"),
-    **dict.fromkeys(("eval", "evaluation"), "test"),  # Hugging Face
-    **{f"{kind}_{split}": split for kind in ("id", "ood") for split in ("val", "test")},  # WILDS
-}
-LISTING_COLUMNS = ["path", "domain", "label", "split"]
+Folder = tuple[str, ...]  # the names from the root down
 
 
 def locate(data: str) -> Path:
-    """The folder, manifest, list or parquet file that `data` names. `hf://` is downloaded."""
+    """Return the folder or file that `data` names. An `hf://` address is downloaded first."""
     if data.lower().startswith(HUB):
         return _download(data[len(HUB) :])
     if not data.strip():
         raise CasError("Name a data folder, a manifest, a list or a parquet file.")
     # Windows copies a path with quotes round it.
     for spelling in (data, data.strip().strip("\"'")):
-        try:
+        with suppress(CasError, OSError, RuntimeError):
             return existing(Path(spelling).expanduser())
-        except (CasError, OSError, RuntimeError):
-            continue
     raise CasError(f"There is no folder or file {data!r}.")
 
 
 def existing(location: Path) -> Path:
-    """The absolute path. A linked file keeps its name and folder, which say what it describes."""
+    """Return the absolute path. A linked file keeps its name and folder, which say what it is."""
     if not location.exists():
         raise CasError(f"There is no folder or file {str(location)!r}.")
     return location.resolve() if location.is_dir() else location.parent.resolve() / location.name
 
 
 def _download(address: str) -> Path:
-    """Fetch `owner/name[@revision][/folder]` into the hub's own cache."""
+    """Fetch `owner/name[@revision][/folder]` into the hub's own cache, and return its place."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import RepositoryNotFoundError
 
-    match = _ADDRESS.fullmatch(address.removeprefix("datasets/").strip("/"))
+    match = _HUB_ADDRESS.fullmatch(address.removeprefix("datasets/").strip("/"))
     if not match or ".." in address.split("/"):
         raise CasError(f"A hub data set is named {HUB}owner/name, not {HUB}{address}.")
     name, revision, folder = match["name"], unquote(match["revision"] or ""), match["folder"] or ""
-    revision = "refs/convert/parquet" if revision == "~parquet" else revision
+    if revision == "~parquet":
+        revision = "refs/convert/parquet"
     try:
         snapshot = snapshot_download(
             name,
@@ -115,6 +89,8 @@ def _download(address: str) -> Path:
 
 @dataclass
 class Tree:
+    """The visible files below a folder."""
+
     root: Path
     images: dict[Folder, list[str]] = field(default_factory=dict)  # each folder's file names
     others: list[str] = field(default_factory=list)  # relative paths
@@ -122,69 +98,43 @@ class Tree:
     size: int = 0  # files and folders met
 
     def files(self, *suffixes: str) -> list[Path]:
+        """Return the files that are no images and end in one of these suffixes."""
         return [self.root / path for path in self.others if path.lower().endswith(suffixes)]
 
     def image_paths(self) -> Iterator[str]:
+        """Yield each image's path from the root."""
         for folder, names in self.images.items():
             yield from ("/".join((*folder, name)) for name in names)
 
     def skipped(self, read: Collection[str] = ()) -> list[Problem]:
-        """All that is neither an image nor `read`, less documents that lie apart from images."""
-        strays = []
+        """Return all that is neither an image nor `read`, less documents apart from the images."""
+        problems = [problem for problem in self.problems if problem.path not in read]
         for path in self.others:
             *folder, name = path.split("/")
-            is_document = _DOCUMENT.fullmatch(name) and not (
-                folder and tuple(folder) in self.images
-            )
-            if not is_document and path not in read:
-                suffix = _WORD_SUFFIX.search(name)
-                reason = f"The suffix {suffix[0].lower()} is no image's." if suffix else _NO_SUFFIX
-                strays.append(Problem(path, reason))
-        return [*self.problems, *strays]
+            is_among_images = bool(folder) and tuple(folder) in self.images
+            if path not in read and (is_among_images or not _DOCUMENT.fullmatch(name)):
+                problems.append(Problem(path, _why_no_image(name)))
+        return problems
+
+
+def _why_no_image(name: str) -> str:
+    suffix = _SUFFIX.search(name)
+    if not suffix:
+        return "The name has no suffix, such as .png."
+    return refusal_by_name(name) or f"The suffix {suffix[0].lower()} is no image's."
 
 
 def walk(root: Path) -> Tree:
-    """Every visible file. Links are followed, unless they lead back to a folder above them."""
+    """Return every visible file. Links are followed, unless they lead to a folder above them."""
     tree = Tree(root)
     _visit(tree, (), frozenset(root.resolve().parents))
     return tree
 
 
-def holds_files(folder: Path) -> bool:
-    """A drive that is not mounted leaves an empty folder."""
-    for here, folders, names in os.walk(folder):
-        if any(not _is_hidden(name) for name in names):
-            return True
-        folders[:] = [name for name in folders if not _is_hidden(name)]
-        if any(Path(here, name).is_symlink() for name in folders):
-            return True
-    return False
-
-
-def state_of(*places: Path) -> dict[str, str]:
-    """For each file or folder, something that differs once a file in it comes, goes or changes.
-
-    Of very many images only the names count, since asking for each one's time takes seconds.
-    """
-    states = {}
-    for place in set(places):
-        tree = walk(place) if place.is_dir() else Tree(place, others=[""])
-        images = list(tree.image_paths())
-        timed = tree.others + images * (len(images) <= _MOST_TIMED)
-        states[str(place)] = key_of(images, tree.size, [(x, _stamp(place / x)) for x in timed])
-    return states
-
-
-def _stamp(file: Path) -> tuple[int, int] | None:
-    try:
-        return (status := file.stat()).st_size, status.st_mtime_ns
-    except (OSError, ValueError):
-        return None
-
-
 def _visit(tree: Tree, folder: Folder, above: frozenset[Path]) -> None:
     here = tree.root.joinpath(*folder)
-    if (real := here.resolve()) in above:
+    real = here.resolve()
+    if real in above:
         return
     if len(folder) > MAX_DEPTH:
         raise CasError(f"{here} is too deep: the limit is {MAX_DEPTH} levels of folders.")
@@ -198,15 +148,16 @@ def _visit(tree: Tree, folder: Folder, above: frozenset[Path]) -> None:
     tree.size += len(entries)
     if tree.size > MAX_IMAGES:
         raise CasError(f"{tree.root} holds too many files: the limit is {MAX_IMAGES:,}.")
-    entries = [entry for entry in entries if not _is_hidden(entry[0])]
+    entries = [(name, is_folder) for name, is_folder in entries if not _is_hidden(name)]
     if folder and not entries:
         tree.problems.append(Problem("/".join(folder), "The folder is empty."))
     for name, is_folder in entries:
-        if not name.isascii() and name != (shown := name.encode(errors="replace").decode()):
-            tree.problems.append(Problem("/".join((*folder, shown)), "The name is not UTF-8."))
+        printable = name.encode(errors="replace").decode()
+        if name != printable:
+            tree.problems.append(Problem("/".join((*folder, printable)), "The name is not UTF-8."))
         elif is_folder:
             _visit(tree, (*folder, name), above | {real})
-        elif name.lower().endswith(IMAGE_SUFFIXES) or _is_bare_dicom(here / name):
+        elif is_image_name(name) or _is_bare_dicom(here / name):
             tree.images.setdefault(folder, []).append(name)
         else:
             tree.others.append("/".join((*folder, name)))
@@ -216,11 +167,6 @@ def _is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _SYSTEM_NAMES
 
 
-def _is_bare_dicom(file: Path) -> bool:
-    """Scanners name their files IM0001, or by a row of numbers."""
-    return not _WORD_SUFFIX.search(file.name) and is_dicom_file(file)
-
-
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
@@ -228,33 +174,46 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return False
 
 
-@dataclass(frozen=True, eq=False)
-class Listing:
-    root: Path
-    rows: pd.DataFrame  # `LISTING_COLUMNS`; the split is empty where none is given
-    layout: str
-    problems: tuple[Problem, ...] = ()
-    notes: tuple[str, ...] = ()
-    typed: bool = False  # whether a person may have typed each row's names
+def _is_bare_dicom(file: Path) -> bool:
+    """Return whether this is a DICOM file that a scanner named IM0001, or by a row of numbers."""
+    try:
+        if _SUFFIX.search(file.name) or not file.is_file():  # opening a pipe would wait for ever
+            return False
+        with file.open("rb") as opened:
+            return is_dicom(opened.read(DICOM_HEAD))
+    except OSError:
+        return False
 
 
-def as_rows(records: Iterable[tuple[str, str, str, str]]) -> pd.DataFrame:
-    return pd.DataFrame(records, columns=LISTING_COLUMNS, dtype=str)
+def holds_files(folder: Path) -> bool:
+    """Return whether any visible file lies below a folder. An unmounted drive leaves none."""
+    for here, folders, names in os.walk(folder):
+        if any(not _is_hidden(name) for name in names):
+            return True
+        folders[:] = [name for name in folders if not _is_hidden(name)]
+        if any(Path(here, name).is_symlink() for name in folders):
+            return True
+    return False
 
 
-def name_form(name: str) -> str:
-    """The form in which spellings agree. The label -1 is not 1."""
-    return "-" * name.startswith("-") + normalise(unicodedata.normalize("NFKC", name))
+def state_of(*places: Path) -> dict[str, str]:
+    """Return for each file or folder a key that changes when a file in it comes, goes or changes.
+
+    Of very many images only the names count.
+    """
+    states = {}
+    for place in set(places):
+        tree = walk(place) if place.is_dir() else Tree(place, others=[""])
+        images = list(tree.image_paths())
+        timed = tree.others + images if len(images) <= _MOST_TIMED else tree.others
+        states[str(place)] = key_of(images, tree.size, [(x, stamp(f"{place}/{x}")) for x in timed])
+    return states
 
 
-def shared(folders: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
-    """The leading names that all folders have in common."""
-    levels = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))
-    return tuple(names[0] for names in levels)
-
-
-def some(names: Iterable[str], most: int = 4) -> str:
-    """The first few names, for a message."""
-    quoted = [repr(name) for name in names]
-    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+def stamp(file: str) -> str:
+    """Return a file's size and time of change, or nothing if it cannot be reached."""
+    try:
+        status = os.stat(file.rstrip("/"))  # noqa: PTH116 (`Path` doubles the time of a rescan)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size}/{status.st_mtime_ns}"

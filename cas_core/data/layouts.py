@@ -1,14 +1,11 @@
-"""Parquet files as Hugging Face writes them, with the images' bytes inside.
+"""Which layout a file or folder is, for a data set and for a new domain.
 
-Which layout a file or folder is. Files that describe the images outrank bare folders.
-
-One folder or table as one domain, whose classes must be those that the models know.
-
-The table that a file or folder would be read by, for a user to choose its columns.
+Tables that describe the images outrank bare folders. Every file of a folder is accounted for: it
+is read, listed as skipped, or a document that says nothing of the images.
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -16,195 +13,204 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from cas_core.data.catalog import MAX_IMAGES, UNLABELLED, Problem, skipped_words
+from cas_core.data.catalog import LISTING_COLUMNS, UNLABELLED, Listing, Problem, with_skipped
 from cas_core.data.classes import ClassMap
-from cas_core.data.columns import UnknownColumn, grouping, question
-from cas_core.data.files import Listing, Tree, as_rows, name_form, some, walk
-from cas_core.data.finder import stem_form
+from cas_core.data.columns import UnknownColumn, categorical
+from cas_core.data.files import Tree, walk
 from cas_core.data.folders import find_places, read_folders
-from cas_core.data.images import image_column, open_parquet, row_path
-from cas_core.data.manifests import TABLE_SUFFIXES, Table, ask_for_domain, read_table, read_tables
-from cas_core.data.names import find_columns, name_and_split
-from cas_core.data.sheets import Sheet, parquet_cells
+from cas_core.data.formats import TABLE_SUFFIXES
+from cas_core.data.manifests import read_parquet, read_tables
+from cas_core.data.names import is_untagged, name_form, some
+from cas_core.data.parquet import holds_images
+from cas_core.data.paths import plain_path, stem_form, without_upload_tag
+from cas_core.data.sheets import require_known_format
+from cas_core.data.strays import MASK, find_masks, refuse_other_labels, unread_label_files
+from cas_core.data.tables import Table, parquet_table, read_table
 from cas_core.errors import CasError
 from cas_core.settings.measurements import DataOptions
 from cas_core.settings.names import choose
-
-_ROW = "row"
-
 
 LAYOUTS = ("folders", "lists", "manifest", "parquet")
 _MOST_TABLES = 1_000  # more files of one suffix than this are captions or boxes, not lists
 _LEAST_COVERAGE = 0.9  # DomainNet's lists leave out 2 % of its files
 _UNLABELLED_FOLDER = re.compile(r"(^|[/_ -])(test|unlabell?ed)\d*([_ -][^/]*)?/", re.IGNORECASE)
 
-
+# Gives the known class that a written label stands for, if any.
 ClassOf = Callable[[str], str | None]
 
 
-def holds_images(file: Path) -> bool:
-    try:
-        with open_parquet(file) as parquet:
-            image_column(file, parquet.schema_arrow)
-    except CasError:
-        return False
-    return True
+class _Tables(NamedTuple):
+    """The tables that describe a folder's images."""
 
-
-def parquet_table(root: Path, file: Path, typed: Mapping[str, str]) -> Table:
-    with open_parquet(file) as parquet:
-        image_column(file, parquet.schema_arrow)
-        if parquet.metadata.num_rows > MAX_IMAGES:
-            raise CasError(f"{file} holds too many rows: the limit is {MAX_IMAGES:,}.")
-        cells = parquet_cells(parquet)
-    path = file.relative_to(root).as_posix()
-    cells = cells.drop(columns=find_columns(file, list(cells)).get("path", []))
-    cells[_ROW] = pd.Series([row_path(path, row) for row in cells.index], dtype=str)
-    return Table(Sheet(file, cells), "parquet", {**typed, "path": _ROW})
-
-
-def read_parquet(
-    root: Path, files: Sequence[Path], typed: Mapping[str, str], domain: str = ""
-) -> Listing:
-    """Without a column for it, the split is the one in the file's name, and so is the domain.
-
-    With `domain`, that is the domain of every row that names none, and labels may be absent.
-    """
-    frames, others, problems, notes = [], [], [], []
-    for file in files:
-        table = parquet_table(root, file, typed)
-        rows, unread, faults, remarks = table.reading
-        if not domain and (not table.labelled or table.assumed):
-            raise question(file.name, "class", [h for h in table.sheet.header if h != _ROW])
-        name, split = name_and_split(file)
-        frames.append(
-            rows.assign(split=rows["split"] if "split" in table.columns else split, name=name)
-        )
-        others.append(unread)
-        problems += [Problem(table.paths[line], why) for line, why in faults.items()]
-        notes += remarks
-        if sum(map(len, frames)) > MAX_IMAGES:
-            raise CasError(f"{root} holds too many rows: the limit is {MAX_IMAGES:,}.")
-    rows = pd.concat(frames, ignore_index=True)
-    if rows.empty:
-        raise CasError(f"No row of {files[0].name} is usable.{skipped_words(problems)}")
-    names, unsaid = rows.pop("name"), rows["domain"] == ""
-    if unsaid.any() and not domain:
-        unread = pd.concat(others, ignore_index=True)[unsaid]
-        ask_for_domain(table, unread, rows["label"], names[unsaid])
-    rows["domain"] = rows["domain"].mask(unsaid, domain or names)
-    layout = f"Parquet files ({some(file.name for file in files)}), with an image in each row."
-    return Listing(root, rows, layout, tuple(problems), tuple(dict.fromkeys(notes)))
-
-
-class LabelFiles(NamedTuple):
-    """What describes the images of a folder."""
-
-    tables: list[Table]
-    parquet: list[Path]  # with images inside
-    passed_over: list[Table]  # they name images, and give no labels where other tables do
+    used: Sequence[Table] = ()
+    parquet: Sequence[Path] = ()  # with images inside
+    passed_over: Sequence[Table] = ()  # they name images, and give no labels where others do
 
 
 def list_images(location: Path, options: DataOptions) -> Listing:
+    """Return the images of a data set, in whichever layout it has."""
     if not location.is_dir():
-        return read_file(location, options)
-    kind = "folders" if options.pattern else options.layout
-    kind = kind and choose("layout", kind, LAYOUTS)
-    tree = walk(location)
-    found = LabelFiles([], [], []) if kind == "folders" else describing(tree, options)
-    kinds: dict[str, Path] = {table.kind: table.file for table in found.tables}
-    if found.parquet:
-        kinds["parquet"] = found.parquet[0]
-    if kind and kind not in (*kinds, "folders"):
-        raise CasError(f"--layout {kind} does not fit: {location} holds no such files.")
+        return _read_file(location, options)
+    asked = "folders" if options.pattern else options.layout
+    asked = asked and choose("layout", asked, LAYOUTS)
+    tree, mask_notes = _walk_less_masks(location)
+    tables = _Tables() if asked == "folders" else _find_tables(tree, options)
+    kinds: dict[str, Path] = {table.kind: table.file for table in tables.used}
+    if tables.parquet:
+        kinds["parquet"] = tables.parquet[0]
+    if asked and asked not in (*kinds, "folders"):
+        raise CasError(f"--layout {asked} does not fit: {location} holds no such files.")
     if not kinds:
-        refuse_columns(location, options)
-        return read_folders(tree, options.pattern)
-    if not kind and len(kinds) > 1:
+        _refuse_columns(location, options)
+        return _read_bare_folders(tree, options).noting(mask_notes)
+    if not asked and len(kinds) > 1:
         raise CasError(
             f"{location} holds {some(file.name for file in kinds.values())}. "
             f"Say which to read with --layout {' or --layout '.join(kinds)}."
         )
-    chosen = kind or next(iter(kinds))
-    if chosen == "parquet":
-        listing = read_parquet(location, found.parquet, options.columns)
+    kind = asked or next(iter(kinds))
+    if kind == "parquet":
+        listing = read_parquet(location, tables.parquet, options.columns)
     else:
-        listing = read_tables([table for table in found.tables if table.kind == chosen], options)
-    if not kind:
-        _require_coverage(listing, tree, found, chosen)
-    return with_the_rest(listing, tree, found)
+        listing = read_tables([table for table in tables.used if table.kind == kind], options)
+    if not asked:
+        _require_coverage(listing, tree, tables, kind)
+    return _less_masks(_with_the_rest(listing, tree, tables))
 
 
-def read_file(file: Path, options: DataOptions, domain: str = "") -> Listing:
-    """With `domain`, that is the domain of every row that names none."""
+def list_new_domain(
+    location: Path, name: str, classes: Sequence[str], options: DataOptions, renamed: ClassMap
+) -> Listing:
+    """Return the images of one more domain, under the `classes` that the models know.
+
+    Labels come from a table that gives most images a known class, or else from the folders.
+    """
+    by_form = {name_form(label): label for label in classes}
+
+    def class_of(written: str) -> str | None:
+        label = renamed.name(written)
+        return label if label in classes else by_form.get(name_form(label))
+
+    if not location.is_dir():
+        return _as_new_domain(_read_file(location, options, name), name, class_of)
+    tree, notes = _walk_less_masks(location)
+    tables = _find_tables(tree, options)
+    if tables.parquet and not tree.images:
+        listing = read_parquet(location, tables.parquet, options.columns, name)
+        return _with_the_rest(_as_new_domain(listing, name, class_of), tree, tables)
+    if not tree.images:
+        raise CasError(with_skipped(f"{tree.root} holds no images.", tree.skipped()))
+    if not tables.used:
+        _refuse_columns(location, options)
+        return _new_domain_from_folders(tree, name, class_of).noting(notes + _label_notes(tree))
+    try:
+        listing = read_tables(tables.used, options, name)
+        left_out = len(_unlisted(listing, tree))
+        if left_out > len(listing.rows) and not options.columns:
+            raise CasError(f"It leaves out {left_out:,} images. To use the rest, name that file.")
+        return _as_new_domain(_less_masks(_with_the_rest(listing, tree, tables)), name, class_of)
+    except CasError as error:
+        if options.columns:
+            raise
+        # The images can be assessed without the table, and nobody asked for it.
+        refused = tables.used[0].file
+        notes.insert(0, f"{refused.name} was not read. {error}")
+        notes += _label_notes(tree, [refused.relative_to(tree.root).as_posix()])
+        return _new_domain_from_folders(tree, name, class_of).noting(notes)
+
+
+def first_table(location: Path) -> Table | None:
+    """Return the table that a file or folder would be read by, for a user to choose its columns."""
+    if location.is_dir():
+        tables = _find_tables(walk(location), DataOptions())
+        if tables.used or not tables.parquet:
+            return next(iter(tables.used), None)
+        location = tables.parquet[0]
+    if location.suffix.lower() == ".parquet" and holds_images(location):
+        return parquet_table(location.parent, location, {})
+    return read_table(location, {}) if location.suffix.lower() in (*TABLE_SUFFIXES, "") else None
+
+
+def _read_file(file: Path, options: DataOptions, domain: str = "") -> Listing:
+    require_known_format(file)
     suffix = file.suffix.lower()
     if suffix not in (*TABLE_SUFFIXES, ""):
-        raise CasError(
-            f"{file.name} is not a folder, list, manifest or parquet file. "
-            "Unpack an archive, and save a spreadsheet as CSV."
-        )
-    is_parquet = suffix == ".parquet"
-    if not (is_parquet and holds_images(file)) and (table := read_table(file, options.columns)):
-        return read_tables([table], options, domain)
-    if is_parquet:
+        raise CasError(f"{file.name} is not a folder, list, manifest or parquet file.")
+    has_images = suffix == ".parquet" and holds_images(file)
+    table = None if has_images else read_table(file, options.columns)
+    if table and (suffix != ".json" or len(table.sheet.cells) > 1):
+        return _less_masks(read_tables([table], options, domain))
+    if suffix == ".parquet":
         return read_parquet(file.parent, [file], options.columns, domain)
+    if suffix == ".json":
+        raise CasError(
+            f"{file.name} is no valid JSON array of flat records with a path and a class. Nested "
+            "JSON, such as COCO's, is not read. Save its labels as CSV, with those two columns."
+        )
     raise CasError(
-        f"{file.name} has neither a header with the columns path, domain and class, "
-        "nor lines of a path and a label. Name other columns with --column ROLE=NAME."
+        f"{file.name} has neither a header with the columns path and class, nor lines of a path "
+        "and a label. Give other columns by name or number, as in --column path=2."
     )
 
 
-def describing(tree: Tree, options: DataOptions) -> LabelFiles:
+def _read_bare_folders(tree: Tree, options: DataOptions) -> Listing:
+    label_files = unread_label_files(tree, ())
+    notes = [file.note for file in label_files]
+    try:
+        listing = read_folders(tree, options.pattern)
+    except CasError as error:
+        raise CasError(" ".join([str(error), *notes[:1]])) from error
+    if not options.layout:
+        refuse_other_labels(label_files, listing.rows["label"].unique())
+    return listing.noting(notes)
+
+
+def _walk_less_masks(folder: Path) -> tuple[Tree, list[str]]:
+    """Return a folder's tree with its masks listed as skipped, and the notes on them."""
+    tree = walk(folder)
+    masks, notes = find_masks(folder, tree.image_paths())
+    if masks:
+        kept = {
+            inner: [name for name in names if "/".join((*inner, name)) not in masks]
+            for inner, names in tree.images.items()
+        }
+        tree.images = {inner: names for inner, names in kept.items() if names}
+        tree.problems += [Problem(path, MASK) for path in sorted(masks)]
+    return tree, notes
+
+
+def _less_masks(listing: Listing) -> Listing:
+    """Return a table's listing less the masks. Those in a domain of their own are meant to stay."""
+    for _, paths in listing.rows.groupby("domain")["path"]:
+        masks, notes = find_masks(listing.root, paths)
+        listing = listing.without(listing.rows["path"].isin(masks), MASK).noting(notes)
+    return listing
+
+
+def _find_tables(tree: Tree, options: DataOptions) -> _Tables:
     # Beside image files, a parquet file may hold only their metadata.
     parquet = [file for file in tree.files(".parquet") if not tree.images or holds_images(file)]
-    tables = list(_tables(tree, options, set(parquet)))
+    tables = list(_tables_of_images(tree, options, set(parquet)))
     sure = [table for table in tables if table.labelled and not table.assumed]
     # Kaggle's sample submission has a column of labels, and all of them are made up.
     used = [table for table in sure or tables if "submission" not in table.file.name.lower()]
-    used = used if any(table.labelled for table in used) or not parquet else []
-    return LabelFiles(used, parquet, [table for table in tables if table not in used])
+    if parquet and not any(table.labelled for table in used):
+        used = []
+    return _Tables(used, parquet, [table for table in tables if table not in used])
 
 
-def refuse_columns(location: Path, options: DataOptions) -> None:
-    if options.columns:
-        raise CasError(f"--column names the columns of a table, and none is read in {location}.")
-
-
-def with_the_rest(listing: Listing, tree: Tree, found: LabelFiles) -> Listing:
-    """The listing, with every file of the folder that it leaves out."""
-    notes = [
-        f"{table.file.name} was not read, as it gives no true labels."
-        for table in found.passed_over
-    ]
-    if left_out := unlisted(listing, tree):
-        notes.append(f"{len(left_out):,} images are not listed, and were left out.")
-    files = [*found.parquet, *(table.file for table in (*found.tables, *found.passed_over))]
-    read = {file.relative_to(tree.root).as_posix() for file in files} | _listed(listing, tree)
-    problems = [*tree.skipped(read), *(Problem(path, "No table lists it.") for path in left_out)]
-    return replace(listing, problems=(*listing.problems, *problems), notes=(*listing.notes, *notes))
-
-
-def unlisted(listing: Listing, tree: Tree) -> list[str]:
-    """The folder's images that no row names, not even one that was skipped."""
-    listed = _listed(listing, tree)
-    return [path for path in tree.image_paths() if path not in listed]
-
-
-def _listed(listing: Listing, tree: Tree) -> set[str]:
-    top, start = (f"{root.as_posix().rstrip('/')}/" for root in (tree.root, listing.root))
-    return {(start + path).removeprefix(top) for path in listing.rows["path"]}
-
-
-def _tables(tree: Tree, options: DataOptions, with_images: set[Path]) -> Iterator[Table]:
-    """The files that say something about images. With `--column`, those that have the columns."""
+def _tables_of_images(tree: Tree, options: DataOptions, with_images: set[Path]) -> Iterator[Table]:
+    """Yield the tables that say something of images. With `--column`, those with the columns."""
     stems = cache(lambda: {stem_form(name) for names in tree.images.values() for name in names})
     lacking, any_found = None, False
     for suffix in TABLE_SUFFIXES:
         files = [file for file in tree.files(suffix) if file.is_file() and file not in with_images]
-        for file in files if len(files) <= _MOST_TABLES else ():
+        if len(files) > _MOST_TABLES:
+            continue
+        for file in files:
             try:
                 table = read_table(file, options.columns)
-                if table and "path" in table.columns and (table.is_plain or _tells(table, stems())):
+                if table and "path" in table.columns and (table.is_plain or _sorts(table, stems())):
                     any_found = True
                     yield table
             except UnknownColumn as error:
@@ -213,100 +219,92 @@ def _tables(tree: Tree, options: DataOptions, with_images: set[Path]) -> Iterato
         raise lacking
 
 
-def _tells(table: Table, stems: set[str]) -> bool:
-    """Whether its rows are the folder's images, and fall into groups: captions do not."""
-    names = [re.split(r"[/\\]", path)[-1] for path in table.paths.head(100)]
+def _sorts(table: Table, stems: set[str]) -> bool:
+    """Return whether a table sorts the folder's images into kinds, which captions do not."""
+    names = [plain_path(path).rpartition("/")[2] for path in table.paths.head(100)]
+    known = [x for x in names if {stem_form(x), stem_form(without_upload_tag(x))} & stems]
     others = table.sheet.cells.drop(columns=table.columns["path"], errors="ignore")
-    are_images = 2 * sum(stem_form(name) in stems for name in names) > len(names)
-    return are_images and ("domain" in table.columns or bool(grouping(others)))
+    return 2 * len(known) > len(names) and ("domain" in table.columns or bool(categorical(others)))
 
 
-def _require_coverage(listing: Listing, tree: Tree, found: LabelFiles, kind: str) -> None:
-    """Tables that leave out many of the folder's images may not be what the user means."""
+def _refuse_columns(location: Path, options: DataOptions) -> None:
+    if options.columns:
+        raise CasError(f"--column names the columns of a table, and none is read in {location}.")
+
+
+def _require_coverage(listing: Listing, tree: Tree, tables: _Tables, kind: str) -> None:
+    """Refuse tables that leave out many of the folder's images: they may not be what is meant."""
     present = sum(map(len, tree.images.values()))
     listed = listing.rows["path"].nunique()
     # A competition ships its test images without labels.
-    tested = sum(bool(_UNLABELLED_FOLDER.search(path)) for path in unlisted(listing, tree))
-    spare = max([tested, *(len(table.paths) for table in found.passed_over)])
-    spare += sum(len(table.reading.faults) for table in found.tables if table.kind == kind)
-    if listed + spare < _LEAST_COVERAGE * present:
+    tested = sum(bool(_UNLABELLED_FOLDER.search(path)) for path in _unlisted(listing, tree))
+    excused = max([tested, *(len(table.paths) for table in tables.passed_over)])
+    excused += sum(len(table.content.faults) for table in tables.used if table.kind == kind)
+    if listed + excused < _LEAST_COVERAGE * present:
         raise CasError(
             f"{tree.root} holds {present:,} images, but its tables list only {listed:,}. "
             f"Say --layout {kind} to use those, or --layout folders to use all."
         )
 
 
-def read_new_domain(
-    location: Path, name: str, classes: Sequence[str], options: DataOptions, renamed: ClassMap
-) -> Listing:
-    """Labels come from a table that gives most images a known class, or else from folders."""
-    known = {name_form(label): label for label in classes}
-
-    def class_of(written: str) -> str | None:
-        label = renamed.name(written)
-        return label if label in classes else known.get(name_form(label))
-
-    if not location.is_dir():
-        return _labelled(read_file(location, options, name), name, class_of)
-    tree = walk(location)
-    found = describing(tree, options)
-    if found.parquet and not tree.images:
-        listing = read_parquet(location, found.parquet, options.columns, name)
-        return with_the_rest(_labelled(listing, name, class_of), tree, found)
-    if not tree.images:
-        raise CasError(f"{tree.root} holds no images.{skipped_words(tree.skipped())}")
-    if not found.tables:
-        refuse_columns(location, options)
-        return _from_folders(tree, name, class_of)
-    try:
-        listing = read_tables(found.tables, options, name)
-        left_out = len(unlisted(listing, tree))
-        if left_out > len(listing.rows) and not options.columns:
-            raise CasError(f"It leaves out {left_out:,} images. To use the rest, name that file.")
-        return with_the_rest(_labelled(listing, name, class_of), tree, found)
-    except CasError as error:
-        if options.columns:
-            raise
-        # The images can be assessed without it, and nobody asked for it.
-        listing = _from_folders(tree, name, class_of)
-        note = f"{found.tables[0].file.name} was not read. {error}"
-        return replace(listing, notes=(note, *listing.notes))
+def _with_the_rest(listing: Listing, tree: Tree, tables: _Tables) -> Listing:
+    """Return a table's listing with a word on every file of the folder that it leaves out."""
+    notes = [f"{x.file.name} was not read, as it gives no true labels." for x in tables.passed_over]
+    left_out = _unlisted(listing, tree)
+    if left_out:
+        images = "1 image is" if len(left_out) == 1 else f"{len(left_out):,} images are"
+        notes.append(f"{images} not listed, and left out.")
+    files = [*tables.parquet, *(table.file for table in (*tables.used, *tables.passed_over))]
+    read = {file.relative_to(tree.root).as_posix() for file in files} | _listed(listing, tree)
+    problems = [*tree.skipped(read), *(Problem(path, "No table lists it.") for path in left_out)]
+    return listing.noting(notes + _label_notes(tree, read), problems)
 
 
-def _labelled(listing: Listing, name: str, class_of: ClassOf) -> Listing:
-    """A table's rows under the known classes: those of the domain `name`, if it names several."""
+def _label_notes(tree: Tree, read: Collection[str] = ()) -> list[str]:
+    return [file.note for file in unread_label_files(tree, read)]
+
+
+def _unlisted(listing: Listing, tree: Tree) -> list[str]:
+    listed = _listed(listing, tree)
+    return [path for path in tree.image_paths() if path not in listed]
+
+
+def _listed(listing: Listing, tree: Tree) -> set[str]:
+    """Return the listing's paths as they start from the tree's root."""
+    top, start = (f"{root.as_posix().rstrip('/')}/" for root in (tree.root, listing.root))
+    return {(start + path).removeprefix(top) for path in listing.rows["path"]}
+
+
+def _as_new_domain(listing: Listing, name: str, class_of: ClassOf) -> Listing:
+    """Return a table's rows under the known classes: those of the domain `name`, if it has more."""
     rows, notes = listing.rows, []
     domains = sorted(rows["domain"].unique())
-    if len(domains) > 1 and (own := rows["domain"].map(name_form) == name_form(name)).any():
-        notes.append(f"Only the {own.sum():,} rows of the domain {name!r} were read.")
-        rows = rows[own]
+    is_own = rows["domain"].map(name_form) == name_form(name)
+    if len(domains) > 1 and is_own.any():
+        notes.append(f"Only the {is_own.sum():,} rows of the domain {name!r} were read.")
+        rows = rows[is_own]
     elif len(domains) > 1:
         notes.append(f"The domains {some(domains)} were read as one. --name picks one of them.")
-    written = rows["label"].unique()
-    labels = rows["label"].map({label: label and class_of(label) for label in written})
-    strangers = sorted(rows.loc[labels.isna(), "label"].unique())
-    if labels.isna().all():
-        raise CasError(
-            f"The labels {some(strangers)} name none of the classes. Translate them with "
-            "--class-map, or name another column with --column class=NAME."
-        )
-    if strangers:
+    known = {label: class_of(label) if label else UNLABELLED for label in rows["label"].unique()}
+    strangers = sorted(label for label, found in known.items() if found is None)
+    if len(strangers) == len(known):
+        if not all(map(is_untagged, strangers)):
+            raise CasError(
+                f"The labels {some(strangers)} name none of the classes. Translate them with "
+                "--class-map, or name another column with --column class=NAME."
+            )
+        known = dict.fromkeys(known, UNLABELLED)
+    elif strangers:
         notes.append(
             f"The labels {some(strangers)} name none of the classes, so they were left out."
         )
-    problems = (
-        Problem(path, "Its label is no known class.") for path in rows["path"][labels.isna()]
-    )
-    return replace(
-        listing,
-        rows=rows.assign(domain=name, label=labels, split="").dropna(),
-        problems=(*listing.problems, *problems),
-        notes=(*listing.notes, *notes),
-    )
+    rows = rows.assign(domain=name, label=rows["label"].map(known), split="", group="")
+    listing = replace(listing, rows=rows).noting(notes)
+    return listing.without(rows["label"].isna(), "Its label is no known class.")
 
 
-def _from_folders(tree: Tree, name: str, class_of: ClassOf) -> Listing:
-    """An image's class is the innermost folder named after one.
+def _new_domain_from_folders(tree: Tree, name: str, class_of: ClassOf) -> Listing:
+    """Return the images, each labelled by the innermost folder that is named after a class.
 
     Without such folders no image has a label, and so it is if more images lie loose beside them.
     """
@@ -315,41 +313,33 @@ def _from_folders(tree: Tree, name: str, class_of: ClassOf) -> Listing:
     for folder, place in find_places(sizes).items():
         # A split level may be named like a class: DomainNet has `train`.
         names = place.names if place.split and place.names else folder
-        labels[folder] = [UNLABELLED, *filter(None, map(class_of, names))][-1]
+        labels[folder] = next(filter(None, map(class_of, reversed(names))), UNLABELLED)
     above = {folder[:n] for folder, label in labels.items() if label for n in range(len(folder))}
     filed = sum(sizes[folder] for folder, label in labels.items() if label)
     loose = sum(sizes[folder] for folder, label in labels.items() if not label and folder in above)
     labelled = filed > loose
 
-    records, problems, notes = [], tree.skipped(), []
-    for folder, files in tree.images.items():
-        paths = ["/".join((*folder, file)) for file in files]
-        if labelled and not labels[folder]:
-            problems += [Problem(path, "It lies in no known class's folder.") for path in paths]
-        else:
-            records += [(path, name, labels[folder] * labelled, "") for path in paths]
+    notes = []
     if filed and not labelled:
         notes.append(
             f"{loose:,} of the {loose + filed:,} images lie loose beside the class folders, so "
             "all count as unlabelled."
         )
-    strangers = sorted({f[-1] for f, label in labels.items() if f and not label and f not in above})
+    strangers = sorted({x[-1] for x, label in labels.items() if x and not label and x not in above})
     if strangers and len(labels) > 1:
         fate = "they were left out" if labelled else "the images count as unlabelled"
         notes.append(
             f"The folders {some(strangers)} name none of the classes, so {fate}. "
             "--class-map translates names."
         )
+    records = [
+        ("/".join((*folder, file)), name, labels[folder] if labelled else UNLABELLED, "", "")
+        for folder, files in tree.images.items()
+        for file in files
+    ]
+    rows = pd.DataFrame(records, columns=LISTING_COLUMNS, dtype=str)
     layout = "One domain, with a folder a class." if labelled else "One domain, without labels."
-    return Listing(tree.root, as_rows(records), layout, tuple(problems), tuple(notes))
-
-
-def first_table(location: Path) -> Table | None:
-    if location.is_dir():
-        found = describing(walk(location), DataOptions())
-        if found.tables or not found.parquet:
-            return next(iter(found.tables), None)
-        location = found.parquet[0]
-    if location.suffix.lower() == ".parquet" and holds_images(location):
-        return parquet_table(location.parent, location, {})
-    return read_table(location, {}) if location.suffix.lower() in (*TABLE_SUFFIXES, "") else None
+    listing = Listing(tree.root, rows, layout, tuple(tree.skipped()), tuple(notes))
+    if not labelled:
+        return listing
+    return listing.without(rows["label"] == UNLABELLED, "It lies in no known class's folder.")

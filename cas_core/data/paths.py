@@ -59,10 +59,7 @@ class PathIndex:
         *folders, name = plain_path(typed).split("/")
         folders = [folder for folder in folders if folder not in ("", ".")]
         match = self._match(folders, name)
-        if not match.paths and _UPLOAD_TAG.match(name):
-            # Tools put a random tag before the name of a file that is uploaded to them.
-            return self._match(folders, _UPLOAD_TAG.sub("", name))
-        return match
+        return match if match.paths else self._match(folders, without_upload_tag(name))
 
     def _match(self, folders: list[str], name: str) -> Match:
         folded = [fold_case(folder) for folder in folders]
@@ -92,6 +89,11 @@ def plain_path(typed: str) -> str:
         pieces = [unquote(piece) for piece in re.split(r"[?&]\w[\w-]*=", typed)]
         typed = next(filter(is_image_name, pieces), pieces[0]).removeprefix("file://")
     return typed.replace("\\", "/")
+
+
+def without_upload_tag(name: str) -> str:
+    """Return a file's name less the random tag that a tool puts before an upload's."""
+    return _UPLOAD_TAG.sub("", name)
 
 
 def stem_form(name: str) -> str:

@@ -1,21 +1,14 @@
-"""From what a layout lists to what a study uses: one spelling a name, subsets, caps and notes.
+"""From files to a catalog.
 
-From files to a catalog.
-
-1. A layout lists the images with their domains, classes and any given splits.
-2. Names are mapped and unified, and the chosen domains and classes kept.
-3. Every image is decoded once, which gives its id and look, or the reason to skip it.
-4. Splits are settled, and classes capped.
-
-A catalog whose validation images are those that a user names.
+1. A layout lists the images with their domains, classes, and any splits and groups.
+2. Names are mapped and unified, and the chosen domains and classes are kept.
+3. Every image is decoded once, which gives its id, or the reason to skip it.
+4. Splits are settled, and classes are capped.
 """
 
-import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from unicodedata import normalize
 
 import pandas as pd
 
@@ -24,153 +17,39 @@ from cas_core.data.catalog import (
     MAX_CLASSES,
     MAX_DOMAINS,
     MAX_IMAGES,
+    NO_GROUP,
     UNLABELLED,
     Catalog,
+    Listing,
     Problem,
-    skipped_words,
+    with_skipped,
 )
-from cas_core.data.classes import ClassMap, read_class_map
-from cas_core.data.decoding import Memory, Progress, Usable, judge, windowed
-from cas_core.data.files import IMAGE_SUFFIXES, SPLIT_WORDS, Listing, existing, name_form, some
+from cas_core.data.classes import drop_non_classes, map_classes, read_class_map, unify_names
+from cas_core.data.decoding import Memory, Progress, Usable, decode_all, image_id, windowed_id
+from cas_core.data.files import existing
+from cas_core.data.formats import is_image_name
 from cas_core.data.images import window_note
-from cas_core.data.layouts import list_images, read_new_domain
-from cas_core.data.manifests import read_table
+from cas_core.data.layouts import list_images, list_new_domain
+from cas_core.data.names import SPLIT_WORDS, name_form, some
+from cas_core.data.paths import PathIndex
 from cas_core.data.sheets import read_lines
-from cas_core.data.splits import draw_order, require_shared_classes, settle_splits
+from cas_core.data.splits import cap_classes, require_shared_classes, settle_splits
+from cas_core.data.tables import read_table
 from cas_core.errors import CasError
 from cas_core.settings.measurements import AUTO, DataOptions
 from cas_core.settings.names import choose
 
 FEW_IMAGES = 8  # a noise floor needs this many images of a class
-_CAP_SEED = 0xD1B54A32D192ED03
-
-
-ROW_ORDER = ["domain", "label", "id", "split", "path"]
+_ROW_ORDER = ["domain", "label", "id", "split", "path"]
 _EVERYTHING = DataOptions()
-
-
-def map_classes(listing: Listing, renamed: ClassMap) -> Listing:
-    if not renamed.classes:
-        return listing
-    written = listing.rows["label"].unique()
-    absent = sorted(renamed.classes.keys() - set(map(name_form, written)))
-    if len(absent) == len(renamed.classes):
-        raise CasError(
-            f"--class-map starts from {some(absent)}, but the data has "
-            f"{some(sorted(written), 12)}. Each row holds a name in the data and then its class."
-        )
-    # The names that it leaves alone join their class too, however they are spelled.
-    spelled = {name_form(name): name for name in renamed.classes.values()}
-    names = {old: spelled.get(name_form(renamed.name(old)), old) for old in written}
-    changes = sorted(f"{old} → {new}" for old, new in names.items() if old != new)
-    notes = [f"--class-map renamed {some(changes, 12)}."] * bool(changes)
-    notes += [f"--class-map names {some(absent)}, which the data lacks."] * bool(absent)
-    rows = _renamed(listing.rows, "label", names)
-    return replace(listing, rows=rows, notes=(*listing.notes, *notes))
-
-
-def unify_names(listing: Listing) -> Listing:
-    """Give names that differ only in case, spaces, dashes or underscores one spelling."""
-    rows, notes = listing.rows, list(listing.notes)
-    for column, what in (("domain", "domain"), ("label", "class")):
-        composed = {name: unicodedata.normalize("NFC", name) for name in rows[column].unique()}
-        rows = _renamed(rows, column, composed)
-        domains = rows.groupby(column)["domain"].nunique().to_dict()
-        spellings: dict[str, list[str]] = {}
-        # The spelling of most domains wins, and then lower case.
-        for name in sorted(domains, key=lambda name: (domains[name], name), reverse=True):
-            spellings.setdefault(name_form(name), []).append(name)
-        # Classes that every domain keeps apart, such as the letters a and A, are meant so.
-        everywhere = rows["domain"].nunique()
-        merged = [
-            names
-            for names in spellings.values()
-            if len(names) > 1 and (listing.typed or domains[names[-1]] < max(everywhere, 2))
-        ]
-        notes += [f"{some(names)} are one {what}, named {names[0]!r}." for names in merged]
-        rows = _renamed(rows, column, {name: names[0] for names in merged for name in names})
-    return replace(listing, rows=rows, notes=tuple(notes))
-
-
-def _renamed(rows: pd.DataFrame, column: str, names: dict[str, str]) -> pd.DataFrame:
-    if changed := {old: new for old, new in names.items() if old != new}:
-        return rows.assign(**{column: rows[column].map(changed).fillna(rows[column])})
-    return rows
-
-
-def select(rows: pd.DataFrame, options: DataOptions) -> pd.DataFrame:
-    """The chosen domains and classes, if they lie within the limits."""
-    for column, what, typed, limit in (
-        ("domain", "domain", options.domains, MAX_DOMAINS),
-        ("label", "class", options.classes, MAX_CLASSES),
-    ):
-        if typed:
-            known = sorted(rows[column].unique())
-            chosen = [choose(what, name, known) for name in typed]
-            rows = rows[rows[column].isin(chosen)]
-        if (count := rows[column].nunique()) > limit:
-            raise CasError(
-                f"The data has {count:,} {what} names, and the limit is {limit:,}. "
-                f"Choose some with --{what}, or check --layout."
-            )
-    if len(rows) > MAX_IMAGES:
-        raise CasError(f"The data lists {len(rows):,} images, and the limit is {MAX_IMAGES:,}.")
-    return rows
-
-
-def cap(images: pd.DataFrame, most: int) -> pd.DataFrame:
-    """At most so many images of each class in each domain, with the splits in proportion."""
-    images = images.assign(order=draw_order(images["id"], _CAP_SEED)).sort_values(["order", "path"])
-    within = images.groupby(["domain", "label", "split"])
-    position = within.cumcount() / within["id"].transform("size")
-    # Every split's first image is at 0, and a cap of one must keep the training image.
-    urgency = images["split"].map({"train": 0, "val": 1, "test": 2})
-    ranked = images.assign(position=position, urgency=urgency).sort_values(["position", "urgency"])
-    return ranked.groupby(["domain", "label"]).head(most)
-
-
-def require_two(rows: pd.DataFrame, layout: str) -> None:
-    names = sorted(rows["label"].unique())
-    if len(names) < 2:
-        found = f"only {names[0]!r}" if names else "none"
-        raise CasError(f"At least two classes are needed, but the data has {found}. {layout}")
-
-
-def coverage_notes(images: pd.DataFrame, classes: list[str]) -> list[str]:
-    """What each domain lacks or repeats."""
-    notes = []
-    spread = images.groupby("label")["domain"].nunique()
-    lone = images[images["label"].isin(spread.index[spread == 1])]
-    if lone["domain"].nunique() > 1:
-        notes.append(
-            f"Only one domain has each of {some(sorted(lone['label'].unique()), 12)}. If some are "
-            "one class, join them with --class-map."
-        )
-    for domain, rows in images.groupby("domain"):
-        counts = rows.groupby("label")["id"].nunique()
-        if list(counts.index) == [UNLABELLED]:
-            continue
-        counts = counts.reindex(classes, fill_value=0)
-        if absent := list(counts.index[counts == 0]):
-            notes.append(f"{domain}: no images of {some(absent, 12)}.")
-        if few := list(counts.index[counts.between(1, FEW_IMAGES - 1)]):
-            notes.append(
-                f"{domain}: fewer than {FEW_IMAGES} images of {some(few, 12)}, "
-                "too few for a noise floor."
-            )
-        trained = rows.loc[rows["split"] == "train", "label"].unique()
-        if untrained := list(counts.index[counts > 0].difference(trained)):
-            notes.append(f"{domain}: no training images of {some(untrained, 12)}.")
-        distinct = rows.drop_duplicates(["id", "label"])
-        if disputed := list(distinct.loc[distinct["id"].duplicated(keep=False), "path"]):
-            notes.append(f"{domain}: the same image lies in several classes: {some(disputed)}.")
-    return notes
 
 
 @dataclass(frozen=True)
 class Scanned:
+    """A catalog, and the folder that its paths start from."""
+
     catalog: Catalog
-    root: Path  # the folder that the catalog's paths are relative to
+    root: Path
 
 
 def scan(
@@ -179,17 +58,20 @@ def scan(
     memory: Memory | None = None,
     progress: Progress | None = None,
 ) -> Scanned:
-    """Catalog a data set of at least two classes, in any layout."""
+    """Return the catalog of a data set of at least two classes, in any layout."""
     renamed = read_class_map(options.class_map)
     listing = unify_names(map_classes(list_images(existing(location), options), renamed))
-    listing = replace(listing, rows=select(listing.rows, options))
-    require_two(listing.rows, listing.layout + skipped_words(listing.problems))
+    listing = replace(listing, rows=_chosen(listing.rows, options))
+    if not options.classes:
+        listing = drop_non_classes(listing, vouched=set(renamed.classes.values()))
+    _require_within_limits(listing.rows)
+    _require_two_classes(listing)
     require_shared_classes(listing.rows)
     classes = sorted(listing.rows["label"].unique())
     listing = _decoded(listing, memory, progress)
-    require_two(listing.rows, skipped_words(listing.problems).strip())
+    _require_two_classes(listing)
     if options.max_per_class:
-        listing = replace(listing, rows=cap(listing.rows, options.max_per_class))
+        listing = replace(listing, rows=cap_classes(listing.rows, options.max_per_class))
     return _catalogued(listing, classes, options.window or AUTO)
 
 
@@ -201,49 +83,16 @@ def scan_new_domain(
     progress: Progress | None = None,
     options: DataOptions = _EVERYTHING,
 ) -> Scanned:
-    """Catalog one more domain: loose images, folders named after `classes`, or a table."""
+    """Return the catalog of one more domain: loose images, a folder a class, or a table."""
     renamed = read_class_map(options.class_map)
-    listing = read_new_domain(existing(location), name, classes, options, renamed)
+    listing = list_new_domain(existing(location), name, classes, options, renamed)
     return _catalogued(_decoded(listing, memory, progress), sorted(classes), options.window or AUTO)
 
 
-def _decoded(listing: Listing, memory: Memory | None, progress: Progress | None) -> Listing:
-    """The listing less its unusable images, with their verdicts and settled splits."""
-    verdicts = judge(listing.root, listing.rows["path"].tolist(), memory, progress)
-    skipped = [Problem(path, why) for path, why in verdicts.items() if isinstance(why, str)]
-    rows = listing.rows[~listing.rows["path"].isin([problem.path for problem in skipped])]
-    if rows.empty:
-        problems = skipped or listing.problems
-        raise CasError(f"No image in {listing.root} is usable.{skipped_words(problems)}")
-    found = pd.DataFrame([verdicts[path] for path in rows["path"]], columns=Usable._fields)
-    rows = pd.concat([rows.reset_index(drop=True), found], axis=1)
-    lost = sorted(set(listing.rows["domain"].unique()) - set(rows["domain"].unique()))
-    rows, notes = settle_splits(rows)
-    notes += [f"{domain}: left out, as none of its images is usable." for domain in lost]
-    return replace(
-        listing, rows=rows, problems=(*listing.problems, *skipped), notes=(*listing.notes, *notes)
-    )
-
-
-def _catalogued(listing: Listing, classes: list[str], window: str) -> Scanned:
-    rows, notes = listing.rows, list(listing.notes)
-    if deep := int(rows["deep"].sum()):
-        # Only now, so that the splits are the same under every window.
-        pairs = zip(rows["id"].tolist(), rows["deep"], strict=True)
-        rows = rows.assign(id=[windowed(i, window) if is_deep else i for i, is_deep in pairs])
-        notes.append(window_note(deep, window))
-    images = rows[list(COLUMNS)].sort_values(ROW_ORDER, ignore_index=True)
-    problems = tuple(sorted(listing.problems, key=lambda problem: problem.path))
-    notes += coverage_notes(images, classes)
-    looks = rows.drop_duplicates("id").set_index("id")["look"]
-    catalog = Catalog(images, listing.layout, problems, tuple(notes), window, looks)
-    return Scanned(catalog, listing.root)
-
-
 def with_validation(scanned: Scanned, places: Sequence[Path]) -> tuple[Catalog, set[str]]:
-    """The catalog split anew, and the domains whose validation images are all named ones.
+    """Return the catalog split anew, and the domains whose validation images are all named ones.
 
-    A place is a folder of the data set, or a text file of paths, with or without labels.
+    Each place names validation images: a folder of the data set, or a text file of paths.
     """
     catalog, images = scanned.catalog, scanned.catalog.images
     named = pd.Series(False, images.index)
@@ -257,9 +106,109 @@ def with_validation(scanned: Scanned, places: Sequence[Path]) -> tuple[Catalog, 
     settled, notes = settle_splits(images.assign(split=splits))
     unnamed = settled[(settled["split"] == "val") & ~named.loc[settled.index]]
     notes.append(f"{named.sum():,} images were named as an added model's validation images.")
-    rows = settled.sort_values(ROW_ORDER, ignore_index=True)
+    rows = settled.sort_values(_ROW_ORDER, ignore_index=True)
     resplit = replace(catalog, images=rows, notes=tuple(dict.fromkeys((*catalog.notes, *notes))))
     return resplit, set(images.loc[named, "domain"]) - set(unnamed["domain"])
+
+
+def _chosen(rows: pd.DataFrame, options: DataOptions) -> pd.DataFrame:
+    for column, what, typed in (
+        ("domain", "domain", options.domains),
+        ("label", "class", options.classes),
+    ):
+        if typed:
+            known = sorted(rows[column].unique())
+            rows = rows[rows[column].isin([choose(what, name, known) for name in typed])]
+    return rows
+
+
+def _require_within_limits(rows: pd.DataFrame) -> None:
+    for column, what, limit in (("domain", "domain", MAX_DOMAINS), ("label", "class", MAX_CLASSES)):
+        count = rows[column].nunique()
+        if count > limit:
+            raise CasError(
+                f"The data has {count:,} {what} names, and the limit is {limit:,}. "
+                f"Choose some with --{what}, or check --layout."
+            )
+    if len(rows) > MAX_IMAGES:
+        raise CasError(f"The data lists {len(rows):,} images, and the limit is {MAX_IMAGES:,}.")
+
+
+def _require_two_classes(listing: Listing) -> None:
+    names = sorted(listing.rows["label"].unique())
+    if len(names) < 2:
+        found = f"only {names[0]!r}" if names else "none"
+        message = f"At least two classes are needed, but the data has {found}."
+        causes = " ".join([message, listing.layout, *listing.notes])
+        raise CasError(with_skipped(causes, listing.problems))
+
+
+def _decoded(listing: Listing, memory: Memory | None, progress: Progress | None) -> Listing:
+    """Return the listing less its unusable images, with their ids and settled splits."""
+    results = decode_all(listing.root, listing.rows["path"].tolist(), memory, progress)
+    skipped = [Problem(path, why) for path, why in results.items() if isinstance(why, str)]
+    rows = listing.rows[~listing.rows["path"].isin([problem.path for problem in skipped])]
+    if rows.empty:
+        message = f"No image in {listing.root} is usable."
+        raise CasError(with_skipped(message, skipped or listing.problems))
+    decoded = pd.DataFrame([results[path] for path in rows["path"]], columns=Usable._fields)
+    rows = pd.concat([rows.reset_index(drop=True), decoded], axis=1)
+    # Only a hash of a patient's name is kept, as a study may be shared.
+    names = rows.pop("group")
+    if (names != "").any():
+        groups = {x: image_id(name_form(x).encode()) if x else NO_GROUP for x in names.unique()}
+        rows["group"] = names.map(groups).astype("int64")
+    lost = sorted(set(listing.rows["domain"].unique()) - set(rows["domain"].unique()))
+    rows, notes = settle_splits(rows)
+    notes += [f"{domain}: left out, as none of its images is usable." for domain in lost]
+    return replace(listing, rows=rows).noting(notes, skipped)
+
+
+def _catalogued(listing: Listing, classes: list[str], window: str) -> Scanned:
+    rows, notes = listing.rows, list(dict.fromkeys(listing.notes))
+    if rows["deep"].any():
+        # Only now, so that the splits are the same under every window.
+        pairs = zip(rows["id"].tolist(), rows["deep"], strict=True)
+        rows = rows.assign(id=[windowed_id(x, window) if is_deep else x for x, is_deep in pairs])
+        notes.append(window_note(int(rows["deep"].sum()), window))
+    images = rows.filter([*COLUMNS, "group"]).sort_values(_ROW_ORDER, ignore_index=True)
+    problems = tuple(sorted(listing.problems, key=lambda problem: problem.path))
+    notes += _coverage_notes(images, classes)
+    hashes = rows.drop_duplicates("id").set_index("id")["look"]
+    catalog = Catalog(images, listing.layout, problems, tuple(notes), window, hashes)
+    return Scanned(catalog, listing.root)
+
+
+def _coverage_notes(images: pd.DataFrame, classes: list[str]) -> list[str]:
+    """Return notes on the classes that each domain lacks, and on images with several labels."""
+    notes = []
+    spread = images.groupby("label")["domain"].nunique()
+    lone = images[images["label"].isin(spread.index[spread == 1])]
+    if lone["domain"].nunique() > 1:
+        notes.append(
+            f"Only one domain has each of {some(sorted(lone['label'].unique()), 12)}. If some are "
+            "one class, join them with --class-map."
+        )
+    for domain, rows in images[images["label"] != UNLABELLED].groupby("domain"):
+        counts = rows.groupby("label")["id"].nunique().reindex(classes, fill_value=0)
+        trained = rows.loc[rows["split"] == "train", "label"].unique()
+        distinct = rows.drop_duplicates(["id", "label"])
+        absent = counts.index[counts == 0]
+        few = counts.index[counts.between(1, FEW_IMAGES - 1)]
+        untrained = counts.index[counts > 0].difference(trained)
+        if len(absent):
+            notes.append(f"{domain}: no images of {some(absent, 12)}.")
+        if len(few):
+            notes.append(
+                f"{domain}: fewer than {FEW_IMAGES} images of {some(few, 12)}, "
+                "too few for a noise floor."
+            )
+        if len(untrained):
+            notes.append(f"{domain}: no training images of {some(untrained, 12)}.")
+        disputed = distinct.loc[distinct["id"].duplicated(keep=False), "path"]
+        if len(disputed):
+            notes.append(f"{domain}: the same image lies in several classes: {some(disputed)}.")
+    return notes
 
 
 def _in_folder(scanned: Scanned, folder: Path) -> pd.Series:
@@ -268,33 +217,27 @@ def _in_folder(scanned: Scanned, folder: Path) -> pd.Series:
 
 
 def _in_list(scanned: Scanned, file: Path) -> pd.Series:
-    """A listed path may start above the data's root, or below it while it stays unambiguous."""
-    paths = scanned.catalog.images["path"].str.normalize("NFC").str.casefold()
-    whole = set(paths)
-    ending: dict[str, list[str]] = {}
-    for path in whole:
-        for tail in _tails(path):
-            ending.setdefault(tail, []).append(path)
-    named = set()
-    for written in _listed(file):
-        path = re.sub(r"[\\/]+", "/", normalize("NFC", written)).removeprefix("./").casefold()
-        matches = [tail for tail in _tails(path) if tail in whole][:1] or ending.get(path, [])
-        if len(matches) > 1:
-            first, second = sorted(matches)[:2]
+    """Return which images a file names. Its paths may start above the data's root, or below it."""
+    paths = scanned.catalog.images["path"]
+    index, named = PathIndex(paths), set()
+    for written in _validation_paths(file):
+        match = index.match(written)
+        # A path from a domain that is left out must not make a training image validate.
+        if not match.whole:
+            continue
+        if len(match.paths) > 1:
+            first, second = sorted(match.paths)[:2]
             raise CasError(f"{file.name}: {written!r} may be {first} or {second}. Add its folders.")
-        named.update(matches)
+        named.update(match.paths)
     return paths.isin(named)
 
 
-def _listed(file: Path) -> list[str]:
-    if (table := read_table(file, {})) and "path" in table.columns:
-        rows = table.reading.rows
+def _validation_paths(file: Path) -> list[str]:
+    """Return the paths in a file, less those that it gives another split."""
+    table = read_table(file, {})
+    if table and "path" in table.columns:
+        rows = table.content.rows
         splits = rows["split"].mask(rows["split"] == "", rows["label"].str.lower().map(SPLIT_WORDS))
         return list(rows.loc[splits.fillna("val") == "val", "path"])
     lines = (line.strip().strip("\"',;| \t") for line in read_lines(file))
-    return [line for line in lines if line.lower().endswith(IMAGE_SUFFIXES)]
-
-
-def _tails(path: str) -> Iterator[str]:
-    parts = path.split("/")
-    return ("/".join(parts[start:]) for start in range(len(parts)))
+    return list(filter(is_image_name, lines))

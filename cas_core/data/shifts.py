@@ -22,15 +22,14 @@ _MIXED = (("edges", 1.0), ("amplitude", 0.75), ("blur", 0.5), ("noise", 0.5))
 
 
 def apply_shift(pixels: Pixels, ids: Iterable[int], shift: Shift) -> Pixels:
-    """Shift images given as [image, height, width, 3]."""
+    """Return shifted copies of images, which are given as [image, height, width, 3]."""
     shifted = pixels.copy()
-    if shift.strength > 0:
-        for image, identity in zip(shifted, ids, strict=True):
-            random = np.random.default_rng(int(identity))
-            kind, share = (
-                _MIXED[identity % len(_MIXED)] if shift.kind == "mixed" else (shift.kind, 1)
-            )
-            image[:] = _SHIFTS[kind](image, share * shift.strength, random).round().clip(0, 255)
+    if shift.strength == 0:
+        return shifted
+    for image, image_id in zip(shifted, ids, strict=True):
+        random = np.random.default_rng(int(image_id))
+        kind, share = _MIXED[image_id % len(_MIXED)] if shift.kind == "mixed" else (shift.kind, 1)
+        image[:] = _SHIFTS[kind](image, share * shift.strength, random).round().clip(0, 255)
     return shifted
 
 

@@ -1,3 +1,4 @@
+import struct
 import sys
 
 import numpy as np
@@ -61,7 +62,7 @@ def test_deep_colours_keep_their_low_bits(content):
 def test_dicom_is_rescaled_and_inverted():
     pytest.importorskip("pydicom")
     stored = (RAMP * 100).astype(np.uint16)
-    assert greys(dicom(stored)) == greys(dicom(stored), "full") == STRETCHED
+    assert greys(dicom(stored)) == STRETCHED
     assert greys(dicom(stored, "MONOCHROME1")) == [255, 204, 153, 0]
     assert greys(dicom(stored, RescaleSlope=-1, RescaleIntercept=0)) == [255, 204, 153, 0]
     hounsfield = dicom(stored, RescaleSlope=2, RescaleIntercept=-1000)
@@ -86,7 +87,7 @@ def test_dicom_is_found_without_a_suffix_and_waits_for_its_package(shapes, monke
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "pydicom", None)
         problems = scan(shapes, memory=memory).catalog.problems
-    assert ["cas-dashboard[dicom]" in problem.reason for problem in problems] == [True] * 3
+    assert ["pip install pydicom" in problem.reason for problem in problems] == [True] * 3
     assert len(scan(shapes, memory=memory).catalog.images) == 63
 
 
@@ -103,3 +104,47 @@ def test_only_a_deep_image_is_another_under_another_window(shapes):
 def test_a_wrong_window_is_refused(typed):
     with pytest.raises(CasError, match="as in 0,4095"):
         DataOptions.parse(window=typed)
+
+
+def test_full_is_the_range_of_a_dicom_s_stored_bits():
+    pytest.importorskip("pydicom")
+    stored = (RAMP * 819).astype(np.uint16)
+    assert greys(dicom(stored), "full") == [0, 3, 6, 16]
+    twelve = dicom(stored // 5, BitsStored=12, HighBit=11, RescaleSlope=2, RescaleIntercept=-1000)
+    assert greys(twelve, "full") == [0, 10, 20, 51]
+    assert greys(dicom(np.array([[-32768, 0, 32767]], np.int16)), "full") == [0, 128, 255]
+
+
+@pytest.mark.parametrize("kind", ["Shared", "PerFrame"])
+def test_enhanced_ct_is_rescaled(kind):
+    pydicom = pytest.importorskip("pydicom")
+    group, rescale = pydicom.Dataset(), pydicom.Dataset()
+    rescale.RescaleSlope, rescale.RescaleIntercept = 2, -1000
+    group.PixelValueTransformationSequence = [rescale]
+    content = dicom((RAMP * 100).astype(np.uint16), **{f"{kind}FunctionalGroupsSequence": [group]})
+    assert greys(content, "-1000,-500") == [0, 102, 204, 255]
+
+
+def test_a_range_of_padding_sets_no_scale():
+    pytest.importorskip("pydicom")
+    padded = np.array([[-2000, -1700, -1500, 0, 100, 500]], np.int16)
+    content = dicom(padded, PixelPaddingValue=-1500, PixelPaddingRangeLimit=-2000)
+    assert greys(content) == [0, 0, 0, 0, 51, 255]
+
+
+def test_white_is_zero_in_a_deep_tiff():
+    content = tiff((RAMP * 13107).astype(np.uint16))
+    black_is_zero = struct.pack("<HHIH", 262, 3, 1, 1)
+    content = content.replace(black_is_zero, struct.pack("<HHIH", 262, 3, 1, 0))
+    assert greys(content) == greys(content, "full") == [255, 204, 153, 0]
+
+
+@pytest.mark.parametrize("largest", [4095, 65535])
+def test_twelve_bits_in_a_pnm_keep_their_values(largest):
+    binary = b"P6 2 1 %d\n" % largest + COLOURS.astype(">u2").tobytes()
+    plain = f"P3 2 1 {largest}\n{' '.join(map(str, COLOURS.flat))}".encode()
+    for content in (binary, plain):
+        assert np.asarray(decode(content)).tolist() == [[[0, 51, 255], [102, 0, 0]]]
+    grey = b"P5 4 1 %d\n" % largest + (RAMP * 819).astype(">u2").tobytes()
+    assert greys(grey, "0,4095") == STRETCHED
+    assert greys(grey, "full")[-1] == round(255 * 4095 / largest)

@@ -129,6 +129,7 @@ def test_unusable_files_are_skipped_and_listed(shapes):
         ("{label}/{id}.png", "down", False),
         ("{split}/{label}/{id}.png", "down", False),
         ("photo/images/{label}/{id}.png", "photo", False),
+        ("{label}/images/{id}.png", "down", False),
         ("{label}/{id}.png", "down", True),
         ("images/{id}.png", "down", True),
     ],

@@ -40,6 +40,12 @@ def test_parquet_gives_the_same_catalog_and_pixels(plain, top, name, numbered, c
     assert np.array_equal(pixels(scanned), pixels(plain))
 
 
+def test_one_domain_is_named_after_its_folder(plain, top):
+    rows = plain.catalog.images.to_dict("records")
+    write_parquet(top / "data/train-00000-of-00001.parquet", plain.root, rows, columns=["label"])
+    assert scan(top).catalog.domains == ("down",)
+
+
 def test_bad_rows_are_listed(plain, top):
     rows = plain.catalog.images.to_dict("records")
     file = write_parquet(top / "x.parquet", plain.root, rows, ["label"])

@@ -145,7 +145,7 @@ def test_roboflow_marks_the_class_in_a_column_of_its_own(plain, top):
     scanned = scan(top)
     assert content_of(scanned) == content_of(plain)
     reasons = [problem.reason[:20] for problem in scanned.catalog.problems]
-    assert reasons == ["The row has several ", "The row has no class"]
+    assert reasons == ["It has several class", "The row has no class"]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "json"])

@@ -1,8 +1,9 @@
 import io
+import struct
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from cas_core.data import images as reader
 from cas_core.data.images import ImageReader, decode, unpack
@@ -104,3 +105,49 @@ def test_a_moved_or_oversized_file_is_named(shapes, monkeypatch):
     monkeypatch.setattr(reader, "MAX_IMAGE_BYTES", 10)
     with pytest.raises(CasError, match="too large"):
         ImageReader(shapes).open("a/bar/000.png")
+
+
+def rgba(colours, alpha):
+    return saved(Image.fromarray(np.dstack([colours, alpha]).astype(np.uint8)))
+
+
+NOISE = np.random.default_rng(0).integers(0, 256, (8, 8, 4))
+STROKE = 255 * np.tri(8, k=-4)
+
+
+def test_a_white_drawing_on_transparent_goes_on_black():
+    assert np.array_equal(decode(rgba(np.full((8, 8, 3), 255), STROKE)).convert("L"), STROKE)
+
+
+@pytest.mark.parametrize(
+    "colours", [np.zeros((8, 8, 3)), np.full((8, 8, 3), (255, 255, 0)), NOISE[..., :3]]
+)
+def test_any_other_drawing_stays_on_white(colours):
+    expected = np.where(STROKE[..., None], colours, 255)
+    assert np.array_equal(decode(rgba(colours, STROKE)), expected)
+
+
+@pytest.mark.parametrize("band", [NOISE[..., 3], NOISE[..., 3] // 16, np.zeros((8, 8))])
+def test_a_fourth_band_that_is_no_transparency_is_dropped(band):
+    assert np.array_equal(decode(rgba(NOISE[..., :3], band)), NOISE[..., :3])
+
+
+def test_one_mistyped_exif_tag_does_no_harm():
+    # The orientation, and then a resolution that is text in place of a fraction.
+    tags = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 4, b"abc")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    content = saved(Image.new("RGB", (32, 16)), "JPEG", exif=exif)
+    with pytest.raises((TypeError, ValueError, struct.error)):
+        ImageOps.exif_transpose(Image.open(io.BytesIO(content)))
+    assert decode(content).size == (16, 32)
+
+
+def test_a_heic_photo_is_read_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    content = saved(Image.new("RGB", (128, 64), (200, 30, 30)), "HEIF", exif=exif.tobytes())
+    image = decode(content)
+    assert image.size == (64, 128)
+    assert image.getpixel((9, 9)) == pytest.approx((200, 30, 30), abs=4)
+    with pytest.raises(CasError, match="HEIC image is cut off"):
+        decode(content[:40])

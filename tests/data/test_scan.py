@@ -2,8 +2,7 @@ import shutil
 
 import pytest
 
-from cas_core.data import decoding as verdicts
-from cas_core.data import files as tree
+from cas_core.data import decoding, files
 from cas_core.data import scan as selection
 from cas_core.data.catalog import COLUMNS, UNLABELLED
 from cas_core.data.files import locate
@@ -16,8 +15,8 @@ from tests.support.images import write_shapes
 
 @pytest.fixture
 def decoded(monkeypatch):
-    calls, unpack = [], verdicts.unpack
-    monkeypatch.setattr(verdicts, "unpack", lambda *given: (calls.append(1), unpack(*given))[1])
+    calls, unpack = [], decoding.unpack
+    monkeypatch.setattr(decoding, "unpack", lambda *given: (calls.append(1), unpack(*given))[1])
     return calls
 
 
@@ -44,13 +43,14 @@ def test_a_domain_does_not_depend_on_another(shapes):
 def test_spellings_of_a_class_are_one_class(top):
     for domain, name in zip("abc", ["Alarm_Clock", "alarm clock", "Alarm_Clock"], strict=True):
         write_shapes(top, [domain], [name, "-1", "1"], per_class=1, size=8)
-    catalog = scan(top).catalog
+    catalog = scan(top, DataOptions(classes=("alarm clock", "-1", "1"))).catalog
     assert catalog.classes == ("-1", "1", "Alarm_Clock")
     assert "'Alarm_Clock', 'alarm clock' are one class, named 'Alarm_Clock'." in catalog.notes
 
 
-def test_classes_that_every_domain_keeps_apart_stay_apart(top):
-    write_shapes(top, classes=["x y", "x_y"], per_class=1, size=8)
+@pytest.mark.parametrize("domains", ["abc", "a"])
+def test_classes_that_every_domain_keeps_apart_stay_apart(top, domains):
+    write_shapes(top, domains, classes=["x y", "x_y"], per_class=1, size=8)
     assert scan(top).catalog.classes == ("x y", "x_y")
 
 
@@ -76,7 +76,7 @@ def test_wrong_choices_are_named(plain):
 
 @pytest.mark.parametrize(
     ("module", "limit", "message"),
-    [(selection, "MAX_CLASSES", "--class"), (tree, "MAX_IMAGES", "too many files")],
+    [(selection, "MAX_CLASSES", "--class"), (files, "MAX_IMAGES", "too many files")],
 )
 def test_limits_are_refused_before_decoding(plain, monkeypatch, decoded, module, limit, message):
     monkeypatch.setattr(module, limit, 2)
@@ -110,7 +110,7 @@ def test_only_new_and_changed_files_are_decoded_again(shapes, decoded):
 
 
 def test_an_interrupted_scan_keeps_its_work(shapes, decoded, monkeypatch):
-    monkeypatch.setattr(verdicts, "CHUNK", 4)
+    monkeypatch.setattr(decoding, "CHUNK", 4)
     memory, reports = DictMemory(), []
 
     def interrupt(done, total):
@@ -178,5 +178,5 @@ def test_every_file_that_is_no_image_is_listed(shapes):
     }
     assert catalog.notes[0].startswith("c: left out, as it holds no image.")
     assert len(scan_new_domain(shapes / "a", "new", ["bar", "dot", "ring"]).catalog.problems) == 3
-    with pytest.raises(CasError, match=r"no images. 'bar/1.xyz' was skipped: The suffix"):
+    with pytest.raises(CasError, match=r"no images. 1 file was skipped. 'bar/1.xyz': The suffix"):
         scan_new_domain(shapes / "c", "new", ["bar", "dot"])

@@ -6,9 +6,9 @@ import unicodedata
 
 import pytest
 
-from cas_core.data import sheets as text
-from cas_core.data.manifests import read_table
+from cas_core.data import sheets
 from cas_core.data.scan import scan
+from cas_core.data.tables import read_table
 from cas_core.errors import CasError
 from cas_core.settings.measurements import DataOptions
 from tests.support.datasets import DictMemory, content_of, rearrange
@@ -210,7 +210,7 @@ def test_bad_rows_are_listed_with_their_lines(top, rows):
     ],
 )
 def test_an_unusable_table_is_named(top, monkeypatch, content, message):
-    monkeypatch.setattr(text, "MAX_TABLE_BYTES", 100)
+    monkeypatch.setattr(sheets, "MAX_TABLE_BYTES", 100)
     (top / "m.csv").write_text(content)
     with pytest.raises(CasError, match=message):
         scan(top / "m.csv")
@@ -233,7 +233,7 @@ def test_layout_settles_which_files_are_meant(top, rows):
     with pytest.raises(CasError, match="--layout lists or --layout manifest"):
         scan(top / "set")
     partial = scan(top / "set", DataOptions(layout="manifest")).catalog
-    assert partial.notes[0] == "15 images are not listed, and were left out."
+    assert partial.notes[0] == "15 images are not listed, and left out."
     assert len(scan(top / "set", DataOptions(layout="folders")).catalog.images) == 30
 
 

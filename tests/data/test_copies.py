@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 from scipy.spatial.distance import cdist
 
-from cas_core.data.decoding import MOST_BITS_APART, look_of, near_pairs
+from cas_core.data.copies import MOST_BITS_APART, near_pairs, perceptual_hash
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -17,5 +17,9 @@ def test_sorting_finds_what_comparing_all_pairs_does(seed):
     assert near.sum() == MOST_BITS_APART + 1
 
 
-def test_a_plain_picture_has_no_look():
-    assert look_of(Image.new("RGB", (9, 9), "red")) == look_of(Image.linear_gradient("L")) == b""
+def test_a_plain_picture_has_no_hash():
+    assert (
+        perceptual_hash(Image.new("RGB", (9, 9), "red"))
+        == perceptual_hash(Image.linear_gradient("L"))
+        == b""
+    )
