@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 from cas_core.data.classes import read_classes, typed_classes
-from cas_core.data.files import name_form
+from cas_core.data.names import name_form
 from cas_core.data.saved_models import neighbours_of, shards_of
 from cas_core.errors import CasError
 from cas_core.settings.added import CheckpointFacts, CheckpointOptions

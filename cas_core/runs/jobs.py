@@ -11,8 +11,8 @@ from functools import cached_property
 from pathlib import Path
 
 from cas_core.data.catalog import Catalog
-from cas_core.data.decoding import judge, stands_for
-from cas_core.data.images import file_and_row
+from cas_core.data.decoding import decode_all, stands_for
+from cas_core.data.parquet import file_and_row
 from cas_core.errors import CasError
 from cas_core.runs.plans import Report, Wanted, checking
 from cas_core.settings.base import key_of
@@ -165,7 +165,7 @@ def check_images(workspace: Workspace, study: str, catalog: Catalog, report: Rep
     if root is None:
         raise CasError(f"Say where the images of {study!r} are, with `cas locate`.")
     paths = catalog.images["path"]
-    verdicts = judge(root, paths, workspace.derived, checking(report))
+    verdicts = decode_all(root, paths, workspace.derived, checking(report))
     ids = catalog.images["id"].tolist()
     pairs = zip(paths, ids, strict=True)
     changed = [path for path, i in pairs if not stands_for(verdicts[path], i, catalog.window)]

@@ -17,7 +17,7 @@ from cas_core.settings.base import Held, Settings, key_of
 from cas_core.settings.names import Effect, Mode, ShiftKind, Units, choose
 from cas_core.settings.plugins import Registry
 
-ROLES = ("path", "class", "domain", "split")
+ROLES = ("path", "class", "domain", "split", "group")
 NO_COLUMN = "none"  # as in `--column domain=none`
 AUTO, FULL = "auto", "full"  # windows: each image's own range, and the range of its type
 

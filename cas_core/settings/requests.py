@@ -143,7 +143,7 @@ class ReadingRequest(Request):
 
     images: str | None = option(None, "The folder that a list's or manifest's paths start from.")
     column: Columns = option(
-        {}, "A table's column for path, class, domain or split, as in domain=hospital."
+        {}, "A table's column for path, class, domain, split or group, as in domain=hospital."
     )
     class_map: str | None = option(None, "A file of names and their classes, as in auto,car.")
     window: Window | None = option(

@@ -58,7 +58,7 @@ def test_a_group_that_validates_in_one_source_trains_in_no_other():
 
 
 @pytest.mark.parametrize("given", [False, True])
-def test_a_column_of_patients_is_named_and_then_kept_whole(plain, top, given):
+def test_a_column_of_patients_is_named_and_then_kept_whole(plain, top, workspace, given):
     rows = pd.DataFrame(rearrange(plain, top, "img/{id}.png"))
     rows["Patient ID"] = rows["domain"] + (rows.index % 3).astype(str)
     rows.drop(columns=["id"] if given else ["id", "split"]).to_csv(top / "all.csv", index=False)
@@ -70,6 +70,9 @@ def test_a_column_of_patients_is_named_and_then_kept_whole(plain, top, given):
     sides = catalog.images.groupby(patients)["split"].nunique()
     assert (sides.max() == 2) == given == ("your splits put" in " ".join(catalog.notes))
     assert set(catalog.images["split"]) == {"train", "val"}
+    study = workspace.study("s")
+    study.write_catalog(catalog)
+    assert study.catalog(study.catalog_records()[0]).fingerprints == catalog.fingerprints
 
 
 def test_a_level_of_folders_can_be_the_group(plain, top):
