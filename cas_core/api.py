@@ -44,6 +44,7 @@ from cas_core.ranking.scores import SCORES, cas_name, read_scores
 from cas_core.ranking.table import ranking, standings, starred, with_copies, with_damage
 from cas_core.report.advice import advice, assessed
 from cas_core.report.summary import Summary
+from cas_core.settings.config import request_from
 from cas_core.settings.measurements import Setting
 from cas_core.settings.names import choose
 from cas_core.settings.plugins import admit_factory, load_plugin, read_factory, read_source
@@ -53,7 +54,6 @@ from cas_core.settings.requests import (
     ExtendRequest,
     Request,
     RunRequest,
-    request_from,
 )
 from cas_core.settings.tasks import LoadExport
 from cas_core.study.damage import DamageWarning, damage_notice

@@ -28,11 +28,12 @@ from cas_core.display.text import Markup, counted, joined, listed, markup
 from cas_core.errors import Undefined
 from cas_core.settings.requests import ExtendRequest
 from cas_core.study import memo
+from cas_core.study.cache import DerivedCache
 from cas_core.study.files import Arrays
 from cas_core.study.folders import StudyFolder
 from cas_core.study.learner import Learner
 from cas_core.study.measurements import read_features
-from cas_core.study.memo import DerivedCache, Stamp, cached
+from cas_core.study.memo import Stamp, cached
 from cas_core.study.pools import FoldResults
 from cas_core.study.reader import StudyReader, catalog_in
 from cas_core.study.records import CatalogRecord

@@ -24,9 +24,10 @@ from cas_core.errors import CasError, Undefined, is_out_of_memory
 from cas_core.settings.plugins import lacking_factory
 from cas_core.settings.shipping import Shipment, run_with
 from cas_core.settings.tasks import Answer, ExportModel, ModelAddress, WarmUp, WorkerRequest
+from cas_core.study.cache import DerivedCache
 from cas_core.study.files import Arrays, explain_error
 from cas_core.study.learner import Learner
-from cas_core.study.memo import DerivedCache, cached
+from cas_core.study.memo import cached
 from cas_core.study.reader import StudyReader
 
 POLL_SECONDS = 0.25

@@ -7,7 +7,8 @@ from cas_core.study.workspace import Workspace
 from pages.parts.frame import section, set_up
 from pages.parts.links import bound, navigation, read_only
 from pages.parts.run_form import new_run_form
-from pages.parts.runs import run_progress, study_list
+from pages.parts.runs import run_progress
+from pages.parts.studies import study_list
 
 set_up("Runs")
 navigation("Runs", {n: v for n, v in st.query_params.items() if n not in ("view", "run")})

@@ -21,6 +21,7 @@ from cas_core.errors import Undefined
 from cas_core.metrics import Matrix
 from cas_core.settings.measurements import KernelName, Setting
 from cas_core.study import memo
+from cas_core.study.cache import DerivedCache
 from cas_core.study.effects import (
     FEWEST_IMAGES,
     Circuits,
@@ -34,7 +35,7 @@ from cas_core.study.effects import (
 from cas_core.study.files import read_arrays
 from cas_core.study.learner import Learner, outline
 from cas_core.study.measurements import read_table
-from cas_core.study.memo import DerivedCache, Stamp, cached
+from cas_core.study.memo import Stamp, cached
 
 # Kernels round at about this size, so a smaller noise or difference is taken to be none.
 _ROUNDING = 1e-5

@@ -20,10 +20,11 @@ from cas_core.errors import Undefined
 from cas_core.metrics import Matrix
 from cas_core.settings.measurements import ImageSet, Setting
 from cas_core.study import memo
+from cas_core.study.cache import DerivedCache
 from cas_core.study.effects import BeyondTable, Circuits, EffectTable, group_shares, prune
 from cas_core.study.learner import Learner, outline
 from cas_core.study.measurements import read_table
-from cas_core.study.memo import DerivedCache, Stamp, cached
+from cas_core.study.memo import Stamp, cached
 
 
 class Alignment(NamedTuple):

@@ -1,4 +1,8 @@
-"""`cas app`: serves the dashboard."""
+"""`cas app`: serves the dashboard, by default to this machine alone.
+
+Streamlit's own defaults would listen everywhere, accept any Host header and send usage statistics.
+So this command starts it with flags, which outrank its configuration files and variables.
+"""
 
 import getpass
 import ipaddress
@@ -53,16 +57,15 @@ def app(
     if read_only is None:
         read_only = shared or os.environ.get("CAS_READ_ONLY") == "1"
     reachable = socket.gethostname() if host in _EVERY_INTERFACE else host
-    note(f"The dashboard is at http://{_bracketed(reachable)}:{port}{' (read-only)' * read_only}")
+    address = f"http://{_bracketed(reachable)}:{port}"
+    note(f"The dashboard is at {address}" + (" (read-only)" if read_only else ""))
     if shared and not read_only:
         note("Anyone who can reach it may start runs, delete studies and read your images.")
-    if (over_ssh := "SSH_CONNECTION" in os.environ) and _is_loopback(host):
+    over_ssh = "SSH_CONNECTION" in os.environ
+    if over_ssh and _is_loopback(host):
         note(f"To reach it, run this on your own machine, and open http://localhost:{port} there:")
         note(f"  {_tunnel(host, port)}")
 
-    # An editable install holds a stale copy of the pages, so a checkout's own come first.
-    folder = checkout() or Path(str(files("cas_dashboard") / "app.py")).parent
-    # Flags outrank every configuration file and environment variable of Streamlit's.
     flags = [
         f"--server.address={host}",
         f"--server.port={port}",
@@ -71,14 +74,23 @@ def app(
         "--server.showEmailPrompt=false",
         "--browser.gatherUsageStats=false",
         "--logger.hideWelcomeMessage=true",
-        *["--server.headless=true"] * (over_ssh or shared),
     ]
-    launcher = folder / "pages" / "parts" / "serve.py"
-    plugins = click.get_current_context().meta.get("plugins", [])
-    script = map(str, [launcher, *plugins, *(f"--factory={each.typed}" for each in FACTORIES)])
-    command = [sys.executable, "-P", *script, "run", str(folder / "app.py"), *flags]
+    if over_ssh or shared:
+        flags.append("--server.headless=true")
     settings = {"CAS_WORKSPACE": str(workspace().path), "CAS_READ_ONLY": str(int(read_only))}
-    environment = os.environ | settings | ({DEVICE_VARIABLE: device} if device else {})
+    if device:
+        settings[DEVICE_VARIABLE] = device
+    _serve(flags, os.environ | settings)
+
+
+def _serve(flags: list[str], environment: dict[str, str]) -> None:
+    """Become Streamlit's server, which loads the typed plug-ins and factories itself."""
+    # An editable install holds a stale copy of the pages, so a checkout's own come first.
+    folder = checkout() or Path(str(files("cas_dashboard") / "app.py")).parent
+    plugins = map(str, click.get_current_context().meta.get("plugins", []))
+    factories = (f"--factory={factory.typed}" for factory in FACTORIES)
+    launcher = [sys.executable, "-P", str(folder / "pages" / "parts" / "serve.py")]
+    command = [*launcher, *plugins, *factories, "run", str(folder / "app.py"), *flags]
     if _EXEC_REPLACES:
         os.execve(sys.executable, command, environment)
     else:
@@ -105,7 +117,7 @@ def _free_port(host: str, asked: int | None) -> int:
 
 
 def _allowed_hosts(host: str, names: tuple[str, ...]) -> list[str]:
-    """Any other Host header is refused, or a web page could reach it by rebinding a name."""
+    """Return the Host headers to accept. With others, a web page could rebind its name to us."""
     own = [host]
     if host in _EVERY_INTERFACE:
         cards = psutil.net_if_addrs().values()
@@ -117,8 +129,9 @@ def _allowed_hosts(host: str, names: tuple[str, ...]) -> list[str]:
 
 
 def _tunnel(host: str, port: int) -> str:
-    """SSH_CONNECTION ends with the address and the port that the user connected to."""
-    server, ssh_port = [socket.gethostname(), "22", *os.environ["SSH_CONNECTION"].split()][-2:]
+    """Return the command that forwards the port. SSH_CONNECTION ends with where to connect to."""
+    words = os.environ["SSH_CONNECTION"].split()
+    server, ssh_port = words[-2:] if len(words) > 1 else (socket.gethostname(), "22")
     through = "" if ssh_port == "22" else f" -p {ssh_port}"
     return f"ssh -L {port}:{_bracketed(host)}:{port}{through} {getpass.getuser()}@{server}"
 

@@ -1,4 +1,4 @@
-"""The entry point. A user's mistake ends in one line and status 2."""
+"""The `cas` command. A user's mistake ends in one line on standard error, and status 2."""
 
 import sys
 
@@ -45,6 +45,7 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Run the command line, and return its exit status."""
     escape_unprintable()
     try:
         return cas(arguments, prog_name="cas", standalone_mode=False) or 0

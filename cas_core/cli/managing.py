@@ -8,13 +8,14 @@ import pandas as pd
 
 from cas_core.cli.options import Amount, json_option, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
+from cas_core.display.text import counted
 from cas_core.errors import CasError
+from cas_core.runs.locating import locate_images
 from cas_core.runs.managing import (
     delete_part,
     delete_study,
     find_part,
     list_studies,
-    locate_images,
     rename_study,
 )
 from cas_core.runs.runner import requests_of
@@ -22,7 +23,7 @@ from cas_core.study.files import bytes_in, size_words
 from cas_core.study.progress import RunStatus, all_runs, duration_words, runs_of, status_of
 from cas_core.workers import POLL_SECONDS
 
-_STOP_SECONDS = 15
+_STOP_SECONDS = 15  # that `cas cancel` waits for a run to end
 
 
 @click.command("list")
@@ -67,17 +68,20 @@ def rename(study: str, new_name: str) -> None:
 def delete(study: str, learner: tuple[str, ...], domain: tuple[str, ...], yes: bool) -> None:
     """Delete a study and its runs, or only some models or assessed domains. Images stay."""
     folder = workspace().existing_study(study)
-    if learner or domain:
-        part = find_part(folder, learner=learner, domain=domain)
+    part = find_part(folder, learner=learner, domain=domain) if learner or domain else None
+    if part:
         what = f"{part.words} from {folder.name!r}"
-        if agreed := yes or _confirmed(what):
-            delete_part(workspace(), folder.name, learner=part.models, domain=part.domains)
     else:
-        size = size_words(bytes_in(folder.path))
-        what = f"{folder.name!r} ({len(folder.learners())} models, {size})"
-        if agreed := yes or _confirmed(what):
-            delete_study(workspace(), folder.name)
-    note(f"Deleted {what}." if agreed else "Nothing was deleted.")
+        models, size = counted(len(folder.learners()), "model"), size_words(bytes_in(folder.path))
+        what = f"{folder.name!r} ({models}, {size})"
+    if not (yes or _confirmed(what)):
+        note("Nothing was deleted.")
+        return
+    if part:
+        delete_part(workspace(), folder.name, learner=part.models, domain=part.domains)
+    else:
+        delete_study(workspace(), folder.name)
+    note(f"Deleted {what}.")
 
 
 def _confirmed(what: str) -> bool:

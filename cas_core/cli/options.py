@@ -1,12 +1,12 @@
-"""Flags that several commands share, and flags made from the fields of a request."""
+"""What commands share: common flags, flags made from a request's fields, and opening a study."""
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import click
 from pydantic import BaseModel
@@ -14,6 +14,7 @@ from pydantic.fields import FieldInfo
 
 from cas_core.cli.output import note
 from cas_core.errors import CasError
+from cas_core.settings.base import literal_values
 from cas_core.settings.measurements import KERNELS
 from cas_core.settings.names import EFFECTS
 from cas_core.settings.plugins import (
@@ -32,10 +33,12 @@ Command = Callable[..., Any]
 
 
 class Amount(click.FloatRange):
-    """NaN passes every comparison that `FloatRange` makes."""
+    """A number in a range. NaN is refused, although it passes every comparison with a limit."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if math.isnan(number := super().convert(value, param, ctx)):
+        """Return the typed number."""
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):
             self.fail(f"{value!r} is not a number.", param, ctx)
         return number
 
@@ -90,7 +93,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print only J
 
 
 def typed_factory() -> str | None:
-    """The one that builds the model to add."""
+    """Return the `--factory` that builds the model to add, if one was typed."""
     typed = click.get_current_context().meta.get("factories", [])
     if len(set(typed)) > 1:
         raise CasError("Checkpoints that are added together share one --factory.")
@@ -98,10 +101,12 @@ def typed_factory() -> str | None:
 
 
 def workspace() -> Workspace:
+    """Return the workspace that this command works in."""
     return Workspace.find(click.get_current_context().meta.get("workspace"))
 
 
 def output_option(example: str) -> Callable[[Command], Command]:
+    """Return the flag `-o`, which refuses a path whose writing would destroy something."""
     return click.option(
         "-o",
         "--output",
@@ -113,7 +118,7 @@ def output_option(example: str) -> Callable[[Command], Command]:
 
 
 def opened(name: str) -> StudyReader:
-    """The study. Its damage is named when the command ends, by when all that mattered is known."""
+    """Return a study, and name its damage when the command ends, by when all of it is known."""
     study, context = read_study(workspace(), name), click.get_current_context()
     context.with_resource(warnings.catch_warnings(action="ignore", category=DamageWarning))
     context.call_on_close(partial(_name_damage, study))
@@ -132,12 +137,13 @@ def _name_damage(study: StudyReader) -> None:
 
 
 def setting_options(command: Command) -> Command:
+    """Add the flags of a `Setting`: those of `comparison_options`, and `--effect`."""
     effect = click.option("--effect", metavar="|".join(EFFECTS), help="What an effect measures.")
     return comparison_options(effect(command))
 
 
 def comparison_options(command: Command) -> Command:
-    """Each flag that is left out takes the study's default."""
+    """Add `--k`, `--epsilon` and `--kernel`. One that is left out takes the study's default."""
     for add in (
         click.option("--kernel", metavar="|".join(KERNELS.ours), help="How circuits are compared."),
         click.option("--epsilon", type=float, help="ε: weaker edges are dropped."),
@@ -148,12 +154,12 @@ def comparison_options(command: Command) -> Command:
 
 
 def field_options(model: type[BaseModel], names: Iterable[str]) -> list[click.Parameter]:
-    """A flag for each field. Values stay text: the model validates them."""
+    """Return a flag for each of these fields. Values stay text: the model validates them."""
     return [_option(name, model.model_fields[name]) for name in names]
 
 
 def given(values: dict[str, Any]) -> dict[str, Any]:
-    """The flags that were typed."""
+    """Return the flags that were typed."""
     return {name: value for name, value in values.items() if value not in (None, False, (), {})}
 
 
@@ -161,23 +167,30 @@ def _option(name: str, field: FieldInfo) -> click.Option:
     declarations, shape = [flag_of(name), name], get_origin(field.annotation)
     if field.annotation is bool:
         return click.Option(declarations, is_flag=True, help=field.description)
-    inner = (field.annotation, *get_args(field.annotation))
-    names = [name for each in inner if get_origin(each) is Literal for name in get_args(each)]
-    names += [
-        name for x in inner for r in get_args(x) if isinstance(r, Registry) for name in r.ours
-    ]
     repeatable = shape in (tuple, dict)
     return click.Option(
         declarations,
         multiple=repeatable,
         callback=_pairs if shape is dict else None,
-        metavar="KEY=VALUE" if shape is dict else "|".join(names) or "VALUE",
-        help=f"{field.description}{' Repeatable.' * repeatable}",
+        metavar="KEY=VALUE" if shape is dict else "|".join(_choices(field.annotation)) or "VALUE",
+        help=f"{field.description} Repeatable." if repeatable else field.description,
     )
 
 
+def _choices(annotation: Any) -> Sequence[str]:
+    """Return the names that a field takes: a `Literal`'s, or a registry's built-in ones."""
+    for item in get_args(annotation):
+        for mark in get_args(item):
+            if isinstance(mark, Registry):
+                return mark.ours
+    return literal_values(annotation)
+
+
 def _pairs(_: click.Context, option: click.Parameter, typed: tuple[str, ...]) -> dict[str, str]:
+    pairs = {}
     for pair in typed:
-        if "=" not in pair:
+        key, equals, value = pair.partition("=")
+        if not equals:
             raise CasError(f"{option.opts[0]} takes KEY=VALUE, not {pair!r}.")
-    return {key.strip(): value.strip() for key, _, value in (p.partition("=") for p in typed)}
+        pairs[key.strip()] = value.strip()
+    return pairs

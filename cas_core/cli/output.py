@@ -1,4 +1,4 @@
-"""Tables for people on standard output, JSON for programs, and progress on standard error."""
+"""What commands print: tables for people and JSON for programs, with notes on standard error."""
 
 import io
 import json
@@ -14,23 +14,25 @@ from rich.text import Text
 
 
 def escape_unprintable() -> None:
-    """Where the output's encoding lacks a character, as Windows' code pages do, print its code."""
+    """Print a character's code where the output's encoding lacks it, as Windows' may."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
 
 
 def note(message: str) -> None:
+    """Print a line on standard error, where it never gets into JSON."""
     print(message, file=sys.stderr)
 
 
 def print_json(value: Any) -> None:
+    """Print a value as JSON. Tables become lists of rows, and NaN becomes null."""
     escaped = (sys.stdout.encoding or "utf-8").lower() != "utf-8"
     print(json.dumps(_plain(value), ensure_ascii=escaped, allow_nan=False, indent=1))
 
 
 def print_table(frame: pd.DataFrame, title: str = "") -> None:
-    """Names are `Text`, so that rich finds no markup in them, and are never cut short."""
+    """Print a table whole. Names are `Text`, so that rich finds no markup in them."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for name, column in frame.items():
         numeric = pd.api.types.is_numeric_dtype(column)

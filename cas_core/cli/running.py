@@ -21,8 +21,10 @@ from cas_core.cli.options import (
 )
 from cas_core.cli.output import note
 from cas_core.cli.ranking import show_added
+from cas_core.display.text import counted
 from cas_core.runs.runner import PLANNERS, failure_lines, run_with_bar, start_run
-from cas_core.settings.requests import AddModelRequest, AssessRequest, Request, request_from
+from cas_core.settings.config import request_from
+from cas_core.settings.requests import AddModelRequest, AssessRequest, Request
 from cas_core.study.progress import duration_words
 
 # What a request's command prints once its run has ended.
@@ -33,6 +35,8 @@ _FINDINGS: dict[type[Request], Callable[[Any, bool], None]] = {
 
 
 def _command(kind: type[Request]) -> click.Command:
+    """Return the command of a kind of request, with a flag for each of its fields."""
+
     def carry_out(config: Path | None, detach: bool, as_json: bool = False, **flags: Any) -> None:
         factory = typed_factory() if "factory" in fields else None
         request = request_from(kind, given(flags | {"factory": factory}), config)
@@ -74,6 +78,7 @@ def _detach(request: Request) -> None:
 
 
 def run_here(request: Request) -> None:
+    """Carry out a request with a progress bar, and say how it ended."""
     if hasattr(signal, "SIGHUP"):  # a run, and its workers, outlive a dropped SSH connection
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     status = run_with_bar(workspace(), request)
@@ -81,7 +86,7 @@ def run_here(request: Request) -> None:
         note(line)
     if status.tasks:
         note(
-            f"Finished {len(status.finished)} of {len(status.tasks)} models in "
+            f"Finished {len(status.finished)} of {counted(len(status.tasks), 'model')} in "
             f"{duration_words(status.seconds)}. See `cas rank` or `cas app`."
         )
     else:

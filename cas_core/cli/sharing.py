@@ -17,10 +17,9 @@ from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.ranking.choice import deciding_fold, model_to_take
 from cas_core.runs.examples import install_example
-from cas_core.runs.managing import export_study, import_study
 from cas_core.settings.requests import EXAMPLES, PACS_EXAMPLE
 from cas_core.settings.tasks import ExportModel
-from cas_core.study.archive import MOST_GIGABYTES
+from cas_core.study.archive import MOST_GIGABYTES, export_study, import_study
 from cas_core.study.domains import default_domain, named_domain
 from cas_core.study.files import size_words, write_bytes
 from cas_core.study.reader import read_study

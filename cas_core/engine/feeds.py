@@ -30,7 +30,7 @@ from cas_core.errors import CasError
 from cas_core.settings.base import key_of
 from cas_core.settings.measurements import Shift
 from cas_core.settings.models import Preprocessing
-from cas_core.study.memo import DerivedCache
+from cas_core.study.cache import DerivedCache
 
 _MOST_OPEN = 96  # each map holds a file descriptor, and macOS allows 256 in all
 _SHARE_OF_FREE_MEMORY = 0.25  # of a GPU's, for one array that stays there

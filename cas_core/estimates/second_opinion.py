@@ -37,10 +37,11 @@ from numpy.typing import NDArray
 from cas_core.errors import Undefined
 from cas_core.metrics import Z_90, Floats, Labelled, calibrating_scale, softmax
 from cas_core.study import memo
+from cas_core.study.cache import DerivedCache
 from cas_core.study.files import Arrays
 from cas_core.study.learner import Learner
 from cas_core.study.measurements import read_features, read_predictions
-from cas_core.study.memo import DerivedCache, Stamp, cached
+from cas_core.study.memo import Stamp, cached
 from cas_core.study.reader import StudyReader
 
 Links: TypeAlias = "csr_array"  # [n, m]: how strongly each image is tied to each known one

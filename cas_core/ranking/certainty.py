@@ -32,11 +32,12 @@ from cas_core.errors import Undefined
 from cas_core.metrics import Matrix
 from cas_core.settings.measurements import Extraction, Setting
 from cas_core.study import memo
+from cas_core.study.cache import DerivedCache
 from cas_core.study.domains import measured
 from cas_core.study.effects import FEWEST_IMAGES, EffectTable, enough_images, prune, require_groups
 from cas_core.study.learner import Learner
 from cas_core.study.measurements import read_table
-from cas_core.study.memo import DerivedCache, Stamp, cached
+from cas_core.study.memo import Stamp, cached
 from cas_core.study.pools import Pool
 
 COLUMNS = ["cas_low", "cas_high", "best_rank", "worst_rank", "tied_with", "signal_to_noise"]

@@ -123,7 +123,7 @@ def with_damage(rows: pd.DataFrame, study: StudyReader) -> pd.DataFrame:
     """`standings` whose `warnings` name each model's lost files, for a reader of the rows alone."""
     lost: dict[str, list[str]] = {}
     for each in damage_in(study):
-        lost.setdefault(each.learner, []).append(f"Its file {each.path.name} is {each.state}.")
+        lost.setdefault(each.learner, []).append(f"The file of its {each.what} is {each.state}.")
     if rows.empty:
         return rows
     return rows.assign(warnings=[x.warnings + lost.get(x.learner, []) for x in rows.itertuples()])

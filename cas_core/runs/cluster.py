@@ -1,4 +1,4 @@
-"""Workers on a Dask cluster. Importing this needs the `dask` extra.
+"""Workers on a Dask cluster. Importing this needs Dask, which is optional.
 
 Each task is pinned to a worker that has been checked, so that an unfit one never gets work.
 """
@@ -7,7 +7,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -40,35 +40,38 @@ class Needs:
 def cluster_worker_pool(
     address: str, needs: Needs, tick: Tick, warn: Callable[[str], None]
 ) -> Iterator[WorkerPool]:
-    """Waits for the first worker, as it may sit in a queue, but not if all that came are unfit."""
+    """Connect to a scheduler, and yield its workers once one is fit.
+
+    It waits for the first worker, which may sit in a queue, but not if all that came are unfit.
+    """
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         cause = " ".join(str(error).split())
         raise CasError(f"No Dask scheduler answers at {address}: {cause}") from error
     with client:
-        roll = _Roll(client, needs, warn)
-        while not roll.present() or roll.checking:
-            if roll.unfit and not roll.checking:
-                raise CasError(f"No worker at {address} can do this run. {roll.unfit[0]}")
+        workers = _ClusterWorkers(client, needs, warn)
+        while not workers.present() or workers.checking:
+            if workers.unfit and not workers.checking:
+                raise CasError(f"No worker at {address} can do this run. {workers.unfit[0]}")
             tick()
             time.sleep(POLL_SECONDS)
-        yield WorkerPool(roll.present, attempts=3)
+        yield WorkerPool(workers.present, attempts=3)
 
 
-class _Roll:
+class _ClusterWorkers:
     """The cluster's workers, each checked when it is first seen."""
 
     def __init__(self, client: Client, needs: Needs, warn: Callable[[str], None]) -> None:
         self._client, self._needs, self._warn = client, needs, warn
-        self._judged: dict[str, Worker | None] = {}
+        self._listed: dict[str, Any] = {}
+        self._judged: dict[str, Worker | None] = {}  # None for an unfit one
         self.checking: dict[str, Future[Machine]] = {}
         self.unfit: list[str] = []
 
     def present(self) -> list[Worker]:
-        listed = self._client.scheduler_info(n_workers=-1).get("workers", {})
-        if self._client.status != "running":
-            raise CasError("The Dask scheduler is gone. Finished work is kept.")
+        """Return the fit workers that are there now. If any has a GPU, only those count."""
+        listed = self.listed()
         with_gpu = {address: w for address, w in listed.items() if w["resources"].get("GPU")}
         listed = with_gpu or listed
         self.checking = {a: check for a, check in self.checking.items() if a in listed}
@@ -84,8 +87,21 @@ class _Roll:
                 self._warn(self.unfit[-1])
         return [worker for address in listed if (worker := self._judged.get(address))]
 
+    def listed(self) -> dict[str, Any]:
+        """Return what the scheduler knows of every worker, by its address.
+
+        `Client.scheduler_info` will not do: in older versions of Dask it may answer from a cache
+        that holds five workers, and the others would be taken for dead.
+        """
+        if self._client.status != "running":
+            raise CasError("The Dask scheduler is gone. Finished work is kept.")
+        with suppress(OSError):  # the client's status soon says whether the fault lasts
+            identity = self._client.sync(self._client.scheduler.identity, n_workers=-1)
+            self._listed = identity["workers"]
+        return self._listed
+
     def _checked(self, address: str, executor: Executor) -> Machine | None:
-        """None while the check goes on: it imports torch, which takes a while."""
+        """Return a worker's machine, or None while its check goes on: importing torch is slow."""
         if address not in self.checking:
             for package in _PACKAGES:
                 # `version` is in the standard library, so any worker can run it.
@@ -100,6 +116,8 @@ class _Roll:
 
 
 class _Pinned(Executor):
+    """Sends every call to one worker, with this process's plug-ins."""
+
     def __init__(self, client: Client, address: str, gpu: bool) -> None:
         resources = {"GPU": 1} if gpu else None
         self._executor = client.get_executor(workers=[address], resources=resources, pure=False)
@@ -110,7 +128,7 @@ class _Pinned(Executor):
 
 
 def check(needs: Needs) -> Machine:
-    """On a worker."""
+    """Refuse the worker that this runs on if it lacks a need, and else describe its machine."""
     if not os.access(needs.run.path, os.W_OK):
         raise CasError(f"it cannot write to the workspace at {needs.run.path.parents[2]}.")
     if not needs.run.is_alive():

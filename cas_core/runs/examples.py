@@ -1,10 +1,9 @@
-"""Installs a shipped study in a workspace.
+"""The studies that come with the product: installing the shipped ones, and planning their runs.
 
-The embedded demo: digits in four domains, built with no download.
-
-The runs that make the PACS example, of which an abridged copy is shipped.
-
-PACS with its pictures: the shipped adapters, to be measured on a download of the images.
+- `cas example` unpacks a study from `shipped/`.
+- `cas demo` draws the digits and trains on them, with no download.
+- `cas rebuild-example` trains the models of the PACS example on a copy of PACS.
+- `cas download-pacs` fetches PACS, and measures three shipped models on it without training.
 """
 
 import shutil
@@ -31,28 +30,37 @@ from cas_core.study.progress import holding
 from cas_core.study.records import TrainingRecord
 from cas_core.study.workspace import Workspace, scratch_folder
 
-# The folders in a pack.
-STUDY, IMAGES = "study", "images"
+STUDY, IMAGES = "study", "images"  # the folders in a pack
 
-
-PER_CLASS = 150
-BACKBONES = ("resnet18", "resnet50", "dinov2_small")
+BACKBONES = ("resnet18", "resnet50", "dinov2_small")  # of the PACS example
+PER_CLASS = 150  # its images of a class in a domain
+_DOWNLOAD_PER_CLASS = 40  # fewer, so that a laptop measures them in minutes
 CREDIT = (
     "PACS was collected and labelled by Li, Yang, Song and Hospedales (“Deeper, Broader and Artier "
     "Domain Generalization”, ICCV 2017)."
 )
-
-
-_PER_CLASS = 40
-_EXTRACTION = extraction_for("quick", channels=False)
+PACS_DESCRIPTION = (
+    f"{CREDIT} This study takes up to {PER_CLASS} of its images a class and "
+    "domain. Each model is a frozen ResNet-18, ResNet-50 or DINOv2-S with adapters, trained by "
+    "the quick preset (128 px, 80 steps, no augmentation) in bfloat16, with one seed. Its circuits "
+    "are first-order effects on 16 images a class."
+)
+_DOWNLOAD_DESCRIPTION = (
+    f"{CREDIT} This study takes {_DOWNLOAD_PER_CLASS} of its images a class and domain. Its models "
+    "came already trained on the source domains, from another copy of PACS."
+)
 
 
 def pack_path(name: str) -> Path:
+    """Return the file of a shipped pack."""
     return Path(__file__).with_name("shipped") / f"{name}.tar.xz"
 
 
 def unpack(name: str, folder: Path) -> StudyFolder:
-    """The files get today's date, so that nothing cached of an earlier pack is taken for them."""
+    """Unpack a shipped pack, and return its study.
+
+    The files get today's date, so that nothing cached of an earlier pack is taken for them.
+    """
     with writing_to(folder), tarfile.open(pack_path(name)) as pack:
         for member in pack:
             if content := pack.extractfile(member):
@@ -62,7 +70,7 @@ def unpack(name: str, folder: Path) -> StudyFolder:
 
 
 def install_example(workspace: Workspace, name: str) -> str:
-    """It appears whole or not at all."""
+    """Add a shipped study to a workspace, whole or not at all, and return its name."""
     with holding(workspace, name), scratch_folder(workspace, "import") as scratch:
         if workspace.study(name).path.exists():
             raise CasError(f"There is already a study {name!r}.")
@@ -77,15 +85,18 @@ def install_example(workspace: Workspace, name: str) -> str:
 
 
 def plan_demo(workspace: Workspace, request: DemoRequest, report: Report) -> list[Wanted]:
+    """Plan `cas demo`, and draw its images."""
     report("Drawing the digits")
     folder = workspace.path / "data" / ("digits-small" if request.small else "digits")
     size = {"per_class": 24, "classes": 4} if request.small else {}
     write_digits(folder, **size)
     workspace.study(request.study).create(DESCRIPTION)
-    return [each for run in _runs(folder, request) for each in plan_run(workspace, run, report)]
+    return [
+        each for run in _demo_runs(folder, request) for each in plan_run(workspace, run, report)
+    ]
 
 
-def _runs(folder: Path, request: DemoRequest) -> list[RunRequest]:
+def _demo_runs(folder: Path, request: DemoRequest) -> list[RunRequest]:
     """The first fold also gets the models that make the r slider move."""
     run = RunRequest(data=str(folder), study=request.study, backbone=("convnet",))
     if request.small:
@@ -95,23 +106,17 @@ def _runs(folder: Path, request: DemoRequest) -> list[RunRequest]:
     return [run.replace(target=("none", "all"), objective=objectives), run.replace(ratio=(1, 16))]
 
 
-PACS_DESCRIPTION = (
-    f"{CREDIT} This study takes up to {PER_CLASS} of its images a class and "
-    "domain. Each model is a frozen ResNet-18, ResNet-50 or DINOv2-S with adapters, trained by "
-    "the quick preset (128 px, 80 steps, no augmentation) in bfloat16, with one seed. Its circuits "
-    "are first-order effects on 16 images a class."
-)
-
-
 def plan_example(
     workspace: Workspace, request: RebuildExampleRequest, report: Report
 ) -> list[Wanted]:
+    """Plan `cas rebuild-example`."""
     pool = example_pool(request.data, request.study)
     runs = [*fold_runs(pool.replace(target=("none", "all"))), ratio_run(pool)]
     return [each for run in runs for each in plan_run(workspace, run, report)]
 
 
 def example_pool(data: str, study: str) -> RunRequest:
+    """Return the request for the PACS example's pool, without its folds."""
     return RunRequest(
         data=data,
         study=study,
@@ -124,25 +129,20 @@ def example_pool(data: str, study: str) -> RunRequest:
 
 
 def fold_runs(pool: RunRequest) -> list[RunRequest]:
-    """CIRL passes two more copies of every image through the prefix, so one backbone has it."""
+    """Return a pool with CIRL added. That is slow, so only the smallest backbone has it."""
     return [pool, pool.replace(backbone=BACKBONES[0], objective="cirl")]
 
 
 def ratio_run(pool: RunRequest) -> RunRequest:
-    """Twins of the model to take, which the overview opens on, so that the r slider moves."""
+    """Return the request for the model to take at other ratios, so that the r slider moves."""
     return pool.replace(target="none", backbone=BACKBONES[-1], objective="dann", ratio=(1, 16))
-
-
-_DESCRIPTION = (
-    f"{CREDIT} This study takes {_PER_CLASS} of its images a class and domain. Its models came "
-    "already trained on the source domains, from another copy of PACS."
-)
 
 
 def plan_download(
     workspace: Workspace, request: DownloadPacsRequest, report: Report
 ) -> list[Wanted]:
-    run = RunRequest(data=request.data, study=request.study, max_per_class=_PER_CLASS)
+    """Plan `cas download-pacs`, and put the shipped models into the study as trained."""
+    run = RunRequest(data=request.data, study=request.study, max_per_class=_DOWNLOAD_PER_CLASS)
     report("Downloading PACS")
     scanned = read_data(workspace, run.data, run, report)
     study, catalog, wanted = workspace.study(request.study), scanned.catalog, []
@@ -157,10 +157,11 @@ def plan_download(
                     f"{', '.join(classes)}."
                 )
             fold = make_fold(catalog, record.fold.sources)
-            here = {"fold": fold, "catalog": catalog.key, "extractions": (_EXTRACTION,)}
+            extraction = extraction_for(run.preset, channels=False)
+            here = {"fold": fold, "catalog": catalog.key, "extractions": (extraction,)}
             name, record = StoredModels(study).match(record.model_copy(update=here))
             folder = study.learner(name)
-            study.create(_DESCRIPTION)
+            study.create(_DOWNLOAD_DESCRIPTION)
             study.write_catalog(catalog)
             register(folder, record, report)
             if not folder.has_weights():
@@ -171,6 +172,7 @@ def plan_download(
 
 
 def _adopt(shipped: LearnerFolder, folder: LearnerFolder) -> None:
+    """Copy a shipped model's weights, which are in half precision, into the study."""
     weights = {name: x.astype("float32") for name, x in read_arrays(shipped.weights_path).items()}
     diagnostics = read_arrays(shipped.diagnostics_path) if shipped.diagnostics_path.exists() else {}
     training = shipped.training() or TrainingRecord()

@@ -114,8 +114,8 @@ def register(folder: LearnerFolder, record: LearnerRecord, warn: Report) -> None
     try:
         earlier = folder.record()
         record = _keeping(earlier, record)
-    except DamagedFile as damage:
-        warn(f"{damage.path} is damaged, and is written again.")
+    except DamagedFile:
+        warn(f"A file is damaged, and is written again: the settings of {folder.id}.")
     except FileNotFoundError:
         pass
     if record != earlier:

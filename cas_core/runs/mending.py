@@ -9,22 +9,14 @@ from cas_core.errors import CasError
 from cas_core.runs.backbone_units import of_backbone
 from cas_core.runs.plans import Report, Wanted, want
 from cas_core.settings.names import ShiftKind
-from cas_core.settings.requests import (
-    ExtendRequest,
-    MendRequest,
-)
-from cas_core.study.damage import (
-    by_hand,
-    damage_in,
-    damage_notice,
-    expected,
-    run_that_made,
-)
+from cas_core.settings.requests import ExtendRequest, MendRequest
+from cas_core.study.damage import by_hand, damage_in, damage_notice, expected, run_that_made
 from cas_core.study.learner import Learner
 from cas_core.study.progress import RunRecord
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.workspace import Workspace
 
+# Plans an earlier run's requests again.
 Replan = Callable[[Workspace, RunRecord, Report], list[Wanted]]
 
 
@@ -41,7 +33,8 @@ def plan_mending(
     harmed = {each.learner for each in damage_in(study) if each.learner}
     for learner in study.learners:
         report("Checking the results so far")
-        harmed |= {learner.id} if learner.folder.damaged_files() else set()
+        if learner.folder.damaged_files():
+            harmed.add(learner.id)
     wanted = [
         _as_it_was(study, view)
         for view in study.views

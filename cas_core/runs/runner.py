@@ -50,6 +50,7 @@ from cas_core.runs.matching import StoredModels
 from cas_core.runs.mending import plan_mending
 from cas_core.runs.plans import Report, Wanted, plan_extension, plan_run
 from cas_core.runs.worker_pools import WorkerPool, local_worker_pool
+from cas_core.settings.config import anchored
 from cas_core.settings.requests import (
     AddModelRequest,
     AssessRequest,
@@ -60,7 +61,6 @@ from cas_core.settings.requests import (
     RebuildExampleRequest,
     Request,
     RunRequest,
-    anchored,
 )
 from cas_core.settings.shipping import Shipment
 from cas_core.study.damage import drop_damaged, drop_damaged_backbones, mend_study
@@ -74,6 +74,7 @@ from cas_core.study.progress import (
     duration_words,
     holding,
     progress_bar,
+    runs_of,
     status_of,
 )
 from cas_core.study.reader import read_study
@@ -82,6 +83,7 @@ from cas_core.study.workspace import Workspace, sweep_scratch
 from cas_core.workers import POLL_SECONDS
 
 _RESERVE_BYTES = 2**16  # enough for a run's record
+_starting = threading.Lock()
 
 PLANNERS: dict[type[Request], Callable[[Workspace, Any, Report], list[Wanted]]] = {
     RunRequest: plan_run,
@@ -102,12 +104,16 @@ class Cancelled(CasError):
 def new_run(workspace: Workspace, requests: Sequence[Request], resumes: bool = False) -> RunFolder:
     """Record requests for one study, to be carried out together, now or from any other folder."""
     folder = RunFolder.new(workspace, workspace.spelled(requests[0].study))
-    requested = []
-    for request in requests:
-        values = request.model_dump(mode="json", exclude_defaults=True)
-        requested.append(Requested(verb=request.verb, values=anchored(values, Path.cwd())))
-    write_record(folder.record_path, RunRecord(requests=requested, resumes=resumes))
+    write_record(folder.record_path, RunRecord(requests=_recorded(requests), resumes=resumes))
     return folder
+
+
+def _recorded(requests: Sequence[Request]) -> list[Requested]:
+    flags = (request.model_dump(mode="json", exclude_defaults=True) for request in requests)
+    return [
+        Requested(verb=request.verb, values=anchored(values, Path.cwd()))
+        for request, values in zip(requests, flags, strict=True)
+    ]
 
 
 def requests_of(record: RunRecord) -> list[Request]:
@@ -345,7 +351,7 @@ def failure_lines(status: RunStatus) -> list[str]:
 
 def start_run(workspace: Workspace, *requests: Request) -> RunFolder:
     """Start a run that outlives this process, and return at once. It waits its turn."""
-    return _launch(workspace, new_run(workspace, requests))
+    return _start(workspace, requests, resumes=False)
 
 
 def resume(workspace: Workspace, run: RunStatus) -> RunFolder:
@@ -353,7 +359,20 @@ def resume(workspace: Workspace, run: RunStatus) -> RunFolder:
 
     If the images or presets have changed, it trains nothing, and fails with `needs_consent`.
     """
-    return _launch(workspace, new_run(workspace, requests_of(run.record), resumes=True))
+    return _start(workspace, requests_of(run.record), resumes=True)
+
+
+def _start(workspace: Workspace, requests: Sequence[Request], resumes: bool) -> RunFolder:
+    """If the same requests are under way, as after a double click, that run is returned."""
+    study = workspace.spelled(requests[0].study)
+    asked = _recorded(requests)
+    for each in asked:
+        each.values["study"] = study  # as a record has it, even where it is the default
+    with _starting:
+        for run in runs_of(workspace, study):
+            if run.active and run.record.requests == asked and not run.folder.is_cancelled():
+                return run.folder
+        return _launch(workspace, new_run(workspace, requests, resumes))
 
 
 def _launch(workspace: Workspace, folder: RunFolder) -> RunFolder:

@@ -1,8 +1,8 @@
-"""What a measurement is taken on and how, and how circuits are cut from it.
+"""What determines a measurement: which images it is taken on, and how.
 
-Which part of a data set is used and how it is read, and the fold that a model is trained in.
-
-The kernels by name. A kernel's module, and the library behind it, load on first use.
+`DataOptions` picks a data set's images, a `Fold` its sources, and an `ImageSet` those of one
+measurement. An `Extraction` says how an effect table is measured on them, and a `Setting` how
+circuits are then cut from it and compared, which needs no network.
 """
 
 import math
@@ -24,12 +24,16 @@ AUTO, FULL = "auto", "full"  # windows: each image's own range, and the range of
 
 @dataclass(frozen=True)
 class Kernel:
-    """`code` has `similarity` and `estimated_seconds`, or names a module that does."""
+    """A way to compare circuits, whose module and library load on first use.
+
+    `code` has `similarity` and `estimated_seconds`, or names a module that does.
+    """
 
     label: str
     code: Any
 
     def load(self) -> Any:
+        """Return the object that has the kernel's functions."""
         return import_module(self.code) if isinstance(self.code, str) else self.code
 
 
@@ -43,6 +47,7 @@ KERNELS.register("wl", Kernel("Weisfeiler-Lehman", "cas_core.circuits.kernels.wl
 
 
 def kernel_label(name: str) -> str:
+    """Return what pages call a kernel."""
     return KERNELS.require(name).label
 
 
@@ -121,11 +126,12 @@ class Measurement(Settings):
 
     @property
     def key(self) -> str:
+        """The key in the name of its file."""
         return key_of(self)
 
 
 def _window(typed: Any) -> str:
-    """In one spelling, since it goes into images' ids."""
+    """Return a window in one spelling, since it goes into images' ids."""
     text = " ".join(map(str, typed)) if isinstance(typed, list | tuple) else str(typed)
     if text.strip().lower() in (AUTO, FULL):
         return text.strip().lower()
@@ -155,6 +161,8 @@ Columns = Annotated[dict[str, str], BeforeValidator(_columns)]
 
 
 class DataOptions(Settings):
+    """Which of a data set's images are used, and how they are read."""
+
     domains: tuple[str, ...] = ()  # all when empty
     classes: tuple[str, ...] = ()  # all when empty
     max_per_class: PositiveInt | None = None  # in each domain

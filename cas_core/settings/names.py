@@ -1,4 +1,4 @@
-"""The names that users type, and the lookup that forgives case and offers the nearest."""
+"""The names that users type, and the lookup that forgives case and offers the nearest name."""
 
 import difflib
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ Preset = Literal["quick", "paper"]
 
 DEVICE_VARIABLE = "CAS_DEVICE"  # names the device wherever no flag does
 _DEVICES = ("cuda", "mps", "cpu")
-_MOST_OPTIONS_LISTED = 12
+_MOST_OPTIONS_LISTED = 12  # more would not fit a message of one line
 
 REGULARIZERS: tuple[Regularizer, ...] = get_args(Regularizer)
 EFFECTS: tuple[Effect, ...] = get_args(Effect)
@@ -26,12 +26,12 @@ UNITS: tuple[Units, ...] = get_args(Units)
 
 
 def normalise(name: str) -> str:
-    """The form in which names that differ only in case, spaces, dashes or underscores agree."""
+    """Return the form in which names agree that differ in case, spaces, dashes or underscores."""
     return "_".join(name.casefold().replace("_", " ").replace("-", " ").split())
 
 
 def choose(what: str, typed: str, options: Iterable[str]) -> str:
-    """The option that `typed` names; otherwise an error that offers the nearest."""
+    """Return the option that `typed` names, or raise an error that offers the nearest."""
     known = list(options)
     if typed in known:
         return typed
@@ -50,17 +50,16 @@ def choose(what: str, typed: str, options: Iterable[str]) -> str:
 
 
 def device_named(name: str | None) -> tuple[str, int | None]:
-    """A device's kind, or `auto`, and its index."""
+    """Return a device's kind, or `auto`, and its index."""
     kind, colon, index = (name or "auto").strip().lower().partition(":")
-    if (kind, colon) != ("auto", "") and (
-        kind not in _DEVICES or (colon and not index.isdecimal())
-    ):
+    is_known = kind in _DEVICES and (not colon or index.isdecimal())
+    if not is_known and (kind != "auto" or colon):
         raise CasError(f"Unknown device {name!r}. Choose from: cuda, cuda:N, mps, cpu.")
     return kind, int(index) if colon else None
 
 
 def choose_by_start(what: str, typed: str, options: Iterable[str]) -> str:
-    """As `choose`, and a start that only one option has will do."""
+    """Return the option that `typed` names, or the only one that starts so."""
     known = list(options)
     starting = [each for each in known if each.startswith(typed.lower())]
     if typed not in known and len(starting) > 1:

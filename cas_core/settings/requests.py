@@ -1,26 +1,15 @@
-"""Requests: what a user asks a run to do. Each field is a flag, and a key of the TOML file.
+"""Requests: what a user asks a run to do. There is one class for each command that starts one.
 
-The flags of every command that reads a data set.
-
-The requests that train: `cas run`, `cas extend` and `cas mend`.
-
-The requests that bring a model from elsewhere.
-
-The requests about a domain that arrives after training.
-
-The requests that build the demo and the studies of PACS.
-
-A request as a TOML file, whose keys are the command's flags.
+Each field is a flag of that command and a key of its TOML file, and its description is the flag's
+help. A class's docstring is the command's help.
 """
 
 import os
 import re
 import shlex
-import tomllib
 from pathlib import Path
 from typing import Any, ClassVar, get_args, get_origin
 
-import tomli_w
 from pydantic import (
     Field,
     NonNegativeInt,
@@ -34,7 +23,7 @@ from cas_core.errors import CasError
 from cas_core.settings.added import CheckpointOptions, Pooling
 from cas_core.settings.base import Settings
 from cas_core.settings.measurements import Columns, DataOptions, Window
-from cas_core.settings.models import Value, backbone_name, hub_repository
+from cas_core.settings.models import Value, backbone_name
 from cas_core.settings.names import (
     Effect,
     Mode,
@@ -43,7 +32,6 @@ from cas_core.settings.names import (
     ShiftKind,
     Sites,
     Units,
-    choose,
     normalise,
 )
 from cas_core.settings.objectives import OBJECTIVES, ObjectiveName
@@ -52,37 +40,30 @@ from cas_core.settings.presets import PRESETS
 
 Overrides = dict[str, Value | list[Value]]
 
+# The packs in `runs/shipped`. The first two are whole studies.
+DIGITS_EXAMPLE, PACS_EXAMPLE, PACS_ADAPTERS = "digits-example", "pacs-example", "pacs-adapters"
+EXAMPLES = (DIGITS_EXAMPLE, PACS_EXAMPLE)
+# A fixed revision, so that a later change on the hub cannot change the images under the models.
+PACS_ON_THE_HUB = "hf://flwrlabs/pacs@394113073258ead631f617d2e13bb377c0715c4b"
+
+READING_FLAGS = ("images", "column", "class_map", "window")
+DATA_FLAGS = ("domain", "class_", "max_per_class", "layout", *READING_FLAGS)
 PROJNORM = "Measure ProjNorm too, which trains each model again."
 
 
-READING_FLAGS = ("images", "column", "class_map", "window")
-
-
-DIGITS_EXAMPLE, PACS_EXAMPLE, PACS_ADAPTERS = "digits-example", "pacs-example", "pacs-adapters"
-
-
-PATHS = (
-    "data",
-    "weights",
-    "images",
-    "class_map",
-    "checkpoint",
-    "folder",
-    "class_list",
-    "factory",
-    "validation",
-)
-
-
 def option(default: Any, explanation: str) -> Any:
+    """Return a field with its default, and with `explanation` as its flag's help."""
     return Field(default, description=explanation)
 
 
 def flag_of(field: str) -> str:
+    """Return the flag of a field, such as `--max-per-class`."""
     return "--" + field.strip("_").replace("_", "-")
 
 
 class Request(Settings):
+    """What every request has. `verb` is its command's name."""
+
     verb: ClassVar[str]
     arguments: ClassVar[tuple[str, ...]]  # the fields that the command takes by position
 
@@ -97,13 +78,16 @@ class Request(Settings):
         return (value,) if many and isinstance(value, str | int) else value
 
     def command(self) -> str:
-        """The command line that gives this request."""
+        """Return the command line that gives this request."""
         values = self.model_dump(mode="json", exclude_defaults=True)
         positional = [word for name in self.arguments for word in _words(values.pop(name, []))]
         flags = []
         for name, value in values.items():
-            flag = flag_of(name)
-            flags += [flag] if value is True else [w for v in _words(value) for w in (flag, v)]
+            if value is True:
+                flags.append(flag_of(name))
+                continue
+            for word in _words(value):
+                flags += [flag_of(name), word]
         plugins = (OBJECTIVES.plugins.get(name) for name in values.get("objective", ()))
         for origin in dict.fromkeys(plugin.origin for plugin in plugins if plugin):
             if isinstance(origin, Source):
@@ -114,6 +98,7 @@ class Request(Settings):
 
 
 def _words(value: Any) -> list[str]:
+    """Return a field's value as the words that follow its flag, one for each repetition."""
     if isinstance(value, dict):
         return [f"{key}={','.join(_words(item))}" for key, item in value.items()]
     return [str(item) for item in (value if isinstance(value, list) else [value])]
@@ -135,9 +120,6 @@ class MeasuringRequest(Request):
     extraction: Overrides = option({}, "Change an extraction setting, as in images_per_class=32.")
 
 
-DATA_FLAGS = ("domain", "class_", "max_per_class", "layout", *READING_FLAGS)
-
-
 class ReadingRequest(Request):
     """A request that reads images, and perhaps a table of them."""
 
@@ -151,6 +133,7 @@ class ReadingRequest(Request):
     )
 
     def data_options(self) -> DataOptions:
+        """Return how the images are to be read."""
         return DataOptions(
             images=self.images, columns=self.column, class_map=self.class_map, window=self.window
         )
@@ -168,6 +151,7 @@ class DataRequest(ReadingRequest, MeasuringRequest):
     crop: bool = option(False, "Cut out the central square, rather than resize the whole image.")
 
     def data_options(self) -> DataOptions:
+        """Return how the images are to be read, and which of them are used."""
         reading = super().data_options()
         return reading.replace(
             domains=self.domain,
@@ -322,9 +306,6 @@ class AssessRequest(ReadingRequest):
         return self.name or (place.stem if os.path.isfile(place) else place.resolve().name)  # noqa: PTH113
 
 
-EXAMPLES = (DIGITS_EXAMPLE, PACS_EXAMPLE)
-
-
 class DemoRequest(Request):
     """Build the digits demo. It needs no download."""
 
@@ -351,61 +332,5 @@ class DownloadPacsRequest(Request):
     verb = "download-pacs"
     arguments = ()
 
-    data: str = option("hf://flwrlabs/pacs", "Where PACS is. Default: hf://flwrlabs/pacs.")
+    data: str = option(PACS_ON_THE_HUB, "Where PACS is. Default: a revision of hf://flwrlabs/pacs.")
     study: str = option("pacs-download", "The study's name. Default: pacs-download.")
-
-
-def request_from(kind: type[Request], typed: dict[str, Any], config: Path | None) -> Request:
-    """What was typed wins over the file, key by key."""
-    values = read_config(config, kind) if config else {}
-    for name, value in typed.items():
-        both = isinstance(values.get(name), dict) and isinstance(value, dict)
-        values[name] = values[name] | value if both else value
-    return kind.parse(**values)
-
-
-def read_config(path: Path, kind: type[Request]) -> dict[str, Any]:
-    """The fields that a file sets. Its relative paths start from the file's own folder."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise CasError(f"{path} cannot be read: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise CasError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    return anchored(parse_config(text, kind, str(path)), path.parent)
-
-
-def parse_config(text: str, kind: type[Request], source: str) -> dict[str, Any]:
-    try:
-        written = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        hint = " Put a path with backslashes in single quotes." if "\\" in text else ""
-        raise CasError(f"{source} is not valid TOML: {error}.{hint}") from error
-    values = {}
-    for key, value in written.items():
-        name = choose("setting", key, kind.model_fields)
-        if name in values:
-            raise CasError(f"{source} sets {name.strip('_')!r} twice.")
-        values[name] = value
-    return values
-
-
-def as_config(request: Request) -> str:
-    values = request.model_dump(mode="json", exclude_defaults=True)
-    return tomli_w.dumps({name.strip("_"): value for name, value in values.items()})
-
-
-def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A request's values, with relative paths started from `folder`."""
-
-    def anchor(name: str, value: Any) -> Any:
-        if isinstance(value, list):
-            return [anchor(name, each) for each in value]
-        may_be_on_hub = isinstance(value, str) and name in ("checkpoint", "weights")
-        if may_be_on_hub and (repository := hub_repository(value, folder)):
-            return f"hf://{repository}"
-        if isinstance(value, str) and value.strip() and "://" not in value:
-            return str(folder / os.path.expanduser(value))  # noqa: PTH111 - it never raises
-        return value
-
-    return {name: anchor(name, value) if name in PATHS else value for name, value in values.items()}

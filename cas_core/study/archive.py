@@ -1,76 +1,135 @@
-"""A study as one zip file, whose top folder is the study's. An archive may come from a stranger.
+"""Moves a study between workspaces as one zip file, whose top folder is the study's.
 
-The small copies of its images that a study may carry, to stand in for the data set.
+An archive may come from a stranger. So every path in it is checked before anything is unpacked,
+only data files are unpacked, and each is verified before the study appears.
 """
 
 import shutil
 import stat
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path, PurePath, PureWindowsPath
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
-import numpy as np
-import pandas as pd
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
-
-from cas_core.data.images import ImageReader
 from cas_core.errors import CasError
 from cas_core.settings.models import Preprocessing
-from cas_core.study.files import files_in, free_bytes, replacing, size_words, writing_to
+from cas_core.study.damage import damaged_among
+from cas_core.study.files import (
+    DamagedFile,
+    MissingFile,
+    files_in,
+    free_bytes,
+    replacing,
+    size_words,
+    writing_to,
+)
 from cas_core.study.folders import StudyFolder
+from cas_core.study.progress import holding
+from cas_core.study.reader import StudyReader
+from cas_core.study.thumbnails import thumbnail_files
+from cas_core.study.workspace import Workspace, scratch_folder
 
-MOST_GIGABYTES = 20.0
+MOST_GIGABYTES = 20.0  # that an archive may unpack to, unless its user raises the limit
 # A file takes this much of a disk however small it is, so countless empty ones are too large too.
 _BLOCK = 4096
-_SUFFIXES = (".json", ".safetensors")
+_SUFFIXES = (".json", ".jsonl", ".safetensors")
 _DEEPEST = 32  # folders; far deeper ones could be made, but not removed again
-_DIRECTORY_ENTRY = b"PK\x01\x02"
+_DIRECTORY_ENTRY = b"PK\x01\x02"  # how an entry of a zip file's directory starts
 _MANIFEST = StudyFolder(Path()).manifest_path.name
 
 
-# Few enough files to list at every rerun, and each small enough to build in memory.
-_FILES = 64
-
-
 def study_files(study: StudyFolder, weights: bool) -> list[Path]:
-    """A study's results: neither its thumbnails, nor what an unfinished training left."""
+    """Return a study's results: neither its thumbnails, nor what an unfinished training left."""
     learners = study.learners()
-    left_out = {learner.checkpoint_path for learner in learners}
-    left_out |= {study.thumbnails_path}
+    left_out = {study.thumbnails_path, *(learner.checkpoint_path for learner in learners)}
     if not weights:
-        left_out |= {study.weights_path("any").parent, *(each.weights_path for each in learners)}
+        left_out |= {study.backbones_path, *(learner.weights_path for learner in learners)}
     return sorted(
         path
         for path, status in files_in(study.path)
-        if stat.S_ISREG(status.st_mode) and _is_wanted(path) and not {path, path.parent} & left_out
+        if stat.S_ISREG(status.st_mode) and _is_data(path) and not {path, path.parent} & left_out
     )
 
 
-def write_archive(
-    path: Path,
-    study: StudyFolder,
-    files: Iterable[Path],
-    thumbnails: Iterable[tuple[str, bytes]],
-    compression: int = 1,
-) -> None:
-    top = study.path.parent
+def export_study(study: StudyReader, path: Path, *, weights: bool, thumbnails: bool) -> list[Path]:
+    """Write an archive, and return the damaged files, which are left out of it.
+
+    A model whose record is damaged is left out whole.
+    """
+    folder, top = study.folder, study.folder.path.parent
+    files = study_files(folder, weights)
+    damaged = _damaged(study, files)
+    unknown = [each.path for each in folder.learners() if each.record_path in damaged]
+    pictures = _thumbnails(study) if thumbnails else ()
     with replacing(path) as partial, ZipFile(partial, "w", strict_timestamps=False) as archive:
         for file in files:
-            archive.write(file, file.relative_to(top), ZIP_DEFLATED, compresslevel=compression)
-        for name, content in thumbnails:
-            archive.writestr((study.thumbnails_path / name).relative_to(top).as_posix(), content)
+            if file not in damaged and not any(map(file.is_relative_to, unknown)):
+                # Arrays of numbers hardly shrink, so more effort would only cost time.
+                archive.write(file, file.relative_to(top), ZIP_DEFLATED, compresslevel=1)
+        for name, content in pictures:
+            archive.writestr((folder.thumbnails_path / name).relative_to(top).as_posix(), content)
+    return damaged
+
+
+def _thumbnails(study: StudyReader) -> Iterator[tuple[str, bytes]]:
+    """They are as large as any model sees them, so that attention maps can be drawn from them."""
+    views = [each.spec.recipe.preprocessing for each in study.learners] or [Preprocessing()]
+    seen = Preprocessing(size=max(v.size for v in views), crop=all(v.crop for v in views))
+    in_use = {study.catalog_of(x, domain).key for x in study.learners for domain in x.domains}
+    records = [record for record in study.catalogs if record.key in in_use]
+    try:
+        catalogs = [(study.image_reader(each), study.catalog(each).images) for each in records]
+    except CasError as error:
+        raise CasError(f"{error} Use `cas locate`, or leave out --thumbnails.") from error
+    return thumbnail_files(catalogs, seen)
+
+
+def import_study(workspace: Workspace, path: Path, name: str | None, most_gigabytes: float) -> str:
+    """Add an archive's study, and return its name. It appears whole or not at all."""
+    with open_archive(path, most_gigabytes) as archive:
+        target = _free_folder(workspace, name or archive.name)
+        with scratch_folder(workspace, "import") as scratch:
+            unpacked = StudyFolder(scratch / target.name)
+            archive.unpack(unpacked.path)
+            if damaged := _first_damaged(workspace, unpacked):
+                state = "holds a damaged" if damaged.exists() else "lacks a"
+                raise CasError(f"{path} {state} file, {damaged.relative_to(scratch)}.")
+            with holding(workspace, target.name):
+                unpacked.path.rename(_free_folder(workspace, target.name).path)
+    return target.name
+
+
+def _free_folder(workspace: Workspace, name: str) -> StudyFolder:
+    try:
+        folder = workspace.study(workspace.spelled(name))
+    except CasError as error:
+        raise CasError(f"{error} Name it with --study.") from error
+    if folder.path.exists():
+        raise CasError(f"There is already a study {folder.name!r}. Name this one with --study.")
+    return folder
+
+
+def _damaged(study: StudyReader, files: list[Path]) -> list[Path]:
+    if study.uncatalogued:
+        raise MissingFile(min(study.uncatalogued.values()))
+    return sorted({*study.damaged, *damaged_among(study.folder, files)})
+
+
+def _first_damaged(workspace: Workspace, folder: StudyFolder) -> Path | None:
+    try:
+        damaged = _damaged(StudyReader(workspace, folder), study_files(folder, weights=True))
+    except DamagedFile as damage:
+        return damage.path
+    return damaged[0] if damaged else None
 
 
 class Archive:
-    """An open archive in which every path has been checked. Get one from `opened`."""
+    """An open archive in which every path has been checked. Get one from `open_archive`."""
 
     def __init__(self, file: ZipFile, path: Path) -> None:
         self._file = file
-        members = [(_checked(member, path), member) for member in file.infolist()]
+        members = [(_checked_name(member, path), member) for member in file.infolist()]
         for _, member in members:
             _verify_entry(file, member)
         tops = [name.parent for name, _ in members if name.name == _MANIFEST]
@@ -80,12 +139,13 @@ class Archive:
         self._members = [
             (name.relative_to(tops[0]), member)
             for name, member in members
-            if name.is_relative_to(tops[0]) and _is_wanted(name) and not member.is_dir()
+            if name.is_relative_to(tops[0]) and _is_data(name) and not member.is_dir()
         ]
         # No member unpacks to more than it declares: zipfile stops there.
         self.size = sum(max(member.file_size, _BLOCK) for _, member in self._members)
 
     def unpack(self, folder: Path) -> None:
+        """Write the study's files into a new folder."""
         if self.size > free_bytes(folder):
             raise CasError(f"The study takes {size_words(self.size)}, and the disk has less room.")
         for name, member in self._members:
@@ -98,7 +158,8 @@ class Archive:
 
 
 @contextmanager
-def opened(path: Path, most_gigabytes: float) -> Iterator[Archive]:
+def open_archive(path: Path, most_gigabytes: float) -> Iterator[Archive]:
+    """Open and check an archive. Whatever zipfile raises within becomes one line."""
     try:
         with ZipFile(path) as file:
             archive = Archive(file, path)
@@ -112,8 +173,8 @@ def opened(path: Path, most_gigabytes: float) -> Iterator[Archive]:
         raise CasError(f"{path} is damaged, or is no archive from `cas export`.") from error
 
 
-def _checked(member: ZipInfo, archive: Path) -> PureWindowsPath:
-    """Read as Windows would, where a path has the most ways to escape."""
+def _checked_name(member: ZipInfo, archive: Path) -> PureWindowsPath:
+    """Return a member's name as Windows reads it, where a path has the most ways to escape."""
     name = PureWindowsPath(member.filename)
     faults = {
         "leads out of the study": name.anchor or ".." in name.parts or ":" in member.filename,
@@ -137,45 +198,5 @@ def _verify_entry(file: ZipFile, member: ZipInfo) -> None:
     file.open(member).close()  # compares its name with the one that lies beside its contents
 
 
-def _is_wanted(path: PurePath) -> bool:
+def _is_data(path: PurePath) -> bool:
     return path.suffix in _SUFFIXES and not path.name.startswith(".")
-
-
-class Thumbnails(ImageReader):
-    """Reads a catalog's paths from a study's thumbnails. Nothing is measured on them."""
-
-    def __init__(self, folder: Path, images: pd.DataFrame) -> None:
-        super().__init__(folder)
-        self._images = images
-
-    def read(self, path: str) -> bytes:
-        image = self._ids[path]
-        try:
-            with safe_open(self.root / _file_of(image), "numpy") as file:
-                return file.get_tensor(str(image)).tobytes()
-        except (FileNotFoundError, SafetensorError) as error:
-            raise CasError("The study holds no thumbnail of it.") from error
-
-    @cached_property
-    def _ids(self) -> pd.Series:
-        return self._images.drop_duplicates("path").set_index("path")["id"]
-
-
-def thumbnail_files(
-    catalogs: Iterable[tuple[ImageReader, pd.DataFrame]], seen: Preprocessing
-) -> Iterator[tuple[str, bytes]]:
-    """Each file's name and content: a JPEG under the id of every image in these catalogs' rows."""
-    files: dict[str, dict[int, tuple[ImageReader, str]]] = {}
-    for reader, images in catalogs:
-        for image, path in zip(images["id"], images["path"], strict=True):
-            files.setdefault(_file_of(image), {})[image] = reader, path
-    for name, members in sorted(files.items()):
-        pictures = {
-            str(image): np.frombuffer(reader.thumbnail(path, seen), np.uint8)
-            for image, (reader, path) in members.items()
-        }
-        yield name, save(pictures)
-
-
-def _file_of(image: int) -> str:
-    return f"{image % _FILES:02}.safetensors"

@@ -1,11 +1,10 @@
-"""Reads each of a study's files whole, to tell which are damaged.
+"""A study's damaged and missing files: finding them, naming them, and clearing them away.
 
-What a study lacks, and what a run mends before it adds to one.
+A result that needs such a file is left out, which can change the advice, so every page, report and
+command says what is lost. A file's contents are verified only when a result needs them. So ask for
+the notice after computing an answer: all the damage that changed it is known by then.
 
-The files that a study should have and cannot read, and what mends them.
-
-A file's contents are verified when a result needs them. So ask after computing an answer: all the
-damage that changed it is known by then.
+A run deletes what is damaged, and then finds it missing like any other work.
 """
 
 import os
@@ -15,8 +14,6 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
-
-from pydantic import BaseModel
 
 from cas_core.data.splits import image_set
 from cas_core.errors import CasError
@@ -33,54 +30,256 @@ from cas_core.study.files import (
 from cas_core.study.folders import LearnerFolder, StudyFolder, measurement_in
 from cas_core.study.labels import GivenLabels
 from cas_core.study.learner import Learner
-from cas_core.study.progress import RunFolder, RunRecord
+from cas_core.study.pools import learner_labels
+from cas_core.study.progress import RunRecord, runs_of
 from cas_core.study.reader import StudyReader
-from cas_core.study.records import CatalogRecord, Failure, LearnerRecord, TrainingRecord, now
+from cas_core.study.records import CatalogRecord, LearnerRecord, now
 from cas_core.study.workspace import Workspace
 
-_RECORDS: dict[str, type[BaseModel]] = {
-    "learners/*/training.json": TrainingRecord,
-    "learners/*/failure.json": Failure,
-    "labels/*.json": GivenLabels,
+_MOST_NAMED = 2  # of the lost files, in one line
+
+# How each JSON file of a model is read, by its name.
+_READERS: dict[str, Callable[[LearnerFolder], object]] = {
+    "learner.json": LearnerFolder.record,
+    "training.json": LearnerFolder.training,
+    "failure.json": LearnerFolder.failure,
+}
+# What a file holds, by the start of its name, where that start does not say it.
+_CONTENTS = {
+    "learner": "settings",
+    "training": "training record",
+    "failure": "failure record",
+    "catalog": "images",
+    "effects": "circuits",
+    "screen": "unit effects",
+    "summary": "statistics",
 }
 
 
-_MOST_NAMED = 2
+class DamageWarning(UserWarning):
+    """How a notebook gets the notice."""
+
+
+class Damage(NamedTuple):
+    """One file that a study should have and cannot read."""
+
+    learner: str  # empty for the catalog of an assessed domain
+    path: Path
+    state: Literal["damaged", "missing"]
+    what: str  # what it holds, such as "predictions on 'sketch'"
+
+
+def damage_in(study: StudyReader) -> list[Damage]:
+    """Return what is damaged, and what is missing although no unfinished run owes it."""
+    lost: dict[Path, Measurement | None] = dict.fromkeys(study.damaged)
+    if memo.unreadable:
+        for view in study.views:
+            lost |= {Path(x.path): what for what, x in view.files.items() if x in memo.unreadable}
+    if absent := _absent(study):
+        owed = _owed(study)
+        for path, what, is_certain in absent:
+            if is_certain or _owner(study, path) not in owed:
+                lost[path] = what
+
+    catalogs = list(study.uncatalogued.items())
+    if study.unlisted:
+        paths = (study.folder.catalog_path(x.name) for x in study.folder.path.glob("catalogs/*/"))
+        catalogs += [("", path) for path in paths if not path.exists()]
+    found = [Damage(learner, path, "missing", _contents(path)) for learner, path in catalogs]
+    for path, what in lost.items():
+        state: Literal["damaged", "missing"] = "damaged" if path.exists() else "missing"
+        found.append(Damage(_owner(study, path), path, state, _contents(path, what)))
+    return found
+
+
+def damage_notice(study: StudyReader, *, local: bool = False) -> str | None:
+    """Return one line on what is lost, with the commands that mend it in backticks.
+
+    Only a `local` one may name this machine's folders.
+    """
+    found = damage_in(study)
+    if not found:
+        return None
+    files = list({each.path: each for each in found}.values())  # models share a catalog
+    named = "; ".join(_describe(study, each) for each in files[:_MOST_NAMED])
+    if len(files) > _MOST_NAMED:
+        named += f"; and {len(files) - _MOST_NAMED:,} more"
+    subject, them = ("Files are", "them") if len(files) > 1 else ("A file is", "it")
+    states = " or ".join(sorted({each.state for each in files}))
+    remedies = sorted({_remedy(study, each.learner, local) for each in found})
+    return (
+        f"{subject} {states}: {named}. Results that rest on {them} are left out, which can change "
+        f"the ranking and the advice. {' '.join(remedies)}"
+    )
+
+
+def expected(study: StudyReader, learner: Learner) -> Iterator[Measurement]:
+    """Yield the measurements that a model should have, going by those that it has.
+
+    A study may hold fewer kinds of measurement than another. But a run takes each kind on all of
+    a model's sources, and circuits on all of its own domains, so a gap among them is a loss.
+    """
+    own, sources = study.catalog_of(learner).domains, learner.fold.sources
+    on_own = [what for what in learner.files if what.images.domain in own]
+    kinds = {what.kind for what in on_own}
+    has_circuits = bool(kinds & {"effects", "activations"})
+    if learner.record.repaired and not has_circuits:  # it starts with answers on a few domains
+        own = sources
+    extractions = sorted(learner.record.extractions, key=lambda each: each.k_max)
+    largest = {each.effect: each for each in extractions if each.method == learner.method}
+    restyled = [x for x in on_own if x.kind == "predictions" and x.images.shift == RESTYLED]
+    of_every_source = [x for x in on_own if x.kind in ("sufficiency", "screen")] + restyled
+
+    for domain in dict.fromkeys([*own, *(what.images.domain for what in learner.files)]):
+        images = image_set(learner.fold, domain)
+        fingerprint = study.catalog_of(learner, domain).fingerprints[domain]
+        predictions = Measurement(kind="predictions", images=images, fingerprint=fingerprint)
+        if "features" in kinds and (domain in sources or domain in _with_features(study)):
+            yield predictions.model_copy(update={"kind": "features"})
+        yield predictions
+        for extraction in largest.values() if has_circuits and domain in own else ():
+            yield predictions.model_copy(update={"kind": "effects", "extraction": extraction})
+            if "activations" in kinds:
+                changes = {"kind": "activations", "extraction": learner.method}
+                yield predictions.model_copy(update=changes)
+        for what in of_every_source if domain in sources else ():
+            here = images.model_copy(update={"shift": what.images.shift})
+            yield what.model_copy(update={"images": here, "fingerprint": fingerprint})
+
+
+def run_that_made(study: StudyReader, learner: str) -> RunRecord | None:
+    """Return the earliest run that worked on a model, if this workspace still has it."""
+    for run in reversed(runs_of(study.workspace, study.name)):
+        if learner in run.record.learners and run.record.requests[0].verb != MendRequest.verb:
+            return run.record
+    return None
+
+
+def by_hand(study: StudyReader, learner: str, local: bool) -> str:
+    """Return the remedy for a model that no run can redo."""
+    removing = _command(study, local, "delete", study.name, "--learner", learner)
+    return f"Make that model again as you did at first, or remove it with {removing}."
+
+
+@lru_cache(maxsize=4)
+def _absent(study: StudyReader) -> list[tuple[Path, Measurement | None, bool]]:
+    """Return each file that is not there, and whether a later one shows that it once was."""
+    absent: list[tuple[Path, Measurement | None, bool]] = []
+    for training in study.folder.path.glob("learners/*/training.json"):
+        record = LearnerFolder(training.parent).record_path
+        if not record.exists():
+            absent.append((record, None, True))
+    for learner in (view for view in study.views if not view.failure):
+        if not learner.trained:
+            if learner.files:
+                absent.append((learner.folder.training_path, None, False))
+            continue
+        for what in dict.fromkeys(expected(study, learner)):
+            if what not in learner.files:
+                comes_first = what.kind == "predictions" and what.images.split == "val"
+                is_certain = comes_first and bool(learner.effects)
+                absent.append((learner.folder.measurement_path(what), what, is_certain))
+    return absent
+
+
+@lru_cache(maxsize=4)
+def _with_features(study: StudyReader) -> set[str]:
+    """Return the domains on which some model's features were measured."""
+    return {x.images.domain for view in study.views for x in view.files if x.kind == "features"}
+
+
+def _owed(study: StudyReader) -> set[str]:
+    """Return the models whose latest run has not come to its end."""
+    runs = reversed(runs_of(study.workspace, study.name))
+    states = {name: run.state for run in runs for name in run.record.learners}
+    return {name for name, state in states.items() if state != "done"}
+
+
+def _owner(study: StudyReader, path: Path) -> str:
+    return path.relative_to(study.folder.path / "learners").parts[0]
+
+
+def _contents(path: Path, what: Measurement | None = None) -> str:
+    start = path.stem.partition("-")[0]
+    contents = _CONTENTS.get(start, start)
+    return f"{contents} on {what.images.domain!r}" if what else contents
+
+
+def _describe(study: StudyReader, damage: Damage) -> str:
+    """Return what a file holds, and of which model, as the pages call it."""
+    if damage.path.name == "catalog.json":
+        return "the list of a data set's images"
+    for fold in study.folds:
+        if label := learner_labels(fold.with_repairs).get(damage.learner):
+            fold_words = f" (without {fold.target})" if fold.target and study.folds[1:] else ""
+            return f"the {damage.what} of {label}{fold_words}"
+    return f"the {damage.what} of {damage.learner.rpartition('-')[0]}"
+
+
+def _remedy(study: StudyReader, name: str, local: bool) -> str:
+    if not study.can_grow:
+        removing = _command(study, local, "delete", study.name, "--yes")
+        return f"Run {removing}, and then {_command(study, local, 'example')}."
+    if not name:
+        domain = min(study.unlisted)
+        again = _command(study, local, "assess", study.name, "FOLDER", "--name", domain)
+        return f"Run {again} with the folder that was assessed."
+    learner = next((each for each in study.learners if each.id == name), None)
+    is_live = learner and learner.record.added and learner.record.added.live_sites
+    if is_live or not (learner or run_that_made(study, name)):
+        return by_hand(study, name, local)
+    return f"To redo only what is lost, run {_command(study, local, 'mend', study.name)}."
+
+
+def _command(study: StudyReader, local: bool, *words: str) -> str:
+    if local and study.workspace != Workspace.find():
+        words = (*words, "--workspace", str(study.workspace.path))
+    return f"`{shlex.join(['cas', *words])}`"
 
 
 def damaged_among(study: StudyFolder, files: Iterable[Path]) -> Iterator[Path]:
-    """Raises `DamagedFile` for one that the study cannot be without, and yields any other."""
+    """Read these files whole, and yield the damaged ones.
+
+    Raises `DamagedFile` for one that the study cannot be without.
+    """
     study.manifest()
     study.edits()
     for catalog in study.catalog_records():
         study.catalog(catalog)
     for path in files:
         try:
-            _read(study, path)
+            _verify(study, path)
         except DamagedFile:
             yield path
 
 
-def _read(study: StudyFolder, path: Path) -> None:
+def _verify(study: StudyFolder, path: Path) -> None:
     if path.suffix == ".safetensors" and path.parent != study.thumbnails_path:  # no checksum
         verify_arrays(path)
-        if path.parent.name == "measurements":
-            measurement_in(path)
-    if path.match("learners/*/learner.json"):
-        LearnerFolder(path.parent).record()
-    for pattern, kind in _RECORDS.items():
-        if path.relative_to(study.path).match(pattern):
-            read_record(path, kind)
+    if path.parent.name == "measurements":
+        measurement_in(path)
+    elif path.match("learners/*/*") and path.name in _READERS:
+        _READERS[path.name](LearnerFolder(path.parent))
+    elif path.match("labels/*.json"):
+        read_record(path, GivenLabels)
 
 
 def missing_measurements(folder: LearnerFolder, wanted: Iterable[Measurement]) -> list[Measurement]:
-    return [m for m in wanted if not all(folder.measurement_path(f).exists() for f in _files(m))]
+    """Return those that a model has no file for. An effect table needs its activations too."""
+    missing = []
+    for what in wanted:
+        parts = [what]
+        if what.kind == "effects" and what.extraction:
+            parts.append(what.replace(kind="activations", extraction=what.extraction.method))
+        if not all(folder.measurement_path(part).exists() for part in parts):
+            missing.append(what)
+    return missing
 
 
 def mend_study(study: StudyFolder, warn: Callable[[str], None]) -> None:
     """Clear away what killed runs left, and what would keep the study from opening.
 
-    Only the run that holds the study may call this. One of a newer format is refused untouched.
+    Only the run that holds the study may call this. One of a later format is refused untouched.
     """
     files = list(_own_files(study.path))
     if study.exists():
@@ -97,14 +296,23 @@ def mend_study(study: StudyFolder, warn: Callable[[str], None]) -> None:
         try:
             read_record(path, CatalogRecord)
         except DamagedFile:
-            warn(f"{path} is damaged. A run on the same data writes it again.")
+            warn("The list of a data set's images is damaged. A run on that data writes it again.")
             path.unlink()
+
+
+def _own_files(study: Path) -> Iterator[Path]:
+    """Yield all that a study holds. A link in a stranger's would have a run write outside it."""
+    for parent, folders, names in os.walk(study):
+        for path in (Path(parent, name) for name in (*folders, *names)):
+            if path.is_symlink():
+                raise CasError(f"{path} is a link, so no run may add to this study.")
+            yield path
 
 
 def drop_damaged(folder: LearnerFolder, warn: Callable[[str], None]) -> None:
     """Delete a model's damaged results, so that they count as missing."""
     for path in folder.damaged_files():
-        warn(f"{path} is damaged, and will be redone.")
+        warn(f"A file is damaged, and will be redone: the {_contents(path)} of {folder.id}.")
         if path == folder.diagnostics_path:  # only training writes it
             folder.weights_path.unlink(missing_ok=True)
         path.unlink()
@@ -113,188 +321,23 @@ def drop_damaged(folder: LearnerFolder, warn: Callable[[str], None]) -> None:
 def drop_damaged_backbones(
     study: StudyFolder, wanted: Iterable[LearnerRecord], warn: Callable[[str], None]
 ) -> None:
-    """The run trains such a `convnet` again. No model's own weights are touched here."""
-    keys = {record.pretrained for record in wanted}
-    for path in filter(Path.exists, (study.weights_path(key) for key in keys if key)):
+    """Delete these models' damaged `convnet`s, which the run then trains again."""
+    for path in {study.weights_path(record.pretrained) for record in wanted if record.pretrained}:
         try:
-            read_arrays(path)
+            with suppress(FileNotFoundError):
+                read_arrays(path)
         except DamagedFile:
-            warn(f"{path} is damaged, and will be redone.")
+            warn("A file is damaged, and will be redone: the weights of a fold's convnet.")
             path.unlink()
 
 
 def has_its_backbone(study: StudyFolder, folder: LearnerFolder, record: LearnerRecord) -> bool:
-    """Adapters fit only the `convnet` that they were trained on, and a redone one may differ."""
-    if not (key := record.pretrained):
+    """Return whether the study has the `convnet` that a model's adapters were trained on."""
+    if not record.pretrained:
         return True
     try:
-        state = read_arrays(study.weights_path(key))
+        state = read_arrays(study.weights_path(record.pretrained))
         learnt = (array for name, array in state.items() if name.endswith(("weight", "bias")))
         return folder.fits(sum(float(abs(array).sum()) for array in learnt))
     except (FileNotFoundError, DamagedFile):
         return False
-
-
-def _files(measurement: Measurement) -> Iterator[Measurement]:
-    yield measurement
-    if measurement.kind == "effects" and measurement.extraction:
-        yield measurement.replace(kind="activations", extraction=measurement.extraction.method)
-
-
-def _own_files(study: Path) -> Iterator[Path]:
-    """A link in a stranger's study would have a run write outside it."""
-    for parent, folders, names in os.walk(study):
-        for path in (Path(parent, name) for name in (*folders, *names)):
-            if path.is_symlink():
-                raise CasError(f"{path} is a link, so no run may add to this study.")
-            yield path
-
-
-class DamageWarning(UserWarning):
-    """How a notebook gets the notice."""
-
-
-class Damage(NamedTuple):
-    learner: str  # empty for the catalog of an assessed domain
-    path: Path
-    state: Literal["damaged", "missing"]
-
-
-def damage_in(study: StudyReader) -> list[Damage]:
-    """What is damaged, and what is missing although no unfinished run owes it."""
-    views = study.views if memo.unreadable else []
-    stamps = (x for view in views for x in view.files.values())
-    unread = (x for x in stamps if x in memo.unreadable)
-    paths = [*study.damaged, *(Path(stamp.path) for stamp in unread)]
-    if absent := _absent(study):
-        owed = _owed(study)
-        paths += [path for path, certain in absent if certain or _owner(study, path) not in owed]
-    catalogs = [*study.uncatalogued.items(), *(("", path) for path in _unlisted_catalogs(study))]
-    return [Damage(name, path, "missing") for name, path in catalogs] + [
-        Damage(_owner(study, path), path, "damaged" if path.exists() else "missing")
-        for path in dict.fromkeys(paths)
-    ]
-
-
-def damage_notice(study: StudyReader, *, local: bool = False) -> str | None:
-    """One line, with its commands in backticks. Only a `local` one names this machine's folders."""
-    if not (found := damage_in(study)):
-        return None
-    files = list({each.path: each for each in found}.values())  # models share a catalog
-    named = [
-        f"{each.path if local else each.path.relative_to(study.folder.path)} is {each.state}"
-        for each in files[:_MOST_NAMED]
-    ]
-    more = f" ({len(files):,} such files in all)" * (len(files) > _MOST_NAMED)
-    remedies = dict.fromkeys(_remedy(study, x, local) for x in {x.learner for x in found})
-    return (
-        f"{' and '.join(named)}{more}. Results that rest on {'them' if files[1:] else 'it'} are "
-        f"left out, which can change the ranking and the advice. {' '.join(sorted(remedies))}"
-    )
-
-
-def expected(study: StudyReader, learner: Learner) -> Iterator[Measurement]:
-    """What a finished run has measured, by the model's record and by the files beside it."""
-    planned, sources = study.catalog_of(learner).domains, learner.fold.sources
-    extractions = sorted(learner.record.extractions, key=lambda each: each.k_max)
-    largest = {each.effect: each for each in extractions if each.method == learner.method}
-    if learner.record.repaired and not learner.effects:  # it starts with predictions alone
-        planned, largest = sources, {}
-    has_statistics = bool(learner.measurements("summary"))  # in place of what they come from
-    checks = [x for x in learner.files if x.kind in ("sufficiency", "screen")]
-    has_features = any(x.kind == "features" for x in learner.files)  # released studies have none
-    for domain in dict.fromkeys([*planned, *(what.images.domain for what in learner.files)]):
-        images = image_set(learner.fold, domain)
-        fingerprint = study.catalog_of(learner, domain).fingerprints[domain]
-        plain = Measurement(kind="predictions", images=images, fingerprint=fingerprint)
-        if has_features and (domain in planned or domain in _with_features(study)):
-            yield plain.model_copy(update={"kind": "features"})
-        yield plain
-        for extraction in largest.values() if domain in planned else ():
-            yield plain.model_copy(update={"kind": "effects", "extraction": extraction})
-            if not has_statistics:
-                yield plain.model_copy(update={"kind": "activations", "extraction": learner.method})
-        if domain in sources:
-            here = {"images": images, "fingerprint": fingerprint}
-            yield from (x.model_copy(update=here) for x in checks)
-            if not (has_statistics or learner.record.repaired):
-                yield plain.model_copy(update={"images": images.replace(shift=RESTYLED)})
-
-
-def run_that_made(study: StudyReader, learner: str) -> RunRecord | None:
-    runs = (run for run in _runs(study) if run.requests[0].verb != MendRequest.verb)
-    return next((run for run in runs if learner in run.learners), None)
-
-
-def by_hand(study: StudyReader, learner: str, local: bool) -> str:
-    """The remedy for a model that no run can redo."""
-    removing = _command(study, local, "delete", study.name, "--learner", learner)
-    return f"Make {learner} again as you did at first, or remove it with {removing}."
-
-
-@lru_cache(maxsize=4)
-def _absent(study: StudyReader) -> list[tuple[Path, bool]]:
-    """Each file that is not there, and whether a later one shows that it once was."""
-    folders = (LearnerFolder(x.parent) for x in study.folder.path.glob("learners/*/training.json"))
-    absent = [(folder.record_path, True) for folder in folders if not folder.record_path.exists()]
-    for learner in (view for view in study.views if not view.failure):
-        if not learner.trained:
-            absent += [(learner.folder.training_path, False)] * bool(learner.files)
-            continue
-        for what in (each for each in expected(study, learner) if each not in learner.files):
-            decides = what.kind == "predictions" and what.images.domain in learner.fold.sources
-            absent.append(
-                (learner.folder.measurement_path(what), decides and bool(learner.effects))
-            )
-    return absent
-
-
-@lru_cache(maxsize=4)
-def _with_features(study: StudyReader) -> set[str]:
-    return {x.images.domain for view in study.views for x in view.files if x.kind == "features"}
-
-
-def _unlisted_catalogs(study: StudyReader) -> list[Path]:
-    folders = study.folder.path.glob("catalogs/*/") if study.unlisted else ()
-    return [path for each in folders if not (path := study.folder.catalog_path(each.name)).exists()]
-
-
-def _owed(study: StudyReader) -> set[str]:
-    """The models whose latest run has not come to its end."""
-    states = {name: run.state for run in _runs(study) for name in run.learners}
-    return {name for name, state in states.items() if state != "done"}
-
-
-def _runs(study: StudyReader) -> list[RunRecord]:
-    """The earliest first."""
-    found = []
-    for path in sorted(study.workspace.runs_path(study.name).glob("*/run.json")):
-        with suppress(FileNotFoundError, DamagedFile):
-            found.append(RunFolder(path.parent).record())
-    return found
-
-
-def _remedy(study: StudyReader, name: str, local: bool) -> str:
-    if not study.can_grow:
-        removing = _command(study, local, "delete", study.name, "--yes")
-        return f"Run {removing}, and then {_command(study, local, 'example')}."
-    if not name:
-        again = _command(
-            study, local, "assess", study.name, "FOLDER", "--name", min(study.unlisted)
-        )
-        return f"Run {again} with the folder that was assessed."
-    learner = next((each for each in study.learners if each.id == name), None)
-    is_live = learner and learner.record.added and learner.record.added.live_sites
-    if is_live or not (learner or run_that_made(study, name)):
-        return by_hand(study, name, local)
-    return f"To redo only what is lost, run {_command(study, local, 'mend', study.name)}."
-
-
-def _command(study: StudyReader, local: bool, *words: str) -> str:
-    elsewhere = local and study.workspace != Workspace.find()
-    where = ["--workspace", str(study.workspace.path)] * elsewhere
-    return f"`{shlex.join(['cas', *words, *where])}`"
-
-
-def _owner(study: StudyReader, path: Path) -> str:
-    return path.relative_to(study.folder.path / "learners").parts[0]

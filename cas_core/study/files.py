@@ -1,6 +1,7 @@
-"""Room on the disk, and what to say when room or memory runs out.
+"""Reads and writes the two kinds of file in a study: JSON records, and safetensors with a header.
 
-Reading and writing the two kinds of file in a study: JSON, and safetensors with a header.
+A file is written under a temporary name and then renamed, so no reader ever sees half of one.
+Arrays carry a checksum. What goes wrong becomes one line: a `DamagedFile`, or which disk is full.
 """
 
 import errno
@@ -31,22 +32,24 @@ Result = TypeVar("Result")
 
 PARTIAL_SUFFIX = ".partial"
 _NAME_KEPT = 56  # characters of up to four bytes, so that a temporary name fits in 255
+# Seconds to wait, one after another, for a file that Windows holds open.
 _PAUSES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2) if sys.platform == "win32" else ()
-_ROWS_VERIFIED = 8192
+_ROWS_VERIFIED = 8192  # at once
 _REDO = "Run the study again to redo it."
 
 
 def free_bytes(path: Path) -> int:
-    """On the disk that holds `path`, or would."""
+    """Return the room on the disk that holds `path`, or would."""
     return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
 
 
 def bytes_in(folder: Path) -> int:
+    """Return the size of all files under a folder."""
     return sum(status.st_size for _, status in files_in(folder))
 
 
 def files_in(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """Links are not followed, and files may come and go meanwhile."""
+    """Yield each file under a folder, with its status. Files may come and go meanwhile."""
     for parent, _, names in os.walk(folder):
         for path in (Path(parent, name) for name in names):
             try:
@@ -56,16 +59,18 @@ def files_in(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:
 
 
 def size_words(size: float) -> str:
+    """Return a number of bytes in words, such as `1.2 GB`."""
     return humanize.naturalsize(size)
 
 
 def is_full(error: BaseException) -> bool:
+    """Return whether an error says that a disk or a quota is full."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """A failed write names no file, and `explain` needs one to say which disk is full."""
+    """Give a full disk's error this path, so that `explain_error` can say which disk it is."""
     try:
         yield
     except OSError as error:
@@ -75,7 +80,7 @@ def writing_to(path: Path) -> Iterator[None]:
 
 
 def explain_error(error: BaseException) -> str:
-    """One line on why work stopped."""
+    """Return one line on why work stopped."""
     if is_full(error):
         file = getattr(error, "filename", None)
         disk = f"The disk that holds {Path(file).parent}" if isinstance(file, str) else "A disk"
@@ -87,22 +92,27 @@ def explain_error(error: BaseException) -> str:
 
 
 class DamagedFile(CasError):
+    """A stored file cannot be read. The message names it, the cause and the remedy."""
+
     def __init__(self, path: Path, cause: str = "", remedy: str = _REDO) -> None:
         super().__init__(path, cause, remedy)
         self.path, self.cause, self.remedy = path, cause, remedy
 
     def __str__(self) -> str:
-        return f"{self.path} is damaged{self.cause and f' ({self.cause})'}. {self.remedy}"
+        cause = f" ({self.cause})" if self.cause else ""
+        return f"{self.path} is damaged{cause}. {self.remedy}"
 
 
 class MissingFile(DamagedFile):
+    """A file that a study cannot do without is not there."""
+
     def __str__(self) -> str:
         return f"{self.path} is missing. {self.remedy}"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A temporary name that becomes `path` on success, so no reader ever sees half a file."""
+    """Yield a temporary name, which becomes `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:_NAME_KEPT]}.{secrets.token_hex(4)}{PARTIAL_SUFFIX}")
     try:
@@ -123,6 +133,7 @@ def _once_free(act: Callable[[], Result]) -> Result:
 
 
 def write_bytes(path: Path, content: bytes) -> None:
+    """Write a file whole, and flush it to the disk."""
     with replacing(path) as partial, partial.open("wb") as file:
         file.write(content)
         file.flush()
@@ -130,6 +141,7 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 
 def write_record(path: Path, record: BaseModel) -> None:
+    """Write a record as JSON, with every field."""
     write_bytes(path, record.model_dump_json(indent=1).encode())
 
 
@@ -166,11 +178,13 @@ def write_arrays(path: Path, arrays: Mapping[str, NDArray[Any]], header: Any = N
 
 
 def read_header(path: Path) -> Any:
+    """Read the header that `write_arrays` was given."""
     with _naming_damage(path), safe_open(path, "numpy") as file:
         return json.loads(file.metadata()["cas"])["header"]
 
 
 def read_arrays(path: Path) -> Arrays:
+    """Read all of a file's arrays, and verify their checksum."""
     with _naming_damage(path), safe_open(path, "numpy") as file:
         arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
         if checksum(arrays) != json.loads(file.metadata()["cas"])["checksum"]:
@@ -179,7 +193,7 @@ def read_arrays(path: Path) -> Arrays:
 
 
 def read_rows(path: Path, name: str, rows: slice = slice(None)) -> NDArray[Any]:
-    """Some rows of one array. Nothing is checked: that is for `verify_arrays`."""
+    """Read some rows of one array. Nothing is checked: that is for `verify_arrays`."""
     with _naming_damage(path), safe_open(path, "numpy") as file:
         stored = file.get_slice(name)
         shape = stored.get_shape()
@@ -192,16 +206,18 @@ def verify_arrays(path: Path) -> None:
     """Raise what `read_arrays` would, without holding the whole file in memory."""
     with _naming_damage(path), safe_open(path, "numpy") as file:
         shapes = {name: file.get_slice(name).get_shape() for name in file.offset_keys()}
+        lengths = {name: shape[0] if shape else 1 for name, shape in shapes.items()}
         pieces = (
             read_rows(path, name, slice(start, start + _ROWS_VERIFIED))
             for name in sorted(shapes)
-            for start in range(0, [*shapes[name], 1][0], _ROWS_VERIFIED)
+            for start in range(0, lengths[name], _ROWS_VERIFIED)
         )
         if _crc(pieces) != json.loads(file.metadata()["cas"])["checksum"]:
             raise DamagedFile(path)
 
 
 def checksum(arrays: Arrays) -> int:
+    """Return the CRC-32 of the arrays' bytes, in the order of their names."""
     return _crc(arrays[name] for name in sorted(arrays))
 
 

@@ -214,6 +214,11 @@ class StudyFolder:
         """The folder of the small copies of its images that an archive may bring."""
         return self.path / "thumbnails"
 
+    @property
+    def backbones_path(self) -> Path:
+        """The folder of the backbones' weights that cannot be downloaded."""
+        return self.path / "weights"
+
     def exists(self) -> bool:
         """Return whether the study has been made."""
         return self.manifest_path.exists()
@@ -276,7 +281,7 @@ class StudyFolder:
 
     def weights_path(self, key: str) -> Path:
         """Return where a backbone's weights lie when they cannot be downloaded."""
-        return self.path / "weights" / f"{key}.safetensors"
+        return self.backbones_path / f"{key}.safetensors"
 
     def catalog_path(self, key: str) -> Path:
         """Return the file of a `CatalogRecord`. The catalog's rows lie beside it."""

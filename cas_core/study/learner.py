@@ -29,6 +29,7 @@ from cas_core.settings.models import LearnerSpec
 from cas_core.settings.names import Effect, Units
 from cas_core.settings.plugins import lacking_factory
 from cas_core.study import memo
+from cas_core.study.cache import DerivedCache
 from cas_core.study.effects import EffectTable
 from cas_core.study.files import DamagedFile, read_arrays
 from cas_core.study.folders import LearnerFolder
@@ -41,7 +42,7 @@ from cas_core.study.measurements import (
     read_sample,
     read_table,
 )
-from cas_core.study.memo import DerivedCache, Stamp, cached
+from cas_core.study.memo import Stamp, cached
 from cas_core.study.records import Failure, LearnerRecord
 
 # A model can be ranked once its sources are measured, which is before its other domains are.

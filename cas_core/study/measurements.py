@@ -1,6 +1,7 @@
-"""How predictions, effect tables and activations are laid out as named arrays.
+"""How predictions, features, effect tables and activations are stored, as named arrays.
 
-What a model's head reads of each image, with that head. It can be read a few rows at a time.
+docs/format.md gives each array's name and shape. Features can be large, so they are kept as float16
+and read a few rows at a time.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,15 +18,15 @@ from cas_core.study.effects import Activations, EffectTable, Layer
 from cas_core.study.files import Arrays, read_arrays, read_header, read_rows, verify_arrays
 from cas_core.study.folders import LearnerFolder
 
-_TABLE_SEQUENCES = ("nodes", "kept", "exact", "edges", "edge_scales")
-
-
+_TABLE_SEQUENCES = ("nodes", "kept", "exact", "edges", "edge_scales")  # one array a layer or link
 _ROWS_AT_ONCE = 4096
 _LARGEST = np.finfo(np.float16).max
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
+    """A model's logits [n, c] on some images, with their ids and labels."""
+
     ids: NDArray[np.int64]
     labels: NDArray[np.int64]  # -1 where an image has none
     logits: NDArray[np.float32]
@@ -42,16 +43,19 @@ class Sample:
 
 
 def write_predictions(folder: LearnerFolder, what: Measurement, found: Predictions) -> None:
+    """Store predictions."""
     folder.write_measurement(what, vars(found))
 
 
 def read_predictions(path: Path) -> Predictions:
+    """Read predictions."""
     arrays = read_arrays(path)
     logits = arrays["logits"].astype(np.float32, copy=False)
     return Predictions(arrays["ids"], arrays["labels"], logits)
 
 
 def write_table(folder: LearnerFolder, what: Measurement, table: EffectTable) -> None:
+    """Store an effect table."""
     arrays: Arrays = {"counts": table.counts}
     for name in _TABLE_SEQUENCES:
         arrays |= _numbered(name, getattr(table, name))
@@ -59,8 +63,9 @@ def write_table(folder: LearnerFolder, what: Measurement, table: EffectTable) ->
 
 
 def read_table(path: Path) -> EffectTable:
+    """Read an effect table."""
     arrays = read_arrays(path)
-    # An abridged study stores float16, in which squares would underflow.
+    # They may be stored as float16, in which their squares would underflow.
     arrays |= _numbered("nodes", [np.asarray(x, np.float32) for x in _sequence("nodes", arrays)])
     return EffectTable(
         layers=tuple(Layer(*layer) for layer in read_header(path)["layers"]),
@@ -70,6 +75,7 @@ def read_table(path: Path) -> EffectTable:
 
 
 def write_sample(folder: LearnerFolder, what: Measurement, sample: Sample) -> None:
+    """Store the images and activations behind an effect table."""
     arrays: Arrays = {
         "ids": sample.ids,
         "classes": sample.classes,
@@ -80,6 +86,7 @@ def write_sample(folder: LearnerFolder, what: Measurement, sample: Sample) -> No
 
 
 def read_sample(path: Path) -> Sample:
+    """Read the images and activations behind an effect table."""
     arrays = read_arrays(path)
     activations = Activations(arrays["features"], _sequence("units", arrays))
     return Sample(arrays["ids"], arrays["classes"], arrays["topped_up"], activations)
@@ -96,7 +103,11 @@ def _sequence(name: str, arrays: Arrays) -> tuple[NDArray[Any], ...]:
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """One row a distinct image, by rising id. Ids are hashes, so the first rows are a fair draw."""
+    """What a model's head reads of each image, with that head.
+
+    There is one row for each distinct image, by rising id. Ids are hashes, so the first rows are a
+    fair draw.
+    """
 
     path: Path
     ids: NDArray[np.int64]
@@ -104,14 +115,16 @@ class Features:
     bias: Floats
 
     def first(self, count: int | None = None) -> Floats:
+        """Read the first rows, or all of them."""
         return self._rows(slice(0, count))
 
     def chunks(self) -> Iterator[Floats]:
+        """Read all rows, a few thousand at a time."""
         for start in range(0, len(self.ids), _ROWS_AT_ONCE):
             yield self._rows(slice(start, start + _ROWS_AT_ONCE))
 
     def of(self, ids: NDArray[np.int64]) -> Floats:
-        """The rows of these images, in the order given."""
+        """Read the rows of these images, in the order given."""
         places = np.searchsorted(self.ids, ids)
         found = np.empty((len(ids), self.weight.shape[1]), np.float32)
         for start in np.unique(places // _ROWS_AT_ONCE) * _ROWS_AT_ONCE:
@@ -125,6 +138,7 @@ class Features:
 
 
 def compact(features: Floats) -> NDArray[np.float16]:
+    """Return features as they are stored: as float16, clipped to its range."""
     return features.clip(-_LARGEST, _LARGEST).astype(np.float16)
 
 
@@ -135,6 +149,7 @@ def write_features(
     features: NDArray[np.float16],
     head: tuple[Floats, Floats],
 ) -> None:
+    """Store features, with the weight and bias of the head that reads them."""
     weight, bias = head
     folder.write_measurement(
         what, {"ids": ids, "features": features, "weight": weight, "bias": bias}
@@ -142,5 +157,6 @@ def write_features(
 
 
 def read_features(path: Path) -> Features:
+    """Verify a file of features, and return the means to read its rows."""
     verify_arrays(path)
     return Features(path, *(read_rows(path, name) for name in ("ids", "weight", "bias")))

@@ -23,12 +23,13 @@ from cas_core.data.shifts import Pixels
 from cas_core.data.splits import image_set, rows_of, validation_rows
 from cas_core.errors import CasError, Undefined
 from cas_core.settings.models import Preprocessing
-from cas_core.study.archive import Thumbnails
+from cas_core.study.cache import DerivedCache
 from cas_core.study.folders import StudyFolder
 from cas_core.study.learner import Learner
-from cas_core.study.memo import DerivedCache, cached
+from cas_core.study.memo import cached
 from cas_core.study.reader import StudyReader, catalog_in
 from cas_core.study.records import CatalogRecord
+from cas_core.study.thumbnails import Thumbnails
 
 # No page draws a picture larger than SHOWN_SIDE pixels, or a thumbnail larger than this.
 SHOWN_SIDE = 224

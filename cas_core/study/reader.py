@@ -16,13 +16,13 @@ from cas_core.settings.measurements import Setting
 from cas_core.settings.names import UNITS, choose, choose_by_start
 from cas_core.settings.plugins import refresh_versions
 from cas_core.study import memo
-from cas_core.study.archive import Thumbnails
 from cas_core.study.files import DamagedFile
 from cas_core.study.folders import LearnerFolder, StudyFolder, measurement_in
 from cas_core.study.learner import Learner
 from cas_core.study.memo import Stamp, cached
 from cas_core.study.pools import FoldResults, Pool, group
 from cas_core.study.records import CatalogRecord, Failure, LearnerRecord
+from cas_core.study.thumbnails import Thumbnails
 from cas_core.study.workspace import Workspace
 
 

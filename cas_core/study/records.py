@@ -18,14 +18,19 @@ RepairMethod = Literal["unlabelled", "few_labels"]
 
 
 def now() -> datetime:
+    """Return the time in UTC."""
     return datetime.now(UTC)
 
 
 class Versioned(BaseModel):
+    """The one field that every format's manifest has."""
+
     format_version: int
 
 
 class Manifest(Versioned):
+    """What a study says of itself."""
+
     created: datetime = Field(default_factory=now)
     description: str = ""
 
@@ -55,18 +60,22 @@ class CatalogRecord(BaseModel):
 
     @property
     def domains(self) -> tuple[str, ...]:
+        """The names of its domains."""
         return tuple(self.fingerprints)
 
     @property
     def remarks(self) -> list[str]:
         """What its reader should know: why files were skipped, and the notes."""
         # A note that starts with the domain's name is on training, which an assessed one is spared.
-        spared = (f"{self.domains[0]}: ",) * (self.role == "assessed")
-        notes = (note for note in self.notes if not note.startswith(spared))
+        notes = list(self.notes)
+        if self.role == "assessed":
+            notes = [note for note in notes if not note.startswith(f"{self.domains[0]}: ")]
         return [*skipped_by_reason(self.problems), *notes]
 
 
 class CatalogRows(BaseModel):
+    """The columns of a catalog's images."""
+
     id: list[int]
     path: list[str]
     domain: list[str]
@@ -87,7 +96,7 @@ class Repaired(BaseModel):
 
 
 class LearnerRecord(BaseModel):
-    """Written when a model is planned, and again whenever a run asks more of it."""
+    """What a model is. It is written when it is planned, and whenever a run asks more of it."""
 
     format_version: int = FORMAT_VERSION
     origin: Origin
@@ -113,7 +122,7 @@ class LearnerRecord(BaseModel):
 
 
 class TrainingRecord(BaseModel):
-    """Written after the weights: it marks a model as trained."""
+    """How a model's training went. It is written after the weights, and marks it as trained."""
 
     checksum: int = 0  # of the weights that the model's measurements were taken with
     backbone_magnitude: float | None = None  # of the frozen weights that adapters were fitted to
@@ -125,5 +134,7 @@ class TrainingRecord(BaseModel):
 
 
 class Failure(BaseModel):
+    """Why a model's last task failed."""
+
     message: str
     log: str = ""

@@ -1,178 +1,53 @@
-"""Keeps a page from being run again inside a worker.
+"""What every page says of a study's runs: one at work, one that stopped, and one that it offers.
 
-Slow work states its cost, shows its progress and can be cancelled.
-
-Work in progress, and offers to start what is missing.
+A run is another process. So a page that waits for one polls its files, and draws itself anew when
+there is news.
 """
 
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
-from threading import Lock
-from typing import TypeVar
 
 import streamlit as st
 
-from cas_core.circuits.kernels.registry import watching
-from cas_core.display.text import markdown_text, message
+from cas_core.display.text import counted, markdown_text, message
 from cas_core.errors import CasError
-from cas_core.runs.runner import requests_of, start_run
-from cas_core.settings.measurements import kernel_label
+from cas_core.runs.runner import requests_of, resume, start_run
 from cas_core.settings.requests import AssessRequest, ExtendRequest, MendRequest, Request
 from cas_core.study.damage import damage_notice
-from cas_core.study.learner import extent, stages
-from cas_core.study.progress import RunStatus, duration_words, runs_of
+from cas_core.study.learner import extent, stage_of, stages
+from cas_core.study.pools import NO_TARGET
+from cas_core.study.progress import RunFolder, RunStatus, runs_of
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.workspace import Workspace
-from pages.parts.links import HOME, PRESENT, change, link, link_with, modes, read_only
+from pages.parts.links import HOME, PRESENT, link, link_with, modes, read_only
 from pages.parts.selection import Selection
 from pages.parts.widgets import finding, note, notice, say, warning
 
-Item = TypeVar("Item")
-
-_ASK_SECONDS = 30
-_UNASKED_SECONDS = 3
-_QUIET_SECONDS = 0.6
-_REDRAW_SECONDS = 0.25
-
-
 _POLL_SECONDS = 2
-_starting = Lock()
 
 
 def hide_page_from_workers() -> None:
-    """Each run, a fragment's too, makes the page `__main__`, which a spawned process imports."""
+    """Keep a spawned worker from running the page again, which Streamlit makes `__main__`."""
     sys.modules["__main__"].__spec__ = ModuleSpec("__main__", None)
 
 
-class _Paused(BaseException):  # as Streamlit's own, so that no plug-in is blamed for it
-    """Not a `CasError`, which would be taken for the reason why one value is missing."""
-
-
-class _Meter:
-    def __init__(self, chosen: Selection) -> None:
-        self.key = f"go-on-{chosen.study.name}-{chosen.setting!r}"
-        self.slot = st.container(key="cas-progress").empty()
-        self.bar: st.delta_generator.DeltaGenerator | None = None
-        self.next_drawing = time.monotonic() + _QUIET_SECONDS
-        self.plan("Comparing circuits", len(chosen.drift.pairs), 1)
-
-    def plan(self, label: str, steps: int, matrices: int) -> None:
-        self.label, self.steps, self.matrices = label, max(steps, 1), max(matrices, 1)
-        self.done = self.share = 0.0
-        self.started = time.monotonic()
-
-    def watch(self, share: float, seconds: float) -> None:
-        if share < self.share:  # the next matrix has begun
-            self.done += 1 / self.matrices
-        self.share = share
-        left = seconds * max((self.steps - self.done) * self.matrices - share, 1 - share)
-        if not share and not st.session_state.get(self.key, left < _ASK_SECONDS):
-            raise _Paused(left)
-        self.draw(self.done + share / self.matrices, left)
-
-    def step(self, done: int) -> None:
-        self.done, self.share = done, 0
-        left = (time.monotonic() - self.started) * (self.steps - done) / max(done, 1)
-        self.draw(done, left)
-
-    def draw(self, done: float, left: float) -> None:
-        """Streamlit ends an outdated run where it reads the session's state, so always read it."""
-        cancelled = st.session_state.get(self.key) is False
-        if time.monotonic() < self.next_drawing:
-            return
-        if cancelled:
-            raise _Paused(left)
-        self.next_drawing = time.monotonic() + _REDRAW_SECONDS
-        if self.bar is None:
-            row = self.slot.container(horizontal=True, vertical_alignment="center", border=True)
-            self.bar = row.empty()
-            row.button(
-                "Cancel", key=f"cancel-{self.next_drawing}", on_click=self.decide, args=(False,)
-            )
-        self.bar.progress(min(done / self.steps, 1.0), f"{self.label}: {duration(left)} left")
-
-    def decide(self, go_on: bool) -> None:
-        st.session_state[self.key] = go_on
-
-
-_meter: ContextVar[_Meter] = ContextVar("meter")
-
-
-@contextmanager
-def metered(chosen: Selection) -> Iterator[None]:
-    """Watch all kernel work inside. The frame does this for a whole page."""
-    meter = _Meter(chosen)
-    _meter.set(meter)
-    try:
-        with watching(meter.watch):
-            yield
-    except _Paused as paused:
-        _offer(chosen, meter, paused.args[0])
-    meter.slot.empty()
-
-
-def tracked(items: Sequence[Item], label: str, matrices: int = 1) -> Iterator[Item]:
-    """Loop behind the progress bar. `matrices` is how many similarity matrices an item takes."""
-    meter = _meter.get()
-    meter.plan(label, len(items), matrices)
-    for done, item in enumerate(items):
-        meter.step(done)
-        yield item
-    meter.slot.empty()
-    meter.bar = None
-    meter.plan("Comparing circuits", 1, 1)
-
-
-def agreed(what: str, seconds: float) -> bool:
-    """For work that a page can do without: true if it is quick, or was asked for at its cost."""
-    meter = _meter.get()
-    if seconds < _UNASKED_SECONDS and st.session_state.get(meter.key) is not False:
-        return True
-    label = f"{what} ({duration(seconds)})"
-    slot = st.empty()
-    if asked := slot.button(label, key=f"agree-{what}", on_click=meter.decide, args=(True,)):
-        slot.empty()
-    return asked
-
-
-def duration(seconds: float) -> str:
-    return f"about {duration_words(max(seconds, 2))}"
-
-
-def _offer(chosen: Selection, meter: _Meter, seconds: float) -> None:
-    kernel = chosen.setting.kernel
-    stopped = st.session_state.get(meter.key) is False
-    finding("{}This view takes {} to compute.", "Cancelled. " * stopped, duration(seconds))
-    note(
-        "That is for {} classes at [[K]] = {} with the {} [[kernel]]. Finished parts are kept.",
-        len(chosen.classes),
-        chosen.setting.k,
-        kernel_label(kernel),
-    )
-    with st.container(horizontal=True):
-        st.button("Compute it", type="primary", on_click=meter.decide, args=(True,))
-        if kernel != "treelet":
-            st.button("Use the fast kernel", on_click=lambda: change(chosen, kernel="treelet"))
-
-
 def welcome() -> None:
+    """Draw the page of a workspace that has no study."""
     finding("There is no study here yet.")
     _own_data()
 
 
 def is_being_made(workspace: Workspace, name: str) -> bool:
-    """Whether its run is at work, or has failed and so has something to say."""
+    """Return whether a study's run is at work, or has failed and so has something to say."""
     with suppress(CasError):  # a link may hold any name
         return any(run.active or run.state == "failed" for run in runs_of(workspace, name)[:1])
     return False
 
 
 def await_study(workspace: Workspace, name: str) -> None:
-    """What a page shows for a study that its run has not made yet."""
+    """Draw the page of a study that its run has not made yet."""
     run = runs_of(workspace, name)[0]
     if run.active:
         poll(workspace, name, workspace.study(name).exists)
@@ -188,6 +63,7 @@ def await_study(workspace: Workspace, name: str) -> None:
 
 
 def first_wait() -> None:
+    """Draw the page of a study whose first model is not ready yet."""
     finding("The first model is on its way. Its results will appear here by themselves.")
     say(
         "Each model is trained on some [[domain|domains]] and then taken apart: for every class, "
@@ -199,20 +75,20 @@ def first_wait() -> None:
 
 
 def is_running(workspace: Workspace, study: str) -> bool:
+    """Return whether a run of this study is starting or at work."""
     return any(run.active for run in runs_of(workspace, study))
 
 
 def follow(study: StudyReader) -> None:
     """Show the study's run, and redraw the page whenever another model is ready."""
     workspace, before = study.workspace, stages(study.learners)
-    runs = runs_of(workspace, study.name)
-    unfinished = before["waiting"] + before["ranked"]
-    running = any(run.active for run in runs)
-    failed = runs and runs[0].state == "failed" and not runs[0].folder.is_dismissed()
-    if not running and (unfinished or (failed and not read_only())):
-        what = f"{unfinished} of {before.total()} models are unfinished, and no run is at work."
-        stopped = runs[0] if failed or (runs and runs[0].state in ("cancelled", "dead")) else None
-        _stopped(workspace, study.name, stopped, what if unfinished else "The last run failed.")
+    # Those on earlier data cannot be finished, since their images have changed.
+    current = [fold for fold in study.folds if fold.name == (fold.target or NO_TARGET)]
+    learners = [learner for fold in current for learner in fold.with_repairs]
+    unfinished = [each.id for each in learners if stage_of(each) in ("waiting", "ranked")]
+    running = is_running(workspace, study.name)
+    if not running:
+        _say_what_stopped(study, unfinished, len(learners))
     if running or unfinished:
         poll(
             workspace,
@@ -221,8 +97,51 @@ def follow(study: StudyReader) -> None:
         )
 
 
+def _say_what_stopped(study: StudyReader, unfinished: list[str], models: int) -> None:
+    """Name unfinished models, or else a failure that its user has not seen, and offer to go on."""
+    runs = runs_of(study.workspace, study.name)
+    has_failed = bool(runs) and runs[0].state == "failed" and not runs[0].folder.is_dismissed()
+    if not (unfinished or (has_failed and not read_only())):
+        return
+    owing = (x for x in runs if x.state != "done" and set(x.record.learners) & set(unfinished))
+    run = runs[0] if has_failed else next(owing, None)
+    what = "The last run failed."
+    if unfinished:
+        verb = "are" if unfinished[1:] else "is"
+        share = f"{len(unfinished)} of {counted(models, 'model')}"
+        what = f"{share} {verb} unfinished, and no run is at work."
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if has_failed and not read_only():
+            warning("{} {}", what, message(runs[0].record.message))
+        else:
+            notice("{}", what)
+        if run is None:
+            finishing = ExtendRequest(study=study.name, learner=tuple(unfinished))
+            offer(study.workspace, [finishing], "Resume")
+        elif _may_start_runs():
+            offer_to_resume(study.workspace, run)
+            if has_failed:
+                st.button("Dismiss", on_click=run.folder.dismiss)
+
+
+def offer_to_resume(
+    workspace: Workspace, run: RunStatus, then: Callable[[RunFolder], None] = lambda new: None
+) -> None:
+    """Draw the buttons that give a stopped run's requests again. `then` gets the new run."""
+    busy = is_running(workspace, run.folder.study)
+    was_cut_short = run.state in ("cancelled", "dead") or run.record.needs_consent
+    label = "Resume" if was_cut_short else "Retry"
+    st.button(label, disabled=busy, on_click=lambda: then(resume(workspace, run)))
+    if run.record.needs_consent:
+        st.button(
+            "Train the new models",
+            disabled=busy,
+            on_click=lambda: then(start_run(workspace, *requests_of(run.record))),
+        )
+
+
 def name_damage(study: StudyReader) -> bool:
-    """Whether there is any."""
+    """Say which of the study's files are lost, offer to redo them, and return whether any are."""
     if found := damage_notice(study):
         with st.container(horizontal=True, vertical_alignment="center"):
             warning("{}", message(found))
@@ -232,6 +151,7 @@ def name_damage(study: StudyReader) -> bool:
 
 
 def offer_ratio(chosen: Selection, page: str) -> None:
+    """Say that the chosen model has no twin at the chosen r, and offer to train it."""
     assert chosen.missing_ratio
     request = ExtendRequest(
         study=chosen.study.name, learner=(chosen.learner.id,), ratio=(chosen.missing_ratio,)
@@ -294,16 +214,15 @@ def offer_backbone(chosen: Selection, page: str) -> None:
 
 
 def offer(workspace: Workspace, requests: Sequence[Request], label: str) -> None:
-    """A button that starts a run, unless the dashboard is read-only or is presenting."""
+    """Draw a button that starts a run, unless the dashboard is read-only or is presenting."""
     if _lacks_the_means(workspace, requests[0]):
         note("The example ships as numbers only, so no run can add to it.")
-    elif not (read_only() or PRESENT in modes()):
+    elif _may_start_runs():
         busy = is_running(workspace, requests[0].study)
+        command = markdown_text(requests[0].command())
         st.button(
             label,
-            help="Another run is at work on this study."
-            if busy
-            else markdown_text(requests[0].command()),
+            help="Another run is at work on this study." if busy else command,
             disabled=busy,
             on_click=start,
             args=(workspace, requests),
@@ -311,10 +230,12 @@ def offer(workspace: Workspace, requests: Sequence[Request], label: str) -> None
 
 
 def start(workspace: Workspace, requests: Sequence[Request]) -> None:
-    """Several browsers may ask at once, and one run is enough."""
-    with _starting:
-        if not is_running(workspace, requests[0].study):
-            start_run(workspace, *requests)
+    """Start a run from a button's callback. Clicks for the same requests share one run."""
+    start_run(workspace, *requests)
+
+
+def _may_start_runs() -> bool:
+    return not (read_only() or PRESENT in modes())
 
 
 def _lacks_the_means(workspace: Workspace, request: Request) -> bool:
@@ -323,16 +244,8 @@ def _lacks_the_means(workspace: Workspace, request: Request) -> bool:
     return builds_on and not read_study(workspace, request.study).can_grow
 
 
-def _stopped(workspace: Workspace, study: str, run: RunStatus | None, what: str) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
-        reason = run.record.message if run and not read_only() else ""
-        (warning if reason else notice)("{} {}", what, message(reason))
-        offer(workspace, requests_of(run.record) if run else [ExtendRequest(study=study)], "Resume")
-        if run and reason:
-            st.button("Dismiss", on_click=run.folder.dismiss)
-
-
 def poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> None:
+    """Show the study's active run, and draw the page anew when it has news, starts or ends."""
     was_running = is_running(workspace, study)
 
     @st.fragment(run_every=_POLL_SECONDS)

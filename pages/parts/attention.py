@@ -51,9 +51,10 @@ from cas_core.study.effects import parse_unit
 from cas_core.study.learner import Learner
 from cas_core.study.pictures import FILTERS, Gallery, Picture, pixels_of, uploaded
 from cas_core.workers import warm_up
-from pages.parts.activity import offer, offer_more, tracked
+from pages.parts.activity import offer, offer_more
 from pages.parts.controls import k_slider
 from pages.parts.links import bound, change, choice, hold, in_url, link, read_only
+from pages.parts.meter import tracked
 from pages.parts.pictures import ImagesMissing, ask_where, reading_images
 from pages.parts.selection import Selection
 from pages.parts.widgets import finding, note, notice, say, warning

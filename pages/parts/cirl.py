@@ -29,7 +29,7 @@ from cas_core.settings.objectives import objective_label
 from cas_core.settings.requests import ExtendRequest
 from cas_core.study.learner import Learner
 from cas_core.study.pictures import partners
-from pages.parts.activity import offer, tracked
+from pages.parts.activity import offer
 from pages.parts.attention import (
     MapState,
     Slots,
@@ -43,6 +43,7 @@ from pages.parts.charts import chart
 from pages.parts.controls import compares_models
 from pages.parts.frame import section
 from pages.parts.links import change, in_url
+from pages.parts.meter import tracked
 from pages.parts.selection import Selection
 from pages.parts.widgets import heading, note, notice, say, table
 

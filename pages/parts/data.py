@@ -23,8 +23,9 @@ from cas_core.data.images import ImageReader
 from cas_core.display.heatmaps import Axis, Shading, heatmap
 from cas_core.display.text import Markup, counted, listed, markup
 from cas_core.display.theme import jpeg_url
+from cas_core.settings.config import anchored
 from cas_core.settings.models import Preprocessing
-from cas_core.settings.requests import RunRequest, anchored
+from cas_core.settings.requests import RunRequest
 from cas_core.study.pictures import first_images, thumbnails
 from cas_core.study.records import CatalogRecord
 from cas_core.study.workspace import Workspace, study_name_like

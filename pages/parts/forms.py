@@ -1,6 +1,7 @@
-"""How data is read: a table's columns over its preview, a class map, and a window.
+"""What the forms that name a data set share: the choices of how to read it, and its scan.
 
-The data that a form names: scanned, and described.
+A table gets a preview, with a box for each column's role. Every click reruns the page, so a scan is
+kept until a choice or a file changes.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,6 @@ from pages.parts.widgets import note, notice, table
 
 _ROWS_SHOWN = 4
 
-
 _downloaded = st.cache_data(ttl=600, show_spinner="Downloading…")(locate)
 
 
@@ -37,7 +37,10 @@ class _Preview(NamedTuple):
 
 
 def reading_choices(location: Path, form: str) -> dict[str, Any]:
-    """The fields of a `ReadingRequest` that the user has set. `form` names the widgets."""
+    """Draw the choices, and return the fields of a `ReadingRequest` that the user has set.
+
+    `form` tells these widgets from those of another form.
+    """
     preview = _preview(location, key_of(state_of(location)))
     choices: dict[str, Any] = {"column": _columns(preview, form) if preview else {}}
     with st.expander("Class names and deep images"):
@@ -64,9 +67,10 @@ def _columns(preview: _Preview, form: str) -> dict[str, str]:
     st.dataframe(preview.rows, hide_index=True, row_height=28, alt="Table: preview")
     chosen = {}
     for role, place in zip(preview.roles, st.columns(len(preview.roles)), strict=True):
+        headings = list(preview.rows) if role == "path" else [*preview.rows, NO_COLUMN]
         chosen[role] = place.selectbox(
             role.capitalize(),
-            list(dict.fromkeys([*preview.rows, *[NO_COLUMN] * (role != "path")])),
+            list(dict.fromkeys(headings)),
             index=None,
             placeholder=preview.found.get(role, "Not named"),
             # A choice belongs to one table.
@@ -79,7 +83,8 @@ def _columns(preview: _Preview, form: str) -> dict[str, str]:
 @st.cache_data(max_entries=8, show_spinner=False)
 def _preview(location: Path, state: str) -> _Preview | None:
     try:
-        if not (table := first_table(location)):
+        table = first_table(location)
+        if not table:
             return None
         found, rows = table.columns, table.sheet.cells.head(_ROWS_SHOWN)
     except CasError:  # the scan names the cause
@@ -90,14 +95,14 @@ def _preview(location: Path, state: str) -> _Preview | None:
 
 
 def named_data(data: str) -> dict[str, Any]:
-    """The fields of a request for this data, with the choices of how to read it."""
+    """Return the fields of a request for this data, with the choices of how to read it."""
     is_on_hub = data.lower().startswith(HUB)
     location = _downloaded(data) if is_on_hub else locate(data)
     return {"data": data if is_on_hub else str(location)} | reading_choices(location, "new")
 
 
 def scanned_data(workspace: Workspace, typed: dict[str, Any]) -> Scanned:
-    """Scanned again only once the choice or a file has changed: every click reruns the page."""
+    """Return the scan of the data in a request's fields, and show its progress if it is new."""
     data = str(typed["data"])
     request = DataRequest.parse(
         **{name: typed[name] for name in typed.keys() & DataRequest.model_fields}
@@ -123,6 +128,7 @@ def scanned_data(workspace: Workspace, typed: dict[str, Any]) -> Scanned:
 
 
 def describe(catalog: Catalog) -> None:
+    """Say what a scan found, and which files it skipped."""
     note(
         "Found {} of {} in the [[domain|domains]] {}. {}",
         counted(len(catalog.images), "image"),
@@ -139,5 +145,6 @@ def describe(catalog: Catalog) -> None:
 
 
 def skipped_table(problems: Sequence[Problem], name: str) -> None:
+    """Draw the files that a scan skipped, each with its reason."""
     rows = pd.DataFrame(list(map(vars, problems)))
     table(rows, name, {"path": "File", "reason": "Why it was skipped"})

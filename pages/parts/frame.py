@@ -19,10 +19,11 @@ from cas_core.settings.requests import DIGITS_EXAMPLE, EXAMPLES
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
 from pages.parts import activity
-from pages.parts.activity import hide_page_from_workers, metered
+from pages.parts.activity import hide_page_from_workers
 from pages.parts.advised import opened_on_a_fall, opened_on_advice
 from pages.parts.controls import EVERYTHING, Control, units_box
 from pages.parts.links import HOME, PRESENT, begin_run, bound, modes, navigation, read_only
+from pages.parts.meter import metered
 from pages.parts.selection import Selection, select
 from pages.parts.tour import furnish, introduce, tour_bar
 from pages.parts.widgets import finding, notice, say, warning

@@ -9,7 +9,7 @@ import streamlit as st
 from cas_core.display.text import Markup, markup, message
 from cas_core.display.theme import jpeg_url
 from cas_core.errors import CasError, Undefined
-from cas_core.runs.managing import locate_images
+from cas_core.runs.locating import locate_images
 from cas_core.study.pictures import thumbnails
 from pages.parts.links import link, read_only
 from pages.parts.selection import Selection

@@ -32,11 +32,12 @@ from cas_core.settings.objectives import objective_label
 from cas_core.study.domains import measured
 from cas_core.study.pictures import pixels_of
 from cas_core.study.pools import learner_labels
-from pages.parts.activity import agreed, offer_more
+from pages.parts.activity import offer_more
 from pages.parts.advised import ranking_summary, starred_id
 from pages.parts.charts import chart, legible_classes
 from pages.parts.frame import section
 from pages.parts.links import bound, change, hold, link, read_only
+from pages.parts.meter import agreed
 from pages.parts.scores import LEADING, is_variant_of_cas, qualified, tie_sentence
 from pages.parts.selection import Selection
 from pages.parts.widgets import finding, heading, note, number, percent, table, warning

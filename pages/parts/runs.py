@@ -1,13 +1,6 @@
-"""One run: how far it is, its loss curves and failures, and what can be done about it.
+"""The Runs page's view of one run: its progress, failures and loss curves, and what to do next."""
 
-Deleting some of a study's models, or of its assessed domains.
-
-The workspace's studies: rename one, delete one, or say where its images lie.
-
-The training losses of a run's models.
-"""
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from itertools import cycle
 
 import pandas as pd
@@ -16,30 +9,19 @@ import streamlit as st
 
 from cas_core.display.text import counted, listed, markdown_text, message, plotly_text
 from cas_core.display.theme import CATEGORIES, themed
-from cas_core.runs.managing import (
-    assessed_in,
-    delete_part,
-    delete_study,
-    find_part,
-    list_studies,
-    locate_images,
-    rename_study,
-)
-from cas_core.runs.runner import requests_of, resume
-from cas_core.study.files import size_words
-from cas_core.study.progress import RunStatus, all_runs, duration_words, runs_of, status_of
+from cas_core.runs.runner import requests_of
+from cas_core.study.progress import RunStatus, all_runs, duration_words, status_of
 from cas_core.study.workspace import Workspace
+from pages.parts.activity import offer_to_resume
 from pages.parts.charts import chart
-from pages.parts.frame import section
 from pages.parts.links import HOME, bound, link_with, read_only
-from pages.parts.run_form import equivalents, show
-from pages.parts.widgets import finding, heading, note, notice, say, table, warning
+from pages.parts.run_form import equivalents, show_run
+from pages.parts.widgets import finding, heading, note, notice, table, warning
 
-MOST_CURVES = len(CATEGORIES)
-
-
+_MOST_CURVES = len(CATEGORIES)  # one of each colour
 _POLL_SECONDS = 2
-_LOG_TAIL = 20_000
+_LOG_TAIL = 20_000  # characters
+_MOST_NOTES = 3
 _FINDINGS = {
     "starting": "A run of <b>{0}</b> is starting.",
     "running": "<b>{0}</b> is running: {1} done{2}.",
@@ -50,41 +32,8 @@ _FINDINGS = {
 }
 
 
-_UNKNOWN = "Say where they lie, to see and measure them."
-_COLUMNS = {
-    "study": "Study",
-    "learners": "Models",
-    "trained": "Trained",
-    "size": "Size",
-    "last_run": "Last run",
-    "found": "Images",
-    "domains": "Domains",
-}
-
-
-def loss_curves(histories: Mapping[str, Mapping[str, list[float]]]) -> go.Figure:
-    traces = [
-        {
-            "type": "scatter",
-            "mode": "lines",
-            "name": plotly_text(name, 40),
-            "x": history["step"],
-            "y": history["loss"],
-            "line": {"color": colour, "width": 2},
-            "hovertemplate": "step %{x}: %{y:.3f}",
-        }
-        for (name, history), colour in zip(histories.items(), cycle(CATEGORIES))
-    ]
-    return themed(
-        traces,
-        showlegend=True,
-        hoverlabel={"namelength": -1},
-        xaxis={"title": {"text": "Step"}, "fixedrange": True},
-        yaxis={"title": {"text": "Training loss"}, "fixedrange": True, "rangemode": "tozero"},
-    )
-
-
 def run_progress(workspace: Workspace) -> None:
+    """Draw the run that the URL names, or else the latest, and follow it while it is active."""
     runs = {run.folder.id: run for run in all_runs(workspace)}
     if not runs:
         finding("Nothing has been run in this workspace yet.")
@@ -109,7 +58,8 @@ def run_progress(workspace: Workspace) -> None:
     if not read_only():
         equivalents(requests_of(chosen.record))
         log = chosen.folder.log_path
-        if log.exists() and (text := log.read_text("utf-8", errors="replace")[-_LOG_TAIL:]):
+        text = log.read_text("utf-8", errors="replace")[-_LOG_TAIL:] if log.exists() else ""
+        if text:
             st.expander("The run's log").code(text, language=None, wrap_lines=True)
 
 
@@ -139,7 +89,7 @@ def _headline(workspace: Workspace, run: RunStatus, runs: dict[str, RunStatus]) 
             format_func=lambda each: _label(runs[each]),
             label_visibility="collapsed",
             width=330,
-            **bound("run", run.folder.id, lambda new: show(runs[new].folder)),
+            **bound("run", run.folder.id, lambda new: show_run(runs[new].folder)),
         )
 
 
@@ -148,11 +98,7 @@ def _action(workspace: Workspace, run: RunStatus) -> None:
         asked = run.folder.is_cancelled()
         st.button("Cancelling…" if asked else "Cancel", disabled=asked, on_click=run.folder.cancel)
     elif run.state != "done" or run.failures:
-        label = "Resume" if run.state in ("cancelled", "dead") else "Retry"
-        busy = any(other.active for other in runs_of(workspace, run.folder.study))
-        if st.button(label, type="primary", disabled=busy):
-            show(resume(workspace, run))
-            st.rerun()
+        offer_to_resume(workspace, run, show_run)
 
 
 def _timing(run: RunStatus) -> None:
@@ -169,7 +115,7 @@ def _troubles(run: RunStatus) -> None:
         return
     if run.record.message and run.record.message not in run.failures:
         warning("{}", message(run.record.message))
-    for remark in run.record.notes[-3:]:
+    for remark in run.record.notes[-_MOST_NOTES:]:
         notice("{}", message(remark))
     for cause, learners in run.failures.items():
         warning("{} failed. {}", listed(learners, 2), message(cause))
@@ -192,7 +138,7 @@ def _learners(run: RunStatus) -> None:
     rows = rows.sort_values("progress", key=lambda share: share.isin((0, 1)), kind="stable")
     curves = {name: task.history for name, task in run.tasks.items() if "loss" in task.history}
     picked = st.session_state.get("picked-curve")
-    shown = sorted(curves, key=lambda name: name == picked)[-MOST_CURVES:]
+    shown = sorted(curves, key=lambda name: name == picked)[-_MOST_CURVES:]
     left, right = st.columns([8, 7], gap="medium")
     with left:
         heading("Models")
@@ -209,12 +155,34 @@ def _learners(run: RunStatus) -> None:
     with right:
         heading("Loss curves")
         if curves:
-            figure = loss_curves({name: curves[name] for name in shown})
+            figure = _loss_curves({name: curves[name] for name in shown})
             chart(figure, "loss-curves", height=290)
         else:
             note("They appear as models train." if run.active else "This run trained nothing.")
-        if len(curves) > MOST_CURVES:
-            note("The latest {} of {}. Click a model to add its curve.", MOST_CURVES, len(curves))
+        if len(curves) > _MOST_CURVES:
+            note("The latest {} of {}. Click a model to add its curve.", _MOST_CURVES, len(curves))
+
+
+def _loss_curves(histories: Mapping[str, Mapping[str, list[float]]]) -> go.Figure:
+    traces = [
+        {
+            "type": "scatter",
+            "mode": "lines",
+            "name": plotly_text(name, 40),
+            "x": history["step"],
+            "y": history["loss"],
+            "line": {"color": colour, "width": 2},
+            "hovertemplate": "step %{x}: %{y:.3f}",
+        }
+        for (name, history), colour in zip(histories.items(), cycle(CATEGORIES))
+    ]
+    return themed(
+        traces,
+        showlegend=True,
+        hoverlabel={"namelength": -1},
+        xaxis={"title": {"text": "Step"}, "fixedrange": True},
+        yaxis={"title": {"text": "Training loss"}, "fixedrange": True, "rangemode": "tozero"},
+    )
 
 
 def _pick_curve(row: pd.Series) -> None:
@@ -225,124 +193,3 @@ def _label(run: RunStatus) -> str:
     """The browser sends a choice back as its label, so a label must never change, nor recur."""
     started = run.record.started.astimezone()
     return f"{run.folder.study} · {started:%b %d, %H:%M} · {run.folder.id.rpartition('-')[2]}"
-
-
-def delete_parts(workspace: Workspace, name: str) -> None:
-    study = workspace.study(name)
-    records, domains = study.learner_records(), assessed_in(study)
-
-    def label(model: str) -> str:
-        record = records[model]
-        return f"{model} (without {record.target})" if record and record.target else model
-
-    left, right = st.columns([2, 1], border=True)
-    with left, section():
-        heading("Delete some models")
-        untrained = [each for each in records if not study.learner(each).training_path.exists()]
-        if untrained and st.checkbox(f"All that are not trained ({len(untrained)})"):
-            _confirm(workspace, name, "learner", untrained)
-        else:
-            _confirm(workspace, name, "learner", _picked("Models", name, list(records), label))
-    with right, section():
-        heading("Delete an assessed domain")
-        _confirm(workspace, name, "domain", _picked("Assessed domains", name, domains, str))
-
-
-def _picked(what: str, study: str, options: list[str], label: Callable[[str], str]) -> list[str]:
-    return st.multiselect(
-        what,
-        options,
-        format_func=label,
-        placeholder=f"Choose {what.lower()}" if options else "There is none",
-        disabled=not options,
-        label_visibility="collapsed",
-        key=f"delete-{what}-{study}",
-    )
-
-
-def _confirm(workspace: Workspace, study: str, kind: str, names: Sequence[str]) -> None:
-    if not names:
-        note("The rest of the study stays, and so do the images.")
-        return
-    part = find_part(workspace.study(study), **{kind: names})
-    say("This removes {} for good.", part.words)
-    # The key names what was on screen, so a click never deletes what has been added since.
-    if st.button("Delete for good", key=f"delete-{study}-{part.words}"):
-        delete_part(workspace, study, **{kind: names})
-        st.rerun()
-
-
-def study_list(workspace: Workspace) -> None:
-    studies = list_studies(workspace)
-    if studies.empty:
-        finding("There is no study here yet.")
-        return
-    count, size = counted(len(studies), "study", "studies"), size_words(studies["bytes"].sum())
-    finding("This workspace holds <b>{}</b> in {}.", count, size)
-    shown = studies.assign(
-        domains=studies["domains"].map(", ".join),
-        size=studies["bytes"].map(size_words),
-        found=studies["images"].map({True: "found", False: "not found"}),
-    )
-    table(shown[list(_COLUMNS)], "studies", _COLUMNS, lambda row: _choose(row["study"]), 5)
-    if read_only():
-        return
-    names = studies["study"].tolist()
-    name = asked if (asked := st.query_params.get("study")) in names else names[0]
-    st.selectbox("Study", names, width=330, **bound("study", name, _choose))
-    row = shown.set_index("study", drop=False).loc[name]
-    if pd.notna(row["reason"]):
-        warning("{}", message(row["reason"]))
-    for column, part in zip(st.columns(3, border=True), (_locate, _rename, _delete), strict=True):
-        with column, section():
-            part(workspace, row)
-    if pd.isna(row["reason"]):
-        with section():
-            delete_parts(workspace, str(name))
-    derived = workspace.derived
-    note(
-        "The cache takes {} more, of at most {}. <code>cas cache --clear</code> empties it.",
-        size_words(sum(derived.sizes().values())),
-        size_words(derived.limit),
-    )
-
-
-def _choose(name: str | None) -> None:
-    st.query_params.from_dict({"view": "Studies"} | ({"study": name} if name else {}))
-
-
-def _asked(label: str, button: str, study: str, placeholder: str) -> str | None:
-    """What was typed, once it has been submitted."""
-    with st.form(f"{button}-{study}", border=False):
-        typed = st.text_input(label, placeholder=placeholder, label_visibility="collapsed")
-        return typed.strip() if st.form_submit_button(button) else None
-
-
-def _locate(workspace: Workspace, study: pd.Series) -> None:
-    heading("Its images")
-    note("They are in place. If they move, say where to." if study["images"] else _UNKNOWN)
-    if (folder := _asked("Folder", "Use this folder", study["study"], "A folder")) is not None:
-        locate_images(workspace, study["study"], folder)
-        st.rerun()
-
-
-def _rename(workspace: Workspace, study: pd.Series) -> None:
-    heading("Rename it")
-    note("Links to the old name stop working.")
-    if (new := _asked("New name", "Rename", study["study"], "A new name")) is not None:
-        rename_study(workspace, study["study"], new)
-        _choose(new)
-        st.rerun()
-
-
-def _delete(workspace: Workspace, study: pd.Series) -> None:
-    name = study["study"]
-    heading("Delete it")
-    note("It goes for good, with {}. The images stay.", counted(study["learners"], "model"))
-    typed = _asked("Name to confirm", "Delete", name, "Type its name to confirm")
-    if typed == name:
-        delete_study(workspace, name)
-        _choose(None)
-        st.rerun()
-    elif typed is not None:
-        say("Nothing was deleted. Type <b>{}</b> to confirm.", name)

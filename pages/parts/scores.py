@@ -18,10 +18,10 @@ from cas_core.ranking.scores import SCORES
 from cas_core.ranking.table import ranking, standings, with_recommendation
 from cas_core.study.learner import Learner
 from cas_core.study.pools import learner_labels
-from pages.parts.activity import tracked
 from pages.parts.advised import starred_id
 from pages.parts.charts import chart
 from pages.parts.links import bound, change
+from pages.parts.meter import tracked
 from pages.parts.selection import Selection
 
 # Each with its term in the glossary.

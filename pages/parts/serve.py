@@ -1,4 +1,7 @@
-"""Streamlit's command, as `cas app` starts it: `serve.py [PLUGIN…] [--factory=…] run app.py …`."""
+"""Starts Streamlit with the user's code loaded, as `cas app` does.
+
+Usage: `serve.py [PLUGIN…] [--factory=…] run app.py [Streamlit's flags…]`.
+"""
 
 import sys
 

@@ -24,11 +24,12 @@ from cas_core.display.heatmaps import Shading, heatmap, place
 from cas_core.display.text import counted, markdown_text, message
 from cas_core.errors import CasError, Undefined
 from cas_core.settings.measurements import KERNELS, kernel_label
-from pages.parts.activity import agreed, offer_more, tracked
+from pages.parts.activity import offer_more
 from pages.parts.charts import cell_of, chart, choose_cell, legible_classes
 from pages.parts.circuit_graph import circuit_graph
 from pages.parts.controls import compares_models, epsilon_label
 from pages.parts.links import change, in_url, read_only
+from pages.parts.meter import agreed, tracked
 from pages.parts.scores import ranked, ranking_chart
 from pages.parts.selection import Selection
 from pages.parts.widgets import finding, heading, note, notice, number, say, table

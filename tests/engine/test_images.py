@@ -12,7 +12,7 @@ from cas_core.engine.networks.network import Network
 from cas_core.engine.networks.registry import load_backbone
 from cas_core.errors import CasError
 from cas_core.settings.measurements import Shift
-from cas_core.study.memo import DerivedCache
+from cas_core.study.cache import DerivedCache
 from tests.support.images import write_shapes
 from tests.support.training import SIZE, small_backbone
 

@@ -10,7 +10,7 @@ import torch
 
 from cas_core.engine import feeds as shards
 from cas_core.engine.feeds import OpenShards, ShardContent, ShardedArray
-from cas_core.study.memo import DerivedCache
+from cas_core.study.cache import DerivedCache
 
 
 def array_of_ids(count, per_shard, folder):

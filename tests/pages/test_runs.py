@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from cas_core.runs.managing import delete_study
-from cas_core.runs.runner import new_run, requests_of
+from cas_core.runs.runner import new_run, requests_of, start_run
 from cas_core.settings.requests import RunRequest
 from cas_core.study.files import write_record
 from cas_core.study.progress import TaskProgress, runs_of
@@ -38,8 +38,10 @@ def test_the_form_gives_a_count_a_command_and_that_run(run_page, workspace, shap
     app.multiselect("new-target").set_value(["a", "b"])
     app.text_area("new-more").set_value("recipe.steps = 7").run()
     assert "Found 30 images of 2 classes" in said(app)
-    assert app.metric[0].value == "8"
+    assert "trains or measures 18 models" in said(app)
     assert workspace.study_names() == []
+    for typo in (f"{shapes}x", str(shapes)):
+        app.text_input("new-data").set_value(typo).run()
     command = app.code[0].value
     press(app, "Start")
     (request,) = requests_of(runs_of(workspace, "my shapes")[0].record)
@@ -71,9 +73,42 @@ def test_a_dead_run_is_shown_as_dead_and_resumes(run_page, workspace, started):
     assert "died with 1 of 2 models done" in said(app)
     press(app, "Resume")
     again, dead = runs_of(workspace, "s")
-    assert again.record.requests == dead.record.requests
+    assert again.record.requests == dead.record.requests and again.record.resumes
 
 
+def test_a_run_that_would_train_new_models_offers_the_choice_on_every_page(
+    run_page, workspace, started
+):
+    write_study(workspace, "s", classes=3, learners=2, waiting=1, widths=(8, 8), k_max=8)
+    run = record_run(workspace, "failed")
+    changes = {"needs_consent": True, "message": "The images have changed."}
+    write_record(run.record_path, run.record().model_copy(update=changes))
+    app = run_page(workspace, "Drift", study="s", k=4)
+    assert "1 of 2 models is unfinished, and no run is at work. The images have" in said(app)
+    press(app, "Train the new models")
+    assert [each.record.resumes for each in runs_of(workspace, "s")] == [False, False]
+
+
+def test_a_double_click_starts_one_run(workspace, started):
+    request = RunRequest(data="images", study="s")
+    first = start_run(workspace, request)
+    assert start_run(workspace, request) == first != start_run(workspace, request.replace(k=9))
+    first.cancel()
+    assert start_run(workspace, request) != first
+
+
+def test_a_moved_assessed_domain_is_named_and_located(run_page, workspace, tmp_path):
+    study = write_study(workspace, "s", classes=2, learners=1, assessed="night", pictures=True)
+    data, night = study.catalog_records()
+    workspace.set_image_root("s", night.key, tmp_path / "gone")
+    app = run_page(workspace, "Runs", view="Studies")
+    assert "Those of night are not found" in said(app)
+    app.text_input[0].set_value(str(workspace.image_root("s", data.key)))
+    press(app, "Use this folder")
+    assert "They are in place" in said(app)
+
+
+@pytest.mark.acceptance
 def test_a_study_that_could_not_be_made_is_no_dead_end(visit, served):
     run = record_run(served, "failed")
     try:
@@ -123,6 +158,7 @@ def test_the_suggested_name_is_one_that_is_accepted(run_page, workspace, shapes,
     assert len(runs_of(workspace, "RD 2")) == 1
 
 
+@pytest.mark.acceptance
 def test_a_run_stays_chosen_while_it_and_others_change_state(visit, served):
     other, watched = (record_run(served, "running", one=TaskProgress(share=0.5)) for _ in "ab")
     try:
@@ -158,7 +194,10 @@ def test_models_and_a_domain_are_deleted_in_a_browser(visit, served):
         user.press("Delete for good")
     assert [each.id for each in study.learners()] == [kept]
     assert [each.role for each in study.catalog_records()] == ["data"]
-    delete_study(served, "pruned")
+    user.page.get_by_placeholder("Type its name to confirm").fill("pruned")
+    user.page.get_by_role("button", name="Delete", exact=True).dblclick()
+    eventually(lambda: not study.exists())
+    assert "pruned" not in user.settle().text + user.page.url
 
 
 @pytest.mark.acceptance
@@ -179,7 +218,7 @@ def test_a_run_started_in_a_browser_outlives_it_and_is_cancelled_from_another(
         page.goto("about:blank")
         eventually(lambda: any(t.history for t in runs_of(served, "my shapes")[0].tasks.values()))
         visitor.open(visitor.requests[0].partition("?")[0])
-        assert "my shapes is running: 0 of 4 models done" in visitor.finding
+        assert "my shapes is running: 0 of 1 model done" in visitor.finding
         visitor.plot("loss-curves").locator(".legendtext", has_text="convnet-erm").wait_for()
         page.get_by_role("button", name="Cancel").click()
         page.get_by_role("button", name="Resume").wait_for()

@@ -59,7 +59,7 @@ def test_without_a_study(run_page, workspace, page, monkeypatch):
 @every_page
 def test_a_half_finished_study(run_page, odd, page):
     app = run_page(odd, page, study="half")
-    assert "1 of 3 models are unfinished" in said(app, "notice")
+    assert "1 of 3 models is unfinished" in said(app, "notice")
     assert_helpful(app, page)
 
 
@@ -128,7 +128,7 @@ def test_a_damaged_file_is_named(run_page, workspace):
     study = write_study(workspace, **SMALL)
     damaged = study.learners()[0].measurement_paths()[0]
     damaged.write_bytes(b"oops")
-    assert damaged.name in said(run_page(workspace, "Ranking"), "warning")
+    assert "damaged: the activations of ERM" in said(run_page(workspace, "Ranking"), "warning")
 
 
 def test_saying_where_moved_images_are(run_page, workspace, tmp_path):

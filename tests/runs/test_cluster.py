@@ -77,6 +77,7 @@ def await_workers(scheduler, *names):
         eventually(lambda: listed() == set(names), pause=0.2)
 
 
+@pytest.mark.acceptance
 def test_two_workers_give_a_local_runs_results_although_one_is_killed(
     scheduler, worker, tiny_run, workspace, undisturbed, tmp_path
 ):
@@ -102,6 +103,7 @@ def test_two_workers_give_a_local_runs_results_although_one_is_killed(
     assert list(tmp_path.glob("*/dask-scratch-space/cas/derived/shards/*.npy"))
 
 
+@pytest.mark.acceptance
 def test_unfit_workers_are_named_before_work_starts(
     scheduler, worker, tiny_run, workspace, tmp_path
 ):
@@ -116,6 +118,19 @@ def test_unfit_workers_are_named_before_work_starts(
     assert "worker blind" in blind and "cannot read the data" in blind
     assert "worker old" in outdated and "cas-dashboard 0.0.1" in outdated
     assert workspace.study_names() == []
+
+
+def test_all_of_seven_workers_are_listed_although_an_older_dask_tells_of_five(monkeypatch):
+    from cas_core.runs.cluster import _ClusterWorkers
+
+    local = {"processes": False, "dashboard_address": None, "host": "127.0.0.1", "protocol": "tcp"}
+    with (
+        distributed.LocalCluster(n_workers=7, threads_per_worker=1, **local) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        five = client.scheduler_info(n_workers=5)
+        monkeypatch.setattr(client, "scheduler_info", lambda **_: five)
+        assert len(_ClusterWorkers(client, None, pytest.fail).listed()) == 7
 
 
 def test_a_scheduler_that_does_not_answer_gets_one_line(give, tiny_run, monkeypatch):

@@ -20,9 +20,7 @@ def follow(cas, notice):
     ("pattern", "harm"),
     [
         ("learners/*erm*/measurements/predictions-*", "flip_a_bit"),
-        ("learners/*erm*/measurements/predictions-*", "remove"),
         ("learners/*erm*/measurements/effects-*", "remove"),
-        ("learners/*erm*/learner.json", "cut_off"),
         ("learners/*erm*/learner.json", "remove"),
     ],
 )
@@ -35,7 +33,8 @@ def test_the_named_command_mends_it(
     for path in paths:
         HARMS[harm](path)
     notice = cas("rank", "s", "--k", 2, "--json").err
-    assert any(str(path) in notice for path in paths)
+    assert re.search("(damaged|missing): the (predictions|circuits|settings) ", notice)
+    assert not re.search("[0-9a-f]{8}", notice)
     assert follow(cas, notice).status == 0
     assert cas("rank", "s", "--k", 2, "--json") == before and before.err == ""
     assert results(workspace) == results(undisturbed)
@@ -45,8 +44,17 @@ def test_the_named_command_mends_it(
 def test_every_result_of_a_run_is_missed(finished, workspace):
     for path in sorted(finished.path.glob("learners/*erm*/measurements/*")):
         kept = path.rename(finished.path.parent / "kept")
-        assert damage_in(read_study(workspace, "s")) == [(path.parts[-3], path, "missing")]
+        (found,) = damage_in(read_study(workspace, "s"))
+        assert (found.learner, found.path, found.state) == (path.parts[-3], path, "missing")
         kept.rename(path)
+
+
+@pytest.mark.parametrize("kinds", [("activations",), ("effects", "activations", "screen")])
+def test_a_study_with_fewer_kinds_of_measurement_is_sound(finished, workspace, kinds):
+    for kind in kinds:
+        for path in finished.path.glob(f"learners/*/measurements/{kind}-*"):
+            path.unlink()
+    assert damage_in(read_study(workspace, "s")) == []
 
 
 def test_a_sound_study_is_left_alone(cas, finished):

@@ -16,7 +16,7 @@ from cas_core.workers import WorkerProcess
 from tests.support.forks import Forked
 from tests.support.runs import eventually, results
 
-KILLS_IN_CI, KILLS = 3, 50
+pytestmark = pytest.mark.acceptance
 
 
 @pytest.fixture(scope="module")
@@ -41,10 +41,7 @@ def at_work(workspace):
     eventually(training, pause=0.005)
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [pytest.param(n, marks=[pytest.mark.acceptance] * (n >= KILLS_IN_CI)) for n in range(KILLS)],
-)
+@pytest.mark.parametrize("seed", range(50))
 def test_after_kill_9_the_same_command_gives_the_same_results(tiny_run, workspace, reference, seed):
     """In turn, all die with a file half made, all at some moment, or the run's process alone."""
     undisturbed, renames, gap = reference

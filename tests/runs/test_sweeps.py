@@ -7,7 +7,8 @@ import pytest
 from cas_core.errors import CasError
 from cas_core.runs.jobs import register
 from cas_core.runs.plans import plan_run
-from cas_core.settings.requests import RunRequest, as_config, parse_config
+from cas_core.settings.config import as_config, parse_config
+from cas_core.settings.requests import RunRequest
 from cas_core.study.pools import learner_labels
 from cas_core.study.reader import read_study
 from tests.support.runs import stamps

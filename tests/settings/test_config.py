@@ -1,7 +1,8 @@
 import pytest
 
 from cas_core.errors import CasError
-from cas_core.settings.requests import RunRequest, as_config, read_config
+from cas_core.settings.config import as_config, read_config
+from cas_core.settings.requests import RunRequest
 
 
 @pytest.fixture

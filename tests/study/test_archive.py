@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from cas_core.errors import CasError
-from cas_core.study.archive import opened
+from cas_core.study.archive import open_archive
 from cas_core.study.pictures import Gallery, measured_images, pixels_of, thumbnails
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import scratch_folder
@@ -140,7 +140,7 @@ def test_no_flipped_bit_in_the_directory_loses_a_file(tmp_path):
     for position, bit in product(range(whole.index(b"PK\x01\x02"), len(whole)), range(8)):
         (tmp_path / "a.zip").write_bytes(flip(whole, position, bit))
         try:
-            with opened(tmp_path / "a.zip", 1) as archive:
+            with open_archive(tmp_path / "a.zip", 1) as archive:
                 archive.unpack(tmp_path / "out")
             assert contents(tmp_path / "out") == expected, (position, bit)
         except CasError:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from cas_core.errors import CasError
-from cas_core.study.memo import DerivedCache
+from cas_core.study.cache import DerivedCache
 
 
 @pytest.fixture
@@ -38,8 +38,14 @@ def test_the_shards_used_longest_ago_make_room(cache):
     assert cache.shard("k1", block(99))[0] == 99
 
 
+def test_by_default_it_takes_half_of_the_room_that_the_disk_has_without_it(cache, monkeypatch):
+    cache.shard("a", block(1))
+    monkeypatch.setattr("cas_core.study.cache.free_bytes", lambda path: 10**12)
+    assert DerivedCache(cache.folder).limit == (10**12 + cache.sizes()["shards"]) // 2
+
+
 def test_the_end_of_a_disk_is_left_for_results(cache, monkeypatch):
-    monkeypatch.setattr("cas_core.study.memo.free_bytes", lambda path: 10**6)
+    monkeypatch.setattr("cas_core.study.cache.free_bytes", lambda path: 10**8)
     assert cache.shard("a", block(1))[0] == 1
     assert cache.sizes()["shards"] == 0
 

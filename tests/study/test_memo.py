@@ -1,16 +1,11 @@
-import json
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from cachetools import LRUCache
 
-import cas_core
-from cas_core import register_kernel
 from cas_core.errors import Undefined
+from cas_core.settings.plugins import load_plugin, read_source
 from cas_core.study import memo
 from cas_core.study.memo import cached
 from cas_core.study.reader import read_study
@@ -92,33 +87,16 @@ def test_a_result_on_disk_lasts_until_a_plug_in_changes(workspace, forget, plugi
     function, calls = counting(lambda cache, name: value, disk=True)
     for version in "1122":
         forget()
-        register_kernel("mine")(eval(f"lambda first, second: 1 / {version}"))
+        text = f"import cas_core\ncas_core.register_kernel('mine')(lambda a, b: 1 / {version})"
+        load_plugin(read_source(plugin(text)))
         np.testing.assert_equal(function(workspace.derived, "x"), value)
     assert len(calls) == 2
 
 
-_MATRIX = """
-import cas_core.study.learner as module
-from cas_core.store.workspace import Workspace
-from cas_core.study import memo
-from cas_core.study.reader import read_study
-
-memo._WORTH_STORING_SECONDS, computed = 0, []
-module.progress_of = computed.append
-study = read_study(Workspace.find(), "planted")
-print([study.learners[0].matrix("art", "photo", study.setting())[1, 1].item(), len(computed)])
-"""
-
-
-def test_a_changed_formula_is_not_served_from_disk(workspace, tmp_path):
-    def similarity_and_times_computed():
-        command = [sys.executable, "-c", _MATRIX]  # which imports from the working directory
-        return json.loads(subprocess.check_output(command, cwd=tmp_path))
-
-    write_study(workspace, learners=1, classes=3)
-    shutil.copytree(Path(cas_core.__file__).parent, tmp_path / "cas_core")
-    before, _ = similarity_and_times_computed()
-    assert similarity_and_times_computed() == [before, 0]
-    with (tmp_path / "cas_core/kernels/treelet.py").open("a") as source:
-        source.write("\n_whole = similarity\nsimilarity = lambda *given: _whole(*given) / 2\n")
-    assert similarity_and_times_computed() == [pytest.approx(before / 2), 1]
+def test_a_result_on_disk_is_not_served_to_other_code(workspace, forget, monkeypatch):
+    function, calls = counting(lambda cache, name: np.arange(3), disk=True)
+    for source in "1122":
+        forget()
+        monkeypatch.setattr(memo, "_SOURCE", source)
+        function(workspace.derived, "x")
+    assert len(calls) == 2

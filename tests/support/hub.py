@@ -10,7 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants
 
-COMMIT = "1" * 40
+from cas_core.settings.requests import PACS_ON_THE_HUB
+
+COMMIT = PACS_ON_THE_HUB.partition("@")[2]
 
 
 def loopback_only(host, *rest, look_up=socket.getaddrinfo):
@@ -27,6 +29,7 @@ def stand_in_hub(repository, parquet, cache):
     files = [{"type": "file", "path": name, "size": len(content), "oid": digest}]
     pages = {
         f"/api/datasets/{repository}/revision/main": json.dumps(info).encode(),
+        f"/api/datasets/{repository}/revision/{COMMIT}": json.dumps(info).encode(),
         f"/api/datasets/{repository}/tree/{COMMIT}": json.dumps(files).encode(),
         f"/datasets/{repository}/resolve/{COMMIT}/{name}": content,
     }

@@ -11,7 +11,7 @@ from cas_core.engine.training.batches import TrainingData
 from cas_core.settings.models import LearnerSpec, Preprocessing, Recipe
 from cas_core.settings.objectives import with_objective
 from cas_core.settings.presets import PRESETS
-from cas_core.study.memo import DerivedCache
+from cas_core.study.cache import DerivedCache
 
 CLASSES = 3
 SIZE = Preprocessing(size=16)
