@@ -25,14 +25,14 @@ _MOST_SETTINGS_NAMED = 3
 class NewModels(NamedTuple):
     """The models that a run would train although its study has their namesakes."""
 
-    count: int
+    models: int
     changes: str  # why they are not the same, in sentences
 
     @property
     def notice(self) -> str:
         """What to say before they are trained."""
         return (
-            f"This run trains {counted(self.count, 'new model')} beside the study's earlier ones, "
+            f"This run trains {counted(self.models, 'new model')} beside the study's earlier ones, "
             f"and removes nothing. {self.changes}"
         )
 

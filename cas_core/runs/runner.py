@@ -219,7 +219,7 @@ class Runner:
             self._update(needs_consent=True)
             raise CasError(
                 f"The run cannot go on as it was. {new.changes} Undo that and resume, or train "
-                f"{counted(new.count, 'new model')} beside the old."
+                f"{counted(new.models, 'new model')} beside the old."
             )
         if new:
             self._warn(new.notice)

@@ -18,7 +18,7 @@ FORMAT_VERSION = 2
 _PREPROCESSING_1 = {"size": 224, "crop": False}
 _RECIPE_1 = {"batch_norm": "learning", "relative_rate": False, "greyscale": 0.0}
 _CIRL_1 = {"mask_kind": "adversarial", "mask_strength": 1.0, "warmup": 0.1}
-_BUILD_1 = {
+_BUILD_1: Json = {
     "arguments": "{}",
     "config": "",
     "factory": "",
@@ -31,7 +31,7 @@ _BUILD_1 = {
 }
 _EXTRACTION_1 = {"units": "adapter"}
 _SETTING_1 = {"units": "adapter"}
-_LEARNER_1 = {"repaired": None, "pooled_as": None}
+_LEARNER_1: Json = {"repaired": None, "pooled_as": None}
 # Format 1 kept the settings of all these objectives in every model's recipe.
 _OBJECTIVE_SETTINGS_1 = {
     "irm": ("irm_warmup", "irm_weight"),

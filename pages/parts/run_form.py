@@ -206,9 +206,7 @@ def _checkpoint_choices(domains: Sequence[str]) -> dict[str, Any]:
     )
     first, second = st.columns([3, 2])
     with first:
-        sources = _chosen_domains(
-            "Trained on", "trained-on", domains, "Unless the files say"
-        )
+        sources = _chosen_domains("Trained on", "trained-on", domains, "Unless the files say")
     backbone = second.selectbox(
         "Backbone",
         _BACKBONES,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cas_core.study.reader import read_study
-from pages.parts import activity as progress
+from pages.parts import meter as progress
 from tests.support.apps import figure, marked, said, table
 from tests.support.studies import CLASSES, NEW_DOMAIN, write_study
 
@@ -145,13 +145,13 @@ def test_slow_work_can_be_cancelled(run_page, workspace, monkeypatch):
     )
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(progress, "_REDRAW_SECONDS", 0)
-    drawn = progress._Meter.draw
+    drawn = progress._Meter._draw
 
     def draw_and_cancel(meter, done, left):
         drawn(meter, done, left)
         meter.decide(False)
 
-    monkeypatch.setattr(progress._Meter, "draw", draw_and_cancel)
+    monkeypatch.setattr(progress._Meter, "_draw", draw_and_cancel)
     assert said(run_page(workspace, "Drift", kernel="random_walk"), "finding").startswith(
         "Cancelled."
     )

@@ -175,9 +175,7 @@ def test_resuming_on_changed_images_trains_nothing_and_says_what_changed(
     data = shutil.copytree(tiny_run.data, tmp_path / "data")
     (data / "a/dot/000.png").rename(data / "a/bar/moved.png")
     request, before = tiny_run.replace(data=str(data)), stamps(finished.path / "learners")
-    with pytest.raises(
-        CasError, match=r"1 relabelled .*'a/bar/moved.png'.* 2 new models"
-    ):
+    with pytest.raises(CasError, match=r"1 relabelled .*'a/bar/moved.png'.* 2 new models"):
         Runner(workspace, new_run(workspace, [request], resumes=True)).run()
     assert runs_of(workspace, "s")[0].record.needs_consent
     assert stamps(finished.path / "learners") == before
