@@ -1,4 +1,4 @@
-"""Makes the packs of cas_core/jobs/shipped.
+"""Makes the packs of cas_core/runs/shipped.
 
 python -m experiments.shipped digits
 python -m experiments.shipped adapters PACS_FOLDER
