@@ -1,6 +1,7 @@
-"""One worker that stays warm, for questions that need the network: knock-outs and maps.
+"""Worker processes, which do all that needs torch so that the dashboard never imports it.
 
-A model as one file, for a download.
+A run starts `WorkerProcess`es of its own. Pages and commands `ask` one shared worker that stays
+warm, for short questions such as knock-outs and maps. `settings/tasks.py` lists the requests.
 """
 
 import atexit
@@ -14,8 +15,6 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from importlib import import_module
 from multiprocessing import resource_tracker
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from pebble import ProcessExpired, ProcessPool
@@ -23,7 +22,7 @@ from pebble import ProcessExpired, ProcessPool
 from cas_core.errors import CasError, Undefined, is_out_of_memory
 from cas_core.settings.plugins import lacking_factory
 from cas_core.settings.shipping import Shipment, run_with
-from cas_core.settings.tasks import Answer, ExportModel, ModelAddress, WarmUp, WorkerRequest
+from cas_core.settings.tasks import Answer, ModelAddress, WarmUp, WorkerRequest
 from cas_core.study.cache import DerivedCache
 from cas_core.study.files import Arrays, explain_error
 from cas_core.study.learner import Learner
@@ -36,8 +35,7 @@ DEATHS = (ProcessExpired, BrokenExecutor)  # of a worker process
 # Called while a run waits. It raises when the run has been cancelled.
 Tick = Callable[[], None]
 
-
-_PATIENCE_SECONDS = 600
+_PATIENCE_SECONDS = 600  # for one answer, which may have to download a backbone first
 
 
 def call(request: WorkerRequest[Answer]) -> Answer:
@@ -51,6 +49,7 @@ def call(request: WorkerRequest[Answer]) -> Answer:
 
 
 def result_of(future: Future[Any], tick: Tick) -> Any:
+    """Wait for a future's result, calling `tick` a few times a second meanwhile."""
     while not wait([future], POLL_SECONDS).done:
         tick()
     return future.result()
@@ -65,6 +64,7 @@ class WorkerProcess(Executor):
         self._starting = threading.Lock()
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
+        """Have the process call a function, with this process's plug-ins loaded."""
         with self._starting:
             # pebble replaces a worker that dies at work, but gives up on one that dies idle.
             if self._pool is None or not self._pool.active:
@@ -76,7 +76,7 @@ class WorkerProcess(Executor):
                 return self._pool.schedule(run_with, shipped, named, self._timeout)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """Ends the process, even in the middle of a task."""
+        """End the process, even in the middle of a task."""
         if self._pool is not None:
             self._pool.stop()
             self._pool.join()
@@ -84,7 +84,7 @@ class WorkerProcess(Executor):
 
 @contextmanager
 def _interrupts_held() -> Iterator[None]:
-    """A worker ignores Ctrl-C only once it has started. Until then it has this thread's mask."""
+    """Hold back Ctrl-C while a worker starts, since it can ignore that only afterwards."""
     with ExitStack() as undo:
         if hasattr(signal, "pthread_sigmask"):
             resource_tracker.ensure_running()  # its start would lift the mask
@@ -126,14 +126,6 @@ def _process() -> WorkerProcess:
     process = WorkerProcess(_PATIENCE_SECONDS)
     atexit.register(process.shutdown)
     return process
-
-
-def model_file(study: StudyReader, learner: Learner) -> bytes:
-    """What `cas export-model` writes."""
-    with TemporaryDirectory() as folder:
-        path = Path(folder) / "model.safetensors"
-        ask(ExportModel(address_of(study, learner), path))
-        return path.read_bytes()
 
 
 def address_of(study: StudyReader, learner: Learner) -> ModelAddress:

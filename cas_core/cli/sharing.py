@@ -17,13 +17,13 @@ from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.ranking.choice import deciding_fold, model_to_take
 from cas_core.runs.examples import install_example
+from cas_core.runs.exporting import export_model as write_model
+from cas_core.runs.exporting import format_of, loading_lines
 from cas_core.settings.requests import EXAMPLES, PACS_EXAMPLE
-from cas_core.settings.tasks import ExportModel
 from cas_core.study.archive import MOST_GIGABYTES, export_study, import_study
 from cas_core.study.domains import default_domain, named_domain
 from cas_core.study.files import size_words, write_bytes
 from cas_core.study.reader import read_study
-from cas_core.workers import address_of, call
 
 _study_argument = click.argument("name", metavar="STUDY")
 _target_option = click.option(
@@ -106,19 +106,25 @@ def example(name: str) -> None:
 @click.command("export-model")
 @_study_argument
 @click.argument("learner", required=False)
-@output_option("model.safetensors")
+@output_option("model.onnx, model.pt or model.safetensors")
 @_target_option
 @workspace_option
 def export_model(name: str, learner: str | None, output: Path, target: str | None) -> None:
-    """Write a model as one file for `cas_core.load_model`. Default: the best by the sources."""
+    """Write a model as ONNX, as its own state dict, or for `cas_core.load_model`.
+
+    The output's suffix chooses. The lines that load the file are printed.
+    """
+    format_of(output)
     study = opened(name)
     if learner and target:
         raise CasError("Name a model or a --target, not both.")
     found = study.learner(learner) if learner else model_to_take(study, target)
-    call(ExportModel(address_of(study, found), output))
+    written = write_model(study, found, output)
     without = f", which was trained without {found.target!r}" if found.target else ""
     note(f"The model is {found.id}{without}.")
-    _wrote(output)
+    for path in written:
+        _wrote(path)
+    print(loading_lines(study, found, output.name), end="")
 
 
 def _wrote(path: Path) -> None:

@@ -1,14 +1,16 @@
 """The files of a model that someone else saved: in a folder, beside a checkpoint, or on the hub."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from cas_core.errors import CasError
-from cas_core.settings.models import PAPERS_WEIGHTS, hub_repository
+from cas_core.settings.backbones import PAPERS_WEIGHTS, hub_repository
 
-CONFIG, PREPROCESSOR, TIMM_ARGUMENTS = "config.json", "preprocessor_config.json", "args.yaml"
+CONFIG, TIMM_ARGUMENTS = "config.json", "args.yaml"
+# transformers saves an image processor in the first, or nested in the second with a tokenizer's.
+PREPROCESSOR, PROCESSOR = "preprocessor_config.json", "processor_config.json"
 _INDEX = ".index.json"
 _WEIGHTS = tuple(
     name + suffix for name in ("model.safetensors", "pytorch_model.bin") for suffix in ("", _INDEX)
@@ -16,19 +18,20 @@ _WEIGHTS = tuple(
 
 
 def find_checkpoint(typed: str) -> Path:
-    """A file, a folder from `save_pretrained`, or a model on the hub, which is downloaded."""
+    """Return the weights in a file, a `save_pretrained` folder, or a download from the hub."""
     repository = hub_repository(typed)
     return checkpoint_in(from_hub(repository) if repository else Path(typed))
 
 
 def checkpoint_in(path: Path) -> Path:
-    """The file itself, or the weights in a folder from `save_pretrained`."""
+    """Return the file itself, or the weights in a folder from `save_pretrained`."""
     if path.is_file():
         return path
     if not path.is_dir():
         raise CasError(f"There is no checkpoint file {str(path)!r}.")
-    if found := next((path / name for name in _WEIGHTS if (path / name).is_file()), None):
-        return found
+    for name in _WEIGHTS:
+        if (path / name).is_file():
+            return path / name
     if (path / "adapter_config.json").exists():
         raise CasError(
             f"{path} holds only PEFT's adapter. Merge it into its model and save that, or build "
@@ -38,21 +41,24 @@ def checkpoint_in(path: Path) -> Path:
 
 
 def shards_of(checkpoint: Path) -> list[Path]:
-    """A large model is saved as several files and their index."""
+    """Return the files that hold the weights: the checkpoint, or those that its index lists."""
     if not checkpoint.name.endswith(_INDEX):
         return [checkpoint]
     return [checkpoint_in(checkpoint.with_name(name)) for name in _shard_names(checkpoint)]
 
 
 def neighbours_of(checkpoint: Path) -> dict[str, Path]:
-    """The files that describe it. `Trainer` keeps the preprocessor above its checkpoints."""
-    places = [checkpoint.with_name(name) for name in (CONFIG, PREPROCESSOR, TIMM_ARGUMENTS)]
-    if checkpoint.parent.name.startswith("checkpoint-"):
-        places.insert(0, checkpoint.parent.with_name(PREPROCESSOR))
+    """Return the files that describe a checkpoint, by name."""
+    places = [checkpoint.with_name(n) for n in (CONFIG, PREPROCESSOR, PROCESSOR, TIMM_ARGUMENTS)]
+    has_processor = any(path.is_file() for path in places[1:3])
+    if checkpoint.parent.name.startswith("checkpoint-") and not has_processor:
+        # `Trainer` keeps the processor above its checkpoints.
+        places += [checkpoint.parent.with_name(name) for name in (PREPROCESSOR, PROCESSOR)]
     return {path.name: path for path in places if path.is_file()}
 
 
 def read_json(path: Path) -> Any:
+    """Return a JSON file's content."""
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
@@ -60,27 +66,25 @@ def read_json(path: Path) -> Any:
 
 
 def from_hub(repository: str, *, weights: bool = True) -> Path:
-    """Downloads a model's weights and their description, and none of its code."""
+    """Download a model's description and weights, but none of its code, and return the folder."""
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError
 
     try:
-        folder = Path(hf_hub_download(repository, CONFIG)).parent
-        for name in (PREPROCESSOR, *(_WEIGHTS if weights else ())):
-            with suppress(EntryNotFoundError):
-                path = Path(hf_hub_download(repository, name))
-                for shard in _shard_names(path) if name.endswith(_INDEX) else ():
-                    hf_hub_download(repository, shard)
-                if name in _WEIGHTS:
-                    break
+        config = Path(hf_hub_download(repository, CONFIG))
+        if "architecture" not in read_json(config):  # timm's config describes the input too
+            _first_on_hub(repository, (PREPROCESSOR, PROCESSOR))
+        found = _first_on_hub(repository, _WEIGHTS) if weights else None
+        if found and found.name.endswith(_INDEX):
+            for shard in _shard_names(found):
+                hf_hub_download(repository, shard)
     except Exception as error:  # the hub's client and its HTTP library each have their own
         raise download_failed(repository, error) from error
-    return folder
+    return config.parent
 
 
 def download_failed(name: str, error: Exception) -> CasError:
-    cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-    message = f"Could not download the weights of {name!r}: {cause}"
+    """Return the error that says why a download failed, and what to do."""
+    message = f"Could not download the weights of {name!r}: {_cause(error)}"
     if name in PAPERS_WEIGHTS.values():
         other = name.replace(".tv_in1k", ".a1_in1k")
         message += (
@@ -88,6 +92,52 @@ def download_failed(name: str, error: Exception) -> CasError:
             f"ones with --backbone {other} --recipe relative_rate=true."
         )
     return CasError(message)
+
+
+def _first_on_hub(repository: str, names: tuple[str, ...]) -> Path | None:
+    """Download the first of these files that exists. Only the hub can say that one does not."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError
+
+    for name in names:
+        try:
+            return Path(hf_hub_download(repository, name))
+        except EntryNotFoundError as error:  # the client also raises this when it gets no answer
+            # The cache gives a path, None if it does not know, or a mark for an earlier 404.
+            known_absent = try_to_load_from_cache(repository, name) is not None
+            if _status(error) != 404 and not known_absent:
+                raise
+    return None
+
+
+def _cause(error: Exception) -> str:
+    from huggingface_hub.errors import GatedRepoError, LocalEntryNotFoundError
+
+    status = _status(error)
+    if any(isinstance(each, GatedRepoError) for each in _chain(error)):
+        return "it is gated. Accept its terms on its page on the hub, then run `hf auth login`."
+    if status in (401, 403, 404):
+        return (
+            f"the hub has no such model, or does not let you read it ({status}). "
+            "Check the name, and run `hf auth login` for a private one."
+        )
+    if status:
+        return f"the hub is busy or down ({status}). Try again later."
+    if isinstance(error, LocalEntryNotFoundError):
+        return "the hub cannot be reached, and the cache lacks some of its files."
+    return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+def _status(error: BaseException) -> int | None:
+    """Return the HTTP status behind an error, if a server answered."""
+    responses = (getattr(each, "response", None) for each in _chain(error))
+    return next((response.status_code for response in responses if response is not None), None)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__
 
 
 def _shard_names(index: Path) -> list[str]:

@@ -1,9 +1,9 @@
-"""A stored model, brought to life in a worker: its network, and its images as tensors."""
+"""A stored model in a worker: its network, and its images as tensors."""
 
 import shlex
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pandas as pd
 import torch
@@ -28,15 +28,20 @@ from cas_core.study.files import Arrays, read_arrays, write_arrays
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
 
-_shared_backbone = lru_cache(maxsize=3)(load_backbone)
+
+@lru_cache(maxsize=3)
+def _shared_backbone(device: torch.device, *arguments: Any) -> Backbone:
+    """Return one backbone for each device, since using it there moves it there."""
+    return load_backbone(*arguments)
 
 
 def as_arrays(state: dict[str, Tensor]) -> Arrays:
+    """Return a state dict on the CPU as NumPy arrays, which is how a study stores it."""
     return {name: tensor.numpy() for name, tensor in state.items()}
 
 
 class Loaded:
-    """Each part is loaded on first use."""
+    """One model of a study, on a device. Each part is loaded on first use."""
 
     def __init__(
         self, workspace: Path, study: str, learner: str, device: str | None = None
@@ -46,21 +51,23 @@ class Loaded:
         self.device = choose_device(device)
 
     def catalog(self, domain: str | None = None) -> Catalog:
-        """The catalog that holds a domain; by default, the sources'."""
+        """Return the catalog that holds a domain; by default, the sources'."""
         return self.study.catalog(self.study.catalog_of(self.learner, domain))
 
     def images(self, domain: str | None = None) -> Images:
+        """Return the images of a domain's catalog, as this model sees them."""
         record = self.study.catalog_of(self.learner, domain)
         reader = ImageReader(self.study.image_root(record), record.window)
         preprocessing = self.learner.spec.recipe.preprocessing
         return Images(reader, self.learner.cache, preprocessing, self.device)
 
     def feed(self, rows: pd.DataFrame, domain: str, shift: Shift | None = None) -> Feed:
-        """The network's input for rows of `domain`'s catalog. Whole splits share shards."""
+        """Return the network's input for rows of `domain`'s catalog. Whole splits share shards."""
         return self.images(domain).feed(rows, self.network.backbone, shift)
 
     @cached_property
     def training_data(self) -> TrainingData:
+        """The fold's source images."""
         catalog, fold = self.catalog(), self.learner.fold
         return TrainingData(
             self.images(), training_rows(catalog, fold), validation_rows(catalog, fold)
@@ -68,7 +75,7 @@ class Loaded:
 
     @cached_property
     def backbone(self) -> Backbone:
-        """As it was before this model's training. Other models share it."""
+        """The backbone as it was before this model's training. Other models share it."""
         spec = self.learner.spec
         if spec.build.factory:
             factory_for(spec.build)  # a cluster's worker may hold the model from an earlier run
@@ -77,10 +84,13 @@ class Loaded:
         colours = Normalisation(added.mean, added.std) if added else None
         weights = self._backbone_weights()
         sites = spec.recipe.sites
-        return _shared_backbone(spec.backbone, sites, size, weights, colours, spec.build)
+        return _shared_backbone(
+            self.device, spec.backbone, sites, size, weights, colours, spec.build
+        )
 
     @cached_property
     def network(self) -> Network:
+        """The trained network, in eval mode."""
         if not self.learner.folder.has_weights():
             raise CasError(f"The study holds no weights for {self.learner.id}.")
         self._require_same_backbone()
@@ -97,7 +107,7 @@ class Loaded:
         return network.to(self.device).eval()
 
     def pretrain_if_first(self, progress: StepProgress) -> None:
-        """The first of a fold's models trains `convnet` on its sources, for all of them."""
+        """Train `convnet` on the fold's sources, unless another of its models has done so."""
         spec = self.learner.spec
         if key := self.learner.record.pretrained:
             path = self.study.folder.weights_path(key)
@@ -109,7 +119,7 @@ class Loaded:
                     _shared_backbone.cache_clear()  # it may hold a lost one from the same path
 
     def _require_same_backbone(self) -> None:
-        """A hub may publish other weights under the same name, and a `convnet` may be redone."""
+        """Refuse a backbone whose weights have changed, on the hub or by being trained again."""
         learner = self.learner
         if learner.spec.ratio and not learner.folder.fits(self.backbone.magnitude):
             remedy = "Its training.json names the versions it used."
@@ -134,5 +144,5 @@ def _kept(workspace: Path, study: str, learner: str, state: object) -> Loaded:
 
 
 def warm(workspace: Path, study: str, learner: str) -> Loaded:
-    """As `Loaded`, but kept from one question to the next while the study does not change."""
+    """Return a model that is kept from one question to the next, until the study changes."""
     return _kept(workspace, study, learner, read_study(Workspace(workspace), study))

@@ -1,41 +1,34 @@
-"""Takes one measurement of a trained model, and stores it.
+"""Takes one measurement of a trained model, and stores it in the model's folder.
 
-Measures a caller's own module, by the code that measures every model.
+`MEASURERS` names the function for each kind. Each writes whole files, the one that marks the
+measurement as done last, so a task may be killed at any moment.
 """
 
-import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from cas_core.data.splits import candidate_rows, image_set, rows_of, sample_by_class
 from cas_core.engine.extraction.effects import extract, unit_means
 from cas_core.engine.extraction.knockout import sufficiency
 from cas_core.engine.extraction.passes import measuring
-from cas_core.engine.feeds import Feed, PixelFeed
+from cas_core.engine.feeds import Feed
 from cas_core.engine.loaded import Loaded
-from cas_core.engine.networks.live import LiveNetwork
 from cas_core.engine.training.batches import TrainingData
 from cas_core.engine.training.projnorm import projnorm
-from cas_core.errors import CasError
-from cas_core.settings.added import CheckpointFacts
 from cas_core.settings.measurements import (
     SUFFICIENCY_IMAGES,
     Extraction,
     ImageSet,
     Measurement,
     MeasurementKind,
-    Shift,
 )
 from cas_core.settings.names import Units
-from cas_core.study.damage import missing_measurements
 from cas_core.study.effects import Activations, EffectTable, prune
-from cas_core.study.files import write_record
 from cas_core.study.measurements import (
     Predictions,
     Sample,
@@ -47,20 +40,21 @@ from cas_core.study.measurements import (
     write_sample,
     write_table,
 )
-from cas_core.study.records import TrainingRecord
 
-Progress = Callable[[int, int], None]
+CountProgress = Callable[[int, int], None]  # hears how many steps are done, and of how many
 
-_IMAGES_AT_ONCE = 4096
+_IMAGES_AT_ONCE = 4096  # between two reports of progress
 
 
-def predict(loaded: Loaded, what: Measurement, progress: Progress) -> None:
+def predict(loaded: Loaded, what: Measurement, progress: CountProgress) -> None:
+    """Store the logits of a set of images."""
     rows = rows_of(loaded.catalog(what.images.domain), loaded.learner.fold, what.images)
-    _write_predictions(loaded, what, rows, _one_pass(loaded, what.images, rows, progress)[0])
+    logits, _ = _one_pass(loaded, what.images, rows, progress)
+    _write_predictions(loaded, what, rows, logits)
 
 
-def measure_features(loaded: Loaded, what: Measurement, progress: Progress) -> None:
-    """The same pass gives the predictions, which are kept unless the study has them."""
+def measure_features(loaded: Loaded, what: Measurement, progress: CountProgress) -> None:
+    """Store the features of a set of images, and its logits too unless the study has them."""
     folder, head = loaded.learner.folder, loaded.network.head
     rows = rows_of(loaded.catalog(what.images.domain), loaded.learner.fold, what.images)
     logits, features = _one_pass(loaded, what.images, rows, progress, head.in_features)
@@ -72,7 +66,11 @@ def measure_features(loaded: Loaded, what: Measurement, progress: Progress) -> N
     write_features(folder, what, np.unique(rows["id"].to_numpy(np.int64)), features, (weight, bias))
 
 
-def measure_effects(loaded: Loaded, what: Measurement, progress: Progress) -> None:
+def measure_effects(loaded: Loaded, what: Measurement, progress: CountProgress) -> None:
+    """Store the effect table of a sample of each class, and that sample's activations.
+
+    Where any image lacks a label, the model's own answers stand in for all labels.
+    """
     settings, folder = what.extraction, loaded.learner.folder
     assert settings is not None
     rows = candidate_rows(loaded.catalog(what.images.domain), loaded.learner.fold, what.images)
@@ -89,8 +87,8 @@ def measure_effects(loaded: Loaded, what: Measurement, progress: Progress) -> No
     write_table(folder, what, table)  # last, since it marks the measurement as done
 
 
-def screen(loaded: Loaded, what: Measurement, progress: Progress) -> None:
-    """A table that keeps no unit, so that no edge is measured: it costs about three passes."""
+def screen(loaded: Loaded, what: Measurement, progress: CountProgress) -> None:
+    """Store a table of first-order node effects only. Without edges it costs about three passes."""
     assert what.extraction is not None
     settings = what.extraction.model_copy(update={"mode": "linear", "k_max": 0})
     rows = candidate_rows(loaded.catalog(), loaded.learner.fold, what.images)
@@ -99,7 +97,8 @@ def screen(loaded: Loaded, what: Measurement, progress: Progress) -> None:
     write_table(loaded.learner.folder, what, table)
 
 
-def check_sufficiency(loaded: Loaded, what: Measurement, progress: Progress) -> None:
+def check_sufficiency(loaded: Loaded, what: Measurement, progress: CountProgress) -> None:
+    """Store how well each class is recognised with only its circuit switched on."""
     folder, setting = loaded.learner.folder, what.setting
     assert setting is not None
     table = read_table(folder.measurement_path(what.replace(kind="effects", setting=None)))
@@ -116,7 +115,8 @@ def check_sufficiency(loaded: Loaded, what: Measurement, progress: Progress) -> 
     folder.write_measurement(what, arrays | {"k": np.array(setting.k)})
 
 
-def measure_projnorm(loaded: Loaded, what: Measurement, progress: Progress) -> None:
+def measure_projnorm(loaded: Loaded, what: Measurement, progress: CountProgress) -> None:
+    """Store ProjNorm's distance on a domain, which trains the model twice more."""
     learner, domain = loaded.learner, what.images.domain
     rows = rows_of(loaded.catalog(domain), learner.fold, what.images)
     target = TrainingData(loaded.images(domain), rows.assign(y=_predicted(loaded, what)), rows[:0])
@@ -126,9 +126,9 @@ def measure_projnorm(loaded: Loaded, what: Measurement, progress: Progress) -> N
 
 
 def _one_pass(
-    loaded: Loaded, images: ImageSet, rows: pd.DataFrame, progress: Progress, width: int = 0
+    loaded: Loaded, images: ImageSet, rows: pd.DataFrame, progress: CountProgress, width: int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The logits of each row, and the first `width` features of each distinct image, by id."""
+    """Return each row's logits, and the first `width` features of each distinct image, by id."""
     network, classes = loaded.network, len(loaded.learner.classes)
     _, first, place = np.unique(rows["id"], return_index=True, return_inverse=True)
     logits = np.zeros((len(first), classes), np.float32)
@@ -138,10 +138,8 @@ def _one_pass(
         read = network.features(inputs)
         return torch.cat([network.head(read), read[:, :width]], dim=1)
 
-    feed, size = (
-        loaded.feed(rows, images.domain, images.shift),
-        loaded.images(images.domain).batch_size,
-    )
+    feed = loaded.feed(rows, images.domain, images.shift)
+    size = loaded.images(images.domain).batch_size
     with measuring(network):
         for start in range(0, len(first), _IMAGES_AT_ONCE):
             part = start + np.argsort(first[start : start + _IMAGES_AT_ONCE])
@@ -159,7 +157,7 @@ def _write_predictions(
 
 
 def _predicted(loaded: Loaded, what: Measurement) -> np.ndarray:
-    """The model's class for each image of a measurement's set."""
+    """Return the model's class for each image of a measurement's set."""
     predictions = what.replace(kind="predictions", extraction=None)
     return read_predictions(loaded.learner.folder.measurement_path(predictions)).logits.argmax(1)
 
@@ -167,7 +165,7 @@ def _predicted(loaded: Loaded, what: Measurement) -> np.ndarray:
 def _sampled(
     loaded: Loaded, rows: pd.DataFrame, images: ImageSet, per_class: int
 ) -> tuple[pd.DataFrame, Callable[[int], Tensor]]:
-    """The rows behind an effect table, and a function that gives one class's as inputs."""
+    """Return the rows behind an effect table, and a function that gives one class's inputs."""
     sample = sample_by_class(rows, per_class)
     feed: Feed = loaded.feed(rows, images.domain, images.shift)
 
@@ -179,7 +177,7 @@ def _sampled(
 
 
 def _extracted(
-    loaded: Loaded, of_class: Callable[[int], Tensor], settings: Extraction, progress: Progress
+    loaded: Loaded, of_class: Callable[[int], Tensor], settings: Extraction, progress: CountProgress
 ) -> tuple[EffectTable, Activations]:
     means = None
     if settings.effect.endswith("_mean"):
@@ -190,7 +188,7 @@ def _extracted(
 
 @lru_cache(maxsize=1)
 def _source_means(loaded: Loaded, units: Units, per_class: int) -> tuple[Tensor, ...]:
-    """Each unit's mean over the sampled images of every source."""
+    """Return each unit's mean over the sampled images of every source."""
     fold = loaded.learner.fold
     sets = [image_set(fold, source) for source in fold.sources]
     samples = (
@@ -200,7 +198,7 @@ def _source_means(loaded: Loaded, units: Units, per_class: int) -> tuple[Tensor,
     return unit_means(loaded.network.with_units(units), batches)
 
 
-MEASURERS: dict[MeasurementKind, Callable[[Loaded, Measurement, Progress], None]] = {
+MEASURERS: dict[MeasurementKind, Callable[[Loaded, Measurement, CountProgress], None]] = {
     "predictions": predict,
     "features": measure_features,
     "effects": measure_effects,
@@ -208,58 +206,3 @@ MEASURERS: dict[MeasurementKind, Callable[[Loaded, Measurement, Progress], None]
     "sufficiency": check_sufficiency,
     "projnorm": measure_projnorm,
 }
-
-
-class Live:
-    """A module that has been checked on images of the size that it will see."""
-
-    def __init__(self, module: nn.Module, sites: Sequence[str], image_size: int) -> None:
-        weight = next(module.parameters(), None) if isinstance(module, nn.Module) else None
-        if weight is None or weight.dtype != torch.float32:
-            raise CasError("The model must be a torch.nn.Module with float32 weights.")
-        example = weight.new_zeros(2, 3, image_size, image_size)
-        try:
-            self._network = LiveNetwork(
-                module, [sites] if isinstance(sites, str) else sites, example
-            )
-        except (RuntimeError, AssertionError) as error:
-            raise CasError(f"The module fails on images of {image_size} px: {error}") from error
-        self.sites = [layer.site for layer in self._network.layers]
-        self.found = CheckpointFacts(
-            backbone=type(module).__name__, outputs=self._network.head.out_features
-        )
-        self.key = _identity(module)
-
-    def measure(
-        self, workspace: Path, study: str, learner: str, wanted: Sequence[Measurement]
-    ) -> None:
-        loaded = _LoadedLive(workspace, study, learner, self._network)
-        folder = loaded.learner.folder
-        write_record(folder.training_path, TrainingRecord(device=loaded.device.type))
-        for what in missing_measurements(folder, wanted):
-            MEASURERS[what.kind](loaded, what, lambda done, total: None)
-
-
-class _LoadedLive(Loaded):
-    def __init__(self, workspace: Path, study: str, learner: str, network: LiveNetwork) -> None:
-        weight = network.head.weight
-        super().__init__(workspace, study, learner, str(weight.device))
-        added = self.learner.record.added
-        assert added is not None
-        network.keep_outputs(added.outputs)
-        self.network = network  # type: ignore[assignment]
-        self._mean, self._std = weight.new_tensor([added.mean, added.std]).view(2, 3, 1, 1)
-
-    def feed(self, rows: pd.DataFrame, domain: str, shift: Shift | None = None) -> Feed:
-        return PixelFeed(self.images(domain).pixels(rows, shift), self._normalised)
-
-    def _normalised(self, images: Tensor) -> Tensor:
-        return (images - self._mean) / self._std
-
-
-def _identity(module: nn.Module) -> str:
-    digest = hashlib.sha256(repr(module).encode())
-    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
-        digest.update(name.encode())
-        digest.update(tensor.detach().cpu().contiguous().numpy().tobytes())
-    return digest.hexdigest()[:24]

@@ -19,7 +19,6 @@ from cas_core.engine.networks.adopting import adopt_backbone, adopt_model
 from cas_core.engine.networks.backbone import Backbone
 from cas_core.engine.networks.registry import imagenet_head
 from cas_core.errors import Undefined
-from cas_core.settings.added import KEPT_HEAD
 from cas_core.settings.tasks import (
     DeleteByMap,
     GradCam,
@@ -38,8 +37,7 @@ from cas_core.study.files import Arrays, write_arrays
 def keep_checkpoint(request: KeepCheckpoint) -> None:
     """Write a checkpoint's weights as a study keeps them, with its facts as the header."""
     if request.with_head:
-        weights, head, facts = adopt_model(request.source, request.options)
-        state = weights | head.state_dict(prefix=KEPT_HEAD)
+        state, facts = adopt_model(request.source, request.options)
     else:
         backbone, facts = adopt_backbone(request.source, request.options)
         state = backbone.state_dict()
@@ -128,7 +126,7 @@ def knock_out(request: KnockOut) -> KnockOutAnswers:
 @lru_cache(maxsize=3)
 @torch.no_grad()
 def _prefixed(backbone: Backbone, pixels: bytes, shape: tuple[int, ...]) -> Tensor:
-    """Models on one backbone are asked about the same images in turn, and share this."""
+    """Return the prefix of some images, which models on one backbone ask for in turn."""
     images = _images(np.frombuffer(pixels, np.uint8).reshape(shape))
     return halving(backbone.prefix, images.to(backbone.mean))
 

@@ -1,8 +1,10 @@
-"""The machine that a worker runs on, and one model's turn at it.
+"""Runs one task: all that a run wants of one model.
 
-A task's progress, written now and then, and the time that each of its stages takes.
+1. Wait for this process's turn, and prepare the backbone that the model shares with others.
+2. Train the model, unless it has weights. An added model only needs its head written.
+3. Take each measurement that is missing.
 
-Runs one task: trains a model if need be, then takes its missing measurements.
+Progress goes to the run's folder. A failure is returned, with who else it would strike.
 """
 
 import platform
@@ -30,21 +32,17 @@ from cas_core.study.files import explain_error, is_full, read_arrays, write_reco
 from cas_core.study.progress import RunFolder, TaskProgress
 from cas_core.study.records import TrainingRecord
 
+_SECONDS_BETWEEN_REPORTS = 0.5
+_LEAST, _MOST = 1e-9, 0.999  # of a running task's share: 0 means waiting, and 1 means ended
+_PACKAGES = ("cas-dashboard", "torch", "timm", "numpy", "pillow")  # whose versions are recorded
+_WORDS = {"screen": "every unit"}  # for the kinds of measurement whose names tell a user nothing
+
 # Training seeds torch's global generator, and a Dask worker may have several threads.
 _one_at_a_time = threading.Lock()
 
 
-_SECONDS_BETWEEN_REPORTS = 0.5
-# A share of 0 means waiting, and one of 1 means ended.
-_LEAST, _MOST = 1e-9, 0.999
-
-
-_PACKAGES = ("cas-dashboard", "torch", "timm", "numpy", "pillow")
-_WORDS = {"screen": "every unit"}
-
-
 def describe(device_name: str | None) -> Machine:
-    """Without an index, `cuda` stands for every visible GPU."""
+    """Return the hardware that a worker runs on. A bare `cuda` stands for every visible GPU."""
     device = choose_device(device_name)
     devices = [str(device)]
     name = f"{torch.get_num_threads()}-thread CPU" if device.type == "cpu" else "Apple GPU"
@@ -62,6 +60,7 @@ def describe(device_name: str | None) -> Machine:
 
 @contextmanager
 def turn(threads: int) -> Iterator[None]:
+    """Hold this process for one task, with torch set to so many threads."""
     with _one_at_a_time, ExitStack() as undo:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
@@ -72,11 +71,8 @@ class Reporter:
     """Writes a task's progress now and then, and keeps the seconds that each stage takes."""
 
     def __init__(self, task: Task) -> None:
-        self._run, self._name, self._work = (
-            RunFolder(task.run),
-            task.name or task.learner,
-            task.work,
-        )
+        self._run, self._work = RunFolder(task.run), task.work
+        self._name = task.name or task.learner
         self._work_before, self._work_of_stage = 0.0, 0.0
         self._progress, self._written_at = TaskProgress(), 0.0
         self.seconds: dict[str, float] = defaultdict(float)
@@ -109,6 +105,7 @@ class Reporter:
 
 
 def run_task(task: Task) -> TaskResult:
+    """Carry out a task, and return how it ended. It raises nothing."""
     reporter = Reporter(task)
     reach: Reach = "learner"
     try:
@@ -132,7 +129,8 @@ def run_task(task: Task) -> TaskResult:
 
 def _carry_out(task: Task, loaded: Loaded, reporter: Reporter) -> None:
     folder = loaded.learner.folder
-    if (added := loaded.learner.record.added) and not folder.has_weights():
+    added = loaded.learner.record.added
+    if added and not folder.has_weights():
         _write_head(loaded, added)
     if not folder.has_weights() or _needs_refitting(task, loaded):
         with reporter.stage("training", "Training"):
@@ -145,7 +143,7 @@ def _carry_out(task: Task, loaded: Loaded, reporter: Reporter) -> None:
 
 
 def _needs_refitting(task: Task, loaded: Loaded) -> bool:
-    """Its `convnet` was redone and came out otherwise, and the task would measure it anew."""
+    """Return whether its `convnet` was redone otherwise, and the task would measure it anew."""
     learner = loaded.learner
     # An assessment asks for the sources' features too, and must never replace a model.
     answers = (what for what in task.measurements if what.kind == "predictions")
@@ -158,7 +156,7 @@ def _needs_refitting(task: Task, loaded: Loaded) -> bool:
 
 
 def _write_head(loaded: Loaded, added: Added) -> None:
-    """An added model's classifier, with its outputs in the order of the fold's classes."""
+    """Store an added model's classifier, with its outputs in the order of the fold's classes."""
     path = loaded.study.folder.weights_path(str(loaded.learner.spec.weights))
     if not path.exists():
         raise CasError("Its weights are lost. Add it again with `cas add-model`.")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cas_core.engine import export, questions, tasks
-from cas_core.engine.measure import Live
+from cas_core.engine.live import LiveModule
 from cas_core.settings import tasks as requests
 from cas_core.settings.tasks import Answer, WorkerRequest
 
@@ -13,8 +13,10 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     requests.DescribeMachine: lambda request: tasks.describe(request.device),
     requests.RunTask: lambda request: tasks.run_task(request.task),
     requests.KeepCheckpoint: questions.keep_checkpoint,
-    requests.ObserveModule: lambda request: Live(request.module, request.sites, request.image_size),
-    requests.ExportModel: lambda request: export.save(*request.model, request.path),
+    requests.ObserveModule: lambda request: LiveModule(
+        request.module, request.sites, request.image_size
+    ),
+    requests.ExportModel: export.export,
     requests.LoadExport: lambda request: export.load(request.path, request.factory),
     requests.GradCam: questions.answer_grad_cam,
     requests.LayerCam: questions.answer_layer_cam,

@@ -8,7 +8,7 @@ from typing import Any
 import tomli_w
 
 from cas_core.errors import CasError
-from cas_core.settings.models import hub_repository
+from cas_core.settings.backbones import hub_repository
 from cas_core.settings.names import choose
 from cas_core.settings.requests import Request
 

@@ -7,8 +7,9 @@ that would train another beside it says so first (`runs/matching.py`).
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from cas_core.settings.backbones import PAPERS_WEIGHTS
 from cas_core.settings.measurements import Extraction
-from cas_core.settings.models import PAPERS_WEIGHTS, Cirl, Preprocessing, Recipe, Value
+from cas_core.settings.models import Cirl, Preprocessing, Recipe, Value
 from cas_core.settings.names import Preset
 
 # `convnet` is made for digits, which are small.

@@ -20,10 +20,11 @@ from pydantic import (
 )
 
 from cas_core.errors import CasError
-from cas_core.settings.added import CheckpointOptions, Pooling
+from cas_core.settings.added import ChannelOrder, CheckpointOptions, Pooling
+from cas_core.settings.backbones import backbone_name
 from cas_core.settings.base import Settings
 from cas_core.settings.measurements import Columns, DataOptions, Window
-from cas_core.settings.models import Value, backbone_name
+from cas_core.settings.models import Filter, Value
 from cas_core.settings.names import (
     Effect,
     Mode,
@@ -229,6 +230,10 @@ class AddingRequest(DataRequest):
     class_list: str | None = option(None, "A text file of its outputs' classes, one a line.")
     validation: tuple[str, ...] = option((), "A list or folder of images that it did not train on.")
     image_size: PositiveInt | None = option(None, "In pixels. Default: the file's, or 224.")
+    crop: bool = option(False, "Show it a central square, as its library does, or else 87.5 %.")
+    crop_share: PositiveFloat | None = option(None, "Crop to this share of the shorter side.")
+    no_crop: bool = option(False, "Resize the whole picture. Default: as the model's library does.")
+    filter: Filter | None = option(None, "How pictures are resized. Default: the file's.")
     mean: tuple[float, ...] = option((), "As in 0.5 or 0.485,0.456,0.406. Default: the file's.")
     std: tuple[PositiveFloat, ...] = option((), "Like --mean.")
 
@@ -261,6 +266,8 @@ class AddModelRequest(AddingRequest):
     )
     pooling: Pooling | None = option(None, "How a timm model pools. Default: the file's.")
     ema: bool = option(False, "Take the moving average that was saved beside the weights.")
+    channels: ChannelOrder | None = option(None, "The order of its colours. Default: the file's.")
+    threshold: float | None = option(None, "Where a single output parts two classes.")
     ignore: tuple[str, ...] = option((), "Leave out the entries whose names contain this.")
 
     @field_validator("backbone")
@@ -283,6 +290,8 @@ class AddModelRequest(AddingRequest):
             ignored=self.ignore,
             pooling=self.pooling,
             ema=self.ema,
+            channels=self.channels,
+            threshold=self.threshold,
             factory=admitted_factory(self.factory).build if self.factory else None,
             scheme=self.scheme,
             sites=() if [*map(normalise, names)] == [self.scheme] else tuple(dict.fromkeys(names)),

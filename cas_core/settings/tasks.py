@@ -20,17 +20,12 @@ from cas_core.settings.names import Units
 
 # Who else would fail as a task did.
 Reach = Literal["learner", "prefix", "run"]
-
-
-IMAGES_A_CLASS = 100
-
-
+ExportFormat = Literal["safetensors", "onnx", "state_dict"]
 # One [c, width] a layer. Row k marks the units whose maps explain class k.
 UnitWeights = tuple[NDArray[np.bool_], ...]
-
-
 Values = NDArray[np.floating]
 
+IMAGES_A_CLASS = 100  # in a knock-out, which so fixes a recall to about five points
 # The shares of an image that a deletion curve removes. Most happens early.
 DELETED = (0.0, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 
@@ -72,15 +67,20 @@ class Machine(Settings):
 
 
 class KnockOutAnswers(NamedTuple):
+    """A sample's true classes, and its logits with each set of units switched off."""
+
     labels: NDArray[np.int64]  # [n]
     logits: NDArray[np.float32]  # [cases, n, c]
 
     def rates(self) -> list[Accuracy]:
+        """Return the accuracy and the recalls under each set of units."""
         classes = self.logits.shape[2]
         return [accuracy(confusion(self.labels, x.argmax(axis=1), classes)) for x in self.logits]
 
 
 class Attention(NamedTuple):
+    """A map for each image, with the model's answer."""
+
     maps: Values  # [n, rows, columns]
     probabilities: Values  # [n, c]
     explained: NDArray[np.int64]  # the class that each map is of
@@ -159,10 +159,11 @@ class ObserveModule(WorkerRequest[Any]):
 
 @dataclass(frozen=True)
 class ExportModel(WorkerRequest[None]):
-    """Write a model to a file."""
+    """Write a model to a file, in one of three formats."""
 
     model: ModelAddress
     path: Path
+    format: ExportFormat
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,13 @@ Json = dict[str, Any]
 
 FORMAT_VERSION = 2
 
-_PREPROCESSING_1 = {"size": 224, "crop": False}
+_PREPROCESSING_1 = {
+    "size": 224,
+    "crop": False,
+    "crop_share": 1.0,
+    "filter": "bilinear",
+    "rounding": "none",
+}
 _RECIPE_1 = {"batch_norm": "learning", "relative_rate": False, "greyscale": 0.0}
 _CIRL_1 = {"mask_kind": "adversarial", "mask_strength": 1.0, "warmup": 0.1}
 _BUILD_1: Json = {
@@ -85,8 +91,12 @@ def _spec(stored: Json) -> Json:
     keys = _OBJECTIVE_SETTINGS_1.get(stored["objective"], ())
     plugin = stored.get("plugin")
     settings = plugin["settings"] if plugin else [[key, stored["recipe"][key]] for key in keys]
+    build = _BUILD_1 | stored.get("build", {})
+    if stored["backbone"] == "torchvision:efficientnet_v2_l" and not build["normalisation"]:
+        # Format 1 gave all of torchvision's models ImageNet's colours, and this one has others.
+        build["normalisation"] = [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]
     return stored | {
-        "build": _BUILD_1 | stored.get("build", {}),
+        "build": build,
         "recipe": _recipe(stored["recipe"]),
         "cirl": _CIRL_1 | stored["cirl"],
         "objective_settings": settings,

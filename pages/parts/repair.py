@@ -31,10 +31,10 @@ from cas_core.estimates.repair import (
     repair_effect,
     repairs_of,
 )
+from cas_core.runs.exporting import model_file
 from cas_core.study.learner import Learner
 from cas_core.study.pictures import pictures_in, pixels_of
 from cas_core.study.reader import StudyReader, read_study
-from cas_core.workers import model_file
 from pages.parts import activity
 from pages.parts.charts import chart
 from pages.parts.links import COMPARE, HOME, change, link, read_only

@@ -17,8 +17,8 @@ from cas_core.runs.jobs import unfinished
 from cas_core.runs.matching import StoredModels
 from cas_core.runs.plans import wanted_pool
 from cas_core.runs.runner import start_run
+from cas_core.settings.backbones import hub_repository
 from cas_core.settings.config import anchored, as_config, parse_config
-from cas_core.settings.models import hub_repository
 from cas_core.settings.names import REGULARIZERS
 from cas_core.settings.objectives import OBJECTIVES, objective_label
 from cas_core.settings.pools import learner_specs

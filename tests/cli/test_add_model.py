@@ -101,12 +101,40 @@ def test_a_rerun_starts_no_worker_and_damage_is_mended(add, workspace, checkpoin
     assert again == [first[0] | {"label": "other"}]
 
 
+def test_one_source_is_enough_and_needs_no_target(add, workspace, model, shapes):
+    outcome = add(
+        "--class-order", ",".join(ORDER), "--mean", 127.5, "--std", 127.5, data=shapes / "c"
+    )
+    assert outcome.status == 0, outcome.err
+    assert (outcome.out + outcome.err).count("may include training images") == 1
+    (learner,) = read_study(workspace, "s").learners
+    assert (learner.fold.sources, learner.record.target) == (("c",), None)
+    assert learner.record.added.mean == learner.record.added.std == (0.5,) * 3
+
+
+def test_models_that_crop_differently_are_ranked_together(add):
+    add(*RIGHT)
+    rows = add(*RIGHT, "--crop", "--filter", "bicubic", "--json").json
+    assert len(rows) == 2 and rows[0]["pool"] == rows[1]["pool"]
+
+
+def test_a_live_module_that_fails_leaves_no_study(workspace, model, shapes):
+    def fail_on_real_images(_, inputs):
+        if inputs[0].any():
+            raise ValueError("broken")
+
+    sites = ["encoder.block1", "encoder.block2"]
+    with model.register_forward_pre_hook(fail_on_real_images), pytest.raises(ValueError):
+        cas_core.add_model("s", model, sites, data=shapes, image_size=32)
+    assert not workspace.study("s").path.exists()
+
+
 def test_a_wrong_class_order_is_noticed_and_the_right_one_offered(add):
     assert "with the order ring,bar,dot" in add("--target", "c").err
 
 
 def test_accuracy_near_chance_is_noticed(add):
-    assert "near chance" in add(*RIGHT, "--std", "1000").err
+    assert "near chance" in add(*RIGHT, "--mean", "2", "--std", "0.01").err
 
 
 def test_domainbed_files_say_their_domains_and_rank_with_their_like(add, model, tmp_path):
@@ -140,7 +168,8 @@ def test_a_mistake_leaves_nothing_behind(add, workspace, checkpoint, model, tmp_
     torch.save(model.encoder.state_dict(), tmp_path / "headless.pt")
     both = [checkpoint, tmp_path / "headless.pt"]
     assert "headless.pt: It has no linear classifier" in add(*RIGHT, files=both).mistake
-    assert "--trained-on" in add().mistake
+    assert "on one scale" in add(*RIGHT, "--mean", "127.5", "--std", "0.5").mistake
+    assert "held out" in add("--domain", "c", "--target", "c").mistake
     assert "--data" in add(*RIGHT, data=None).mistake
     assert "lacks 'dot'" in add("--target", "c", "--class-order", "ring,bar,dog").mistake
     assert "3 outputs" in add("--target", "c", "--class", "bar", "--class", "dot").mistake
@@ -154,6 +183,7 @@ def test_a_mistake_leaves_nothing_behind(add, workspace, checkpoint, model, tmp_
     assert files_of(workspace.study("s").path) == before
 
 
+@pytest.mark.acceptance
 def test_the_same_images_in_every_layout_give_the_same_cas(add, tmp_path):
     shapes = write_shapes(tmp_path / "folders", ("a", "b"), per_class=4)
     scanned = scan(shapes)

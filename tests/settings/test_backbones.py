@@ -1,7 +1,7 @@
 import pytest
 
 from cas_core.errors import CasError
-from cas_core.settings.models import backbone_name
+from cas_core.settings.backbones import backbone_name
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
-"""The user's own `nn.Module`, from a function that they named in this very command or call.
+"""From a backbone's name and build to its `nn.Module`, as its own library makes it.
 
-From a backbone's name and build to the `nn.Module`, as its own library makes it.
-
-Every model gets timm's `pretrained_cfg`, which holds its usual normalisation and input size.
+The library is timm, torchvision or transformers, or a factory: a function that the user named in
+this very command or call. Every model gets timm's `pretrained_cfg`, which holds its usual
+normalisation and input size.
 """
 
 import copy
@@ -23,24 +23,24 @@ from cas_core.engine.networks.families import ConvNet, layout_of
 from cas_core.engine.networks.huggingface import CHECKPOINTS, from_config
 from cas_core.errors import CasError
 from cas_core.settings.added import IMAGENET_MEAN, IMAGENET_STD
-from cas_core.settings.models import TORCHVISION, Build, backbone_name
+from cas_core.settings.backbones import TORCHVISION, backbone_name
+from cas_core.settings.models import Build
 from cas_core.settings.names import choose
 from cas_core.settings.plugins import Factory, blamed_on, factory_for, module_of
 
-Given = Callable[[], Any] | Factory | None
-_wants_gradients = ContextVar("gradients", default=False)
-
+FactoryArgument = Callable[[], Any] | Factory | None
 
 PLAIN = Build()
 # A study may come from a stranger, and these keywords of timm's would read files or the network.
 _LOADER_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir", "model_name", "features_only")
 
-_given: ContextVar[Given] = ContextVar("factory", default=None)
+_given: ContextVar[FactoryArgument] = ContextVar("factory", default=None)
+_wants_gradients = ContextVar("gradients", default=False)
 
 
 @contextmanager
-def given_factory(factory: Given) -> Iterator[None]:
-    """A caller in Python says which factory is meant, whatever a model's record calls it."""
+def given_factory(factory: FactoryArgument) -> Iterator[None]:
+    """Build a factory's model with this function, whatever the model's record calls it."""
     token = _given.set(factory)
     try:
         yield
@@ -48,7 +48,7 @@ def given_factory(factory: Given) -> Iterator[None]:
         _given.reset(token)
 
 
-def from_factory(build: Build) -> nn.Module:
+def _from_factory(build: Build) -> nn.Module:
     factory = _given.get() or factory_for(build)
     model = _called(factory) if isinstance(factory, Factory) else factory()
     if not isinstance(model, nn.Module):
@@ -59,7 +59,7 @@ def from_factory(build: Build) -> nn.Module:
 
 
 def _overrule_no_grad(model: nn.Module) -> None:
-    """A probe often runs its frozen body under `no_grad`, and maps and effects need gradients."""
+    """Give gradients back to a frozen body that runs under `no_grad`. Effects need them."""
     model.register_forward_pre_hook(_note_grad_mode)
     for module in model.modules():
         if module is not model:
@@ -89,9 +89,9 @@ def _called(factory: Factory) -> Any:
 
 
 def create_model(name: str, build: Build = PLAIN, pretrained: bool = False) -> Any:
-    """At its native size. It has no classifier, unless `keeps_classifier(build)`."""
+    """Return the model at its native size, with a classifier only if the build keeps one."""
     if build.factory:
-        model = described(from_factory(build), name)
+        model = described(_from_factory(build), name)
     elif build.config:
         model = described(from_config(json.loads(build.config)), name)
     elif name == "convnet":
@@ -100,7 +100,10 @@ def create_model(name: str, build: Build = PLAIN, pretrained: bool = False) -> A
         model = _from_torchvision(backbone_name(name), pretrained)
     else:
         model = _from_timm(known_name(name), json.loads(build.arguments), pretrained)
-    if epsilon := build.norm_epsilon or (name in CHECKPOINTS and CHECKPOINTS[name].norm_epsilon):
+    epsilon = build.norm_epsilon
+    if epsilon is None and name in CHECKPOINTS:
+        epsilon = CHECKPOINTS[name].norm_epsilon
+    if epsilon:
         for norm in model.modules():
             if isinstance(norm, nn.LayerNorm):
                 norm.eps = epsilon
@@ -108,11 +111,12 @@ def create_model(name: str, build: Build = PLAIN, pretrained: bool = False) -> A
 
 
 def keeps_classifier(build: Build) -> bool:
+    """Return whether the model gives logits, rather than features."""
     return bool(build.factory or build.config or json.loads(build.arguments).get("num_classes"))
 
 
 def described(model: Any, name: str) -> Any:
-    """A model from another library than timm."""
+    """Give a model from another library the `pretrained_cfg` that timm's have."""
     side = getattr(getattr(model, "config", model), "image_size", 224)
     side = side[0] if isinstance(side, list | tuple) else side
     usual = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD, "input_size": (3, side, side)}
@@ -121,7 +125,7 @@ def described(model: Any, name: str) -> Any:
 
 
 def known_name(typed: str) -> str:
-    """As `backbone_name`, which cannot check a weight tag."""
+    """Return a backbone's name as `backbone_name` does, and check its weight tag too."""
     architecture, dot, tag = backbone_name(typed).partition(".")
     if dot:
         tagged = timm.list_pretrained(f"{architecture}.*")
@@ -129,7 +133,13 @@ def known_name(typed: str) -> str:
     return architecture + dot + tag
 
 
+def torchvision_transforms(name: str) -> Any:
+    """Return the evaluation transforms of a torchvision model's default weights."""
+    return torchvision.models.get_model_weights(name.removeprefix(TORCHVISION)).DEFAULT.transforms()
+
+
 def is_plain_vit(model: nn.Module) -> bool:
+    """Return whether a model is timm's ViT on plain patches, whose input size can change."""
     return isinstance(model, VisionTransformer) and type(model.patch_embed) is PatchEmbed
 
 
@@ -150,9 +160,8 @@ def fit_input_size(model: Any, image_size: int, build: Build = PLAIN) -> int:
     native = json.loads(build.arguments).get("img_size", config["input_size"][-1])
     if image_size == native or config.get("fixed_input_size"):
         return native
-    return (
-        image_size if _runs_at(model, image_size, 1 if build.channels == "grey" else 3) else native
-    )
+    channels = 1 if build.channels == "grey" else 3
+    return image_size if _runs_at(model, image_size, channels) else native
 
 
 @torch.no_grad()
@@ -184,4 +193,6 @@ def _from_torchvision(name: str, pretrained: bool) -> Any:
     model = torchvision.models.get_model(name.removeprefix(TORCHVISION), weights=weights)
     layers = [path for path, part in model.named_modules() if isinstance(part, nn.Linear)]
     model.set_submodule(layers[-1], nn.Identity())
+    transforms = torchvision_transforms(name)
+    model.pretrained_cfg = {"mean": tuple(transforms.mean), "std": tuple(transforms.std)}
     return described(model, name)

@@ -1,6 +1,6 @@
 """Models in the `transformers` library's format.
 
-Its ViTs and ResNets load into timm's, which have the fast paths and need no extra. Any other is
+Its ViTs and ResNets of the usual sizes load into timm's, which have the fast paths. Any other is
 built by that library, from its own classes only.
 """
 
@@ -16,15 +16,17 @@ from cas_core.errors import CasError
 from cas_core.settings.models import Build
 
 
-class Checkpoint(NamedTuple):
+class HubBackbone(NamedTuple):
+    """A backbone whose weights are in that format, and load into a model of timm's."""
+
     repository: str
     architecture: str  # timm's name
     norm_epsilon: float
 
 
 CHECKPOINTS = {
-    "vit_base": Checkpoint("google/vit-base-patch16-224", "vit_base_patch16_224", 1e-12),
-    "dinov2_small": Checkpoint("facebook/dinov2-small", "vit_small_patch14_dinov2", 1e-6),
+    "vit_base": HubBackbone("google/vit-base-patch16-224", "vit_base_patch16_224", 1e-12),
+    "dinov2_small": HubBackbone("facebook/dinov2-small", "vit_small_patch14_dinov2", 1e-6),
 }
 
 # By width, depth, heads and patch size.
@@ -75,7 +77,17 @@ _UNUSED_SETTINGS = re.compile(
 )
 
 
+def import_transformers() -> Any:
+    """Import the library, which takes seconds that most models need not wait, and quiet it."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
 def is_in_hub_format(state: Mapping[str, Tensor]) -> bool:
+    """Return whether these are a ViT's or a ResNet's weights under the library's names."""
     return any("patch_embeddings" in key or "embedder.embedder." in key for key in state)
 
 
@@ -97,7 +109,7 @@ def in_timm_format(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def timm_twin(config: Mapping[str, Any]) -> tuple[str, Build] | None:
-    """timm's model with the same function, provided that the weights fit it."""
+    """Return timm's model with the same function, provided that the weights fit it."""
     said, kind = config.get, config["model_type"]
     if kind == "vit" and said("hidden_act", "gelu") == "gelu":
         usual = {"hidden_size": 768, "num_hidden_layers": 12, "num_attention_heads": 12}
@@ -114,7 +126,10 @@ def timm_twin(config: Mapping[str, Any]) -> tuple[str, Build] | None:
 
 
 def build_of(config: Mapping[str, Any], state: Mapping[str, Tensor] | None = None) -> Build:
-    """The weights know best how many outputs there are: the config may be their ancestor's."""
+    """Return the build of a config, with as many outputs as the weights have.
+
+    The config may be that of the model that these weights were tuned from.
+    """
     heads = [tensor for key, tensor in (state or {}).items() if _CLASSIFIER.search(key)]
     count = len(heads[-1] if heads else config.get("id2label") or ())
     labels = {"num_labels": count} if count else {}
@@ -122,17 +137,10 @@ def build_of(config: Mapping[str, Any], state: Mapping[str, Tensor] | None = Non
 
 
 def from_config(config: Mapping[str, Any]) -> Any:
-    """The image classifier, with random weights."""
+    """Return the config's image classifier, with random weights."""
     if config["model_type"] == "timm_wrapper":  # whose settings may name any file
         raise CasError("Its config.json lacks timm's architecture and pretrained_cfg.")
-    try:
-        import transformers
-    except ImportError as error:
-        raise CasError(
-            "This model needs the transformers library: pip install 'cas-dashboard[transformers]'."
-        ) from error
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
+    transformers = import_transformers()
     try:
         settings = transformers.AutoConfig.for_model(**_architecture(config))
         auto = transformers.AutoModelForImageClassification
@@ -145,7 +153,7 @@ def from_config(config: Mapping[str, Any]) -> Any:
 
 
 def with_weights(model: Any, state: Mapping[str, Tensor], needs_classifier: bool) -> Any:
-    """A model like `model`. The library loads it, since it renames the entries of older files."""
+    """Return a model like `model` with these weights. The library renames older entries."""
     base = f"{model.base_model_prefix}."
     prefix = next((key.partition(base)[0] for key in state if f".{base}" in key), "")
     loaded, faults = type(model).from_pretrained(
@@ -167,6 +175,7 @@ def with_weights(model: Any, state: Mapping[str, Tensor], needs_classifier: bool
 
 
 def _architecture(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a config without the settings that choose code or change no output."""
     return {
         key: _architecture(value) if isinstance(value, Mapping) else value
         for key, value in config.items()

@@ -1,7 +1,4 @@
-"""From a backbone's name to the backbone, with its weights.
-
-The ImageNet head that a published backbone came with. It lies in the backbone's own file.
-"""
+"""From a backbone's name to the backbone, with published, stored or random weights."""
 
 import json
 from collections.abc import Mapping
@@ -22,17 +19,19 @@ from cas_core.data.saved_models import CONFIG, checkpoint_in, download_failed, f
 from cas_core.engine.networks.adopting import adopt_backbone
 from cas_core.engine.networks.architectures import PLAIN, create_model, fit_input_size, known_name
 from cas_core.engine.networks.backbone import Backbone, Normalisation
-from cas_core.engine.networks.checkpoints import find_backbone
 from cas_core.engine.networks.huggingface import CHECKPOINTS, build_of, in_timm_format, timm_twin
+from cas_core.engine.networks.matching import find_backbone
 from cas_core.engine.networks.segments import Uncuttable
 from cas_core.errors import CasError, Undefined
-from cas_core.settings.added import KEPT_HEAD, CheckpointOptions
-from cas_core.settings.models import TORCHVISION, Build, is_hub_name
+from cas_core.settings.added import KEPT_EXTRA, KEPT_HEAD, CheckpointOptions
+from cas_core.settings.backbones import TORCHVISION, is_hub_name
+from cas_core.settings.models import Build
 from cas_core.settings.names import Sites
 
 Weights = Path | Mapping[str, Tensor] | Literal["pretrained", "random"]
 
-
+# What a file may hold beside a backbone's weights. Early studies call an added model's head `fc`.
+_BESIDE = (KEPT_HEAD, KEPT_EXTRA, "fc.")
 _SUBSETS = {1000: "imagenet-1k", 11821: "imagenet-12k", 21841: "imagenet-22k"}
 
 
@@ -44,7 +43,7 @@ def load_backbone(
     normalisation: Normalisation | None = None,
     build: Build = PLAIN,
 ) -> Backbone:
-    """The frozen backbone, on the CPU. Random weights are the same at every call.
+    """Return the frozen backbone, on the CPU. Random weights are the same at every call.
 
     A file is safetensors, and holds the model's state dict as a study keeps it.
     """
@@ -70,18 +69,16 @@ def load_backbone(
 
 
 def _from_hub(repository: str, image_size: int, pretrained: bool) -> tuple[str, Build, Any]:
+    """Return the architecture's name, the build and the model of a repository on the hub."""
     folder = from_hub(repository, weights=pretrained)
     if pretrained:
-        model, found = adopt_backbone(
-            checkpoint_in(folder), CheckpointOptions(image_size=image_size)
-        )
+        options = CheckpointOptions(image_size=image_size)
+        model, found = adopt_backbone(checkpoint_in(folder), options)
         return found.backbone, found.build, model
     config = read_json(folder / CONFIG)
     if "architecture" in config:
-        name, build = (
-            config["architecture"],
-            Build(arguments=json.dumps(config.get("model_args", {}))),
-        )
+        name = config["architecture"]
+        build = Build(arguments=json.dumps(config.get("model_args", {})))
     else:
         name, build = timm_twin(config) or (config["model_type"], build_of(config))
     return name, build, create_model(name, build)
@@ -109,17 +106,17 @@ def _read(path: Path) -> dict[str, Tensor]:
 
 
 def _load(model: Any, state: Mapping[str, Tensor], image_size: int, build: Build) -> None:
-    """Load every weight or none. Beside them lies only an added model's head."""
+    """Load every weight or none."""
     wanted = model.state_dict()
     if all(key.startswith("model.") for key in state) and state.keys().isdisjoint(wanted):
-        state = {
-            key.removeprefix("model."): tensor for key, tensor in state.items()
-        }  # `Backbone`'s
-    if any(state[key].shape != wanted[key].shape for key in {"pos_embed"} & {*state} & {*wanted}):
+        # A pretrained `convnet` is kept as the state of its `Backbone`.
+        state = {key.removeprefix("model."): tensor for key, tensor in state.items()}
+    has_positions = "pos_embed" in state and "pos_embed" in wanted
+    if has_positions and state["pos_embed"].shape != wanted["pos_embed"].shape:
         fit_input_size(model, image_size, build)  # the file may have been saved at that size
         wanted = model.state_dict()
     faults = [key for key in wanted if key not in state or state[key].shape != wanted[key].shape]
-    faults += [key for key in state if key not in wanted and not key.startswith(("fc.", KEPT_HEAD))]
+    faults += [key for key in state if key not in wanted and not key.startswith(_BESIDE)]
     if faults:
         raise CasError(
             f"The weights do not fit {build.factory or 'this backbone'}: {len(faults)} are "

@@ -1,6 +1,8 @@
-"""What torchvision calls the weights of timm's models. Their ResNets agree already.
+"""What the names and shapes of a checkpoint's weights tell about the timm model that they fit.
 
-The keywords with which timm builds the model that a checkpoint's weights belong to.
+torchvision's weights load into timm's models, which have the fast paths, after a renaming. Their
+ResNets agree already. The weights also show some of the keywords that built a model, such as its
+input channels, its size and its pooling.
 """
 
 import math
@@ -13,17 +15,17 @@ from timm.models.vgg import VGG
 from torch import Tensor, nn
 
 from cas_core.engine.networks.architectures import is_plain_vit
-from cas_core.settings.models import TORCHVISION, torchvision_models
+from cas_core.engine.networks.checkpoints import StateDict
+from cas_core.settings.backbones import TORCHVISION, torchvision_models
 
 # A pattern in timm's name, and what replaces it.
 Renames = list[tuple[str, Any]]
 
-
-State = Mapping[str, Tensor]
-
-
+# From timm's name of an architecture to torchvision's.
 _ARCHITECTURES: Renames = [
     (r"^mobilenetv3_(large|small)_100$", r"mobilenet_v3_\1"),
+    (r"^mobilenetv2_100$", "mobilenet_v2"),
+    (r"^vit_([blh])[a-z]+_patch(\d+)_224$", r"vit_\1_\2"),
     (r"^(?:tf_)?efficientnetv2_", "efficientnet_v2_"),
     (r"^swin_([tsb])[a-z]+_patch4_window7_224$", r"swin_\1"),
     (r"^swinv2_([tsb])[a-z]+_window8_256$", r"swin_v2_\1"),
@@ -97,7 +99,7 @@ _FAMILIES: dict[type, Callable[[Any], Renames]] = {
 
 
 def torchvision_names(model: Any) -> dict[str, str]:
-    """torchvision's name for each entry of the model's state dict."""
+    """Return torchvision's name for each entry of a timm model's state dict."""
     renames = _FAMILIES[type(model)](model) if type(model) in _FAMILIES else []
     names = {}
     for key in model.state_dict():
@@ -108,7 +110,7 @@ def torchvision_names(model: Any) -> dict[str, str]:
 
 
 def torchvision_twin(name: str) -> str | None:
-    """torchvision's own model of the architecture that timm calls `name`, if it has one."""
+    """Return torchvision's own model of the architecture that timm calls `name`, if any."""
     name = name.partition(".")[0]
     for pattern, replacement in _ARCHITECTURES:
         name = re.sub(pattern, replacement, name)
@@ -116,6 +118,7 @@ def torchvision_twin(name: str) -> str | None:
 
 
 def pooling_of(model: Any) -> str | None:
+    """Return how a timm model pools its positions, such as `avg` or `token`."""
     head = getattr(model, "head", None)
     places = [(head, "global_pool"), (head, "pool_type"), (model, "global_pool")]
     pools = (getattr(owner, name, None) for owner, name in places)
@@ -123,19 +126,20 @@ def pooling_of(model: Any) -> str | None:
     return next((kind for kind in kinds if isinstance(kind, str)), None)
 
 
-def arguments_for(plain: Any, state: State, said: Mapping[str, Any]) -> dict[str, Any]:
-    """What the trainer `said` and the weights show, where that differs from the `plain` model."""
+def arguments_for(plain: Any, state: StateDict, said: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keywords that the trainer `said` or the weights show, if `plain` differs."""
     arguments = {
         key: value
         for key, value in said.items()
         if "drop" not in key and key not in ("num_classes", "in_chans", "img_size")
     }
     first = plain.pretrained_cfg.get("first_conv")
-    if isinstance(first, str) and (stem := entry(state, f"{first}.weight")) is not None:
-        arguments |= {"in_chans": 1} if stem.shape[1:2] == (1,) else {}
+    stem = _entry(state, f"{first}.weight") if isinstance(first, str) else None
+    if stem is not None and stem.shape[1:2] == (1,):
+        arguments["in_chans"] = 1
     if hasattr(plain, "fc_norm"):
         # A ViT with a head on its mean token normalises after the pooling, and not before.
-        after, usually = entry(state, "fc_norm.weight") is not None, _has(plain.fc_norm)
+        after, usually = _entry(state, "fc_norm.weight") is not None, _has(plain.fc_norm)
         if after and not usually and pooling_of(plain) == "token":
             arguments.setdefault("global_pool", "avg")
         repooled = arguments.get("global_pool", pooling_of(plain)) != pooling_of(plain)
@@ -146,26 +150,28 @@ def arguments_for(plain: Any, state: State, said: Mapping[str, Any]) -> dict[str
     return arguments
 
 
-def size_in_weights(model: Any, state: State) -> int | None:
-    """A ViT has a position for each patch."""
-    positions = entry(state, "pos_embed") if is_plain_vit(model) else None
-    if positions is None and is_plain_vit(model):
-        positions = entry(state, "pos_embedding")  # torchvision's
+def size_in_weights(model: Any, state: StateDict) -> int | None:
+    """Return the input size of a ViT's weights, which have a position for each patch."""
+    if not is_plain_vit(model):
+        return None
+    positions = _entry(state, "pos_embed")
+    if positions is None:
+        positions = _entry(state, "pos_embedding")  # torchvision's
     if positions is None or model.pos_embed is None or positions.ndim != 3:
         return None
     patches = positions.shape[1] - (model.pos_embed.shape[1] - model.patch_embed.num_patches)
     return math.isqrt(max(patches, 1)) * model.patch_embed.patch_size[0]
 
 
-def outputs_in(plain: Any, state: State) -> int | None:
-    """Of the classifier that timm itself gives this model."""
+def outputs_in(plain: Any, state: StateDict) -> int | None:
+    """Return how many outputs the checkpoint has in the place of timm's own classifier."""
     names = plain.pretrained_cfg.get("classifier") or ""
-    weight = entry(state, f"{names if isinstance(names, str) else names[0]}.weight")
+    weight = _entry(state, f"{names if isinstance(names, str) else names[0]}.weight")
     return None if weight is None else len(weight)
 
 
-def entry(state: State, name: str) -> Tensor | None:
-    """Under the shortest prefix."""
+def _entry(state: StateDict, name: str) -> Tensor | None:
+    """Return the tensor with this name, under the shortest prefix."""
     keys = [key for key in state if f".{key}".endswith(f".{name}")]
     return state[min(keys, key=len)] if keys else None
 

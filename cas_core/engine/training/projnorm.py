@@ -17,13 +17,13 @@ from cas_core.settings.base import key_of
 from cas_core.settings.models import LearnerSpec
 from cas_core.settings.objectives import with_objective
 
-_MOST_STEPS = 500
+_MOST_STEPS = 500  # two whole trainings for one score would cost too much
 
 
 def projnorm(
     spec: LearnerSpec, backbone: Backbone, classes: int, sources: TrainingData, target: TrainingData
 ) -> float:
-    """The Euclidean distance, so lower is better. `target`'s `y` is the model's prediction.
+    """Return the Euclidean distance, so lower is better. `target`'s `y` is the model's prediction.
 
     Both trainings are plain ERM for equally many steps of equally many images, and keep their last
     weights. Models that differ only in objective or regularizer share the one on source labels.

@@ -20,7 +20,7 @@ from torch.utils.checkpoint import checkpoint
 
 from cas_core.engine.device import in_batches, mixed_precision
 from cas_core.engine.networks.backbone import Backbone
-from cas_core.engine.networks.live import UncutNetwork
+from cas_core.engine.networks.hooks import UncutNetwork
 from cas_core.engine.networks.network import Network
 from cas_core.engine.training.batches import Batch, TrainingData
 from cas_core.engine.training.cirl import correlation, mean_squared_off_diagonal

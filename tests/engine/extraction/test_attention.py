@@ -11,7 +11,7 @@ from torch import nn
 from cas_core.attention.maps import gap, overlap
 from cas_core.engine.extraction.maps import deletion, enlarged, grad_cam, layer_cam, unit_maps
 from cas_core.engine.networks.backbone import Backbone
-from cas_core.engine.networks.live import LiveNetwork
+from cas_core.engine.networks.hooks import LiveNetwork
 from cas_core.engine.networks.network import Network
 from cas_core.errors import CasError
 from cas_core.settings.tasks import DELETED

@@ -192,6 +192,14 @@ def test_a_pickled_module_is_refused_unopened(keep, small):
         keep(small)
 
 
+def test_other_formats_are_refused_by_name(keep, small, tmp_path):
+    with pytest.raises(CasError, match="is a TorchScript file"):
+        keep(torch.jit.trace(small[1], torch.zeros(1, 256)), save=torch.jit.save)
+    (tmp_path / "model.h5").write_bytes(b"\x89HDF\r\n\x1a\n" + bytes(64))
+    with pytest.raises(CasError, match="is a Keras file"):
+        added(tmp_path / "model.h5")
+
+
 @pytest.mark.parametrize("save", [torch.save, save_file])
 @pytest.mark.parametrize("length", [0, 5, 2_000, -100])
 def test_a_file_that_is_cut_off_is_refused(keep, small, save, length):

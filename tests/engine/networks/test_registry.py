@@ -10,7 +10,7 @@ from cas_core.engine.networks.families import LAYOUTS
 from cas_core.engine.networks.huggingface import CHECKPOINTS
 from cas_core.engine.networks.registry import load_backbone
 from cas_core.errors import CasError
-from cas_core.settings.models import backbone_name, timm_models
+from cas_core.settings.backbones import backbone_name, timm_models
 from tests.support.networks import SIZE, TINY_MODELS, images, tiny_model
 
 

@@ -17,7 +17,7 @@ from torch.optim.swa_utils import AveragedModel
 from torchvision.datasets.folder import find_classes
 
 from cas_core.errors import CasError
-from cas_core.runs.checkpoints import domains_meant, outputs_meant
+from cas_core.runs.assumptions import domains_meant, outputs_meant
 from cas_core.settings.added import IMAGENET_MEAN, IMAGENET_STD, CheckpointFacts
 from cas_core.settings.requests import AddingRequest
 from tests.support.libraries import added, assert_same_probabilities, varied

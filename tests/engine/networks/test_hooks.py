@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from cas_core.engine.extraction.effects import extract
-from cas_core.engine.networks.live import LiveNetwork
+from cas_core.engine.networks.hooks import LiveNetwork
 from cas_core.errors import CasError
 from cas_core.settings.measurements import Extraction
 from tests.support.networks import images, tiny_network
