@@ -9,7 +9,6 @@ A data set's labels go through three steps.
 `read_classes` and `outputs_of` say which of a model's outputs stands for which class.
 """
 
-import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterator, Sequence
@@ -20,7 +19,14 @@ import pandas as pd
 
 from cas_core.data.catalog import Listing
 from cas_core.data.names import clean_name, heading_form, is_untagged, name_form, some
-from cas_core.data.sheets import SEPARATORS, cut, read_lines, read_sheet, require_known_format
+from cas_core.data.sheets import (
+    SEPARATORS,
+    cut,
+    parse_json,
+    read_lines,
+    read_sheet,
+    require_known_format,
+)
 from cas_core.data.tables import SEVERAL_CLASSES
 from cas_core.errors import CasError
 
@@ -82,7 +88,7 @@ def _pairs_in(file: Path) -> Iterator[tuple[str, str, str]]:
     lines = read_lines(file)
     text = "".join(lines).strip()
     if text.startswith("{") or (text and file.suffix.lower() == ".json"):
-        yield from _json_pairs(file, text)
+        yield from _json_pairs(file)
         return
     sheet = read_sheet(file, lambda header, _: bool(_map_columns(header)), lines=lines)
     if sheet:
@@ -119,14 +125,9 @@ def _filled(cells: list[str]) -> list[str]:
     return [name for name in map(clean_name, cells) if name.strip(",;|")]
 
 
-def _json_pairs(file: Path, text: str) -> Iterator[tuple[str, str, str]]:
+def _json_pairs(file: Path) -> Iterator[tuple[str, str, str]]:
     """Yield the pairs of `{"auto": "car"}`, or of `{"car": ["auto", "vehicle"]}`."""
-    try:
-        items = json.loads(text, object_pairs_hook=tuple)
-    except ValueError as error:
-        raise CasError(f"{file.name} is not valid JSON: {error}.") from error
-    except RecursionError:
-        items = None
+    items = parse_json(file, object_pairs_hook=tuple)
     if not isinstance(items, tuple):
         raise CasError(f'{file.name} must hold one flat object, as in {{"auto": "car"}}.')
     for key, value in items:

@@ -341,13 +341,20 @@ def _without_alpha(image: Image.Image) -> Image.Image:
 def _is_data_band(colours: NDArray[np.uint8], alpha: NDArray[np.uint8]) -> bool:
     """Return whether the fourth band measures something, such as infrared, or is left empty.
 
-    Real transparency leaves most of what is seen opaque, unless it draws a picture in one colour.
+    Real transparency leaves most of what is seen opaque, or draws on a clear ground of one colour.
     """
     seen = alpha > 0 if alpha.any() else np.ones_like(alpha, bool)
-    if not np.ptp(colours[seen], axis=0).any():
+    if _is_one_colour(colours[seen]):
         return False
-    is_seldom_opaque = seen.mean() > 0.5 and (alpha[seen] >= _OPAQUE).mean() < 0.25
-    return bool(alpha.max() < _FAINT or (is_seldom_opaque and np.ptp(alpha[seen]) >= _FAINT // 4))
+    if alpha.max() < _FAINT:
+        return True
+    is_mostly_opaque = (alpha[seen] >= _OPAQUE).mean() > 0.25
+    has_clear_ground = seen.mean() < 0.9 and _is_one_colour(colours[~seen])
+    return not (is_mostly_opaque or has_clear_ground or _is_one_colour(alpha[seen]))
+
+
+def _is_one_colour(pixels: NDArray[np.uint8]) -> bool:
+    return bool((pixels == pixels[0]).all())
 
 
 def _on_background(image: Image.Image, colour: str) -> Image.Image:

@@ -23,7 +23,7 @@ from cas_core.data.manifests import read_parquet, read_tables
 from cas_core.data.names import is_untagged, name_form, some
 from cas_core.data.parquet import holds_images
 from cas_core.data.paths import plain_path, stem_form, without_upload_tag
-from cas_core.data.sheets import require_known_format
+from cas_core.data.sheets import parse_json, require_known_format
 from cas_core.data.strays import MASK, find_masks, refuse_other_labels, unread_label_files
 from cas_core.data.tables import Table, parquet_table, read_table
 from cas_core.errors import CasError
@@ -61,7 +61,7 @@ def list_images(location: Path, options: DataOptions) -> Listing:
     if asked and asked not in (*kinds, "folders"):
         raise CasError(f"--layout {asked} does not fit: {location} holds no such files.")
     if not kinds:
-        _refuse_columns(location, options)
+        _refuse_table_flags(location, options)
         return _read_bare_folders(tree, options).noting(mask_notes)
     if not asked and len(kinds) > 1:
         raise CasError(
@@ -70,7 +70,7 @@ def list_images(location: Path, options: DataOptions) -> Listing:
         )
     kind = asked or next(iter(kinds))
     if kind == "parquet":
-        listing = read_parquet(location, tables.parquet, options.columns)
+        listing = read_parquet(location, tables.parquet, options)
     else:
         listing = read_tables([table for table in tables.used if table.kind == kind], options)
     if not asked:
@@ -96,12 +96,12 @@ def list_new_domain(
     tree, notes = _walk_less_masks(location)
     tables = _find_tables(tree, options)
     if tables.parquet and not tree.images:
-        listing = read_parquet(location, tables.parquet, options.columns, name)
+        listing = read_parquet(location, tables.parquet, options, name)
         return _with_the_rest(_as_new_domain(listing, name, class_of), tree, tables)
     if not tree.images:
         raise CasError(with_skipped(f"{tree.root} holds no images.", tree.skipped()))
     if not tables.used:
-        _refuse_columns(location, options)
+        _refuse_table_flags(location, options)
         return _new_domain_from_folders(tree, name, class_of).noting(notes + _label_notes(tree))
     try:
         listing = read_tables(tables.used, options, name)
@@ -139,18 +139,33 @@ def _read_file(file: Path, options: DataOptions, domain: str = "") -> Listing:
     has_images = suffix == ".parquet" and holds_images(file)
     table = None if has_images else read_table(file, options.columns)
     if table and (suffix != ".json" or len(table.sheet.cells) > 1):
+        _require_layout(file, options, table.kind)
         return _less_masks(read_tables([table], options, domain))
     if suffix == ".parquet":
-        return read_parquet(file.parent, [file], options.columns, domain)
+        _require_layout(file, options, "parquet")
+        return read_parquet(file.parent, [file], options, domain)
+    if not file.stat().st_size:
+        raise CasError(f"{file.name} is empty.")
     if suffix == ".json":
+        parse_json(file)  # or the error that says where it is broken
         raise CasError(
-            f"{file.name} is no valid JSON array of flat records with a path and a class. Nested "
+            f"{file.name} is no array of flat records with a path and a class. Nested "
             "JSON, such as COCO's, is not read. Save its labels as CSV, with those two columns."
         )
     raise CasError(
         f"{file.name} has neither a header with the columns path and class, nor lines of a path "
         "and a label. Give other columns by name or number, as in --column path=2."
     )
+
+
+def _require_layout(file: Path, options: DataOptions, kind: str) -> None:
+    """Refuse a `--layout` that cannot apply to a single file of this kind."""
+    if options.pattern:
+        fits = kind != "parquet"
+    else:
+        fits = choose("layout", options.layout or kind, LAYOUTS) == kind
+    if not fits:
+        raise CasError(f"--layout {options.layout} does not fit {file.name}. Leave it out.")
 
 
 def _read_bare_folders(tree: Tree, options: DataOptions) -> Listing:
@@ -227,7 +242,9 @@ def _sorts(table: Table, stems: set[str]) -> bool:
     return 2 * len(known) > len(names) and ("domain" in table.columns or bool(categorical(others)))
 
 
-def _refuse_columns(location: Path, options: DataOptions) -> None:
+def _refuse_table_flags(location: Path, options: DataOptions) -> None:
+    if options.images:
+        raise CasError(f"--images says where a table's images lie, and none is read in {location}.")
     if options.columns:
         raise CasError(f"--column names the columns of a table, and none is read in {location}.")
 

@@ -6,7 +6,7 @@ names of numbered classes. Where the table itself speaks against that, the user 
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -27,7 +27,14 @@ from cas_core.data.columns import (
 from cas_core.data.files import locate
 from cas_core.data.finder import Finder, Words
 from cas_core.data.folders import domain_named_after, find_places, places_by_pattern, usual_depth
-from cas_core.data.names import clean_name, name_and_split, name_form, shared_start, some
+from cas_core.data.names import (
+    clean_name,
+    is_untagged,
+    name_and_split,
+    name_form,
+    shared_start,
+    some,
+)
 from cas_core.data.paths import plain_path
 from cas_core.data.tables import Table, parquet_table
 from cas_core.errors import CasError
@@ -44,7 +51,8 @@ class _Levels(NamedTuple):
     outer: pd.Series
     inner: pd.Series
     depth: int  # how many such levels most images have
-    groups: pd.Series  # the level that `--layout` calls the group
+    splits: pd.Series
+    groups: pd.Series
 
 
 def read_tables(tables: Sequence[Table], options: DataOptions, domain: str = "") -> Listing:
@@ -60,7 +68,9 @@ def read_tables(tables: Sequence[Table], options: DataOptions, domain: str = "")
     _refuse_versions(rows)
 
     levels, first = _levels(folders, root, options.pattern), tables[0]
-    rows["group"] = rows["group"].mask(rows["group"] == "", levels.groups)
+    if options.pattern:
+        rows["split"] = rows["split"].mask(rows["split"] == "", levels.splits)
+        rows["group"] = rows["group"].mask(rows["group"] == "", levels.groups)
     if not first.labelled:
         rows["label"] = _classes_from_folders(first, unread, levels)
     elif first.assumed:
@@ -98,15 +108,17 @@ def read_tables(tables: Sequence[Table], options: DataOptions, domain: str = "")
 
 
 def read_parquet(
-    root: Path, files: Sequence[Path], typed: Mapping[str, str], domain: str = ""
+    root: Path, files: Sequence[Path], options: DataOptions, domain: str = ""
 ) -> Listing:
     """Return the images inside parquet files. A file's name gives what no column does.
 
     `domain` is the name of a new domain, whose labels may be absent.
     """
+    if options.images:
+        raise CasError(f"{files[0].name} has its images inside. Leave out --images.")
     frames, others, problems, notes = [], [], [], []
     for file in files:
-        table = parquet_table(root, file, typed)
+        table = parquet_table(root, file, options.columns)
         content = table.content
         if not domain and (not table.labelled or table.assumed):
             raise question(file.name, "class", [x for x in table.sheet.header if x != ROW_NUMBER])
@@ -209,6 +221,7 @@ def _levels(folders: pd.Series, root: Path, pattern: str | None) -> _Levels:
         outer=folders.map({x: "".join(place.names[:1]) for x, place in place_of.items()}),
         inner=folders.map({x: "".join(place.names[-1:]) for x, place in place_of.items()}),
         depth=usual_depth({key: place.names for key, place in places.items()}, sizes),
+        splits=folders.map({x: place.split for x, place in place_of.items()}),
         groups=folders.map({x: place.group for x, place in place_of.items()}),
     )
 
@@ -327,7 +340,7 @@ def _named_by_folders(
     another folder than their number's. Marks such as -1 or 1|2 stay as they are.
     """
     distinct = names.unique()
-    if any(character.isalpha() for name in distinct for character in name):
+    if any(any(map(str.isalpha, name)) and not is_untagged(name) for name in distinct):
         return names, []
     numbers = names[names.isin([name for name in distinct if name.isdecimal()])]
     if 2 * len(numbers) <= len(names):

@@ -36,7 +36,7 @@ from cas_core.data.sheets import read_lines
 from cas_core.data.splits import cap_classes, require_shared_classes, settle_splits
 from cas_core.data.tables import read_table
 from cas_core.errors import CasError
-from cas_core.settings.measurements import AUTO, DataOptions
+from cas_core.settings.measurements import AUTO, FULL, DataOptions
 from cas_core.settings.names import choose
 
 FEW_IMAGES = 8  # a noise floor needs this many images of a class
@@ -171,6 +171,8 @@ def _catalogued(listing: Listing, classes: list[str], window: str) -> Scanned:
         pairs = zip(rows["id"].tolist(), rows["deep"], strict=True)
         rows = rows.assign(id=[windowed_id(x, window) if is_deep else x for x, is_deep in pairs])
         notes.append(window_note(int(rows["deep"].sum()), window))
+    elif window not in (AUTO, FULL):
+        notes.append(f"No image has more than 8 bits, so the window {window} changes none.")
     images = rows.filter([*COLUMNS, "group"]).sort_values(_ROW_ORDER, ignore_index=True)
     problems = tuple(sorted(listing.problems, key=lambda problem: problem.path))
     notes += _coverage_notes(images, classes)

@@ -263,6 +263,16 @@ def _json_sheet(file: Path, lines: list[str]) -> Sheet:
     return Sheet(file, _as_cells(rows, [key.strip() for key in keys]), tuple(odd))
 
 
+def parse_json(file: Path, **options: Any) -> Any:
+    """Return the value in a JSON file, or raise an error that says where it is broken."""
+    try:
+        return json.loads("".join(read_lines(file)), **options)
+    except ValueError as error:
+        raise CasError(f"{file.name} is not valid JSON: {error}.") from error
+    except RecursionError as error:
+        raise CasError(f"{file.name} is nested too deeply to be a table or a map.") from error
+
+
 def _parsed(text: str) -> Any:
     try:
         return json.loads(text)

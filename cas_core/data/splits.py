@@ -142,7 +142,7 @@ def _group_remarks(rows: pd.DataFrame) -> list[str]:
     if len(parted):
         remarks.append(
             f"your splits put {parted.nunique():,} of its groups in both training and validation. "
-            "--column split=none draws a split that keeps each on one side."
+            "Without given splits, each would stay on one side."
         )
     unvalidated = sorted(set(rows["label"]) - set(rows.loc[rows["split"] == "val", "label"]))
     if unvalidated:

@@ -64,7 +64,7 @@ def test_a_class_map_joins_the_names(apart, top, text):
         ("ant,bee\n", "starts from 'ant', but the data has"),
         ("", "maps no class"),
         ('{"auto": null}', "must stand for one name"),
-        pytest.param('{"a":' * 100_000, "one flat object", id="deeply nested"),
+        pytest.param('{"a":' * 100_000, "nested too deeply", id="deeply nested"),
     ],
 )
 def test_a_wrong_class_map_is_named(apart, top, text, message):

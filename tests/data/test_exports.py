@@ -259,6 +259,14 @@ def test_a_table_past_the_row_limit_is_refused_for_that(top, monkeypatch, name, 
         scan(top / name)
 
 
+def test_a_flag_that_cannot_apply_is_refused_or_named(plain, top):
+    with pytest.raises(CasError, match="--images says where"):
+        scan(plain.root, DataOptions(images=str(top)))
+    with pytest.raises(CasError, match="--layout folders does not fit"):
+        scan(relabelled(plain, top), DataOptions(layout="folders"))
+    assert "0,9 changes none" in notes_of(scan(plain.root, DataOptions(window="0,9")))
+
+
 def test_our_own_csv_is_read_back(top):
     table = pd.DataFrame({"path": ["-1.png", "@a.png", "'b.png"], "class": ["+", "=x", "-1"]})
     (top / "t.csv").write_bytes(csv_bytes(table))

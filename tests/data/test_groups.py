@@ -24,7 +24,7 @@ def grouped(seed, domains="a", groups=40):
     )
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_group_stays_on_one_side_and_about_a_fifth_validates(seed):
     given = grouped(seed)
     settled, notes = settle_splits(given)

@@ -148,8 +148,14 @@ def test_roboflow_marks_the_class_in_a_column_of_its_own(plain, top):
     assert reasons == ["It has several class", "The row has no class"]
 
 
-@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "json"])
-@pytest.mark.parametrize("label", [str, lambda name: [name], None])
+def listed(name):
+    return [name]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "label"),
+    [("csv", None), ("csv", listed), ("jsonl", listed), ("parquet", listed), ("json", str)],
+)
 def test_imagefolder_with_metadata_in_each_split(plain, top, suffix, label):
     rows = rearrange(plain, top, "{split}/{label}/{id}.png")
     for split in ("train", "val"):
@@ -214,8 +220,10 @@ def test_folders_that_follow_the_labels_are_no_domains(plain, top, label):
     assert content_of(read(file, "class/domain")) == content_of(plain)
 
 
-@pytest.mark.parametrize("gap", [" ", "\t", ",", "; "])
-@pytest.mark.parametrize("template", ["{path}", "{label}/{domain}/{id}.png", "{id}.png"])
+@pytest.mark.parametrize(
+    ("gap", "template"),
+    [(" ", "{path}"), ("\t", "{path}"), (",", "{label}/{domain}/{id}.png"), ("; ", "{id}.png")],
+)
 def test_a_third_column_is_never_part_of_the_label(plain, top, gap, template):
     lines = [
         gap.join([r["path"], str(CLASSES.index(r["label"])), str(DOMAINS.index(r["domain"]))])

@@ -132,6 +132,12 @@ def test_a_fourth_band_that_is_no_transparency_is_dropped(band):
     assert np.array_equal(decode(rgba(NOISE[..., :3], band)), NOISE[..., :3])
 
 
+def test_a_soft_drawing_on_a_clear_ground_stays_transparent():
+    drawn = STROKE == 0
+    content = rgba(NOISE[..., :3] * drawn[..., None], (NOISE[..., 3] // 2 + 1) * drawn)
+    assert (np.asarray(decode(content))[~drawn] == 255).all()
+
+
 def test_one_mistyped_exif_tag_does_no_harm():
     # The orientation, and then a resolution that is text in place of a fraction.
     tags = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 4, b"abc")

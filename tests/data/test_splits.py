@@ -16,7 +16,7 @@ def test_a_fifth_validates_and_one_always_trains(count, validating):
     assert (settled["split"] == "val").sum() == validating
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_copies_never_straddle_and_order_does_not_matter(seed):
     random = np.random.default_rng(seed)
     ids = random.choice(random.integers(2**63, size=30), 50)

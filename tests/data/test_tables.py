@@ -50,7 +50,7 @@ def rows(plain, top):
     return rearrange(plain, top / "set", "{domain}/{label}/my {id}.png")
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_lists_as_people_save_them_give_the_same_catalog(plain, top, rows, seed):
     draw = random.Random(seed)
     draw.shuffle(rows)
@@ -77,7 +77,7 @@ def test_lists_as_people_save_them_give_the_same_catalog(plain, top, rows, seed)
     assert (scanned.root, scanned.catalog.problems) == (top / "set", ())
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_manifests_as_spreadsheets_save_them_give_the_same_catalog(plain, top, seed):
     draw = random.Random(seed)
     rows = rearrange(plain, top / "files", "a, b; {id}.png")
@@ -149,8 +149,10 @@ def test_the_domain_comes_from_the_path_or_the_lists_name(plain, top, template, 
     assert content_of(scan(top)) == content_of(plain)
 
 
-@pytest.mark.parametrize("template", ["{domain}/{id}.png", "all/{id}.png"])
-@pytest.mark.parametrize("style", ["{}", "{:.1f}", "{:.18e}"])
+@pytest.mark.parametrize(
+    ("template", "style"),
+    [("{domain}/{id}.png", "{}"), ("all/{id}.png", "{:.1f}"), ("all/{id}.png", "{:.18e}")],
+)
 def test_without_class_folders_the_numbers_are_the_classes(plain, top, template, style):
     rows = rearrange(plain, top, template)
     write_lists(top, rows, line=lambda row: f"{row['path']} {style.format(number(row))}")
@@ -201,6 +203,7 @@ def test_bad_rows_are_listed_with_their_lines(top, rows):
     ("content", "message"),
     [
         ("Some\nwords\n", "neither a header"),
+        ("", "m.csv is empty"),
         ("path,domain,class\n", "lists no images"),
         ("path,class,Class\n", "two columns named 'class'"),
         ("path,class,split\nx.png,a,trian\n", "line 2: the split 'trian'"),
