@@ -315,7 +315,7 @@ def labels_sentence(audit: LabelAudit) -> Markup:
     if audit.doubted.empty:
         parts = [markup("None of {} looks wrong.", checked)]
     else:
-        template = "The other images contradict <b>{}</b> of {}. Some are only hard images."
+        template = "The model doubts <b>{}</b> of {}: each is wrong, or its image is hard."
         parts = [markup(template, len(audit.doubted), checked)]
     if audit.checked < audit.labelled:
         parts.append(markup("{} more are not checked.", audit.labelled - audit.checked))

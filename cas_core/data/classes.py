@@ -4,7 +4,7 @@ A data set's labels go through three steps.
 
 1. `map_classes` renames them by the user's `--class-map`.
 2. `unify_names` gives names that differ only in spelling one spelling.
-3. `drop_non_classes` leaves out images that nobody labelled, or that have several labels.
+3. `drop_non_classes` and `drop_disputed` leave out images with no label, or with several.
 
 `read_classes` and `outputs_of` say which of a model's outputs stands for which class.
 """
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from cas_core.data.catalog import Listing
+from cas_core.data.catalog import Listing, Problem
 from cas_core.data.names import clean_name, heading_form, is_untagged, name_form, some
 from cas_core.data.sheets import (
     SEPARATORS,
@@ -225,6 +225,19 @@ def drop_non_classes(listing: Listing, vouched: Collection[str]) -> Listing:
         for label in unsure
     ]
     return listing.noting(notes)
+
+
+def drop_disputed(listing: Listing) -> Listing:
+    """Return the listing less the files that several rows give different classes."""
+    claims = listing.rows.drop_duplicates(["path", "label"])
+    disputed = claims.loc[claims["path"].duplicated(), "path"].unique()
+    if not len(disputed):
+        return listing
+    rows = listing.rows[~listing.rows["path"].isin(disputed)]
+    note = f"Images that several rows give different classes were left out: {some(disputed)}."
+    return replace(listing, rows=rows).noting(
+        [note], [Problem(x, SEVERAL_CLASSES) for x in disputed]
+    )
 
 
 def _is_several(label: str, forms: set[str]) -> bool:

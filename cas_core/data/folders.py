@@ -55,7 +55,7 @@ def read_folders(tree: Tree, pattern: str | None = None) -> Listing:
             records += [(path, names[0], names[1], split, group) for path in paths]
     if not records:
         raise CasError(f"No image in {tree.root} lies as deep as --layout {pattern} says.")
-    path, domain, label, _, _ = records[0]
+    path, domain, label, _, _ = next((x for x in records if not is_untagged(x[2])), records[0])
     layout = f"Folders: {path} is class {label!r} in domain {domain!r}."
     rows = pd.DataFrame(records, columns=LISTING_COLUMNS, dtype=str)
     return Listing(tree.root, rows, layout, tuple(problems), notes)

@@ -100,7 +100,7 @@ def read_tables(tables: Sequence[Table], options: DataOptions, domain: str = "")
     return Listing(
         root,
         rows[LISTING_COLUMNS],
-        _layout_in_words(tables, rows.iloc[0]),
+        _layout_in_words(tables, rows),
         tuple(dict.fromkeys(problems)),
         tuple(dict.fromkeys(notes)),
         typed=first.kind == "manifest",
@@ -145,7 +145,9 @@ def read_parquet(
     return Listing(root, rows, layout, tuple(problems), tuple(dict.fromkeys(notes)))
 
 
-def _layout_in_words(tables: Sequence[Table], example: pd.Series) -> str:
+def _layout_in_words(tables: Sequence[Table], rows: pd.DataFrame) -> str:
+    tagged = (row for _, row in rows.iterrows() if not is_untagged(row["label"]))
+    example = next(tagged, rows.iloc[0])
     kind = "Split lists" if tables[0].kind == "lists" else "A manifest"
     names = some(dict.fromkeys(table.file.name for table in tables))
     return (

@@ -24,7 +24,13 @@ from cas_core.data.catalog import (
     Problem,
     with_skipped,
 )
-from cas_core.data.classes import drop_non_classes, map_classes, read_class_map, unify_names
+from cas_core.data.classes import (
+    drop_disputed,
+    drop_non_classes,
+    map_classes,
+    read_class_map,
+    unify_names,
+)
 from cas_core.data.decoding import Memory, Progress, Usable, decode_all, image_id, windowed_id
 from cas_core.data.files import existing
 from cas_core.data.formats import is_image_name
@@ -64,6 +70,7 @@ def scan(
     listing = replace(listing, rows=_chosen(listing.rows, options))
     if not options.classes:
         listing = drop_non_classes(listing, vouched=set(renamed.classes.values()))
+    listing = drop_disputed(listing)
     _require_within_limits(listing.rows)
     _require_two_classes(listing)
     require_shared_classes(listing.rows)
@@ -85,7 +92,7 @@ def scan_new_domain(
 ) -> Scanned:
     """Return the catalog of one more domain: loose images, a folder a class, or a table."""
     renamed = read_class_map(options.class_map)
-    listing = list_new_domain(existing(location), name, classes, options, renamed)
+    listing = drop_disputed(list_new_domain(existing(location), name, classes, options, renamed))
     return _catalogued(_decoded(listing, memory, progress), sorted(classes), options.window or AUTO)
 
 

@@ -30,6 +30,7 @@ from cas_core.data.sheets import read_lines
 from cas_core.errors import CasError
 
 MASK = "It is the mask of another image."
+_FEWEST_ALIKE = 3  # fewer files that are named after images are no pattern
 
 _MASK_WORDS = r"masks?|segs?|segment[a-z]*|labels?|gt|ground.?truths?|anno[a-z]*|trimaps?"
 _MASK_WORD = re.compile(rf"(?<![a-z])({_MASK_WORDS})(?![a-z])")
@@ -44,6 +45,7 @@ _LABEL_NAME = re.compile(r"label|anno|truth|metadata|(?<![a-z])(gt|tags)(?![a-z]
 # A key of JSON or a tag of XML.
 _LABEL_KEY = re.compile(r'(label|categor|class|annotation|choice|tag)\w{0,12}("\s*:| label=|>)')
 _TOKEN = re.compile(r"[^\s\"',;|<>=:\[\]{}]+")
+_ADVICE = "Labels are read from a table with a row for each image, and the columns path and class."
 _MOST_OPENED = 100
 _FEWEST_NAMED = 3  # a README names an image or two
 _SHORTEST_ID = 6  # a shorter name without its suffix is any number or word
@@ -114,11 +116,10 @@ def _suspects(paths: list[str]) -> dict[tuple[str, str], list[tuple[str, str]]]:
                 suspects[folder, Path(path).suffix.lower()].append((path, _subject(path)))
             elif is_mask_folder:
                 suspects[folder, "folder"].append((path, _subject(path)))
-    # Without a word for masks, one odd file is no pattern.
     return {
         (folder, mark): members
         for (folder, mark), members in suspects.items()
-        if mark in ("name", "folder") or len(members) >= _FEWEST_NAMED
+        if mark in ("name", "folder") or len(members) >= _FEWEST_ALIKE
     }
 
 
@@ -174,20 +175,23 @@ def unread_label_files(tree: Tree, read: Collection[str]) -> list[LabelFile]:
     stems = {_stem(name) for names in tree.images.values() for name in names}
     beside = [x for x in unread if x.lower().endswith(_TEXT_FORMATS) and _stem(x) in stems]
     found = []
-    if len(beside) >= _FEWEST_NAMED:
+    if len(beside) >= _FEWEST_ALIKE:
         note = f"{some(beside, 1)} may each label the image of that name, and were not read."
-        found.append(LabelFile(beside[0], f"{note} {_advice('')}"))
+        found.append(LabelFile(beside[0], f"{note} {_ADVICE}"))
         unread = sorted(set(unread) - set(beside))
-    found += _label_files(tree, sorted(unread, key=lambda path: path.count("/")))
-    return found
+    likeliest_first = sorted(
+        unread, key=lambda path: (not _is_labels_by_name(path), path.count("/"))
+    )
+    return [*found, *_label_files(tree, likeliest_first[:_MOST_OPENED])]
 
 
 def _label_files(tree: Tree, paths: list[str]) -> Iterator[LabelFile]:
     # A token ends at a space, so an image is known by the last word of its name.
     names = {name.lower().split()[-1] for files in tree.images.values() for name in files}
-    paths = [x for x in paths if x.lower().endswith(_TEXT_FORMATS) or _is_labels_by_name(x)]
-    for path in paths[:_MOST_OPENED]:
+    for path in paths:
         text = _text_of(tree.root / path)
+        if not text and not _is_labels_by_name(path):
+            continue
         tokens = set(_TOKEN.findall(text))
         words = frozenset(token for token in tokens if "/" not in token and "\\" not in token)
         files = {re.split(r"[/\\]", token)[-1] for token in tokens}
@@ -195,7 +199,8 @@ def _label_files(tree: Tree, paths: list[str]) -> Iterator[LabelFile]:
         named = sum(name in files or _stem(name) in ids for name in names)
         if _is_labels_by_name(path) or (named and named >= min(_FEWEST_NAMED, len(names))):
             labels_most = 2 * named > len(names) and _LABEL_KEY.search(text)
-            note = f"{path} looks like labels, and was not read. {_advice(path)}"
+            why = refusal_by_name(path) or f"It was not read. {_ADVICE}"
+            note = f"{path} looks like labels. {why}"
             yield LabelFile(path, note, words if labels_most else frozenset())
 
 
@@ -207,16 +212,13 @@ def _is_labels_by_name(path: str) -> bool:
 
 
 def _text_of(file: Path) -> str:
-    if file.name.lower().endswith(_TEXT_FORMATS) and file.is_file():
-        with suppress(CasError):
+    """Return a file's text in lower case, and nothing if it is binary or cannot be read."""
+    if not file.is_file():  # opening a pipe would wait for ever
+        return ""
+    with suppress(CasError, OSError), file.open("rb") as opened:
+        if file.name.lower().endswith(_TEXT_FORMATS) or b"\0" not in opened.read(1024):
             return "".join(read_lines(file)).lower()
     return ""
-
-
-def _advice(path: str) -> str:
-    return refusal_by_name(path) or (
-        "Labels are read from a table with a row for each image, and the columns path and class."
-    )
 
 
 def refuse_other_labels(files: Iterable[LabelFile], classes: Collection[str]) -> None:

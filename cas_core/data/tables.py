@@ -204,7 +204,14 @@ class Table:
         cells, hot = self.sheet.cells, self._one_hot
         if "class" in self.columns:
             written = cells[self.columns["class"]]
-            return written.map({cell: _one_label(cell) for cell in written.unique()}).astype(str)
+            labels = written.map({cell: _one_label(cell) for cell in written.unique()}).astype(str)
+            is_nested = written.str.match(r"\[\s*\{") | labels.str.match(r"\{.*:")
+            if is_nested.any():
+                raise CasError(
+                    f"{self.sheet.place(is_nested.idxmax())}: the class is nested JSON, which is "
+                    "not read. Export the labels as CSV, with the columns path and class."
+                )
+            return labels
         if hot.columns.empty:
             return pd.Series("", cells.index, dtype=str)
         marks, names = hot.sum(axis=1), hot.idxmax(axis=1).map(clean_name)

@@ -147,7 +147,7 @@ def _doubted_labels(labels: LabelAudit, thumbnail: Thumbnail) -> None:
         return
 
     def caption(row: pd.Series) -> Markup:
-        return markup("<s>{}</s><br><b>{}</b>?", row["label"], row["likely"])
+        return markup("<b>{}</b><br>or {}?", row["label"], row["likely"])
 
     _pictures([labels.doubted.head(_LABELS_SHOWN)], thumbnail, caption)
     with st.expander(f"List {counted(len(labels.doubted), 'file')}"):

@@ -62,6 +62,20 @@ def test_what_may_be_several_labels_is_asked_about(plain, top, label):
     assert label in scan(file, DataOptions(class_map=str(class_map))).catalog.classes
 
 
+def test_an_image_on_two_rows_with_two_classes_has_several(plain, top):
+    file = relabelled(plain, top)
+    text = file.read_text("utf-8")
+    first, second = text.splitlines()[1:3]
+    file.write_text(f"{text}{first.replace('alarm clock', 'dog')}\n{second}\n", "utf-8")
+    for scanned in (scan(file), scan_new_domain(file, "new", CLASSES)):
+        assert (len(scanned.catalog.images), len(scanned.catalog.problems)) == (29, 1)
+
+
+def test_nested_records_are_no_classes(plain, top):
+    with pytest.raises(CasError, match="line 2: the class is nested JSON"):
+        scan(relabelled(plain, top, '[{"result": {"choices": ["dog"]}}]'))
+
+
 def test_one_compound_among_many_classes_stays(top):
     classes = ["baseball", "bat", "baseball bat", "tench, Tinca tinca", *"cdefghi"]
     assert len(scan(write_shapes(top, "ab", classes, per_class=1, size=8)).catalog.classes) == 11
@@ -155,11 +169,13 @@ def test_folders_are_no_classes_while_a_file_labels_the_images_otherwise(plain, 
         scan(top / "traps.json")
 
 
-@pytest.mark.parametrize("name", ["export.json", "cvat.xml", "Book1.xlsx", "gt.npy", "t.csv", None])
+@pytest.mark.parametrize(
+    "name", ["export.json", "out.manifest", "cvat.xml", "Book1.xlsx", "gt.npy", "t.csv", None]
+)
 def test_a_file_that_looks_like_labels_is_named(plain, top, name):
     rows = rearrange(plain, top, "{domain}/{label}/{id}.png")
     if name:
-        (top / name).write_text(coco(rows) if name.endswith(("json", "xml")) else "?")
+        (top / name).write_text(coco(rows) if name.endswith(("json", "xml", "manifest")) else "?")
     else:
         for row in rows:
             (top / row["path"]).with_suffix(".xml").write_text("<name>dog</name>")
