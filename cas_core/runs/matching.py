@@ -23,38 +23,41 @@ _MOST_SETTINGS_NAMED = 3
 
 
 class NewModels(NamedTuple):
-    """The models that a run would train although its study has their namesakes."""
+    """The models that a run would add although its study has their namesakes."""
 
     models: int
     changes: str  # why they are not the same, in sentences
 
     @property
     def notice(self) -> str:
-        """What to say before they are trained."""
+        """What to say before they are made."""
         return (
-            f"This run trains {counted(self.models, 'new model')} beside the study's earlier ones, "
+            f"This run adds {counted(self.models, 'new model')} beside the study's earlier ones, "
             f"and removes nothing. {self.changes}"
         )
 
 
 class StoredModels:
-    """The models that runs have trained, or were to train, in one study."""
+    """The models of one study, trained or not, except the repaired ones."""
 
     def __init__(self, study: StudyFolder) -> None:
         self._study = study
+        self._stored = study.learner_records()
         self._records = {
-            name: record
-            for name, record in study.learner_records().items()
-            if record and record.origin in ("trained", "finetuned")
+            name: record for name, record in self._stored.items() if record and not record.repaired
         }
-        self._ids = {(x.spec, x.fold, x.target): name for name, x in self._records.items()}
+        self._ids = {
+            (record.spec, record.fold, record.target): name
+            for name, record in self._records.items()
+            if not record.added
+        }
         self._backbones = {
             pretraining_id(record.spec, record.fold): record.pretrained
             for record in self._records.values()
         }
 
     def match(self, record: LearnerRecord) -> tuple[str, LearnerRecord]:
-        """Return the id of a wanted model, and its record as it fits into the study."""
+        """Return the id of a model to train, and its record as it fits into the study."""
         identity = record.spec, record.fold, record.target
         name = self._ids.get(identity) or learner_id(*identity)
         stored = self._records.get(name)
@@ -78,13 +81,14 @@ class StoredModels:
         pairs = [
             (others[_stem(name), record.target], record)
             for name, record in wanted.items()
-            if name not in self._records and (_stem(name), record.target) in others
+            if name not in self._stored and (_stem(name), record.target) in others
         ]
         if not pairs:
             return None
         old, new = pairs[0]
         changes = [self._change_of_images(old, new), _change_of_settings(old.spec, new.spec)]
-        return NewModels(len(pairs), " ".join(filter(None, changes)))
+        sentences = " ".join(filter(None, changes)) or "The checkpoint is read in another way."
+        return NewModels(len(pairs), sentences)
 
     def _change_of_images(self, old: LearnerRecord, new: LearnerRecord) -> str:
         if old.fold == new.fold:
@@ -132,7 +136,7 @@ def _change_of_settings(old: LearnerSpec, new: LearnerSpec) -> str:
     if old.plugin != new.plugin:
         changes.insert(0, "the plug-in's file has another hash")
     if not changes:
-        return "The backbone's weights have changed."
+        return "The weights or the architecture have changed."
     return f"The settings have changed: {', '.join(changes[:_MOST_SETTINGS_NAMED])}."
 
 

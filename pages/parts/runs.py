@@ -68,6 +68,8 @@ def _headline(workspace: Workspace, run: RunStatus, runs: dict[str, RunStatus]) 
     template = _FINDINGS[run.state]
     if not run.tasks and run.state in ("running", "done"):
         template = _FINDINGS["starting"] if run.active else "<b>{0}</b> was up to date."
+    if run.record.needs_consent:
+        template = "The run of <b>{0}</b> was not resumed."
     finding(
         template,
         run.folder.study,
