@@ -34,6 +34,7 @@ RunState = Literal["starting", "running", "done", "failed", "cancelled", "dead"]
 _LAUNCH = timedelta(seconds=60)
 # Before this much is done, or this long has passed, the pace is mostly that of loading a backbone.
 _SETTLED_SHARE, _SETTLED_SECONDS = 0.03, 60
+_LEAST_SHARE = 1e-6  # below it, no step has ended yet
 _LONGEST_SECONDS = 100 * 365 * 86_400  # far more would overflow a `timedelta`
 _BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
 _SECONDS_BETWEEN_LINES = 10  # of progress in a log
@@ -72,6 +73,7 @@ class TaskProgress(BaseModel):
 
     stage: str = "Waiting"
     share: float = 0
+    started: datetime = Field(default_factory=now)
     failure: str | None = None
     log: str = ""
     seconds: dict[str, float] = {}  # by stage, once the task is done
@@ -228,14 +230,17 @@ class RunStatus:
 
     @property
     def seconds_left(self) -> float | None:
-        """How long the rest will take at the pace so far, or None while that is not known."""
-        since, share = self.record.working_since, self.share
-        if not (self.active and since and share):
+        """How long the rest will take at the pace so far, or None while that is not known.
+
+        A model may be far slower than those before it, so a run lasts at least as long as each of
+        its tasks does at its own pace.
+        """
+        since = self.record.working_since
+        left = _left_at_pace(since, self.share) if self.active and since else None
+        if left is None:
             return None
-        elapsed = (now() - since).total_seconds()
-        if share < _SETTLED_SHARE and elapsed < _SETTLED_SECONDS:
-            return None
-        return elapsed * (1 - share) / share
+        tasks = map(self.folder.progress, self.record.work)
+        return max([left, *(_left_at_pace(task.started, task.share) or 0 for task in tasks)])
 
     @property
     def stage(self) -> str:
@@ -246,6 +251,13 @@ class RunStatus:
             return self.record.stage
         name, task = busy[0]
         return f"Model {ended + 1} of {len(self.tasks)}, {name}: {task.stage}"
+
+
+def _left_at_pace(started: datetime, share: float) -> float | None:
+    elapsed = (now() - started).total_seconds()
+    if share < _LEAST_SHARE or (share < _SETTLED_SHARE and elapsed < _SETTLED_SECONDS):
+        return None
+    return elapsed * (1 - share) / share
 
 
 def duration_words(seconds: float) -> str:

@@ -25,6 +25,13 @@ def test_the_time_left_follows_the_pace_so_far(tmp_path):
     assert status.seconds_left == pytest.approx(60, abs=1)
 
 
+def test_a_slow_last_model_is_not_hidden_by_quick_earlier_ones(tmp_path):
+    status = running(tmp_path, 100, long=1)
+    slow = TaskProgress(share=0.2, started=now() - timedelta(seconds=50))
+    write_record(status.folder.progress_path("short"), slow)
+    assert status.seconds_left == pytest.approx(200, abs=4)
+
+
 def test_no_time_is_given_until_there_is_a_pace(tmp_path):
     assert running(tmp_path, 500).seconds_left is None
     assert running(tmp_path, 5, short=0.01).seconds_left is None
