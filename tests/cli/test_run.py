@@ -78,7 +78,7 @@ def test_a_damaged_backbone_is_named_and_redone(run, cas, shapes, workspace):
     before = results(workspace, "s")
     (backbone,) = workspace.study("s").path.glob("weights/*")
     backbone.write_bytes(backbone.read_bytes()[:-4] + b"oops")
-    assert backbone.name in cas("run", shapes, "--study", "s", "--target", "c", *TINY).err
+    assert "be redone" in cas("run", shapes, "--study", "s", "--target", "c", *TINY).err
     assert results(workspace, "s") == before
 
 

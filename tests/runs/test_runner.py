@@ -296,7 +296,7 @@ def test_a_backbone_that_comes_out_otherwise_refits_each_model_when_it_is_asked_
     old, untouched = erm.training().backbone_magnitude, stamps(coral.path)
     assert give(tiny_run.replace(objective="erm")).status == 0
     assert stamps(coral.path) == untouched
-    refusal = cas("export-model", "s", coral.id, "-o", f"{tiny_run.data}.out").mistake
+    refusal = cas("export-model", "s", coral.id, "-o", f"{tiny_run.data}.safetensors").mistake
     assert f"`cas extend s {coral.id}` trains it again" in refusal
     assert "Finished 1 of 1" in cas("extend", "s").err
     for model in (coral, erm):
