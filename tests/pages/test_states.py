@@ -128,7 +128,7 @@ def test_a_damaged_file_is_named(run_page, workspace):
     study = write_study(workspace, **SMALL)
     damaged = study.learners()[0].measurement_paths()[0]
     damaged.write_bytes(b"oops")
-    assert "damaged: the activations of ERM" in said(run_page(workspace, "Ranking"), "warning")
+    assert "activations on 'photo' of ERM" in said(run_page(workspace, "Ranking"), "warning")
 
 
 def test_saying_where_moved_images_are(run_page, workspace, tmp_path):
