@@ -43,6 +43,7 @@ _HIGH_BYTE = (127.5, 65407.5)
 # Levels from 0 to 255, for telling what transparency would do to a picture.
 _FAINT, _OPAQUE = 64, 250  # of the fourth band
 _INK, _WHITE = 176, 235  # of a pixel's darkest channel; a white shape's fringe stays above _INK
+_GROUND_COLOURS = 16  # editors leave a few colours under clear pixels; a photograph has many
 
 
 class MissingDecoder(CasError):
@@ -341,16 +342,16 @@ def _without_alpha(image: Image.Image) -> Image.Image:
 def _is_data_band(colours: NDArray[np.uint8], alpha: NDArray[np.uint8]) -> bool:
     """Return whether the fourth band measures something, such as infrared, or is left empty.
 
-    Real transparency leaves most of what is seen opaque, or draws on a clear ground of one colour.
+    Real transparency leaves much of what is seen opaque, or draws on a plain, clear ground.
     """
     seen = alpha > 0 if alpha.any() else np.ones_like(alpha, bool)
     if _is_one_colour(colours[seen]):
         return False
     if alpha.max() < _FAINT:
         return True
-    is_mostly_opaque = (alpha[seen] >= _OPAQUE).mean() > 0.25
-    has_clear_ground = seen.mean() < 0.9 and _is_one_colour(colours[~seen])
-    return not (is_mostly_opaque or has_clear_ground or _is_one_colour(alpha[seen]))
+    if (alpha[seen] >= _OPAQUE).mean() > 0.25 or _is_one_colour(alpha[seen]):
+        return False
+    return bool(seen.mean() >= 0.9 or len(np.unique(colours[~seen], axis=0)) > _GROUND_COLOURS)
 
 
 def _is_one_colour(pixels: NDArray[np.uint8]) -> bool:

@@ -134,7 +134,10 @@ def test_a_fourth_band_that_is_no_transparency_is_dropped(band):
 
 def test_a_soft_drawing_on_a_clear_ground_stays_transparent():
     drawn = STROKE == 0
-    content = rgba(NOISE[..., :3] * drawn[..., None], (NOISE[..., 3] // 2 + 1) * drawn)
+    content = rgba(
+        np.where(drawn[..., None], NOISE[..., :3], NOISE[..., :1] % 3),
+        (NOISE[..., 3] // 2 + 1) * drawn,
+    )
     assert (np.asarray(decode(content))[~drawn] == 255).all()
 
 
