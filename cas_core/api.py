@@ -31,9 +31,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from pydantic_core import to_jsonable_python
 
-from cas_core.circuits.cards import record_of
+from cas_core.circuits.concepts import explained_in
 from cas_core.circuits.domains import class_table
 from cas_core.circuits.drift import Drift, default_drift
+from cas_core.circuits.explanation import explanation_record
 from cas_core.circuits.response import response_of
 from cas_core.circuits.similarity import circuits_of
 from cas_core.errors import CasError, Undefined
@@ -616,10 +617,10 @@ class Inspecting(Opened):
             found = study.learner(learner)
             return image_features(study, found, domain_of(found, domain))
 
-    def explain(self, class_name: str, domain: str, learner: str | None = None) -> dict[str, Any]:
-        """The units that carry a class's fall on a new domain, as `cas explain` gives them.
-
-        It is a diagnosis, not a repair.
+    def explain(
+        self, class_name: str, domain: str, learner: str | None = None, *, units: str | None = None
+    ) -> dict[str, Any]:
+        """Say which units a class loses and gains on a new domain, as `cas explain` does.
 
         Parameters
         ----------
@@ -629,25 +630,26 @@ class Inspecting(Opened):
             A held-out or assessed domain.
         learner : str, optional
             By default, the model to take for this domain.
+        units : {"concepts", "backbone"}, optional
+            By default concepts, where they can be had. The first call learns them, in about a
+            minute, and the study keeps them. "backbone" gives channels.
 
         Returns
         -------
         dict
-            The class's `source_recall` and `recall`; its `restored_recall` with 5 % of the units
-            restored, and the `false_positive_rate` then; and `random_recall`, with as many random
-            ones. `units` is a table with a row a `unit`, its `share` of the fall and a `caption`.
-            `curve` is a table of the same test for other numbers of units.
-
-            `verdict` is "carried", "spread thin" or "no fall". `basis` is "measured" or, without
-            labels, "estimated".
+            The sentence, as `summary`; the class's `source_recall`, `recall` and `rival`; and
+            `units`, a table with each `unit`'s `share` of the fall in margin and its `caption`.
+            docs/explaining.md lists the other keys.
 
         Examples
         --------
-        >>> study = open_study("demo")
-        >>> study.explain("digit 3", "street")["units"].head()
+        >>> open_study("demo").explain("digit 3", "street")["summary"]
         """
         with self._reading() as study:
-            return record_of(study, explained(study, class_name, domain, learner))
+            found, remark = explained_in(explained(study, class_name, domain, learner), units)
+            if remark:
+                warnings.warn(remark, stacklevel=2)
+            return explanation_record(found)
 
 
 class Study(Choosing, Inspecting, Circuits, Changing):

@@ -3,13 +3,22 @@
 import streamlit as st
 
 from pages.parts import tune
-from pages.parts.controls import SLIDERS, SUBJECT, kernel_box, units_box
+from pages.parts.controls import (
+    SLIDERS,
+    SUBJECT,
+    compares_models,
+    epsilon_slider,
+    k_slider,
+    kernel_box,
+    units_box,
+)
 from pages.parts.frame import finish_frame, page, section
 from pages.parts.links import hold
 
 with page("Tune", (units_box, *SUBJECT, kernel_box), figures_first=True) as chosen:
     headline = st.container()
-    for column, slider in zip(st.columns(3, gap="large"), SLIDERS, strict=True):
+    sliders = SLIDERS if compares_models(chosen) else (k_slider, epsilon_slider)
+    for column, slider in zip(st.columns(len(sliders), gap="large"), sliders, strict=True):
         with column:
             slider(chosen)
     hold(**chosen.shown)

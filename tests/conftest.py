@@ -16,6 +16,9 @@ from cas_core.settings.plugins import forget_plugins
 from cas_core.settings.requests import DemoRequest
 from cas_core.study.workspace import Workspace
 
+# No test fetches SigLIP: those of names bring a stand-in.
+os.environ.setdefault("CAS_CONCEPT_NAMES", "0")
+
 
 @pytest.fixture(scope="session")
 def pacs():

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cas_core.attention.cirl import twins_of
+from cas_core.circuits.explanation import Explanation
 from cas_core.circuits.similarity import circuits_of
 from cas_core.data.splits import image_set, rows_of
 from cas_core.errors import Undefined
@@ -15,6 +16,7 @@ from cas_core.ranking.table import ranking
 from cas_core.settings.measurements import Setting
 from cas_core.settings.plugins import lacking_factory
 from cas_core.settings.tasks import UnitWeights
+from cas_core.study.concepts import Concepts
 from cas_core.study.effects import Unit, parse_unit, unit_id
 from cas_core.study.learner import Learner
 from cas_core.study.pictures import Picture, pictures_in, readable
@@ -34,6 +36,15 @@ class CasRank(NamedTuple):
     of: int
 
 
+class ConceptMap(NamedTuple):
+    """One of the concepts that a model's head reads, for one class."""
+
+    concepts: Concepts
+    number: int
+    cls: int
+    weight: float  # how much more a value of 1 counts for the class than for its rivals
+
+
 class Column(NamedTuple):
     """The maps of one model: of the whole network by `method`, of a `circuit`, or of one `unit`."""
 
@@ -44,6 +55,7 @@ class Column(NamedTuple):
     place: CasRank | None = None
     method: str = USUAL_METHOD
     rival: int | None = None  # the whole network's map shows what tells the class from this one
+    concept: ConceptMap | None = None
 
     def units(self, domain: str) -> UnitWeights | None:
         """Return the units to map for each class in a domain, or None for the whole network."""
@@ -118,6 +130,22 @@ def unit_columns(learner: Learner, unit: str, name: str, setting: Setting) -> li
         Column(learner, GRAD_CAM, method=GRAD_CAM),
         Column(learner, "Circuit", circuit=setting),
         Column(learner, name, circuit=setting, unit=unit),
+    ]
+
+
+def story_columns(found: Explanation) -> list[Column]:
+    """Return a column for each concept of a story. Its map is for the class, or against."""
+    if found.concepts is None or not found.falls:
+        raise Undefined("There is no fall to explain in concepts here.")
+    weights = found.margin @ found.head.weight
+    return [
+        Column(
+            found.learner,
+            found.title(found.head.ids[number]),
+            unit=found.head.ids[number],
+            concept=ConceptMap(found.concepts, number, found.cls, float(weights[number])),
+        )
+        for number in found.story.tolist()
     ]
 
 

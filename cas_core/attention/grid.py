@@ -94,10 +94,12 @@ def picture_url(pixels: Pixels, heat: Values | None = None, opacity: float = 0) 
 
 def grid_html(blocks: Sequence[Block], opacity: float) -> Markup:
     """Return the blocks as HTML, which needs `GRID_STYLE`."""
+    rows = [len(block.rows) for block in blocks]
+    fit_across = sum(len(block.headings) for block in blocks) <= _TILES_ACROSS
     return render(
         "map_grid.html",
         blocks=blocks,
-        height=max(len(block.rows) for block in blocks),
+        height=max(rows) if fit_across else sum(rows),
         url_of=lambda tile: picture_url(tile.pixels, tile.heat, opacity),
     )
 

@@ -20,13 +20,15 @@ from scipy.special import stdtrit
 
 from cas_core.attention.columns import LAYER_CAM, Column
 from cas_core.data.shifts import Pixels
-from cas_core.settings.tasks import Attention, GradCam, LayerCam, MixAmplitudes, Values
+from cas_core.settings.tasks import Attention, GradCam, LayerCam, MapConcept, MixAmplitudes, Values
 from cas_core.study.learner import Learner
 from cas_core.study.pictures import Picture, partners, pixels_of
 from cas_core.study.reader import StudyReader
 from cas_core.workers import address_of, ask_about, ask_once
 
 _COMMON_SIDE = 56  # a multiple of the usual maps' sides: 4, 7, 14 and 28
+
+_MapRequest = GradCam | LayerCam | MapConcept
 
 
 class Cell(NamedTuple):
@@ -89,8 +91,11 @@ def _column_cells(
     model, cells = address_of(study, column.learner), []
     for domain, group in groupby(pictures, lambda picture: picture.domain):
         pixels = pixels_of(list(group), column.learner)
-        request: GradCam | LayerCam
-        if column.circuit:
+        request: _MapRequest
+        if column.concept:
+            concepts, number, explained, weight = column.concept
+            request = MapConcept(model, concepts.fitted, pixels, explained, number, weight)
+        elif column.circuit:
             request = GradCam(model, pixels, cls, column.units(domain), kind=column.circuit.units)
         elif column.method == LAYER_CAM:
             request = LayerCam(model, pixels, cls, rival=column.rival)
@@ -100,7 +105,7 @@ def _column_cells(
     return cells
 
 
-def _answered(learner: Learner, request: GradCam | LayerCam) -> list[Cell]:
+def _answered(learner: Learner, request: _MapRequest) -> list[Cell]:
     found = Attention(**ask_about(learner, request))
     return list(map(Cell, request.pixels, found.maps, found.probabilities, found.explained))
 

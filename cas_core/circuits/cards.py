@@ -1,106 +1,179 @@
-"""An explanation with its units' captions and crops.
+"""Units as cards of crops and words, for the pages and the report. Each stands without images."""
 
-Units as pictures and words, for the pages and the report. Each part stands without images.
-"""
-
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from cas_core.circuits.crops import Crop, crops, described
-from cas_core.circuits.explanation import Explanation
-from cas_core.circuits.units import firing, leanings, strongest, typical
-from cas_core.display.text import Markup, joined, listed, markup, render
+from cas_core.circuits.crops import Crop, concept_crops, strongest, typical, unit_crops
+from cas_core.circuits.explanation import (
+    STORY_UNITS,
+    Explanation,
+    fall_sentences,
+    knock_out_sentence,
+    story_sentence,
+)
+from cas_core.circuits.naming import leaning, shortcuts
+from cas_core.display.text import Markup, listed, markup, render
 from cas_core.errors import CasError
 from cas_core.study.learner import Learner
-from cas_core.study.reader import StudyReader
-
-_SOURCE_CROPS = 2
-
 
 UNIT_CARD_STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
+_SOURCE_CROPS, _CONCEPT_CROPS = 2, 3  # that fit a card, with and without a new image beside them
+_LEANINGS = 3  # that fit half a page
+_MOST_A_DOMAIN, _MOST_A_ROW = 3, 12  # of a sheet across the page
 
 
-class Suspect(NamedTuple):
-    """A unit of an explanation, as its card shows it."""
+class UnitCard(NamedTuple):
+    """What a card shows of one unit."""
 
-    row: dict[str, Any]  # of `Explanation.units`
-    caption: str
-    automatic: bool
-    before: list[Crop]  # its best in the sources, on the class that it supports
-    after: list[Crop]  # on the class in the new domain: a lost unit's median, a gained one's best
-
-
-def record_of(study: StudyReader, found: Explanation) -> dict[str, Any]:
-    learner, units = found.learner, found.units
-    words = [described(study, learner, x["unit"], x["sign"]) for x in units.to_dict("records")]
-    return {
-        "learner": learner.id,
-        "class": found.name,
-        "domain": found.domain,
-        "basis": "estimated" if found.estimated else "measured",
-        "verdict": found.verdict,
-        "rival": learner.classes[found.rival],
-        "source_recall": found.source_recall,
-        "recall": float(found.before["recall"]),
-        "restored_recall": float(found.after["recall"]),
-        "random_recall": float(found.after["random_recall"]),
-        "false_positive_rate": float(found.after["false_positive_rate"]),
-        "false_positive_rate_before": float(found.before["false_positive_rate"]),
-        "restored_units": found.count,
-        "all_units": found.width,
-        "units": units.drop(columns="sign").assign(
-            caption=[text for text, _ in words], automatic=[flag for _, flag in words]
-        ),
-        "curve": found.curve.reset_index(),
-    }
+    unit: str
+    title: str
+    is_named: bool
+    remark: Markup
+    is_shortcut: bool
+    crops: list[Crop]
+    new_crops: Sequence[Crop] = ()  # after an arrow
+    change: str = ""  # lost or gained, in a story
 
 
-def suspects(
-    study: StudyReader, found: Explanation, units: pd.DataFrame, images: bool
-) -> list[Suspect]:
-    """For some rows of its `units`. Without `images`, or where they are not at hand, no crops."""
-    learner, wanted = found.learner, []
-    rows: list[Any] = units.to_dict("records")
-    for row in rows:
-        unit, sign = row["unit"], row["sign"]
-        seen = firing(study, learner, unit)
-        known = seen["domain"].isin(learner.fold.sources)
-        before = seen[known & (seen["y"] == learner.classes.index(row["speaks_for"]))]
-        after = seen[(seen["domain"] == found.domain) & (seen["y"] == found.cls)]
-        wanted += [
-            (unit, sign, strongest(before, sign, _SOURCE_CROPS)),
-            (unit, sign, typical(after) if row["change"] == "lost" else strongest(after, sign, 1)),
-        ]
-    cut: list[list[Crop]] = [[] for _ in wanted]
-    with suppress(CasError):
-        cut = crops(study, learner, wanted) if images else cut
+def firing_of(found: Explanation, unit: str) -> pd.DataFrame:
+    """Return the firing of one of the head's units, or of a concept of any layer."""
+    head, parts = found.head, []
+    for images in (head.source, head.new):
+        classes = np.where(images.weights.any(axis=1), images.weights.argmax(axis=1), -1)
+        part = pd.DataFrame({"domain": images.domains, "id": images.ids, "y": classes})
+        if unit in head.ids:
+            part["activation"] = images.values[:, head.ids.index(unit)]
+        parts.append(part)
+    firing = pd.concat(parts).drop_duplicates(["domain", "id"], ignore_index=True)
+    if found.concepts and unit not in head.ids:
+        values = found.concepts.measured["values"][:, found.concepts.ids.index(unit)]
+        for domain, images in firing.groupby("domain"):
+            rows = found.concepts.rows_of(str(domain), images["id"].to_numpy())
+            firing.loc[images.index, "activation"] = values[rows]
+    return firing
+
+
+def crops_of(found: Explanation, unit: str, sign: int, images: pd.DataFrame) -> list[Crop]:
+    """Return a unit's crops of some rows of its firing."""
+    if found.concepts:
+        return concept_crops(found.study, found.learner, found.concepts, unit, images)
+    return unit_crops(found.study, found.learner, found.head.ids.index(unit), sign, images)
+
+
+def story_cards(
+    found: Explanation, images: bool = True, count: int = STORY_UNITS
+) -> list[UnitCard]:
+    """Return a card for each of the story's first units. Without `images` they have no crops.
+
+    A lost unit's card shows its best crops of the class in the sources, and then a typical new
+    image. A gained unit's shows its best crops of anything else, and then its best new image.
+    """
+    cards = []
+    for row in found.units.head(count).to_dict("records"):
+        unit, sign, is_lost = row["unit"], row["sign"], row["change"] == "lost"
+        firing = firing_of(found, unit)
+        is_new, is_own = firing["domain"] == found.domain, firing["y"] == found.cls
+        new = firing[is_new & is_own]
+        after = typical(new) if is_lost else strongest(new, sign, 1)
+        elsewhere = firing[~is_new & is_own] if is_lost else firing[~(is_new & is_own)]
+        before = strongest(elsewhere, sign, _SOURCE_CROPS)
+        crops = _crops_if_at_hand(found, unit, sign, pd.concat([before, after])) if images else []
+        change = "lost" if is_lost else f"gained, for {row['speaks_for']}"
+        share = "" if np.isnan(row["share"]) else f"{row['share']:.0%}"
+        cards.append(
+            UnitCard(
+                unit=unit,
+                title=found.title(unit),
+                is_named=unit in found.captions,
+                remark=markup("<b>{}</b> <span>{}</span>", share, change),
+                is_shortcut=row["shortcut"],
+                crops=crops[: len(before)],
+                new_crops=crops[len(before) :],
+                change=row["change"],
+            )
+        )
+    return cards
+
+
+def concept_cards(found: Explanation, numbers: Sequence[int]) -> list[UnitCard]:
+    """Return a card for each of these concepts of the head, with the classes that lean on it."""
+    assert found.concepts
+    head, cards = found.head, []
+    leans, marked = leaning(head), shortcuts(found.concepts, head)
+    for number in numbers:
+        unit = head.ids[number]
+        classes = [found.learner.classes[each] for each in np.flatnonzero(leans[:, number])]
+        remark = markup("supports {}", listed(classes, 2)) if classes else "no class leans on it"
+        best = strongest(firing_of(found, unit), 1, _CONCEPT_CROPS)
+        cards.append(
+            UnitCard(
+                unit=unit,
+                title=found.title(unit),
+                is_named=unit in found.captions,
+                remark=Markup(remark),
+                is_shortcut=marked[number],
+                crops=_crops_if_at_hand(found, unit, 1, best),
+            )
+        )
+    return cards
+
+
+def leaning_cards(found: Explanation) -> list[UnitCard]:
+    """Return the concepts that support the class most, each with how much of that is left."""
+    head, cls = found.head, found.cls
+    support = head.support[cls].clip(min=0)
+    numbers = np.argsort(-support)[: min(_LEANINGS, np.count_nonzero(support))]
+    kept = head.weight[cls] * (head.new.class_means[cls] - head.usual)
+    remark = "<b>{:.0%}</b> of its support; {:.0%} of that is left in {}"
     return [
-        Suspect(row, *described(study, learner, row["unit"], row["sign"]), before, after)
-        for row, before, after in zip(rows, cut[::2], cut[1::2], strict=True)
+        card._replace(
+            remark=markup(
+                remark, support[x] / support.sum(), max(kept[x] / support[x], 0), found.domain
+            )
+        )
+        for card, x in zip(concept_cards(found, numbers.tolist()), numbers, strict=True)
     ]
 
 
-def suspect_card(found: Explanation, suspect: Suspect) -> Markup:
-    return render("cards/suspect.html", found=found, suspect=suspect, unit=suspect.row)
+def _crops_if_at_hand(found: Explanation, unit: str, sign: int, images: pd.DataFrame) -> list[Crop]:
+    with suppress(CasError):
+        return crops_of(found, unit, sign, images)
+    return []
+
+
+def cards_html(cards: Sequence[UnitCard]) -> Markup:
+    """Return cards side by side, as HTML that needs `UNIT_CARD_STYLE`."""
+    return render("cards/units.html", cards=cards)
+
+
+def story_html(found: Explanation, images: bool = True) -> Markup:
+    """Return the whole story for a reader who has no page: its sentences, cards and test."""
+    return markup(
+        "<p>{} {}</p>{}<p>{}</p>",
+        story_sentence(found),
+        fall_sentences(found),
+        cards_html(story_cards(found, images)),
+        knock_out_sentence(found),
+    )
 
 
 def crop_sheet(
-    learner: Learner, cls: int, domains: dict[str, tuple[list[Crop], list[Crop]]]
+    learner: Learner,
+    cls: int,
+    firing: pd.DataFrame,
+    sign: int,
+    cut: Callable[[pd.DataFrame], list[Crop]],
 ) -> Markup:
-    """The domains side by side: a row for the class, and one for all classes."""
-    return render("cards/crops.html", learner=learner, cls=cls, domains=domains)
-
-
-def effect_in_words(learner: Learner, effects: pd.DataFrame) -> Markup:
-    raises, lowers = leanings(learner, effects)
-    parts = [
-        markup("{} {}", word, listed(names, 3))
-        for word, names in (("supports", raises), ("works against", lowers))
-        if names
-    ]
-    if not parts:
-        return markup("In the sources it has no [[effect]] on any class.")
-    return joined(["In the sources it", Markup(", and ").join(parts) + "."])
+    """Return a unit's best crops in each domain: a row for the class, and one for all classes."""
+    domains = firing.groupby("domain", sort=False)
+    count = max(1, min(_MOST_A_DOMAIN, _MOST_A_ROW // len(domains)))
+    crops = {
+        domain: [cut(strongest(x, sign, count)) for x in (images[images["y"] == cls], images)]
+        for domain, images in domains
+    }
+    return render("cards/crops.html", learner=learner, cls=cls, domains=crops)

@@ -172,7 +172,7 @@ def library_script() -> str:
 def view_script() -> str:
     """Return the script that defines the class `CircuitView`."""
     colours = f'const [POSITIVE, NEGATIVE] = ["{BLUE}", "{ORANGE}"];'
-    parts = ("text", "places", "paint", "key_units", "svg", "view")
+    parts = ("text", "places", "paint", "story", "svg", "view")
     return "\n".join([colours, *((_VIEW / f"{part}.js").read_text("utf-8") for part in parts)])
 
 

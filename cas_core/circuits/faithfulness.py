@@ -80,7 +80,7 @@ def faithfulness_figure(curves: Mapping[str, Mapping[str, pd.Series]], k: int) -
         {
             "type": "scatter",
             "mode": "lines",
-            "name": plotly_text(f"{kind}, {images}", 32),
+            "name": plotly_text(f"{kind} in {images}", 32),
             "x": curve.index[curve.index > 0],
             "y": curve[curve.index > 0],
             "customdata": curve.index[curve.index > 0],

@@ -10,6 +10,7 @@ It is never grouped by the model's own answer, which is the very thing in doubt.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -20,9 +21,12 @@ from numpy.typing import NDArray
 from cas_core.circuits.units import feature_ids
 from cas_core.errors import Undefined
 from cas_core.estimates.class_report import FEWEST_OF_A_CLASS, class_report
+from cas_core.estimates.second_opinion import opinion
 from cas_core.metrics import Matrix
+from cas_core.study import memo
+from cas_core.study.concepts import concepts_file, read_concepts
 from cas_core.study.learner import Learner
-from cas_core.study.memo import cached
+from cas_core.study.memo import Stamp, cached
 from cas_core.study.reader import StudyReader
 
 HeadKind = Literal["concepts", "backbone"]
@@ -66,6 +70,18 @@ class UnitValues:
     def mean_by_class(self, rows: NDArray[np.floating]) -> Matrix:
         """Return each class's mean of `rows` [n, …], or NaN for a class with no whole image."""
         return self.weights.T @ rows / np.where(self.counts >= 1, self.counts, np.nan)[:, None]
+
+    def rivals(self, cls: int) -> Matrix:
+        """Return the share of a class's mistakes that goes to each class.
+
+        Where it has no mistake, the classes that came second stand in.
+        """
+        is_other = np.arange(len(self.counts)) != cls
+        mistakes = self.confusion[cls] * is_other
+        if not mistakes.any():
+            second = np.where(is_other, self.logits, -np.inf).argmax(axis=1)
+            mistakes = np.bincount(second, self.weights[:, cls], len(is_other))
+        return mistakes / mistakes.sum()
 
     def select(self, rows: NDArray) -> "UnitValues":
         """Return some of the images."""
@@ -113,18 +129,6 @@ class HeadUnits:
         """Return each class's circuit, [c, m]: the K units that support it most."""
         return self._ranks < k
 
-    def rivals(self, cls: int) -> Matrix:
-        """Return the share of a class's new mistakes that goes to each class.
-
-        Where it has no mistake, the classes that came second stand in.
-        """
-        is_other = np.arange(len(self.weight)) != cls
-        mistakes = self.new.confusion[cls] * is_other
-        if not mistakes.any():
-            second = np.where(is_other, self.new.logits, -np.inf).argmax(axis=1)
-            mistakes = np.bincount(second, self.new.weights[:, cls], len(is_other))
-        return mistakes / mistakes.sum()
-
     @cached_property
     def _ranks(self) -> NDArray[np.intp]:
         return np.argsort(-self.support, axis=1, kind="stable").argsort(axis=1)
@@ -147,13 +151,28 @@ def head_units(
     names = [*(sources or learner.fold.sources), domain]
     classes = [(name, *class_weights(study, learner, name)) for name in names]
     estimated = class_report(study, learner, domain).basis == "estimated"
+    is_learned_on = domain not in learner.fold.sources and {*names[:-1]} <= {*learner.fold.sources}
+    file = concepts_file(study, learner, domain) if is_learned_on else None
+    if file and kind != "backbone":
+        with suppress(Undefined):  # channels stand in for a damaged file until it is learned again
+            return _concepts(learner, file, classes, estimated)
+    if kind == "concepts":
+        raise Undefined(
+            f"The concepts of {learner.id} have not been learned for these domains. `cas explain` "
+            "learns them for the sources and a new domain."
+        )
     return _channels(learner, classes, estimated)
 
 
 def class_weights(study: StudyReader, learner: Learner, domain: str) -> tuple[Ids, Matrix]:
+    """Return a domain's image ids, and how far each image counts for each class."""
     found = learner.predictions(domain)
     if (found.labels < 0).any():
-        raise Undefined(f"{domain!r} has no labels.")
+        reason = class_report(study, learner, domain).reason
+        if reason:
+            raise Undefined(reason)
+        shares = opinion(study, learner, domain).on(found.ids)
+        return found.ids, shares / shares.sum(axis=1, keepdims=True, dtype=np.float64)
     return found.ids, np.eye(len(learner.classes))[found.labels]
 
 
@@ -167,6 +186,19 @@ def _channels(
         rows = np.flatnonzero(np.isin(ids, stored.ids[: most_images(learner)]))
         parts.append(_values(learner, domain, ids[rows], stored.of(ids[rows]), weights[rows]))
     return _head_units("backbone", feature_ids(learner), stored.weight, parts, estimated)
+
+
+@cached()
+def _concepts(
+    learner: Learner, file: Stamp, classes: Sequence[tuple[str, Ids, Matrix]], estimated: bool
+) -> HeadUnits:
+    concepts, parts = memo.read(file, read_concepts), []
+    for domain, ids, weights in classes:
+        rows = concepts.rows_of(domain, ids)
+        values = concepts.measured["values"][rows[rows >= 0], concepts.head]
+        parts.append(_values(learner, domain, ids[rows >= 0], values, weights[rows >= 0]))
+    weight = concepts.fitted["weight"]
+    return _head_units("concepts", concepts.ids[concepts.head], weight, parts, estimated)
 
 
 def most_images(learner: Learner) -> int:

@@ -1,14 +1,11 @@
-"""Knock-outs and sufficiency: which units to switch off, and what the answers mean.
+"""Knock-outs and sufficiency: switching units off, and what that does to each class.
 
-The network itself runs in a worker, which the caller reaches through `switch_off`.
-
-What is said of a knock-out: first the classes that are studied, then the others.
-
-What single units do: their effects, and the accuracy that is lost without them.
+The network runs in a worker, which the caller reaches through `switch_off`. Sufficiency is ours: a
+class's recall and false positives with only its circuit on, beside all units and none.
 """
 
 from collections.abc import Callable, Collection, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -23,30 +20,18 @@ from cas_core.settings.tasks import KnockOutAnswers
 from cas_core.study.effects import Unit
 from cas_core.study.learner import Learner
 
-Cases = tuple[tuple[Unit, ...], ...]
-
-
-MOST_CLASSES = 12
-
-_FIXED = {"fixedrange": True, "automargin": True, "ticks": "", "showline": False}
-
-
-class Toll(NamedTuple):
-    images: int
-    before: float  # accuracy over all of them
-    after: float
-    studied: pd.DataFrame  # the rows of the classes whose circuits are compared
-    worst_other: pd.Series | None  # the row of the other class that falls most, if any falls
-
-
+Cases = tuple[tuple[Unit, ...], ...]  # the units that are off in each
 # From a domain, and a set of units for each case, to the logits without them.
 SwitchOff = Callable[[str, Cases], KnockOutAnswers]
+
+MOST_CLASSES = 12  # whose rows fit a small figure
+_FIXED = {"fixedrange": True, "automargin": True, "ticks": "", "showline": False}
 
 
 def knock_out(
     learner: Learner, domains: Iterable[str], units: Iterable[Unit], switch_off: SwitchOff
 ) -> pd.DataFrame:
-    """One row a domain and class: its recall before and after, and the change in its own logit."""
+    """Return each class's recall in each domain with and without units, and its logit's change."""
     cases, tables = ((), tuple(sorted(units))), []
     for domain in domains:
         outcome = switch_off(domain, cases)
@@ -66,21 +51,10 @@ def knock_out(
     return pd.concat(tables, ignore_index=True)
 
 
-def toll(knocked_out: pd.DataFrame, studied: Collection[str]) -> Toll:
-    """What a `knock_out` costs. Of classes that fall alike, the one whose logit falls most."""
-    before, after = np.average(knocked_out[["before", "after"]], 0, knocked_out["images"])
-    is_studied = knocked_out["class"].isin(studied)
-    # Equal falls from different recalls differ in their last digits.
-    others = knocked_out[~is_studied].round({"change": 9}).query("change < 0")
-    worst = others.sort_values(["change", "logit_change"]).iloc[0] if len(others) else None
-    images = int(knocked_out["images"].sum())
-    return Toll(images, float(before), float(after), knocked_out[is_studied], worst)
-
-
 def sufficiency(
     learner: Learner, sides: Iterable[Side], setting: Setting, switch_off: SwitchOff
 ) -> pd.DataFrame:
-    """For each circuit, its class's rates with the full model, the circuit alone, and no unit."""
+    """Return each circuit's class's rates with all units, with the circuit alone, and with none."""
     rows = []
     for domain, label in sides:
         circuits, index = circuits_of(learner, domain, setting), learner.classes.index(label)
@@ -101,24 +75,24 @@ def sufficiency(
     return pd.DataFrame(rows, columns=columns)
 
 
-def toll_sentences(toll: Toll) -> Markup:
-    studied = [
-        markup(
-            "The [[recall]] of <b>{}</b> {}.",
-            name,
-            Markup(", and ").join(_course(row) for _, row in rows.iterrows()),
-        )
-        for name, rows in toll.studied.groupby("class", sort=False)
-    ]
-    others = markup("No other class falls.")
-    if toll.worst_other is not None:
-        others = markup(
-            "Of the others, <b>{}</b> in {} falls most, from {:.0%} to {:.0%}.",
-            *toll.worst_other[["class", "domain", "before", "after"]],
-        )
-    before, after = f"{toll.before:.1%}", f"{toll.after:.1%}"
+def knock_out_sentences(knocked_out: pd.DataFrame, studied: Collection[str]) -> Markup:
+    """Return what a `knock_out` does to the studied classes, the worst other, and accuracy."""
+    is_studied, sentences = knocked_out["class"].isin(studied), []
+    for name, rows in knocked_out[is_studied].groupby("class", sort=False):
+        courses = Markup(", and ").join(_course(row) for _, row in rows.iterrows())
+        sentences.append(markup("The [[recall]] of <b>{}</b> {}.", name, courses))
+    # Equal falls from different recalls differ in their last digits.
+    falling = knocked_out[~is_studied].round({"change": 9}).query("change < 0")
+    if falling.empty:
+        sentences.append(markup("No other class falls."))
+    else:
+        worst = falling.sort_values(["change", "logit_change"]).iloc[0]
+        template = "Of the others, <b>{}</b> in {} falls most, from {:.0%} to {:.0%}."
+        sentences.append(markup(template, *worst[["class", "domain", "before", "after"]]))
+    accuracies = np.average(knocked_out[["before", "after"]], 0, knocked_out["images"])
+    before, after = (f"{each:.1%}" for each in accuracies)
     course = f"stays at {before}" if before == after else f"goes from {before} to {after}"
-    return joined([*studied, others, markup("Accuracy {}.", course)])
+    return joined([*sentences, markup("Accuracy {}.", course)])
 
 
 def _course(row: pd.Series) -> Markup:
@@ -130,7 +104,7 @@ def _course(row: pd.Series) -> Markup:
 
 
 def effect_map(effects: pd.DataFrame, chosen: list[str]) -> go.Figure:
-    """Δ by class and domain. Of many classes: the `chosen`, and those that the unit moves most."""
+    """Return a heatmap of a unit's Δ. Of many classes it has the `chosen` and the most moved."""
     size = effects.abs().max().fillna(0).mask(effects.columns.isin(chosen), np.inf)
     shown = effects.loc[:, effects.columns.isin(size.nlargest(MOST_CLASSES).index)].T
     reach = float(np.nan_to_num(shown.abs().max(axis=None))) or 1.0
@@ -160,7 +134,8 @@ def effect_map(effects: pd.DataFrame, chosen: list[str]) -> go.Figure:
 
 
 def knock_out_arrows(table: pd.DataFrame) -> go.Figure:
-    """Each class's recall before and after, in a panel a domain; of many, those that move most."""
+    """Return each class's recall `before` and `after` by domain; of many, those that move most."""
+    table = table.assign(change=table["after"] - table["before"])
     moved = table["change"].abs().groupby(table["class"], sort=False).max()
     classes = list(moved.index[moved.index.isin(moved.nlargest(2 * MOST_CLASSES).index)])
     panels = table[table["class"].isin(classes)].groupby("domain", sort=False)
@@ -221,7 +196,7 @@ def knock_out_arrows(table: pd.DataFrame) -> go.Figure:
 
 
 def sufficiency_bars(table: pd.DataFrame) -> go.Figure:
-    """Recall and false positives in a row for each circuit and each choice of units."""
+    """Return recall and false positives in a row for each circuit and each choice of units."""
     labels = [
         f"{plotly_text(row['class'], 18)} in {plotly_text(row['domain'], 18)}: "
         + _bold(row["on"], row["on"] == "circuit only")
@@ -254,7 +229,7 @@ def sufficiency_bars(table: pd.DataFrame) -> go.Figure:
 
 
 def _ticks(labels: list[str]) -> dict[str, Any]:
-    """Positions, since shortened names may coincide and Plotly would read `1` as a number."""
+    """Return an axis by position: shortened names may coincide, and `1` would be a number."""
     return _FIXED | {"tickvals": list(range(len(labels))), "ticktext": labels, "showgrid": False}
 
 
@@ -263,6 +238,6 @@ def _bold(text: str, bold: bool) -> str:
 
 
 def _short(value: float, largest: float) -> str:
-    """With as many decimals as give the largest value two digits."""
+    """Return a value with as many decimals as give the largest value two digits."""
     decimals = max(0, 1 - int(np.floor(np.log10(largest))))
     return f"{round(value, decimals) + 0:.{decimals}f}".replace("-", "−")

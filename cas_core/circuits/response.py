@@ -161,7 +161,7 @@ def harm_finding(response: Response, drift: Drift) -> Markup:
         return markup(
             "In <b>{}</b>, no class's [[drift]] does harm: none loses [[recall]].", domain
         )
-    rival = int(head.rivals(cls).argmax())
+    rival = int(head.new.rivals(cls).argmax())
     return markup(
         "In <b>{}</b>, the [[drift]] of <b>{}</b> does {}: its [[recall]] falls from {:.0%} to "
         "{}{:.0%}, and its main rival is <b>{}</b>.",
@@ -183,7 +183,7 @@ def harm_summary(response: Response, drift: Drift, drifting: NDArray[np.bool_]) 
     (head,), classes, sentences = response.heads, drift.learner.classes, []
     cls = head.worst_class
     if cls is not None:
-        rival = int(head.rivals(cls).argmax())
+        rival = int(head.new.rivals(cls).argmax())
         own, theirs = response.matrix[[cls, rival], cls].clip(min=0)
         if not np.isnan(own + theirs):
             template = "Its images [[response|set off]] {:.0%} of its circuit, and {:.0%} of {}'s."

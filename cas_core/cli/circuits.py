@@ -6,14 +6,16 @@ import click
 import pandas as pd
 
 from cas_core.api import open_study
-from cas_core.circuits.cards import record_of
-from cas_core.circuits.explanation import caveat, changes, fall_sentence, restoring
+from cas_core.circuits.concepts import explained_in
+from cas_core.circuits.explanation import (
+    explanation_record,
+    fall_sentences,
+    knock_out_sentence,
+    story_sentence,
+)
 from cas_core.cli.options import json_option, opened, setting_options, workspace, workspace_option
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.ranking.choice import explained
-
-_UNITS_SHOWN = 12
-_COLUMNS = ["unit", "share", "change", "speaks_for", "caption"]
 
 
 @click.command()
@@ -21,25 +23,28 @@ _COLUMNS = ["unit", "share", "change", "speaks_for", "caption"]
 @click.argument("cls", metavar="CLASS")
 @click.option("--domain", required=True, help="A held-out or assessed domain.")
 @click.option("--learner", metavar="MODEL", help="Default: the model to take for this domain.")
+@click.option(
+    "--units",
+    metavar="concepts|backbone",
+    help="Default: concepts, which are learned on first use. `backbone` gives channels.",
+)
 @json_option
 @workspace_option
-def explain(name: str, cls: str, domain: str, learner: str | None, as_json: bool) -> None:
-    """Name the units that carry a class's fall on a new domain, and test them by restoring them."""
-    study = opened(name)
-    found = explained(study, cls, domain, learner)
+def explain(
+    name: str, cls: str, domain: str, learner: str | None, units: str | None, as_json: bool
+) -> None:
+    """Say which concepts a class loses and gains on a new domain, and test that."""
+    found, remark = explained_in(explained(opened(name), cls, domain, learner), units)
+    if remark:
+        note(remark)
     if as_json:
-        print_json(record_of(study, found))
+        print_json(explanation_record(found))
         return
-    print(f"{found.learner.id}: {fall_sentence(found).striptags()}")
-    if found.verdict == "no fall":
-        return
-    for sentence in (changes, restoring):
-        print(sentence(found).striptags())
-    units = record_of(study, found)["units"]
-    marked = units["caption"] + units["automatic"].map({True: " *", False: ""})
-    shown = units.assign(caption=marked)[_COLUMNS][:_UNITS_SHOWN]
-    print_table(shown, f"The first {len(shown)} of {len(units)} units (* automatic caption)")
-    note(caveat(found).striptags())
+    print(f"{found.learner.id}: {story_sentence(found).striptags()}")
+    if found.falls:
+        print(fall_sentences(found).striptags())
+        print_table(found.units[["unit", "caption", "share", "change", "speaks_for", "shortcut"]])
+        print(knock_out_sentence(found).striptags())
 
 
 @click.command()

@@ -11,10 +11,6 @@ TERMS = {
     "held-out": "A domain that the model never saw in training. It is no part of any "
     "source-only score, and stands in for the new domain that you care about.",
     "unit": "A neuron, attention head or channel that can be switched off to measure its effect.",
-    "lost unit": "A unit that supports the class in the sources, and fires less on it in the new "
-    "domain. Left: where it fires most in the sources. Right: a typical new image.",
-    "gained unit": "A unit that supports a rival class, and fires more on this class in the new "
-    "domain. Left: where it fires most on the rival. Right: on this class in the new domain.",
     "backbone units": "The channels of the backbone itself at each layer, and a ViT's heads. "
     "Adapter units are the few neurons that training added. CAS is of adapter units alone.",
     "site": "A layer of the network whose units are measured.",
@@ -35,12 +31,9 @@ TERMS = {
     "than the noise. In R, a class that sets off another's circuit half as far as its own.",
     "noise": "How much a circuit changes between two halves of the same domain's images, that is, "
     "by chance alone. It needs eight images a class.",
-    "observed": "Drift between halves of the images of two domains. It rests on as many images as "
-    "the noise does, so the two can be compared.",
     "signal-to-noise": "(observed drift − noise) / noise. Above 1, drift stands clear of chance.",
     "distinct": "A class's circuit is more like its own in the other domain than like any other "
     "class's, by more than the noise. The class may still drift, and its recall may still fall.",
-    "excess": "How far a pair's similarity lies above the typical pair's.",
     "images": "The sample of images that the class's circuit was measured on, in the domain where "
     "it is smallest. The domain itself may hold many more.",
     "recall": "The share of a class's images that the model gets right.",
@@ -51,12 +44,12 @@ TERMS = {
     "held-out accuracy": "Accuracy on every image of the held-out domain. "
     "It is shown to check the ranking, and never used to make it.",
     "sufficiency": "How well a class is still recognised with only its circuit switched on.",
-    "share": "A unit's part in a fall is the change of its mean on the class's images, times how "
-    "much more it weighs for the class than for the rivals. Shares are of all positive parts.",
-    "restore test": "Each chosen unit gets back what its mean has lost, never past its mean in the "
-    "sources. The units are inputs of the last layer.",
-    "automatic": "From the classes and domains that stand out among the unit's strongest images, "
-    "and the ImageNet classes that it feeds. Your own name replaces it.",
+    "concept": "A pattern in a layer's activity that mostly means one thing. It is named from its "
+    "best crops, and has no name if that fails a check on other crops.",
+    "share": "A unit's share is the change of its mean on the class's images, times how much more "
+    "it weighs for the class than for the rivals, over the whole fall. Others may push back.",
+    "shortcut": "A class leans on this concept, and it fires more on the images' border than in "
+    "their middle. So it may be a background or a mark, and not the thing itself.",
     "path strength": "The geometric mean of a path's edges and its last unit's effect, each as a "
     "share of its layer's norm.",
     "rank stability": "How well the pool's order at another setting agrees with its order now "

@@ -17,12 +17,10 @@ from cas_core.engine.feeds import as_images
 from cas_core.engine.loaded import as_arrays, warm
 from cas_core.engine.networks.adopting import adopt_backbone, adopt_model
 from cas_core.engine.networks.backbone import Backbone
-from cas_core.engine.networks.registry import imagenet_head
 from cas_core.errors import Undefined
 from cas_core.settings.tasks import (
     DeleteByMap,
     GradCam,
-    ImageNetHead,
     KeepCheckpoint,
     KnockOut,
     KnockOutAnswers,
@@ -94,16 +92,6 @@ def locate_units(request: LocateUnits) -> Arrays:
             network, prefixed[rows], layer, numbers[rows], request.signs[rows], request.side
         )
     return {"corners": corners}
-
-
-def fetch_imagenet_head(request: ImageNetHead) -> Arrays:
-    """Return a backbone's ImageNet head, with the classes' names as UTF-8, one a line."""
-    head = imagenet_head(request.backbone)
-    if head is None:
-        return {"weight": np.zeros((0, 0), np.float32)}
-    weight, bias, names = head
-    lines = np.frombuffer("\n".join(names).encode(), np.uint8)
-    return {"weight": weight.detach().numpy(), "bias": bias.detach().numpy(), "names": lines}
 
 
 def knock_out(request: KnockOut) -> KnockOutAnswers:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from cas_core.engine import export, questions, tasks
+from cas_core.engine import concepts, export, naming, questions, tasks
 from cas_core.engine.live import LiveModule
 from cas_core.settings import tasks as requests
 from cas_core.settings.tasks import Answer, WorkerRequest
@@ -23,7 +23,12 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     requests.DeleteByMap: questions.delete_by_map,
     requests.MixAmplitudes: questions.mix_amplitudes,
     requests.LocateUnits: questions.locate_units,
-    requests.ImageNetHead: questions.fetch_imagenet_head,
+    requests.FitConcepts: concepts.fit_concepts,
+    requests.MeasureConcepts: concepts.measure_concepts,
+    requests.AblateConcepts: concepts.ablate_concepts,
+    requests.MapConcept: concepts.map_concept,
+    requests.EmbedCrops: naming.embed_crops,
+    requests.EmbedPhrases: naming.embed_phrases,
     requests.KnockOut: questions.knock_out,
 }
 

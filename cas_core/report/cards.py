@@ -7,9 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cas_core.circuits import explanation as explanation_text
-from cas_core.circuits.cards import suspects
-from cas_core.circuits.explanation import Explanation, explanation, restored_in_short, worst_class
+from cas_core.circuits.explanation import Explanation, explanation
 from cas_core.display.text import Markup, markup, message, render, table
 from cas_core.display.theme import jpeg_url
 from cas_core.errors import CasError, Undefined
@@ -19,17 +17,12 @@ from cas_core.report.sentences import points
 from cas_core.report.summary import Summary
 from cas_core.report.trials import Hits, TrackRecord
 from cas_core.study.pictures import thumbnails
-from cas_core.study.reader import StudyReader
 
 CARD_STYLE = Path(__file__).with_name("cards.css").read_text(encoding="utf-8")
 
 _WRONG_IMAGES = 4
 _MOST_RIVALS = 8
 _NO_WEIGHTS = "A repair needs the images and the weights."
-
-
-_UNITS = 4
-_GLIMPSED = 2
 
 
 def domains_title(summary: Summary) -> Markup:
@@ -133,31 +126,14 @@ def _stressed(doubt: str, figure: str) -> Markup:
 
 
 def featured_fall(summary: Summary) -> Explanation | None:
-    """Of the weakest class or, if that was as weak in the sources, of the one that falls most."""
-    if summary.domain is None or summary.featured is None:
+    """Return the explanation of the class that falls most, if any class falls."""
+    if summary.domain is None:
         return None
-    question = summary.study, summary.learner, summary.domain
     with suppress(Undefined):
-        found = explanation(*question, summary.featured)
-        if found.verdict == "no fall":
-            found = explanation(*question, worst_class(*question))
-        return None if found.verdict == "no fall" else found
+        found = explanation(summary.study, summary.learner, summary.domain)
+        return found if found.falls else None
     return None
 
 
 def title(found: Explanation) -> Markup:
     return markup("Why {} falls", found.name)
-
-
-def card(study: StudyReader, found: Explanation, images: bool) -> Markup:
-    shown = suspects(study, found, found.leading(_UNITS), images)
-    return render("cards/why.html", found=found, suspects=shown, text=explanation_text)
-
-
-def glimpse(study: StudyReader, found: Explanation) -> Markup:
-    """The crops of its largest lost units or, if it lost none, of those that it gained."""
-    change = "lost" if len(found.that_were("lost")) else "gained"
-    units = found.units[found.units["change"] == change].head(_GLIMPSED)
-    shown = suspects(study, found, units, images=True)
-    restored = restored_in_short(found)
-    return render("cards/glimpse.html", found=found, change=change, shown=shown, restored=restored)

@@ -14,8 +14,7 @@ from typing import NamedTuple
 from plotly.offline import get_plotlyjs
 
 from cas_core.attention.grid import GRID_STYLE
-from cas_core.circuits import explanation as explanation_text
-from cas_core.circuits.cards import UNIT_CARD_STYLE, suspects
+from cas_core.circuits.cards import UNIT_CARD_STYLE, story_html
 from cas_core.circuits.drawing import library_script, view_script, view_style
 from cas_core.display.text import (
     PLOT_CONFIG,
@@ -48,8 +47,6 @@ from cas_core.settings.measurements import Setting
 from cas_core.study.damage import damage_notice
 from cas_core.study.files import DamagedFile
 
-_UNITS = 3
-
 
 def opening_page(summary: Summary, images: bool) -> Markup:
     story = None
@@ -68,25 +65,21 @@ def method(summary: Summary, images: bool) -> Markup:
         choice=how_it_was_chosen(summary),
         fails_below=FAILS_BELOW,
         fewest=FEWEST_OF_A_CLASS,
-        fall=featured_fall(summary),
-        why=why_card,
         gaps=gaps_of(summary),
     )
 
 
 def _story(summary: Summary, images: bool) -> Markup:
     fall = featured_fall(summary)
-    units = suspects(summary.study, fall, fall.leading(_UNITS), images) if fall else []
     return render(
         "story.html",
         summary=summary,
         images=images,
         fall=fall,
-        suspects=[each for each in units if each.before or each.after],
         advice=advice,
         cards=cards,
         why=why_card,
-        explanation_text=explanation_text,
+        story_html=story_html,
     )
 
 

@@ -226,11 +226,65 @@ class LocateUnits(WorkerRequest[_Arrays]):
     side: float  # of a crop, as a share of the image's
 
 
-@dataclass(frozen=True)
-class ImageNetHead(WorkerRequest[_Arrays]):
-    """Fetch a backbone's ImageNet `weight`, `bias` and `names`; the weight is empty if none."""
+class FittedConcepts(NamedTuple):
+    """A model's concepts, before they are measured on any image."""
 
-    backbone: str
+    sites: list[str]  # one for each layer of concepts
+    arrays: _Arrays  # as `study.concepts.Concepts.fitted`
+
+
+@dataclass(frozen=True)
+class FitConcepts(WorkerRequest[FittedConcepts]):
+    """Learn concepts at each site from the images with these ids, by domain."""
+
+    model: ModelAddress
+    images: dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class MeasureConcepts(WorkerRequest[_Arrays]):
+    """Measure each concept on some of a domain's images."""
+
+    model: ModelAddress
+    fitted: _Arrays
+    domain: str
+    ids: list[int]
+
+
+@dataclass(frozen=True)
+class AblateConcepts(WorkerRequest[_Arrays]):
+    """Measure the concepts' effects on a class, and their edges, on these images by domain."""
+
+    model: ModelAddress
+    fitted: _Arrays
+    images: dict[str, list[int]]
+    cls: int
+
+
+@dataclass(frozen=True)
+class MapConcept(WorkerRequest[_Arrays]):
+    """Compute the fields of `Attention` for one of the concepts that the head reads."""
+
+    model: ModelAddress
+    fitted: _Arrays
+    pixels: _Pixels
+    cls: int
+    number: int
+    weight: float  # how much a value of 1 counts for the class
+
+
+@dataclass(frozen=True)
+class EmbedCrops(WorkerRequest[_Arrays]):
+    """Compute SigLIP's `embeddings` of crops."""
+
+    pixels: _Pixels
+
+
+@dataclass(frozen=True)
+class EmbedPhrases(WorkerRequest[_Arrays]):
+    """Compute SigLIP's `embeddings` of phrases."""
+
+    phrases: Sequence[str]
 
 
 @dataclass(frozen=True)

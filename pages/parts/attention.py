@@ -25,6 +25,7 @@ from cas_core.attention.columns import (
     ranked_columns,
     rival_of,
     spans_pools,
+    story_columns,
     unit_columns,
     usual_learners,
 )
@@ -42,11 +43,13 @@ from cas_core.attention.maps import (
     shared_attention,
     unit_effect,
 )
+from cas_core.circuits.explanation import Explanation, explanation, story_sentence
 from cas_core.circuits.units import kind_of, node_effects
 from cas_core.display.glossary import TERMS
 from cas_core.display.text import Markup, counted, listed, markup, message
 from cas_core.errors import CasError, Undefined
 from cas_core.settings.requests import ExtendRequest
+from cas_core.study.concepts import concepts_file
 from cas_core.study.effects import parse_unit
 from cas_core.study.learner import Learner
 from cas_core.study.pictures import FILTERS, Gallery, Picture, pixels_of, uploaded
@@ -60,7 +63,7 @@ from pages.parts.selection import Selection
 from pages.parts.widgets import finding, note, notice, say, warning
 
 PICTURES = 8  # whose rows fit the first screen
-CIRCUIT = "Circuit"
+CIRCUIT, CONCEPTS = "Circuit", "Concepts"
 _PREDICTED, _AGAINST = "Predicted class", "Against its rival"
 _SAVE = (Path(__file__).with_name("assets") / "save_grid.js").read_text(encoding="utf-8")
 _SAVE_STYLE = "button { all: unset; padding: 0 0.5em; cursor: pointer; outline: revert; }"
@@ -68,6 +71,7 @@ _KINDS = {
     LAYER_CAM: "Fine (LayerCAM)",
     GRAD_CAM: "Coarse (Grad-CAM)",
     CIRCUIT: "The class's circuit",
+    CONCEPTS: "The concepts of its fall",
 }
 _NONE_MATCH = {
     "All": "There is no image of <b>{}</b> in {}.",
@@ -106,6 +110,19 @@ class MapState:
         """Return what the user calls a unit, or else its id."""
         return self.chosen.study.unit_names.get(self.chosen.learner.id, {}).get(unit, unit)
 
+    @property
+    def new_domain(self) -> str | None:
+        """The new domain among those shown or, where only sources are, the selection's."""
+        new = (name for name in self.domains[::-1] if name not in self.chosen.fold.sources)
+        return next(new, self.chosen.domain)
+
+    @cached_property
+    def story(self) -> Explanation:
+        """Why the class falls on the new domain."""
+        if self.new_domain is None:
+            raise Undefined("A class can fall only on a new domain, and this model has none.")
+        return explanation(self.chosen.study, self.chosen.learner, self.new_domain, self.chosen.cls)
+
     @cached_property
     def columns(self) -> list[Column]:
         """The grid's columns."""
@@ -114,6 +131,8 @@ class MapState:
             name = self.unit_name(self.unit)
             setting = chosen.setting.replace(units=kind_of(self.unit))
             return unit_columns(chosen.learner, self.unit, name, setting)
+        if self.kind == CONCEPTS:
+            return story_columns(self.story)
         columns = ranked_columns(chosen.fold, [chosen.learner.id, *self.beside], chosen.setting)
         if self.kind == CIRCUIT:
             return [column._replace(circuit=chosen.setting) for column in columns]
@@ -133,12 +152,17 @@ class MapState:
         with reading_images():
             return [gallery.pictures(self.only) for gallery in galleries]
 
+    @property
+    def rows_a_domain(self) -> int:
+        """The images shown of each domain. A story's rows are too wide to stand in pairs."""
+        return (PICTURES // 2 if self.kind == CONCEPTS else PICTURES) // len(self.domains)
+
     @cached_property
     def pictures(self) -> list[Picture]:
         """The images on this turn of the page, or the uploads."""
         if self.uploads:
             return list(self.uploads)
-        each, shown = PICTURES // len(self.domains), []
+        each, shown = self.rows_a_domain, []
         for matches in filter(None, self.matches):
             starts = range(0, len(matches), each)
             pictures = matches[starts[self.turn % len(starts)] :][:each]
@@ -168,7 +192,7 @@ def read_state(chosen: Selection) -> MapState:
         chosen=chosen,
         domains=tuple(dict.fromkeys(domains)),
         beside=[key for key in dict.fromkeys(beside) if key != chosen.learner.id],
-        kind=asked["map"] if asked.get("map") in (*METHODS, CIRCUIT) else USUAL_METHOD,
+        kind=asked["map"] if asked.get("map") in _KINDS else USUAL_METHOD,
         unit=_known_unit(chosen, asked.get("unit")),
         opacity=min(whole_number("opacity", round(100 * OPACITY)), 100),
         turn=whole_number("turn", 0),
@@ -197,6 +221,8 @@ def maps_finding(state: MapState, sheet: MapSheet) -> Markup:
     """Return the headline over a grid of maps."""
     if state.unit:
         return _unit_finding(state, sheet)
+    if state.kind == CONCEPTS:
+        return story_sentence(state.story)
     numbers = _compared(state, sheet)
     compared = [sheet.columns[number] for number in numbers]
     if state.uploads:
@@ -295,7 +321,7 @@ def toolbar(state: MapState, remarks: DeltaGenerator, grid: bool) -> MapState:
         state = replace(state, uploads=_usable(files or [], state.domains[-1]))
     if not grid:  # it has no button that turns the page, so no turn may change its images
         state = replace(state, turn=0)
-    if not (grid or state.uploads):
+    if not (grid or state.uploads) or (grid and state.kind == CONCEPTS):
         return state
     with choices:
         if state.uploads:
@@ -318,7 +344,7 @@ def sidebar(state: MapState, grid: bool) -> None:
         _map_box(state)
         if state.unit or state.kind == CIRCUIT:
             k_slider(state.chosen)
-        if not state.unit:
+        if not state.unit and state.kind != CONCEPTS:
             _beside_box(state)
     opacity = in_url(state.chosen, "opacity", state.opacity)
     st.slider("Opacity of the maps", 0, 100, step=5, format="%d%%", **opacity)
@@ -362,10 +388,12 @@ def _map_box(state: MapState) -> None:
         unit = None if what in _KINDS else what
         change(chosen, map=None if unit or what == USUAL_METHOD else what, unit=unit)
 
-    shown = state.unit or state.kind
+    shown, kinds = state.unit or state.kind, list(_KINDS)
+    if not (state.new_domain and concepts_file(chosen.study, chosen.learner, state.new_domain)):
+        kinds.remove(CONCEPTS)
     st.selectbox(
         "Map",
-        list(dict.fromkeys([*_KINDS, shown, *units])),
+        list(dict.fromkeys([*kinds, shown, *units])),
         format_func=lambda what: _KINDS.get(what) or state.unit_name(what),
         help="The whole network's map, fine or coarse, the class's circuit, or one of that "
         "circuit's units, which are listed by falling effect.",
@@ -441,7 +469,7 @@ def save_buttons(name: str) -> None:
 
 
 def _more_button(state: MapState) -> None:
-    if not state.uploads and max(map(len, state.matches)) > PICTURES // len(state.domains):
+    if not state.uploads and max(map(len, state.matches)) > state.rows_a_domain:
         st.button(
             f"Next images ({sum(map(len, state.matches)):,} in all)",
             type="tertiary",
@@ -491,7 +519,7 @@ def _ready_columns(state: MapState, slots: Slots) -> list[Column]:
 
 
 def _legend(state: MapState, columns: Sequence[Column]) -> None:
-    signed = any(column.circuit for column in columns)
+    signed = any(column.circuit or column.concept for column in columns)
     explained = "the predicted class" if state.predicted else markup("<b>{}</b>", state.class_name)
     if state.rival is not None:
         explained = markup("{} over <b>{}</b>", explained, state.chosen.classes[state.rival])
@@ -500,7 +528,7 @@ def _legend(state: MapState, columns: Sequence[Column]) -> None:
         markup(f"[[{'unit map' if signed else columns[0].method}|Evidence]]"),
         explained,
         legend_html(signed),
-        "" if state.unit else "Each map has its own scale. ",
+        "" if columns[-1].unit else "Each map has its own scale. ",
     )
 
 
@@ -508,6 +536,10 @@ def _circuits_link(state: MapState) -> None:
     chosen, there = state.chosen, state.chosen.shown
     if state.domains[1:] and state.domains != chosen.pair:
         there |= {"first": state.domains[0], "second": state.domains[1]}
+    if state.kind == CONCEPTS and not state.unit:
+        link(chosen, "Circuits", "See the whole story", other=None, units=None, **there)
+        return
+    there["show"] = "Two circuits"
     what = "this unit in its circuit" if state.unit else "the circuit of this class"
     if state.unit:
         there |= {"units": kind_of(state.unit)}

@@ -20,6 +20,7 @@ from cas_core.circuits.drift import (
     notable,
     similarity_figure,
 )
+from cas_core.circuits.naming import concept_names
 from cas_core.circuits.response import (
     Response,
     cell_sentence,
@@ -28,6 +29,7 @@ from cas_core.circuits.response import (
     response_figure,
     response_of,
 )
+from cas_core.circuits.units import own_names
 from cas_core.display.glossary import TERMS
 from cas_core.display.heatmaps import Axis, place
 from cas_core.display.text import counted, message
@@ -192,12 +194,23 @@ def chosen_cell(state: DriftState) -> None:
         say("{}", cell_verdict(chosen.drift, row, column))
     if state.response:
         say("{}", cell_sentence(state.response, chosen.drift, row, column))
+        units = state.response.units(row, column)
         columns = {
             "unit": "Unit",
+            "name": "Name",
             "part": number("Part of this cell", "response", "%.3f"),
             "source_part": number("Part on its own source images", form="%.3f"),
         }
-        table(state.response.units(row, column), "cell", columns, visible_rows=5)
+        table(units.assign(name=units["unit"].map(_names(state))), "cell", columns, visible_rows=5)
+
+
+def _names(state: DriftState) -> dict[str, str]:
+    """Return the names of R's units: the user's, and those of concepts."""
+    study, learner, domain = state.chosen.study, state.chosen.learner, state.chosen.drift.ends[1]
+    names = own_names(study, learner, domain)
+    if state.response and state.response.heads[0].kind == "concepts":
+        return concept_names(study, learner, domain) | names
+    return names
 
 
 def class_table(state: DriftState) -> None:

@@ -17,8 +17,9 @@ from pathlib import Path
 
 import streamlit as st
 
-from cas_core.circuits.cards import UNIT_CARD_STYLE
+from cas_core.circuits.cards import UNIT_CARD_STYLE, cards_html, story_cards
 from cas_core.circuits.drift import MOST_LEGIBLE, drift_finding
+from cas_core.circuits.explanation import story_sentence
 from cas_core.display.text import counted, listed, markdown_text, markup, message
 from cas_core.errors import CasError, Undefined
 from cas_core.ranking.accuracy_table import (
@@ -28,7 +29,6 @@ from cas_core.ranking.accuracy_table import (
     has_held_out_results,
 )
 from cas_core.report import cards
-from cas_core.report import cards as why_card
 from cas_core.report import sentences as advice
 from cas_core.report.cards import featured_fall, title
 from cas_core.report.sentences import failures_title, gaps_of, how_it_was_chosen, why_no_failures
@@ -165,12 +165,11 @@ def failures(focus: Selection, summary: Summary) -> None:
 def why(focus: Selection, summary: Summary) -> None:
     """Without features there is no account of the fall, and the link leads to the circuits."""
     if found := featured_fall(summary):
-        on_it = on_its_class(focus, summary)
-        with _leading_to(on_it, "Circuits", "See the units and the restore test", cls=found.name):
+        with _leading_to(focus, "Circuits", "See the whole story", cls=found.name):
             heading("{}", title(found))
         with st.spinner("Finding where its units fire"):
-            glimpse = why_card.glimpse(summary.study, found)
-        st.html(glimpse)
+            st.html(cards_html(story_cards(found, count=2)))
+        note("{}", story_sentence(found))
     elif summary.failures and summary.learner.effects:
         with _leading_to(on_its_class(focus, summary), "Circuits", "See the units it loses"):
             heading("Why {} fails", summary.failures[0].name)

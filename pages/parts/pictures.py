@@ -11,7 +11,7 @@ from cas_core.display.theme import jpeg_url
 from cas_core.errors import CasError, Undefined
 from cas_core.runs.locating import locate_images
 from cas_core.study.pictures import thumbnails
-from pages.parts.links import link, read_only
+from pages.parts.links import link_with, read_only
 from pages.parts.selection import Selection
 from pages.parts.tour import numbers_only
 from pages.parts.widgets import note, notice, warning
@@ -65,7 +65,8 @@ def images_or_link(chosen: Selection, page: str) -> Iterator[None]:
             with st.container(horizontal=True, vertical_alignment="center"):
                 note("The images are not where they were.")
                 if not read_only():
-                    link(chosen, "Data", "Say where they are")
+                    there = {"view": "Studies", "study": chosen.study.name}
+                    link_with(there, "Runs", "Say where they are")
 
 
 def ask_where(chosen: Selection, missing: ImagesMissing) -> None:

@@ -37,7 +37,7 @@ from pages.parts.widgets import finding, heading, note, notice, number, say, tab
 # For each kind of unit, its faithfulness on the sources and perhaps on the new domain.
 Curves = dict[str, dict[str, pd.Series]]
 
-_SOURCES, _CHANNELS, _ADAPTERS = "sources", "channels", "adapter units"
+_SOURCES, _CHANNELS, _ADAPTERS = "the sources", "channels", "adapter units"
 _MOST_CLASSES = 12  # whose labels fit this page's small heatmap
 _SLIDERS: dict[str, tuning.Slider] = {"Along K": "k", "Along r": "r", "Along ε": "epsilon"}
 
@@ -58,7 +58,7 @@ def faithfulness_curves(chosen: Selection) -> Curves:
                 head = head_units(study, learner, domain, kind=kind)
                 found = curves[f"{head.noun}s"] = {_SOURCES: faithfulness(head, head.source)}
                 if domain == chosen.domain:
-                    found[f"in {domain}"] = faithfulness(head, head.new)
+                    found[domain] = faithfulness(head, head.new)
                 break
     if st.query_params.get("adapters") == "True" and _has_adapters_to_run(chosen):
         setting = study.setting(effect=chosen.setting.effect)
@@ -77,14 +77,15 @@ def _has_adapters_to_run(chosen: Selection) -> bool:
 def headline(chosen: Selection, curves: Curves) -> None:
     """Say how small a faithful circuit is or, without a curve, what the sliders stand at."""
     for kind, by_images in curves.items():
-        curve = by_images[_SOURCES]
+        images, curve = list(by_images.items())[-1]
         k = smallest_faithful(curve)
         if k:
             finding(
                 "The smallest [[faithful]] circuit has <b>{}</b> a class: alone, those give the "
-                "model's answer on {:.0%} of the sources' images.",
+                "model's answer on {:.0%} of the images in {}.",
                 counted(k, kind.removesuffix("s")),
                 curve[k],
+                images,
             )
             return
     finding(

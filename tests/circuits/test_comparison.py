@@ -3,9 +3,9 @@ import pytest
 
 from cas_core.circuits import comparison, units
 from cas_core.circuits.comparison import Side, compare
+from cas_core.circuits.crops import strongest as most_firing
 from cas_core.circuits.similarity import similarity_matrix
 from cas_core.circuits.units import firing
-from cas_core.circuits.units import strongest as most_firing
 from cas_core.errors import CasError
 from cas_core.settings.measurements import Setting
 from cas_core.study.effects import Unit, parse_unit, unit_id
@@ -95,7 +95,7 @@ def test_a_units_effects_edges_and_images(learner):
 
     sample = learner.sample("art")
     activity = sample.activations.units[3][:, int(unit.rpartition("/")[2])]
-    images = firing(None, learner, unit).query("domain == 'art'").pipe(most_firing, 1, 3)
+    images = firing(learner, unit, 0)[0].query("domain == 'art'").pipe(most_firing, 1, 3)
     assert list(images["id"]) == list(sample.ids[np.argsort(-activity)[:3]])
 
 
@@ -111,10 +111,10 @@ def test_a_path_lies_whole_in_the_circuit_that_it_is_listed_for(learner):
 
 
 def test_names_are_saved_with_the_study_and_an_empty_one_is_removed(workspace, learner):
-    folder = workspace.study("planted")
-    units.name_unit(folder, learner.id, "block0/head/1", " <b>猫 ")
+    study = read_study(workspace, "planted")
+    units.name_unit(study, learner, "block0/head/1", " <b>猫 ")
     assert read_study(workspace, "planted").unit_names == {learner.id: {"block0/head/1": "<b>猫"}}
-    units.name_unit(folder, learner.id, "block0/head/1", "")
+    units.name_unit(study, learner, "block0/head/1", "")
     assert read_study(workspace, "planted").unit_names == {learner.id: {}}
 
 

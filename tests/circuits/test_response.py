@@ -55,7 +55,7 @@ def test_a_class_that_turns_into_another_loses_its_lead_to_that_one():
     head = linear_head(0, mixed=0.8)
     response = Response([head], faithful_k([head]))
     assert head.worst_class == 0 == response.lead.argmin() and response.lead[0] < 0
-    assert head.rivals(0).argmax() == 2 and response.entangled[2, 0]
+    assert head.new.rivals(0).argmax() == 2 and response.entangled[2, 0]
     assert response.harmed.tolist() == [True, False, False, False]
     assert linear_head(0).worst_class is None
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cas_core.circuits.comparison import Side
-from cas_core.circuits.knockouts import knock_out, sufficiency, toll
+from cas_core.circuits.knockouts import knock_out, sufficiency
 from cas_core.circuits.similarity import circuits_of
 from cas_core.settings.measurements import Setting
 from cas_core.settings.tasks import KnockOut
@@ -45,7 +45,9 @@ def test_the_table_gives_each_classs_recall_before_and_after(learner, network):
         own = labels == index
         assert row["after"] == pytest.approx(np.mean(after[own].argmax(axis=1) == index))
         assert row["logit_change"] == pytest.approx((after - before)[own, index].mean(), abs=1e-4)
-    assert toll(table, []).before == pytest.approx(learner.target_accuracy())
+    assert np.average(table["before"], weights=table["images"]) == pytest.approx(
+        learner.target_accuracy()
+    )
     assert table["change"].any()
 
 

@@ -151,6 +151,15 @@ def test_the_cirl_view_shows_each_module_and_offers_the_ablation(show, started):
     assert off == [["intervention"], ["factorization"], ["mask"]]
 
 
+def test_the_cirl_view_shows_which_concepts_each_twin_leans_on(show):
+    app = show(view="CIRL")
+    assert "of its support" not in said(app)
+    for _ in range(2):
+        app = press(app, "Learn its concepts")
+    rows = [each.proto.body for each in app.get("html") if "of its support" in each.proto.body]
+    assert len(set(rows)) == 2 and "is left in street" in rows[0]
+
+
 def test_without_a_cirl_learner_its_run_is_offered(show, demo, started, monkeypatch):
     shutil.rmtree(demo.learner("convnet-cirl").folder.path)
     app = show(view="CIRL")

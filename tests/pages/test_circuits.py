@@ -1,5 +1,6 @@
 import json
 import re
+from xml.etree import ElementTree
 
 import networkx as nx
 import pytest
@@ -8,9 +9,26 @@ from cas_core.study.reader import read_study
 from cas_core.workers import call
 from tests.support.apps import said, table
 from tests.support.browser import expect
-from tests.support.studies import HOSTILE, write_study
+from tests.support.studies import HOSTILE, NEW_DOMAIN, write_study
 
 SMALL = {"learners": 1, "widths": (23, 29, 31)}
+LONG = "<img src=x> a name that nobody would want to see cut off"
+
+
+# Draws the graph again, and gives each text with whether it lies inside the canvas.
+_TEXTS = """(() => {
+  const proto = CanvasRenderingContext2D.prototype, fill = proto.fillText, found = [];
+  proto.fillText = function (text, x, y, room) {
+    const width = Math.min(room, this.measureText(text).width), to = this.getTransform();
+    const left = x - width * {left: 0, center: 0.5, right: 1}[this.textAlign];
+    const a = to.transformPoint({x: left, y: y - 4});
+    const b = to.transformPoint({x: left + width, y: y + 4}), box = this.canvas;
+    found.push([text, a.x >= 0 && a.y >= 0 && b.x <= box.width && b.y <= box.height]);
+  };
+  view.network.redraw();
+  proto.fillText = fill;
+  return found;
+})()"""
 
 
 def view(visitor, expression):
@@ -93,6 +111,34 @@ def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(serve
     page.get_by_role("button", name=scene["sides"][1]).click()
     assert page.evaluate("view.edges.length") == sum(bool(e["values"][1]) for e in scene["edges"])
     assert (len(visitor.requests), visitor.errors) == (1, [])
+
+
+def test_from_a_card_to_a_name_that_the_graph_shows_whole(served, visit):
+    options = NEW_DOMAIN | {"learners": 1, "weights": False, "assessed": None, "each": 20}
+    write_study(served, "story", **options | {"classes": HOSTILE}, pictures=True)
+    user = visit("Circuits", study="story")
+    page = user.page
+    units = page.locator(".cas-unit .title").evaluate_all("all => all.map(x => x.title)")
+    assert view(user, "Object.keys(view.frame.places)") == units
+    assert view(user, "Object.keys(view.frame.places).every((unit) => view.pictureOf(unit))")
+
+    page.locator(".st-key-cas-unit-0").click()
+    expect(page.locator(".cas-crop-sheet > div")).to_have_count(2 * 3)
+    page.get_by_placeholder("Give it a name").fill(LONG)
+    page.keyboard.press("Enter")
+    expect(page.locator(".cas-finding")).to_contain_text(LONG)
+    assert not user.settle().page.locator("img[src='x'], img[src='b']").count()
+    texts = view(user, _TEXTS)
+    assert [text for text, inside in texts if not inside] == []
+    assert LONG in " ".join(text for text, _ in texts)
+    drawing = user.download(page.get_by_title("Download the graph as a drawing"))
+    assert {text for text, _ in texts} - {""} <= set(ElementTree.fromstring(drawing).itertext())
+
+
+def test_without_features_the_page_offers_them_and_shows_the_circuits(workspace, run_page):
+    write_study(workspace, **SMALL, weights=True)
+    app = run_page(workspace, "Circuits", k=5)
+    assert "the study needs features" in said(app) and " loses " in said(app, "finding")
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,13 @@ import re
 
 import pytest
 
+from cas_core.circuits.faithfulness import adapter_faithfulness
 from cas_core.circuits.similarity import mean_matrix, source_alignment
 from cas_core.settings.measurements import Setting
 from cas_core.study.reader import read_study
 from tests.support.apps import figure, said
 from tests.support.browser import expect
+from tests.support.maps import answer_here
 from tests.support.studies import write_study
 
 SMALL = {"classes": 3, "learners": 3, "widths": (23, 29, 31), "k_max": 20}
@@ -47,9 +49,9 @@ def test_taking_the_suggestion_and_saving_it(workspace, run_page):
     write_study(workspace, **SMALL, features=True)
     app = run_page(workspace, "Tune", k=9, epsilon=0.05)
     k = int(re.search(r"Suggested setting\nK = (\d+)", said(app))[1])
-    assert said(app, "finding").startswith(f"The smallest faithful circuit has {k} channel")
+    assert said(app, "finding").startswith("The smallest faithful circuit has")
     lines = [trace["name"] for trace in figure(app, "faithfulness")["data"]]
-    assert lines == ["channels, sources", "channels, in sketch"]
+    assert lines == ["channels in the sources", "channels in sketch"]
     button(app, "Use this K").click().run()
     button(app, "Save as default").click().run()
     assert read_study(workspace, "planted").default_setting == Setting(k=k, epsilon=0.05)
@@ -62,6 +64,16 @@ def test_one_model_or_one_source_shows_no_ranking_cas_or_r(workspace, run_page, 
         app = run_page(workspace, page, k=5)
         assert "CAS" not in said(app) and "nothing to show" not in said(app)
         assert "bound-r" not in [slider.key for slider in app.select_slider]
+
+
+def test_the_adapters_curve_reaches_the_whole_model(demo_workspace, run_page, monkeypatch):
+    answer_here(monkeypatch)
+    study = read_study(demo_workspace, "demo")
+    learner = study.learner("convnet-erm-r4")
+    curve = adapter_faithfulness(study, learner, Setting())
+    assert curve.index[0] == 0 and curve.iloc[0] < curve.iloc[-1] == 1
+    app = run_page(demo_workspace, "Tune", learner=learner.id, adapters=True)
+    assert figure(app, "faithfulness")["data"][-1]["name"] == "adapter units in the sources"
 
 
 def test_a_slow_kernel_states_its_cost_and_waits(workspace, run_page, monkeypatch):

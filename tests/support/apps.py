@@ -8,7 +8,7 @@ import re
 def said(app, style=""):
     """The sentences of a page as a visitor reads them; with `style`, only those of that kind."""
     bodies = (element.proto.body for element in app.get("html"))
-    wanted = (body for body in bodies if re.match(rf'<\w+ class="[^"]*cas-{style}', body))
+    wanted = (body for body in bodies if re.match(rf'\s*<\w+ class="[^"]*cas-{style}', body))
     return "\n".join(html.unescape(re.sub(r"<[^>]+>", "", body)) for body in wanted)
 
 

@@ -14,7 +14,8 @@ def answer_here(monkeypatch):
         asked.append(type(request))
         return call(request)
 
-    monkeypatch.setattr("cas_core.workers.ask", ask)
+    for module in ("workers", "circuits.concepts", "circuits.faithfulness"):
+        monkeypatch.setattr(f"cas_core.{module}.ask", ask)
     monkeypatch.setattr("pages.parts.attention.warm_up", lambda: None)
     return asked
 

@@ -89,15 +89,11 @@ function paintLegend(ctx, theme, { statuses, pictures, note }, width, top = -100
     if (!pictures) glyph(status, [theme.ink, status === "flipped" ? "#999" : theme.ink], 4.5)(x, y);
   };
   const sizes = (x, y) => [2, 5].map((r, i) => glyph("shared", ["#888"], r)(x - 3 + 9 * i, y));
-  const likeUnits = (x, y) => {
-    ctx.fillStyle = "#8884";
-    ctx.fillRect(x - 6, y - 6, 14, 12);
-  };
   const entries = [
     ...statuses.map((status) => [sample(status), 33, WORDS[status]]),
     [glyph("shared", [POSITIVE], 5), 9, "positive"],
     [glyph("shared", [NEGATIVE], 5), 9, "negative"],
-    pictures ? [likeUnits, 12, "units that fire together"] : [sizes, 15, "|Δ|"],
+    ...(pictures ? [] : [[sizes, 15, "|Δ|"]]),
   ];
   let [x, y] = [8, 12];
   for (const [mark, gap, text] of entries) {

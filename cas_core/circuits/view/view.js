@@ -17,7 +17,7 @@ class CircuitView {
     this.tip = element(this.root, "div", "tip");
     this.side = null; // the circuit that is shown alone, or null for the diff
     this.whole = false;
-    this.portraits = {};
+    this.images = {}; // by their URLs
     this.nodes = new vis.DataSet();
     this.edges = new vis.DataSet();
     this.network = new vis.Network(this.stage, { nodes: this.nodes, edges: this.edges }, {
@@ -51,10 +51,6 @@ class CircuitView {
   }
 
   show(scene) {
-    // What the key units cannot show brings up the whole circuit, once.
-    if (scene.beyond && scene.beyond !== this.scene?.beyond) this.whole = true;
-    if (scene.subject !== this.scene?.subject) this.portraits = {};
-    if (scene.portraits && scene.portraits !== this.scene?.portraits) this.load(scene.portraits);
     this.scene = scene;
     this.hovered = null;
     if (scene.sides.length === 1) this.side = null;
@@ -62,10 +58,10 @@ class CircuitView {
     this.stage.role = "img";
     this.stage.ariaLabel = `Circuit graph. ${bands.join(". ")}.`;
     const extents = [
-      [false, "Key units", "The few units that carry the change"],
-      [true, "Whole circuit", "Every unit"],
+      [false, "The story", "The few units that carry the fall"],
+      [true, "Whole circuit", "Every unit at this K and ε"],
     ];
-    this.offer(this.extents, "whole", scene.key ? extents : []);
+    this.offer(this.extents, "whole", scene.story && scene.sites.length > 1 ? extents : []);
     const sides = scene.sides.map((text, side) => [side, text, `Only ${text}, in the same layout`]);
     const twofold = sides.length > 1 && !this.pictured;
     this.offer(this.tabs, "side", twofold ? [[null, "Diff", "Both circuits"], ...sides] : []);
@@ -86,39 +82,23 @@ class CircuitView {
     }
   }
 
-  // Pictures and captions need the network, so they may come after the scene.
-  adorn({ subject, portraits }) {
-    if (subject !== this.scene?.subject) return;
-    this.load(portraits);
-    this.place();
-  }
-
-  load(portraits) {
-    for (const [unit, { source, caption, automatic }] of Object.entries(portraits)) {
-      const earlier = this.portraits[unit];
-      const image = earlier?.source === source ? earlier.image : new Image();
-      if (source && !image.src) Object.assign(image, { onload: () => this.network.redraw(), src: source });
-      this.portraits[unit] = { source, caption, automatic, image };
-    }
+  // A unit's picture, once the browser has decoded it.
+  pictureOf(unit) {
+    const src = this.scene.story.pictures[unit];
+    if (!src) return null;
+    this.images[src] ??= Object.assign(new Image(), { onload: () => this.network.redraw(), src });
+    return this.images[src].naturalWidth ? this.images[src] : null;
   }
 
   get pictured() {
-    return Boolean(this.scene.key) && !this.whole;
-  }
-
-  captionOf(unit) {
-    return this.scene.nodes[unit].name || this.portraits[unit]?.caption || "";
+    return Boolean(this.scene.story) && !(this.whole && this.scene.sites.length > 1);
   }
 
   get legendParts() {
     const { pictured, statuses, scene } = this;
-    const portraits = pictured ? scene.key.columns.flat(2).map((unit) => this.portraits[unit]) : [];
-    const remarks = [
-      pictured ? scene.key.note : scene.note,
-      portraits.some((each) => each?.source) && "A picture is where the unit fires most.",
-      portraits.some((each) => each?.automatic) && "Captions in italics are automatic.",
-    ];
-    return { statuses, pictures: pictured, note: remarks.filter(Boolean).join(" ") };
+    if (!pictured) return { statuses, note: scene.note };
+    const note = "Each share is of the fall in margin. An edge is what a unit passes on to the next.";
+    return { statuses: ["lost", "gained"], pictures: true, note };
   }
 
   get theme() {
@@ -138,11 +118,10 @@ class CircuitView {
     const ctx = document.createElement("canvas").getContext("2d");
     const parts = { ...this.legendParts, statuses: Object.keys(WORDS) };
     this.legend = paintLegend(ctx, this.theme, parts, width);
-    const captionOf = (unit) => this.captionOf(unit);
     this.frame = this.pictured
-      ? measureKeyUnits(ctx, this.theme, this.scene, captionOf, width, height - this.legend)
+      ? measureStory(ctx, this.theme, this.scene, width, height - this.legend)
       : measure(this.scene, width, height - this.legend);
-    const places = { ...this.frame.places, ...(this.pictured && { [OUTPUT]: this.frame.output }) };
+    const places = { ...this.frame.places, ...this.frame.outputs };
     this.edges.clear();
     this.nodes.clear();
     this.nodes.add(Object.entries(places).map(([id, { x, y }]) => ({ id, x, y })));
@@ -155,7 +134,7 @@ class CircuitView {
 
   drawEdges() {
     const focus = this.hovered ?? this.scene.selected;
-    const drawn = (this.pictured ? this.scene.key : this.scene).edges;
+    const drawn = (this.pictured ? this.scene.story : this.scene).edges;
     const edges = drawn.filter((edge) => this.side === null || edge.values[this.side]);
     const touches = (edge) => edge.from === focus || edge.to === focus;
     const styled = edges.map((edge) => {
@@ -185,16 +164,16 @@ class CircuitView {
     ctx.fillStyle = theme.paper;
     ctx.fillRect(0, 0, ctx.canvas.width, ctx.canvas.height);
     ctx.restore();
-    (this.pictured ? paintGroups : paintBands)(ctx, theme, this.scene, this.frame);
+    (this.pictured ? paintSites : paintBands)(ctx, theme, this.scene, this.frame);
   }
 
   paintOver(ctx) {
     if (!this.frame) return;
     const theme = this.theme;
     const { width, height, places } = this.frame;
-    const paint = (this.pictured ? this.paintKeyUnit : this.paintUnit).bind(this, ctx, theme);
+    const paint = (this.pictured ? this.paintStoryUnit : this.paintUnit).bind(this, ctx, theme);
     const labels = Object.keys(places).map((unit) => paint(unit));
-    if (this.pictured) paintOutput(ctx, theme, this.frame, this.scene.key);
+    for (const output of Object.values(this.frame.outputs ?? {})) paintOutput(ctx, theme, output);
     labels.forEach((label) => label?.());
     ctx.save();
     ctx.resetTransform();
@@ -205,26 +184,18 @@ class CircuitView {
     ctx.restore();
   }
 
-  paintKeyUnit(ctx, theme, unit) {
-    const node = this.scene.nodes[unit];
-    const { image, automatic } = this.portraits[unit] ?? {};
-    paintPicture(ctx, theme, this.frame, unit, node, {
-      picture: image?.naturalWidth ? image : null,
-      colour: signColour(node.values[1] || node.values[0]),
-      dashes: DASHES[node.status],
-      change: this.scene.key.changes[unit],
-      automatic: automatic && !node.name,
-    });
-    const [{ x, y }, reach] = [this.frame.places[unit], this.frame.side / 2 + 4.5];
-    const marked = unit === this.scene.selected || unit === this.hovered;
+  paintStoryUnit(ctx, theme, unit) {
+    const [node, place] = [this.scene.nodes[unit], this.frame.places[unit]];
+    const dashes = DASHES[this.scene.story.changes[unit]];
+    paintPicture(ctx, theme, place, { picture: this.pictureOf(unit), label: String(node?.number ?? "?"), dashes });
+    if (unit !== this.scene.selected && unit !== this.hovered) return;
+    const reach = place.side / 2 + 4.5;
     ctx.save();
-    Object.assign(ctx, { strokeStyle: theme.ink, lineWidth: marked ? 2 : 1.2 });
-    ctx.setLineDash(node.pinned ? [3, 2] : []);
+    Object.assign(ctx, { strokeStyle: theme.ink, lineWidth: 2 });
     ctx.beginPath();
-    if (marked || node.pinned) ctx.roundRect(x - reach, y - reach, 2 * reach, 2 * reach, 9);
+    ctx.roundRect(place.x - reach, place.y - reach, 2 * reach, 2 * reach, 9);
     ctx.stroke();
     ctx.restore();
-    if (node.off) paintText(ctx, theme, "×", x, y, { align: "center", size: 2 * reach, halo: true });
   }
 
   // Returns what paints the unit's label, which must wait for the other units.
@@ -265,10 +236,10 @@ class CircuitView {
   // The nearest unit within reach, so that a small one is as easy to hit as a large one.
   unitAt(pointer) {
     const { x, y } = this.network.DOMtoCanvas(pointer);
-    let [nearest, reach] = [null, this.pictured ? 0.75 * this.frame.side : 14];
+    let [nearest, reach] = [null, this.pictured ? LARGEST_PICTURE / 2 : 14];
     for (const [unit, place] of Object.entries(this.frame?.places ?? {})) {
       const distance = Math.hypot(place.x - x, place.y - y);
-      if (distance < reach) [nearest, reach] = [unit, distance];
+      if (distance < reach && this.scene.nodes[unit]) [nearest, reach] = [unit, distance];
     }
     return nearest;
   }
@@ -284,13 +255,11 @@ class CircuitView {
     const { name, values } = this.scene.nodes[unit];
     element(this.tip, "b", "", name ? `${name} (${unit})` : unit);
     this.scene.sides.forEach((title, side) => {
-      const effect = values[side] || this.scene.key?.effects[unit]?.[side];
-      const parts = [effect && `Δ = ${effect.toPrecision(3)}`, !values[side] && "not in the circuit"];
-      const value = parts.filter(Boolean).join(", ");
+      const value = values[side] ? `Δ = ${values[side].toPrecision(3)}` : "not in the circuit";
       element(this.tip, "div", "", `${title}: ${value}`);
     });
     const { x, y } = this.network.canvasToDOM(this.frame.places[unit]);
-    const gap = this.pictured ? this.frame.side / 2 + 10 : 18;
+    const gap = this.pictured ? this.frame.places[unit].side / 2 + 10 : 18;
     const left = x < this.frame.width / 2 ? x + gap : x - gap - this.tip.offsetWidth;
     const top = y + this.stage.offsetTop - this.tip.offsetHeight - 8;
     this.tip.style.translate = `${Math.max(0, left)}px ${Math.max(0, top)}px`;

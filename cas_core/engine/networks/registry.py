@@ -7,12 +7,9 @@ from typing import Any, Literal
 
 import timm
 import torch
-import torchvision
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import hf_hub_download
 from safetensors import SafetensorError
 from safetensors.torch import load_file
-from timm.data import ImageNetInfo
-from timm.models import get_pretrained_cfg
 from torch import Tensor
 
 from cas_core.data.saved_models import CONFIG, checkpoint_in, download_failed, from_hub, read_json
@@ -22,7 +19,7 @@ from cas_core.engine.networks.backbone import Backbone, Normalisation
 from cas_core.engine.networks.huggingface import CHECKPOINTS, build_of, in_timm_format, timm_twin
 from cas_core.engine.networks.matching import find_backbone
 from cas_core.engine.networks.segments import Uncuttable
-from cas_core.errors import CasError, Undefined
+from cas_core.errors import CasError
 from cas_core.settings.added import KEPT_EXTRA, KEPT_HEAD, CheckpointOptions
 from cas_core.settings.backbones import TORCHVISION, is_hub_name
 from cas_core.settings.models import Build
@@ -32,7 +29,6 @@ Weights = Path | Mapping[str, Tensor] | Literal["pretrained", "random"]
 
 # What a file may hold beside a backbone's weights. Early studies call an added model's head `fc`.
 _BESIDE = (KEPT_HEAD, KEPT_EXTRA, "fc.")
-_SUBSETS = {1000: "imagenet-1k", 11821: "imagenet-12k", 21841: "imagenet-22k"}
 
 
 def load_backbone(
@@ -123,38 +119,3 @@ def _load(model: Any, state: Mapping[str, Tensor], image_size: int, build: Build
             f"missing, unexpected or of another shape, such as {', '.join(faults[:3])}."
         )
     model.load_state_dict({key: state[key] for key in wanted})
-
-
-def imagenet_head(backbone: str) -> tuple[Tensor, Tensor, list[str]] | None:
-    """Its weight [classes, d], its bias and its classes' names."""
-    state, layer = _published(backbone)
-    weight = state.get(f"{layer}.weight")
-    if weight is None or len(weight) not in _SUBSETS:
-        return None
-    bias = state.get(f"{layer}.bias", torch.zeros(len(weight)))
-    synonyms = ImageNetInfo(_SUBSETS[len(weight)]).label_descriptions()
-    return weight.flatten(1).float(), bias.float(), [each.split(",")[0] for each in synonyms]
-
-
-def _published(backbone: str) -> tuple[dict[str, Tensor], str]:
-    """The state dict, and the name of the classifier in it."""
-    if backbone.startswith(TORCHVISION):
-        weights = torchvision.models.get_model_weights(backbone.removeprefix(TORCHVISION)).DEFAULT
-        _at_hand(Path(torch.hub.get_dir(), "checkpoints", Path(weights.url).name), backbone)
-        state = weights.get_state_dict(progress=False)
-        return state, [key for key in state if state[key].ndim == 2][-1].removesuffix(".weight")
-    if backbone in CHECKPOINTS:
-        repository, layer = CHECKPOINTS[backbone].repository, "classifier"
-    elif (config := get_pretrained_cfg(backbone)) and config.hf_hub_id:
-        repository, layer = config.hf_hub_id, str(config.classifier)
-    else:
-        return {}, ""
-    path = _at_hand(try_to_load_from_cache(repository, "model.safetensors"), backbone)
-    return load_file(path), layer
-
-
-def _at_hand(path: object, backbone: str) -> Path:
-    """A caption is not worth a download."""
-    if isinstance(path, str | Path) and Path(path).exists():
-        return Path(path)
-    raise Undefined(f"The weights of {backbone} are not on this machine.")

@@ -1,0 +1,163 @@
+"""Learns a model's concepts for a new domain, on request, and keeps them with the study.
+
+1. A worker factorises each layer on a sample of the sources' and the new domain's images.
+2. It measures every concept on each image: its value, and where it peaks.
+3. SigLIP embeds each concept's best crops, from which `naming.py` names it.
+
+Each step is sent in batches, so that a progress bar can follow. Without SigLIP the concepts are
+kept all the same, with no names.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar, get_args
+
+import numpy as np
+
+from cas_core.circuits.crops import concept_pixels
+from cas_core.circuits.explanation import Explanation, explanation
+from cas_core.circuits.head_units import HeadKind, most_images
+from cas_core.errors import CasError, Undefined
+from cas_core.settings.names import choose
+from cas_core.settings.plugins import lacking_factory
+from cas_core.settings.tasks import EmbedCrops, FitConcepts, MeasureConcepts
+from cas_core.study.concepts import Concepts, concepts_of, concepts_path, write_concepts
+from cas_core.study.learner import Learner
+from cas_core.study.progress import progress_bar
+from cas_core.study.reader import StudyReader
+from cas_core.workers import address_of, ask
+
+Item = TypeVar("Item")
+Progress = Callable[[str, float], None]  # hears a stage, and the share of all work that is done
+
+NAMES_VARIABLE = "CAS_CONCEPT_NAMES"  # set it to 0, and SigLIP is neither fetched nor run
+_FITTED_IMAGES = 600  # half of them from the new domain
+_IMAGES_A_REQUEST, _CROPS_A_REQUEST = 256, 32
+# Crops are most of the cost. The head's concepts tell the story, and so get more.
+_HEAD_CROPS, _EARLIER_CROPS = 8, 2
+_NAMING_STARTS = 0.2  # the share of the work that comes before it
+
+
+def why_not_learnable(study: StudyReader, learner: Learner, domain: str) -> str | None:
+    """Return why a model's concepts cannot be learned here, or None if they can."""
+    if not learner.folder.has_weights():
+        return "Concepts need the model's weights, and the study holds none."
+    try:
+        for name in (None, domain):
+            study.image_root(study.catalog_of(learner, name))
+    except CasError:
+        return "Concepts need the images, and these are not at hand."
+    return lacking_factory(learner.spec.build) or None
+
+
+def wants_names() -> bool:
+    """Return whether concepts are to be named."""
+    return os.environ.get(NAMES_VARIABLE) != "0"
+
+
+def learn_concepts(
+    study: StudyReader, learner: Learner, domain: str, progress: Progress
+) -> str | None:
+    """Learn and name a model's concepts, as far as that is not done. Return why names failed."""
+    path = concepts_path(study, learner, domain)
+    try:
+        concepts = concepts_of(study, learner, domain)
+    except Undefined:  # there is no file, or a damaged one
+        concepts = _measured(study, learner, domain, progress)
+        write_concepts(path, concepts)
+    if wants_names() and not concepts.is_named:
+        try:
+            write_concepts(path, _with_embeddings(study, learner, concepts, progress))
+        except CasError as error:
+            return str(error)
+    return None
+
+
+def explained_in(found: Explanation, units: str | None) -> tuple[Explanation, str | None]:
+    """Return an explanation in the units that a user names, with a remark if anything is lacking.
+
+    By default they are concepts where those can be had. They are learned first if need be.
+    """
+    study, learner, domain = found.study, found.learner, found.domain
+    kind: Any = units and choose("kind of unit", units, get_args(HeadKind))
+    remark = None
+    if kind != "backbone":
+        try:
+            with progress_bar() as progress:
+                remark = learn_concepts(study, learner, domain, progress)
+        except (CasError, OSError) as error:
+            if kind:
+                raise
+            remark = f"{error} Channels stand in for them."
+    return explanation(study, learner, domain, found.cls, kind), remark
+
+
+def _measured(study: StudyReader, learner: Learner, domain: str, progress: Progress) -> Concepts:
+    reason = why_not_learnable(study, learner, domain)
+    if reason:
+        raise Undefined(reason)
+    model, sources = address_of(study, learner), learner.fold.sources
+    ids = {name: _image_ids(study, learner, name) for name in (*sources, domain)}
+    progress("Learning the concepts", 0)
+    sample = {name: ids[name][: _FITTED_IMAGES // 2 // len(sources)] for name in sources}
+    sites, fitted = ask(FitConcepts(model, sample | {domain: ids[domain][: _FITTED_IMAGES // 2]}))
+
+    batches = [(name, batch) for name in ids for batch in _batches(ids[name], _IMAGES_A_REQUEST)]
+    answers = []
+    for done, (name, batch) in enumerate(batches):
+        progress("Measuring them on each image", _NAMING_STARTS * (1 + done / len(batches)) / 2)
+        answers.append(ask(MeasureConcepts(model, fitted, name, list(batch))))
+    measured = {name: np.concatenate([each[name] for each in answers]) for name in answers[0]}
+    measured |= {
+        "ids": np.concatenate(list(ids.values())),
+        "domain": np.repeat(np.arange(len(ids)), [len(each) for each in ids.values()]),
+        # An image counts as far as it has the concept.
+        "border": (measured["border"] * measured["values"]).sum(axis=0),
+        "middle": (measured["middle"] * measured["values"]).sum(axis=0),
+    }
+    return Concepts(sites, list(ids), fitted, measured)
+
+
+def _image_ids(study: StudyReader, learner: Learner, domain: str) -> list[int]:
+    """Return the images to measure: those with predictions and, if those are few, training images.
+
+    A source's few validation images may not show a cue that the model learned from the rest.
+    """
+    predicted = np.unique(learner.predictions(domain).ids)[: most_images(learner)]
+    images = study.catalog(study.catalog_of(learner, domain)).images
+    is_known = (images["domain"] == domain) & images["label"].isin(learner.classes)
+    others = np.setdiff1d(images["id"][is_known], predicted)
+    wanted = _FITTED_IMAGES // 2 // len(learner.fold.sources) - len(predicted)
+    return [*predicted.tolist(), *others[: max(wanted, 0)].tolist()]
+
+
+def _with_embeddings(
+    study: StudyReader, learner: Learner, concepts: Concepts, progress: Progress
+) -> Concepts:
+    crops_of = []  # for each concept, the row and corner of its best crops
+    for concept in range(len(concepts.ids)):
+        count = _HEAD_CROPS if concept >= concepts.head.start else _EARLIER_CROPS
+        rows = concepts.strongest(concept, count).tolist()
+        crops_of.append([(row, concepts.corner(row, concept)) for row in rows])
+    distinct = sorted({crop for crops in crops_of for crop in crops})
+    embedding_of: dict[tuple[int, tuple[float, float]], np.ndarray] = {}
+    for batch in _batches(distinct, _CROPS_A_REQUEST):
+        done = len(embedding_of) / len(distinct)
+        progress("Naming them", _NAMING_STARTS + (1 - _NAMING_STARTS) * done)
+        pixels = np.stack(concept_pixels(study, learner, concepts, batch))
+        embedding_of |= zip(batch, ask(EmbedCrops(pixels))["embeddings"], strict=True)
+    if not embedding_of:
+        raise Undefined("No concept is on in any image, so none can be named.")
+
+    width = len(embedding_of[distinct[0]])
+    halves = np.full((2, len(crops_of), width), np.nan, np.float16)
+    for concept, crops in enumerate(crops_of):
+        if len(crops) >= _EARLIER_CROPS:
+            embeddings = np.array([embedding_of[crop] for crop in crops])
+            halves[:, concept] = embeddings[::2].mean(axis=0), embeddings[1::2].mean(axis=0)
+    return replace(concepts, measured=concepts.measured | {"embeddings": halves})
+
+
+def _batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -1,0 +1,145 @@
+"""How well R follows recall, and how much of a fall five units carry, on six real data sets.
+
+    python -m experiments.explanations SETS CACHE
+
+`SETS` is the folder that `experiments.real_sets` lays out, and `CACHE` keeps the backbones'
+activations. It writes `results/explanations.csv` and prints its means; with no folders it only
+prints. A model is a linear head on a frozen backbone at 128 px, fitted to two thirds of the
+sources. Each domain is held out in turn. A matrix sees half of the new images, and the other half
+judges it.
+"""
+
+import argparse
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from scipy.stats import spearmanr
+from sklearn.linear_model import LogisticRegression
+
+from cas_core.circuits.explanation import Fall
+from cas_core.circuits.head_units import HeadUnits, UnitValues
+from cas_core.circuits.response import Response, faithful_k
+from cas_core.engine.concepts import HEAD_CONCEPTS, factorise
+from cas_core.engine.feeds import as_images
+from cas_core.engine.networks.registry import load_backbone
+from cas_core.engine.networks.taps import as_tokens
+
+RESULT = Path(__file__).with_name("results") / "explanations.csv"
+# Whether the head reads the last site's mean, so that its concepts have positions.
+BACKBONES = {"resnet18": True, "mobilenetv3_large_100": False, "vit_tiny_patch16_224": False}
+SIZE, SPLITS, S_UNITS = 128, 4, 30
+LEAST_FALL = 0.1  # a share of a smaller fall is mostly noise
+# The number of concepts and the weight of the class evidence were chosen on these.
+TUNED_ON = {"cartoon", "sketch", "art_painting", "caltech", "webcam", "rsscn7", "shop"}
+
+
+@torch.no_grad()
+def activations(name: str, paths: list[Path], file: Path) -> np.ndarray:
+    """Return what the head's concepts are learned on, [n, positions, d]."""
+    if not file.exists():
+        backbone, batches = load_backbone(name, "late", SIZE), []
+        for start in range(0, len(paths), 32):
+            images = (Image.open(path).convert("RGB") for path in paths[start : start + 32])
+            pixels = np.stack([x.resize((SIZE, SIZE), Image.Resampling.BILINEAR) for x in images])
+            stream = backbone.prefix(as_images(torch.from_numpy(pixels)))
+            for site in backbone.sites:
+                stream = site.stage(stream)
+            batches.append(as_tokens(stream) if BACKBONES[name] else backbone.neck(stream)[:, None])
+        np.save(file, torch.cat(batches).half().numpy())
+    return np.load(file).astype(np.float32)
+
+
+def heads(tokens: np.ndarray, labels: np.ndarray, is_new: np.ndarray) -> Iterator[HeadUnits]:
+    """Fit a head to the sources, and yield it over channels and over concepts."""
+    features = tokens.mean(axis=1)
+    is_validation = ~is_new & (np.arange(len(labels)) % 3 == 0)
+    is_training, is_shown = ~is_new & ~is_validation, is_new | is_validation
+    model = LogisticRegression(C=10 / features[is_training].var(axis=0).sum(), max_iter=200)
+    model.fit(features[is_training], labels[is_training])
+    weight = (model.coef_ - model.coef_.mean(axis=0)).astype(np.float32)
+    dictionary = factorise(tokens[is_shown].reshape(-1, tokens.shape[2]), HEAD_CONCEPTS, weight)
+    kinds = {
+        "backbone": (features, weight),
+        "concepts": (dictionary.values(tokens).mean(axis=1), weight @ dictionary.directions.T),
+    }
+    for kind, (values, weights) in kinds.items():
+        ids, classes = np.arange(len(labels)), np.eye(len(weight))[labels]
+        every = UnitValues(ids, is_new, values, model.decision_function(features), classes)
+        units = [str(number) for number in range(values.shape[1])]
+        yield HeadUnits(kind, units, weights, every.select(is_validation), every.select(is_new))
+
+
+def similarity(head: HeadUnits) -> np.ndarray:
+    """Return the node term of the paper's S over the head's units."""
+    sides = []
+    for images in (head.source, head.new):
+        effects = head.weight * images.class_means
+        effects *= np.argsort(-np.abs(effects), axis=1).argsort(axis=1) < S_UNITS
+        sides.append(effects / np.linalg.norm(effects, axis=1, keepdims=True))
+    return (sides[0][:, None] * sides[1]).clip(min=0).sum(axis=2)
+
+
+def judged(matrix: np.ndarray, unseen: UnitValues, by_lead: bool) -> tuple[float, float]:
+    """Return ρ with the classes' recall, and whether it names the worst class's rival."""
+    others = np.where(np.eye(len(matrix)), -np.inf, matrix)
+    score = matrix.diagonal() - others.max(axis=0) if by_lead else matrix.diagonal()
+    worst = int(unseen.recall.argmin())
+    if unseen.recall.min() == unseen.recall.max():
+        return np.nan, np.nan
+    rivals = unseen.rivals(worst)
+    rho = spearmanr(score, unseen.recall).statistic if np.ptp(score) else 0.0
+    return rho, float(rivals[others[:, worst].argmax()] == rivals.max())
+
+
+def row_of(head: HeadUnits) -> dict[str, float]:
+    """Return the figures of one model in one kind of unit."""
+    rows = []
+    for seed in range(SPLITS):
+        order = np.random.default_rng(seed).permutation(len(head.new.ids))
+        order = order[np.argsort(head.new.weights[order].argmax(axis=1), kind="stable")]
+        seen, unseen = replace(head, new=head.new.select(order[::2])), head.new.select(order[1::2])
+        response = Response([seen], faithful_k([seen]))
+        matrices = {"r": response.matrix, "s": similarity(seen), "limit": seen.new.confusion.T}
+        row = {"k": response.k}
+        for name, matrix in matrices.items():
+            row[f"{name}_rho"], row[f"{name}_rival"] = judged(matrix, unseen, name != "limit")
+        rows.append(row)
+    row = pd.DataFrame(rows).mean().to_dict()
+    if np.nanmax(head.falls) >= LEAST_FALL:
+        fall = Fall(head, int(np.nanargmax(head.falls)))
+        lost = (fall.source_recall - np.array(fall.knock_out)) / np.nanmax(head.falls)
+        row["carried"] = min(fall.shares[fall.story].sum(), 1)
+        row["unexplained"] = abs(fall.unexplained)
+        row["knocked_out"], row["at_random"] = lost.clip(-1, 1)  # more than all is no better
+    return row
+
+
+def measure(sets: Path, cache: Path) -> Iterator[dict[str, object]]:
+    """Yield a row for each data set, backbone, held-out domain and kind of unit."""
+    for folder in sorted(sets.iterdir()):
+        paths = sorted(folder.glob("*/*/*"))
+        domains = np.array([path.parts[-3] for path in paths])
+        labels = np.unique([path.parts[-2] for path in paths], return_inverse=True)[1]
+        for backbone in BACKBONES:
+            tokens = activations(backbone, paths, cache / f"{folder.name}-{backbone}.npy")
+            for domain in np.unique(domains):
+                for head in heads(tokens, labels, domains == domain):
+                    case = {"set": folder.name, "backbone": backbone, "domain": domain}
+                    yield case | {"units": head.kind} | row_of(head)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="*", type=Path)
+    folders = parser.parse_args().folders
+    if folders:
+        pd.DataFrame(measure(*folders)).to_csv(RESULT, index=False, float_format="%.3f")
+    table = pd.read_csv(RESULT)
+    table["tuned_on"] = table["domain"].isin(TUNED_ON)
+    for groups in (["units"], ["units", "backbone"], ["units", "tuned_on"]):
+        print(table.groupby(groups).mean(numeric_only=True).round(2).to_string(), end="\n\n")

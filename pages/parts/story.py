@@ -1,0 +1,184 @@
+"""The Circuits page's first view: why a class falls, told by one set of units throughout."""
+
+from contextlib import suppress
+from functools import partial
+
+import pandas as pd
+import streamlit as st
+
+from cas_core.circuits.cards import (
+    UNIT_CARD_STYLE,
+    UnitCard,
+    cards_html,
+    concept_cards,
+    crop_sheet,
+    crops_of,
+    firing_of,
+    story_cards,
+)
+from cas_core.circuits.concepts import learn_concepts, wants_names, why_not_learnable
+from cas_core.circuits.drawing import to_html
+from cas_core.circuits.explanation import (
+    Explanation,
+    explanation,
+    fall_sentences,
+    knock_out_sentence,
+    story_sentence,
+)
+from cas_core.circuits.knockouts import knock_out_arrows
+from cas_core.circuits.naming import search, shortcuts
+from cas_core.circuits.story_graph import story_graph, story_scene
+from cas_core.display.text import markdown_text, message
+from cas_core.errors import CasError, Undefined
+from cas_core.study.concepts import concepts_of
+from cas_core.study.learner import Learner
+from pages.parts.charts import chart
+from pages.parts.circuit_graph import circuit_graph
+from pages.parts.circuits import name_box
+from pages.parts.frame import section
+from pages.parts.links import PRESENT, bound, change, in_url, link, modes, read_only
+from pages.parts.pictures import images_or_link, reading_images
+from pages.parts.selection import Selection
+from pages.parts.widgets import file_button, finding, heading, note, say, warning
+
+_MOST_FOUND = 5  # concepts, whose cards fit one row
+
+
+def story_view(chosen: Selection, found: Explanation) -> None:
+    """Draw the sentence, the cards, the test and the graph of one explanation."""
+    st.html(f"<style>{UNIT_CARD_STYLE}</style>")
+    with st.container(gap="xsmall"):
+        finding("{}", story_sentence(found))
+        if found.falls:
+            note("{}", fall_sentences(found))
+    if not found.falls:
+        _link_to_the_worst(chosen, found)
+    offer_concepts(chosen, found.learner, found.domain)
+    if found.falls:
+        with st.spinner("Finding where the units fire."):
+            cards = story_cards(found)
+        _cards(chosen, cards)
+        _test(chosen, found)
+        panel = st.container()
+        selected = st.query_params.get("why")
+        with panel, section():
+            _chosen_unit(chosen, found, selected)
+        _graph(chosen, found, cards, selected)
+    if found.concepts:
+        with section():
+            _search(chosen, found)
+
+
+def _link_to_the_worst(chosen: Selection, found: Explanation) -> None:
+    with suppress(Undefined):
+        worst = explanation(found.study, found.learner, found.domain)
+        if worst.falls:
+            link(chosen, "Circuits", markdown_text(f"Why {worst.name} falls"), cls=worst.name)
+
+
+def offer_concepts(chosen: Selection, learner: Learner, domain: str) -> None:
+    """Offer to learn a model's concepts or to name them, and do it behind a progress bar."""
+    study = chosen.study
+    try:
+        if concepts_of(study, learner, domain).is_named or not wants_names():
+            return
+        words, label = "Its [[concept|concepts]] have no names yet.", "Name the concepts"
+    except Undefined:
+        words = "A channel means several things, and a [[concept]] mostly one, which can be named."
+        label = "Learn its concepts"
+    if read_only() or PRESENT in modes() or why_not_learnable(study, learner, domain):
+        return
+    slot = st.empty()
+    with slot.container(horizontal=True, vertical_alignment="center"):
+        note(words)
+        cost = "It takes about a minute. Names need SigLIP, a download of 800 MB."
+        if not st.button(label, help=cost, type="primary", key=f"concepts-{learner.id}"):
+            return
+
+    def show(stage: str, share: float) -> None:
+        slot.progress(share, stage)
+
+    try:
+        failure = learn_concepts(study, learner, domain, show)
+    except (CasError, OSError) as error:
+        failure = str(error)
+    if not failure:
+        st.rerun()
+    with slot:
+        warning("{}", message(failure))
+
+
+def _cards(chosen: Selection, cards: list[UnitCard]) -> None:
+    """Draw each card as one button, which opens its unit."""
+    for place, (card, column) in enumerate(zip(cards, st.columns(len(cards)), strict=True)):
+        with column, st.container(key=f"cas-unit-{place}", gap=None):
+            st.html(cards_html([card]))
+            label = markdown_text(f"Open {card.title}")
+            opens = partial(change, chosen, why=card.unit)
+            st.button(label, key=f"open-{place}", type="tertiary", on_click=opens)
+
+
+def _test(chosen: Selection, found: Explanation) -> None:
+    """Say what taking the units out does to the class and, on request, show every class."""
+    is_shown = st.query_params.get("test") == "True"
+    say("{}", knock_out_sentence(found))
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        st.toggle("Knock these out", **in_url(chosen, "test", is_shown))
+        maps = "Concepts" if found.concepts else None
+        link(chosen, "Attention", "See where it looks", map=maps, other=None, **chosen.shown)
+    if is_shown:
+        sides = {"the sources": found.head.source, found.domain: found.head.new}
+        tables = [
+            pd.DataFrame({"class": chosen.classes, "domain": name, "before": images.recall}).assign(
+                after=found.recalls_without(images, found.story)
+            )
+            for name, images in sides.items()
+        ]
+        chart(knock_out_arrows(pd.concat(tables).dropna()), "knock-out")
+
+
+def _graph(
+    chosen: Selection, found: Explanation, cards: list[UnitCard], selected: str | None
+) -> None:
+    with st.spinner("Measuring the edges between the concepts. The first answer takes longest."):
+        graph = story_graph(found, chosen.setting)
+    drawn = story_scene(found, graph, cards, selected)
+    circuit_graph(drawn, 470, lambda unit: change(chosen, why=unit))
+    file_button("HTML", lambda: to_html(drawn, story_sentence(found)), "story.html", "text/html")
+
+
+def _chosen_unit(chosen: Selection, found: Explanation, unit: str | None) -> None:
+    """Show where a unit fires most in each domain, and let the user name it."""
+    if not unit or unit not in (found.concepts.ids if found.concepts else found.head.ids):
+        return
+    sign = dict(zip(found.units["unit"], found.units["sign"], strict=True)).get(unit, 1)
+    with st.container(border=True):
+        with st.container(horizontal=True, vertical_alignment="center"):
+            heading("Where {} fires most", found.title(unit))
+            name_box(chosen, unit, found.domain)
+            st.button("Close", on_click=partial(change, chosen, why=None))
+        with images_or_link(chosen, "Circuits"), reading_images():
+            cut = partial(crops_of, found, unit, sign)
+            st.html(crop_sheet(found.learner, found.cls, firing_of(found, unit), sign, cut))
+
+
+def _search(chosen: Selection, found: Explanation) -> None:
+    """Find the concepts for a phrase or, with none, show the possible shortcuts."""
+    assert found.concepts
+    phrase = st.query_params.get("phrase", "").strip()
+    st.text_input(
+        "Find concepts",
+        max_chars=100,
+        placeholder="Any phrase, such as: a watermark",
+        icon=":material/search:",
+        **bound("phrase", phrase, lambda text: change(chosen, phrase=text or None)),
+    )
+    if phrase:
+        with st.spinner("Comparing the phrase with the concepts' crops."):
+            numbers = search(found.study, found.concepts, phrase)
+        note("The concepts that look like “{}”:" if numbers else "None looks like “{}”.", phrase)
+    else:
+        numbers = shortcuts(found.concepts, found.head).nonzero()[0].tolist()
+        if numbers:
+            note("Concepts that support a class, and lie on the background:")
+    st.html(cards_html(concept_cards(found, numbers[:_MOST_FOUND])))
