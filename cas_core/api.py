@@ -1,20 +1,6 @@
-"""The public API, which `cas_core` exports.
+"""The public Python API, which `cas_core` exports: `Study`, and the ways to get one.
 
-The methods of `Study` that change it, one for each command.
-
-Which model to take: the methods of `Study` that compare its models.
-
-Why it fails: the methods of `Study` about one model's circuits.
-
-What fails: the methods of `Study` about one model's classes and images in one domain.
-
-PyTorch modules, into a study and out of it.
-
-What all of a `Study`'s methods share: reading it afresh, and warning of its damage.
-
-`Study`, and the two ways to get one. Its methods lie in the files beside this one.
-
-Carries out a request from Python, with a progress bar.
+Each method gives what the command of the same name prints with `--json`.
 """
 
 import sys
@@ -38,13 +24,12 @@ from cas_core.circuits.explanation import explanation_record
 from cas_core.circuits.response import response_of
 from cas_core.circuits.similarity import circuits_of
 from cas_core.errors import CasError, Undefined
-from cas_core.estimates.class_report import image_features, image_table
-from cas_core.ranking.backtest import Within, backtest
-from cas_core.ranking.choice import explained
+from cas_core.estimates.class_report import image_table
+from cas_core.ranking.backtest import Within, backtest, papers_setting
+from cas_core.ranking.choice import explained, model_to_take, starred
 from cas_core.ranking.scores import SCORES, cas_name, read_scores
-from cas_core.ranking.table import ranking, standings, starred, with_copies, with_damage
-from cas_core.report.advice import advice, assessed
-from cas_core.report.summary import Summary
+from cas_core.ranking.table import full_ranking, ranking
+from cas_core.report.advice import advice, assessment, assessment_summary, study_html
 from cas_core.settings.config import request_from
 from cas_core.settings.measurements import Setting
 from cas_core.settings.names import choose
@@ -59,18 +44,36 @@ from cas_core.settings.requests import (
 from cas_core.settings.tasks import LoadExport
 from cas_core.study.damage import DamageWarning, damage_notice
 from cas_core.study.learner import Learner
-from cas_core.study.pools import learner_labels
 from cas_core.study.reader import StudyReader, read_study
-from cas_core.study.workspace import Workspace
+from cas_core.study.workspace import Workspace, output_path
 
-_CALLER = 4  # above `_reading`, contextlib and the method
+if TYPE_CHECKING:
+    import networkx as nx
+    import plotly.graph_objects as go
 
-
+_CALLER = 4  # a warning's stack level: above `_reading`, contextlib and the method
 _NO_IMAGES = "A class has no image in one of the domains."
 _DIAGNOSIS = "A domain here is held out: this is a diagnosis, and no part of CAS."
 
 
-class Opened:
+class Study:
+    """A study's results, as they are at each call. Get one from `open_study` or `run`.
+
+    A model (`learner`) is named by its id, or by a start of it that no other has. Where a method
+    takes `k`, `epsilon`, `kernel` or `effect`, each that is left out takes the study's default. A
+    damaged or missing file is named in a warning, with the command that mends it.
+
+    Attributes
+    ----------
+    name : str
+        Its name in the workspace.
+
+    Examples
+    --------
+    >>> study = open_study("demo")
+    >>> study.classes(study.advice("street")["learner"], "street")
+    """
+
     def __init__(self, name: str, workspace: str | Path | None = None) -> None:
         self._workspace = Workspace.find(workspace)
         self.name = read_study(self._workspace, name).name
@@ -78,151 +81,13 @@ class Opened:
     def __repr__(self) -> str:
         return f"<Study {self.name!r}>"
 
-    @contextmanager
-    def _reading(self) -> Iterator[StudyReader]:
-        study = read_study(self._workspace, self.name)
-        try:
-            yield study
-        finally:
-            if notice := damage_notice(study, local=True):
-                warnings.warn(notice, DamageWarning, stacklevel=_CALLER)
+    def _repr_html_(self) -> str:
+        return study_html(read_study(self._workspace, self.name))
 
+    # Which model to take
 
-def domain_of(learner: Learner, typed: str) -> str:
-    return choose("domain", typed, learner.domains)
-
-
-def as_flags(keywords: dict[str, Any]) -> dict[str, Any]:
-    """None is a flag left out. Paths become text, and ranges and arrays lists."""
-    given = {name: value for name, value in keywords.items() if value is not None}
-    return to_jsonable_python(given, fallback=lambda value: np.asarray(value).tolist())
-
-
-def work(workspace: Workspace, request: Request) -> None:
-    from cas_core.runs.runner import failure_lines, run_with_bar
-
-    with _script_hidden_from_workers():
-        status = run_with_bar(workspace, request)
-    for line in failure_lines(status):
-        warnings.warn(line, stacklevel=3)
-
-
-@contextmanager
-def _script_hidden_from_workers() -> Iterator[None]:
-    """A spawned worker would run the user's script again, unless that guards its `__main__`."""
-    script = sys.modules["__main__"]
-    spec, script.__spec__ = getattr(script, "__spec__", None), ModuleSpec("__main__", None)
-    try:
-        yield
-    finally:
-        script.__spec__ = spec
-
-
-class Changing(Opened):
-    def assess(
-        self, folder: str | Path, learner: str | None = None, **flags: Any
-    ) -> dict[str, Any]:
-        """Run the models on a new folder of images, with or without labels, as `cas assess` does.
-
-        The folder becomes a domain of the study, which every other method takes by its name.
-
-        Parameters
-        ----------
-        folder : str or Path
-            Loose images, or a subfolder for each class.
-        learner : str, optional
-            The model to report on. By default, the one to take there.
-        **flags
-            The command's other flags, such as `name` for the domain, or `device`.
-
-        Returns
-        -------
-        dict
-            The keys of `advice`; whether the folder is `labelled`; the files `skipped`; and as
-            DataFrames the model's `predictions` and `drift`, and every model's `scores`.
-
-        Examples
-        --------
-        >>> found = open_study("demo").assess("new_images", name="night")
-        >>> found["learner"], found["accuracy"], found["failing"]
-        """
-        given = as_flags(flags | {"study": self.name, "folder": folder, "learner": learner})
-        request = AssessRequest.parse(**given)
-        work(self._workspace, request)
-        with self._reading() as study:
-            named = study.learner(learner) if learner else None
-            return assessed(Summary(study, request.domain, named=named))
-
-    def repair(
-        self,
-        domain: str,
-        learner: str | None = None,
-        labels: str | Path | None = None,
-        *,
-        random_sample: bool = False,
-        no_circuits: bool = False,
-    ) -> dict[str, Any]:
-        """Make a new model from an old one and a domain's images, as `cas repair` does.
-
-        Parameters
-        ----------
-        domain : str
-            A held-out or assessed domain.
-        learner : str, optional
-            The model to start from, which stays as it is. By default, the one to take there.
-        labels : str or Path, optional
-            A CSV file with the columns `path` and `class`. The study keeps these labels.
-        random_sample : bool, default False
-            The images in `labels` were drawn at random, so their labels may measure accuracy.
-        no_circuits : bool, default False
-            Do not measure the new model's circuits.
-
-        Returns
-        -------
-        dict
-            `learner`, the new model's id, or None with a `reason` where it declines; `from` and
-            `method`; accuracy `before` and `after`, with its `basis`; and recall by `classes`.
-
-        Examples
-        --------
-        >>> found = open_study("demo").repair("street", no_circuits=True)
-        >>> found["before"], found["after"]
-        """
-        from cas_core.runs.repairing import repair_model
-
-        run, file = partial(work, self._workspace), Path(labels).expanduser() if labels else None
-        with self._reading() as study:
-            return repair_model(study, domain, run, learner, file, random_sample, no_circuits)
-
-    def delete(
-        self,
-        *,
-        learner: str | Sequence[str] | None = None,
-        domain: str | Sequence[str] | None = None,
-    ) -> None:
-        """Remove models or assessed domains for good, as `cas delete` does. The study stays.
-
-        Parameters
-        ----------
-        learner, domain : str or list of str
-            What to remove. Give just one of the two.
-
-        Examples
-        --------
-        >>> open_study("demo").delete(learner="convnet-erm-r16")
-        """
-        from cas_core.runs.managing import delete_part
-
-        delete_part(self._workspace, self.name, learner=learner, domain=domain)
-
-
-if TYPE_CHECKING:
-    import plotly.graph_objects as go
-
-
-class Choosing(Opened):
     def advice(self, domain: str | None = None) -> dict[str, Any]:
-        """The model to take and the classes that fail, as the dashboard's first page gives them.
+        """Return the model to take and the classes that fail, as the overview gives them.
 
         Parameters
         ----------
@@ -236,7 +101,8 @@ class Choosing(Opened):
             - `tied`: the models that the sources cannot tell from it;
             - `accuracy` on `images` images, with a 90 % interval from `accuracy_low` to
               `accuracy_high`, and its `basis`: "measured", "estimated" or "sources";
-            - `classes`, a `pandas.DataFrame` with a row a class, and the names of those `failing`;
+            - `classes`, a `pandas.DataFrame` with each class's `verdict`, and those `failing`;
+            - `unknown_share`, the share of images of no known class, and the `next_steps`;
             - `domain`, `warnings`, and the `reason` why a figure is NaN.
 
         Examples
@@ -250,7 +116,7 @@ class Choosing(Opened):
     def ranking(
         self, target: str | None = None, *, by: str = "cas", **setting: Any
     ) -> pd.DataFrame:
-        """The rows of `cas rank`: one a model, the best first within each pool.
+        """Return the rows of `cas rank`: one for each model, the best first within each pool.
 
         Parameters
         ----------
@@ -278,11 +144,11 @@ class Choosing(Opened):
                 pools = [p for f in study.folds if target in (f.name, f.target) for p in f.pools]
             by = SCORES.named(by)
             by = cas_name(chosen.effect) if by == "cas" else by
-            rows = standings(pools, chosen.replace(effect="logit"), by)
-            return with_damage(with_copies(starred(rows, study, target), study), study)
+            taken = starred(study, target)
+            return full_ranking(study, pools, chosen.replace(effect="logit"), taken, by)
 
     def ranking_figure(self, target: str | None = None, **setting: Any) -> "go.Figure":
-        """Bars of CAS for the largest pool of a fold.
+        """Draw bars of CAS for the largest pool of a fold.
 
         Parameters
         ----------
@@ -304,13 +170,12 @@ class Choosing(Opened):
         with self._reading() as study:
             pool = study.fold(target or next((fold.name for fold in study.folds), "none")).pools[0]
             rows = ranking([pool], study.setting(**setting))
-            labels = rows["learner"].map(learner_labels(pool.learners))
-            return ranking_bars(rows.assign(label=labels), most=len(rows))
+            return ranking_bars(rows, most=len(rows))
 
     def backtest(
         self, within: str | None = None, *, scores: str | Path | None = None, **setting: Any
     ) -> pd.DataFrame:
-        """The rows of `cas backtest`: how well each score predicts held-out accuracy.
+        """Return the rows of `cas backtest`: how well each score predicts held-out accuracy.
 
         Parameters
         ----------
@@ -319,7 +184,7 @@ class Choosing(Opened):
         scores : str or Path, optional
             A CSV file with the column `learner`, and a column for each further score.
         **setting
-            `k`, `epsilon` and `kernel`.
+            `k`, `epsilon` and `kernel`. By default the paper's, whatever the study's are.
 
         Returns
         -------
@@ -336,15 +201,131 @@ class Choosing(Opened):
             given, ignored = read_scores(study, Path(scores).expanduser()) if scores else (None, [])
             if ignored:
                 warnings.warn(f"These columns hold no score: {', '.join(ignored)}.", stacklevel=2)
-            return backtest(study.pools, study.setting(**setting), part, given)
+            return backtest(study.pools, papers_setting(**setting), part, given)
 
+    # What fails
 
-if TYPE_CHECKING:
-    import networkx as nx
-    import plotly.graph_objects as go
+    def classes(self, learner: str, domain: str | None = None, **setting: Any) -> pd.DataFrame:
+        """Return how a model does on each class of a domain, and how far its circuit drifts.
 
+        Parameters
+        ----------
+        learner : str
+            The model.
+        domain : str, optional
+            Any of the study's domains. By default, all of the model's sources.
+        **setting
+            `k`, `epsilon`, `kernel` and `effect`.
 
-class Circuits(Opened):
+        Returns
+        -------
+        pandas.DataFrame
+            A row a `class`: its `images`, its `recall`, and the class that it is most often
+            `confused_with`, which takes `confused_share` of it. `drift` is the mean from the
+            sources, and `drifting` says whether it is clear of the `noise`.
+
+            `attrs["basis"]` is "measured", "estimated" (without labels) or "sources".
+            `attrs["reason"]` says why a column is NaN.
+
+        Examples
+        --------
+        >>> study = open_study("demo")
+        >>> study.classes(study.advice()["learner"], "street").sort_values("recall")
+        """
+        with self._reading() as study:
+            found = study.learner(learner)
+            where = None if domain is None else _domain_of(found, domain)
+            return class_table(study, found, where, study.setting(**setting))
+
+    def predictions(self, learner: str, domain: str) -> pd.DataFrame:
+        """Return a model's answer to each image of a domain, or a source's validation images.
+
+        Parameters
+        ----------
+        learner : str
+            The model.
+        domain : str
+            Any of the study's domains.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row an image: its `path`, the `predicted` class, the model's `confidence`, and its
+            `label` if it has one. `doubt`, the estimated chance that the answer is wrong, sees no
+            label. `unknown` marks the images that seem to be of none of the classes.
+
+        Examples
+        --------
+        >>> study = open_study("demo")
+        >>> study.predictions(study.advice()["learner"], "street").nlargest(10, "doubt")
+        """
+        with self._reading() as study:
+            found = study.learner(learner)
+            return image_table(study, found, _domain_of(found, domain))
+
+    def features(self, learner: str, domain: str) -> NDArray[np.float32]:
+        """Return what a model's last layer reads of each image.
+
+        Parameters
+        ----------
+        learner : str
+            The model.
+        domain : str
+            Any of the study's domains.
+
+        Returns
+        -------
+        numpy.ndarray, shape (images, width)
+            A row for each row of `predictions`. The study stores them at half precision.
+
+        Examples
+        --------
+        >>> study = open_study("demo")
+        >>> model = study.advice()["learner"]
+        >>> labels = study.predictions(model, "street")["label"]
+        >>> study.features(model, "street")[labels == "digit 3"].mean(axis=0)
+        """
+        with self._reading() as study:
+            found = study.learner(learner)
+            domain = _domain_of(found, domain)
+            return found.features(domain).of(found.predictions(domain).ids)
+
+    # Why it fails
+
+    def explain(
+        self, class_name: str, domain: str, learner: str | None = None, *, units: str | None = None
+    ) -> dict[str, Any]:
+        """Say which units a class loses and gains on a new domain, as `cas explain` does.
+
+        Parameters
+        ----------
+        class_name : str
+            The class.
+        domain : str
+            A held-out or assessed domain.
+        learner : str, optional
+            By default, the model to take for this domain.
+        units : {"concepts", "backbone"}, optional
+            By default concepts, where they can be had. The first call learns them, in about a
+            minute, and the study keeps them. "backbone" gives channels.
+
+        Returns
+        -------
+        dict
+            The sentence, as `summary`; the class's `source_recall`, `recall` and `rival`; and
+            `units`, a table with each `unit`'s `share` of the fall in margin and its `caption`.
+            docs/explaining.md lists the other keys.
+
+        Examples
+        --------
+        >>> open_study("demo").explain("digit 3", "street")["summary"]
+        """
+        with self._reading() as study:
+            found, remark = explained_in(explained(study, class_name, domain, learner), units)
+            if remark:
+                warnings.warn(remark, stacklevel=2)
+            return explanation_record(found)
+
     def matrix(
         self,
         learner: str,
@@ -355,7 +336,7 @@ class Circuits(Opened):
         units: str = "adapter",
         **setting: Any,
     ) -> pd.DataFrame:
-        """S: how like each class's circuit in one domain is to each class's in another.
+        """Return S: how like each class's circuit in one domain is to each class's in another.
 
         Parameters
         ----------
@@ -411,7 +392,7 @@ class Circuits(Opened):
         units: str = "adapter",
         **setting: Any,
     ) -> "go.Figure":
-        """`matrix` as a heatmap, with drifting and entangled cells marked.
+        """Draw `matrix` as a heatmap, with drifting and entangled cells marked.
 
         Parameters
         ----------
@@ -435,7 +416,7 @@ class Circuits(Opened):
     def circuit(
         self, learner: str, domain: str, class_name: str, *, units: str = "adapter", **setting: Any
     ) -> "nx.DiGraph":
-        """One class's circuit in one domain.
+        """Return one class's circuit in one domain.
 
         Parameters
         ----------
@@ -461,7 +442,7 @@ class Circuits(Opened):
         with self._reading() as study:
             chosen = study.setting(units=units, **setting)
             found = _model(study, learner, chosen)
-            circuits = circuits_of(found, domain_of(found, domain), chosen)
+            circuits = circuits_of(found, _domain_of(found, domain), chosen)
         index = found.classes.index(choose("class", class_name, found.classes))
         return circuit_graph(circuits, index)
 
@@ -475,7 +456,7 @@ class Circuits(Opened):
         units: str = "adapter",
         **setting: Any,
     ) -> str:
-        """One class's circuit in two domains, and what differs.
+        """Return a page that shows one class's circuit in two domains, and what differs.
 
         Parameters
         ----------
@@ -508,172 +489,196 @@ class Circuits(Opened):
         names = study.unit_names.get(drift.learner.id, {})
         return to_html(scene(graph, Emphasis(names)), comparison_finding(graph))
 
+    # Changing the study
 
-def _model(study: StudyReader, learner: str, setting: Setting) -> Learner:
-    found = study.learner(learner)
-    if not (found.is_scored_on(setting.units) or found.effects_in(setting.units)):
-        request = ExtendRequest(study=study.name, learner=(found.id,), units=setting.units)
-        remedy = f" Run `{request.command()}`." if study.can_grow else ""
-        raise Undefined(f"The backbone's circuits of {found.id} have not been measured.{remedy}")
-    return found
-
-
-def _drift(
-    study: StudyReader, learner: str, first: str | None, second: str | None, setting: Setting
-) -> Drift:
-    return _compared(_model(study, learner, setting), first, second, setting)
-
-
-def _compared(found: Learner, first: str | None, second: str | None, setting: Setting) -> Drift:
-    if first is None and second is None:
-        return default_drift(found, setting)
-    if first is None or second is None:
-        raise CasError("Name two domains, or none for the mean over all pairs of sources.")
-    return Drift(found, setting, (domain_of(found, first), domain_of(found, second)))
-
-
-class Inspecting(Opened):
-    def classes(self, learner: str, domain: str | None = None, **setting: Any) -> pd.DataFrame:
-        """How a model does on each class of a domain, and how far its circuit drifts there.
-
-        Parameters
-        ----------
-        learner : str
-            The model.
-        domain : str, optional
-            Any of the study's domains. By default, all of the model's sources.
-        **setting
-            `k`, `epsilon`, `kernel` and `effect`.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row a `class`: its `images`, its `recall`, and the class that it is most often
-            `confused_with`, which takes `confused_share` of it. `drift` is the mean from the
-            sources, and `drifting` says whether it is clear of the `noise`.
-
-            `attrs["basis"]` is "measured", "estimated" (without labels) or "sources".
-            `attrs["reason"]` says why a column is NaN.
-
-        Examples
-        --------
-        >>> study = open_study("demo")
-        >>> study.classes(study.advice()["learner"], "street").sort_values("recall")
-        """
-        with self._reading() as study:
-            found = study.learner(learner)
-            where = None if domain is None else domain_of(found, domain)
-            return class_table(study, found, where, study.setting(**setting))
-
-    def predictions(self, learner: str, domain: str) -> pd.DataFrame:
-        """A model's answer to each image of a domain; of a source, to its validation images.
-
-        Parameters
-        ----------
-        learner : str
-            The model.
-        domain : str
-            Any of the study's domains.
-
-        Returns
-        -------
-        pandas.DataFrame
-            A row an image: its `path`, the `predicted` class, the model's `confidence`, and its
-            `label` if it has one. `doubt`, the estimated chance that the answer is wrong, sees no
-            label.
-
-        Examples
-        --------
-        >>> study = open_study("demo")
-        >>> study.predictions(study.advice()["learner"], "street").nlargest(10, "doubt")
-        """
-        with self._reading() as study:
-            found = study.learner(learner)
-            return image_table(study, found, domain_of(found, domain))
-
-    def features(self, learner: str, domain: str) -> NDArray[np.float32]:
-        """What a model's last layer reads of each image.
-
-        Parameters
-        ----------
-        learner : str
-            The model.
-        domain : str
-            Any of the study's domains.
-
-        Returns
-        -------
-        numpy.ndarray, shape (images, width)
-            A row for each row of `predictions`. The study stores them at half precision.
-
-        Examples
-        --------
-        >>> study = open_study("demo")
-        >>> model = study.advice()["learner"]
-        >>> labels = study.predictions(model, "street")["label"]
-        >>> study.features(model, "street")[labels == "digit 3"].mean(axis=0)
-        """
-        with self._reading() as study:
-            found = study.learner(learner)
-            return image_features(study, found, domain_of(found, domain))
-
-    def explain(
-        self, class_name: str, domain: str, learner: str | None = None, *, units: str | None = None
+    def assess(
+        self, folder: str | Path, learner: str | None = None, **flags: Any
     ) -> dict[str, Any]:
-        """Say which units a class loses and gains on a new domain, as `cas explain` does.
+        """Run the models on a new folder of images, with or without labels, as `cas assess` does.
+
+        The folder becomes a domain of the study, which every other method takes by its name.
 
         Parameters
         ----------
-        class_name : str
-            The class.
-        domain : str
-            A held-out or assessed domain.
+        folder : str or Path
+            Loose images, or a subfolder for each class.
         learner : str, optional
-            By default, the model to take for this domain.
-        units : {"concepts", "backbone"}, optional
-            By default concepts, where they can be had. The first call learns them, in about a
-            minute, and the study keeps them. "backbone" gives channels.
+            The model to report on. By default, the one to take there.
+        **flags
+            The command's other flags, such as `name` for the domain, `model` or `min_accuracy`.
 
         Returns
         -------
         dict
-            The sentence, as `summary`; the class's `source_recall`, `recall` and `rival`; and
-            `units`, a table with each `unit`'s `share` of the fall in margin and its `caption`.
-            docs/explaining.md lists the other keys.
+            The keys of `advice`; whether the folder is `labelled`; the files `skipped`; and as
+            DataFrames the model's `predictions` and `drift`, and every model's `scores`. With
+            limits, `gate` holds the command's exit `status` and the `reason` for it.
 
         Examples
         --------
-        >>> open_study("demo").explain("digit 3", "street")["summary"]
+        >>> found = open_study("demo").assess("new_images", name="night")
+        >>> found["learner"], found["accuracy"], found["failing"]
         """
+        from cas_core.runs.assessing import assessment_requests
+
+        given = _as_flags(flags | {"study": self.name, "folder": folder, "learner": learner})
+        request = _work(self._workspace, *assessment_requests(given))
+        assert isinstance(request, AssessRequest)
         with self._reading() as study:
-            found, remark = explained_in(explained(study, class_name, domain, learner), units)
-            if remark:
-                warnings.warn(remark, stacklevel=2)
-            return explanation_record(found)
+            return assessment(assessment_summary(study, request), request)
 
+    def label(
+        self,
+        domain: str,
+        file: str | Path | None = None,
+        *,
+        draw: int | None = None,
+        output: str | Path | None = None,
+        learner: str | None = None,
+    ) -> dict[str, Any] | pd.DataFrame:
+        """Draw a sample of a domain's images to label, or keep labels, as `cas label` does.
 
-class Study(Choosing, Inspecting, Circuits, Changing):
-    """A study's results, as they are at each call. Get one from `open_study` or `run`.
+        Parameters
+        ----------
+        domain : str
+            A held-out or assessed domain.
+        file : str or Path, optional
+            A CSV file with the columns `path` and `class`. The class "unknown" means none.
+        draw : int, optional
+            In place of `file`: how many images to draw. Once all are labelled, they measure.
+        output : str or Path, optional
+            A new CSV file for the drawn images.
+        learner : str, optional
+            The model that the sample measures best. By default, the one to take there.
 
-    A model (`learner`) is named by its id, or by a start of it that no other has. Where a method
-    takes `k`, `epsilon`, `kernel` or `effect`, each that is left out takes the study's default. A
-    damaged or missing file is named in a warning, with the command that mends it.
+        Returns
+        -------
+        pandas.DataFrame or dict
+            With `draw`, each image's `path` beside an empty `class`. With `file`, the number of
+            `labels`, those that it `replaced`, and the `accuracy` with its `basis`.
 
-    Attributes
-    ----------
-    name : str
-        Its name in the workspace.
+        Examples
+        --------
+        >>> open_study("demo").label("street", draw=30, output="labels.csv")
+        """
+        from cas_core.runs.repairing import draw_for_labelling, keep_labels
 
-    Examples
-    --------
-    >>> study = open_study("demo")
-    >>> study.classes(study.advice("street")["learner"], "street")
-    """
+        with self._reading() as study:
+            if draw and not file:
+                place = Path(output).expanduser() if output else None
+                return draw_for_labelling(study, domain, draw, learner, place)
+            if file and not (draw or output):
+                return keep_labels(study, domain, Path(file).expanduser(), learner)
+        raise CasError("Give either a file of labels, or how many images to draw.")
 
-    def _repr_html_(self) -> str:
-        from cas_core.report.sentences import summary_html
+    def repair(
+        self,
+        domain: str,
+        learner: str | None = None,
+        labels: str | Path | None = None,
+        *,
+        random_sample: bool = False,
+        no_circuits: bool = False,
+        force: bool = False,
+    ) -> dict[str, Any]:
+        """Make a new model from an old one and a domain's images, as `cas repair` does.
 
-        return summary_html(read_study(self._workspace, self.name))
+        Parameters
+        ----------
+        domain : str
+            A held-out or assessed domain.
+        learner : str, optional
+            The model to start from, which stays as it is. By default, the one to take there.
+        labels : str or Path, optional
+            A CSV file with the columns `path` and `class`. The study keeps these labels.
+        random_sample : bool, default False
+            The images in `labels` were drawn at random, so their labels may measure accuracy.
+        no_circuits : bool, default False
+            Do not measure the new model's circuits.
+        force : bool, default False
+            Make a repair that would be declined.
+
+        Returns
+        -------
+        dict
+            `learner`, the new model's id, or None with a `reason` where it declines; `from` and
+            `method`; accuracy `before` and `after`, with its `basis`; the same on the sources as
+            `source_before` and `source_after`; and recall by `classes`.
+
+        Examples
+        --------
+        >>> found = open_study("demo").repair("street", no_circuits=True)
+        >>> found["before"], found["after"]
+        """
+        from cas_core.runs.repairing import repair_model
+
+        with self._reading() as study:
+            return repair_model(
+                study,
+                domain,
+                partial(_work, self._workspace),
+                learner=learner,
+                labels=Path(labels).expanduser() if labels else None,
+                random_sample=random_sample,
+                no_circuits=no_circuits,
+                force=force,
+            )
+
+    def export_model(self, path: str | Path, learner: str | None = None) -> str:
+        """Write a model to a file, as `cas export-model` does.
+
+        Parameters
+        ----------
+        path : str or Path
+            Its suffix chooses the format: `.onnx`, `.pt` or `.safetensors`.
+        learner : str, optional
+            By default, the model that the overview shows.
+
+        Returns
+        -------
+        str
+            The id of the model that was written.
+
+        Examples
+        --------
+        >>> open_study("demo").export_model("model.safetensors")
+        """
+        from cas_core.runs.exporting import export_model
+
+        with self._reading() as study, _script_hidden_from_workers():
+            found = study.learner(learner) if learner else model_to_take(study)
+            export_model(study, found, output_path(Path(path).expanduser(), self._workspace))
+            return found.id
+
+    def delete(
+        self,
+        *,
+        learner: str | Sequence[str] | None = None,
+        domain: str | Sequence[str] | None = None,
+    ) -> None:
+        """Remove models or assessed domains for good, as `cas delete` does. The study stays.
+
+        Parameters
+        ----------
+        learner, domain : str or list of str
+            What to remove. Give just one of the two.
+
+        Examples
+        --------
+        >>> open_study("demo").delete(learner="convnet-erm-r16")
+        """
+        from cas_core.runs.managing import delete_part
+
+        delete_part(self._workspace, self.name, learner=learner, domain=domain)
+
+    @contextmanager
+    def _reading(self) -> Iterator[StudyReader]:
+        study = read_study(self._workspace, self.name)
+        try:
+            yield study
+        finally:
+            if notice := damage_notice(study, local=True):
+                warnings.warn(notice, DamageWarning, stacklevel=_CALLER)
 
 
 def open_study(
@@ -746,10 +751,10 @@ def run(
     """
     for file in [plugin] if isinstance(plugin, str | Path) else plugin:
         load_plugin(read_source(file))
-    given = as_flags(flags | {"data": data, "study": study})
+    given = _as_flags(flags | {"data": data, "study": study})
     request = request_from(RunRequest, given, Path(config) if config else None)
     found = Workspace.find(workspace)
-    work(found, request)
+    _work(found, request)
     return Study(request.study, found.path)
 
 
@@ -791,13 +796,13 @@ def add_model(
     from cas_core.runs.adding import add_live
 
     found = Workspace.find(workspace)
-    request = AddingRequest.parse(study=found.spelled(study), **as_flags(options))
+    request = AddingRequest.parse(study=found.spelled(study), **_as_flags(options))
     add_live(found, request, module, sites, name or type(module).__name__)
     return Study(request.study, found.path)
 
 
 def load_model(path: str | Path, factory: str | Callable[[], Any] | None = None) -> Any:
-    """The `torch.nn.Module` in a file from `cas export-model`, on the CPU. Nothing is downloaded.
+    """Return the `torch.nn.Module` in a `.safetensors` file from `cas export-model`.
 
     Parameters
     ----------
@@ -820,3 +825,58 @@ def load_model(path: str | Path, factory: str | Callable[[], Any] | None = None)
 
     given = read_factory(factory) if isinstance(factory, str) else factory
     return call(LoadExport(Path(path), given))
+
+
+def _domain_of(learner: Learner, typed: str) -> str:
+    return choose("domain", typed, learner.domains)
+
+
+def _as_flags(keywords: dict[str, Any]) -> dict[str, Any]:
+    """Return keywords as flags: without None, with paths as text and arrays as lists."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    return to_jsonable_python(given, fallback=lambda value: np.asarray(value).tolist())
+
+
+def _work(workspace: Workspace, *requests: Request) -> Request:
+    """Carry out requests with a progress bar, and return the last as the run understood it."""
+    from cas_core.runs.runner import failure_lines, requests_of, run_with_bar
+
+    with _script_hidden_from_workers():
+        status = run_with_bar(workspace, *requests)
+    for line in failure_lines(status):
+        warnings.warn(line, stacklevel=3)
+    return requests_of(status.record)[-1]
+
+
+@contextmanager
+def _script_hidden_from_workers() -> Iterator[None]:
+    """A spawned worker would run the user's script again, unless that guards its `__main__`."""
+    script = sys.modules["__main__"]
+    spec, script.__spec__ = getattr(script, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        script.__spec__ = spec
+
+
+def _model(study: StudyReader, learner: str, setting: Setting) -> Learner:
+    found = study.learner(learner)
+    if not (found.is_scored_on(setting.units) or found.effects_in(setting.units)):
+        request = ExtendRequest(study=study.name, learner=(found.id,), units=setting.units)
+        remedy = f" Run `{request.command()}`." if study.can_grow else ""
+        raise Undefined(f"The backbone's circuits of {found.id} have not been measured.{remedy}")
+    return found
+
+
+def _drift(
+    study: StudyReader, learner: str, first: str | None, second: str | None, setting: Setting
+) -> Drift:
+    return _compared(_model(study, learner, setting), first, second, setting)
+
+
+def _compared(found: Learner, first: str | None, second: str | None, setting: Setting) -> Drift:
+    if first is None and second is None:
+        return default_drift(found, setting)
+    if first is None or second is None:
+        raise CasError("Name two domains, or none for the mean over all pairs of sources.")
+    return Drift(found, setting, (_domain_of(found, first), _domain_of(found, second)))

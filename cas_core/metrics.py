@@ -1,10 +1,6 @@
-"""How well a model classifies, all from one confusion matrix.
+"""The statistics that several features share: accuracy, calibration and rank correlation.
 
-Temperature scaling (Guo et al., "On Calibration of Modern Neural Networks", ICML 2017).
-
-Spearman's rank correlation, without the second that importing scipy.stats takes.
-
-Two classifiers' answers to the same images.
+SciPy's larger modules are imported where they are used, because every command imports this one.
 """
 
 from collections.abc import Sequence
@@ -13,47 +9,54 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import bdtr, log_softmax
 
 from cas_core.errors import Undefined
 
-Z_90 = 1.6448536269514722
-
-
-# Logits [n, c] and labels [n], which are negative where an image has none.
-Labelled = tuple[NDArray[np.float32], NDArray[np.int64]]
-
-_MOST_CALIBRATING = 500  # images of a domain
-
-
 Matrix = NDArray[np.float64]
-
-
-_DRAWS = 2000
-
-
-_UNLIKELY = 0.05
-
-
 Floats = NDArray[np.float32]
+Integers = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+# Logits [n, c] and labels [n], which are negative where an image has none.
+Labelled = tuple[Floats, Integers]
+
+COVERAGE = 0.9  # of every interval around an accuracy
+Z_90 = NormalDist().inv_cdf((1 + COVERAGE) / 2)
+SIGNIFICANCE = 0.05  # of every test
+_MOST_CALIBRATING = 500  # images of a domain, which are plenty for one parameter
+_BOOTSTRAP_DRAWS = 2000
 
 
 class Accuracy(NamedTuple):
+    """The rates of one confusion matrix."""
+
     accuracy: float
     balanced: float  # the mean recall of the classes that have images
     majority: float  # the accuracy of always naming the largest class
-    recall: NDArray[np.float64]  # [c]; NaN for a class with no images
-    false_positive_rate: NDArray[np.float64]  # [c]: the share of other images given this class
+    recall: Matrix  # [c]; NaN for a class with no images
+    false_positive_rate: Matrix  # [c]: the share of other images given this class
 
 
-def confusion(labels: ArrayLike, predicted: ArrayLike, classes: int) -> NDArray[np.int64]:
-    """Counts [true class, predicted class]. Images with a negative label (none) are left out."""
+class Share(NamedTuple):
+    """A share of some images, such as an accuracy or a recall, with its 90 % interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+NO_SHARE = Share(np.nan, np.nan, np.nan)
+
+
+def confusion(labels: ArrayLike, predicted: ArrayLike, classes: int) -> Integers:
+    """Return counts [true class, predicted class]. Images with a negative label are left out."""
     truth, answers = np.asarray(labels, np.int64), np.asarray(predicted, np.int64)
     cells = (truth * classes + answers)[truth >= 0]
     return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
 
-def accuracy(counts: NDArray[np.int64]) -> Accuracy:
-    """The rates of a `confusion` matrix C [c, c], or of a sum of them.
+def accuracy(counts: Integers) -> Accuracy:
+    """Return the rates of a confusion matrix C [c, c].
 
     With N = Σ C and n_k = Σ_j C_kj: accuracy is tr C / N, class k's recall C_kk / n_k, and its
     false-positive rate (Σ_i C_ik − C_kk) / (N − n_k).
@@ -65,46 +68,65 @@ def accuracy(counts: NDArray[np.int64]) -> Accuracy:
         recall = correct / images
         false_positive_rate = (counts.sum(axis=0) - correct) / (total - images)
     return Accuracy(
-        float(correct.sum() / total),
-        float(np.nanmean(recall)),
-        float(images.max() / total),
-        recall,
-        false_positive_rate,
+        accuracy=float(correct.sum() / total),
+        balanced=float(np.nanmean(recall)),
+        majority=float(images.max() / total),
+        recall=recall,
+        false_positive_rate=false_positive_rate,
     )
 
 
-def accuracy_interval(right: float, images: float) -> tuple[float, float]:
-    """Wilson's (1927) 90 % interval for a share p = `right` / n, where z = 1.645:
+def counted_share(right: int, images: int) -> Share:
+    """Return the share `right` / `images`, with Wilson's interval."""
+    from scipy.stats import binomtest
 
-    (p + z²/2n ± z·√(p(1 − p)/n + z²/4n²)) / (1 + z²/n)
-    """
-    share, pull = right / images, Z_90**2 / images
-    half = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
-    low, high = (share + pull / 2 + np.array([-half, half])) / (1 + pull)
-    return max(float(low), 0), min(float(high), 1)
+    low, high = binomtest(right, images).proportion_ci(COVERAGE, method="wilson")
+    return Share(right / images, float(low), float(high))
 
 
-def softmax(logits: NDArray) -> NDArray:
-    lead = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return lead / lead.sum(axis=1, keepdims=True)
+class PairedMistakes(NamedTuple):
+    """The numbers of images on which exactly one of two classifiers is wrong."""
+
+    only_first: int
+    only_second: int
+
+    @classmethod
+    def between(cls, first_wrong: Mask, second_wrong: Mask) -> "PairedMistakes":
+        """Count them, from whether each classifier is wrong on the same images."""
+        return cls(
+            int(np.sum(first_wrong & ~second_wrong)), int(np.sum(second_wrong & ~first_wrong))
+        )
+
+    @property
+    def p_value(self) -> float:
+        """The p-value of McNemar's exact test: twice the binomial tail of the smaller count."""
+        return min(2 * float(bdtr(min(self), sum(self), 0.5)), 1)
+
+    @property
+    def may_be_chance(self) -> bool:
+        """Whether two equally good classifiers could well differ this much."""
+        return self.p_value >= SIGNIFICANCE
 
 
-def log_probabilities(logits: NDArray, labels: NDArray[np.int64]) -> NDArray[np.float64]:
-    """log softmax(logits)[i, labels[i]] for each row i."""
-    gaps = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
-    return gaps[np.arange(len(labels)), labels] - np.log(np.exp(gaps).sum(axis=1))
+def log_probabilities(logits: NDArray, labels: Integers) -> Matrix:
+    """Return log softmax(logits)[i, labels[i]] for each row i."""
+    return log_softmax(logits.astype(np.float64), axis=1)[np.arange(len(labels)), labels]
 
 
 def calibrating_scale(domains: Sequence[Labelled]) -> float:
-    """The inverse temperature s that maximises Σ over domains of mean log softmax(s·z)[y].
+    """Return the inverse temperature s that maximises Σ over domains of mean log softmax(s·z)[y].
 
-    Each domain has logits z [n, c] and labels y [n]. That domains count alike is ours.
+    Each domain has logits z [n, c] and labels y [n]. This is temperature scaling (Guo et al.,
+    2017). That domains count alike is ours.
     """
-    from scipy.optimize import minimize_scalar  # every command would pay for its import
+    from scipy.optimize import minimize_scalar
 
-    known = [(z[y >= 0], y[y >= 0]) for z, y in domains if (y >= 0).any()]
-    strides = (slice(None, None, -(-len(y) // _MOST_CALIBRATING)) for _, y in known)
-    samples = [(z[s], y[s]) for (z, y), s in zip(known, strides, strict=True)]
+    samples = []
+    for logits, labels in domains:
+        rows = np.flatnonzero(labels >= 0)
+        if len(rows):
+            rows = rows[:: int(np.ceil(len(rows) / _MOST_CALIBRATING))]
+            samples.append((logits[rows], labels[rows]))
 
     def loss(log_scale: float) -> float:
         return -sum(log_probabilities(np.exp(log_scale) * z, y).mean() for z, y in samples)
@@ -113,14 +135,26 @@ def calibrating_scale(domains: Sequence[Labelled]) -> float:
 
 
 class Correlation(NamedTuple):
+    """A rank correlation with its interval, and the number of pairs behind it."""
+
     rho: float
     low: float
     high: float
     n: int
 
 
+def rank_correlation(scores: Matrix, outcomes: Matrix) -> float:
+    """Return Spearman's ρ of two arrays [n], or raise `Undefined` where one has no order."""
+    from scipy.stats import spearmanr
+
+    for name, values in (("score", scores), ("outcome", outcomes)):
+        if values.min() == values.max():
+            raise Undefined(f"Every {name} is the same, so there is no order to compare.")
+    return float(spearmanr(scores, outcomes).statistic)
+
+
 def spearman(scores: ArrayLike, outcomes: ArrayLike, level: float = 0.95) -> Correlation:
-    """Spearman's ρ: Pearson's correlation of the ranks of two [n] arrays, where neither is NaN.
+    """Return Spearman's ρ with an interval, over the entries [n] where neither array is NaN.
 
     The interval is tanh(z ± Φ⁻¹((1 + level) / 2) · σ), with Fisher's z = artanh ρ and
     σ² = (1 + ρ²/2) / (n − 3) (Bonett and Wright, 2000). It takes the entries to be independent.
@@ -144,7 +178,7 @@ def spearman(scores: ArrayLike, outcomes: ArrayLike, level: float = 0.95) -> Cor
 def cluster_interval(
     scores: ArrayLike, outcomes: ArrayLike, clusters: ArrayLike, level: float = 0.95
 ) -> tuple[float, float]:
-    """The percentile interval of ρ when whole clusters are drawn again, with replacement.
+    """Return the percentile interval of ρ when whole clusters are drawn again, with replacement.
 
     All three are [n]. A draw that holds entry j w_j times gives entry i the rank
     Σ_j w_j ([x_j < x_i] + ½ [x_j = x_i]), and ρ is the w-weighted correlation of those ranks.
@@ -152,44 +186,14 @@ def cluster_interval(
     """
     names, cluster_of = np.unique(clusters, return_inverse=True)
     even = np.full(len(names), 1 / len(names))
-    weights = np.random.default_rng(0).multinomial(len(names), even, _DRAWS)[:, cluster_of] * 1.0
+    draws = np.random.default_rng(0).multinomial(len(names), even, _BOOTSTRAP_DRAWS)
+    weights = draws[:, cluster_of].astype(np.float64)
     # Less their mean, the ranks are half of the weighted sum of signs.
     x, y = (weights @ np.sign(v - v[:, None]) for v in np.array([scores, outcomes], np.float64))
     spread = np.sqrt(np.vecdot(weights, x * x) * np.vecdot(weights, y * y))
-    if not (ordered := spread > 0).any():
+    ordered = spread > 0
+    if not ordered.any():
         raise Undefined("No draw has an order to compare.")
     rho = np.vecdot(weights, x * y)[ordered] / spread[ordered]
     low, high = np.quantile(rho, [(1 - level) / 2, (1 + level) / 2]).clip(-1, 1).tolist()
     return low, high
-
-
-def rank_correlation(scores: Matrix, outcomes: Matrix) -> float:
-    """corr(rank x, rank y) for x and y [n]. Ties share their mean rank (Spearman, 1904)."""
-    for name, values in (("score", scores), ("outcome", outcomes)):
-        if values.min() == values.max():
-            raise Undefined(f"Every {name} is the same, so there is no order to compare.")
-    return float(np.corrcoef(_ranks(scores), _ranks(outcomes))[0, 1])
-
-
-def _ranks(values: Matrix) -> Matrix:
-    """Tied values share the mean of their ranks."""
-    _, positions, ties = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(ties) - (ties - 1) / 2)[positions]
-
-
-class Discord(NamedTuple):
-    """The numbers of images on which exactly one of the two is wrong."""
-
-    only_first: int
-    only_second: int
-
-    @property
-    def p_value(self) -> float:
-        """McNemar's exact test: twice the binomial tail of the smaller count, at even odds."""
-        from scipy.special import bdtr  # every command would pay for its import
-
-        return min(2 * float(bdtr(min(self), sum(self), 0.5)), 1)
-
-    @property
-    def may_be_chance(self) -> bool:
-        return self.p_value >= _UNLIKELY

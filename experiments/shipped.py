@@ -74,7 +74,7 @@ def pacs(workspace: Workspace, name: str) -> None:
 
 def _carry_out(workspace: Workspace, runs: list[RunRequest]) -> None:
     for run in runs:
-        if failures := run_to_end(workspace, run, lambda words, share: None, print).failures:
+        if failures := run_to_end(workspace, [run], lambda words, share: None, print).failures:
             raise SystemExit(str(failures))
 
 

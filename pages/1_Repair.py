@@ -1,4 +1,4 @@
-"""Fit a model to a new domain, see what that gains, and label the images that would help."""
+"""Label a sample of a new domain, fit a model to that domain, and see what it gains."""
 
 import streamlit as st
 
@@ -20,7 +20,7 @@ with page("Repair", (domain_box, learner_box), figures_first=True) as chosen:
         with right, st.container(border=True, gap="xsmall"), section():
             labelling_panel(state)
         finish_frame()
-        wait_for_a_pause(state)
+        wait_for_a_pause()
         outcome(state, headline, left)
     else:
         no_domain(chosen)

@@ -10,7 +10,7 @@ from pages.parts.circuits import circuits_view
 from pages.parts.controls import ONE_CLASS, SLIDERS, other_class_box, units_box
 from pages.parts.frame import page
 from pages.parts.links import bound, change, hold
-from pages.parts.new_domains import offer_features
+from pages.parts.new_domains import offer_judging
 from pages.parts.selection import Selection
 from pages.parts.story import story_view
 from pages.parts.widgets import note
@@ -30,8 +30,8 @@ def explained(chosen: Selection, domain: str) -> Explanation | None:
     try:
         return explanation(chosen.study, chosen.learner, domain, chosen.cls)
     except Undefined as missing:
-        if not offer_features(chosen, "To say why a class falls, the study needs features."):
-            note("Why it falls in <b>{}</b> is not known. {}", domain, message(missing))
+        note("Why it falls in <b>{}</b> is not known. {}", domain, message(missing))
+        offer_judging(chosen, chosen.learner)
         return None
 
 

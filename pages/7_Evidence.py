@@ -1,33 +1,33 @@
-"""How far the ranking can be trusted, on this study's own data."""
+"""How far the ranking by CAS can be trusted, on this study's own data."""
 
 import streamlit as st
 
-from cas_core.ranking.scores import SCORES
-from pages.parts import evidence as backtest_views
-from pages.parts import evidence as certainty_views
-from pages.parts import evidence as new_domain
-from pages.parts.controls import SLIDERS, kernel_box, learner_box, ratio_slider, target_box
+from pages.parts import evidence
+from pages.parts.controls import (
+    SLIDERS,
+    compares_models,
+    kernel_box,
+    learner_box,
+    ratio_slider,
+    target_box,
+)
 from pages.parts.frame import page
 from pages.parts.links import choice
-from pages.parts.scores import is_variant_of_cas
 
-VIEWS = {
-    "Scores": backtest_views.scores,
-    "Ties": certainty_views.ties,
-    "Classes": backtest_views.classes,
-    "Accuracy estimate": backtest_views.estimate,
-    "Source domains": backtest_views.source_count,
-    "Graded shift": certainty_views.graded_shift,
-    "New domain": new_domain.assessment,
+BACK_TESTS = {
+    "Scores": evidence.scores,
+    "Accuracy estimate": evidence.estimate,
+    "Source domains": evidence.source_count,
 }
+OTHERS = {"Ties": evidence.ties, "Graded shift": evidence.graded_shift}
 
-# The estimate is from one score, and only CAS and its variants move with K, ε and the kernel.
-score = st.query_params.get("score", "recommended")
-fixed = score in SCORES.ours and not (score == "cas" or is_variant_of_cas(score))
-settings = (*SLIDERS, kernel_box)
-if fixed and st.query_params.get("view") == "Accuracy estimate":
-    settings = (ratio_slider,)
+# A back-test is taken at the paper's K, ε and kernel, so that none can be tuned until it passes.
+settings = (*SLIDERS, kernel_box) if st.query_params.get("view") in OTHERS else (ratio_slider,)
 
 with page("Evidence", sidebar=(target_box, learner_box, *settings)) as chosen:
     headline = st.container(gap="xsmall")
-    VIEWS[choice(chosen, "view", "Evidence", list(VIEWS))](chosen, headline)
+    if compares_models(chosen):
+        views = BACK_TESTS | OTHERS
+        views[choice(chosen, "view", "Evidence", list(views))](chosen, headline)
+    else:
+        evidence.graded_shift(chosen, headline)

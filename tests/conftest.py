@@ -20,6 +20,10 @@ from cas_core.study.workspace import Workspace
 os.environ.setdefault("CAS_CONCEPT_NAMES", "0")
 
 
+# No test downloads the real references unless it names them.
+os.environ.setdefault("CAS_REFERENCES", "none")
+
+
 @pytest.fixture(scope="session")
 def pacs():
     if not (path := os.environ.get("CAS_TEST_PACS")):

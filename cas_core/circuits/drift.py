@@ -21,7 +21,6 @@ from cas_core.circuits.similarity import circuits_of, mean_matrix, similarity_ma
 from cas_core.display.heatmaps import Axis, Shading, drift_marks, entanglement_marks, heatmap
 from cas_core.display.text import Markup, counted, listed, markup
 from cas_core.errors import Undefined
-from cas_core.estimates.rates import confusion_in
 from cas_core.metrics import Matrix
 from cas_core.settings.measurements import Setting
 from cas_core.study.learner import Learner, extent
@@ -167,7 +166,7 @@ class Drift:
         """Counts [true, predicted] in `to`, or else in these domains, as far as predicted yet."""
         domains = self.domains if self.to is None else [self.to]
         predicted = (name for name in domains if self.learner.has("predictions", name))
-        return confusion_in(self.learner, *predicted)
+        return self.learner.confusion(*predicted)
 
     @property
     def confusion_shares(self) -> Matrix:

@@ -20,8 +20,7 @@ from numpy.typing import NDArray
 
 from cas_core.circuits.units import feature_ids
 from cas_core.errors import Undefined
-from cas_core.estimates.class_report import FEWEST_OF_A_CLASS, class_report
-from cas_core.estimates.second_opinion import opinion
+from cas_core.estimates.class_report import FEWEST_OF_A_CLASS, class_report, class_weights
 from cas_core.metrics import Matrix
 from cas_core.study import memo
 from cas_core.study.concepts import concepts_file, read_concepts
@@ -145,12 +144,9 @@ def head_units(
 
     Without a `kind` they are concepts where those have been learned, and channels elsewhere.
     """
-    if learner.record.repaired:
-        parent = learner.record.repaired.parent
-        raise Undefined(f"{learner.id} is a repair. Explain its parent, {parent}.")
     names = [*(sources or learner.fold.sources), domain]
     classes = [(name, *class_weights(study, learner, name)) for name in names]
-    estimated = class_report(study, learner, domain).basis == "estimated"
+    estimated = class_report(study, learner, domain).has_estimated_classes
     is_learned_on = domain not in learner.fold.sources and {*names[:-1]} <= {*learner.fold.sources}
     file = concepts_file(study, learner, domain) if is_learned_on else None
     if file and kind != "backbone":
@@ -162,18 +158,6 @@ def head_units(
             "learns them for the sources and a new domain."
         )
     return _channels(learner, classes, estimated)
-
-
-def class_weights(study: StudyReader, learner: Learner, domain: str) -> tuple[Ids, Matrix]:
-    """Return a domain's image ids, and how far each image counts for each class."""
-    found = learner.predictions(domain)
-    if (found.labels < 0).any():
-        reason = class_report(study, learner, domain).reason
-        if reason:
-            raise Undefined(reason)
-        shares = opinion(study, learner, domain).on(found.ids)
-        return found.ids, shares / shares.sum(axis=1, keepdims=True, dtype=np.float64)
-    return found.ids, np.eye(len(learner.classes))[found.labels]
 
 
 @cached()

@@ -28,7 +28,7 @@ from cas_core.cli.output import print_json, print_table
 from cas_core.data.catalog import Catalog
 from cas_core.display.text import counted
 from cas_core.errors import CasError
-from cas_core.ranking.choice import deciding_fold
+from cas_core.ranking.choice import fold_to_choose_from
 from cas_core.runs.plans import read_data
 from cas_core.settings.requests import DATA_FLAGS, DataRequest
 from cas_core.study.progress import progress_bar
@@ -55,7 +55,7 @@ def check(location: str | None, study: str | None, as_json: bool, **options: Any
             scanned = read_data(workspace(), location, request, lambda stage: show(stage, 0))
         catalogs = [scanned.catalog]
     elif found and not given(options):
-        catalogs = list(map(found.catalog, catalogs_of(found, deciding_fold(found))))
+        catalogs = list(map(found.catalog, catalogs_of(found, fold_to_choose_from(found))))
     else:
         raise CasError("Name the data, or else a study with --study and no other choice.")
     labels = audit_labels(found, catalogs) if found else None

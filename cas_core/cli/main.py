@@ -6,7 +6,7 @@ import click
 
 from cas_core.cli import app, data, managing, running, sharing
 from cas_core.cli.circuits import explain, matrix
-from cas_core.cli.estimates import repair
+from cas_core.cli.estimates import label, repair
 from cas_core.cli.options import factory_option, plugin_option, workspace_option
 from cas_core.cli.output import escape_unprintable
 from cas_core.cli.ranking import backtest, rank
@@ -36,6 +36,7 @@ for command in (
     *managing.COMMANDS,
     *sharing.COMMANDS,
     explain,
+    label,
     repair,
     rank,
     matrix,

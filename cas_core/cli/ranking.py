@@ -1,7 +1,4 @@
-"""The commands that read a study.
-
-`cas backtest`.
-"""
+"""`cas rank` and `cas backtest`, and the ranking that `cas add-model` prints."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -26,15 +23,21 @@ from cas_core.cli.options import (
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.errors import CasError
 from cas_core.ranking import backtest as backtesting
-from cas_core.ranking.backtest import WITHIN_BACKBONE, Within, interval_note, score_marks, summary
+from cas_core.ranking.backtest import (
+    WITHIN_BACKBONE,
+    Within,
+    interval_note,
+    papers_setting,
+    score_marks,
+    summary,
+)
 from cas_core.ranking.certainty import certainty_seconds
+from cas_core.ranking.choice import starred
 from cas_core.ranking.scores import SCORES, cas_name, read_scores
 from cas_core.ranking.table import (
     AVERAGED,
+    full_ranking,
     over_seeds,
-    standings,
-    starred,
-    with_copies,
     with_deviation,
 )
 from cas_core.ranking.variants import have_uneven_heads, heads_warning
@@ -84,11 +87,10 @@ def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any)
 
 
 def show_added(request: AddModelRequest, as_json: bool) -> None:
-    """The added models' ranking. A model that is alone in its pool gets a diagnosis."""
+    """Print the added models' ranking. A model that is alone in its pool gets a diagnosis."""
     study = read_study(workspace(), request.study)
     pools = {pool.name: pool for pool in study.pools if pool.learners[0].record.added}
-    table = starred(standings(list(pools.values()), study.default_setting), study)
-    table = with_copies(table, study)
+    table = full_ranking(study, list(pools.values()), study.default_setting, starred(study))
     added = {x.id: x.record.added for pool in pools.values() for x in pool.learners}
     table["assumed"] = [each.assumed if each else () for each in map(added.get, table["learner"])]
     if as_json:
@@ -96,7 +98,11 @@ def show_added(request: AddModelRequest, as_json: bool) -> None:
         return
     for name, rows in table.groupby("pool", sort=False):
         _print_assumptions(rows)
-        _print_pool(str(name), rows, "cas")
+        if len(rows) > 1 or rows["cas"].notna().any():
+            _print_pool(str(name), rows, "cas")
+        else:
+            for warning in rows["warnings"].iloc[0]:
+                note(f"Warning: {warning}")
         if len(rows) == 1 and rows["cas"].notna().all():
             drift = Drift(pools[str(name)].learners[0], study.default_setting)
             print_table(
@@ -106,7 +112,7 @@ def show_added(request: AddModelRequest, as_json: bool) -> None:
 
 
 def _print_assumptions(rows: pd.DataFrame) -> None:
-    """Once for the models that were read alike."""
+    """Print how the models were read, once for those that were read alike."""
     for assumed, alike in rows.groupby("assumed", sort=False):
         for learner, accuracy in zip(alike["learner"], alike["source_accuracy"], strict=True):
             known = f"{accuracy:.1%}" if pd.notna(accuracy) else "not measured"
@@ -116,9 +122,8 @@ def _print_assumptions(rows: pd.DataFrame) -> None:
 
 def _state_cost(pools: Sequence[Pool], setting: Setting) -> None:
     with suppress(CasError):
-        if (
-            seconds := sum(certainty_seconds(pool, setting) for pool in pools)
-        ) > _UNANNOUNCED_SECONDS:
+        seconds = sum(certainty_seconds(pool, setting) for pool in pools)
+        if seconds > _UNANNOUNCED_SECONDS:
             note(f"This takes up to about {duration_words(seconds)}. Ctrl-C keeps finished parts.")
 
 
@@ -129,15 +134,14 @@ def _print_pool(pool: str, rows: pd.DataFrame, by: str) -> None:
         else ""
         for row in rows.itertuples()
     ]
-    marks = rows["is_recommended"].map({True: "recommended", False: ""})
-    marks = marks.mask(rows["is_model_to_take"], "★ recommended: the model to take")
+    marks = rows["is_model_to_take"].map({True: "★ the model to take", False: ""})
     shown = rows[list(dict.fromkeys([*_SHOWN, by]))]
     if rows["learner"].str.rpartition("-")[0].duplicated().any():  # as in a sweep
         shown.insert(2, "label", rows["label"])
     shown = shown.rename(columns={"source_balanced_accuracy": "balanced"})
     print_table(shown.assign(**{"tied for": spans, "": marks}), f"Pool {pool}")
-    if (rows["is_recommended"] & (rows["rank"] > 1)).any():
-        print("CAS and the recommended score disagree. `cas backtest` shows which did better.")
+    if (rows["is_model_to_take"] & (rows["rank"] > 1)).any():
+        print("CAS does not choose the model. `cas backtest` shows how well it predicts accuracy.")
     for reason, learners in rows[rows[by].isna()].groupby("reason")["learner"]:
         note(f"{', '.join(learners)}: {reason}")
     for warning, learners in rows.explode("warnings").groupby("warnings", sort=False)["learner"]:
@@ -178,7 +182,7 @@ def backtest(
     if ignored:
         note(f"Left out, for want of a heading or of numbers: {', '.join(ignored)}.")
     with threadpool_limits(1):  # its matrices are small, so threads would only wait for each other
-        rows = backtesting.backtest(study.pools, study.setting(**setting), within, given)
+        rows = backtesting.backtest(study.pools, papers_setting(**setting), within, given)
     for warning in held_out_copy_warnings(study, study.learners):
         note(f"Warning: {warning}")
     if as_json:
@@ -199,11 +203,13 @@ def _print_series(rows: pd.DataFrame, within: Within | None) -> None:
     def show(table: pd.DataFrame, title: str) -> None:
         print_table(table.rename(names).reset_index(names="score", allow_duplicates=True), title)
 
-    repeated = [WITHIN_BACKBONE] * (within == "backbone")
-    title = f"Pools {', '.join(rows['pool'].unique())}{f', by {within}' * bool(within)}"
-    show(summary(rows).drop(columns=repeated), title)
-    unknown = "; † from your file, so what it has seen is not known"
-    print(f"* needs images of the held-out domain{unknown * rows['needs_target'].hasnans}\n")
+    repeated = [WITHIN_BACKBONE] if within == "backbone" else []
+    title = f"Pools {', '.join(rows['pool'].unique())}"
+    show(summary(rows).drop(columns=repeated), f"{title}, by {within}" if within else title)
+    legend = "* needs images of the held-out domain"
+    if rows["needs_target"].hasnans:
+        legend += "; † from your file, so what it has seen is not known"
+    print(f"{legend}\n")
     if within:
         return
     for over, column in (("models", "spearman"), ("backbones", "backbones")):

@@ -15,7 +15,7 @@ from cas_core.cli.options import (
 )
 from cas_core.cli.output import note
 from cas_core.errors import CasError
-from cas_core.ranking.choice import deciding_fold, model_to_take
+from cas_core.ranking.choice import fold_to_choose_from, model_to_take
 from cas_core.runs.examples import install_example
 from cas_core.runs.exporting import export_model as write_model
 from cas_core.runs.exporting import format_of, loading_lines
@@ -29,7 +29,7 @@ _study_argument = click.argument("name", metavar="STUDY")
 _target_option = click.option(
     "--target",
     metavar="DOMAIN",
-    help="Take the model from the fold that holds this domain out. Default: from all domains.",
+    help="Take the model from the fold that holds this domain out. Default: the overview's.",
 )
 
 
@@ -52,13 +52,13 @@ def report(
     from cas_core.report.summary import Summary
 
     study = opened(name)
-    fold = deciding_fold(study, target)
+    fold = fold_to_choose_from(study, target)
     if domain:
         about = named_domain(study, domain)
     elif target:
         about = fold.target if fold.name == fold.target else None  # not of a fold on earlier data
     else:
-        about = default_domain(study, fold)
+        about = default_domain(study)
     summary = Summary(study, about, fold.name)
     page = report_html(summary, study.setting(**setting), images=not no_images)
     write_bytes(output, page.encode())

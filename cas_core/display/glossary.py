@@ -21,8 +21,6 @@ TERMS = {
     "similarity": "How alike two circuits are, from 0 (nothing shared) to 1 (the same).",
     "CAS": "Circuit alignment score: how alike a class's circuits are across source domains, "
     "minus how alike different classes' are. It orders models and is no estimate of accuracy.",
-    "fair CAS": "CAS on the same share of every layer, with each layer weighing as its number of "
-    "units and no edges. Unlike CAS, it can compare architectures.",
     "same class": "The mean similarity of a class's circuit to its own in another source domain.",
     "other class": "The mean similarity of a class's circuit to other classes' in another domain.",
     "drift": "How much a class's circuit changes between domains: 1 minus its similarity. "
@@ -80,19 +78,26 @@ TERMS = {
     "gap": "Mean same-class minus mean other-class similarity, in standard deviations (d′).",
     "ρ": "Spearman's rank correlation: 1 is the same order, 0 no relation, −1 the reverse.",
     "regret": "The best held-out accuracy in the pool, minus that of the score's first choice.",
-    "recommended": "The score that we would choose by: the probability that a model gives "
-    "the right class on the sources' validation images, mostly after they are turned into line "
-    "drawings, retextured, blurred or made noisy. Its confidence is calibrated first.",
-    "model to take": "For a new domain, the best there by its labels or by the estimate, among the "
-    "models that never saw it. With no domain, the first by the recommended score.",
-    "measured": "Counted on labelled images that the model never trained on.",
-    "estimated": "Worked out with no labels, from how the new images cluster in the models' "
-    "features. It assumes that the classes are those of the sources.",
+    "recommended": "The probability that a model gives the right class on the sources' validation "
+    "images, mostly after they are turned into line drawings, retextured, blurred or "
+    "made noisy. Its confidence is calibrated first.",
+    "model to take": "The most accurate model: by the new domain's labels, else by the estimate, "
+    "else on the sources.",
+    "measured": "Counted on labelled images that the model never trained on: all of the domain's, "
+    "or a sample drawn at random.",
+    "estimated": "Worked out without labels, from what the references take each image for. The "
+    "more they disagree, the wider the interval.",
+    "reference": "A fixed, strong network that you did not train. A linear probe on it learns your "
+    "classes from the sources, and judges the new images.",
+    "unknown": "An image that the references take for none of the model's classes, or that was "
+    "labelled so. Whatever the model answers is wrong.",
+    "fails": "A class fails if the whole 90% interval of its recall lies below 80%, and holds if "
+    "it lies above.",
+    "unsure": "The interval of its recall holds 80%, or too few images are clearly of this class.",
+    "absent": "The domain seems to have no image of this class.",
     "sources alone": "No image of a new domain has a part in it, so it is no forecast for one.",
-    "repair": "The model's last layer, fitted again to the new domain's images. It takes seconds, "
-    "and needs no labels.",
-    "tied in robustness": "Chance alone would open a gap this wide more than one time in twenty, "
-    "by a paired test on the validation images.",
+    "repair": "The model's last layer, fitted again to the new images and to the sources. It takes "
+    "seconds.",
     "tied": "Two models are tied when other images from the same domains could reverse them: "
     "the 95% interval of their difference holds 0.",
     "balanced accuracy": "The mean of the classes' recalls, so that a large class counts no more "

@@ -74,6 +74,11 @@ def _regular_plural(noun: str) -> str:
     return f"{noun}s"
 
 
+def points(share: float, form: str = ".1f") -> str:
+    """Return a difference of two accuracies in points, such as "2.5 points"."""
+    return f"{100 * share:{form}} points".replace("-", "−")
+
+
 def listed(names: Iterable[object], most: int = 4) -> Markup:
     """Return names in bold as "a, b and c", or the first `most` of them and "7 more"."""
     parts: list[str] = [markup("<b>{}</b>", name) for name in names]

@@ -4,7 +4,8 @@
 measurement as done last, so a task may be killed at any moment.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
@@ -29,10 +30,14 @@ from cas_core.settings.measurements import (
 )
 from cas_core.settings.names import Units
 from cas_core.study.effects import Activations, EffectTable, prune
+from cas_core.study.files import DamagedFile
+from cas_core.study.folders import measurement_in
 from cas_core.study.measurements import (
+    Features,
     Predictions,
     Sample,
     compact,
+    read_features,
     read_predictions,
     read_table,
     write_features,
@@ -57,7 +62,7 @@ def measure_features(loaded: Loaded, what: Measurement, progress: CountProgress)
     """Store the features of a set of images, and its logits too unless the study has them."""
     folder, head = loaded.learner.folder, loaded.network.head
     rows = rows_of(loaded.catalog(what.images.domain), loaded.learner.fold, what.images)
-    logits, features = _one_pass(loaded, what.images, rows, progress, head.in_features)
+    logits, features = _pass_over_unseen(loaded, what.images, rows, progress)
     predictions = what.replace(kind="predictions")
     if not folder.measurement_path(predictions).exists():
         _write_predictions(loaded, predictions, rows, logits)
@@ -123,6 +128,36 @@ def measure_projnorm(loaded: Loaded, what: Measurement, progress: CountProgress)
     classes = len(learner.classes)
     distance = projnorm(learner.spec, loaded.backbone, classes, loaded.training_data, target)
     learner.folder.write_measurement(what, {"distance": np.array(distance)})
+
+
+def _pass_over_unseen(
+    loaded: Loaded, images: ImageSet, rows: pd.DataFrame, progress: CountProgress
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what `_one_pass` does, but take from the study each new image that it has measured."""
+    ids, width = np.unique(rows["id"].to_numpy(np.int64)), loaded.network.head.in_features
+    logits = np.zeros((len(ids), len(loaded.learner.classes)), np.float32)
+    features, unseen = np.zeros((len(ids), width), np.float16), np.ones(len(ids), bool)
+    for stored, answers in _measured_domains(loaded) if images.split == "all" else ():
+        here = unseen & np.isin(ids, stored.ids)
+        distinct, first = np.unique(answers.ids, return_index=True)
+        logits[here] = answers.logits[first[distinct.searchsorted(ids[here])]]
+        features[here], unseen[here] = stored.of(ids[here]), False
+    if unseen.any():
+        rest = rows[rows["id"].isin(ids[unseen])].reset_index(drop=True)
+        found, features[unseen] = _one_pass(loaded, images, rest, progress, width)
+        logits[ids.searchsorted(rest["id"])] = found
+    return logits[ids.searchsorted(rows["id"])], features
+
+
+def _measured_domains(loaded: Loaded) -> Iterator[tuple[Features, Predictions]]:
+    """Yield a model's features and predictions on each new domain, now and as it once was."""
+    folder = loaded.learner.folder
+    for path in folder.measurement_paths():
+        with suppress(DamagedFile, FileNotFoundError):
+            what = measurement_in(path) if path.name.startswith("features") else None
+            if what and what.images.split == "all":
+                answers = folder.measurement_path(what.replace(kind="predictions"))
+                yield read_features(path), read_predictions(answers)
 
 
 def _one_pass(

@@ -1,1 +1,1 @@
-"""How a model does on a new domain: its accuracy and mistakes, labels, and the repair."""
+"""What a model gets wrong on a new domain: its accuracy and classes, labels, and the repair."""

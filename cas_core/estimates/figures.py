@@ -1,4 +1,4 @@
-"""A confusion matrix with the circuits beside it, the review curve, and two recalls a class."""
+"""The figures of a model's mistakes: its confusion, the review curve, and two recalls a class."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,8 +30,8 @@ _PERCENT_AXIS = {"tickformat": ".0%", "fixedrange": True, "showgrid": True}
 
 
 def confusion_figure(found: Mistakes, shown: Sequence[int]) -> tuple[go.Figure, Axis]:
-    """Right answers are blue. Mistakes are orange on a scale of their own, to stand out."""
-    names = found.class_report.learner.classes
+    """Draw right answers in blue, and mistakes in orange on a scale of their own."""
+    names = found.report.learner.classes
     rows = Axis(names, "Likely class" if found.is_estimated else "True class", shown)
     shares = np.where(found.shares < _LEAST_PRINTED, 0, found.shares)
     worst = np.max(found.confusions["share"].to_numpy(), initial=_FULL_ORANGE)
@@ -49,7 +49,7 @@ def confusion_figure(found: Mistakes, shown: Sequence[int]) -> tuple[go.Figure, 
 
 
 def _dots(confusions: pd.DataFrame, axis: Axis, worst: float) -> dict[str, Any]:
-    """Where a cell is a pixel or two, the largest confusions could be neither seen nor hit."""
+    """Return dots on the largest confusions, which cells of a pixel or two would hide."""
     labels = pd.Series(axis.labels, axis.order)
     y, x = (labels.reindex(confusions.index.get_level_values(n)).tolist() for n in (0, 1))
     shares = confusions["share"].tolist()
@@ -66,7 +66,7 @@ def _dots(confusions: pd.DataFrame, axis: Axis, worst: float) -> dict[str, Any]:
 
 
 def review_figure(review: pd.DataFrame, sent: int, estimated: bool) -> go.Figure:
-    """`Mistakes.review`, with a mark where `sent` percent go to a person."""
+    """Draw a `review_curve`, with a mark where `sent` percent go to a person."""
     lines = {
         "best": ("Best possible", {"color": GREY, "width": 1, "dash": "dot"}),
         "by_confidence": ("By the model's confidence", {"color": ORANGE, "width": 1.5}),
@@ -110,7 +110,7 @@ def review_figure(review: pd.DataFrame, sent: int, estimated: bool) -> go.Figure
 def recall_changes(
     classes: pd.DataFrame, old: tuple[str, str], new: tuple[str, str], most: int
 ) -> go.Figure:
-    """A line a class from one recall to another, each given as its column and its name.
+    """Draw a line for each class from one recall to another, given as column and name.
 
     Of more than `most` classes it shows those that change most, either way.
     """

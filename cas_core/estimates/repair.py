@@ -1,339 +1,332 @@
-"""A model's linear head, fitted again to a new domain's images, and when not to do that.
+"""A repair: a new last layer for a model, what it gains, and when it is declined.
 
-A model's head, fitted again to a domain, and what that gains on images that it did not use.
+1. Fit the head to the judge's probabilities and to the sources (`refit.py`). Users' labels help the
+   judge. Labels that came with the images never do, so they can test the result.
+2. Check it on the sources' validation images. If it loses there, give the sources more weight.
+3. Cross-fit: answer each fifth of the new images with a head that saw neither those images nor
+   their labels. The gain, and the repaired model's accuracy there, are scored on these answers.
+4. Decline where the references cannot judge, where there is little to gain, or where labels or the
+   sources show harm.
 
-Which answers a repair changes, and whether for the better.
-
-Makes a repaired model: a copy of another with a new head. Only its circuits need a worker.
+A repaired model is its parent with that head, so making it needs no pass over the images.
 """
 
 import shutil
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from cas_core.data.splits import rows_of
 from cas_core.errors import CasError, Undefined
-from cas_core.estimates.class_report import ClassReport, Ids, class_report, truth, with_answers
-from cas_core.estimates.labels import PLENTY, kept_for_checking
-from cas_core.estimates.mistakes import labels_stamp
-from cas_core.estimates.second_opinion import (
-    MOST_FITTED,
-    Axes,
-    ModelFeatures,
-    SecondOpinion,
-    Trust,
-    Witness,
-    discriminant,
-    fewest_images,
-    objection_to_estimate,
-    witnesses,
-)
-from cas_core.metrics import Discord, Floats
+from cas_core.estimates.class_report import ClassReport, class_report, report_on
+from cas_core.estimates.evidence import Evidence, evidence_on
+from cas_core.estimates.judge import NO_LABEL, Judgement
+from cas_core.estimates.labels import FEWEST_RANDOM, USUAL_SAMPLE
+from cas_core.estimates.references import judgement_of
+from cas_core.estimates.refit import Head, refit, tempered
+from cas_core.metrics import Floats, Integers, Mask, PairedMistakes, Share, accuracy, confusion
 from cas_core.settings.base import key_of
-from cas_core.settings.plugins import lacking_factory
-from cas_core.settings.requests import ExtendRequest
+from cas_core.settings.measurements import ImageSet
 from cas_core.study.files import checksum, read_arrays, replacing, write_arrays, write_record
 from cas_core.study.folders import LearnerFolder
+from cas_core.study.labels import label_paths
 from cas_core.study.learner import Learner
-from cas_core.study.measurements import Features, Predictions, write_predictions
-from cas_core.study.memo import Stamp, cached
+from cas_core.study.measurements import Predictions, write_predictions
+from cas_core.study.memo import cached
 from cas_core.study.progress import holding
 from cas_core.study.reader import StudyReader
 from cas_core.study.records import Repaired, RepairMethod, TrainingRecord
 
-# The constants of this file were chosen on PACS with sketch and art held out.
-_MOST_AXES, _SHRINKAGE = 256, 0.3
-_NEW, _OLD = 0.5, 0.3
-# An opinion flatters the head that was fitted to it, and the more so under another class mix.
-_LEAST_GAIN, _LEAST_GAIN_IN_ANOTHER_MIX = 0.02, 0.04
+# Up to this many training images, a repair uses them. Beyond, half the validation images suffice.
+MOST_SOURCE_IMAGES = 2500
+_FOLDS = 5
+_SOURCE_WEIGHTS = (2, 8, 32)  # against the new images. The next is tried if one loses there
+_MOST_SOURCE_LOSS = 0.03  # in accuracy
+_LEAST_GAIN = 0.02  # of an estimated gain, which flatters a repair
 
 
-Head = tuple[Floats, Floats]  # weight [c, d] and bias [c]
-
-
-class Declined(Undefined):
-    """A repair would probably do harm, or no good."""
-
-
-def repaired_head(
-    view: ModelFeatures, panel: Sequence[ModelFeatures], labels: NDArray[np.int64]
-) -> Head:
-    """`view`'s head, fitted to the `panel`'s opinion of the same images and to their `labels` [n].
-
-    A label of -1 is none.
-    """
-    classes = len(view.bias)
-    if len(labels) < (fewest := fewest_images(classes)):
-        raise Declined(
-            f"A repair needs {fewest} images besides those kept for checking it, "
-            f"and there are only {len(labels)}."
-        )
-    second, known = SecondOpinion(panel, labels), labels >= 0
-    if known.mean() < 0.5 and (objection := _objection(second.trust)):
-        raise Declined(objection)
-    if not known.any() and (alien := objection_to_estimate(len(labels), classes, second.trust)):
-        raise Declined(alien)
-    shares = second.probabilities([each.target for each in panel])
-    shares[known] = np.eye(classes)[labels[known]]
-    # The old head keeps its say unless the labels are better served without it.
-    weight, bias = max(
-        (refit(view, shares, old) for old in (_OLD, 0)[: 1 + known.any()]),
-        key=lambda head: np.sum((view.target @ head[0].T + head[1]).argmax(axis=1) == labels),
-    )
-    before, after = (
-        shares[np.arange(len(shares)), logits.argmax(axis=1)].mean()
-        for logits in (view.logits(view.target), view.target @ weight.T + bias)
-    )
-    risky = second.trust.same_mix < 0.5 and not known.any()
-    least = 0 if known.any() else _LEAST_GAIN_IN_ANOTHER_MIX if risky else _LEAST_GAIN
-    if after - before <= least:
-        mix = "The classes come in other proportions than in the sources, which misleads a repair. "
-        raise Declined(
-            f"{mix * risky}It would change the accuracy by an estimated "
-            f"{100 * (after - before):+.1f} points, which is too little to rule out harm."
-        )
-    return weight, bias
-
-
-def refit(view: ModelFeatures, shares: Floats, old: float) -> Head:
-    """A head for the view's new images, whose classes have the probabilities `shares` [n, c].
-
-    logits = 0.5 · a discriminant fitted to them + `old` · the old calibrated logits + log mix
-    """
-    axes = Axes.of(view.target, min(_MOST_AXES, len(shares) // 4))
-    weight, bias = discriminant((view.target - axes.mean) @ axes.directions, shares, _SHRINKAGE)
-    weight = weight @ axes.directions.T
-    old_weight, old_bias = view.scale * view.weight, view.scale * (view.bias + view.recentring / 2)
-    bias = _NEW * (bias - weight @ axes.mean) + old * old_bias + np.log(shares.mean(axis=0) + 1e-3)
-    return (_NEW * weight + old * old_weight).astype(np.float32), bias.astype(np.float32)
-
-
-def _objection(trust: Trust) -> str | None:
-    if trust.shift < 0.5:
-        return "These images look like the sources' own, so there is no shift to adapt to."
-    if trust.clustering < 0.5:
-        return (
-            "Even on the sources, images that look alike to the model are often of different "
-            "classes, so adapting to these would probably do harm."
-        )
-    return None
+class _SourceImages(NamedTuple):
+    ids: Integers
+    features: Floats
+    labels: Integers
 
 
 @dataclass(frozen=True, eq=False)
 class Repair:
-    method: RepairMethod
-    weight: Floats
-    bias: Floats
-    used: Ids  # the images that it was fitted to
-    labels: int  # how many of them had a label
+    """A new head, and what is known of it. `after` is scored on cross-fitted answers."""
 
-    def logits(self, features: Features) -> Floats:
-        parts = [chunk @ self.weight.T + self.bias for chunk in features.chunks()]
-        return np.concatenate([np.zeros((0, len(self.bias)), np.float32), *parts])
+    before: ClassReport
+    after: ClassReport
+    source_before: Integers  # the confusion on validation images that the head was not fitted to
+    source_after: Integers
+    labels: int  # that taught it
+
+    @cached_property
+    def gain(self) -> Share:
+        """The gain in accuracy on the new domain, with its interval."""
+        assert self.after.evidence is not None
+        return self.after.evidence.gain(self.before.answers, self.after.answers)
+
+    @property
+    def source_accuracies(self) -> tuple[float, float]:
+        """The accuracy on the sources before and after."""
+        return accuracy(self.source_before).accuracy, accuracy(self.source_after).accuracy
+
+    @property
+    def classes(self) -> pd.DataFrame:
+        """A row for each class, with its recall before and after, here and on the sources."""
+        before, after = self.before.classes, self.after.classes
+        return before[["class", "images"]].assign(
+            before=before["recall"],
+            after=after["recall"],
+            source_before=accuracy(self.source_before).recall,
+            source_after=accuracy(self.source_after).recall,
+        )
+
+    @cached_property
+    def changed(self) -> pd.DataFrame:
+        """A row for each image whose answer changes, by id, with what its label says of that."""
+        old, new, labels = self.before.answers, self.after.answers, self.after.labels
+        names = np.array(self.before.learner.classes, object)
+        columns = {
+            "before": names[old],
+            "after": names[new],
+            "mended": new == labels,
+            "wrong": (labels != NO_LABEL) & (new != labels),
+            "broken": old == labels,
+        }
+        rows = pd.DataFrame(columns, self.after.ids)[(old != new) & ~self.after.unknown]
+        return rows[~rows.index.duplicated()].sort_index()
+
+    def examples(self, most: int) -> pd.DataFrame:
+        """Return rows of `changed`, with the mended and the broken in their true proportions."""
+        rows = self.changed.sort_values(
+            ["broken", "mended"], ascending=[True, False], kind="stable"
+        )
+        parts = np.array_split(np.arange(len(rows)), most)
+        return rows.iloc[[part[len(part) // 2] for part in parts if len(part)]]
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """A repair that could be made."""
+
+    repair: Repair
+    head: Head
+    fitted_sources: Integers  # the ids of the validation images that it was fitted to
+    objection: str | None  # why it should not be made
+
+
+def repairs_of(study: StudyReader, learner: Learner, domain: str | None = None) -> list[Learner]:
+    """Return a model's repairs, for one domain or for any, the latest first."""
+    made = {
+        each: record.made
+        for each in study.learners
+        if (record := each.record.repaired)
+        and record.parent == learner.id
+        and domain in (None, record.domain)
+    }
+    return sorted(made, key=made.__getitem__, reverse=True)
+
+
+def original_of(study: StudyReader, learner: Learner) -> Learner:
+    """Return the model that a repair was made from, or the model itself if it is no repair."""
+    for each in study.learners:
+        if each.id == learner.original_id:
+            return each
+    raise Undefined(f"The model that it was made from, {learner.original_id}, has been deleted.")
 
 
 def check_repairable(learner: Learner, domain: str) -> None:
+    """Raise a `CasError` if this model cannot be repaired for this domain at all."""
     if made := learner.record.repaired:
         raise CasError(f"{learner.id} is itself a repair. Repair {made.parent} instead.")
     if domain in learner.fold.sources:
         raise CasError(f"{learner.id} was trained on {domain!r}. Repair it for a new domain.")
 
 
-def fit_repair(study: StudyReader, learner: Learner, domain: str) -> Repair:
-    """It learns from labels that users gave, and never from those that came with the images."""
-    check_repairable(learner, domain)
-    ids, known = learner.predictions(domain).ids, truth(study, learner, domain)
-    # A small random sample is all kept for the check, and of many labels a third.
-    few = known.counted.sum() < min(PLENTY, len(ids))
-    kept_back = kept_for_checking(ids, known)
-    checking = known.counted & (kept_back | few) & (known.random | ~known.given)
-    teaching = known.given & ~checking
-    usable = np.unique(ids[~(checking | kept_back)])
-    used = np.union1d(usable[:MOST_FITTED], ids[teaching])
-    labels = np.full(len(used), -1)
-    labels[np.searchsorted(used, ids[teaching])] = known.labels[teaching]
-    panel = witnesses(study, learner, domain)
-    views = {each.id: Witness.of(each, domain).view(used) for each in {learner, *panel}}
-    head = repaired_head(views[learner.id], [views[each.id] for each in panel], labels)
-    count = int((labels >= 0).sum())
-    return Repair("few_labels" if count else "unlabelled", *head, used, count)
-
-
-@dataclass(frozen=True, eq=False)
-class Comparison:
-    """Two class reports on the same images. Measured ones leave out all that the repair used."""
-
-    before: ClassReport
-    after: ClassReport
-
-    @property
-    def gain(self) -> float:
-        return self.after.accuracy - self.before.accuracy
-
-    @property
-    def discord(self) -> Discord | None:
-        """How many images it mends and breaks, where that is measured."""
-        after, before = ((x.predicted == x.labels)[x.counted] for x in (self.after, self.before))
-        counts = int((after & ~before).sum()), int((before & ~after).sum())
-        return Discord(*counts) if self.after.basis == "measured" else None
-
-    @property
-    def is_clear_gain(self) -> bool:
-        return self.gain > 0 and bool(self.discord and not self.discord.may_be_chance)
-
-    @property
-    def classes(self) -> pd.DataFrame:
-        """One row a class, with its recall `before` and `after`."""
-        before, after = self.before.classes, self.after.classes
-        return before[["class", "images"]].assign(before=before["recall"], after=after["recall"])
-
-
-def preview_repair(study: StudyReader, learner: Learner, domain: str) -> Comparison:
-    """What `before_and_after` would say, without making the model."""
-    repair, features = fit_repair(study, learner, domain), learner.features(domain)
-    rows = features.ids.searchsorted(learner.predictions(domain).ids)
-    return _compare(study, learner, domain, repair.logits(features)[rows], repair.used)
-
-
-def before_and_after(study: StudyReader, repaired: Learner) -> Comparison:
+def has_newer_labels(study: StudyReader, repaired: Learner) -> bool:
+    """Return whether a domain's labels have changed since this repair was made for it."""
     made = repaired.record.repaired
     assert made is not None
-    parent = next((x for x in study.learners if x.id == made.parent), None)
-    if parent is None:
-        raise Undefined(f"The model that it was made from, {made.parent}, has been deleted.")
-    logits = repaired.predictions(made.domain).logits
-    return _compare(study, parent, made.domain, logits, repaired.adapted_to)
-
-
-def repairs_of(study: StudyReader, learner: Learner, domain: str) -> list[Learner]:
-    """The latest first."""
-    made = {
-        each: record.made
-        for each in study.learners
-        if (record := each.record.repaired)
-        and (record.parent, record.domain) == (learner.id, domain)
-    }
-    return sorted(made, key=made.__getitem__, reverse=True)
-
-
-def _compare(
-    study: StudyReader, parent: Learner, domain: str, logits: Floats, used: Ids
-) -> Comparison:
-    before = class_report(study, parent, domain, lambda ids: ~np.isin(ids, used))
-    return Comparison(before, with_answers(study, before, logits.argmax(axis=1)))
-
-
-@dataclass(frozen=True, eq=False)
-class RepairEffect:
-    comparison: Comparison
-    # One row for each counted image whose answer changes, by id, which is a fair draw: its class
-    # `before` and `after`, and whether that is `mended`, `wrong` or even `broken`, by its label.
-    changed: pd.DataFrame
-    discord: Discord | None  # the answers mended and broken, if it is measured
-
-    def examples(self, most: int) -> pd.DataFrame:
-        """Rows of `changed`, with the mended and the broken ones in their true proportions."""
-        rows = self.changed.sort_values(
-            ["broken", "mended"], ascending=[True, False], kind="stable"
-        )
-        count = min(most, len(rows))
-        return rows.iloc[(2 * np.arange(count) + 1) * len(rows) // (2 * count or 1)]
-
-
-def repair_effect(study: StudyReader, learner: Learner, domain: str) -> RepairEffect:
-    """Of the repair that made `learner`, or else of the one that would be made from it."""
-    return _effect(study, learner, domain, labels_stamp(study, domain))
-
-
-def has_newer_labels(study: StudyReader, repaired: Learner) -> bool:
-    made = repaired.record.repaired
-    labels = made and labels_stamp(study, made.domain)
-    return bool(made and labels and labels.modified / 1e9 > made.made.timestamp())
+    paths = label_paths(study.folder, made.domain)
+    return any(path.stat().st_mtime > made.made.timestamp() for path in paths)
 
 
 @cached()
-def _effect(study: StudyReader, learner: Learner, domain: str, _: Stamp | None) -> RepairEffect:
-    if learner.record.repaired:
-        found = before_and_after(study, learner)
-    else:
-        found = preview_repair(study, learner, domain)
-    old, new, names = found.before, found.after, np.array(learner.classes, object)
-    answers = {
-        "before": names[old.predicted],
-        "after": names[new.predicted],
-        "mended": new.predicted == old.labels,
-        "wrong": (old.labels >= 0) & (new.predicted != old.labels),
-        "broken": old.predicted == old.labels,
-    }
-    changed = pd.DataFrame(answers, old.ids)[old.counted & (old.predicted != new.predicted)]
-    return RepairEffect(found, changed.sort_index(), found.discord)
+def propose_repair(study: StudyReader, learner: Learner, domain: str) -> Proposal:
+    """Fit and check a repair, without making it. Raises `Undefined` for what is not measured."""
+    check_repairable(learner, domain)
+    evidence, features = evidence_on(study, learner, domain), learner.features(domain)
+    rows, judgement = evidence.judged, evidence.judgement
+    images, given = features.of(evidence.ids[rows]), evidence.given[rows]
+    fitting, checking = _source_images(study, learner)
+    old = tempered(Head(features.weight, features.bias), checking.features, checking.labels)
 
+    def fit(judged: Judgement, among: Mask, source_weight: float) -> Head:
+        usable = among & ~judged.unknown
+        if not usable.any():
+            return old
+        new = images[usable], judged.probabilities[usable]
+        return refit(old, fitting.features, fitting.labels, *new, source_weight)
 
-def lacking(study: StudyReader, learners: list[Learner], domain: str) -> ExtendRequest | None:
-    """What measures the features that estimates and repairs need, for the models that can run."""
-    short = tuple(
-        each.id
-        for each in learners
-        if each.folder.has_weights()
-        and not lacking_factory(each.spec.build)
-        and not all(each.has("features", name) for name in (*each.fold.sources, domain))
+    def on_sources(head: Head) -> Integers:
+        return confusion(checking.labels, head.answers(checking.features), len(learner.classes))
+
+    source_before = on_sources(old)
+    for source_weight in _SOURCE_WEIGHTS:
+        head = fit(judgement, np.ones(len(rows), bool), source_weight)
+        if not _harms_sources(source_before, on_sources(head)):
+            break
+
+    answers = np.concatenate([head.answers(chunk) for chunk in features.chunks()])
+    for held_back in _folds(given):
+        others = np.where(held_back, NO_LABEL, given)
+        judged = judgement_of(
+            study, learner, domain, others if (others != NO_LABEL).any() else None
+        )
+        crossed = fit(judged, ~held_back, source_weight).answers(images[held_back])
+        answers[np.flatnonzero(held_back)] = crossed
+
+    repair = Repair(
+        before=class_report(study, learner, domain),
+        after=report_on(evidence, answers[features.ids.searchsorted(evidence.ids)]),
+        source_before=source_before,
+        source_after=on_sources(head),
+        labels=int(np.sum(given != NO_LABEL)),
     )
-    assessed = (domain,) if domain in study.assessed else ()
-    request = ExtendRequest(study=study.name, learner=short, domain=assessed, no_circuits=True)
-    return request if short else None
+    validation = np.concatenate([learner.predictions(x).ids for x in learner.fold.sources])
+    fitted_sources = np.intersect1d(fitting.ids, validation)
+    return Proposal(repair, head, fitted_sources, _objection(repair, evidence))
+
+
+@cached()
+def made_repair(study: StudyReader, repaired: Learner) -> Repair:
+    """Return what is known of the repair that made this model, by today's evidence."""
+    made, parent = repaired.record.repaired, original_of(study, repaired)
+    assert made is not None
+    after = class_report(study, repaired, made.domain)
+    assert after.evidence is not None
+    sources = [(parent.predictions(x), repaired.predictions(x)) for x in parent.fold.sources]
+    labels = np.concatenate([new.labels for _, new in sources])
+    old_answers = np.concatenate([old.logits.argmax(axis=1) for old, _ in sources])
+    return Repair(
+        before=report_on(after.evidence, parent.fair_answers(made.domain)),
+        after=after,
+        source_before=confusion(labels, old_answers, len(parent.classes)),
+        source_after=repaired.confusion(*parent.fold.sources),
+        labels=made.labels,
+    )
 
 
 def make_repair(study: StudyReader, parent: Learner, domain: str) -> str:
-    """Gives the new model's id, or raises `Declined`. The same repair again is the same model."""
+    """Store the proposed repair as a new model, whatever speaks against it, and return its id.
+
+    The same repair again is the same model.
+    """
     if not parent.folder.has_weights():
         raise CasError(f"The study holds no weights for {parent.id}, so it cannot be repaired.")
-    repair = fit_repair(study, parent, domain)
-    head = {"head.weight": repair.weight, "head.bias": repair.bias}
-    name = parent.id.rpartition("-")[0]
-    # It does not start as its parent's does, so a start of that id still names only the parent.
-    folder = study.folder.learner(
-        f"repaired-{name}-{key_of(parent.id, domain, checksum(head))[:8]}"
-    )
-    made = Repaired(parent=parent.id, domain=domain, method=repair.method, labels=repair.labels)
+    proposal = propose_repair(study, parent, domain)
+    after, labels = proposal.repair.after, proposal.repair.labels
+    head = {"head.weight": proposal.head.weight, "head.bias": proposal.head.bias}
+    # Its id does not start as its parent's does, so a start of that id still names the parent.
+    key = key_of(parent.id, domain, checksum(head))[:8]
+    folder = study.folder.learner(f"repaired-{parent.id.rpartition('-')[0]}-{key}")
+    method: RepairMethod = "few_labels" if labels else "unlabelled"
+    made = Repaired(parent=parent.id, domain=domain, method=method, labels=labels)
     record = parent.record.model_copy(update={"origin": "repaired", "repaired": made})
     training = parent.folder.training() or TrainingRecord()
+    assert after.evidence is not None
+    rows = after.evidence.judged
+    fit = {
+        "used": proposal.fitted_sources,
+        "crossed": after.ids[rows],
+        "answers": after.answers[rows],
+    }
     with holding(study.workspace, study.name):
+        study.folder.create()
         try:
             weights = read_arrays(parent.folder.weights_path) | head
             kept = TrainingRecord(backbone_magnitude=training.backbone_magnitude)
             folder.write_trained(weights, {}, kept)
-            write_arrays(folder.repair_path, {"used": repair.used})
-            _write_answers(folder, parent, repair)
+            write_arrays(folder.repair_path, fit)
+            _write_answers(folder, parent, proposal.head)
             write_record(folder.record_path, record)  # last: readers find a model by it
         finally:
             if not folder.record_path.exists():
-                with suppress(OSError):
-                    shutil.rmtree(folder.path)
+                shutil.rmtree(folder.path, ignore_errors=True)
     return folder.id
 
 
-def circuits_request(study: StudyReader, repaired: Learner) -> ExtendRequest | None:
-    """What measures a repaired model as its parent was, if its images and code are at hand."""
-    if lacking_factory(repaired.spec.build):
-        return None
-    with suppress(CasError):
-        for domain in {each.images.domain for each in repaired.files}:
-            study.image_root(study.catalog_of(repaired, domain))
-        return ExtendRequest(study=study.name, learner=(repaired.id,)) if repaired.method else None
+def _source_images(study: StudyReader, learner: Learner) -> tuple[_SourceImages, _SourceImages]:
+    """Return the source images that a repair is fitted to, and others to check it on."""
+    catalog = study.catalog(study.catalog_of(learner))
+
+    def of_split(split: str) -> _SourceImages:
+        ids, features, labels = [], [], []
+        for source in learner.fold.sources:
+            images = ImageSet.parse(domain=source, split=split)
+            stored, rows = learner.features(images), rows_of(catalog, learner.fold, images)
+            rows = rows[(rows["y"] >= 0) & rows["id"].isin(stored.ids[: 2 * MOST_SOURCE_IMAGES])]
+            ids.append(rows["id"].to_numpy())
+            features.append(stored.of(ids[-1]))
+            labels.append(rows["y"].to_numpy())
+        return _SourceImages(np.concatenate(ids), np.concatenate(features), np.concatenate(labels))
+
+    validation = of_split("val")
+    with suppress(Undefined):
+        return of_split("train"), validation
+    fitted = validation.ids % 2 == 0  # ids are hashes, so all copies of an image fall on one side
+    if fitted.all() or not fitted.any():
+        raise Undefined("A repair needs more validation images of the sources.")
+    fitting, checking = ([part[half] for part in validation] for half in (fitted, ~fitted))
+    return _SourceImages(*fitting), _SourceImages(*checking)
+
+
+def _folds(labels: Integers) -> list[Mask]:
+    """Return the images of each fold, among which the labelled ones are dealt out evenly."""
+    fold = np.argsort(labels, kind="stable").argsort() % _FOLDS
+    return [fold == each for each in np.unique(fold)]
+
+
+def _harms_sources(before: Integers, after: Integers) -> bool:
+    """One image more or less shows nothing, however few there are."""
+    return np.trace(before) - np.trace(after) > max(_MOST_SOURCE_LOSS * before.sum(), 1)
+
+
+def _objection(repair: Repair, evidence: Evidence) -> str | None:
+    is_shown_by_labels = evidence.basis == "measured" and repair.gain.low > 0
+    if evidence.objection and repair.labels < FEWEST_RANDOM and not is_shown_by_labels:
+        return (
+            f"{evidence.objection} Label {USUAL_SAMPLE} images, and a repair can learn from those."
+        )
+    before, after = repair.before, repair.after
+    labelled = evidence.labels != NO_LABEL
+    wrong_before, wrong_after = ((x.answers != evidence.labels)[labelled] for x in (before, after))
+    mended, broken = PairedMistakes.between(wrong_before, wrong_after)
+    if broken > mended or (after.reason and broken == mended):
+        return f"Of the labelled images it would mend {mended:,} and break {broken:,}."
+    if _harms_sources(repair.source_before, repair.source_after):
+        old, new = repair.source_accuracies
+        return f"It would take the model from {old:.0%} to {new:.0%} on its own sources."
+    if repair.gain.value < _LEAST_GAIN:
+        return "There is too little to gain to rule out harm."
     return None
 
 
-def _write_answers(folder: LearnerFolder, parent: Learner, repair: Repair) -> None:
+def _write_answers(folder: LearnerFolder, parent: Learner, head: Head) -> None:
     """Its features are its parent's, so its predictions need no pass over the images."""
-    for what in (each for each in parent.files if each.kind == "features"):
+    for what in parent.measurements("features"):
+        if what.images.split == "train":
+            continue
         features, old = parent.features(what.images), parent.predictions(what.images)
-        logits = repair.logits(features)[features.ids.searchsorted(old.ids)]
-        write_predictions(
-            folder, what.replace(kind="predictions"), Predictions(old.ids, old.labels, logits)
-        )
+        logits = np.zeros((0, len(head.bias)), np.float32)
+        logits = np.concatenate([logits, *map(head.logits, features.chunks())])
+        predictions = Predictions(old.ids, old.labels, logits[features.ids.searchsorted(old.ids)])
+        write_predictions(folder, what.replace(kind="predictions"), predictions)
         with replacing(folder.measurement_path(what)) as copy:
             shutil.copyfile(features.path, copy)

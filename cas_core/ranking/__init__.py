@@ -1,1 +1,1 @@
-"""Scores that order models, their back-test, and the choice of the model to take."""
+"""Which model to take: scores, the ranking by CAS, and their back-test."""

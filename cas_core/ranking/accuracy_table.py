@@ -1,8 +1,6 @@
 """A paper's main table: the accuracy of each way of training, on each held-out domain.
 
-Tables for a paper. Every cell is text: nothing in one is read as a command.
-
-The accuracy table as CSV, as LaTeX and in the report.
+It is given as CSV, as HTML and as LaTeX, in which no cell is read as a command.
 """
 
 import re
@@ -39,29 +37,36 @@ _SIGNS = {sign: "\\" + sign for sign in "&%$#_{}"} | {
     "†": r"\dag{}",
     "–": "--",
 }
+_SPECIAL = re.compile("|".join(map(re.escape, _SIGNS)))
 _BLANK = re.compile(r"[\s\x00-\x1f\x7f]+")
 _LIGATURE = re.compile(r"-(?=-)")
 
 
-class Cell(NamedTuple):
+class SeedMean(NamedTuple):
+    """One accuracy, over the seeds."""
+
     mean: float  # NaN with no seed
     deviation: float  # the sample's; NaN with fewer than two
     seeds: int
 
 
-class Row(NamedTuple):
+class TrainingRow(NamedTuple):
+    """One way of training."""
+
     model: str
-    cells: list[Cell]  # one a domain
-    average: Cell  # of each seed's mean over the domains, for the seeds that have them all
+    cells: list[SeedMean]  # one a domain
+    average: SeedMean  # of each seed's mean over the domains, for the seeds that have them all
 
 
 class AccuracyTable(NamedTuple):
+    """A row for each way of training, and a column for each held-out domain."""
+
     domains: list[str]
-    rows: list[Row]
+    rows: list[TrainingRow]
 
 
 def accuracy_table(study: StudyReader) -> AccuracyTable:
-    """Of the latest data with such results. No model is picked by them, and none is a repair."""
+    """Return the table of the latest data with held-out results. It holds no repair."""
     results = list(_results(study))
     if not results:
         raise Undefined("The accuracy table needs results on a held-out domain. There are none.")
@@ -79,11 +84,12 @@ def accuracy_table(study: StudyReader) -> AccuracyTable:
         runs = pd.Series({(x.spec.seed, x.held_out): accuracy for x, accuracy in way.items()})
         by_seed = runs.unstack().reindex(columns=domains)
         cells = [_over_seeds(by_seed[domain]) for domain in domains]
-        rows.append(Row(label, cells, _over_seeds(by_seed.mean(axis=1, skipna=False))))
+        rows.append(TrainingRow(label, cells, _over_seeds(by_seed.mean(axis=1, skipna=False))))
     return AccuracyTable(domains, rows)
 
 
 def has_held_out_results(study: StudyReader) -> bool:
+    """Return whether any model has an accuracy on a held-out domain."""
     return any(_results(study))
 
 
@@ -93,29 +99,26 @@ def _results(study: StudyReader) -> Iterator[tuple[Learner, float]]:
             yield learner, learner.target_accuracy()
 
 
-def _over_seeds(accuracies: pd.Series) -> Cell:
-    return Cell(float(accuracies.mean()), float(accuracies.std()), int(accuracies.count()))
+def _over_seeds(accuracies: pd.Series) -> SeedMean:
+    return SeedMean(float(accuracies.mean()), float(accuracies.std()), int(accuracies.count()))
 
 
 def _without_seed(learner: Learner) -> Learner:
-    """So that its label, which stands for all seeds, names none."""
+    """Return the model with seed 0, so that its label, which is for all seeds, names none."""
     spec = learner.spec.model_copy(update={"seed": 0})
     record = learner.record.model_copy(update={"spec": spec})
     return replace(learner, record=record)
 
 
-_SPECIAL = re.compile("|".join(map(re.escape, _SIGNS)))
-
-
 def tabular(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A `booktabs` table, with names in its first column and figures in the others."""
+    """Return a `booktabs` table, with names in its first column and figures in the others."""
     opening = [rf"\begin{{tabular}}{{l{'r' * (len(header) - 1)}}}", r"\toprule"]
     lines = [_line(header), r"\midrule", *map(_line, rows)]
     return "\n".join([*opening, *lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def latex_table(scores: pd.DataFrame) -> str:
-    """The back-test's summary."""
+    """Return the back-test's summary as LaTeX."""
     rows = (
         [str(name), *("–" if pd.isna(value) else f"{value:.3f}" for value in row)]
         for name, row in scores.iterrows()
@@ -136,41 +139,44 @@ def _text(cell: str) -> str:
 
 
 def accuracy_csv(table: AccuracyTable) -> bytes:
-    """Unrounded fractions. The last three columns are the average's."""
-    columns = [f"{domain} {part}" for domain in table.domains for part in Cell._fields]
+    """Return the table as CSV of unrounded fractions. The last columns are the average's."""
+    columns = [f"{domain} {part}" for domain in table.domains for part in SeedMean._fields]
     rows = [
         [row.model, *(number for cell in row.cells for number in cell), *row.average]
         for row in table.rows
     ]
-    return csv_bytes(pd.DataFrame(rows, columns=["model", *columns, *Cell._fields]))
+    return csv_bytes(pd.DataFrame(rows, columns=["model", *columns, *SeedMean._fields]))
 
 
 def accuracy_latex(table: AccuracyTable) -> str:
+    """Return the table as LaTeX, in per cent."""
     header, *rows = _lines(table)
     about = "% Held-out accuracy in per cent: mean and sample deviation over seeds."
     return f"{about} Needs booktabs.\n{tabular(header, rows)}"
 
 
 def accuracy_html(table: AccuracyTable) -> Markup:
+    """Return the table as HTML, with links that download it."""
     header, *rows = _lines(table)
     files = {"csv": accuracy_csv(table), "tex": accuracy_latex(table).encode()}
     return render("accuracy.html", header=header, rows=rows, files=files)
 
 
 def _lines(table: AccuracyTable) -> list[list[str]]:
-    """One domain is its own average."""
+    """Return the header and the rows as text. A single domain gets no average."""
     averaged = len(table.domains) > 1
-    lines = [["Model", "Seeds", *table.domains, *["Average"] * averaged]]
+    columns = [*table.domains, "Average"] if averaged else table.domains
+    lines = [["Model", "Seeds", *columns]]
     for row in table.rows:
-        cells = [*row.cells, *[row.average] * averaged]
+        cells = [*row.cells, row.average] if averaged else row.cells
         seeds = max(cell.seeds for cell in cells)
         lines.append([row.model, str(seeds), *(_figure(cell, seeds) for cell in cells)])
     return lines
 
 
-def _figure(cell: Cell, seeds: int) -> str:
-    """A cell with fewer seeds than its row says how many."""
+def _figure(cell: SeedMean, seeds: int) -> str:
+    """Return a cell as text. One with fewer seeds than its row says how many."""
     if not cell.seeds:
         return "–"
-    numbers = (f"{100 * x:.1f}" for x in (cell.mean, cell.deviation) if not isnan(x))
-    return " ± ".join(numbers) + f" (n = {cell.seeds})" * (cell.seeds < seeds)
+    text = " ± ".join(f"{100 * x:.1f}" for x in (cell.mean, cell.deviation) if not isnan(x))
+    return f"{text} (n = {cell.seeds})" if cell.seeds < seeds else text

@@ -1,6 +1,8 @@
-"""Holding a score against held-out accuracy: its regret, and a line from one to the other.
+"""The back-test: each score held against the accuracy that models reach on a held-out domain.
 
-The back-test: each score held against the accuracy that models reach on a held-out domain.
+A score is judged by Spearman's ρ with that accuracy, and by the regret of its first choice. Two
+further checks are the CAS paper's: how ρ grows with the number of source domains, and how well a
+line from score to accuracy carries over to another fold.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,7 +35,7 @@ _MOST_DRAWS = 10
 _NOT_GIVEN = "No score was given."
 
 
-class Outcomes(NamedTuple):
+class FoldScores(NamedTuple):
     """One fold's models: a score, higher for better, and held-out accuracy. NaN is unknown."""
 
     scores: ArrayLike
@@ -41,20 +43,23 @@ class Outcomes(NamedTuple):
 
 
 class Calibration(NamedTuple):
+    """A line from a score to accuracy."""
+
     slope: float
     intercept: float
 
     def estimate(self, scores: ArrayLike) -> Matrix:
+        """Return the accuracy that the line gives for each score."""
         return np.clip(self.slope * np.asarray(scores, np.float64) + self.intercept, 0, 1)
 
 
 def regret(scores: ArrayLike, accuracies: ArrayLike) -> float:
-    """max_i a_i − a_j, where j is the score's first choice; tied choices count evenly.
+    """Return max_i a_i − a_j, where j is the score's first choice; tied choices count evenly.
 
     `scores` and the held-out accuracies a are [n]. One model is no choice, and has no regret.
     Ours: the papers report only ρ.
     """
-    scored, accuracy = _known(Outcomes(scores, accuracies))
+    scored, accuracy = _known(FoldScores(scores, accuracies))
     if not len(scored):
         raise Undefined("Regret needs a model with both this score and a held-out accuracy.")
     rivals = np.asarray(accuracies, np.float64)
@@ -64,8 +69,8 @@ def regret(scores: ArrayLike, accuracies: ArrayLike) -> float:
     return float(np.mean(best - accuracy[scored == scored.max()]))
 
 
-def calibrate(folds: Sequence[Outcomes]) -> Calibration:
-    """The line that minimises Σ (slope · s + intercept − a)² over the folds' scores and accuracies.
+def calibrate(folds: Sequence[FoldScores]) -> Calibration:
+    """Return the line that minimises Σ (slope · s + intercept − a)² over the folds' models.
 
     Leave out the fold that it is used on. Ours: the CAS paper names no method.
     """
@@ -77,8 +82,8 @@ def calibrate(folds: Sequence[Outcomes]) -> Calibration:
     return Calibration(*np.polyfit(scores, accuracies, 1).tolist())
 
 
-def calibration_errors(folds: Sequence[Outcomes]) -> Matrix:
-    """[folds]: each one's mean absolute error under the others' line; NaN without an outcome."""
+def calibration_errors(folds: Sequence[FoldScores]) -> Matrix:
+    """Return each fold's mean absolute error under the others' line, or NaN."""
     errors = np.full(len(folds), np.nan)
     for index, (scores, accuracies) in enumerate(map(_known, folds)):
         if len(scores):
@@ -87,7 +92,7 @@ def calibration_errors(folds: Sequence[Outcomes]) -> Matrix:
     return errors
 
 
-def _known(outcomes: Outcomes) -> Matrix:
+def _known(outcomes: FoldScores) -> Matrix:
     both = np.array(outcomes, np.float64)
     return both[:, ~np.isnan(both).any(axis=0)]
 
@@ -106,8 +111,16 @@ class Coverage(NamedTuple):
     backbones: int
 
 
+def papers_setting(**changes: Any) -> Setting:
+    """Return the paper's setting, with the changes that are not None.
+
+    A back-test starts from it, since a study's own default may have been tuned on held-out results.
+    """
+    return Setting().replace(**{name: x for name, x in changes.items() if x is not None})
+
+
 def outcomes(pool: Pool, setting: Setting, score: str) -> pd.DataFrame:
-    """One row a model: the score's `value` or `reason`, and held-out `accuracy`."""
+    """Return a row for each model: the score's `value` or `reason`, and held-out `accuracy`."""
     return scored(Scoring(pool.learners, setting, pool.target), score).join(_facts(pool))
 
 
@@ -117,7 +130,7 @@ def backtest(
     within: Within | None = None,
     given: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
-    """One row a score and pool with a held-out domain; with `within`, one for each part of it.
+    """Return a row for each score and held-out pool; with `within`, for each part of a pool.
 
     `given` holds further scores, by model id. What they have seen is not known.
     """
@@ -136,76 +149,80 @@ def backtest(
 
 
 def summary(rows: pd.DataFrame) -> pd.DataFrame:
-    """For `backtest` rows of like pools: ρ by held-out domain, then means over those domains."""
+    """Return a row for each score of like pools: ρ by held-out domain, then means over those."""
     by_target = _by_target(rows)
     means = by_target.groupby("score", sort=False).mean()
     return pd.concat([by_target[_MEAN_RHO].unstack(sort=False), means], axis=1)
 
 
 def leaders(rows: pd.DataFrame) -> pd.DataFrame:
-    """The `summary` of the scores that have a ρ, the best first."""
+    """Return the `summary` of the scores that have a ρ, the best first."""
     judged = summary(rows).dropna(subset=_MEAN_RHO)
     return judged.sort_values(_MEAN_RHO, ascending=False, kind="stable")
 
 
 def best_score(rows: pd.DataFrame) -> str:
-    """Among those that see only the sources, if any of them has a ρ."""
+    """Return the score with the highest mean ρ, preferring those that see only the sources."""
     names = list(leaders(rows).index)
     return str(next((name for name in names if not SCORES[name].needs_target), names[0]))
 
 
 def could_be_chance(rows: pd.DataFrame, score: str) -> bool:
-    """Whether its mean ρ is within two standard errors of 0. In a random order, n models give ρ
-    the variance 1 / (n − 1)."""
+    """Return whether a score's mean ρ is within two standard errors of 0.
+
+    In a random order, n models give ρ the variance 1 / (n − 1).
+    """
     folds = rows[rows["score"] == score].dropna(subset="spearman")
     return bool(folds["spearman"].sum() < 2 * np.sqrt((1 / (folds["learners"] - 1)).sum()))
 
 
 def coverage(rows: pd.DataFrame) -> Coverage:
+    """Return how many domains, models and backbones these rows rest on."""
     most = rows[["learners", "backbones"]].max()
     return Coverage(rows["target"].nunique(), *map(int, most))
 
 
 def plugin_faults(rows: pd.DataFrame) -> pd.Series:
-    """By score, the first remark on each plug-in that has one."""
+    """Return the first remark on each plug-in's score that has one."""
     plugged = rows[rows["score"].isin(SCORES.plugins)]
     return remarks(plugged).groupby(plugged["score"]).first().dropna()
 
 
-def over_folds(rows: pd.DataFrame, by: str) -> pd.Series:
-    """For rows with a `spearman` for each held-out domain, its mean for each value of `by`."""
-    return rows.groupby(by)["spearman"].mean()
-
-
 def score_marks(rows: pd.DataFrame) -> dict[str, str]:
-    """What follows each score's name: * if it sees the held-out domain's images, † if that is not
-    known, and its number of folds if a mean of its `summary` is over fewer than another score's."""
+    """Return what follows each score's name.
+
+    That is * if it sees the held-out domain's images, † if that is not known, and its number of
+    folds if a mean of its `summary` is over fewer than another score's.
+    """
     folds = _by_target(rows).groupby("score").count()
     every, marks = folds.max(), {}
-    for name, sees in rows.set_index("score")["needs_target"].to_dict().items():
-        marks[name] = " †" if pd.isna(sees) else " *" * sees
-        if fewer := [mean for mean, count in folds.loc[name].items() if 0 < count < every[mean]]:
-            which = "" if fewer[0] == _MEAN_RHO else f"{fewer[0]}: "
-            marks[name] += f" ({which}{folds.loc[name, fewer[0]]} of {every[fewer[0]]} folds)"
+    for name, needs_target in rows.set_index("score")["needs_target"].to_dict().items():
+        marks[name] = {True: " *", False: ""}.get(needs_target, " †")
+        for mean, count in folds.loc[name].items():
+            if 0 < count < every[mean]:
+                which = "" if mean == _MEAN_RHO else f"{mean}: "
+                marks[name] += f" ({which}{count} of {every[mean]} folds)"
+                break
     return marks
 
 
 def score_labels(rows: pd.DataFrame) -> dict[str, str]:
+    """Return each score's label with its marks."""
     return {name: SCORES[name].label + mark for name, mark in score_marks(rows).items()}
 
 
 def remarks(rows: pd.DataFrame) -> pd.Series:
-    """Why a row has no ρ, or else why it leaves some models out."""
+    """Return why each row has no ρ, or else why it leaves some models out."""
     return rows["reason"].astype(object).where(rows["reason"].notna(), rows["left_out"])
 
 
 def interval_note(rows: pd.DataFrame) -> str:
-    """What the intervals of these rows hold for."""
+    """Return a sentence on what the intervals of these rows hold for."""
     return _interval_note(coverage(rows).backbones)
 
 
 def by_source_count(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
-    """CAS's ρ when only some source domains are asked, each by the pairs that contain it."""
+    """Return CAS's ρ for each number of source domains, with each domain's own pairs."""
     rows = []
     for pool in _held_out(pools):
         scores = pair_scores(pool, setting)
@@ -228,12 +245,12 @@ def by_source_count(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
 
 
 def estimates(pool: Pool, like: Iterable[Pool], setting: Setting, score: str) -> pd.DataFrame:
-    """A pool's `outcomes` with an `estimate` of accuracy from a line fitted on the other folds.
+    """Return a pool's `outcomes` with an `estimate` from a line fitted on the other folds.
 
     `error` is such a line's mean absolute error over the folds that can check it. The other folds
     trained on this one's held-out domain, so the estimate is not source-only.
     """
-    folds = {p: _as_outcomes(outcomes(p, setting, score)) for p in _held_out(like)}
+    folds = {p: _fold_scores(outcomes(p, setting, score)) for p in _held_out(like)}
     own = outcomes(pool, setting, score)
     line = calibrate([fold for other, fold in folds.items() if other is not pool])
     error = np.nan
@@ -249,8 +266,8 @@ def _held_out(pools: Iterable[Pool]) -> list[Pool]:
     return found
 
 
-def _as_outcomes(table: pd.DataFrame) -> Outcomes:
-    return Outcomes(table["value"].to_numpy(), table["accuracy"].to_numpy())
+def _fold_scores(table: pd.DataFrame) -> FoldScores:
+    return FoldScores(table["value"].to_numpy(), table["accuracy"].to_numpy())
 
 
 def _by_target(rows: pd.DataFrame) -> pd.DataFrame:
@@ -275,8 +292,8 @@ def _judged(table: pd.DataFrame) -> dict[str, Any]:
     if len(causes):
         row["left_out"] = causes.mode().iloc[0]
     try:
-        row["regret"] = regret(*_as_outcomes(table))
-        rho, low, high, _ = spearman(*_as_outcomes(known))
+        row["regret"] = regret(*_fold_scores(table))
+        rho, low, high, _ = spearman(*_fold_scores(known))
     except Undefined as missing:
         return row | {"reason": str(missing)}
     return row | {"spearman": rho, "spearman_low": low, "spearman_high": high} | _by_backbone(known)

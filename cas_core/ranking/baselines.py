@@ -1,8 +1,8 @@
-"""How alike a model's features are in two domains: CKA, SVCCA and RSA.
+"""The published scores that CAS is compared with.
 
-Each takes two [n, d] arrays whose rows are paired, as by `pair_by_class`.
-
-Scores that see the target's images but none of its labels: ATC, ALine-D, the nuclear norm.
+CKA, SVCCA and RSA say how alike a model's features are in two source domains. Each takes two arrays
+[n, d] whose rows are paired, as by `pair_by_class`. ATC, ALine-D and the nuclear norm see the
+held-out domain's images, but none of its labels.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtr, ndtri, softmax
 
 from cas_core.circuits.noise import Pair, stored_statistic
 from cas_core.errors import Undefined
@@ -30,7 +31,7 @@ _LOWEST_AGREEMENT, _HIGHEST_AGREEMENT = 0.05, 0.98
 def pair_by_class(
     first_labels: ArrayLike, second_labels: ArrayLike, seed: int = 0
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Rows of two image sets, paired at random within each class. No image is used twice."""
+    """Return rows of two image sets, paired at random within each class and used once."""
     generator = np.random.default_rng(seed)
     first, second = np.asarray(first_labels), np.asarray(second_labels)
     pairs: list[tuple[int, int]] = []
@@ -42,7 +43,7 @@ def pair_by_class(
 
 
 def linear_cka(first: ArrayLike, second: ArrayLike) -> float:
-    """‖XᵀY‖² / (‖XᵀX‖ ‖YᵀY‖) in Frobenius norms, for features X, Y [n, d] with centred columns.
+    """Return ‖XᵀY‖² / (‖XᵀX‖ ‖YᵀY‖) in Frobenius norms, for centred features X, Y [n, d].
 
     Source: Kornblith et al. (2019).
     """
@@ -54,7 +55,7 @@ def linear_cka(first: ArrayLike, second: ArrayLike) -> float:
 
 
 def svcca(first: ArrayLike, second: ArrayLike) -> float:
-    """The mean singular value of UᵀV, which is the mean canonical correlation (Raghu et al., 2017).
+    """Return the mean singular value of UᵀV: the mean canonical correlation (Raghu et al., 2017).
 
     U [n, p] and V [n, q] are the centred features' leading left singular vectors: enough for 99 %
     of the variance, and (ours) at most n / 5.
@@ -64,7 +65,7 @@ def svcca(first: ArrayLike, second: ArrayLike) -> float:
 
 
 def rsa(first: ArrayLike, second: ArrayLike) -> float:
-    """Spearman's ρ between the domains' distances D_ij = 1 − corr(x_i, x_j), over rows i < j.
+    """Return Spearman's ρ between the domains' distances D_ij = 1 − corr(x_i, x_j), for i < j.
 
     Source: Kriegeskorte, Mur and Bandettini (2008).
     """
@@ -86,7 +87,7 @@ def _centred(features: ArrayLike) -> Matrix:
 
 
 def _leading_directions(features: ArrayLike) -> Matrix:
-    """From the smaller of XXᵀ and XᵀX, which is several times quicker than an SVD of X.
+    """Return them from the smaller of XXᵀ and XᵀX, which is quicker than an SVD of X.
 
     Squaring loses only the faintest directions, and none of those is kept.
     """
@@ -107,25 +108,25 @@ def _distances(features: ArrayLike) -> Matrix:
 
 
 def atc(source_logits: ArrayLike, source_labels: ArrayLike, target_logits: ArrayLike) -> float:
-    """P_target(confidence > t), where t is such that P_source(confidence > t) = source accuracy.
+    """Return P_target(confidence > t), with t such that P_source(confidence > t) = source accuracy.
 
     Logits are [n, c] and [m, c], labels [n], and confidence is the highest probability. Source:
     "average thresholded confidence" (Garg et al., 2022).
     """
-    source = _checked_probabilities(source_logits)
+    source = _checked_logits(source_logits)
     mistakes = np.count_nonzero(source.argmax(axis=1) != np.asarray(source_labels))
     confidences = np.r_[-np.inf, np.sort(_confidence(source)), np.inf]
     threshold = confidences[mistakes : mistakes + 2].mean()
-    return float(np.mean(_confidence(_checked_probabilities(target_logits)) > threshold))
+    return float(np.mean(_confidence(_checked_logits(target_logits)) > threshold))
 
 
 def nuclear_norm(target_logits: ArrayLike) -> float:
-    """Σ σ_i(P) / √(n · min(n, c)), over the singular values of P = softmax(logits) [n, c].
+    """Return Σ σ_i(P) / √(n · min(n, c)), over the singular values of P = softmax(logits).
 
     It is 1 when predictions are certain and spread evenly over the classes (Deng et al., 2023).
     """
-    logits = _checked_probabilities(target_logits)
-    probabilities = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+    logits = _checked_logits(target_logits)
+    probabilities = softmax(logits, axis=1)
     images, classes = probabilities.shape
     return float(np.linalg.norm(probabilities, "nuc") / np.sqrt(images * min(images, classes)))
 
@@ -133,7 +134,7 @@ def nuclear_norm(target_logits: ArrayLike) -> float:
 def aline_d(
     source_predicted: ArrayLike, source_labels: ArrayLike, target_predicted: ArrayLike
 ) -> Matrix:
-    """[models]: each one's estimated target accuracy Φ(w_i), from how pairs of models agree.
+    """Return each model's estimated target accuracy Φ(w_i), from how pairs of models agree.
 
     With g = Φ⁻¹, source accuracies a, and agreements s on the source and t on the target, w solves
 
@@ -142,8 +143,6 @@ def aline_d(
     by least squares, where the slope is that of g(t) on g(s) (Baek et al., 2022). Predicted classes
     are [models, images], on the same images for all. An undetermined estimate is NaN.
     """
-    from scipy.special import ndtr, ndtri  # every command would pay for its import
-
     source, target = np.asarray(source_predicted), np.asarray(target_predicted)
     if len(source) < 3:
         raise Undefined(f"ALine-D needs at least three models, and has {len(source)}.")
@@ -170,7 +169,7 @@ def aline_d(
     return np.where(np.isclose((inverse @ design).diagonal(), 1), estimates, np.nan)
 
 
-def _checked_probabilities(logits: ArrayLike) -> Matrix:
+def _checked_logits(logits: ArrayLike) -> Matrix:
     values = np.asarray(logits, np.float64)
     if not values.size or not np.isfinite(values).all():
         raise Undefined("This score needs finite predictions on at least one image.")
@@ -178,7 +177,7 @@ def _checked_probabilities(logits: ArrayLike) -> Matrix:
 
 
 def _confidence(logits: Matrix) -> Matrix:
-    """The log-odds of the highest probability, which keep their order where it rounds to 1."""
+    """Return the log-odds of the highest probability, which keep their order near 1."""
     ordered = np.sort(logits, axis=1)
     return ordered[:, -1] - np.logaddexp.reduce(ordered[:, :-1], axis=1)
 
@@ -188,7 +187,7 @@ LIKENESS: dict[str, Callable[[Any, Any], float]] = {"cka": linear_cka, "svcca": 
 
 @cached()
 def feature_likeness(learner: Learner, name: str) -> float:
-    """`cka`, `svcca` or `rsa`: the mean over pairs of sources, on images paired within a class."""
+    """Return `cka`, `svcca` or `rsa`, as the mean over a model's pairs of sources."""
     if (stored := stored_statistic(learner, name)) is not None:
         return float(stored)
 

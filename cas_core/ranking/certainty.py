@@ -3,8 +3,6 @@
 Intervals over images are a jackknife: leave out each group of images in turn. Four groups alone
 would give three degrees of freedom, but classes have separate images. So CAS is split into one
 share for each class, and the shares' variances are added.
-
-How sure a pool's CAS ranking is: intervals, ties, signal-to-noise and the inversion bound.
 """
 
 from collections.abc import Iterable, Sequence
@@ -14,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import stdtrit
 
 from cas_core.circuits.drift import Drift
 from cas_core.circuits.kernels.matching import Progress
@@ -43,13 +42,15 @@ from cas_core.study.pools import Pool
 COLUMNS = ["cas_low", "cas_high", "best_rank", "worst_rank", "tied_with", "signal_to_noise"]
 
 
-class Interval(NamedTuple):
+class CasInterval(NamedTuple):
+    """The two ends of an interval around a model's CAS."""
+
     low: float
     high: float
 
 
 class Ranks(NamedTuple):
-    """Rank 1 is the highest CAS."""
+    """The ranks that each model could have. Rank 1 is the highest CAS."""
 
     best: NDArray[np.int64]  # [n]: 1 + the models that are clearly ahead
     worst: NDArray[np.int64]  # [n]: n − the models that are clearly behind
@@ -59,7 +60,7 @@ class Ranks(NamedTuple):
 def replicates(
     tables: Sequence[EffectTable], setting: Setting, progress: Progress | None = None
 ) -> Matrix:
-    """[G, c]: each class's share of a model's CAS over `tables`, with each group left out."""
+    """Return [G, c]: each class's share of a model's CAS, with each group left out in turn."""
     if len(tables) < 2:
         raise Undefined("CAS needs at least two source domains.")
     for table in tables:
@@ -80,18 +81,18 @@ def replicates(
     return shares / len(pairs)
 
 
-def cas_interval(cas: float, shares: Matrix, level: float = 0.95) -> Interval:
-    """CAS ± t(ν) · √Σ_k v_k: where the mean CAS over all draws of this many images lies.
+def cas_interval(cas: float, shares: Matrix, level: float = 0.95) -> CasInterval:
+    """Return CAS ± t(ν) · √Σ_k v_k, where the mean CAS over all draws of images lies.
 
     From `replicates` [G, c], class k's jackknife variance is v_k = (G − 1) · var(its column)
     (Tukey, 1958), and ν = (G − 1) (Σ v_k)² / Σ v_k² (Satterthwaite, 1946).
     """
     reach = float(_reach(shares, level))
-    return Interval(max(cas - reach, -1.0), min(cas + reach, 1.0))
+    return CasInterval(max(cas - reach, -1.0), min(cas + reach, 1.0))
 
 
 def rank_intervals(cas: ArrayLike, shares: Sequence[Matrix], level: float = 0.95) -> Ranks:
-    """Ranks from each model's CAS [n] and `replicates` [n, G, c]. Ours.
+    """Return the ranks from each model's CAS [n] and `replicates` [n, G, c]. Ours.
 
     A pool's models see the same groups of images, so i is ahead of j if CAS_i − CAS_j exceeds the
     half-width of `cas_interval` for their differences. `level` holds for one pair at a time.
@@ -104,7 +105,7 @@ def rank_intervals(cas: ArrayLike, shares: Sequence[Matrix], level: float = 0.95
 
 
 def inversion_bounds(pair_cas: ArrayLike, domains: int) -> Matrix:
-    """[n, n]: min(1, v / m²), an estimated bound on the chance that other domains swap two models.
+    """Return [n, n]: min(1, v / m²), a bound on the chance that two models swap.
 
     `pair_cas` is [n, pairs], in the order of `combinations(range(domains), 2)`. A domain's CAS is
     the mean over its pairs; m and s² are the mean and sample variance of two models' difference in
@@ -123,9 +124,7 @@ def inversion_bounds(pair_cas: ArrayLike, domains: int) -> Matrix:
 
 
 def _reach(shares: Matrix, level: float) -> Matrix:
-    """Half an interval's width for [..., G, c], with Satterthwaite's degrees of freedom."""
-    from scipy.special import stdtrit  # every command would pay for its import
-
+    """Return half an interval's width for [..., G, c], with Satterthwaite's degrees of freedom."""
     groups = shares.shape[-2]
     by_class = (groups - 1) * shares.var(axis=-2)
     variance, spread = by_class.sum(axis=-1), np.sum(by_class**2, axis=-1)
@@ -134,6 +133,7 @@ def _reach(shares: Matrix, level: float) -> Matrix:
 
 
 def learner_replicates(learner: Learner, setting: Setting) -> Matrix:
+    """Return a model's `replicates` over its sources."""
     if (stored := stored_statistic(learner, REPLICATES, setting)) is not None:
         return stored
     files = [learner.find("effects", source, setting.effect) for source in learner.fold.sources]
@@ -147,7 +147,7 @@ def _replicates(_: DerivedCache, files: list[Stamp], setting: Setting) -> Matrix
 
 
 def certainty(pool: Pool, setting: Setting) -> pd.DataFrame:
-    """One row a model: 95 % intervals over images, or the `interval_reason` why it has none."""
+    """Return a row for each model: 95 % intervals, or the `interval_reason` why it has none."""
     rows: dict[str, dict[str, Any]] = {}
     ranked: dict[str, float] = {}
     sure: dict[str, tuple[float, Matrix]] = {}
@@ -182,7 +182,7 @@ def certainty(pool: Pool, setting: Setting) -> pd.DataFrame:
 
 
 def certainty_seconds(pool: Pool, setting: Setting) -> float:
-    """About how long `certainty` takes when nothing is cached."""
+    """Return about how long `certainty` takes when nothing is cached."""
     learner = next((x for x in pool.learners if setting.effect in x.effects), pool.learners[0])
     circuits = circuits_of(learner, learner.fold.sources[0], setting)
     # A matrix for each group left out, and about three matrices' work for pruning and the noise.
@@ -191,7 +191,7 @@ def certainty_seconds(pool: Pool, setting: Setting) -> float:
 
 
 def pair_scores(pool: Pool, setting: Setting) -> pd.DataFrame:
-    """CAS of each pair of sources (columns), for the models that have them all (rows)."""
+    """Return CAS for each pair of sources (columns) and each model that has them all (rows)."""
 
     def of(pair: tuple[str, str]) -> pd.Series:
         return measured(
@@ -202,14 +202,14 @@ def pair_scores(pool: Pool, setting: Setting) -> pd.DataFrame:
 
 
 def inversions(pool: Pool, setting: Setting) -> pd.DataFrame:
-    """For each two models, a bound on the chance that other source domains would swap them."""
+    """Return, for each two models, a bound on the chance that other sources would swap them."""
     scores = pair_scores(pool, setting)
     bounds = inversion_bounds(scores.to_numpy(), len(pool.learners[0].fold.sources))
     return pd.DataFrame(bounds, scores.index, scores.index)
 
 
 def neighbour_inversions(pool: Pool, setting: Setting, order: Iterable[str]) -> pd.DataFrame:
-    """The `bound` for each `learner` in this order and the `next`, of those that have one."""
+    """Return the `bound` for each `learner` in this order and the `next` one."""
     bounds = inversions(pool, setting)
     rows = [(*two, bounds.at[two]) for two in pairwise(x for x in order if x in bounds.index)]
     return pd.DataFrame(rows, columns=["learner", "next", "bound"])

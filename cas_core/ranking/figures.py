@@ -1,7 +1,4 @@
-"""A pool's models by CAS. Each figure takes rows of the ranking, with a `label` column.
-
-The back-test as figures.
-"""
+"""The figures of the ranking and of the back-test."""
 
 from collections.abc import Mapping
 from itertools import cycle
@@ -11,7 +8,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from cas_core.display.text import plotly_text
-from cas_core.display.theme import ACCURACY_AXIS, BLUE, CATEGORIES, GREEN, GREY, SYMBOLS, themed
+from cas_core.display.theme import ACCURACY_AXIS, BLUE, CATEGORIES, GREY, SYMBOLS, themed
 from cas_core.settings.objectives import OBJECTIVES, objective_label
 
 _LABEL_ROOM = 0.17  # for the number at the end of a bar, as a share of the longest
@@ -20,66 +17,49 @@ _LABEL_ROOM = 0.17  # for the number at the end of a bar, as a share of the long
 _LIST_AXIS = {"type": "category", "autorange": "reversed", "fixedrange": True, "showgrid": False}
 
 
-def ranking_bars(
-    ranking: pd.DataFrame,
-    chosen: str | None = None,
-    most: int = 12,
-    scores: Mapping[str, str] | None = None,
-) -> go.Figure:
-    """The best few, the `chosen` model, which stands out, and the one to take, which has a ★.
+def ranking_bars(ranking: pd.DataFrame, chosen: str | None = None, most: int = 12) -> go.Figure:
+    """Draw CAS for the best few models, the `chosen` one, and the one to take, which has a ★.
 
-    `scores` gives a title to each column that gets a panel. `customdata` is a model's id.
+    A bar's `customdata` is its model's id.
     """
-    scores = scores or {"cas": "CAS"}
     rows = ranking.dropna(subset="cas").reset_index(drop=True)
-    taken = rows.get("is_model_to_take", pd.Series(False, rows.index))
-    rows = rows.assign(star=taken.map({True: "★ ", False: ""}))
-    rows = rows[(rows.index < most) | (rows["learner"] == chosen) | taken]
-    traces, axes = [], {}
-    for place, (column, title) in enumerate(scores.items()):
-        number = str(place + 1) if place else ""
-        traces.append(_bars(rows, column, title, chosen) | {"xaxis": f"x{number}"})
-        low, high = min(0, rows[column].min()), max(0, rows[column].max())
-        room = _LABEL_ROOM * len(scores) * (high - low or 1)
-        axes[f"xaxis{number}"] = {
-            "title": {"text": plotly_text(title)},
-            "domain": [place / len(scores), (place + 0.97) / len(scores)],
-            "range": [low - room * (low < 0), high + room],
-            "side": "top",
-            "showticklabels": False,
-            "showline": False,
-            "showgrid": False,
-            "fixedrange": True,
-        }
-    names = {"type": "category", "autorange": "reversed", "fixedrange": True, "showgrid": False}
-    return themed(traces, **axes, yaxis=names, showlegend=False)
-
-
-def _bars(rows: pd.DataFrame, column: str, title: str, chosen: str | None) -> dict[str, Any]:
-    return {
+    rows = rows[(rows.index < most) | (rows["learner"] == chosen) | rows["is_model_to_take"]]
+    stars = rows["is_model_to_take"].map({True: "★ ", False: ""})
+    bars = {
         "type": "bar",
         "orientation": "h",
-        "x": rows[column].tolist(),
-        "y": [f"{r.star}{r.rank}. {plotly_text(r.label)} " for r in rows.itertuples()],
+        "x": rows["cas"].tolist(),
+        "y": [f"{stars[x.Index]}{x.rank}. {plotly_text(x.label)} " for x in rows.itertuples()],
         "customdata": rows["learner"].tolist(),
         "marker": {
-            "color": GREEN if column == "recommended" else BLUE,
+            "color": BLUE,
             "opacity": [1 if chosen in (None, each) else 0.45 for each in rows["learner"]],
             "cornerradius": 3,
         },
-        # A pool of two should not get bars as thick as a hand.
-        "width": min(0.68, 0.09 * len(rows) + 0.05),
+        "width": min(0.68, 0.09 * len(rows) + 0.05),  # or a pool of two would get huge bars
         "texttemplate": "%{x:.3f}",
         "textposition": "outside",
         "cliponaxis": False,
-        "hovertemplate": f"<b>%{{y}}</b><br>{plotly_text(title)} %{{x:.3f}}<extra></extra>",
+        "hovertemplate": "<b>%{y}</b><br>CAS %{x:.3f}<extra></extra>",
     }
+    low, high = min(0, rows["cas"].min()), max(0, rows["cas"].max())
+    room = _LABEL_ROOM * (high - low or 1)
+    axis = {
+        "title": {"text": "CAS"},
+        "range": [low - room if low < 0 else 0, high + room],
+        "side": "top",
+        "showticklabels": False,
+        "showline": False,
+        "showgrid": False,
+        "fixedrange": True,
+    }
+    return themed([bars], xaxis=axis, yaxis=_LIST_AXIS, showlegend=False)
 
 
 def accuracy_scatter(
     ranking: pd.DataFrame, accuracy: str, title: str, chosen: str | None = None
 ) -> go.Figure:
-    """CAS against the column `accuracy`, with a colour and a shape for each objective."""
+    """Draw CAS against the column `accuracy`, with a colour and shape for each objective."""
     rows = ranking.dropna(subset=["cas", accuracy])
     objectives = dict.fromkeys([*OBJECTIVES.ours, "added", *rows["objective"].dropna()])
     traces = [
@@ -120,7 +100,7 @@ def accuracy_scatter(
 
 
 def correlations(rows: pd.DataFrame) -> go.Figure:
-    """Rows of `label`, `target` and `spearman`: a bar for each label's mean, a mark a domain."""
+    """Draw a bar for each `label`'s mean `spearman`, and a mark for each `target`."""
     rows = rows.dropna(subset="spearman")
     means = rows.groupby("label")["spearman"].mean().sort_values(ascending=False)
     bars = {
@@ -144,7 +124,7 @@ def correlations(rows: pd.DataFrame) -> go.Figure:
 
 
 def score_scatter(rows: pd.DataFrame, title: str) -> go.Figure:
-    """Rows of `value`, `accuracy`, `target` and `label`: a mark a model."""
+    """Draw a mark for each row of `value`, `accuracy`, `target` and `label`."""
     traces = [
         _series(index, target, some["value"], some["accuracy"])
         | {
@@ -162,7 +142,7 @@ def score_scatter(rows: pd.DataFrame, title: str) -> go.Figure:
 
 
 def lines(curves: Mapping[str, pd.Series], across: str, up: str) -> go.Figure:
-    """One line for each named series, along its index."""
+    """Draw one line for each named series, along its index."""
     traces = [
         _series(index, name, curve.index.map(plotly_text), curve) | {"mode": "lines+markers"}
         for index, (name, curve) in enumerate(curves.items())
@@ -176,7 +156,7 @@ def lines(curves: Mapping[str, pd.Series], across: str, up: str) -> go.Figure:
 
 
 def cas_intervals(rows: pd.DataFrame) -> go.Figure:
-    """Rows of `label`, `cas`, `cas_low` and `cas_high`, from the top."""
+    """Draw rows of `label`, `cas`, `cas_low` and `cas_high`, from the top."""
     rows = rows.dropna(subset="cas_low")
     dots = _series(0, "CAS", rows["cas"], rows["label"].map(plotly_text)) | {
         "error_x": {

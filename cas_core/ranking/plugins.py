@@ -1,7 +1,4 @@
-"""What a user's score may see of one model.
-
-A user's score: a function of one model.
-"""
+"""Scores that users add: `register_score`, and what such a score may see of one model."""
 
 import math
 from collections.abc import Callable
@@ -21,7 +18,7 @@ from cas_core.settings.names import choose
 from cas_core.study.learner import Learner
 from cas_core.study.memo import cached
 
-_COLUMNS = {*COLUMNS, "label", "accuracy", "balanced_accuracy"}
+_COLUMNS = {*COLUMNS, "accuracy", "balanced_accuracy"}
 
 
 if TYPE_CHECKING:
@@ -29,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class ModelView:
-    """All of it is public, and `register_score` describes it. Everything returned is a copy.
+    """One model as a user's score sees it. Everything that it returns is a copy.
 
     Rows are in the order of the images' hashes, which says nothing of their classes.
     """
@@ -40,34 +37,40 @@ class ModelView:
 
     @property
     def target(self) -> str:
+        """The held-out domain, for a score that was registered with `needs_target`."""
         if self._target is None:
             raise CasError("to see the held-out domain, register it with needs_target=True")
         return self._target
 
     def logits(self, domain: str) -> NDArray[np.float32]:
+        """Return the model's logits [n, c] on a domain."""
         return self._learner.predictions(self._seen(domain)).logits[self._rows(domain)]
 
     def features(self, domain: str) -> NDArray[np.float32]:
+        """Return what its last layer reads [n, d] of a domain's images."""
         ids = self._learner.predictions(self._seen(domain)).ids[self._rows(domain)]
         return self._learner.features(domain).of(ids)
 
     def labels(self, source: str) -> NDArray[np.int64]:
+        """Return the labels [n] of a source's validation images."""
         return self._learner.predictions(self._source(source)).labels[self._rows(source)]
 
     def matrix(self, first: str, second: str) -> pd.DataFrame:
+        """Return S between two sources."""
         matrix = similarity_matrix(
             self._learner, self._source(first), self._source(second), self._setting
         )
         return pd.DataFrame(matrix, list(self.classes), list(self.classes), copy=True)
 
     def circuit(self, source: str, class_name: str) -> "nx.DiGraph":
+        """Return one class's circuit in a source."""
         from cas_core.circuits.graph import circuit_graph
 
         index = self.classes.index(choose("class", class_name, self.classes))
         return circuit_graph(circuits_of(self._learner, self._source(source), self._setting), index)
 
     def _rows(self, domain: str) -> NDArray[np.intp]:
-        """A source's images without a label are left out."""
+        """Return the order of a domain's images, without a source's unlabelled ones."""
         found = self._learner.predictions(domain)
         order = np.argsort(found.ids, kind="stable")
         return order[found.labels[order] >= 0] if domain in self.sources else order

@@ -1,6 +1,6 @@
-"""Every score by which models can be ordered. Each is oriented so that higher is better.
+"""Every score by which models can be ordered, ours and those that a user gives in a file.
 
-Scores that were computed elsewhere: a table with the column `learner`, and a column a score.
+Each is oriented so that higher is better. To build one in, add it to `_OURS`.
 """
 
 import re
@@ -41,13 +41,14 @@ class Scoring:
 
     @property
     def target(self) -> str:
+        """The domain that the models are held against, which must exist."""
         if self.domain is None:
             raise Undefined("It needs images of a held-out domain, and there is none.")
         return self.domain
 
     @cached_property
     def agreement_estimates(self) -> dict[str, float]:
-        """ALine-D's, which takes all the models at once."""
+        """ALine-D's estimate for each model, which takes all the models at once."""
         target = self.target
         ready = [
             x
@@ -67,6 +68,8 @@ class Scoring:
 
 @dataclass(frozen=True)
 class Score:
+    """One way to order models."""
+
     label: str
     measure: Callable[[Learner, Scoring], float]
     needs_target: bool = False  # it sees the held-out domain's images, but never their labels
@@ -74,7 +77,8 @@ class Score:
 
     @property
     def marked(self) -> str:
-        return self.label + " *" * self.needs_target
+        """Its label, with a * if it sees the held-out domain's images."""
+        return f"{self.label} *" if self.needs_target else self.label
 
 
 def _cas(label: str, effect: Effect) -> Score:
@@ -115,7 +119,7 @@ def _projnorm(learner: Learner, scoring: Scoring) -> float:
 
 
 _OURS = {
-    "recommended": Score("Recommended", lambda learner, _: recommended(learner)),
+    "recommended": Score("Robustness", lambda learner, _: recommended(learner)),
     "cas": _cas("CAS", "logit"),
     "cas_fair": Score("Fair CAS", lambda learner, _: fair_cas(learner)),
     "cas_margin": _cas("CAS on the margin", "margin"),
@@ -146,12 +150,18 @@ for _name, _score in _OURS.items():
     SCORES.register(_name, _score)
 
 
+def is_variant_of_cas(name: str) -> bool:
+    """Return whether a score is one of our variants of CAS, which only the commands show."""
+    return name.startswith("cas_") and name not in SCORES.plugins
+
+
 def cas_name(effect: Effect) -> str:
+    """Return the name of the score that is CAS on this kind of effect."""
     return next(name for name, score in SCORES.items() if score.effect == effect)
 
 
 def score_names(learners: Sequence[Learner]) -> list[str]:
-    """Every score but the variants of CAS that none of these models was measured for."""
+    """Return every score's name, but for variants of CAS that no model was measured for."""
     effects = {None, "logit", *(effect for learner in learners for effect in learner.effects)}
     names = [name for name, score in SCORES.items() if score.effect in effects]
     apply = {"cas_neurons": any(with_heads(learners)), "cas_fair": any_screened(learners)}
@@ -159,16 +169,19 @@ def score_names(learners: Sequence[Learner]) -> list[str]:
 
 
 def scored(scoring: Scoring, name: str) -> pd.DataFrame:
-    """One row a model: its `value`, or NaN and the `reason`."""
+    """Return a row for each model, with the score's `value`, or NaN and the `reason`."""
     return measured(scoring.learners, lambda learner: SCORES[name].measure(learner, scoring))
 
 
 class GivenScores(NamedTuple):
+    """Scores that were computed elsewhere."""
+
     values: pd.DataFrame  # by model id and score; higher is better
     ignored: list[str]  # the columns that hold no score
 
 
 def read_scores(study: StudyReader, file: Path) -> GivenScores:
+    """Read a table that has the column `learner`, and a column for each further score."""
     cells = read_columns(file, "learner")
     ids = pd.Series([_id(study, file, *row) for row in cells["learner"].items()], cells.index)
     headings, columns = cells.columns[1:], {}

@@ -1,11 +1,8 @@
-"""The similarity behind `cas_fair`, which can compare architectures. It is ours.
+"""Two variants of CAS that can compare architectures. Both are ours.
 
-`cas_fair`: CAS on the same share of every layer, so that architectures can be compared.
-
-Attention heads in CAS.
-
-A site has fewer heads than the usual K, so every class's circuit holds them all. That makes all of
-a ViT's classes look alike, and lowers its CAS beside that of a network without heads.
+`cas_fair` keeps the same share of every layer, where one K would keep more of a narrow layer.
+`cas_neurons` leaves out attention heads: a site has fewer of them than the usual K, so every
+class's circuit holds them all, and all of a ViT's classes look alike.
 """
 
 import math
@@ -32,17 +29,11 @@ from cas_core.study.learner import Learner
 from cas_core.study.measurements import read_table
 from cas_core.study.memo import cached
 
-SHARE = 0.25
-
-
-UNEVEN_HEADS = (
-    "Only some of these models have attention heads, which tend to lower CAS because classes "
-    "share them."
-)
+SHARE = 0.25  # of each layer's units, in fair CAS
 
 
 def fair_similarity(first: Sequence[NDArray], second: Sequence[NDArray]) -> Matrix:
-    """S_ij = Σ_l w_l (a_li · b_lj) / Σ_l w_l.
+    """Return S with S_ij = Σ_l w_l (a_li · b_lj) / Σ_l w_l.
 
     `first` and `second` hold node effects in two domains, one [c, w_l] a layer. a and b are those
     effects on each class's strongest `SHARE` of a layer's units, scaled to unit norm.
@@ -61,11 +52,13 @@ def _strongest(effects: NDArray) -> Matrix:
 
 
 def any_screened(learners: Iterable[Learner]) -> bool:
+    """Return whether any of the models has the measurement that fair CAS needs."""
     return any(what.kind == "screen" for learner in learners for what in learner.files)
 
 
 @cached()
 def fair_cas(learner: Learner) -> float:
+    """Return a model's CAS under `fair_similarity`, as the mean over its pairs of sources."""
     if not learner.source_pairs:
         raise Undefined("Fair CAS needs two source domains, and this fold has one.")
     if learner.effects and not any_screened([learner]):
@@ -83,7 +76,7 @@ def fair_cas(learner: Learner) -> float:
 
 
 def _without_heads(table: EffectTable) -> list[np.ndarray]:
-    """Every class shares the attention heads."""
+    """Return each layer's node effects, but not those of attention heads."""
     return [
         effects
         for layer, effects in zip(table.layers, mean_effects(table), strict=True)
@@ -92,7 +85,7 @@ def _without_heads(table: EffectTable) -> list[np.ndarray]:
 
 
 def with_heads(learners: Iterable[Learner]) -> set[bool]:
-    """Whether their circuits have heads, for the models that have circuits."""
+    """Return whether their circuits have heads, for the models that have circuits."""
     found = set()
     for learner in learners:
         with suppress(Undefined):
@@ -101,15 +94,24 @@ def with_heads(learners: Iterable[Learner]) -> set[bool]:
 
 
 def have_uneven_heads(learners: Iterable[Learner]) -> bool:
+    """Return whether only some of the models have attention heads."""
     return len(with_heads(learners)) > 1
 
 
 def heads_warning(learners: Sequence[Learner]) -> str:
-    return UNEVEN_HEADS + " Fair CAS is made to compare architectures." * any_screened(learners)
+    """Return the warning for models of which only some have attention heads."""
+    warning = (
+        "Only some of these models have attention heads, which tend to lower CAS because classes "
+        "share them."
+    )
+    if any_screened(learners):
+        return f"{warning} `cas rank --by cas_fair` can compare architectures."
+    return warning
 
 
 @cached()
 def neuron_cas(learner: Learner, setting: Setting) -> float:
+    """Return a model's CAS with the attention heads left out of its circuits."""
     whole = source_alignment(learner, setting).cas
     if not _has_heads(learner):
         return whole

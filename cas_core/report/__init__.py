@@ -1,1 +1,1 @@
-"""A study's summary, for the overview, the commands and the HTML report."""
+"""What a study advises, in words and pictures: the overview's summary, and the HTML report."""

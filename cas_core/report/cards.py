@@ -1,7 +1,4 @@
-"""The summary's parts as HTML, for the overview and the report. Each stands without images.
-
-Why the summary's weakest class falls, in short, for the overview and the report.
-"""
+"""The summary's parts as HTML, for the overview and the report. Each stands without images too."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,129 +8,116 @@ from cas_core.circuits.explanation import Explanation, explanation
 from cas_core.display.text import Markup, markup, message, render, table
 from cas_core.display.theme import jpeg_url
 from cas_core.errors import CasError, Undefined
-from cas_core.estimates.class_report import FEWEST_OF_A_CLASS, Weakness, wrong_images
-from cas_core.estimates.repair import Declined
-from cas_core.report.sentences import points
-from cas_core.report.summary import Summary
-from cas_core.report.trials import Hits, TrackRecord
+from cas_core.estimates.class_report import ClassFigures
+from cas_core.report.sentences import NOTABLE_UNKNOWN, gain_words
+from cas_core.report.summary import Summary, wrong_images
 from cas_core.study.pictures import thumbnails
 
 CARD_STYLE = Path(__file__).with_name("cards.css").read_text(encoding="utf-8")
 
-_WRONG_IMAGES = 4
+_WRONG_IMAGES, _IN_A_STRIP = 4, 9
 _MOST_RIVALS = 8
-_NO_WEIGHTS = "A repair needs the images and the weights."
+_DECIDING = {"labels": "Accuracy", "estimate": "Estimated accuracy", "sources": "Source accuracy"}
 
 
 def domains_title(summary: Summary) -> Markup:
+    """Return the heading of the `domains_card`."""
     if summary.featured is None:
         return markup("Accuracy in each [[domain]]")
     return markup("Accuracy on {} in each [[domain]]", summary.learner.classes[summary.featured])
 
 
 def domains_card(summary: Summary, images: bool = True) -> Markup:
-    """One class in each domain, over its recall there."""
-    tiles = [
-        (each, _pictures(summary, each.domain, each.images) if images else [])
-        for each in summary.across_domains
-    ]
+    """Return one class's pictures in each domain, over its recall there."""
+    tiles = [(x, _pictures(summary, x.domain, x.images) if images else []) for x in summary.tiles]
     return render("cards/domains.html", tiles=tiles, new=summary.domain)
 
 
-def failure_card(summary: Summary, weakness: Weakness, images: bool = True) -> Markup:
-    wrong = wrong_images(summary.class_report, weakness, _WRONG_IMAGES) if images else []
-    pictures = [(x, uri) for x in wrong for uri in _pictures(summary, x.domain, [x.image])]
-    estimated = summary.basis == "estimated"
-    return render("cards/failure.html", weakness=weakness, pictures=pictures, estimated=estimated)
+def failure_card(summary: Summary, weak: ClassFigures, images: bool = True) -> Markup:
+    """Return one class's recall and its commonest mistake, with some of the wrong images."""
+    wrong = wrong_images(summary.report, weak, _WRONG_IMAGES) if images else []
+    pictures = [
+        (answer, picture)
+        for image, answer in wrong
+        for picture in _pictures(summary, _domain_of(summary, image), [image])
+    ]
+    estimated = summary.report.has_estimated_classes
+    return render("cards/failure.html", weakness=weak, pictures=pictures, estimated=estimated)
+
+
+def unknown_strip(summary: Summary) -> Markup:
+    """Return pictures of the images that are of no known class, if there are notably many."""
+    report = summary.report
+    if summary.reason or not report.unknown_share >= NOTABLE_UNKNOWN:
+        return Markup()
+    ids = sorted(set(report.ids[report.unknown].tolist()))[:_IN_A_STRIP]
+    return _strip(summary, ids, "An image of no known class")
+
+
+def collect_strip(summary: Summary) -> Markup:
+    """Return pictures of the failing classes' wrong images, which show what training lacks."""
+    each = _IN_A_STRIP // max(len(summary.shown), 1)
+    ids = [image for x in summary.shown for image, _ in wrong_images(summary.report, x, each)]
+    return _strip(summary, ids, "An image that the model gets wrong")
 
 
 def repair_title(summary: Summary) -> Markup:
+    """Return the heading of the `repair_card`."""
     return markup("What the [[repair]] gained" if summary.repaired else "What a [[repair]] gains")
 
 
 def repair_card(summary: Summary) -> Markup:
+    """Return a repair's gain and its effect on the sources, or why there is none."""
     try:
-        found = summary.repair
-    except Declined as why:
-        return markup('<p class="cas-aside">None is advised. {}</p>', message(why))
+        repair, objection = summary.repair
     except Undefined as missing:
-        reason = message(missing) if summary.study.can_grow else _NO_WEIGHTS
+        reason = message(missing) if summary.study.can_grow else "It needs the images and weights."
         return markup('<p class="cas-aside">Not known. {}</p>', reason)
-    worst = found.classes.loc[summary.at_risk[:1]]
-    worst = worst.loc[worst["images"] >= 2 * FEWEST_OF_A_CLASS, ["class", "before", "after"]]
-    rows = [("All classes", found.before.accuracy, found.after.accuracy), *worst.to_numpy()]
-    return render("cards/repair.html", found=found, gain=points(found.gain, "+.1f"), rows=rows)
-
-
-def trust_card(record: TrackRecord | None) -> Markup:
-    """How the advice from the sources alone fared."""
-    if record is None:
-        return markup('<p class="cas-aside">Not known: no [[held-out]] domain has results.</p>')
-    claims = {
-        "The model": _regret_words(record),
-        "The classes": _hit_words(record.classes),
-        "The confusions": _hit_words(record.pairs),
-    }
-    return render("cards/trust.html", claims=claims)
+    if objection:
+        return markup('<p class="cas-aside">None is advised. {}</p>', message(objection))
+    rows = [("The sources", *repair.source_accuracies)]
+    if repair.after.basis == "measured":
+        rows.insert(0, (str(summary.domain), repair.before.accuracy, repair.after.accuracy))
+    return render("cards/repair.html", repair=repair, gain=gain_words(repair), rows=rows)
 
 
 def rivals_table(summary: Summary) -> Markup:
-    """What decided a choice for a domain. Empty where the sources did."""
-    if (choice := summary.domain_choice) is None:
+    """Return the accuracies that chose the model, the best first."""
+    choice = summary.choice
+    if choice is None or len(choice.accuracies) < 2:
         return Markup()
-    robust = summary.source_choice.learner.id if summary.source_choice else None
-    marks = {robust: "most robust", choice.learner.id: "★ take"}
-    title = "Accuracy on that half" if choice.by == "labels" else "Estimated accuracy"
-    rows = (
-        (summary.labels[key], marks.get(key, ""), score)
-        for place, (key, score) in enumerate(choice.scores.items())
-        if place < _MOST_RIVALS or key in marks
-    )
-    return table({"Model": "", "Advice": "", title: ".1%"}, rows)
-
-
-def _pictures(summary: Summary, domain: str, ids: Sequence[int]) -> list[str]:
-    """As data URLs; none where the images are not at hand."""
-    try:
-        found = thumbnails(summary.study, summary.learner, domain, ids)
-    except CasError:
-        return []
-    return [jpeg_url(each) for each in found]
-
-
-def _regret_words(record: TrackRecord) -> Markup:
-    if not record.contested:
-        return markup("There was no other to choose.")
-    blind = points(record.blind_regret)
-    if not record.regret:
-        return markup("<b>No other did better;</b> a blind pick lost {}.", blind)
-    doubt = "No better than a blind pick" if record.is_no_better_than_blind else ""
-    figure = _stressed(doubt, points(record.regret))
-    return markup("{} behind the best; a blind pick lost {}.", figure, blind)
-
-
-def _hit_words(hits: Hits) -> Markup:
-    if not hits.named:
-        return markup("None was named, so there is nothing to check.")
-    doubt = "Within chance" if hits.is_within_chance else ""
-    figure = _stressed(doubt, f"{hits.found} of {hits.named}")
-    return markup("{} were among the worst; chance gives {:.1f}.", figure, hits.by_chance)
-
-
-def _stressed(doubt: str, figure: str) -> Markup:
-    """Bad news comes first, and takes the bold from the figure."""
-    return markup("<b>{}:</b> {}", doubt, figure) if doubt else markup("<b>{}</b>", figure)
+    rows = [
+        (summary.labels[key], "★" if key == choice.learner.id else "", accuracy)
+        for key, accuracy in choice.accuracies.head(_MOST_RIVALS).items()
+    ]
+    return table({"Model": "", "Take": "", _DECIDING[choice.by]: ".1%"}, rows)
 
 
 def featured_fall(summary: Summary) -> Explanation | None:
-    """Return the explanation of the class that falls most, if any class falls."""
-    if summary.domain is None:
-        return None
-    with suppress(Undefined):
-        found = explanation(summary.study, summary.learner, summary.domain)
-        return found if found.falls else None
+    """Return the explanation of the worst failing class that did better in the sources."""
+    for failure in summary.shown if summary.domain else ():
+        with suppress(Undefined):
+            found = explanation(summary.study, summary.learner, str(summary.domain), failure.number)
+            if found.falls:
+                return found
     return None
 
 
-def title(found: Explanation) -> Markup:
-    return markup("Why {} falls", found.name)
+def _strip(summary: Summary, ids: Sequence[int], description: str) -> Markup:
+    pictures = _pictures(summary, str(summary.domain), ids)
+    tags = Markup().join(Markup('<img alt="{}" src="{}">').format(description, x) for x in pictures)
+    return Markup('<div class="cas-strip">{}</div>').format(tags) if pictures else Markup()
+
+
+def _domain_of(summary: Summary, image: int) -> str:
+    learner = summary.learner
+    homes = (name for name in learner.fold.sources if image in learner.predictions(name).ids)
+    return summary.report.domain or next(homes)
+
+
+def _pictures(summary: Summary, domain: str, ids: Sequence[int]) -> list[str]:
+    """Return thumbnails as data URLs, or none where the images are not at hand."""
+    try:
+        return [jpeg_url(each) for each in thumbnails(summary.study, summary.learner, domain, ids)]
+    except CasError:
+        return []

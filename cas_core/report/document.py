@@ -1,15 +1,14 @@
-"""The report's first page, for a reader who reads no other, and how its figures were worked out.
+"""The report: one HTML file that needs no network and no Python.
 
-The report: one HTML file that needs no network and no Python.
+Its first page is for a reader who reads no other. The sections behind it give the evidence, and
+leave out what a study has no use for: one model has no ranking.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import date
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 from plotly.offline import get_plotlyjs
 
@@ -27,87 +26,33 @@ from cas_core.display.text import (
     terms_in,
 )
 from cas_core.errors import Undefined
-from cas_core.estimates.class_report import FAILS_BELOW, FEWEST_OF_A_CLASS
-from cas_core.report import cards
-from cas_core.report import cards as why_card
-from cas_core.report import sentences as advice
-from cas_core.report.cards import featured_fall
-from cas_core.report.sections import (
-    accuracy,
-    attention,
-    back_test,
-    circuit_diffs,
-    heatmaps,
-    models,
-    settings,
-)
-from cas_core.report.sentences import gaps_of, how_it_was_chosen
+from cas_core.report import cards, sections, sentences
 from cas_core.report.summary import Summary
 from cas_core.settings.measurements import Setting
 from cas_core.study.damage import damage_notice
 from cas_core.study.files import DamagedFile
 
-
-def opening_page(summary: Summary, images: bool) -> Markup:
-    story = None
-    with suppress(Undefined):  # the verdict gives the reason
-        story = _story(summary, images)
-    return render(
-        "opening.html", summary=summary, advice=advice, story=story, gaps=gaps_of(summary)
-    )
-
-
-def method(summary: Summary, images: bool) -> Markup:
-    return render(
-        "method.html",
-        summary=summary,
-        images=images,
-        choice=how_it_was_chosen(summary),
-        fails_below=FAILS_BELOW,
-        fewest=FEWEST_OF_A_CLASS,
-        gaps=gaps_of(summary),
-    )
-
-
-def _story(summary: Summary, images: bool) -> Markup:
-    fall = featured_fall(summary)
-    return render(
-        "story.html",
-        summary=summary,
-        images=images,
-        fall=fall,
-        advice=advice,
-        cards=cards,
-        why=why_card,
-        story_html=story_html,
-    )
-
-
-class Section(NamedTuple):
-    title: str
-    write: Callable[[Summary, Setting], Markup]
-
-
-_STYLES = (SHARED_STYLE, cards.CARD_STYLE, UNIT_CARD_STYLE, GRID_STYLE)
+Writer = Callable[[Summary, Setting], Markup]
 
 
 def report_html(summary: Summary, setting: Setting, *, images: bool) -> str:
-    first_page = opening_page(summary, images)
-    sections = [
-        (anchor, section.title, _content(section, summary, setting))
-        for anchor, section in _sections(images).items()
-        if images or anchor != "Attention"
+    """Return the whole report. Without `images` it holds no picture and no attention map."""
+    opening = _opening_page(summary, images)
+    parts = [
+        (anchor, title, _content(write, summary, setting))
+        for anchor, title, write in _sections(summary, images)
     ]
+    styles = [SHARED_STYLE, cards.CARD_STYLE, UNIT_CARD_STYLE, GRID_STYLE, view_style()]
     page = render(
         "report.html",
         study=summary.study,
         today=date.today(),
         version=version("cas-dashboard"),
-        opening=first_page,
-        sections=sections,
-        terms=terms_in(joined([first_page, *(content for *_, content in sections)])),
+        opening=opening,
+        sections=parts,
+        terms=terms_in(joined([opening, *(content for *_, content in parts)])),
         damage=message(damage_notice(summary.study) or ""),  # only now is it all known
-        styles=[*_STYLES, view_style(), _asset("report.css")],
+        styles=[*styles, _asset("report.css")],
         scripts=[
             get_plotlyjs(),
             library_script(),
@@ -117,24 +62,43 @@ def report_html(summary: Summary, setting: Setting, *, images: bool) -> str:
     return str(page)
 
 
-def _sections(images: bool) -> dict[str, Section]:
-    """By anchor, which is the name of the dashboard's page where there is one."""
-    circuits = partial(circuit_diffs, images=images)
-    return {
-        "Method": Section("The method", lambda summary, _: method(summary, images)),
-        "Ranking": Section("The models", models),
-        "Accuracy": Section("Accuracy on held-out domains", accuracy),
-        "Drift": Section("Which classes change between domains", heatmaps),
-        "Circuits": Section("What changes inside the model", circuits),
-        "Attention": Section("Where the model looks", attention),
-        "Evidence": Section("The back-test", back_test),
-        "Settings": Section("Settings and limits", settings),
-    }
+def _opening_page(summary: Summary, images: bool) -> Markup:
+    story = None
+    with suppress(Undefined):  # the verdict gives the reason
+        story = render(
+            "story.html",
+            summary=summary,
+            images=images,
+            fall=cards.featured_fall(summary),
+            sentences=sentences,
+            cards=cards,
+            story_html=story_html,
+        )
+    return render("opening.html", summary=summary, verdict=sentences.verdict(summary), story=story)
 
 
-def _content(section: Section, summary: Summary, setting: Setting) -> Markup:
+def _sections(summary: Summary, images: bool) -> Iterator[tuple[str, str, Writer]]:
+    """Yield each section's anchor, which is its page's name where it has one, title and writer."""
+    several = len(summary.fold.learners) > 1
+    yield "Method", "The method", sections.method
+    if summary.domain in summary.study.assessed and sections.has_history(summary):
+        yield "History", "From one assessment to the next", sections.history
+    if several:
+        yield "Ranking", "The models", sections.models
+    if summary.held_out_folds:
+        yield "Accuracy", "Accuracy on held-out domains", sections.accuracy
+    yield "Drift", "Which classes change between domains", sections.heatmaps
+    yield "Circuits", "What changes inside the model", sections.circuit_diffs
+    if images:
+        yield "Attention", "Where the model looks", sections.attention
+    if several and summary.held_out_folds:
+        yield "Evidence", "The back-test", sections.back_test
+    yield "Settings", "Settings and limits", sections.settings
+
+
+def _content(write: Writer, summary: Summary, setting: Setting) -> Markup:
     try:
-        return section.write(summary, setting)
+        return write(summary, setting)
     except Undefined as missing:
         reason = str(missing)
     except DamagedFile as damage:

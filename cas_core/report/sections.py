@@ -1,7 +1,4 @@
-"""The report's sections on one model's classes: heatmaps, circuit diffs and attention maps.
-
-The report's sections on all models: ranking, accuracy, back-test, and settings and limits.
-"""
+"""The report's sections. Each takes the summary and the setting, and returns HTML."""
 
 from contextlib import suppress
 
@@ -33,7 +30,8 @@ from cas_core.display.heatmaps import Axis, Shading, heatmap
 from cas_core.display.text import Markup, render, table
 from cas_core.display.theme import ORANGES
 from cas_core.errors import CasError, Undefined
-from cas_core.estimates.rates import NAMED, confused_pairs
+from cas_core.estimates.class_report import FAILS_BELOW
+from cas_core.estimates.history import change_sentence, history_figure, history_of
 from cas_core.ranking.accuracy_table import accuracy_html, accuracy_table
 from cas_core.ranking.backtest import (
     WITHIN_BACKBONE,
@@ -44,11 +42,11 @@ from cas_core.ranking.backtest import (
     score_labels,
 )
 from cas_core.ranking.figures import correlations
-from cas_core.ranking.table import by_recommendation
+from cas_core.ranking.scores import is_variant_of_cas
+from cas_core.ranking.table import ranking
 from cas_core.report.cards import rivals_table
-from cas_core.report.sentences import chosen_on
-from cas_core.report.summary import Summary
-from cas_core.report.trials import trial_table
+from cas_core.report.sentences import how_it_was_chosen
+from cas_core.report.summary import CLASSES_NAMED, Summary
 from cas_core.settings.measurements import Setting
 from cas_core.study.learner import Learner
 from cas_core.study.pictures import Gallery, Picture, pixels_of
@@ -60,9 +58,28 @@ _PICTURES = 8
 _MEANS = {"Score": "", "Mean [[ρ]]": ".2f", "Within a backbone": ".2f", "Mean [[regret]]": ".1%"}
 
 
+def method(summary: Summary, setting: Setting) -> Markup:
+    """Return how the first page's figures were worked out."""
+    choice = how_it_was_chosen(summary)
+    return render("method.html", summary=summary, choice=choice, fails_below=FAILS_BELOW)
+
+
+def has_history(summary: Summary) -> bool:
+    """Return whether the model has been assessed more than once."""
+    return len(history_of(summary.study, summary.learner)) > 1
+
+
+def history(summary: Summary, setting: Setting) -> Markup:
+    """Return the model's figures on each assessed folder, and the latest change."""
+    snapshots = history_of(summary.study, summary.learner)
+    change = change_sentence(*snapshots[-2:])
+    return render("history.html", change=change, figure=history_figure(snapshots))
+
+
 def heatmaps(summary: Summary, setting: Setting) -> Markup:
+    """Return the matrix S beside the confusion, for each pair of domains."""
     learner, panels = summary.learner, {}
-    confused = [index for pair in confused_pairs(learner) for index in pair[:2]]
+    confused = [learner.classes.index(weak.confused_with) for weak in summary.shown]
     shading = Shading("share", ".0%", ORANGES, zeros=False)
     for drift in drift_views(learner, setting):
         shown = sorted(notable(drift, MOST_LEGIBLE, [*summary.at_risk, *confused]))
@@ -77,14 +94,15 @@ def heatmaps(summary: Summary, setting: Setting) -> Markup:
     return render("drift.html", model=model, classes=len(learner.classes), panels=panels)
 
 
-def circuit_diffs(summary: Summary, setting: Setting, images: bool = False) -> Markup:
+def circuit_diffs(summary: Summary, setting: Setting) -> Markup:
+    """Return the circuits of the weakest classes, each in two domains."""
     study, panels = summary.study, {}
-    drift = summary.drift(setting, "adapter")
+    drift = summary.drift(setting)
     learner, setting = drift.learner, drift.setting
     if not drift.pairs:
         drift = drift_views(learner, setting)[0]
     emphasis = Emphasis(study.unit_names.get(learner.id, {}))
-    for index in featured(learner, setting, summary.at_risk, NAMED):
+    for index in featured(learner, setting, summary.at_risk, CLASSES_NAMED):
         name = learner.classes[index]
         first, second = (Side(domain, name) for domain in drift.pair_of(index, index))
         graph = comparison.compare(learner, first, second, setting)
@@ -98,6 +116,7 @@ def circuit_diffs(summary: Summary, setting: Setting, images: bool = False) -> M
 
 
 def attention(summary: Summary, setting: Setting) -> Markup:
+    """Return the weakest class's pictures from each domain, over their attention maps."""
     learner = summary.learner
     (index,) = featured(learner, setting, summary.at_risk, 1)
     name = learner.classes[index]
@@ -121,11 +140,11 @@ def attention(summary: Summary, setting: Setting) -> Markup:
 def _title(drift: Drift) -> str:
     if drift.pair is None:
         return "Mean of source pairs"
-    return " → ".join(drift.pair) + ("" if drift.is_scored else " (held out)")
+    return " → ".join(drift.pair) + ("" if drift.is_scored else " (new)")
 
 
 def _pictures(summary: Summary, index: int) -> list[Picture]:
-    """The first of each domain, which are a fair draw."""
+    """Return the first pictures of a class in each domain, which are a fair draw."""
     learner = summary.learner
     domains = learner.domains[:_MOST_DOMAINS]
     galleries = (Gallery(summary.study, [learner], domain, index) for domain in domains)
@@ -136,31 +155,41 @@ def _pictures(summary: Summary, index: int) -> list[Picture]:
 
 
 def _heading(picture: Picture, learner: Learner) -> Heading:
-    return Heading(
-        picture.domain, "source" if picture.domain in learner.fold.sources else "held out"
-    )
+    return Heading(picture.domain, "source" if picture.domain in learner.fold.sources else "new")
 
 
 def models(summary: Summary, setting: Setting) -> Markup:
-    rows = by_recommendation(summary.fold, setting)
-    choice, rivals = chosen_on(summary), rivals_table(summary)
-    return render("models.html", summary=summary, rows=rows, choice=choice, rivals=rivals)
+    """Return the accuracies that chose the model, and the fold's models by CAS."""
+    rows = ranking(summary.fold.pools, setting).dropna(subset="cas")
+    columns = {"Model": "", "[[CAS]]": ".3f", "Rank in its [[pool]]": "d", "Source accuracy": ".1%"}
+    cells = [
+        (summary.labels[x.learner], x.cas, x.rank, x.source_accuracy) for x in rows.itertuples()
+    ]
+    return render(
+        "models.html",
+        choice=how_it_was_chosen(summary),
+        rivals=rivals_table(summary),
+        rows=rows,
+        table=table(columns, cells),
+    )
 
 
 def accuracy(summary: Summary, setting: Setting) -> Markup:
+    """Return every model's accuracy on each held-out domain."""
     return accuracy_html(accuracy_table(summary.study))
 
 
 def back_test(summary: Summary, setting: Setting) -> Markup:
-    if summary.track_record is None:
+    """Return how well each score predicts held-out accuracy, at the paper's setting."""
+    if not summary.track_record:
         raise Undefined("A back-test needs results on a held-out domain, and there are none.")
-    rows = backtest(summary.evidence, setting)
+    rows = backtest(summary.tested_pools, Setting())
+    rows = rows[~rows["score"].map(is_variant_of_cas)]
     labels = score_labels(rows)
     means = leaders(rows)[["mean ρ", WITHIN_BACKBONE, "mean regret"]].rename(labels)
     covered = coverage(rows)
     return render(
         "back_test.html",
-        trials=trial_table(summary.track_record),
         figure=None if means.empty else correlations(rows.assign(label=rows["score"].map(labels))),
         means=table(_MEANS, means.itertuples()),
         scores=len(means),
@@ -171,6 +200,7 @@ def back_test(summary: Summary, setting: Setting) -> Markup:
 
 
 def settings(summary: Summary, setting: Setting) -> Markup:
+    """Return the data, the training and the circuits' settings, and the method's limits."""
     study, fold = summary.study, summary.fold
     return render(
         "settings.html",

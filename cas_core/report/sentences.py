@@ -1,265 +1,201 @@
-"""The summary's sentences: the model to take, what fails, and how sure that is.
+"""A summary in sentences: the model to take, what fails, how sure that is, and what to do next."""
 
-What a study lacks for a summary, and the runs that add it.
-
-A study in a few lines of HTML, as a notebook shows it. It compares no circuit.
-"""
-
-from collections.abc import Iterator
-from contextlib import suppress
+import shlex
 from typing import NamedTuple
 
-from cas_core.display.text import Markup, counted, joined, listed, markup, message, render, table
+from cas_core.display.text import Markup, counted, joined, listed, markup, message, points
 from cas_core.errors import Undefined
-from cas_core.estimates.class_report import FEWEST_OF_A_CLASS
-from cas_core.estimates.repair import lacking
-from cas_core.ranking.choice import choice_in
-from cas_core.report.summary import Summary, complete_run, evidence_run, never_held_out
-from cas_core.settings.requests import ExtendRequest
-from cas_core.study.damage import damage_notice
-from cas_core.study.domains import measured
-from cas_core.study.learner import Learner
-from cas_core.study.pools import FoldResults
-from cas_core.study.reader import StudyReader
+from cas_core.estimates.class_report import ClassReport
+from cas_core.estimates.labels import USUAL_SAMPLE
+from cas_core.estimates.repair import Repair
+from cas_core.ranking.choice import choose_model
+from cas_core.report.summary import Summary
 
+NOTABLE_UNKNOWN = 0.03  # a smaller share of unknown images may well be false alarms
+_NOTABLE_GAP = 0.05  # between the accuracy and a class's recall
+_NARROW = 0.1  # the width of an interval that 30 labels would not improve
+_ROOM_FOR_REPAIR = 0.95  # in accuracy
 _BADGES = {
     "measured": "[[measured|Measured]]",
     "estimated": "[[estimated|Estimated]]",
     "sources": "[[sources alone|From the sources alone]]",
 }
-_GROUNDS = {"labels": "by the labels of half of {}", "estimate": "by the estimate for {}"}
-
-
-_COLUMNS = {
-    "Held out": "",
-    "Models": ",",
-    "First choice, from the sources": "",
-    "Source accuracy": ".1%",
-    "Held-out accuracy": ".1%",
+_GROUNDS = {
+    "labels": "by the labels of {}",
+    "estimate": "by the estimate for {}",
+    "sources": "by accuracy on the sources",
 }
 
 
+class NextStep(NamedTuple):
+    """Something worth doing, with the command that does it if there is one."""
+
+    kind: str  # "label", "repair", "backbone" or "collect"
+    text: Markup
+    command: str | None = None
+
+
 def verdict(summary: Summary) -> Markup:
+    """Return the headline: the model, its accuracy, and the class that this hides most."""
     try:
+        if not summary.named and not summary.choice:
+            choose_model(summary.study, None, summary.fold.name)  # which says why there is none
         if summary.domain is None:
             return _for_any_domain(summary)
         return _without_a_figure(summary) if summary.reason else _for_the_domain(summary)
     except Undefined as missing:
-        return message(summary.why_no_choice or missing)
-
-
-def sureness(summary: Summary, with_choice: bool = True) -> Markup:
-    """The evidence behind the verdict, in one line."""
-    badge = markup(f'<span class="cas-basis {summary.basis}">{_BADGES[summary.basis]}</span>')
-    if summary.reason:
-        return joined([badge if summary.basis == "sources" else "", message(summary.reason)])
-    if summary.basis == "sources":
-        return joined([badge, _expectation(summary)])
-    _, low, high, images = summary.accuracy
-    words = "on {}" if summary.basis == "measured" else "from {} without labels"
-    figure = markup(
-        f"{words}: {{:.0%}} to {{:.0%}} (90% interval).", counted(images, "image"), low, high
-    )
-    return joined([badge, figure, _how_chosen(summary) * with_choice, _estimate_error(summary)])
-
-
-def chosen_on(summary: Summary) -> Markup:
-    return markup(_GROUNDS.get(str(summary.chosen_by), "from the sources alone"), summary.domain)
-
-
-def how_it_was_chosen(summary: Summary) -> Markup:
-    if summary.chosen_by is None:
-        return message(summary.why_no_choice or "")
-    count = counted(len(summary.rivals), "model")
-    never = markup(" that never saw {}", summary.domain) if summary.domain else ""
-    return markup("Among {}{}, {}. {}", count, never, chosen_on(summary), ties(summary))
-
-
-def failures_title(summary: Summary) -> Markup:
-    if summary.basis == "sources":
-        return markup("The weakest classes on the sources")
-    if not summary.failures:
-        return markup("No class clearly fails. The weakest")
-    verb = "likely to fail" if summary.basis == "estimated" else "that fail"
-    if (count := len(summary.failures)) > len(summary.shown):
-        return markup("{} classes {}", count, verb.removeprefix("that "))
-    return markup("Classes {}", verb)
-
-
-def why_no_failures(summary: Summary) -> Markup:
-    if summary.reason:
-        return markup("No class is named without a figure for {}.", summary.domain)
-    if summary.signal_failed:
-        signal = "[[recall]] on the sources" if summary.basis == "sources" else "the estimate"
-        return markup(
-            "No class is named: on [[held-out]] domains, {} found the weak ones no better than "
-            "chance.",
-            markup(signal),
-        )
-    return markup("No class with {} images or more has a mistake.", FEWEST_OF_A_CLASS)
-
-
-def ties(summary: Summary) -> Markup:
-    choice = summary.source_choice
-    if summary.chosen_by != "sources" or choice is None or len(choice.ranked) == 1:
-        return Markup()
-    tied, images = choice.tied, counted(choice.images, "validation image")
-    if not tied:
-        words = "Its lead over every other model is [[tied in robustness|beyond chance]] on {}."
-        return markup(words, images)
-    return markup(
-        "{} {} [[tied in robustness|tied]] with it: {} cannot tell them apart.",
-        listed(summary.labels[each.id] for each in tied),
-        "is" if len(tied) == 1 else "are",
-        images,
-    )
-
-
-def _model(summary: Summary) -> Markup:
-    star = '<span class="cas-star">[[model to take|★]]</span>&nbsp;' if summary.chosen_by else ""
-    return markup(star + "<b>{}</b>", summary.labels[summary.learner.id])
-
-
-def _for_the_domain(summary: Summary) -> Markup:
-    about = "about " * (summary.basis == "estimated")
-    opening = "For <b>{}</b>, take {}:" if summary.chosen_by else "On <b>{}</b>, {} is"
-    figure = markup("{}{:.0%} accurate", about, summary.accuracy.value)
-    if summary.accuracy.is_rough:
-        _, low, high, images = summary.accuracy
-        words = "anywhere from {:.0%} to {:.0%} accurate, going by {}"
-        figure = markup(words, low, high, counted(images, "image"))
-    elif worst := summary.worst:
-        figure += markup(", but {}{:.0%} on <b>{}</b>", about or "only ", worst.recall, worst.name)
-    return markup(opening + " {}.", summary.domain, _model(summary), figure)
-
-
-def _without_a_figure(summary: Summary) -> Markup:
-    opening = markup("There is no confident figure for <b>{}</b>.", summary.domain)
-    if not summary.chosen_by:
-        return opening
-    return markup("{} The sources favour {}.", opening, _model(summary))
-
-
-def _for_any_domain(summary: Summary) -> Markup:
-    choice, record = summary.source_choice, summary.track_record
-    if choice is None and len(summary.rivals) == 1 and summary.learner.record.added:
-        words = "{} is {:.0%} accurate on its [[source|source domains]]."
-        return markup(words, _model(summary), summary.accuracy.value)
-    if choice is None:
-        return message(summary.why_no_choice or "No model can be recommended.")
-    count = len(choice.ranked)
-    if count > 1 and record and record.is_no_better_than_blind:
-        words = "{} is the most [[recommended|robust]] of {} models, but on [[held-out]] domains "
-        return markup(
-            words + "that was no better a guide than a blind pick.", _model(summary), count
-        )
-    place = (
-        "as [[recommended|robust]] as any" if choice.is_level else "the most [[recommended|robust]]"
-    )
-    return markup(
-        "{} {}, {}: {:.1%} accurate on its [[source|source domains]].",
-        "The best so far is" if summary.unseen else "Take",
-        _model(summary),
-        markup(place + " of {} models", count) if count > 1 else "the only model with a score",
-        summary.accuracy.value,
-    )
-
-
-def _how_chosen(summary: Summary) -> Markup:
-    if len(summary.rivals) == 1 or not summary.chosen_by:
-        return Markup()
-    ways = {
-        "labels": "Chosen by the labels of other images.",
-        "estimate": f"Chosen by {'this' if summary.basis == 'estimated' else 'an'} estimate.",
-        "sources": "Chosen from the sources alone.",
-    }
-    return Markup(ways[summary.chosen_by])
-
-
-def _estimate_error(summary: Summary) -> Markup:
-    if summary.basis != "estimated" or (record := summary.estimate_record) is None:
-        return Markup()
-    domains = counted(record.domains, "held-out domain")
-    words = "On {} it was off by {}."
-    if summary.interval_failed:
-        words = "<b>But on {} it was off by {}.</b>"
-    return markup(words, domains, points(record.error))
-
-
-def points(share: float, form: str = ".1f") -> str:
-    """A difference of two accuracies."""
-    return f"{format(share, form.replace('f', '%')).removesuffix('%')} points".replace("-", "−")
-
-
-def _expectation(summary: Summary) -> Markup:
-    """What the same advice reached on held-out domains."""
-    if (record := summary.track_record) is None:
-        return markup("How it does on a new domain has not been tested.")
-    ends = (markup("<b>{:.0%}</b> ({})", x.accuracy, x.fold.target) for x in record.extremes)
-    return markup(
-        "{}On unseen domains, this way of choosing reached {}.",
-        "Expect less. " * record.fell,
-        Markup(" to ").join(ends),
-    )
-
-
-class Gap(NamedTuple):
-    """Something that the study lacks."""
-
-    text: Markup
-    run: ExtendRequest | None  # what adds it, where anything can
-    action: str
-
-
-def gaps_of(summary: Summary) -> Iterator[Gap]:
-    """A summary on a domain offers no training: every further fold would learn from it."""
-    if summary.domain:
-        if run := lacking(summary.study, summary.rivals, summary.domain):
-            words = "Estimates and [[repair|repairs]] need one more pass over the images."
-            yield Gap(markup(words), run, "Measure what is missing")
-        return
-    if summary.unseen:
-        yield Gap(_lacks_model(summary), complete_run(summary), "Train on all domains")
-    if never_held_out(summary):
-        yield Gap(_lacks_evidence(summary), evidence_run(summary), "Hold each one out")
-
-
-def _lacks_model(summary: Summary) -> Markup:
-    return markup(
-        "This model was kept from {}. Once you no longer test on that, a model can learn from "
-        "all {} domains.",
-        listed(summary.unseen),
-        len(summary.fold.catalog.domains),
-    )
-
-
-def _lacks_evidence(summary: Summary) -> Markup:
-    missing = never_held_out(summary)
-    if not summary.held_out_folds:
-        return markup("No domain has been [[held-out|held out]], so this advice is untested.")
-    return markup(
-        "The evidence is partial: {} {} never been [[held-out|held out]].",
-        listed(missing),
-        "has" if len(missing) == 1 else "have",
-    )
-
-
-def summary_html(study: StudyReader) -> str:
-    verdict, folds = _verdict(Summary(study)), table(_COLUMNS, map(_row, study.folds))
-    damage = damage_notice(study)
-    return str(render("summary.html", study=study, verdict=verdict, folds=folds, damage=damage))
-
-
-def _verdict(summary: Summary) -> Markup:
-    try:
-        return joined([verdict(summary), ties(summary)])
-    except Undefined as missing:
         return message(missing)
 
 
-def _row(fold: FoldResults) -> tuple[object, ...]:
-    with suppress(Undefined):
-        best = choice_in(fold).learner
-        held_out = measured([best], Learner.target_accuracy)["value"].iloc[0]
-        return fold.name, len(fold.learners), best.id, best.source_accuracy(), held_out
-    return fold.name, len(fold.learners), "–", None, None
+def sureness(summary: Summary) -> Markup:
+    """Return the evidence behind the verdict, in one line."""
+    report = summary.report
+    if summary.reason:
+        return message(summary.reason.removeprefix("Cannot tell without labels. "))
+    badge = markup(f'<span class="cas-basis {report.basis}">{_BADGES[report.basis]}</span>')
+    if report.basis == "sources":
+        return joined([badge, _expectation(summary)])
+    interval = markup("{:.0%} to {:.0%} (90% interval).", report.share.low, report.share.high)
+    return joined([badge, markup("{}:", grounds_of(report)), interval, unknown_sentence(report)])
+
+
+def grounds_of(report: ClassReport) -> Markup:
+    """Return the images that a figure rests on, such as "on a sample of 30 labelled images"."""
+    if report.basis == "estimated":
+        return markup("by two [[reference|references]] on {}", counted(report.images, "image"))
+    if report.images < len(report.ids) and report.evidence and not report.counted.all():
+        return markup("on a sample of {}", counted(report.images, "labelled image"))
+    return markup("on {}", counted(report.images, "image"))
+
+
+def unknown_sentence(report: ClassReport) -> Markup:
+    """Return a sentence on the images of no known class, if there are enough to speak of."""
+    if not report.unknown_share >= NOTABLE_UNKNOWN:
+        return Markup()
+    template = "About <b>{:.0%}</b> are [[unknown|of none of its classes]], and count as wrong."
+    return markup(template, report.unknown_share)
+
+
+def chosen_on(summary: Summary) -> Markup:
+    """Return what chose the model, such as "by the labels of sketch"."""
+    return markup(_GROUNDS[summary.chosen_by or "sources"], summary.domain)
+
+
+def how_it_was_chosen(summary: Summary) -> Markup:
+    """Return among how many models the one to take was chosen, by what, and which are tied."""
+    if summary.choice is None or not summary.has_rivals:
+        return Markup()
+    count, tied = counted(len(summary.choice.rivals), "model"), summary.choice.tied
+    opening = markup("It is the best of {}, {}.", count, chosen_on(summary))
+    if not tied:
+        return opening
+    names = listed(summary.labels[each.id] for each in tied)
+    return markup("{} The validation images cannot tell it from {}.", opening, names)
+
+
+def failures_title(summary: Summary) -> Markup:
+    """Return the heading of the classes that are shown."""
+    if summary.domain is None:
+        return markup("The weakest classes on the sources")
+    if len(summary.failures) > len(summary.shown):
+        return markup("{} classes [[fails|fail]]", len(summary.failures))
+    return markup("Classes that [[fails|fail]]")
+
+
+def other_classes(summary: Summary) -> Markup:
+    """Return what is known of the classes that are not shown to fail."""
+    if summary.reason:
+        return markup("No class is named without a figure for {}.", summary.domain)
+    if summary.domain is None:
+        return Markup() if summary.shown else markup("No class has a mistake on the sources.")
+    names = summary.report.classes.groupby("verdict")["class"].agg(list).to_dict()
+    parts = [] if summary.failures else [markup("No class is shown to [[fails|fail]].")]
+    titles = {"holds": "Holding", "unsure": "[[unsure|Unsure]]", "absent": "[[absent|Absent]]"}
+    for verdict_name, title in titles.items():
+        if verdict_name in names:
+            parts.append(markup(title + ": {}.", listed(names[verdict_name], most=3)))
+    return joined(parts)
+
+
+def gain_words(repair: Repair) -> str:
+    """Return a repair's gain: a number where it is measured, and else only a range."""
+    value, low, high = repair.gain
+    if not value >= -1:
+        return "an unknown amount"
+    if repair.after.basis == "measured":
+        return points(value, "+.0f")
+    return f"{points(low, '+.0f').split()[0]} to {points(high, '+.0f')}"
+
+
+def next_steps(summary: Summary) -> list[NextStep]:
+    """Return what is worth doing about a new domain, the most worthwhile first."""
+    report, evidence = summary.report, summary.report.evidence
+    if summary.domain is None or evidence is None:
+        return []
+    steps, where = [], [summary.study.name, summary.domain]
+    if report.basis == "estimated" and not report.share.high - report.share.low <= _NARROW:
+        text = markup(
+            "Label {} images, which measure the accuracy and help a repair.", USUAL_SAMPLE
+        )
+        words = ["cas", "label", *where, "--draw", str(USUAL_SAMPLE), "-o", "labels.csv"]
+        steps.append(NextStep("label", text, shlex.join(words)))
+    if report.accuracy < _ROOM_FOR_REPAIR and not summary.repaired:
+        words = ["cas", "repair", *where, "--learner", summary.learner.original_id]
+        text = markup("Try a [[repair]], which takes seconds and keeps the model's other classes.")
+        steps.append(NextStep("repair", text, shlex.join(words)))
+    if summary.better_reference:
+        template = (
+            "Take <b>{}</b> as the backbone: with only a linear probe, that [[reference]] is at "
+            "least {:.0%} accurate here."
+        )
+        steps.append(NextStep("backbone", markup(template, *summary.better_reference)))
+    if summary.failures:
+        names = listed(each.name for each in summary.failures)
+        text = markup("Collect training images of {} like those in {}.", names, summary.domain)
+        steps.append(NextStep("collect", text))
+    return steps
+
+
+def _model(summary: Summary) -> Markup:
+    label = markup("<b>{}</b>", summary.labels[summary.learner.id])
+    if summary.has_rivals:
+        return markup('<span class="cas-star">[[model to take|★]]</span>&nbsp;{}', label)
+    return label
+
+
+def _for_the_domain(summary: Summary) -> Markup:
+    report = summary.report
+    is_rough = report.basis == "estimated" or not report.counted.all()
+    figure = markup("about {:.0%} accurate" if is_rough else "{:.0%} accurate", report.accuracy)
+    if summary.failures and summary.failures[0].recall < report.accuracy - _NOTABLE_GAP:
+        worst, word = summary.failures[0], "about" if is_rough else "only"
+        figure += markup(", but {} {:.0%} on <b>{}</b>", word, worst.recall, worst.name)
+    opening = "For <b>{}</b>, take {}: {}." if summary.has_rivals else "On <b>{}</b>, {} is {}."
+    return markup(opening, summary.domain, _model(summary), figure)
+
+
+def _without_a_figure(summary: Summary) -> Markup:
+    if summary.report.evidence is None:
+        return markup("There is no figure for <b>{}</b> yet.", summary.domain)
+    if summary.has_rivals:
+        template = "On <b>{}</b>, we cannot tell without labels. The sources favour {}."
+    else:
+        template = "On <b>{}</b>, we cannot tell without labels how {} does."
+    return markup(template, summary.domain, _model(summary))
+
+
+def _for_any_domain(summary: Summary) -> Markup:
+    template = "{} is {:.0%} accurate on its [[source|source domains]]."
+    if summary.has_rivals:
+        template = "The sources favour {}, which is {:.0%} accurate on them."
+    return markup(template, _model(summary), summary.report.accuracy)
+
+
+def _expectation(summary: Summary) -> Markup:
+    """Return what the same way of choosing reached on held-out domains."""
+    record = summary.track_record
+    if not record:
+        return markup("How it does on a new domain has not been tested.")
+    ends = dict.fromkeys([min(record, key=record.__getitem__), max(record, key=record.__getitem__)])
+    figures = Markup(" to ").join(markup("<b>{:.0%}</b> ({})", record[x], x) for x in ends)
+    return markup("On [[held-out]] domains, models chosen in this way reached {}.", figures)

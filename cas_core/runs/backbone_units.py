@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 from cas_core.errors import CasError, Undefined
-from cas_core.ranking.choice import choice_for, choice_in
+from cas_core.ranking.choice import choose_model
 from cas_core.runs.jobs import Job, check_images
 from cas_core.runs.plans import Report, Wanted
 from cas_core.settings.measurements import Measurement
@@ -81,10 +81,10 @@ def _to_take(study: StudyReader, assessed: Iterable[str]) -> set[str]:
     chosen = set()
     for fold in study.folds:
         with suppress(Undefined):
-            chosen.add(choice_in(fold).learner.id)
+            chosen.add(choose_model(study, None, fold.name).learner.id)
     for domain in {*assessed, *(fold.target for fold in study.folds if fold.target)}:
         with suppress(Undefined):
-            chosen.add(choice_for(study, domain).learner.id)
+            chosen.add(choose_model(study, domain).learner.original_id)
     return chosen
 
 

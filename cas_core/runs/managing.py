@@ -12,13 +12,15 @@ from typing import Any
 import pandas as pd
 
 from cas_core.errors import CasError
+from cas_core.estimates.history import history_path
 from cas_core.runs.locating import domains_not_found
 from cas_core.settings.names import choose, choose_by_start
 from cas_core.study.files import DamagedFile, bytes_in
 from cas_core.study.folders import StudyFolder, measurement_in
-from cas_core.study.labels import labels_path
+from cas_core.study.labels import label_paths
 from cas_core.study.progress import idle, runs_of
 from cas_core.study.records import Edits, LearnerRecord
+from cas_core.study.references import reference_paths
 from cas_core.study.workspace import Workspace, remove_whole
 
 _COLUMNS = ["study", "learners", "trained", "domains", "bytes", "last_run", "images", "reason"]
@@ -179,8 +181,11 @@ def _domains(study: StudyFolder, typed: list[str]) -> StudyPart:
         raise CasError(
             f"{data[0]!r} is part of the study's own data. Only an assessed domain can be deleted."
         )
-    labels = [labels_path(study, name) for name in names if name not in trained]
+    only_assessed = [name for name in names if name not in trained]
+    labels = [path for name in only_assessed for path in label_paths(study, name)]
     paths = [*_measurements(study, names, own), *labels]
+    for name in only_assessed:
+        paths += [*reference_paths(study, name), history_path(study, name)]
     # A folder that was assessed again has a catalog for each time.
     paths += [
         study.catalog_path(each.key).parent
@@ -189,7 +194,7 @@ def _domains(study: StudyFolder, typed: list[str]) -> StudyPart:
     ]
     noun = "domains" if len(names) > 1 else "domain"
     words = f"the assessed {noun} {', '.join(map(repr, names))}"
-    if any(path.exists() for path in labels):
+    if labels:
         words += " and the labels given there"
     return StudyPart(words, tuple(paths), domains=names)
 

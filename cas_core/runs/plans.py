@@ -40,6 +40,7 @@ from cas_core.settings.requests import (
     ReadingRequest,
     RunRequest,
 )
+from cas_core.study.domains import new_domains
 from cas_core.study.folders import StudyFolder
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
@@ -178,6 +179,8 @@ def plan_extension(workspace: Workspace, request: ExtendRequest, report: Report)
     study = read_study(workspace, request.study)
     stored = StoredModels(study.folder)
     assessed = [choose("assessed domain", name, study.assessed) for name in request.domain]
+    if request.judge:
+        assessed.append(choose("held-out or assessed domain", request.judge, new_domains(study)))
     wanted = {}
     for learner in map(study.learner, request.learner) if request.learner else study.learners:
         if objection := _objection_to_extending(learner, request):

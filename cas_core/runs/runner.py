@@ -4,7 +4,8 @@
 2. Plan the requests, and find what is missing. If nothing is, no worker starts.
 3. Check the images, and start and check the workers.
 4. Register the models, and dispatch their jobs.
-5. Measure the backbone's own circuits, now that the model to take is known.
+5. Have the references judge a new domain.
+6. Measure what only the model to take needs, now that it is known.
 
 A run's record says how far it has come, so that any process can follow it (`study/progress.py`).
 """
@@ -17,7 +18,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -31,7 +32,7 @@ from tqdm import tqdm
 from cas_core.display.text import counted
 from cas_core.errors import CasError
 from cas_core.runs.adding import plan_addition
-from cas_core.runs.assessing import plan_assessment
+from cas_core.runs.assessing import check_assessment, drop_superseded, plan_assessment, repair_jobs
 from cas_core.runs.backbone_units import backbone_jobs
 from cas_core.runs.dispatch import Dispatcher
 from cas_core.runs.examples import plan_demo, plan_download, plan_example
@@ -46,6 +47,7 @@ from cas_core.runs.jobs import (
     runnable,
     unfinished,
 )
+from cas_core.runs.judging import Judging, needs_judging
 from cas_core.runs.matching import StoredModels
 from cas_core.runs.mending import plan_mending
 from cas_core.runs.plans import Report, Wanted, plan_extension, plan_run
@@ -64,6 +66,7 @@ from cas_core.settings.requests import (
 )
 from cas_core.settings.shipping import Shipment
 from cas_core.study.damage import drop_damaged, drop_damaged_backbones, mend_study
+from cas_core.study.domains import named_domain
 from cas_core.study.files import explain_error, is_full, write_bytes, write_record
 from cas_core.study.progress import (
     Requested,
@@ -77,7 +80,7 @@ from cas_core.study.progress import (
     runs_of,
     status_of,
 )
-from cas_core.study.reader import read_study
+from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.records import now
 from cas_core.study.workspace import Workspace, sweep_scratch
 from cas_core.workers import POLL_SECONDS
@@ -123,7 +126,11 @@ def requests_of(record: RunRecord) -> list[Request]:
 
 
 def _plan(workspace: Workspace, record: RunRecord, report: Report) -> list[Wanted]:
-    plans = (PLANNERS[type(each)](workspace, each, report) for each in requests_of(record))
+    return _plan_requests(workspace, requests_of(record), report)
+
+
+def _plan_requests(workspace: Workspace, requests: list[Request], report: Report) -> list[Wanted]:
+    plans = (PLANNERS[type(each)](workspace, each, report) for each in requests)
     return merged(wanted for plan in plans for wanted in plan)
 
 
@@ -185,22 +192,54 @@ class Runner:
         mend_study(self._study, self._warn)
         self._workspace.derived.sweep()
         sweep_scratch(self._workspace)
+        first, last = self._requests[0], self._requests[-1]
+        if isinstance(first, AddModelRequest) and isinstance(last, AssessRequest):
+            self._add_and_assess(first, last)
+        else:
+            self._fulfil(self._requests)
+
+    def _add_and_assess(self, adding: AddModelRequest, assessing: AssessRequest) -> None:
+        """An assessment is planned from a study's models, so the new one must be there first."""
+        check_assessment(self._workspace, assessing)
+        is_new = not self._study.exists()
+        added = self._fulfil([adding])
+        if len(added) == 1 and not assessing.learner:
+            assessing = assessing.replace(learner=added[0].id)
+            self._update(requests=_recorded([adding, assessing]))
+        try:
+            self._fulfil([assessing])
+        except CasError as error:
+            if is_new and not isinstance(error, Cancelled) and not self._read().assessed:
+                self._drop_study()
+            raise
+
+    def _fulfil(self, requests: list[Request]) -> list[Wanted]:
+        """Do what these requests want and the study lacks, and return what they want."""
+        self._requests = requests
         wanted = self._wanted()
         jobs = unfinished(self._study, wanted)
         if not jobs:
             self._register(wanted)
-            jobs = self._backbone_jobs(wanted)
-        if jobs:
+            jobs = self._following_jobs(wanted)
+        if jobs or self._unjudged():
             with self._worker_pool(jobs) as pool:
-                self._work(pool, jobs, wanted)
+                if jobs:
+                    self._work(pool, jobs, wanted)
+                self._judge(pool)
+                following = [replace(job, follows=True) for job in self._following_jobs(wanted)]
+                self._dispatch(pool, following, "Measuring more of the model to take")
+        for request in requests:
+            if isinstance(request, AssessRequest):
+                drop_superseded(self._read(), request.domain)
         failures = status_of(self._folder).failures
         if failures and sum(map(len, failures.values())) == len(wanted):
             raise CasError(next(iter(failures)))
+        return wanted
 
     def _wanted(self) -> list[Wanted]:
         """Plan the requests, say what their user should know, and drop the damaged results."""
         started = now()
-        wanted = _plan(self._workspace, self._record, self._report)
+        wanted = _plan_requests(self._workspace, self._requests, self._report)
         for catalog in self._study.catalog_records():
             # An assessed domain's remarks come with its summary.
             if catalog.role == "data" and catalog.used >= started and catalog.remarks:
@@ -254,8 +293,39 @@ class Runner:
             working_since=now(),
         )
         self._dispatch(pool, jobs, "Working")
-        following = [replace(job, follows=True) for job in self._backbone_jobs(wanted)]
-        self._dispatch(pool, following, "Measuring the backbone's own circuits")
+
+    def _new_domains(self) -> Iterator[tuple[str, Sequence[str], Sequence[str]]]:
+        """Yield each domain to judge, with the references and the models that were named."""
+        for request in self._requests:
+            if isinstance(request, AssessRequest):
+                yield (
+                    request.domain,
+                    request.reference,
+                    [request.learner] if request.learner else [],
+                )
+            elif isinstance(request, ExtendRequest) and request.judge:
+                domain = named_domain(self._read(), request.judge)
+                yield str(domain), request.reference, request.learner
+
+    def _unjudged(self) -> list[tuple[str, Sequence[str]]]:
+        asked = [(domain, references) for domain, references, _ in self._new_domains()]
+        return [each for each in asked if needs_judging(self._read(), *each)]
+
+    def _judge(self, pool: WorkerPool) -> None:
+        """Without references there is no estimate, but the rest of the results stand."""
+        for domain, references in self._unjudged():
+            judging = Judging(self._read(), pool.present()[0], self._tick, self._report, self._tell)
+            try:
+                judging.judge(domain, references)
+            except Cancelled:
+                raise
+            except CasError as error:
+                if references:
+                    raise
+                self._warn(
+                    f"The references could not judge {domain!r}. {error} Run this again later, "
+                    "name a copy with --reference, or measure with `cas label`."
+                )
 
     def _dispatch(self, pool: WorkerPool, jobs: list[Job], stage: str) -> None:
         work = count_work(self._study, jobs)
@@ -264,9 +334,17 @@ class Runner:
         dispatcher = Dispatcher(self._workspace, self._folder, pool, jobs, work, self._warn)
         dispatcher.work_off(self._report, stage)
 
-    def _backbone_jobs(self, wanted: list[Wanted]) -> list[Job]:
-        study = read_study(self._workspace, self._study.name)
-        return backbone_jobs(study, wanted, self._requests, self._report)
+    def _following_jobs(self, wanted: list[Wanted]) -> list[Job]:
+        """Return the jobs for a repair's features, and for the backbone's circuits."""
+        study = self._read()
+        jobs = backbone_jobs(study, wanted, self._requests, self._report)
+        for domain, _, named in self._new_domains():
+            if study.references:
+                jobs = repair_jobs(study, domain, named) + jobs
+        return unfinished(self._study, merged(job.wanted for job in jobs))
+
+    def _read(self) -> StudyReader:
+        return read_study(self._workspace, self._study.name)
 
     def _register(self, wanted: list[Wanted]) -> None:
         for each in wanted:
@@ -275,8 +353,11 @@ class Runner:
     def _drop_empty_study(self) -> None:
         """A first run that never got to work leaves no study behind."""
         if not (self._study.path / "learners").exists():
-            shutil.rmtree(self._study.path, ignore_errors=True)
-            self._workspace.locations_path(self._study.name).unlink(missing_ok=True)
+            self._drop_study()
+
+    def _drop_study(self) -> None:
+        shutil.rmtree(self._study.path, ignore_errors=True)
+        self._workspace.locations_path(self._study.name).unlink(missing_ok=True)
 
     def _report(self, stage: str) -> None:
         """Record the stage. A count within one, after its colon, is written only now and then."""
@@ -315,9 +396,12 @@ class Runner:
 
 
 def run_to_end(
-    workspace: Workspace, request: Request, show: Callable[[str, float], None], say: Report
+    workspace: Workspace,
+    requests: Sequence[Request],
+    show: Callable[[str, float], None],
+    say: Report,
 ) -> RunStatus:
-    """Carry out a request in this process, and return how it ended.
+    """Carry out requests in this process, and return how it ended.
 
     `show` gets what is happening and the share that is done, and `say` the lines to keep.
     """
@@ -326,7 +410,7 @@ def run_to_end(
         left = run.seconds_left
         show(run.stage if left is None else f"{duration_words(left)} left. {run.stage}", run.share)
 
-    folder = new_run(workspace, [request])
+    folder = new_run(workspace, requests)
     try:
         return Runner(workspace, folder, watch, say).run()
     finally:
@@ -334,10 +418,10 @@ def run_to_end(
             folder.discard()
 
 
-def run_with_bar(workspace: Workspace, request: Request) -> RunStatus:
-    """Carry out a request as `run_to_end` does, with a progress bar on standard error."""
+def run_with_bar(workspace: Workspace, *requests: Request) -> RunStatus:
+    """Carry out requests as `run_to_end` does, with a progress bar on standard error."""
     with progress_bar() as show:
-        return run_to_end(workspace, request, show, partial(tqdm.write, file=sys.stderr))
+        return run_to_end(workspace, requests, show, partial(tqdm.write, file=sys.stderr))
 
 
 def failure_lines(status: RunStatus) -> list[str]:

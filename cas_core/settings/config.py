@@ -23,6 +23,7 @@ PATHS = (
     "class_list",
     "factory",
     "validation",
+    "reference",
 )
 
 
@@ -74,7 +75,9 @@ def anchored(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     def anchor(name: str, value: Any) -> Any:
         if isinstance(value, list):
             return [anchor(name, each) for each in value]
-        may_be_on_hub = isinstance(value, str) and name in ("checkpoint", "weights")
+        may_be_on_hub = isinstance(value, str) and name in ("checkpoint", "weights", "reference")
+        if name == "reference" and value == "none":
+            return value
         if may_be_on_hub and (repository := hub_repository(value, folder)):
             return f"hf://{repository}"
         if isinstance(value, str) and value.strip() and "://" not in value:

@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 from pathlib import Path
-from typing import Any, ClassVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, get_args, get_origin
 
 from pydantic import (
     Field,
@@ -49,6 +49,12 @@ PACS_ON_THE_HUB = "hf://flwrlabs/pacs@394113073258ead631f617d2e13bb377c0715c4b"
 
 READING_FLAGS = ("images", "column", "class_map", "window")
 DATA_FLAGS = ("domain", "class_", "max_per_class", "layout", *READING_FLAGS)
+Limit = Annotated[float, Field(ge=0, le=1)]
+
+REFERENCE = (
+    "A network that judges the images: owner/name on the hub, a folder, or `none`. "
+    "Default: the study's, else SigLIP and DINOv2-S."
+)
 PROJNORM = "Measure ProjNorm too, which trains each model again."
 
 
@@ -206,6 +212,8 @@ class ExtendRequest(MeasuringRequest):
         (), "Train each model's twin with this objective."
     )
     domain: tuple[str, ...] = option((), "Measure on this assessed domain too.")
+    judge: str | None = option(None, "Measure what an estimate and a repair on this domain need.")
+    reference: tuple[str, ...] = option((), REFERENCE)
     audit: bool = option(False, "Measure the training images too, to check their labels.")
     no_circuits: bool = option(False, "Predict, but extract nothing.")
     cirl: Overrides = option({}, "Change a CIRL setting of the twin, as in mask=false.")
@@ -307,7 +315,23 @@ class AssessRequest(ReadingRequest):
     folder: str
     name: str | None = option(None, "The new domain's name. Default: the folder's.")
     learner: str | None = option(None, "The model to report on. Default: the one to take there.")
+    reference: tuple[str, ...] = option((), REFERENCE)
+    min_accuracy: Limit | None = option(
+        None, "Exit with 1 if the accuracy lies below this share, and with 3 if it cannot tell."
+    )
+    min_recall: Limit | None = option(None, "The same, for the recall of every class.")
     projnorm: bool = option(False, PROJNORM)
+
+    @field_validator("min_accuracy", "min_recall", mode="before")
+    @classmethod
+    def _share_or_percentage(cls, value: Any) -> Any:
+        is_percentage = isinstance(value, str) and value.strip().endswith("%")
+        return float(value.strip()[:-1]) / 100 if is_percentage else value
+
+    @property
+    def has_limits(self) -> bool:
+        """Whether it gates a release."""
+        return self.min_accuracy is not None or self.min_recall is not None
 
     @property
     def domain(self) -> str:

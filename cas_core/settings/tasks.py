@@ -296,3 +296,23 @@ class KnockOut(WorkerRequest[KnockOutAnswers]):
     cases: Sequence[Sequence[tuple[int, int]]]  # a unit is its layer's index and its number
     kind: Units = "adapter"
     images_a_class: int = IMAGES_A_CLASS
+
+
+@dataclass(frozen=True)
+class EmbedImages(WorkerRequest[list[NDArray[np.float16]]]):
+    """Compute each reference's features [n, d] of some images."""
+
+    references: Sequence[tuple[Path, int | None]]  # a folder, and the size if not its own
+    root: Path
+    window: str
+    paths: Sequence[str]
+    device: str
+    threads: int
+
+
+@dataclass(frozen=True)
+class EmbedNames(WorkerRequest[NDArray[np.float16]]):
+    """Compute the features [c, d] of classes' names, by a reference that reads text."""
+
+    folder: Path
+    names: Sequence[str]

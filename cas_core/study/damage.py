@@ -28,7 +28,7 @@ from cas_core.study.files import (
     verify_arrays,
 )
 from cas_core.study.folders import LearnerFolder, StudyFolder, measurement_in
-from cas_core.study.labels import GivenLabels
+from cas_core.study.labels import damage_to_labels
 from cas_core.study.learner import Learner
 from cas_core.study.pools import learner_labels
 from cas_core.study.progress import RunRecord, runs_of
@@ -260,8 +260,6 @@ def _verify(study: StudyFolder, path: Path) -> None:
         measurement_in(path)
     elif path.match("learners/*/*") and path.name in _READERS:
         _READERS[path.name](LearnerFolder(path.parent))
-    elif path.match("labels/*.json"):
-        read_record(path, GivenLabels)
 
 
 def missing_measurements(folder: LearnerFolder, wanted: Iterable[Measurement]) -> list[Measurement]:
@@ -298,6 +296,8 @@ def mend_study(study: StudyFolder, warn: Callable[[str], None]) -> None:
         except DamagedFile:
             warn("The list of a data set's images is damaged. A run on that data writes it again.")
             path.unlink()
+    for sentence in damage_to_labels(study):
+        warn(sentence)
 
 
 def _own_files(study: Path) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""The domains that a summary can be about: those that some model was never trained on."""
+"""A study's new domains, which some model was never trained on, and one figure for many models."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,6 +13,7 @@ from cas_core.study.reader import StudyReader
 
 
 def measured(learners: Sequence[Learner], measure: Callable[[Learner], float]) -> pd.DataFrame:
+    """Return a row for each model, with the measure's `value`, or NaN and the `reason`."""
     rows: list[tuple[float, str | None]] = []
     for learner in learners:
         try:
@@ -23,27 +24,29 @@ def measured(learners: Sequence[Learner], measure: Callable[[Learner], float]) -
 
 
 def new_domains(study: StudyReader) -> list[str]:
-    """The held-out domains, then the assessed ones."""
+    """Return the held-out domains, and then the assessed ones."""
     return list(dict.fromkeys([*filter(None, (f.target for f in study.folds)), *study.assessed]))
 
 
 def named_domain(study: StudyReader, name: str) -> str | None:
-    """The new domain that a user means. `none` asks for the sources alone."""
+    """Return the new domain that a user means. `none` asks for the sources alone."""
     names = new_domains(study)
     name = choose("held-out or assessed domain", name, dict.fromkeys([*names, NO_TARGET]))
     return name if name in names else None
 
 
 def own_domain(study: StudyReader, fold: FoldResults) -> str | None:
-    """The latest assessed domain, or else the one that the fold holds out."""
-    assessed = (name for name in reversed(study.assessed) if name not in fold.sources)
-    return next(assessed, fold.target)
+    """Return the latest assessed domain, or else the one that the fold holds out."""
+    assessed = [name for name in study.assessed if name not in fold.sources]
+    return max(assessed, key=lambda name: study.assessed[name].used, default=fold.target)
 
 
-def default_domain(study: StudyReader, fold: FoldResults) -> str | None:
-    """The fold's own, or else the held-out domain on which the models do worst."""
-    if domain := own_domain(study, fold):
-        return domain
-    means = {f: measured(f.learners, Learner.target_accuracy)["value"].mean() for f in study.folds}
-    tested = [each for each, mean in means.items() if mean >= 0]
-    return min(tested, key=means.__getitem__).target if tested else None
+def default_domain(study: StudyReader) -> str | None:
+    """Return the latest assessed domain, or else the held-out one on which the models do worst."""
+    if study.assessed:
+        return max(study.assessed, key=lambda name: study.assessed[name].used)
+    folds = [fold for fold in study.folds if fold.target and fold.name == fold.target]
+    means = {f: measured(f.learners, Learner.target_accuracy)["value"].mean() for f in folds}
+    tested = [fold for fold in folds if means[fold] >= 0]
+    hardest = min(tested, key=means.__getitem__, default=next(iter(folds), None))
+    return hardest.target if hardest else None

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from cas_core.data.splits import image_set
 from cas_core.errors import Undefined
+from cas_core.metrics import Integers, confusion
 from cas_core.settings.base import key_of
 from cas_core.settings.measurements import (
     Extraction,
@@ -31,7 +32,7 @@ from cas_core.settings.plugins import lacking_factory
 from cas_core.study import memo
 from cas_core.study.cache import DerivedCache
 from cas_core.study.effects import EffectTable
-from cas_core.study.files import DamagedFile, read_arrays
+from cas_core.study.files import Arrays, DamagedFile, read_arrays
 from cas_core.study.folders import LearnerFolder
 from cas_core.study.measurements import (
     Features,
@@ -117,18 +118,18 @@ class Learner:
         """Every pair of its source domains."""
         return list(combinations(self.fold.sources, 2))
 
-    @cached_property
-    def adapted_to(self) -> NDArray[np.int64]:
-        """The ids of the images that a repair was fitted to."""
-        if not self.record.repaired:
-            return np.zeros(0, np.int64)
-        path = self.folder.repair_path
-        try:
-            return read_arrays(path)["used"]
-        except (FileNotFoundError, DamagedFile) as lost:
-            raise Undefined(f"Its file {path.name} is lost. Run `cas repair` again.") from lost
+    @property
+    def original_id(self) -> str:
+        """Its own id or, for a repair, that of the model that it was made from."""
+        return self.record.repaired.parent if self.record.repaired else self.id
+
+    @property
+    def fitted_to(self) -> Integers:
+        """The ids of the images that a repair was fitted to, and has no cross-fitted answer for."""
+        return self._repair.get("used", np.zeros(0, np.int64))
 
     def has_seen(self, domain: str) -> bool:
+        """Return whether it was trained on a domain, or repaired for it."""
         repaired = self.record.repaired
         return domain in self.fold.sources or bool(repaired and repaired.domain == domain)
 
@@ -191,13 +192,11 @@ class Learner:
         return (kind, image_set(self.fold, domain), "logit", self._stored_as(units)) in self._index
 
     def predictions(self, images: str | ImageSet) -> Predictions:
-        """The images that a repair was fitted to lose their labels: no accuracy may count them."""
+        """Return its logits. No accuracy may count the `fitted_to`, so they lose their labels."""
         found = memo.read(self.find("predictions", images), read_predictions)
         if not self.record.repaired:
             return found
-        return replace(
-            found, labels=np.where(np.isin(found.ids, self.adapted_to), -1, found.labels)
-        )
+        return replace(found, labels=np.where(np.isin(found.ids, self.fitted_to), -1, found.labels))
 
     def features(self, images: str | ImageSet) -> Features:
         """Return what its head reads of each image, with the head."""
@@ -213,13 +212,34 @@ class Learner:
         """Return the images behind an effect table, with the units' activations on them."""
         return memo.read(self.find("activations", images, units=units), read_sample)
 
+    def fair_answers(self, images: str | ImageSet) -> Integers:
+        """Return the answers that its accuracy is scored on.
+
+        They are its predictions, except on the images that a repair has learned from. There they
+        come from heads that were fitted without those images.
+        """
+        found = self.predictions(images)
+        answers = found.logits.argmax(axis=1)
+        if "crossed" in self._repair:
+            crossed = self._repair["crossed"]
+            rows = np.isin(found.ids, crossed)
+            answers[rows] = self._repair["answers"][crossed.searchsorted(found.ids[rows])]
+        return answers
+
+    def confusion(self, *domains: str) -> Integers:
+        """Return the counts [true class, answer] over these domains' labelled images together."""
+        classes = len(self.classes)
+        counts = np.zeros((classes, classes), np.int64)
+        for domain in domains:
+            counts += confusion(self.predictions(domain).labels, self.fair_answers(domain), classes)
+        return counts
+
     def accuracy(self, images: str | ImageSet) -> float:
         """Return its accuracy on the labelled ones of these images."""
-        found = self.predictions(images)
-        labelled = found.labels >= 0
-        if not labelled.any():
+        labels = self.predictions(images).labels
+        if not (labels >= 0).any():
             raise Undefined("No labelled image is left to measure accuracy on.")
-        return float(np.mean(found.logits[labelled].argmax(axis=1) == found.labels[labelled]))
+        return float(np.mean((self.fair_answers(images) == labels)[labels >= 0]))
 
     def source_accuracy(self) -> float:
         """Return its validation accuracy, with every source domain counting alike."""
@@ -228,6 +248,16 @@ class Learner:
     def target_accuracy(self) -> float:
         """Return its accuracy on the held-out domain."""
         return self.accuracy(self.held_out)
+
+    @cached_property
+    def _repair(self) -> Arrays:
+        if not self.record.repaired:
+            return {}
+        path = self.folder.repair_path
+        try:
+            return read_arrays(path)
+        except (FileNotFoundError, DamagedFile) as lost:
+            raise Undefined(f"Its file {path.name} is lost. Run `cas repair` again.") from lost
 
     def _stored_as(self, units: Units) -> Units:
         """A model without adapters has one kind of unit, which is stored as the default."""

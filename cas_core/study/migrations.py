@@ -7,7 +7,10 @@ Format 1 is that of version 0.1. Where it lacks a setting, the tables here give 
 code behaved as. They are facts about the past: add to them, and never change one.
 """
 
+from contextlib import suppress
 from typing import Any
+
+from pydantic_core import from_json
 
 from cas_core.settings.base import key_of
 
@@ -118,3 +121,27 @@ def _pretrained(stored: Json) -> str | None:
     # Its keys left out every setting that had its default.
     seen = dict(recipe["preprocessing"].items() - _PREPROCESSING_1.items())
     return key_of(stored["fold"], seen, recipe["pretrain_steps"], recipe["balance_classes"])
+
+
+def label_journal(content: bytes, populations: list[list[int]]) -> list[Json | None]:
+    """Return a domain's `labels/KEY.json` as the entries of a journal. None marks a damaged part.
+
+    Its labels that are marked `random` were a simple random sample, but it does not say of which
+    images. So they stand for the first of `populations`, the domain's catalogs from the earliest
+    on, that holds them all.
+    """
+    entries: list[Json | None] = []
+    try:
+        from_json(content)
+    except ValueError:
+        entries.append(None)
+    drawn = []
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        for image, label in from_json(content, allow_partial=True)["images"].items():
+            entries.append({"kind": "label", "step": image, "image": image, "name": label["name"]})
+            if label.get("random"):
+                drawn.append(int(image))
+    population = next((ids for ids in populations if set(drawn) <= set(ids)), None)
+    if drawn and population:
+        entries.append({"kind": "sample", "population": population, "images": drawn})
+    return entries

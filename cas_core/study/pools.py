@@ -1,8 +1,7 @@
-"""Folds and pools: which models may be held against each other.
+"""Which models may be held against each other, and what to call them.
 
-Twins: models that are trained alike in all but some named respects.
-
-Short names for models: only what tells them apart.
+A fold is all that was trained on one set of source images. A pool is those of a fold's models whose
+CAS may be compared. Twins are models that were trained alike in all but some respects.
 """
 
 from collections import Counter, defaultdict
@@ -36,10 +35,12 @@ class Pool:
 
     @property
     def target(self) -> str | None:
+        """The held-out domain, if there is one."""
         return self.learners[0].target
 
     @property
     def ratio(self) -> int | None:
+        """The adapter reduction r, or None for models without adapters."""
         return self.learners[0].spec.ratio
 
 
@@ -55,14 +56,17 @@ class FoldResults:
 
     @property
     def target(self) -> str | None:
+        """The held-out domain, if there is one."""
         return self.pools[0].target
 
     @property
     def sources(self) -> tuple[str, ...]:
+        """The domains that its models were trained on."""
         return self.learners[0].fold.sources
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The classes' names."""
         return self.learners[0].classes
 
     @property
@@ -72,9 +76,11 @@ class FoldResults:
 
     @property
     def with_repairs(self) -> list[Learner]:
+        """Its models, and then their repairs."""
         return _each_once(self.pools + self.repairs)
 
     def pool_of(self, learner: Learner) -> Pool:
+        """Return a model's pool."""
         return next(pool for pool in self.pools + self.repairs if learner in pool.learners)
 
 
@@ -101,7 +107,7 @@ def group(learners: Iterable[Learner], catalogs: list[CatalogRecord]) -> list[Fo
 
 
 def series_of(pools: Iterable[Pool]) -> list[list[Pool]]:
-    """Pools that differ only in their fold, and so are evidence for each other. Largest first."""
+    """Return the groups of pools that differ only in their fold, the largest first."""
     series: dict[str, list[Pool]] = {}
     for pool in pools:
         first = pool.learners[0]
@@ -110,7 +116,7 @@ def series_of(pools: Iterable[Pool]) -> list[list[Pool]]:
 
 
 def spread(learners: Sequence[Learner], most: int) -> list[Learner]:
-    """Up to `most` of those with circuits, evenly spaced, so that every backbone is among them."""
+    """Return up to `most` models with circuits, evenly spaced, so that all backbones are there."""
     measured = [learner for learner in learners if learner.effects]
     places = np.linspace(0, len(measured) - 1, min(most, len(measured))).round()
     return [measured[int(place)] for place in places]
@@ -146,7 +152,7 @@ _FIELDS: dict[Respect, set[str]] = {
 
 
 def twin_key(learner: Learner, *respects: Respect) -> str:
-    """What twins have in common. An added or repaired model has none: no recipe made it."""
+    """Return what twins have in common. An added or repaired model has no twin."""
     if learner.record.added or learner.record.repaired:
         return learner.id
     ignored = {field for respect in respects for field in _FIELDS[respect]}
@@ -154,12 +160,13 @@ def twin_key(learner: Learner, *respects: Respect) -> str:
 
 
 def twins(among: Iterable[Learner], learner: Learner, *respects: Respect) -> list[Learner]:
-    """Those that differ from `learner` in these respects at most; itself too, if among them."""
+    """Return the models that differ from `learner` in these respects at most, and itself."""
     key = twin_key(learner, *respects)
     return [each for each in among if twin_key(each, *respects) == key]
 
 
 def by_ratio(fold: FoldResults, learner: Learner) -> dict[int, Learner]:
+    """Return a model and its twins, by their r."""
     alike = twins(fold.with_repairs, learner, "ratio")
     return {x.spec.ratio: x for x in alike if x.spec.ratio}
 
@@ -181,7 +188,10 @@ _DETAILS: tuple[Callable[[Learner], str], ...] = (
 
 
 def learner_labels(learners: Sequence[Learner]) -> dict[str, str]:
-    """A distinct label for each model's id, such as `IRM · resnet50 · irm_weight = 10`."""
+    """Return a distinct label for each model's id, such as `IRM · resnet50 · seed 1`.
+
+    A label names only what tells the models apart.
+    """
     ours = [each for each in learners if not each.record.added]
     varying = [detail for detail in _DETAILS if len(set(map(detail, ours))) > 1]
     plain = {
@@ -197,8 +207,9 @@ def learner_labels(learners: Sequence[Learner]) -> dict[str, str]:
     }
     for each in learners:
         if made := each.record.repaired:
-            taught = f" with {made.labels} label{'s' * (made.labels > 1)}" * bool(made.labels)
-            labels[each.id] += f", repaired on {made.domain}{taught}"
+            labels[each.id] += f", repaired on {made.domain}"
+            if made.labels:
+                labels[each.id] += f" with {made.labels} {'labels' if made.labels > 1 else 'label'}"
     uses = Counter(labels.values())
     return {
         key: label if uses[label] == 1 else f"{label} · {key.rpartition('-')[2]}"
@@ -207,7 +218,7 @@ def learner_labels(learners: Sequence[Learner]) -> dict[str, str]:
 
 
 def _swept(learners: Sequence[Learner], plain: dict[str, tuple[str, ...]]) -> set[str]:
-    """The settings in which models differ that are otherwise alike."""
+    """Return the settings in which models differ that are otherwise alike."""
     alike: dict[tuple[str, ...], set[LearnerSpec]] = defaultdict(set)
     for each in learners:
         alike[plain[each.id]].add(each.spec)
@@ -227,7 +238,7 @@ def _values(spec: LearnerSpec, keys: set[str]) -> list[str]:
 
 
 def _settings(spec: LearnerSpec) -> dict[str, Any]:
-    """Those that bear on its training."""
+    """Return the settings that bear on a model's training."""
     recipe, preprocessing = spec.recipe, spec.recipe.preprocessing
     unused = {"preprocessing", "epochs" if recipe.steps else "steps"}
     return {

@@ -18,10 +18,12 @@ from cas_core.settings.plugins import refresh_versions
 from cas_core.study import memo
 from cas_core.study.files import DamagedFile
 from cas_core.study.folders import LearnerFolder, StudyFolder, measurement_in
+from cas_core.study.labels import label_paths
 from cas_core.study.learner import Learner
 from cas_core.study.memo import Stamp, cached
 from cas_core.study.pools import FoldResults, Pool, group
 from cas_core.study.records import CatalogRecord, Failure, LearnerRecord
+from cas_core.study.references import chosen_references, reference_paths
 from cas_core.study.thumbnails import Thumbnails
 from cas_core.study.workspace import Workspace
 
@@ -53,22 +55,27 @@ class StudyReader:
         records = self._records(learner_folders)
         self.views = [view for each in records.items() for view in self._views(*each)]
         self.folds = group(self.views, self.catalogs)
+        self.references = chosen_references(folder)
+        self._evidence = [Stamp.of(path) for path in label_paths(folder) + reference_paths(folder)]
 
     @cached_property
     def cache_key(self) -> str:
+        """A key that differs once any of the study's results or labels does."""
         learners = [
             x.cache_key for f in self.folds for p in f.pools + f.repairs for x in p.learners
         ]
+        catalogs = [catalog.key for catalog in self.catalogs]
         edits = self.default_setting, self.unit_names
-        return key_of(str(self.folder.path), learners, [c.key for c in self.catalogs], edits)
+        return key_of(str(self.folder.path), learners, catalogs, edits, self._evidence)
 
     @property
     def pools(self) -> list[Pool]:
+        """The pools of all folds."""
         return [pool for fold in self.folds for pool in fold.pools]
 
     @property
     def learners(self) -> list[Learner]:
-        """Repaired models too, unlike `pools`."""
+        """Every model, the repaired ones too."""
         return [learner for fold in self.folds for learner in fold.with_repairs]
 
     @cached_property
@@ -88,32 +95,36 @@ class StudyReader:
         return not self.learners or self.has_weights or self.has_images
 
     def setting(self, **changes: Any) -> Setting:
-        """The study's default, with the changes that are not None."""
+        """Return the study's default setting, with the changes that are not None."""
         given = {name: value for name, value in changes.items() if value is not None}
         return self.default_setting.replace(**given)
 
     def fold(self, name: str) -> FoldResults:
+        """Return the fold that holds this domain out, or `none`."""
         folds = {fold.name: fold for fold in self.folds}
         return folds[choose("held-out domain", name, folds)]
 
     def learner(self, name: str) -> Learner:
-        """The model with this id, or the only one whose id starts so."""
+        """Return the model with this id, or the only one whose id starts so."""
         learners = {learner.id: learner for learner in self.learners}
         return learners[choose_by_start("model", name, learners)]
 
     def pool_of(self, learner: Learner) -> Pool:
+        """Return a model's pool."""
         pools = (pool for fold in self.folds for pool in fold.pools + fold.repairs)
         return next(pool for pool in pools if learner in pool.learners)
 
     def catalog_of(self, learner: Learner, domain: str | None = None) -> CatalogRecord:
-        """The catalog that holds one of a model's domains; by default, its sources."""
+        """Return the catalog that holds one of a model's domains; by default, its sources."""
         own = next(c for c in self.catalogs if c.key == learner.record.catalog)
         return own if domain is None or domain in own.domains else self.assessed[domain]
 
     def catalog(self, record: CatalogRecord) -> Catalog:
+        """Return a catalog with its rows."""
         return catalog_in(self.folder, record)
 
     def image_root(self, record: CatalogRecord) -> Path:
+        """Return the folder that a catalog's paths start from, which must hold files."""
         root = self.workspace.image_root(self.name, record.key)
         if root is None:
             raise CasError(f"This workspace does not know where the images of {self.name!r} are.")
@@ -122,7 +133,7 @@ class StudyReader:
         return root
 
     def image_reader(self, record: CatalogRecord) -> ImageReader:
-        """For showing images: the data set or, without it, the thumbnails that the study holds."""
+        """Return a reader of the data set or, without it, of the study's thumbnails."""
         try:
             return ImageReader(self.image_root(record), record.window)
         except CasError:
@@ -131,7 +142,7 @@ class StudyReader:
             return Thumbnails(self.folder.thumbnails_path, self.catalog(record).images)
 
     def _records(self, folders: list[LearnerFolder]) -> dict[LearnerFolder, LearnerRecord]:
-        """A fold's models all take its latest catalog, so that one set of images tests them."""
+        """Return each model's record, with its fold's latest catalog, which tests all alike."""
         age = [catalog.key for catalog in self.catalogs]
         records, latest = {}, dict[object, str]()
         for folder in folders:
@@ -151,7 +162,7 @@ class StudyReader:
         }
 
     def _views(self, folder: LearnerFolder, record: LearnerRecord) -> Iterator[Learner]:
-        """The model once for each way in which its circuits were measured."""
+        """Yield the model once for each way in which its circuits were measured."""
         try:
             failure = folder.failure()
         except DamagedFile as damage:
@@ -191,10 +202,12 @@ class StudyReader:
 
 @cached()
 def catalog_in(folder: StudyFolder, record: CatalogRecord) -> Catalog:
+    """Return a catalog with its rows, which are read only once."""
     return folder.catalog(record)
 
 
 def read_study(workspace: Workspace, name: str) -> StudyReader:
+    """Return a study as it is now."""
     folder = workspace.existing_study(name)
     refresh_versions()
     return _reader(workspace, folder, (memo.version(), *_changes(folder.path)))
@@ -206,7 +219,7 @@ def _reader(workspace: Workspace, folder: StudyFolder, state: object) -> StudyRe
 
 
 def _changes(folder: str | Path) -> Iterator[tuple[str, int, int]]:
-    """Something that differs once any file under `folder` does."""
+    """Yield something that differs once any file under `folder` does."""
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
             if entry.is_symlink():

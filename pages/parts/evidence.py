@@ -1,10 +1,9 @@
-"""The Evidence page's views that hold a signal against what happened in held-out domains.
+"""The views of the Evidence page: the back-tests, and how CAS moves with other images.
 
-The Evidence page's views of how CAS moves: with other images, other domains, or a shift.
-
-A domain that arrives after training: what the models make of it, with or without labels.
+Each takes the selection, and the place of its headline.
 """
 
+from contextlib import suppress
 from typing import get_args
 
 import pandas as pd
@@ -12,31 +11,26 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from cas_core.circuits.domains import along_domains, along_shift, shifts_of
-from cas_core.circuits.signals import SIGNALS, signal_backtest
-from cas_core.display.text import counted, listed, markup, message
-from cas_core.errors import Undefined
-from cas_core.estimates.class_report import image_table
+from cas_core.display.text import counted, markup, message
+from cas_core.errors import CasError, Undefined
 from cas_core.ranking import backtest
 from cas_core.ranking.accuracy_table import latex_table
-from cas_core.ranking.certainty import neighbour_inversions
+from cas_core.ranking.certainty import learner_replicates, neighbour_inversions
 from cas_core.ranking.figures import cas_intervals, correlations, lines, score_scatter
-from cas_core.ranking.scores import SCORES, score_names
-from cas_core.ranking.table import why_cas_misleads
-from cas_core.report.advice import Assessment, shown_scores
-from cas_core.report.sentences import sureness, verdict
-from cas_core.report.summary import summary_of
+from cas_core.ranking.scores import SCORES, is_variant_of_cas, score_names
+from cas_core.ranking.table import full_ranking, why_cas_misleads
+from cas_core.settings.measurements import Setting
 from cas_core.settings.names import ShiftKind
 from cas_core.settings.requests import ExtendRequest
 from cas_core.study.pools import Pool, learner_labels, series_of
 from pages.parts.activity import offer
 from pages.parts.charts import chart
 from pages.parts.frame import section
-from pages.parts.links import HOME, bound, change, choice, hold, in_url, link, read_only
-from pages.parts.new_domains import folder_form
-from pages.parts.scores import LEADING, align, more_scores, qualified, tie_sentence
+from pages.parts.links import bound, change, choice, hold, in_url
+from pages.parts.meter import tracked
+from pages.parts.ranking import align
 from pages.parts.selection import Selection
-from pages.parts.tour import numbers_only
-from pages.parts.widgets import finding, heading, note, number, percent, table, warning
+from pages.parts.widgets import finding, heading, note, number, percent, table
 
 _WITHIN: dict[str, backtest.Within | None] = {
     "Whole pool": None,
@@ -51,11 +45,12 @@ _SERIES = "domains"
 
 
 def scores(chosen: Selection, headline: DeltaGenerator) -> None:
+    """Show how well each score predicts held-out accuracy."""
     pools, (left, right) = _like(chosen), st.columns([6, 5], gap="medium")
-    with left, st.container(horizontal=True, vertical_alignment="center"):
+    with left:
         within = _WITHIN[choice(chosen, "within", "Compare", list(_WITHIN))]
-        more = more_scores(chosen)
-    rows = backtest.backtest(pools, chosen.setting, within)
+    rows = backtest.backtest(pools, Setting(), within)
+    rows = rows[~rows["score"].map(is_variant_of_cas)].reset_index(drop=True)
     labels = backtest.score_labels(rows)
     rows["label"] = rows["score"].map(labels)
     if rows["spearman"].isna().all():
@@ -63,14 +58,13 @@ def scores(chosen: Selection, headline: DeltaGenerator) -> None:
     summary = backtest.summary(rows)
     with headline:
         _verdict(summary, rows)
-    if not more:
-        rows = rows[rows["score"].isin(_few_scores(rows))]
+    rows = rows[rows["learners"].gt(0) | rows["score"].isin(SCORES.plugins)]
     with left:
         chart(correlations(rows), "correlations", height=400)
     with right:
-        score = _score_box(chosen, "cas")
+        score = _score_box(chosen)
         points = pd.concat(
-            backtest.outcomes(pool, chosen.setting, score).assign(
+            backtest.outcomes(pool, Setting(), score).assign(
                 target=pool.target, label=pd.Series(learner_labels(pool.learners))
             )
             for pool in pools
@@ -104,38 +98,12 @@ def scores(chosen: Selection, headline: DeltaGenerator) -> None:
     st.download_button("LaTeX table", latex, "backtest.tex", on_click="ignore")
 
 
-def classes(chosen: Selection, headline: DeltaGenerator) -> None:
-    rows = signal_backtest([x for pool in _like(chosen) for x in pool.learners], chosen.setting)
-    signals = [SIGNALS[name] for name in rows["signal"]]
-    rows["label"] = [signal.label + " *" * signal.needs_target for signal in signals]
-    rows["predicts"] = [signal.predicts for signal in signals]
-    means = backtest.over_folds(rows, "signal").reindex(list(SIGNALS))
-    with headline:
-        finding(
-            "A class's [[recall]] on the sources predicts its held-out recall at [[ρ]] = {}; "
-            "its [[drift]] between them, at {}.",
-            *(_rho(means[name]) for name in ("source_recall", "source_drift")),
-        )
-        note(
-            "For held-out confusions, those on the sources reach {} and "
-            "[[entangled|entanglement]] {}. These are means over models.",
-            *(_rho(means[name]) for name in ("source_confusions", "entanglement")),
-        )
-    titles = {"recall": "Which classes do well?", "confusions": "Which pairs are confused?"}
-    for column, (kind, title) in zip(st.columns(2, gap="medium"), titles.items(), strict=True):
-        with column:
-            heading(title)
-            chart(correlations(rows[rows["predicts"] == kind]), kind, height=320)
-    note(_SEES_TARGET.replace(", though not their labels", ", and their labels"))
-    columns = {"label": "Signal", "predicts": "Predicts", "target": "Held out"}
-    table(rows, "signals", columns | {"spearman": number("ρ", "ρ"), "learners": "Models"})
-
-
 def estimate(chosen: Selection, headline: DeltaGenerator) -> None:
+    """Show the accuracy that a line through the other folds gives for a model's score."""
     if chosen.learner.record.repaired:
         raise Undefined("A repaired model has seen a new domain, so no source-only score applies.")
-    score = _score_box(chosen, "recommended")
-    rows = backtest.estimates(chosen.pool, _like(chosen), chosen.setting, score)
+    score = _score_box(chosen)
+    rows = backtest.estimates(chosen.pool, _like(chosen), Setting(), score)
     rows["label"] = pd.Series(chosen.labels)
     own = rows.loc[chosen.learner.id]
     if pd.isna(own["estimate"]):
@@ -159,8 +127,9 @@ def estimate(chosen: Selection, headline: DeltaGenerator) -> None:
 
 
 def source_count(chosen: Selection, headline: DeltaGenerator) -> None:
-    rows = backtest.by_source_count(_like(chosen), chosen.setting)
-    means = backtest.over_folds(rows, "domains")
+    """Show how CAS's ρ grows with the number of source domains."""
+    rows = backtest.by_source_count(_like(chosen), Setting())
+    means = rows.groupby("domains")["spearman"].mean()
     with headline:
         finding(
             "[[CAS]] follows held-out accuracy at [[ρ]] = {:.2f} from one [[source]] domain, and "
@@ -176,16 +145,11 @@ def source_count(chosen: Selection, headline: DeltaGenerator) -> None:
     table(rows, "sources", columns)
 
 
-def _few_scores(rows: pd.DataFrame) -> set[str]:
-    """The leading scores that have values, the baseline to beat, the best, and the user's own."""
-    valued = set(rows.loc[rows["learners"] > 0, "score"])
-    return valued & {*LEADING, "source_accuracy"} | {backtest.best_score(rows), *SCORES.plugins}
-
-
 def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
     labels = backtest.score_labels(rows)
-    best, (domains, models, _) = backtest.best_score(rows), backtest.coverage(rows)
-    name = markup(f"[[{LEADING[best]}|{{}}]]" if best in LEADING else "{}", labels[best])
+    best = backtest.best_score(rows)
+    domains, models, _ = backtest.coverage(rows[(rows["score"] == best) & rows["spearman"].notna()])
+    name = markup("[[recommended|{}]]" if best == "recommended" else "{}", labels[best])
     if summary.loc[best, "mean ρ"] < _USEFUL_RHO:
         sentence = "No score predicts held-out accuracy well: <b>{}</b> is best at"
     elif backtest.could_be_chance(rows, best):
@@ -210,19 +174,19 @@ def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
 
 
 def _like(chosen: Selection) -> list[Pool]:
-    """The chosen pool and its like in the other folds, with their CAS computed behind the bar."""
+    """Return the chosen pool and its like in the other folds, with their CAS computed."""
     like = next(pools for pools in series_of(chosen.study.pools) if chosen.pool in pools)
     tested = [pools for pools in series_of(chosen.study.pools) if any(x.target for x in pools)]
     if tested and like not in tested:
         note("This model's [[pool]] has no like with a held-out domain. The largest is shown.")
         like = tested[0]
-    align(chosen, [learner for pool in like for learner in pool.learners])
+    align(chosen, [learner for pool in like for learner in pool.learners], Setting())
     return like
 
 
-def _score_box(chosen: Selection, default: str) -> str:
-    names = sorted(score_names(chosen.pool.learners), key=lambda name: name not in LEADING)
-    score = asked if (asked := st.query_params.get("score")) in names else default
+def _score_box(chosen: Selection) -> str:
+    names = [name for name in score_names(chosen.pool.learners) if not is_variant_of_cas(name)]
+    score = asked if (asked := st.query_params.get("score")) in names else "cas"
     shown = in_url(chosen, "score", score)
     st.selectbox("Score", names, format_func=_label, label_visibility="collapsed", **shown)
     return str(score)
@@ -237,16 +201,25 @@ def _rho(value: float) -> str:
 
 
 def ties(chosen: Selection, headline: DeltaGenerator) -> None:
-    rows = qualified(chosen)
+    """Show each model's interval of CAS, and the chance that other domains swap two models."""
+    for learner in tracked(chosen.pool.learners, "Finding ties"):
+        with suppress(CasError):
+            learner_replicates(learner, chosen.setting)
+    rows = full_ranking(chosen.study, [chosen.pool], chosen.setting)
     if rows["cas_low"].isna().all():
         raise Undefined(f"There are no intervals. {rows['interval_reason'].mode().iloc[0]}")
     with headline:
-        if doubt := why_cas_misleads(chosen.study, chosen.pool):
-            finding("[[CAS]] is no guide to these models, however narrow its intervals.")
-            note("{} {}", doubt, tie_sentence(rows))
-        else:
-            finding("{}", tie_sentence(rows))
-        note("The intervals are over images: they leave out the chance in training.")
+        tied = int(rows["tied_with"].dropna().map(bool).sum())
+        finding(
+            "By [[CAS]], {} of {} are [[tied]] with another.",
+            tied,
+            counted(rows["cas_low"].count(), "model"),
+        )
+        doubt = why_cas_misleads(chosen.study, chosen.pool) or ""
+        note(
+            "The intervals are over images: they leave out the chance in training. {}",
+            message(doubt),
+        )
     chart(cas_intervals(rows), "intervals", height=110 + 26 * len(rows))
     columns = {
         "label": "Model",
@@ -271,6 +244,7 @@ def ties(chosen: Selection, headline: DeltaGenerator) -> None:
 
 
 def graded_shift(chosen: Selection, headline: DeltaGenerator) -> None:
+    """Show how a model's circuits change along a growing shift, or a series of domains."""
     learner, measured = chosen.learner, shifts_of(chosen.learner)
     unmeasured = [kind for kind in get_args(ShiftKind) if kind not in measured]
     kind = choice(chosen, "shift", "Shift", [*measured, _SERIES, *unmeasured])
@@ -299,7 +273,7 @@ def graded_shift(chosen: Selection, headline: DeltaGenerator) -> None:
 
 
 def _series(chosen: Selection) -> list[str]:
-    """The URL holds the domains' positions, since a name may contain any separator."""
+    """Choose a series of domains. The URL holds positions, since a name may hold any separator."""
     domains = {str(index): name for index, name in enumerate(chosen.domains)}
     asked = [key for key in st.query_params.get("series", "").split(",") if key in domains]
     shown = bound("series", asked, lambda keys: change(chosen, series=",".join(keys) or None))
@@ -307,56 +281,3 @@ def _series(chosen: Selection) -> list[str]:
         "Order", domains, format_func=domains.__getitem__, placeholder="Every domain", **shown
     )
     return [domains[key] for key in asked or domains]
-
-
-def assessment(chosen: Selection, headline: DeltaGenerator) -> None:
-    names = list(chosen.study.assessed)
-    if not chosen.study.can_grow:
-        numbers_only(chosen, "Evidence")
-    elif not read_only():
-        folder_form(chosen)
-    if not names:
-        with headline:
-            finding("No new [[domain]] has been assessed yet.")
-            note("It needs no labels, and no model is retrained: <code>cas assess</code>.")
-        return
-    name = next(x for x in (st.query_params.get("new"), chosen.domain, names[-1]) if x in names)
-    st.selectbox("New domain", names, **in_url(chosen, "new", name))
-    _findings(chosen, Assessment(chosen.study, str(name), chosen.setting), headline)
-
-
-def _findings(chosen: Selection, found: Assessment, headline: DeltaGenerator) -> None:
-    learner = chosen.learner
-    summary = summary_of(chosen.study, found.domain, named=learner)
-    predictions = image_table(chosen.study, learner, found.domain)
-    scores = found.scores(chosen.fold).assign(label=lambda t: t["learner"].map(chosen.labels))
-    labelled = predictions["label"].notna().all()
-    with headline:
-        finding("{}", verdict(summary))
-        note("{}", sureness(summary))
-    link(chosen, HOME, "See the summary for this domain", domain=found.domain, learner=None)
-    for caution in summary.warnings:
-        warning("{}", message(caution))
-    columns = {"label": "Model"}
-    columns |= {name: number(SCORES[name].label, form="%.3f") for name in shown_scores()}
-    if labelled:
-        columns["accuracy"] = percent("Accuracy")
-        columns["balanced_accuracy"] = percent("Balanced accuracy", "balanced accuracy")
-    table(scores, "assessment", columns)
-    note("Every score but the first sees the new images. None sees their labels.")
-
-    left, right = st.columns(2, gap="medium")
-    with left, section():
-        heading("[[drift|Drift]] by {}", "class" if labelled else "predicted class")
-        drift = found.drift(learner)
-        drifting = drift.loc[drift["drifting"], "class"]
-        note("Clear of the [[noise]]: {}.", listed(drifting) or "none")
-        columns = {"class": "Class", "images": number("Images sampled", "images", "%d")}
-        columns["drift"] = number("Drift", "drift")
-        table(drift, "new-drift", columns | {"noise": number("Noise", "noise")})
-    with right:
-        heading("Predictions")
-        note("One row an image.")
-        columns = {"path": "Image", "predicted": "Predicted", "confidence": percent("Confidence")}
-        columns["doubt"] = percent("Doubt")
-        table(predictions, "predictions", columns | ({"label": "Label"} if labelled else {}))

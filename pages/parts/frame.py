@@ -1,6 +1,5 @@
 """The frame that every page sets itself up with, because a deep link runs no other script."""
 
-import gc
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +19,7 @@ from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
 from pages.parts import activity
 from pages.parts.activity import hide_page_from_workers
-from pages.parts.advised import opened_on_a_fall, opened_on_advice
+from pages.parts.advised import opened_on_a_fall
 from pages.parts.controls import EVERYTHING, Control, units_box
 from pages.parts.links import HOME, PRESENT, begin_run, bound, modes, navigation, read_only
 from pages.parts.meter import metered
@@ -38,8 +37,6 @@ _PRESENTING = f"<style>{(_ASSETS / 'presenting.css').read_text(encoding='utf-8')
 
 # The thread that sends figures waits this long for the page's thread, many times for each one.
 sys.setswitchinterval(0.0005)
-# A full collection would walk every imported module, which takes as long as a page does.
-gc.freeze()
 
 
 @contextmanager
@@ -105,21 +102,22 @@ def page(
 
 
 def finish_frame() -> None:
+    """Draw the navigation and the sidebar now, if the page has put that off."""
     _draw_controls.get()()
 
 
 def banners() -> DeltaGenerator:
-    """Where the frame's own notices are."""
+    """Return the place of the frame's own notices."""
     return _banners.get()
 
 
 def mark_opened() -> None:
-    """The page has something to show, even if the rest of it cannot be had."""
+    """Record that the page has something to show, even if the rest cannot be had."""
     _opened.set(True)
 
 
 def set_up(name: str) -> None:
-    """The title and the look alone, for a page that works without a study."""
+    """Set the title and the look alone, for a page that works without a study."""
     hide_page_from_workers()
     st.set_page_config(
         page_title=f"{name} · CAS",
@@ -127,12 +125,12 @@ def set_up(name: str) -> None:
         layout="wide",
         initial_sidebar_state=250,
     )
-    st.html(_STYLE + _PRESENTING * (PRESENT in modes()))
+    st.html(_STYLE + _PRESENTING if PRESENT in modes() else _STYLE)
 
 
 @contextmanager
 def section() -> Iterator[None]:
-    """A part of a page that gives its reason if it cannot be shown, and lets the rest go on."""
+    """Draw a part of a page. If it cannot be shown it gives its reason, and the rest goes on."""
     try:
         yield
     except CasError as error:
@@ -167,13 +165,11 @@ def _selection(workspace: Workspace, page_name: str) -> Selection | None:
         return None
     params = st.query_params.to_dict() if asked in (name, None) else {}
     chosen = select(study, params)
-    if page_name == HOME and "learner" not in params:
-        return opened_on_advice(chosen)
     return opened_on_a_fall(chosen) if page_name in ("Drift", "Circuits") else chosen
 
 
 def _latest(workspace: Workspace, names: list[str]) -> str:
-    """The user's own that was started last, else the example that has pictures."""
+    """Return the user's own study that was started last, else the example with pictures."""
 
     def order(name: str) -> tuple[bool, bool, float]:
         return (
@@ -196,7 +192,7 @@ def _notices(chosen: Selection, page_name: str) -> None:
             warning("{}", message(fault))
     if chosen.study.kernel_warning:
         notice("{}", message(chosen.study.kernel_warning))
-    if (made := chosen.learner.record.repaired) and page_name not in (HOME, "Repair"):
+    if (made := chosen.learner.record.repaired) and page_name in ("Ranking", "Evidence"):
         notice(
             "The chosen model is a repair. It has seen <b>{}</b>, so no ranking holds it.",
             made.domain,
@@ -209,9 +205,9 @@ def _notices(chosen: Selection, page_name: str) -> None:
 
 
 def _copy_warnings(chosen: Selection, page_name: str) -> list[str]:
-    """For the domains whose accuracy the page shows. A summary has its own."""
+    """Return the warnings for the domains whose accuracy the page shows."""
     study, learner = chosen.study, chosen.learner
-    if page_name in (HOME, "Data") or st.query_params.get("view") == "New domain":
+    if page_name in (HOME, "Data"):
         return []
     if page_name == "Evidence":
         return held_out_copy_warnings(study, study.learners)

@@ -1,7 +1,4 @@
-"""What visitors may do.
-
-The URL, which is the only place where the selection lives, and links between pages.
-"""
+"""The URL, which is the only place where the selection lives, and the links between pages."""
 
 import os
 import re
@@ -12,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import streamlit as st
-from streamlit.runtime.scriptrunner_utils.script_run_context import ThreadState, get_script_run_ctx
+from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from pages.parts.selection import Selection, select
 
@@ -34,13 +31,13 @@ COMPARE = "Compare models"
 
 
 def read_only() -> bool:
-    """Whether runs, edits and anything that takes or shows a path are switched off."""
+    """Return whether runs, edits and anything that takes or shows a path are switched off."""
     return os.environ.get("CAS_READ_ONLY") == "1"
 
 
 @cache
 def page_files() -> dict[str, str]:
-    """Each page's script by its name, in the order of the navigation."""
+    """Return each page's script by its name, in the order of the navigation."""
     scripts = sorted(Path(__file__).parents[1].glob("[0-9]*.py"))
     files = {re.sub(r"^\d+_", "", s.stem): f"pages/{s.name}" for s in scripts}
     return {HOME: "app.py"} | {name: files[name] for name in chain(*_QUESTIONS.values())} | files
@@ -62,6 +59,7 @@ def hold(**shown: str) -> None:
 
 
 def begin_run() -> None:
+    """Start a run of the page, with the URL that the last `change` asked for."""
     st.session_state.pop(_HELD, None)
     # A poll may deliver a click just before a request that still has the old URL.
     params = st.session_state.pop(_CHANGED, None)
@@ -70,22 +68,24 @@ def begin_run() -> None:
 
 
 def modes() -> dict[str, str]:
+    """Return the parameters of the tour and of presenting that are switched on."""
     return {name: "1" for name in (TOUR, PRESENT) if st.query_params.get(name) == "1"}
 
 
 def linked(chosen: Selection, **changes: object) -> dict[str, str]:
-    """A link's parameters: the selection and the modes, after `changes`."""
+    """Return a link's parameters: the selection and the modes, after `changes`."""
     alone = {"other": None} if "cls" in changes else {}  # a link to a class is to its own cell
     return chosen.changed(**(modes() | alone | changes))
 
 
 def link(chosen: Selection, page: str, label: str, **changes: object) -> None:
-    """A link to a page, if it exists, with the selection changed. `label` is Markdown."""
+    """Draw a link to a page, with the selection changed. `label` is Markdown."""
     if page in page_files():
         link_with(linked(chosen, **changes), page, label)
 
 
 def link_with(params: dict[str, str], page: str, label: str) -> None:
+    """Draw a link to a page with exactly these parameters."""
     st.page_link(
         page_files()[page],
         label=label,
@@ -95,13 +95,20 @@ def link_with(params: dict[str, str], page: str, label: str) -> None:
     )
 
 
-def bound(name: str, value: Any, on_change: Callable[[Any], None]) -> dict[str, Any]:
-    """Arguments that make a widget show `value`, and report what the user makes of it."""
+def bound(
+    name: str, value: Any, on_change: Callable[[Any], None], polled: bool = False
+) -> dict[str, Any]:
+    """Return the arguments that make a widget show `value`, and report a user's change.
+
+    A poll of a run's progress sends every widget as the browser last knew it, which may be before
+    the selection moved on. That is no change, except of a widget within the `polled` fragment.
+    """
     key = f"bound-{name}"
     st.session_state[key] = value
 
     def report() -> None:
-        if _is_echo():
+        run = get_script_run_ctx()
+        if run and run.fragment_ids_this_run and not polled:
             st.session_state[key] = value
         else:
             on_change(st.session_state[key])
@@ -109,23 +116,13 @@ def bound(name: str, value: Any, on_change: Callable[[Any], None]) -> dict[str, 
     return {"key": key, "on_change": report}
 
 
-def _is_echo() -> bool:
-    """Whether a poll brought the value of a widget that lies outside the polled fragment.
-
-    A poll sends every widget as the browser last knew it, which may be before the selection moved
-    on. What the user does change comes with a request of its own.
-    """
-    run = get_script_run_ctx()
-    return bool(run and run.fragment_ids_this_run and not ThreadState.get().fragment_id)
-
-
 def in_url(chosen: Selection, name: str, value: Any) -> dict[str, Any]:
-    """Arguments that make a widget show `value`, and write its changes to the parameter `name`."""
+    """Return the arguments that make a widget show `value`, and keep it in the URL."""
     return bound(name, value, lambda new: change(chosen, **{name: new}))
 
 
 def choice(chosen: Selection, name: str, label: str, options: list[str]) -> str:
-    """A row of buttons whose choice lives in the URL. The first is the default."""
+    """Draw a row of buttons whose choice lives in the URL, and return the choice."""
     value = asked if (asked := st.query_params.get(name)) in options else options[0]
     st.segmented_control(
         label, options, required=True, label_visibility="collapsed", **in_url(chosen, name, value)
@@ -134,6 +131,7 @@ def choice(chosen: Selection, name: str, label: str, options: list[str]) -> str:
 
 
 def navigation(current: str, params: dict[str, str]) -> None:
+    """Draw the links to all pages, which carry the selection along."""
     presenting = PRESENT in modes()
     opened_by = {names[0]: question for question, names in _QUESTIONS.items()}
     with st.container(key="cas-navigation", horizontal=True, gap=None, wrap=False):

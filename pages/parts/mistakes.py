@@ -1,75 +1,48 @@
-"""The sentences that open the Mistakes page, and the evidence that they rest on.
-
-Pages of image cards. The pictures come at once, and their attention maps last.
-
-The confusion matrix and the circuits' similarity, side by side, with one chosen cell.
-
-The images of the chosen cell, or of all mistakes, in the order of their doubt.
-
-Below the images: handing the doubtful ones to a person, and the tables of classes.
-
-A second model beside the chosen one: their recalls, and the images that only one gets wrong.
-"""
-
-from collections.abc import Sequence
-from math import ceil
-from typing import NamedTuple
+"""The parts of the Mistakes page, from its headline down."""
 
 import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from cas_core.attention.cards import IMAGE_CARD_STYLE, Card, cards_html
-from cas_core.attention.columns import USUAL_METHOD, Column
-from cas_core.attention.grid import GRID_STYLE as RAMP_STYLE
-from cas_core.attention.grid import legend_html
-from cas_core.attention.maps import map_sheet
-from cas_core.circuits.domains import circuit_figure
-from cas_core.circuits.drift import Drift
 from cas_core.display.glossary import TERMS
 from cas_core.display.heatmaps import place
 from cas_core.display.text import Markup, counted, markdown_text, markup, message
-from cas_core.errors import CasError, Undefined
-from cas_core.estimates.class_report import ClassReport, Ids
+from cas_core.errors import Undefined
+from cas_core.estimates.class_report import class_report
 from cas_core.estimates.figures import confusion_figure, recall_changes, review_figure
+from cas_core.estimates.labels import USUAL_SAMPLE
 from cas_core.estimates.mistakes import (
     MOST_SENT,
     Cell,
     Mistakes,
     Rivals,
-    mistakes_of,
     possible_rivals,
     review_curve,
     rivals,
     sent_for_review,
 )
-from cas_core.settings.base import key_of
-from cas_core.settings.requests import ExtendRequest
-from cas_core.settings.tasks import Values
-from cas_core.study.pictures import Picture, pictures_in, pixels_of
-from pages.parts.activity import offer
+from cas_core.report.sentences import grounds_of, unknown_sentence
 from pages.parts.charts import Click, chart
 from pages.parts.frame import section
-from pages.parts.labelling import RANDOM
-from pages.parts.links import bound, change, choice, hold, in_url, link, read_only
-from pages.parts.new_domains import link_to_domain, offer_features
-from pages.parts.pictures import images_or_link, reading_images
+from pages.parts.image_cards import Cards
+from pages.parts.links import bound, change, choice, hold, in_url, link
+from pages.parts.new_domains import link_to_domain, offer_judging
 from pages.parts.selection import Selection
 from pages.parts.widgets import csv_button, finding, heading, note, number, percent, say, table
 
 MEASURED, ESTIMATED = "Measured", "Estimated"
 
 
-_A_PAGE = {True: 10, False: 16}  # two rows, with maps and without
-_PAGER_WIDTH = 280
-_MAPPED = "mapped-cards"
-
-
 _MOST_SHOWN = 10  # as many as a heatmap prints numbers for
 _HEIGHT, _TALL = 290, 470
 
 
-_SCOPES = {"cell": "This cell", "mistakes": "All mistakes", "all": "All images"}
+_SCOPES = {
+    "cell": "This cell",
+    "mistakes": "All mistakes",
+    "unknown": "No known class",
+    "all": "All images",
+}
 _ORDERS = {"most": "Most doubt first", "least": "Least doubt first"}
 
 
@@ -81,47 +54,65 @@ _MOST_COMPARED = 12
 _GROUPS = {"this": (True, False), "other": (False, True), "both": (True, True)}
 
 
+def chosen_cell(chosen: Selection, found: Mistakes) -> Cell:
+    """Return the cell that a link names, or else the worst class's commonest mistake."""
+    row, column = chosen.chosen_class, chosen.chosen_other
+    if row is None and column is None and found.report.weakest:
+        worst = found.report.weakest[0]
+        return worst.number, chosen.classes.index(worst.confused_with)
+    return found.telling(row, column)
+
+
 def headline(chosen: Selection, found: Mistakes, cell: Cell) -> None:
-    finding("On {}, {}.", place_of(chosen), _claim(chosen, found, cell))
+    """Write what one cell says, and the accuracy with what it rests on."""
+    report = found.report
+    is_chosen = chosen.chosen_class is not None or chosen.chosen_other is not None
+    if is_chosen or report.weakest or report.evidence is None:
+        finding("On {}, {}.", place_of(chosen), _claim(chosen, found, cell))
+    else:
+        finding("On {}, no class is shown to [[fails|fail]].", place_of(chosen))
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        note("{}", _evidence(chosen, found.class_report))
-        best = mistakes_of(chosen.study, chosen.learner, chosen.domain)
-        if best.is_estimated:
-            link(chosen, "Repair", "Measure it", view=RANDOM)
-        elif best.class_report.witnesses:
-            choice(chosen, "basis", "Evidence", [MEASURED, ESTIMATED])
-        if chosen.domain:
-            label = "Before and after" if chosen.learner.record.repaired else "Repair it"
-            link(chosen, "Repair", label)
+        if report.basis == "sources":
+            images = counted(report.images, "validation image")
+            note("Accuracy <b>{:.0%}</b>, on {} of the [[sources alone]].", report.accuracy, images)
         else:
+            words = (
+                f"Accuracy <b>{{:.0%}}</b> ({{:.0%}} to {{:.0%}}), [[{report.basis}]] {{}}. {{}}"
+            )
+            note(words, *report.share, grounds_of(report), unknown_sentence(report))
+        best = class_report(chosen.study, chosen.learner, chosen.domain)
+        if best.basis == "estimated":
+            link(chosen, "Repair", "Measure it")
+        elif best.evidence and not best.evidence.objection:
+            choice(chosen, "basis", "Evidence", [MEASURED, ESTIMATED])
+        if chosen.domain is None:
             link_to_domain(chosen, "Mistakes", "See {}")
 
 
 def no_figure(chosen: Selection, found: Mistakes) -> None:
-    finding("No confident figure can be given for {}.", place_of(chosen))
+    """Say why there is no confusion matrix, and lead to the labels that would give one."""
+    assert found.report.evidence is not None
+    finding("On {}, we cannot tell without labels what is wrong.", place_of(chosen))
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        note("{} Here is what the model itself is least sure of.", found.class_report.reason)
-        _to_labels(chosen)
+        note("{} Here is what the model itself is least sure of.", found.report.evidence.objection)
+        if st.query_params.get("basis") == ESTIMATED:
+            link(chosen, "Mistakes", "Use the labels")
+        else:
+            link(chosen, "Repair", f"Label {USUAL_SAMPLE} images")
+    offer_judging(chosen, chosen.learner)
 
 
 def nothing_yet(chosen: Selection, missing: Undefined) -> None:
+    """Say that the model has not answered on the domain."""
     label = chosen.labels[chosen.learner.id]
     finding("The mistakes of {} on {} cannot be shown yet.", label, place_of(chosen))
-    if not offer_features(chosen, "Without labels, mistakes are estimated from features."):
-        say("{}", message(missing))
-    if chosen.domain and chosen.learner.has("predictions", chosen.domain):
-        _to_labels(chosen)
+    say("{}", message(missing))
+    offer_judging(chosen, chosen.learner)
 
 
 def place_of(chosen: Selection) -> str:
+    """Return the name of the domain in view, or "the sources"."""
     return chosen.domain or "the sources"
-
-
-def _to_labels(chosen: Selection) -> None:
-    if st.query_params.get("basis") == ESTIMATED:
-        link(chosen, "Mistakes", "Use the labels")
-    else:
-        link(chosen, "Repair", "Label a random sample", view=RANDOM)
 
 
 def _claim(chosen: Selection, found: Mistakes, cell: Cell) -> Markup:
@@ -130,10 +121,9 @@ def _claim(chosen: Selection, found: Mistakes, cell: Cell) -> Markup:
     )
     share = found.shares[cell]
     true, predicted = (chosen.classes[index] for index in cell)
-    size = found.class_report.classes["images"][cell[0]]
+    size = found.report.classes["images"][cell[0]]
     if not share >= 0:
-        absent = "there is probably no image" if found.is_estimated else "no counted image is"
-        return markup("{} of <b>{}</b>", absent, true)
+        return markup("too few images are known to be of <b>{}</b>", true)
     if found.is_estimated:
         part = markup("an estimated <b>{:.0%}</b> of the images", share)
     else:
@@ -143,118 +133,8 @@ def _claim(chosen: Selection, found: Mistakes, cell: Cell) -> Markup:
     return markup("{} takes {} of <b>{}</b> for <b>{}</b>", model, part, true, predicted)
 
 
-def _evidence(chosen: Selection, found: ClassReport) -> Markup:
-    images = counted(found.images, "image")
-    if found.basis == "estimated":
-        basis = markup("[[estimated]] from {} without using a label", images)
-    elif found.basis == "sources":
-        basis = markup(
-            "on {} from the [[sources alone]]", counted(found.images, "validation image")
-        )
-    elif chosen.learner.has_seen(str(found.domain)):
-        basis = markup("[[measured]] on {} that the repair did not use", images)
-    else:
-        sample = "a random sample of " * (found.images < len(found.ids))
-        basis = markup("[[measured]] on {}{}", sample, images)
-    flattered = found.basis == "estimated" and chosen.learner.record.repaired
-    return markup(
-        "Accuracy <b>{:.0%}</b> (90% interval {:.0%} to {:.0%}), {}.{}",
-        *(found.accuracy, found.low, found.high, basis),
-        " An estimate flatters a repair." if flattered else "",
-    )
-
-
-class _Page(NamedTuple):
-    slot: DeltaGenerator
-    legend: DeltaGenerator
-    pictures: list[Picture]
-    cards: list[Card]
-    key: str
-
-
-def maps_toggle(chosen: Selection) -> None:
-    if chosen.learner.folder.has_weights():
-        shown = bound("maps", _wants_maps(), lambda on: change(chosen, maps=None if on else 0))
-        st.toggle("Attention maps", help=TERMS[USUAL_METHOD], **shown)
-
-
-class Cards:
-    def __init__(self, chosen: Selection) -> None:
-        self.chosen = chosen
-        self.with_maps = _wants_maps() and chosen.learner.folder.has_weights()
-        self._waiting: list[_Page] = []
-        st.html(f"<style>{IMAGE_CARD_STYLE}{RAMP_STYLE}</style>")
-
-    def show(
-        self, found: Mistakes, rows: Ids, name: str, about: str, rival: Mistakes | None = None
-    ) -> None:
-        """`name` names the download. The pages start anew whenever `about` changes."""
-        if not len(rows):
-            return
-        listing = found.images(rows)
-        if rival:
-            listing["other_model"] = rival.images(rows)["predicted"]
-        with images_or_link(self.chosen, "Mistakes"), reading_images():
-            self._draw(self._page(found.files.iloc[rows], listing, name, about))
-            return
-        columns = {"path": "Image", "label": "Label", "likely": "Likely", "predicted": "Predicted"}
-        columns |= {"other_model": "Other model", "doubt": percent("Doubt", "doubt")}
-        filled = listing.columns[listing.notna().any()]
-        table(listing, name, {x: columns[x] for x in columns if x in filled}, visible_rows=5)
-
-    def add_maps(self) -> None:
-        """Call it last: the first answer of a worker takes seconds."""
-        for page in self._waiting:
-            self._with_maps(page)
-
-    def _page(self, files: pd.DataFrame, listing: pd.DataFrame, name: str, about: str) -> _Page:
-        learner, size = self.chosen.learner, _A_PAGE[self.with_maps]
-        pages = ceil(len(files) / size)
-        pager = f"page-{name}-{key_of(learner.id, self.chosen.domain, about, pages)}"
-        start = (st.session_state.get(pager, 1) - 1) * size
-        pictures = pictures_in(self.chosen.study, learner, files[start : start + size])
-        rows = listing[start : start + size].itertuples(index=False)
-        cards = [Card(x, *row) for x, row in zip(pixels_of(pictures, learner), rows, strict=True)]
-        slot = st.container(key=f"cas-cards-{name}").empty()
-        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-            legend = st.container()
-            if pages > 1:
-                st.pagination(pages, max_visible_pages=5, width=_PAGER_WIDTH, key=pager)
-            csv_button(listing, name)
-        return _Page(
-            slot, legend, pictures, cards, key_of(learner.id, [int(x.id) for x in pictures])
-        )
-
-    def _draw(self, page: _Page) -> None:
-        with page.legend:
-            unsure = " A ? marks a likely class." * any(x.likely for x in page.cards)
-            ramp = markup(f" [[{USUAL_METHOD}|Attention]] {{}}", Markup(legend_html(signed=False)))
-            note("True → predicted class, and [[doubt]].{}{}", unsure, ramp * self.with_maps)
-        if self.with_maps and page.key in st.session_state.get(_MAPPED, ()):
-            self._with_maps(page)  # they are at hand, so the cards need not blink
-        else:
-            page.slot.html(cards_html(page.cards, self.with_maps))
-            self._waiting += [page] * self.with_maps
-
-    def _with_maps(self, page: _Page) -> None:
-        heats: Sequence[Values | None] = [None] * len(page.cards)
-        try:
-            column = Column(self.chosen.learner)
-            (cells,) = map_sheet(self.chosen.study, [column], page.pictures, None).cells
-            heats = [cell.map for cell in cells]
-            st.session_state.setdefault(_MAPPED, set()).add(page.key)
-        except CasError as error:
-            with page.legend:  # an error may name a path
-                note("The maps cannot be drawn. {}", "" if read_only() else message(error))
-        cards = [card._replace(heat=heat) for card, heat in zip(page.cards, heats, strict=True)]
-        page.slot.html(cards_html(cards, with_maps=True))
-
-
-def _wants_maps() -> bool:
-    return st.query_params.get("maps") != "0"
-
-
 def cell_boxes(chosen: Selection) -> None:
+    """Choose the cell of the confusion matrix."""
     for name, label in (("cls", "True class"), ("other", "Predicted class")):
         shown = in_url(chosen, name, chosen.params.get(name))
         st.selectbox(
@@ -262,82 +142,51 @@ def cell_boxes(chosen: Selection) -> None:
         )
 
 
-class Matrices:
-    """The confusion is drawn at once. The circuits take longer, and wait for `draw_circuits`."""
+def confusion_matrix(chosen: Selection, found: Mistakes, cell: Cell) -> None:
+    """Draw the confusion matrix. A click chooses a cell."""
+    count = len(chosen.classes)
+    whole = count > _MOST_SHOWN and st.query_params.get("all") == "1"
+    shown = list(range(count)) if whole else _featured(chosen, found, cell)
+    figure, axis = confusion_figure(found, shown)
 
-    def __init__(self, chosen: Selection, found: Mistakes, cell: Cell) -> None:
-        self.chosen, self.found, self.cell = chosen, found, cell
-        count = len(chosen.classes)
-        whole = count > _MOST_SHOWN and st.query_params.get("all") == "1"
-        self.shown = list(range(count)) if whole else self._featured()
-        self.height = _TALL if whole else _HEIGHT
-        figure, self.axis = confusion_figure(found, self.shown)
-        left, self.right = st.columns(2, gap="medium")
-        with left, st.container(gap="xxsmall"):
-            with _title_row():
-                basis = "estimated" if found.is_estimated else "measured"
-                heading("Confusion, {}", markup(f"[[{basis}]]"))
-                if count > _MOST_SHOWN:
-                    st.toggle(
-                        f"All {count} classes",
-                        help=f"Not only the {_MOST_SHOWN} that are confused most. Drag to zoom.",
-                        **bound("all", whole, lambda on: change(chosen, all=1 if on else None)),
-                    )
-            chart(figure, "confusion", self._choose, self.height, self._frame)
-
-    def draw_circuits(self) -> None:
-        chosen = self.chosen
-        measured = chosen.domain and chosen.learner.has("effects", chosen.domain)
-        drift = Drift(chosen.learner, chosen.setting, to=chosen.domain if measured else None)
-        with self.right, st.container(gap="xxsmall"), section():
-            with (title := _title_row()):
-                heading("[[circuit|Circuit]] [[similarity]]")
-            if not chosen.learner.effects and chosen.learner.trained:
-                self._offer_circuits()
-                return
-            labelled = bool((self.found.files["y"] >= 0).any())
-            figure = circuit_figure(drift, self.shown, labelled)
-            chart(figure, "similarity", self._choose, self.height, self._frame)
-            with title:
-                self._link_to_circuits(drift)
-
-    def _offer_circuits(self) -> None:
-        chosen = self.chosen
-        note("This model's circuits are not measured yet. They show which units each class uses.")
-        if chosen.learner.folder.has_weights():
-            request = ExtendRequest(study=chosen.study.name, learner=(chosen.learner.id,))
-            offer(chosen.workspace, [request], "Measure its circuits")
-
-    def _link_to_circuits(self, drift: Drift) -> None:
-        chosen, (row, column) = self.chosen, self.cell
-        if drift.pairs:
-            first, second = drift.pair_of(row, row)
-            name = chosen.classes[row]
-            label = f"Circuits of {markdown_text(name)}"
-            link(chosen, "Circuits", label, cls=name, first=first, second=second)
-        if drift.pairs and row != column:
-            source, domain = drift.pair_of(column, row)
-            there = {"cls": name, "other": chosen.classes[column], "first": domain}
-            link(chosen, "Circuits", "Units they share", second=source, **there)
-
-    @property
-    def _frame(self) -> tuple[int, int] | None:
-        return place(self.axis, self.axis, self.cell)
-
-    def _featured(self) -> list[int]:
-        """The same classes for as long as they hold the cell, so that a click moves nothing."""
-        usual = self.found.featured(_MOST_SHOWN)
-        basis = self.found.class_report.basis
-        key = f"featured-{self.chosen.learner.id}-{self.chosen.domain}-{basis}"
-        if not set(self.cell) <= set(st.session_state.setdefault(key, usual)):
-            st.session_state[key] = self.found.featured(_MOST_SHOWN, self.cell)
-        return list(st.session_state[key])
-
-    def _choose(self, click: Click) -> None:
-        row, column = self.axis.index_of(click.y), self.axis.index_of(click.x)
+    def choose(click: Click) -> None:
+        row, column = axis.index_of(click.y), axis.index_of(click.x)
         if row is not None and column is not None:
-            names = self.chosen.classes
-            change(self.chosen, cls=names[row], other=names[column], show=None)
+            change(chosen, cls=chosen.classes[row], other=chosen.classes[column], show=None)
+
+    with st.container(gap="xxsmall"):
+        with _title_row():
+            heading("Confusion, [[estimated]]" if found.is_estimated else "Confusion, [[measured]]")
+            if count > _MOST_SHOWN:
+                st.toggle(
+                    f"All {count} classes",
+                    help=f"Not only the {_MOST_SHOWN} that are confused most. Drag to zoom.",
+                    **bound("all", whole, lambda on: change(chosen, all=1 if on else None)),
+                )
+            name = chosen.classes[cell[0]]
+            link(chosen, "Circuits", f"Why {markdown_text(name)}", cls=name)
+        chart(figure, "confusion", choose, _TALL if whole else _HEIGHT, place(axis, axis, cell))
+
+
+def class_verdicts(chosen: Selection, found: Mistakes) -> None:
+    """List each class's recall and verdict. A click chooses its largest confusion."""
+    columns = {"class": "Class", "images": number("Images", form="%.0f")}
+    if found.report.evidence:
+        columns["verdict"] = st.column_config.TextColumn("Verdict", help=TERMS["fails"])
+    columns |= {
+        "recall": percent("Recall", "recall"),
+        "recall_low": percent("From"),
+        "recall_high": percent("To"),
+        "precision": percent("Precision", "precision"),
+    }
+    with st.container(gap="xxsmall"):
+        with _title_row():
+            heading("Classes, the lowest [[recall]] first")
+
+        def choose(row: pd.Series) -> None:
+            change(chosen, cls=row["class"], other=None, show=None)
+
+        table(found.classes, "classes", columns, choose, visible_rows=7)
 
 
 def _title_row() -> DeltaGenerator:
@@ -346,29 +195,36 @@ def _title_row() -> DeltaGenerator:
     )
 
 
+def _featured(chosen: Selection, found: Mistakes, cell: Cell) -> list[int]:
+    """Return the same classes for as long as they hold the cell, so that a click moves nothing."""
+    key = f"featured-{chosen.learner.id}-{chosen.domain}-{found.report.basis}"
+    if not set(cell) <= set(st.session_state.setdefault(key, found.featured(_MOST_SHOWN))):
+        st.session_state[key] = found.featured(_MOST_SHOWN, cell)
+    return list(st.session_state[key])
+
+
 def images_view(chosen: Selection, found: Mistakes, cell: Cell | None, cards: Cards) -> None:
-    """With no cell, it shows all images."""
+    """Show the images of a cell, or of a wider scope, by their doubt. With no cell, show all."""
     with st.container(horizontal=True, vertical_alignment="center", key="cas-card-tools"):
         title = st.container()
-        scope = _pick(chosen, "show", "Images", _SCOPES, 130) if cell else "all"
+        scope = _pick(chosen, "show", "Images", _SCOPES, 150) if cell else "all"
         order = _pick(chosen, "sort", "Order", _ORDERS, 160)
-    cell = cell if scope == "cell" else None
-    among = found.in_cell(cell) if cell else found.wrong if scope == "mistakes" else None
+    among, words = None, ""
+    probably = " probably" if found.is_estimated else ""
+    if scope == "mistakes":
+        among, words = found.wrong, f" that the model{probably} gets wrong"
+    elif scope == "unknown":
+        among, words = found.report.unknown, f"{probably} of none of the model's classes"
+    elif scope == "cell" and cell:
+        true, predicted = (chosen.classes[index] for index in cell)
+        answer = "classified correctly" if true == predicted else f"taken for {predicted}"
+        among, words = found.in_cell(cell), f"{probably} of {true}, {answer}"
     rows = found.by_doubt(among, falling=order == "most")
     with title:
-        what = "" if scope == "all" else _described(found, cell)
-        heading("{}{}", counted(len(rows), "image"), what)
-    if cell and found.is_estimated and found.counts[cell] and not len(rows):
+        heading("{}{}", counted(len(rows), "image"), words)
+    if scope == "cell" and cell and found.counts[cell] and not len(rows):
         note("The estimate adds up small chances. No one image most likely belongs in this cell.")
     cards.show(found, rows, "images", f"{scope}-{order}-{cell}")
-
-
-def _described(found: Mistakes, cell: Cell | None) -> Markup:
-    if cell is None:
-        return markup(" that the model {}gets wrong", "probably " * found.is_estimated)
-    true, predicted = (found.class_report.learner.classes[index] for index in cell)
-    of = markup(", likely of {}," if found.is_estimated else " of {}", true)
-    return of + (" classified correctly" if true == predicted else f" taken for {predicted}")
 
 
 def _pick(chosen: Selection, name: str, label: str, options: dict[str, str], width: int) -> str:
@@ -385,6 +241,7 @@ def _pick(chosen: Selection, name: str, label: str, options: dict[str, str], wid
 
 
 def review_view(chosen: Selection, found: Mistakes) -> None:
+    """Show the accuracy that is left when the most doubtful images go to a person."""
     curve, asked = review_curve(found), st.query_params.get("review", "")
     sent = int(asked) if asked in curve.index.astype(str) else _USUALLY_SENT
     row, rows = curve.loc[sent], sent_for_review(found, sent)
@@ -395,11 +252,10 @@ def review_view(chosen: Selection, found: Mistakes) -> None:
     with right:
         heading("If the most [[doubt|doubtful]] images go to a person")
         st.slider("Sent to a person", 0, MOST_SENT, format="%d%%", **in_url(chosen, "review", sent))
-        about = "an estimated " * found.is_estimated
+        about = "an estimated " if found.is_estimated else ""
         say(
-            "The model keeps <b>{:.0%}</b> of the images and gets {}<b>{:.1%}</b> of those right, "
-            "against {:.1%} of all.",
-            *(row["kept"], about, row["accuracy"], curve.loc[0, "accuracy"]),
+            "The model keeps <b>{:.0%}</b> of the images and gets {}<b>{:.0%}</b> of those right.",
+            *(row["kept"], about, row["accuracy"]),
         )
         if len(rows) and row["caught"] > 0:
             caught = "The person sees {}, with {}<b>{:.0%}</b> of the mistakes among them."
@@ -411,30 +267,8 @@ def review_view(chosen: Selection, found: Mistakes) -> None:
             csv_button(curve, "review-curve", "The curve")
 
 
-def classes_view(chosen: Selection, found: Mistakes) -> None:
-    images = number("Images", form="%.0f")
-    left, right = st.columns(2, gap="medium")
-    with left:
-        heading("Classes, the lowest [[recall]] first")
-        columns = {"class": "Class", "images": images, "recall": percent("Recall", "recall")}
-        table(
-            found.classes,
-            "classes",
-            columns | {"precision": percent("Precision", "precision")},
-            lambda row: change(chosen, cls=row["class"], other=None, show=None),
-        )
-    with right:
-        heading("Confusions, the largest first")
-        columns = {"class": "Class", "predicted": "Taken for", "images": images}
-        table(
-            found.confusions.reset_index(drop=True),
-            "confusions",
-            columns | {"share": percent("Of the class")},
-            lambda row: change(chosen, cls=row["class"], other=row["predicted"], show=None),
-        )
-
-
 def compare_view(chosen: Selection, found: Mistakes, cards: Cards) -> None:
+    """Set a second model's recalls and mistakes beside the chosen one's."""
     others = {x.id: x for x in possible_rivals(chosen.fold, chosen.learner, chosen.domain)}
     other = others.get(st.query_params.get("versus", "")) or next(iter(others.values()))
     hold(versus=other.id)
@@ -448,7 +282,7 @@ def compare_view(chosen: Selection, found: Mistakes, cards: Cards) -> None:
             columns = ("second", names[1]), ("first", names[0])
             chart(recall_changes(both.classes, *columns, _MOST_COMPARED), "recalls", height=330)
         with right:
-            say("{}", _verdict(both, *names))
+            say("{}", _comparison(both, *names))
             if len(both.classes) > _MOST_COMPARED:
                 note("The chart has the {} classes on which they differ most.", _MOST_COMPARED)
             recalls = both.classes.rename(columns=dict(columns))
@@ -467,22 +301,22 @@ def _images(chosen: Selection, both: Rivals, names: list[str], cards: Cards) -> 
         required=True,
         **in_url(chosen, "wrong", group),
     )
-    about = f"{both.second.class_report.learner.id}-{group}"
+    about = f"{both.second.report.learner.id}-{group}"
     cards.show(both.first, rows[group], "compared", about, both.second)
 
 
-def _verdict(both: Rivals, first: str, second: str) -> Markup:
-    ours, theirs = both.accuracies
-    if both.first.is_estimated:
-        repaired = any(each.class_report.learner.record.repaired for each in both)
-        return markup(
-            "<b>{}</b> gets an [[estimated]] <b>{:.1%}</b> right, and <b>{}</b> <b>{:.1%}</b>.{}",
-            *(first, ours, second, theirs, " An estimate flatters a repair." * repaired),
-        )
+def _comparison(both: Rivals, first: str, second: str) -> Markup:
+    template = "<b>{}</b> is <b>{:.0%}</b> accurate, and <b>{}</b> <b>{:.0%}</b>."
+    accuracies = markup(
+        template, first, both.first.report.accuracy, second, both.second.report.accuracy
+    )
+    if both.first.is_estimated or both.second.is_estimated:
+        return accuracies
+    paired = both.paired
     return markup(
-        "On the same {}, <b>{}</b> gets <b>{:.1%}</b> right and <b>{}</b> gets <b>{:.1%}</b>. {} "
-        "(McNemar's test, p {}).",
-        *(counted(both.images, "image"), first, ours, second, theirs),
-        "That may be chance" if both.discord.may_be_chance else "That is more than chance",
-        "< 0.001" if both.discord.p_value < 0.001 else f"= {both.discord.p_value:.2g}",
+        "{} On the same {}, that {} chance (McNemar's test, p {}).",
+        accuracies,
+        counted(both.images, "image"),
+        "may be" if paired.may_be_chance else "is more than",
+        "< 0.001" if paired.p_value < 0.001 else f"= {paired.p_value:.2g}",
     )

@@ -1,15 +1,5 @@
-"""The overview's parts.
+"""The overview's parts. Those of its first screen come first, and the downloads last."""
 
-The choice of the domain that the summary is about, and the way to add one.
-
-The overview's first screen: the model to take, what fails, why, and what a repair gains.
-
-Below the overview's first screen: the circuits, the other models, and the study itself.
-
-The report and the accuracy table as downloads, and the commands that export the rest.
-"""
-
-import shlex
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,50 +8,43 @@ from pathlib import Path
 import streamlit as st
 
 from cas_core.circuits.cards import UNIT_CARD_STYLE, cards_html, story_cards
-from cas_core.circuits.drift import MOST_LEGIBLE, drift_finding
 from cas_core.circuits.explanation import story_sentence
-from cas_core.display.text import counted, listed, markdown_text, markup, message
-from cas_core.errors import CasError, Undefined
+from cas_core.display.text import counted, listed, markdown_text, message
+from cas_core.errors import Undefined
+from cas_core.estimates.history import change_sentence, history_figure, history_of
+from cas_core.estimates.repair import original_of
 from cas_core.ranking.accuracy_table import (
     accuracy_csv,
     accuracy_latex,
     accuracy_table,
     has_held_out_results,
 )
-from cas_core.report import cards
-from cas_core.report import sentences as advice
-from cas_core.report.cards import featured_fall, title
-from cas_core.report.sentences import failures_title, gaps_of, how_it_was_chosen, why_no_failures
+from cas_core.report import cards, sentences
 from cas_core.report.summary import Summary
-from cas_core.report.trials import trial_frame, trial_table
 from cas_core.settings.measurements import Setting
 from cas_core.study.domains import new_domains
 from cas_core.study.learner import stages
 from cas_core.study.pools import NO_TARGET
 from cas_core.study.reader import StudyReader
-from pages.parts.activity import offer, offer_more
-from pages.parts.advised import on_its_class
-from pages.parts.charts import similarity_map
+from pages.parts.charts import chart
 from pages.parts.links import bound, link, modes, read_only
-from pages.parts.new_domains import folder_form
-from pages.parts.selection import Selection, select
+from pages.parts.new_domains import offer_judging
+from pages.parts.repair import model_downloads
+from pages.parts.selection import Selection
 from pages.parts.tour import rebuilding
-from pages.parts.widgets import csv_button, file_button, finding, heading, note, say
-
-_OWN = (Path(__file__).with_name("assets") / "overview.css").read_text(encoding="utf-8")
-
+from pages.parts.widgets import file_button, finding, heading, note, say
 
 _ANY = "Sources only"
-_OWN_FOLDER = "Your own folder"
-_AWAITED = "awaited-domain"
 _MOST_LETTERS_IN_A_ROW = 56
 
 
 _LONGEST_CAUTION = 80
-STYLE = f"<style>{cards.CARD_STYLE}{UNIT_CARD_STYLE}{_OWN}</style>"
+_OWN_STYLE = (Path(__file__).with_name("assets") / "overview.css").read_text(encoding="utf-8")
+STYLE = f"<style>{cards.CARD_STYLE}{UNIT_CARD_STYLE}{_OWN_STYLE}</style>"
 
 
 def pick_domain(chosen: Selection, current: str | None) -> None:
+    """Choose the new domain that the summary is about, or the sources alone."""
     names = new_domains(chosen.study)
     if not names:
         return
@@ -87,192 +70,161 @@ def pick_domain(chosen: Selection, current: str | None) -> None:
         )
 
 
-def own_folder(chosen: Selection, running: bool) -> None:
-    """For these models, or for a new study. The page turns to a folder once the study has it."""
-    if st.session_state.get(_AWAITED) in chosen.study.assessed:
-        _show(chosen, st.session_state.pop(_AWAITED))
-        st.rerun()
-    if read_only():
-        return
-    # The example has no weights. A study takes one run at a time.
-    if not chosen.study.can_grow or running:
-        link(chosen, "Runs", _OWN_FOLDER, view="New run")
-        return
-    with st.popover(_OWN_FOLDER, icon=":material/add:", type="tertiary"):
-        note("Run these models on new images. They need no labels, and nothing is trained.")
-        with st.container(width=520):
-            request = folder_form(chosen)
-        link(chosen, "Runs", "Or start a study on your own classes", view="New run")
-        if request and request.domain not in chosen.study.assessed:
-            st.session_state[_AWAITED] = request.domain
-
-
 def _show(chosen: Selection, name: str) -> None:
-    """The model and the fold follow from the domain."""
+    """Turn to a domain. The model and the fold follow from it."""
     kept = {key: str(value) for key, value in chosen.setting} | modes()
     st.query_params.from_dict({"study": chosen.study.name} | kept | {"domain": name})
 
 
 def verdict(focus: Selection, summary: Summary) -> None:
-    with _leading_to(focus, "Ranking", "Why this model"):
-        finding("{}", advice.verdict(summary))
+    """Write the headline, which leads to the ranking if the model has rivals."""
+    if summary.has_rivals:
+        with _leading_to(focus, "Ranking", "Why this model"):
+            finding("{}", sentences.verdict(summary))
+    else:
+        finding("{}", sentences.verdict(summary))
 
 
 def sureness(focus: Selection, summary: Summary) -> None:
-    page, label, changes = "Evidence", "The evidence", {}
-    if summary.domain and summary.basis != "measured":
-        page, label, changes = "Repair", "Measure it with a few labels", {"view": "Random sample"}
-    elif summary.evidence and not summary.domain:
-        tested = summary.evidence[0].learners[0]
-        changes = {"target": str(tested.target), "learner": tested.id}
-    with _leading_to(focus, page, label, **changes):
-        note("{}", advice.sureness(summary, with_choice=False))
+    """Write what the headline rests on. An estimate leads to the labeller."""
+    if summary.report.basis == "estimated":
+        with _leading_to(focus, "Repair", "Measure it with a few labels"):
+            note("{}", sentences.sureness(summary))
+    else:
+        note("{}", sentences.sureness(summary))
 
 
 def cautions(summary: Summary) -> None:
-    """However many they are, they take one line until it is opened."""
-    if found := summary.warnings:
-        first = textwrap.shorten(found[0], _LONGEST_CAUTION, placeholder="…")
-        label = markdown_text(first) + (f" (and {len(found) - 1} more)" if found[1:] else "")
-        with st.expander(label, icon=":material/warning:", key="cas-cautions"):
-            for each in found:
-                say("{}", message(each))
+    """Show the warnings, which take one line until it is opened."""
+    if not summary.warnings:
+        return
+    first, *others = summary.warnings
+    label = markdown_text(textwrap.shorten(first, _LONGEST_CAUTION, placeholder="…"))
+    if others:
+        label += f" (and {len(others)} more)"
+    with st.expander(label, icon=":material/warning:", key="cas-cautions"):
+        for each in summary.warnings:
+            say("{}", message(each))
 
 
 def domains(focus: Selection, summary: Summary) -> None:
+    """Show the featured class in each domain."""
     with _leading_to(focus, "Data", "See each domain"):
         heading("{}", cards.domains_title(summary))
     st.html(cards.domains_card(summary))
 
 
 def failures(focus: Selection, summary: Summary) -> None:
-    """Each class is a link to its mistakes."""
-    if not summary.shown:
-        heading("Weak classes")
-        note("{}", why_no_failures(summary))
-        if summary.domain is None:
-            note("Pick a domain or a folder above.")
-        return
+    """Show the worst classes, each as a link to its mistakes, and name the others."""
     with _leading_to(focus, "Mistakes", "See every mistake"):
-        heading("{}", failures_title(summary))
-    for place, weakness in enumerate(summary.shown):
+        heading("{}", sentences.failures_title(summary))
+    for place, weak in enumerate(summary.shown):
         with st.container(key=f"cas-linked-failure-{place}", gap=None):
-            st.html(cards.failure_card(summary, weakness))
-            label = markdown_text(f"See the mistakes on {weakness.name}")
-            link(focus, "Mistakes", label, cls=weakness.name, other=weakness.confused_with)
+            st.html(cards.failure_card(summary, weak))
+            label = markdown_text(f"See the mistakes on {weak.name}")
+            link(focus, "Mistakes", label, cls=weak.name, other=weak.confused_with)
+    note("{}", sentences.other_classes(summary))
 
 
 def why(focus: Selection, summary: Summary) -> None:
-    """Without features there is no account of the fall, and the link leads to the circuits."""
-    if found := featured_fall(summary):
-        with _leading_to(focus, "Circuits", "See the whole story", cls=found.name):
-            heading("{}", title(found))
+    """Show what the worst class loses and gains in the new domain."""
+    if fall := cards.featured_fall(summary):
+        with _leading_to(focus, "Circuits", "See the whole story", cls=fall.name):
+            heading("Why {} falls", fall.name)
         with st.spinner("Finding where its units fire"):
-            st.html(cards_html(story_cards(found, count=2)))
-        note("{}", story_sentence(found))
+            st.html(cards_html(story_cards(fall, count=2)))
+        note("{}", story_sentence(fall))
     elif summary.failures and summary.learner.effects:
-        with _leading_to(on_its_class(focus, summary), "Circuits", "See the units it loses"):
-            heading("Why {} fails", summary.failures[0].name)
+        worst = summary.failures[0].name
+        with _leading_to(focus, "Circuits", "See the units it loses", cls=worst):
+            heading("Why {} fails", worst)
         note("Compare its [[circuit|circuits]].")
 
 
-def repair(focus: Selection, summary: Summary) -> None:
+def repair(focus: Selection, summary: Summary) -> bool:
+    """Show what a repair gains, and return whether one is advised against."""
     with _leading_to(focus, "Repair", "Go to the repair"):
         heading("{}", cards.repair_title(summary))
-    if not gaps(summary) or summary.learner.has("features", str(summary.domain)):
-        st.html(cards.repair_card(summary))
+    if not summary.repaired and offer_judging(focus, original_of(focus.study, summary.learner)):
+        return False
+    st.html(cards.repair_card(summary))
+    try:
+        return summary.repair[1] is not None
+    except Undefined:
+        return True
 
 
-def gaps(summary: Summary) -> bool:
-    """Offer the runs that add what the study lacks, and say whether it lacks anything."""
-    found = list(gaps_of(summary))
-    for gap in found:
-        try:
-            summary.study.image_root(summary.fold.catalog)
-        except CasError:
-            note("{} {}", gap.text, "Adding that needs the data set." if gap.run else "")
-            continue
-        note("{}", gap.text)
-        if gap.run and not read_only():
-            offer(summary.study.workspace, [gap.run], gap.action)
-            if summary.domain is None:
-                st.code(gap.run.command(), language=None, wrap_lines=True)
-    return bool(found)
+def next_steps(focus: Selection, summary: Summary, with_repair: bool) -> None:
+    """List what is worth doing, the most worthwhile first."""
+    steps = [x for x in sentences.next_steps(summary) if with_repair or x.kind != "repair"]
+    if steps:
+        heading("What to do next")
+    for number, step in enumerate(steps, 1):
+        with st.container(gap="xxsmall"):
+            say("<b>{}.</b> {}", number, step.text)
+            if step.kind == "collect":
+                st.html(cards.collect_strip(summary) or "<span></span>")
+            elif step.command:
+                link(focus, "Repair", "Label them" if step.kind == "label" else "See the repair")
+
+
+def unknown_images(focus: Selection, summary: Summary) -> None:
+    """Show the images that are of none of the model's classes, if there are notably many."""
+    if strip := cards.unknown_strip(summary):
+        with _leading_to(focus, "Mistakes", "See them all", show="unknown"):
+            heading("Images [[unknown|of no known class]]")
+        st.html(strip)
+
+
+def history(summary: Summary) -> None:
+    """Draw the model's figures over the assessed folders, and say what changed since the last."""
+    snapshots = history_of(summary.study, summary.learner)
+    if len(snapshots) > 1:
+        heading("From one assessment to the next")
+        note("{}", change_sentence(*snapshots[-2:]))
+        chart(history_figure(snapshots), "history", height=300)
 
 
 @contextmanager
 def _leading_to(focus: Selection, page: str, label: str, **changes: object) -> Iterator[None]:
-    """A line that ends in an arrow, which shows its `label` under the pointer or the focus."""
+    """Draw a line that ends in an arrow, which shows its `label` under the pointer."""
     key = f"cas-leading-{label}"
     with st.container(key=key, horizontal=True, vertical_alignment="center", wrap=False):
         yield
         link(focus, page, label, **changes)
 
 
-def circuits(focus: Selection, summary: Summary) -> None:
-    heading("What changes inside the model")
-    clicked = {name: st.query_params[name] for name in ("cls", "other") if name in st.query_params}
-    focus = select(focus.study, on_its_class(focus, summary).changed(**clicked)).in_units
-    try:
-        note("{}", drift_finding(focus.drift))
-    except Undefined as missing:
-        note("{}", message(missing))
-        offer_more(focus)
-        return
-    similarity_map(focus, height=400)
-    if len(focus.classes) > MOST_LEGIBLE:
-        note("The {} most notable of {} classes.", MOST_LEGIBLE, len(focus.classes))
-    if focus.setting.units == "backbone":
-        note("These circuits are of [[backbone units]], which are no part of [[CAS]].")
-    elif not focus.drift.is_scored:
-        note("A diagnosis on a new domain: no part of [[CAS]].")
-    link(focus, "Drift", "See why they drift")
-
-
 def rivals(focus: Selection, summary: Summary) -> None:
-    heading("How the model was chosen")
-    note("{}", how_it_was_chosen(summary))
-    if table := cards.rivals_table(summary):
-        st.html(table)
-    link(focus, "Ranking", "Compare the models")
-
-
-def track_record(summary: Summary) -> None:
-    heading("How this advice fared")
-    st.html(cards.trust_card(summary.track_record))
-
-
-def back_test(summary: Summary) -> None:
-    if record := summary.track_record:
-        heading("The back-test, domain by domain")
-        note("Each row gives the advice without one domain, and then checks it on that domain.")
-        with st.container(gap=None):
-            st.html(trial_table(record))
-            csv_button(trial_frame(record), "advice")
+    """Show the accuracies that chose the model, if it has rivals."""
+    if summary.has_rivals:
+        with _leading_to(focus, "Ranking", "Compare the models"):
+            heading("How the model was chosen")
+        note("{}", sentences.how_it_was_chosen(summary))
+        st.html(cards.rivals_table(summary))
 
 
 def about(focus: Selection) -> None:
+    """Say what the study holds."""
     study, fold = focus.study, focus.fold
     heading("About this study")
     count = stages(study.learners)
     say(
-        "It has {} in {}{}. This [[fold]] learns {} from {}{}.",
+        "It has {}{}. This one learned {} from {}.",
         counted(count.total(), "model"),
-        counted(len(study.folds), "fold"),
         f", of which {count['failed']} failed" if count["failed"] else "",
         counted(len(fold.classes), "class", "classes"),
         listed(fold.sources, most=8),
-        markup(", and holds <b>{}</b> out", fold.target) if fold.target else "",
     )
     if study.description:
         note("{}", study.description)
-    if not study.can_grow:
-        rebuilding(focus)
-    else:
+    if study.can_grow:
         link(focus, "Data", "Look at the images")
+    else:
+        rebuilding(focus)
 
 
 def export_menu(summary: Summary, setting: Setting) -> None:
+    """Offer the report, the accuracy table and the model as downloads."""
     name = summary.study.name
     with st.popover("Export", icon=":material/download:", type="tertiary"):
         note("This summary and its evidence as one file, to read offline or to print.")
@@ -288,13 +240,9 @@ def export_menu(summary: Summary, setting: Setting) -> None:
             "Download the report", report, f"{name}.html", on_click="ignore", type="primary"
         )
         _accuracy_buttons(summary.study)
-        if whole and not read_only():
-            note("The model as one file, and the whole study for a colleague:")
-            commands = (
-                ["cas", "export-model", name, summary.learner.id, "-o", "model.safetensors"],
-                ["cas", "export", name, "-o", "study.zip"],
-            )
-            st.code("\n".join(map(shlex.join, commands)), language=None, wrap_lines=True)
+        if not read_only() and summary.learner.folder.has_weights():
+            note("The model, <b>{}</b>:", summary.labels[summary.learner.id])
+            model_downloads(summary.study, summary.learner)
 
 
 def _accuracy_buttons(study: StudyReader) -> None:

@@ -91,7 +91,7 @@ def _headline(workspace: Workspace, run: RunStatus, runs: dict[str, RunStatus]) 
             format_func=lambda each: _label(runs[each]),
             label_visibility="collapsed",
             width=330,
-            **bound("run", run.folder.id, lambda new: show_run(runs[new].folder)),
+            **bound("run", run.folder.id, lambda new: show_run(runs[new].folder), polled=True),
         )
 
 

@@ -1,16 +1,19 @@
 """What the dashboard is looking at, read from and written to a link's parameters."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, combinations
+from itertools import combinations
 
 from cas_core.circuits.drift import Drift, default_drift
 from cas_core.circuits.noise import Pair
 from cas_core.errors import CasError, Undefined
+from cas_core.estimates.class_report import class_report
+from cas_core.report.summary import summary_of
 from cas_core.settings.measurements import MeasurementKind, Setting
 from cas_core.settings.names import UNITS, Units
-from cas_core.study.domains import own_domain
+from cas_core.study.domains import default_domain, new_domains, own_domain
 from cas_core.study.learner import Learner
 from cas_core.study.pools import NO_TARGET, FoldResults, Pool, by_ratio, learner_labels, twins
 from cas_core.study.reader import StudyReader
@@ -33,6 +36,8 @@ Params = Mapping[str, str]
 
 @dataclass(frozen=True, eq=False)
 class Selection:
+    """A study, a model, a setting, and the domains and classes in view."""
+
     study: StudyReader
     fold: FoldResults
     pool: Pool  # a ranked one: for a repaired model, that of the model that it was made from
@@ -50,10 +55,12 @@ class Selection:
 
     @property
     def workspace(self) -> Workspace:
+        """The study's workspace."""
         return self.study.workspace
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The model's classes."""
         return self.learner.classes
 
     @cached_property
@@ -81,16 +88,25 @@ class Selection:
     def domain(self) -> str | None:
         """The held-out or assessed domain in question."""
         if self.chosen_domain is None:
-            made = self.learner.record.repaired
-            return made.domain if made else own_domain(self.study, self.fold)
+            return own_domain(self.study, self.fold)
         return self.chosen_domain if self.chosen_domain in self.learner.domains else None
+
+    def worst_class(self, domain: str) -> int | None:
+        """Return the class with the lowest recall of those that fail on a domain, if any does."""
+        with suppress(Undefined):
+            report = class_report(self.study, self.learner, domain)
+            return next((each.number for each in report.weakest), None)
+        return None
 
     @cached_property
     def cls(self) -> int:
-        """The chosen class, else the one that the page shows, else the one that drifts most."""
+        """The chosen class, else the one shown, else the worst, else the one that drifts most."""
         for index in (self.chosen_class, self.shown_class):
             if index is not None:
                 return index
+        worst = self.worst_class(self.domain) if self.domain else None
+        if worst is not None:
+            return worst
         try:
             return int(self.drift.order[0])
         except Undefined:
@@ -98,6 +114,7 @@ class Selection:
 
     @property
     def other(self) -> int | None:
+        """The second class, if one is chosen that is not the first."""
         differs = self.chosen_other is not None and self.chosen_other != self.cls
         return self.chosen_other if differs else None
 
@@ -126,6 +143,7 @@ class Selection:
 
     @property
     def domains(self) -> list[str]:
+        """The model's domains, the sources first."""
         return self.learner.sources_first
 
     @property
@@ -161,7 +179,10 @@ class Selection:
         return {name: str(value) for name, value in values.items() if value is not None}
 
     def changed(self, **changes: object) -> dict[str, str]:
-        """The parameters after `changes`, less what those make meaningless. None removes one."""
+        """Return the parameters after `changes`, less what those make meaningless.
+
+        None removes a parameter.
+        """
         params: dict[str, object] = dict(self.params)
         fold = next((x for x in self.study.folds if x.name == changes.get("target")), self.fold)
         if changes.get("study", self.study.name) != self.study.name:
@@ -178,7 +199,7 @@ class Selection:
         return {name: str(value) for name, value in (params | changes).items() if value is not None}
 
     def url_after(self, url: Params, **changes: object) -> dict[str, str]:
-        """As `changed`, with those of the page's own parameters in `url` that still hold."""
+        """Return what `changed` does, with the page's own parameters that still hold."""
         params, ended = self.changed(**changes), {*NAMES, *changes}
         if "cls" in changes:
             ended.add(_SHOWN_CLASS)
@@ -191,7 +212,7 @@ class Selection:
 
 
 def select(study: StudyReader, params: Params) -> Selection:
-    """The selection nearest to `params`. Whatever they leave out or get wrong takes a default."""
+    """Return the selection nearest to `params`. What they omit or get wrong takes a default."""
     if not study.folds:
         raise Undefined(f"The study {study.name!r} has no models yet.")
     stale: list[str] = []
@@ -205,24 +226,17 @@ def select(study: StudyReader, params: Params) -> Selection:
     target = named("target", "held-out domain", [fold.name for fold in study.folds])
     domains = {NO_TARGET, *(name for catalog in study.catalogs for name in catalog.domains)}
     domain = named("domain", "domain", domains)
-    homes = chain(
-        (f for f in study.folds if params.get("learner") in {x.id for x in f.with_repairs}),
-        (f for f in study.folds if domain and f.target == domain),
-    )
-    fold = study.fold(target) if target else next(homes, None) or max(study.folds, key=_has_results)
-    learners = {learner.id: learner for learner in fold.with_repairs}
-    learner = learners.get(named("learner", "model", learners) or "") or _baseline(fold)
+    learners = study.fold(target).with_repairs if target else study.learners
+    by_id = {learner.id: learner for learner in learners}
+    learner = by_id.get(named("learner", "model", by_id) or "") or _advised(study, target, domain)
+    fold = next(each for each in study.folds if learner in each.with_repairs)
 
     missing_ratio = None
-    if (
-        learner.spec.ratio
-        and not learner.record.repaired
-        and (r := named("r", "ratio", map(str, range(1, 257))))
-    ):
-        at = by_ratio(fold, learner)
-        learner, missing_ratio = at.get(int(r), learner), None if int(r) in at else int(r)
-    ranked = learner.record.repaired.parent if learner.record.repaired else learner.id
-    views = [(p, x) for p in fold.pools for x in p.learners if x.id == ranked]
+    has_twins = learner.spec.ratio and not learner.record.repaired
+    if has_twins and (ratio := named("r", "ratio", map(str, range(1, 257)))):
+        twin = by_ratio(fold, learner).get(int(ratio))
+        learner, missing_ratio = (twin, None) if twin else (learner, int(ratio))
+    views = [(p, x) for p in fold.pools for x in p.learners if x.id == learner.original_id]
     if len(views) > 1:
         views.sort(key=lambda each: params.get("pool") != each[0].name)
     pool, view = views[0] if views else (fold.pools[0], learner)
@@ -258,20 +272,11 @@ def select(study: StudyReader, params: Params) -> Selection:
     )
 
 
-def _has_results(fold: FoldResults) -> bool:
-    return any(learner.effects for learner in fold.learners)
-
-
-def _baseline(fold: FoldResults) -> Learner:
-    """The plainest model with circuits. Unlike the best one, it stays as others finish."""
-    return min(
-        fold.learners,
-        key=lambda x: (
-            not x.effects,
-            bool(x.failure),
-            x not in fold.pools[0].learners,
-            x.spec.shuffle_labels,
-            x.spec.objective != "erm",
-            x.spec.regularizer != "none",
-        ),
-    )
+def _advised(study: StudyReader, target: str | None, domain: str | None) -> Learner:
+    """Return the model to take, for a link that names none. A named fold keeps to its own."""
+    if domain is None:
+        domain = own_domain(study, study.fold(target)) if target else default_domain(study)
+    learner = summary_of(study, domain if domain in new_domains(study) else None, target).learner
+    if target and learner not in study.fold(target).with_repairs:
+        return summary_of(study, None, target).learner
+    return learner

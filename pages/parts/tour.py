@@ -1,7 +1,4 @@
-"""The shipped examples: what a new workspace shows first, and the way to PACS's pictures.
-
-The guided tour: a bar on each page that says what to look at, in the chosen study's names.
-"""
+"""The guided tour, a bar on each page that says what to look at, and the shipped examples."""
 
 import shlex
 from collections.abc import Callable
@@ -25,6 +22,7 @@ _installing = Lock()
 
 
 def furnish(workspace: Workspace) -> None:
+    """Add the examples to a workspace that has no study."""
     with _installing:
         if not (workspace.study_names() or read_only()):
             for name in EXAMPLES:
@@ -32,7 +30,7 @@ def furnish(workspace: Workspace) -> None:
 
 
 def introduce(chosen: Selection, page: str) -> None:
-    """Says in the sidebar what an example is, and where to go from it."""
+    """Say in the sidebar what an example is, and where to go from it."""
     if not chosen.study.can_grow:
         note("A real study on PACS, shipped as numbers only.")
         _way_to_pictures(chosen, page)
@@ -41,7 +39,7 @@ def introduce(chosen: Selection, page: str) -> None:
 
 
 def numbers_only(chosen: Selection, page: str) -> None:
-    """What stands in for a view that needs images."""
+    """Draw what stands in for a view that needs images."""
     with st.container(horizontal=True, vertical_alignment="center"):
         notice("This example ships without images.")
         _link_if_there(chosen, page, "See this on the download", _DOWNLOAD.study)
@@ -49,6 +47,7 @@ def numbers_only(chosen: Selection, page: str) -> None:
 
 
 def rebuilding(chosen: Selection) -> None:
+    """Say how the PACS example's models can be trained again."""
     note("With a copy of PACS, this trains all of its models again, in a few hours:")
     words = ["cas", "rebuild-example", "path/to/PACS", "--study", chosen.study.name]
     st.code(shlex.join(words), language=None, width="content")
@@ -79,6 +78,8 @@ def _link_if_there(chosen: Selection, page: str, label: str, study: str) -> None
 
 
 class Step(NamedTuple):
+    """One page of the tour."""
+
     title: str
     words: Callable[[Selection], Markup]
     can_show: Callable[[Selection], bool]
@@ -159,11 +160,13 @@ STEPS = {
 
 
 def tour_link(chosen: Selection) -> None:
+    """Draw the link that starts the tour."""
     if pages := _pages(chosen):
         link(chosen, pages[0], "Tour", **{TOUR: 1})
 
 
 def tour_bar(chosen: Selection, page: str) -> None:
+    """Draw the tour's bar, if the tour is on and this page is one of its steps."""
     if TOUR not in modes() or page not in STEPS:
         return
     pages = _pages(chosen, page)
@@ -182,5 +185,5 @@ def tour_bar(chosen: Selection, page: str) -> None:
 
 
 def _pages(chosen: Selection, current: str | None = None) -> list[str]:
-    """Without the steps that would be empty. A saved link to one still finds its way on."""
+    """Return the steps that are not empty. A saved link to an empty one still finds its way."""
     return [page for page, step in STEPS.items() if page == current or step.can_show(chosen)]

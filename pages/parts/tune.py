@@ -6,6 +6,7 @@ from typing import get_args
 
 import pandas as pd
 import streamlit as st
+from pages.parts.scores import ranked, ranking_chart
 
 from cas_core.circuits import tuning
 from cas_core.circuits.comparison import Side, compare, comparison_finding
@@ -30,7 +31,6 @@ from pages.parts.circuit_graph import circuit_graph
 from pages.parts.controls import compares_models, epsilon_label
 from pages.parts.links import change, in_url, read_only
 from pages.parts.meter import agreed, tracked
-from pages.parts.scores import ranked, ranking_chart
 from pages.parts.selection import Selection
 from pages.parts.widgets import finding, heading, note, notice, number, say, table
 

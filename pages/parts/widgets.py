@@ -1,6 +1,6 @@
-"""Sentences on a page. `cas_core.display.text` describes the templates.
+"""What every page is made of: sentences, and tables that download as CSV.
 
-Tables, each of which downloads as CSV.
+A sentence is a template and its values, as `cas_core.display.text` describes.
 """
 
 from collections.abc import Callable, Mapping
@@ -18,28 +18,32 @@ _PERCENT = "%.1f%%"
 
 
 def finding(template: str, *values: object) -> None:
-    """The sentence that opens a page."""
+    """Write the sentence that opens a page."""
     _write("h1", "cas-finding", template, values)
 
 
 def heading(template: str, *values: object) -> None:
+    """Write the heading of a part of a page."""
     _write("h2", "cas-heading", template, values)
 
 
 def say(template: str, *values: object) -> None:
+    """Write a paragraph."""
     _write("p", "cas-say", template, values)
 
 
 def note(template: str, *values: object) -> None:
+    """Write a remark in small print."""
     _write("p", "cas-note", template, values)
 
 
 def notice(template: str, *values: object) -> None:
-    """Something to know, or the reason why a view is missing."""
+    """Write something to know, or the reason why a view is missing."""
     _write("p", "cas-notice", template, values)
 
 
 def warning(template: str, *values: object) -> None:
+    """Write a warning."""
     _write("p", "cas-notice cas-warning", template, values)
 
 
@@ -84,12 +88,14 @@ def table(
 
 
 def csv_button(rows: pd.DataFrame, name: str, label: str = "CSV") -> None:
+    """Draw a button that downloads a table."""
     file_button(label, lambda: csv_bytes(rows), f"{name}.csv", "text/csv", f"csv-{name}")
 
 
 def file_button(
     label: str, content: Callable[[], bytes | str], file: str, kind: str, key: str | None = None
 ) -> None:
+    """Draw a download button. The content is made only when it is clicked."""
     st.download_button(
         label,
         content,
@@ -103,13 +109,14 @@ def file_button(
 
 
 def number(label: str, term: str | None = None, form: str = "%.2f") -> Any:
+    """Return the settings of a column of numbers, which explains a glossary `term`."""
     return st.column_config.NumberColumn(
         label, help=term and TERMS[term], format=form, alignment="left"
     )
 
 
 def percent(label: str, term: str | None = None) -> Any:
-    """For a fraction, which stays one in the download."""
+    """Return the settings of a column of fractions, which only the page shows in per cent."""
     return number(label, term, _PERCENT)
 
 

@@ -18,6 +18,12 @@ from cas_core.study.effects import Activations
 from cas_core.study.files import write_record
 from cas_core.study.measurements import write_features
 from cas_core.study.records import Failure, LearnerRecord, TrainingRecord
+from cas_core.study.references import (
+    ReferenceRecord,
+    choose_references,
+    features_path,
+    write_image_features,
+)
 from tests.support.tables import synthetic_table
 
 CLASSES = ("dog", "elephant", "giraffe", "guitar", "horse", "house", "person")
@@ -61,6 +67,7 @@ def write_study(
     problems=(),
     silent=False,
     features=False,
+    references=0.5,
     assessed=None,
     each=20,
     weights=False,
@@ -80,6 +87,7 @@ def write_study(
     - `pictures`: write the image files too, under `<workspace>/pictures/<name>`.
     - `silent`: no unit has any effect, so that every circuit is empty.
     - `features`: plant them too. They tell the classes apart better than the logits do.
+    - `references`: with `features`, the noise in two references' features, or None for none.
     - `assessed`: the name of one more domain, without labels. `true_classes` knows them.
     - `each`: the images of a class in a domain.
     - `weights`: keep a file of weights, which a repair needs. No worker can load it.
@@ -131,7 +139,24 @@ def write_study(
             if not weights:  # there is no network, so no page may start a worker
                 folder.weights_path.unlink()
             _write_results(folder, record, catalogs, seed, table, silent, features, absent or {})
+    if features and references is not None:
+        for domain, holder in catalogs.items():
+            rows = holder.images[holder.images["domain"] == domain]
+            plant_references(study, domain, rows["id"], true_classes(rows), references)
     return study
+
+
+def plant_references(study, domain, ids, classes, noise=0.5):
+    """Give a study two references that see a cluster for each class, which each domain moves."""
+    references = tuple(ReferenceRecord(source=f"planted/eye-{key}", key=key) for key in "ab")
+    for number, reference in enumerate(references):
+        rng = np.random.default_rng([number, *domain.encode()])
+        centres = np.random.default_rng(number).normal(size=(max(classes) + 1, 48))
+        rows = centres[classes] + 0.3 * rng.normal(size=48)
+        rows += noise * rng.normal(size=rows.shape)
+        by_id = dict(zip(ids, rows.astype(np.float16), strict=True))
+        write_image_features(features_path(study, reference, domain), by_id)
+    choose_references(study, references)
 
 
 def plant_backbone(learner, **table):
@@ -180,7 +205,7 @@ def _write_features(folder, what, ids, classes, logits, seed, shift):
     """The head reads the logits off the first columns. The others hold a cluster for each class."""
     count, width, scale = logits.shape[1], 32, 16
     centres = np.random.default_rng([seed, 0]).normal(size=(count, width))
-    rng = np.random.default_rng([seed, 1, *ids[:1]])
+    rng = np.random.default_rng([seed, 1, *what.images.domain.encode()])
     clusters = centres[classes] + shift * rng.normal(size=width)
     clusters += 0.7 * rng.normal(size=clusters.shape)
     ids, first = np.unique(ids, return_index=True)
@@ -208,6 +233,13 @@ def _write_results(folder, record, catalogs, seed, options, silent, features, ab
         if features:
             shift = 0.3 if domain in fold.sources else 0.8
             _write_features(folder, what, found.ids, labels, logits, seed, shift)
+        if features and domain in fold.sources:  # a repair is fitted to the training images too
+            training = what.replace(images=images.replace(split="train"))
+            more = rows_of(catalog, fold, training.images)
+            known = true_classes(more)
+            sure = np.random.default_rng(seed).normal(size=(len(more), classes))
+            sure += 4 * np.eye(classes)[known]
+            _write_features(folder, training, more["id"].to_numpy(), known, sure, seed, shift)
         if domain in fold.sources:
             restyled = Measurement(
                 kind="predictions", **where | {"images": images.replace(shift=RESTYLED)}

@@ -1,0 +1,185 @@
+"""The judge: each new image's class probabilities, from references and no label of the domain.
+
+A model cannot judge itself, since its neighbours fail where its features do. So fixed, strong
+networks vote. All of this is ours.
+
+1. Fit a linear probe to each reference's features of the sources. A reference that reads text also
+   votes by the classes' names, weighted by how well those fit the sources.
+2. Take half of the new images' mean shift out of every vote. The other half may be a change in
+   the mix of classes.
+3. Add the votes up, and spread the probabilities between images that are each other's neighbours
+   (Zhou et al., "Learning with Local and Global Consistency", 2004).
+4. Images that get far weaker votes than most are of none of the classes.
+
+The share of the vote that goes against each image's winner is the `disagreement`. It sets the
+width of every interval, and beyond a limit there is no estimate. docs/results.md has the benchmark
+that the constants come from.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import betaincinv, softmax
+
+from cas_core.metrics import COVERAGE, Floats, Integers, Mask, Matrix
+
+NO_LABEL, NO_CLASS = -1, -2  # in an array of labels: not known, and known to be of no class
+
+MOST_DISAGREEMENT = 0.35  # beyond it the references themselves are often wrong
+FEWEST_IMAGES = 20  # fewer have no mean shift or neighbours to speak of
+# How far the truth may lie below and above an estimate, for each unit of disagreement. A model
+# that shares the references' mistakes is flattered, so the interval reaches further down.
+REACH_BELOW, REACH_ABOVE = 0.7, 0.2
+
+_RIDGE = 3.0  # for features of unit length: a class's probe needs about three images to form
+_LABEL_WEIGHT = 5  # of a labelled new image in a probe, against a source image
+_RECENTRED = 0.5
+_SHARPNESS = 10  # from votes, which are about 1 for a clear image, to logits
+# Up to ten neighbours, but no more than a third of a class: others would be of other classes.
+_FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS, _NEIGHBOURHOODS_A_CLASS = 2, 10, 3
+_PASSED_ON, _STEPS = 0.7, 5
+_CLEAR = 0.95  # the probability from which an image shows that its class is present
+_WEAK_VOTE = 0.42  # of the upper quartile's: about one image of a known class in 25 falls below
+_FALSE_ALARMS = 0.25  # the share of known images that fall below it, for a unit of disagreement
+_LEAST_VOTE = 0.6  # of the median image. Images of another task got at most 0.52
+
+
+class ReferenceFeatures(NamedTuple):
+    """What one reference sees."""
+
+    sources: Floats  # [m, d]
+    images: Floats  # [n, d]: the new ones
+    names: Floats | None = None  # [c, d]: its features of the classes' names, if it reads text
+
+
+class Judgement(NamedTuple):
+    """What the references make of n new images."""
+
+    probabilities: Matrix  # [n, c]. A row lacks of 1 the chance that the image is of no class
+    unknown: Mask  # [n]: the images that seem to be of no class
+    clear: Mask  # [n]: those that both their own votes and their neighbours leave in no doubt
+    answers: Integers  # [references, n]: the class that each reference gives by itself
+    disagreement: float  # 0 where all votes and neighbours agree, and 1 where they are at random
+    median_vote: float
+
+    @property
+    def unknown_share(self) -> float:
+        """The share of the images that are of no class, less the expected false alarms."""
+        return max(round(1 - float(self.probabilities.sum(axis=1).mean()), 6), 0)
+
+    @property
+    def objection(self) -> str | None:
+        """Why no figure should rest on this judgement, if there is a reason."""
+        if len(self.unknown) < FEWEST_IMAGES:
+            return f"An estimate needs {FEWEST_IMAGES} images, and there are {len(self.unknown)}."
+        if self.disagreement > MOST_DISAGREEMENT:
+            return "The references disagree too much about these images."
+        if self.median_vote < _LEAST_VOTE:
+            return "To the references, these images resemble none of the classes closely enough."
+        return None
+
+
+def judge(
+    references: Sequence[ReferenceFeatures],
+    source_labels: Integers,
+    classes: int,
+    labels: Integers | None = None,
+) -> Judgement:
+    """Return the references' judgement of the new images, helped by any `labels` [n] of them."""
+    count = len(references[0].images)
+    labels = np.full(count, NO_LABEL) if labels is None else labels
+    labelled = labels >= 0
+    votes = np.array([_votes(each, source_labels, classes, labels) for each in references])
+    total = votes.sum(axis=0)
+
+    neighbours = _neighbourhoods(references, classes)
+    own = softmax(_SHARPNESS * total, axis=1)
+    own[labelled] = np.eye(classes)[labels[labelled]]
+    spread = own
+    for _ in range(_STEPS):
+        spread = _PASSED_ON * (neighbours @ spread) + (1 - _PASSED_ON) * own
+    disagreement = float(1 - spread.max(axis=1).mean()) * classes / (classes - 1)
+    # An image's own votes count once more, or its neighbours would outvote a rare class.
+    probabilities = spread * np.sqrt(own)
+    probabilities /= probabilities.sum(axis=1, keepdims=True)
+
+    strength = neighbours @ total.max(axis=1)
+    weak = (strength < _WEAK_VOTE * np.quantile(strength, 0.75)) & (labels == NO_LABEL)
+    if weak.any():
+        probabilities[weak] *= min(_FALSE_ALARMS * disagreement / weak.mean(), 1)
+    probabilities[labels == NO_CLASS] = 0
+    return Judgement(
+        probabilities=probabilities,
+        unknown=weak | (labels == NO_CLASS),
+        clear=(spread.max(axis=1) > _CLEAR) & ~weak & (labels != NO_CLASS) | labelled,
+        answers=votes.argmax(axis=2),
+        disagreement=disagreement,
+        median_vote=float(np.median(total.max(axis=1))),
+    )
+
+
+def share_interval(share: ArrayLike, images: ArrayLike, disagreement: float) -> tuple[Any, Any]:
+    """Return the ends of the 90 % interval of a share a that the judge finds among n images.
+
+    Two errors add up. One is the draw of images, by Jeffreys's interval. The other is the judge's:
+    with disagreement u, `REACH_BELOW` · u · a downwards and `REACH_ABOVE` · u · (1 − a) upwards.
+    """
+    share, images = np.asarray(share, float), np.asarray(images, float)
+    right, wrong, tail = share * images, (1 - share) * images, (1 - COVERAGE) / 2
+    low = np.where(right < 1, 0, betaincinv(right + 0.5, wrong + 0.5, tail))
+    high = np.where(wrong < 1, 1, betaincinv(right + 0.5, wrong + 0.5, 1 - tail))
+    low = low - REACH_BELOW * disagreement * share
+    high = high + REACH_ABOVE * disagreement * (1 - share)
+    return low.clip(0, 1), high.clip(0, 1)
+
+
+def _votes(
+    reference: ReferenceFeatures, source_labels: Integers, classes: int, labels: Integers
+) -> Matrix:
+    """Return one reference's votes [n, c], which add up to 0 for each image."""
+    from sklearn.linear_model import Ridge  # a stored judgement is read without it
+
+    sources, images = _unit(reference.sources), _unit(reference.images)
+    weights = 1 / np.bincount(source_labels)[source_labels]  # every class counts alike
+    weights /= weights.mean()
+    centre = np.average(sources, axis=0, weights=weights)
+    sources = sources - centre
+    images = images - (1 - _RECENTRED) * centre - _RECENTRED * images.mean(axis=0)
+    scale = max(np.linalg.norm(sources, axis=1).mean(), 1e-9)
+    sources, images = sources / scale, images / scale
+
+    labelled = labels >= 0
+    taught = np.concatenate([sources, images[labelled]])
+    targets = np.eye(classes)[np.concatenate([source_labels, labels[labelled]])] - 1 / classes
+    weights = np.concatenate([weights, np.full(labelled.sum(), _LABEL_WEIGHT)])
+    votes = Ridge(_RIDGE).fit(taught, targets, sample_weight=weights).predict(images)
+    if reference.names is not None:
+        names = _unit(reference.names)
+        names = names - names.mean(axis=0)
+        fits = taught @ names.T
+        # By least squares, names that say nothing of the images get a weight of about 0.
+        worth = (weights @ (fits * targets)).sum() / max((weights @ fits**2).sum(), 1e-12)
+        votes += max(worth, 0) * images @ names.T
+    return votes
+
+
+def _neighbourhoods(references: Sequence[ReferenceFeatures], classes: int) -> Any:
+    """Return the sparse matrix that averages over each image and its mutual nearest neighbours."""
+    from scipy.sparse import identity
+    from sklearn.neighbors import kneighbors_graph
+    from sklearn.preprocessing import normalize
+
+    directions = [_unit(each.images) for each in references]
+    places = np.hstack([_unit(each - each.mean(axis=0)) for each in directions])
+    count = max(len(places) // (_NEIGHBOURHOODS_A_CLASS * classes), _FEWEST_NEIGHBOURS)
+    count = min(count, _MOST_NEIGHBOURS, len(places) - 1)
+    if not count:
+        return identity(1)
+    near = kneighbors_graph(places, count)
+    return normalize(near.multiply(near.T) + identity(len(places)), norm="l1")
+
+
+def _unit(rows: Floats) -> Floats:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-9)

@@ -1,0 +1,239 @@
+"""Has the references see the images that a judgement of a domain needs.
+
+1. Settle the two references: those that the user names, else the study's, else the defaults.
+2. Download them once, with their size said first.
+3. Find each image's features in the study, else in the workspace's cache, which all studies share.
+   Only the rest go to a worker, a batch at a time, so a cancelled run loses next to nothing.
+"""
+
+import io
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from cas_core.data.saved_models import CONFIG, checkpoint_in, download_failed, from_hub, read_json
+from cas_core.errors import CasError, Undefined
+from cas_core.estimates.references import (
+    CLASS_NAMES,
+    files_of,
+    is_judged,
+    judged_ids,
+    name_id,
+    source_sample,
+)
+from cas_core.ranking.choice import candidates
+from cas_core.runs.plans import Report
+from cas_core.runs.worker_pools import Worker
+from cas_core.settings.backbones import hub_repository
+from cas_core.settings.base import key_of
+from cas_core.settings.tasks import Answer, EmbedImages, EmbedNames, WorkerRequest
+from cas_core.study.files import DamagedFile, size_words
+from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader
+from cas_core.study.references import (
+    ReferenceRecord,
+    choose_references,
+    features_path,
+    read_image_features,
+    write_image_features,
+)
+from cas_core.workers import Tick, call, result_of
+
+# Each with the side of the square that it sees. At half their usual area they judge as well.
+DEFAULT_REFERENCES = {"google/siglip-base-patch16-224": 160, "facebook/dinov2-small": 154}
+REFERENCES_VARIABLE = "CAS_REFERENCES"
+NO_REFERENCE = "none"
+_CPU_BATCH, _GPU_BATCH = 16, 128
+_TOKENIZER_FILES = ("tokenizer_config.json", "spiece.model", "tokenizer.json")
+
+Rows = dict[int, NDArray[np.float16]]  # features by image id
+
+
+def references_for(study: StudyReader, typed: Sequence[str]) -> list[str]:
+    """Return the hub names or folders of a study's two references, or none if there are to be none.
+
+    One that is named alone is paired with a default, since it takes two to disagree.
+    """
+    if not typed and study.references:
+        return [reference.source for reference in study.references]
+    named = list(typed) or os.environ.get(REFERENCES_VARIABLE, "").split(",")
+    named = [name.strip() for name in named if name.strip()]
+    if named == [NO_REFERENCE]:
+        return []
+    if len(named) > len(DEFAULT_REFERENCES):
+        raise CasError(f"A study has two references, and {len(named)} are named.")
+    sources = [hub_repository(name) or str(Path(name).expanduser().resolve()) for name in named]
+    return list(dict.fromkeys([*sources, *DEFAULT_REFERENCES]))[: len(DEFAULT_REFERENCES)]
+
+
+def needs_judging(study: StudyReader, domain: str, typed: Sequence[str]) -> bool:
+    """Return whether the references have yet to see some image for a domain's judgement."""
+    sources = references_for(study, typed)
+    try:
+        learners = _one_of_each_fold(study, domain)
+    except Undefined:
+        return False
+    are_chosen = sources == [reference.source for reference in study.references]
+    is_done = are_chosen and all(is_judged(study, learner, domain) for learner in learners)
+    return bool(sources) and not is_done
+
+
+@dataclass(frozen=True)
+class Judging:
+    """One run's work with the references. `say` gets the lines to keep, and `report` the stage."""
+
+    study: StudyReader
+    worker: Worker
+    tick: Tick
+    report: Report
+    say: Report
+
+    def judge(self, domain: str, typed: Sequence[str]) -> None:
+        """Store the references' features of a domain, of its sources' sample and of the classes."""
+        study = self.study
+        folders = dict(map(self._at_hand, references_for(study, typed)))
+        for learner in _one_of_each_fold(study, domain):
+            for source, rows in source_sample(study, learner, domain).groupby("domain"):
+                self._measure(folders, learner, str(source), rows)
+            rows = files_of(study, learner, domain).drop_duplicates("id")
+            rows = rows[rows["id"].isin(judged_ids(learner, rows["id"].to_numpy()))]
+            self._measure(folders, learner, domain, rows)
+            for reference, folder in folders.items():
+                if reference.reads_text:
+                    self._measure_names(reference, folder, learner.classes)
+        choose_references(study.folder, tuple(folders))
+
+    def _at_hand(self, source: str) -> tuple[ReferenceRecord, Path]:
+        """Return a reference's record and its folder, to which it is downloaded if need be."""
+        is_local = Path(source).is_absolute()
+        folder = Path(source) if is_local else self._download(source)
+        if not (folder / CONFIG).is_file():
+            raise CasError(f"The reference {source!r} is no folder from `save_pretrained`.")
+        weights = checkpoint_in(folder).resolve()  # the hub's cache names a file by its hash
+        status = weights.stat()
+        key = key_of(weights.name, status.st_size, status.st_mtime_ns if is_local else None)
+        reads_text = _is_siglip(folder) and (folder / _TOKENIZER_FILES[0]).exists()
+        return ReferenceRecord(source=source, key=key, reads_text=reads_text), folder
+
+    def _download(self, repository: str) -> Path:
+        from huggingface_hub import hf_hub_download, try_to_load_from_cache
+        from huggingface_hub.errors import RemoteEntryNotFoundError
+
+        try:
+            if try_to_load_from_cache(repository, "model.safetensors") is None:
+                with suppress(RemoteEntryNotFoundError):  # `from_hub` knows its other names
+                    planned = hf_hub_download(repository, "model.safetensors", dry_run=True)
+                    size = planned.file_size or 1
+                    self.say(f"Downloading the reference {repository}, once: {size_words(size)}.")
+                    bar = _reporting_bar(
+                        lambda done: self.report(f"Downloading: {done / size:.0%}")
+                    )
+                    hf_hub_download(repository, "model.safetensors", tqdm_class=bar)
+            folder = from_hub(repository)
+            for name in _TOKENIZER_FILES if _is_siglip(folder) else ():
+                if try_to_load_from_cache(repository, name) is None:
+                    with suppress(RemoteEntryNotFoundError):
+                        hf_hub_download(repository, name)
+        except CasError:
+            raise
+        except Exception as error:  # the hub's client and its HTTP library each have their own
+            raise download_failed(repository, error) from error
+        return folder
+
+    def _measure(
+        self,
+        folders: dict[ReferenceRecord, Path],
+        learner: Learner,
+        domain: str,
+        rows: pd.DataFrame,
+    ) -> None:
+        """Store every reference's features of these rows of one domain."""
+        study, ids = self.study, rows["id"].tolist()
+        stored = {reference: self._stored(reference, domain) for reference in folders}
+        lacking = [image for image in ids if any(image not in each for each in stored.values())]
+        if not lacking:
+            return
+        for reference, features in stored.items():
+            for image in lacking:
+                if content := study.cache.get(f"reference-{reference.key}-{image}"):
+                    features[image] = np.frombuffer(content, np.float16)
+        unseen = [image for image in lacking if any(image not in each for each in stored.values())]
+
+        catalog, paths = study.catalog_of(learner, domain), rows.set_index("id")["path"]
+        networks = [(path, DEFAULT_REFERENCES.get(x.source)) for x, path in folders.items()]
+        size = _CPU_BATCH if self.worker.device == "cpu" else _GPU_BATCH
+        for start in range(0, len(unseen), size):
+            self.report(f"The references are judging {domain}: {start:,} of {len(unseen):,}")
+            batch = unseen[start : start + size]
+            request = EmbedImages(
+                references=networks,
+                root=study.image_root(catalog),
+                window=catalog.window,
+                paths=paths[batch].tolist(),
+                device=self.worker.device,
+                threads=self.worker.machine.threads,
+            )
+            for reference, found in zip(folders, self._ask(request), strict=True):
+                for image, row in zip(batch, found, strict=True):
+                    stored[reference][image] = row
+                    study.cache.set(f"reference-{reference.key}-{image}", row.tobytes())
+        for reference, features in stored.items():
+            if domain in study.assessed:  # images that have left the folder are not kept
+                features = {image: features[image] for image in ids}
+            write_image_features(features_path(study.folder, reference, domain), features)
+
+    def _measure_names(
+        self, reference: ReferenceRecord, folder: Path, names: Sequence[str]
+    ) -> None:
+        stored, cache = self._stored(reference, CLASS_NAMES), self.study.cache
+        if all(name_id(name) in stored for name in names):
+            return
+        key = f"reference-{reference.key}-{key_of(names)}"
+        if not (content := cache.get(key)):
+            self.report("The references are reading the classes' names")
+            content = self._ask(EmbedNames(folder, names)).tobytes()
+            cache.set(key, content)
+        rows = np.frombuffer(content, np.float16).reshape(len(names), -1)
+        stored |= dict(zip(map(name_id, names), rows, strict=True))
+        write_image_features(features_path(self.study.folder, reference, CLASS_NAMES), stored)
+
+    def _stored(self, reference: ReferenceRecord, domain: str) -> Rows:
+        path = features_path(self.study.folder, reference, domain)
+        with suppress(FileNotFoundError, DamagedFile):
+            ids, features = read_image_features(path)
+            return dict(zip(ids.tolist(), features, strict=True))
+        return {}
+
+    def _ask(self, request: WorkerRequest[Answer]) -> Answer:
+        return result_of(self.worker.executor.submit(call, request), self.tick)
+
+
+def _is_siglip(folder: Path) -> bool:
+    """Its two towers share one space without a projection, so its names can vote."""
+    return read_json(folder / CONFIG).get("model_type") == "siglip"
+
+
+def _one_of_each_fold(study: StudyReader, domain: str) -> list[Learner]:
+    return list({learner.fold: learner for learner in candidates(study, domain)}.values())
+
+
+def _reporting_bar(report: Callable[[int], None]) -> type[tqdm]:
+    """Return a kind of bar for the hub's client, which draws nothing and reports the bytes done."""
+
+    class ReportingBar(tqdm):
+        def __init__(self, *_: Any, **options: Any) -> None:
+            super().__init__(total=options.get("total"), file=io.StringIO())
+
+        def update(self, n: float | None = 1) -> None:
+            super().update(n)
+            report(self.n)
+
+    return ReportingBar
