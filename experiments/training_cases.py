@@ -31,6 +31,8 @@ _PLAIN_FINETUNING = {
     "head_rate_factor": 10,
     "batch_norm": "learning",
     "greyscale": 0,
+    "head_first": False,
+    "blend": 0,
 }
 
 

@@ -41,6 +41,8 @@ class Recipe(Settings):
     # of the backbone's weights, which differs tenfold between published ResNets.
     batch_norm: Literal["learning", "frozen"] = "learning"
     relative_rate: bool = False
+    head_first: bool = False  # fit the head on the frozen features before the first step
+    blend: float = Field(default=0, ge=0, le=1)  # the starting weights' share in the final ones
     schedule: Literal["constant", "cosine", "step"] = "constant"
     weight_decay: NonNegativeFloat = 0.0  # the `weight_decay` regularizer adds to it
     # `cached` draws on `copies` seeded augmentations of each image, so the prefix is still shared.

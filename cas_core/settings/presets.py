@@ -60,6 +60,8 @@ _QUICK_FINETUNING = _QUICK.replace(
     relative_rate=True,
     head_rate_factor=100,
     batch_norm="frozen",
+    head_first=True,
+    blend=0.5,
     augment="fresh",
     greyscale=0.1,
 )

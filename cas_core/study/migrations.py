@@ -25,7 +25,13 @@ _PREPROCESSING_1 = {
     "filter": "bilinear",
     "rounding": "none",
 }
-_RECIPE_1 = {"batch_norm": "learning", "relative_rate": False, "greyscale": 0.0}
+_RECIPE_1 = {
+    "batch_norm": "learning",
+    "relative_rate": False,
+    "greyscale": 0.0,
+    "head_first": False,
+    "blend": 0.0,
+}
 _CIRL_1 = {"mask_kind": "adversarial", "mask_strength": 1.0, "warmup": 0.1}
 _BUILD_1: Json = {
     "arguments": "{}",

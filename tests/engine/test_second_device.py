@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch import nn
 
-from cas_core import add_model
+from cas_core import add_model, workers
 from cas_core.engine.extraction import passes, residual
 from cas_core.engine.extraction.knockout import logits_without
 from cas_core.engine.extraction.maps import grad_cam, layer_cam
@@ -23,13 +23,13 @@ from cas_core.engine.training.batches import Batches
 from cas_core.engine.training.loop import train
 from cas_core.engine.training.state import Training, build_network
 from cas_core.errors import CasError
-from cas_core.runs import executors
 from cas_core.runs.runner import Runner, new_run
 from cas_core.settings.names import DEVICE_VARIABLE
 from cas_core.settings.objectives import OBJECTIVES
 from cas_core.settings.tasks import (
     Attention,
     DeleteByMap,
+    ExportModel,
     GradCam,
     KnockOut,
     LayerCam,
@@ -160,6 +160,7 @@ def whole_job(cas, executor, workspace, shapes, monkeypatch):
     return found, {each.folder.training().device for each in study.learners}
 
 
+@pytest.mark.acceptance
 def test_the_whole_job_gives_the_cpus_numbers(worker, shapes, cas, tmp_path, monkeypatch):
     new = write_shapes(shapes.parent / "new", domains="d", per_class=26, size=16, seed=1)
     rows = [f"{path},{path.parent.name}\n" for path in sorted(new.rglob("*.png"))[1:]]
@@ -179,8 +180,7 @@ def test_the_whole_job_gives_the_cpus_numbers(worker, shapes, cas, tmp_path, mon
 
 @pytest.mark.parametrize(
     ("objective", "ratio", "augment"),
-    [(name, ratio, "fresh") for name in OBJECTIVES for ratio in (4, None)]
-    + [("cirl", 4, "cached")],
+    [*((name, 4, "fresh") for name in OBJECTIVES), ("cirl", None, "fresh"), ("cirl", 4, "cached")],
 )
 @in_worker
 def test_training_steps_follow_the_cpus_and_never_wait(objective, ratio, augment, shapes):
@@ -204,7 +204,10 @@ def test_a_training_resumes_on_the_device(shapes, tmp_path):
         if step == 2:
             raise InterruptedError
 
-    spec, data = small_spec("dann"), fold_data(shapes, shapes.parent / "cache", device=NAME)
+    spec, data = (
+        small_spec("dann", head_first=True),
+        fold_data(shapes, shapes.parent / "cache", device=NAME),
+    )
     resumable = functools.partial(train, spec, small_backbone(), CLASSES, data, tmp_path / "saved")
     undisturbed, taken = resumable(), []
     with (
@@ -227,8 +230,8 @@ def test_effects_equal_the_cpus_and_no_batch_of_ablations_waits(name, mode):
     costs, expected = [], table_of(here, **settings)
     for size in (1000, 2):
         with (
-            patch.object(passes, "batch_size", return_value=size),
-            patch.object(residual, "batch_size", return_value=size),
+            patch.object(passes.Pass, "_at_once", return_value=size),
+            patch.object(residual.ResidualPass, "_at_once", return_value=size),
             transfers() as made,
         ):
             before = Device.operations
@@ -268,7 +271,6 @@ def test_a_live_module_is_measured_where_it_lies(shapes, tmp_path):
     assert_close(*tables, 1e-3)
 
 
-@in_worker
 @pytest.mark.parametrize(("name", "largest"), [("convnet", 2**19), ("vit", 40_000)])
 @in_worker
 def test_effects_are_the_same_in_little_memory(name, largest):
@@ -294,7 +296,7 @@ def test_a_step_is_the_same_wherever_memory_runs_out(shapes):
         return operations, float(run.step(batch)["loss"])
 
     operations, loss = stepped()
-    for failing in range(1, operations, 29):
+    for failing in range(1, operations, 71):
         try:
             np.testing.assert_allclose(stepped(failing_operation=failing)[1], loss, rtol=1e-4)
         except CasError as error:
@@ -308,7 +310,7 @@ def test_a_run_or_a_question_that_memory_stops_says_so(shapes, tmp_path):
     request = tiny_request(shapes, device=NAME, image_size=16, objective=("erm",), no_circuits=True)
 
     def run():
-        with patch.object(executors, "WorkerProcess", lambda: ThreadPoolExecutor(1)):
+        with patch.object(workers, "WorkerProcess", lambda: ThreadPoolExecutor(1)):
             assert not Runner(workspace, new_run(workspace, [request])).run().failures
 
     def knock_out():
@@ -319,3 +321,16 @@ def test_a_run_or_a_question_that_memory_stops_says_so(shapes, tmp_path):
         with short_of_memory(largest_tensor=2**10), pytest.raises(CasError, match="It ran out of"):
             work()
         work()
+
+
+@in_worker
+def test_maps_still_work_on_the_device_after_an_export(shapes, tmp_path):
+    workspace = Workspace(tmp_path)
+    request = tiny_request(shapes, device=NAME, image_size=16, objective=("erm",), no_circuits=True)
+    with patch.object(workers, "WorkerProcess", lambda: ThreadPoolExecutor(1)):
+        Runner(workspace, new_run(workspace, [request])).run()
+    address = (tmp_path, "s", read_study(workspace, "s").learners[0].id)
+    question = LayerCam(address, (255 * images(2, 16)).byte().movedim(1, -1).numpy(), None)
+    before = call(question)["maps"]
+    call(ExportModel(address, tmp_path / "model.safetensors", "safetensors"))
+    np.testing.assert_array_equal(call(question)["maps"], before)

@@ -4,6 +4,8 @@
 2. Take a step on the objective's loss.
 3. After each epoch, or each fifth of a recipe that is given in steps, measure source validation.
 4. Keep the weights that did best there, the later on a tie.
+
+A recipe may also fit the head before step 1, and blend after step 4 (`finetuning.py`).
 """
 
 import math
@@ -22,6 +24,7 @@ from cas_core.engine.networks.backbone import Backbone
 from cas_core.engine.networks.network import Network
 from cas_core.engine.networks.registry import load_backbone
 from cas_core.engine.training.batches import Batches, TrainingData
+from cas_core.engine.training.finetuning import blend, fit_head
 from cas_core.engine.training.objectives import Terms
 from cas_core.engine.training.state import History, Training, Validation, build_network, seeded
 from cas_core.settings.base import key_of
@@ -41,7 +44,8 @@ class Trained:
     """A network in eval mode, and how it came about.
 
     `history` holds `step` with the mean `loss` and other terms up to each; `validation_step` with
-    `validation_accuracy` and `feature_dependence` at each; and the one `chosen_step`.
+    `validation_accuracy` and `feature_dependence` at each; and the one `chosen_step`. These are
+    of the weights before any blend.
     """
 
     network: Network
@@ -66,6 +70,9 @@ def train(
     if spec.shuffle_labels:
         data = data.with_shuffled_labels(spec.seed)
     network = build_network(spec, backbone, classes).to(data.images.device)
+    if spec.recipe.head_first:
+        fit_head(network, data, spec.recipe.balance_classes)
+    start = network.own_state() if spec.recipe.blend else None
     batches = Batches(spec, network.backbone, data)
     validation = Validation(spec, network, data)
     steps, period = _length(spec.recipe, batches.row_count, batches.domains)
@@ -98,7 +105,8 @@ def train(
         if progress is not None:
             progress(step, steps, training.record.history)
 
-    network.load_own_state(training.best)
+    best = training.best
+    network.load_own_state(blend(start, best, spec.recipe.blend) if start else best)
     network.eval().zero_grad()
     with torch.no_grad(), seeded(spec.seed, device=training.device):
         arrays = training.objective.diagnose(batches.at(range(_DIAGNOSED_STEPS)))

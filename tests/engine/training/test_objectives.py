@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy
 from cas_core.engine.training.batches import Batch, Batches
 from cas_core.engine.training.objectives import Context, build_objective, coral_penalty, irm_penalty
 from cas_core.engine.training.state import build_network, seeded
-from cas_core.settings.models import LearnerSpec, Recipe
+from cas_core.settings.models import LearnerSpec
 from cas_core.settings.objectives import OBJECTIVES, own_settings, with_objective
 from tests.support.training import CLASSES, small_spec
 
@@ -54,7 +54,7 @@ def test_the_coral_penalty_equals_a_plain_loop(domains):
     assert coral_penalty(torch.tensor(features)).item() == pytest.approx(np.mean(gaps))
 
 
-def fit_toy(name, draw, steps=150, noise=0.0, history=None, **recipe):
+def fit_toy(name, draw, steps=150, noise=0.0, history=None, **settings):
     """A linear encoder and head, trained on two domains of two-dimensional points."""
     with seeded(0):
         encoder, head = nn.Linear(2, 8), nn.Linear(8, 2)
@@ -62,7 +62,7 @@ def fit_toy(name, draw, steps=150, noise=0.0, history=None, **recipe):
         def encode(points):
             return encoder(points) + noise * torch.randn(len(points), 8)
 
-        spec = LearnerSpec(objective=name, recipe=Recipe(**recipe))
+        spec = with_objective(LearnerSpec(), name, settings)
         objective = built(spec, steps, 2, encode, head)
         parameters = nn.ModuleList([encoder, head, objective]).parameters()
         optimizer = torch.optim.Adam(parameters, 0.01)

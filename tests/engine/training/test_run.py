@@ -39,7 +39,7 @@ def finish(spec, backbone, data, checkpoint):
         (small_spec("irm", steps=10), 1),
         (small_spec("dann", augment="cached", balance_classes=True), 2),
         (small_spec("mixup", augment="fresh").replace(regularizer="dropout"), 3),
-        (small_spec("cirl", ratio=None, optimizer="sgd"), 2),
+        (small_spec("cirl", ratio=None, optimizer="sgd", head_first=True, blend=0.5), 2),
         (small_spec("cirl"), 4),
     ],
 )
