@@ -19,6 +19,7 @@ from cas_core.engine.feeds import as_images
 from cas_core.engine.loaded import Loaded, as_arrays
 from cas_core.engine.networks.architectures import FactoryArgument, given_factory
 from cas_core.engine.networks.backbone import Normalisation
+from cas_core.engine.networks.hooks import Hooks
 from cas_core.engine.networks.network import Network
 from cas_core.engine.networks.registry import load_backbone
 from cas_core.engine.networks.saved_keys import saved_state
@@ -67,6 +68,32 @@ class Classifier(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """Return the logits [n, classes]."""
         return self.network(self.network.backbone.prefix(images))
+
+
+class _OnePass(nn.Module):
+    """A network from images to logits, in a form that torch can export.
+
+    The parts of a model without a layout each abandon a pass, which the exporter cannot follow.
+    Such a model runs whole instead, with its taps as hooks.
+    """
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network, backbone, self._hooks = network, network.backbone, None
+        if backbone.sites and not backbone.layout:
+            sites = [site.name for site in backbone.sites]
+            self._hooks = Hooks(backbone.model, backbone.readout, sites, backbone.examples())
+
+    def forward(self, images: Tensor) -> Tensor:
+        network = self.network
+        if self._hooks is None:
+            return network(network.backbone.prefix(images))
+
+        def tapped(layer: int, channels: Tensor) -> Tensor:
+            return network.taps[layer](channels[..., 0])[..., None]
+
+        trace = self._hooks.trace(network.backbone.model_inputs(images), tapped)
+        return network.head(network.projection(trace.features))
 
 
 def export(request: ExportModel) -> None:
@@ -134,16 +161,16 @@ def _write_onnx(loaded: Loaded, path: Path) -> None:
     rows = catalog.images[catalog.images["domain"].isin(header.sources)]
     feeds = loaded.images()
     images = feeds.to_images(feeds.decode(rows.nsmallest(_CHECKED_IMAGES, "id"))).contiguous()
-    classifier = Classifier(header, loaded.network).eval()
-    with measuring(loaded.network):
-        expected = classifier(images).numpy()
+    network = loaded.network
+    with measuring(network):
+        expected = network(network.backbone.prefix(images)).numpy()
     metadata = {
         "classes": json.dumps(header.classes),
         "preprocessing": header.spec.recipe.preprocessing.model_dump_json(),
         "window": header.window,
         "model": header.learner,
     }
-    content = _as_onnx(classifier, torch.cat([images[:1]] * 2), metadata)
+    content = _as_onnx(network, torch.cat([images[:1]] * 2), metadata)
     gap = np.abs(_run_onnx(content, images.numpy()) - expected).max()
     if not gap <= _TOLERANCE * np.abs(expected).max():
         raise CasError(
@@ -153,12 +180,13 @@ def _write_onnx(loaded: Loaded, path: Path) -> None:
     write_bytes(path, content)
 
 
-def _as_onnx(classifier: Classifier, example: Tensor, metadata: dict[str, str]) -> bytes:
+def _as_onnx(network: Network, example: Tensor, metadata: dict[str, str]) -> bytes:
+    whole = _OnePass(network).eval()
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             program: Any = torch.onnx.export(
-                classifier,
+                whole,
                 (example,),
                 input_names=["images"],
                 output_names=["logits"],

@@ -74,7 +74,8 @@ def test_it_has_maps_knock_outs_assessment_repair_and_export(
     exported = cas_core.load_model(tmp_path / "out", factory=factory)
     head = exported.network.head
     assert not torch.allclose(head.bias, model.head[2].bias)
-    model.head[2] = head
+    assert cas("export-model", "s", repaired, "-o", tmp_path / "out.pt")[0] == 0
+    model.load_state_dict(torch.load(tmp_path / "out.pt"))
     torch.testing.assert_close(exported(pixels_of(files)), model(pixels_of(files) * 2 - 1))
 
 

@@ -11,16 +11,17 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from torch import nn
 
 import cas_core
 from cas_core import CasError, load_model
 from cas_core.engine import export
+from cas_core.engine.networks.backbone import Backbone
+from cas_core.engine.networks.network import Network
 from cas_core.study.files import read_arrays, write_arrays
 from cas_core.study.reader import read_study
 from tests.support.checkpoints import CHEAP
 from tests.support.images import write_shapes
-from tests.support.libraries import added, pictures, varied
+from tests.support.libraries import pictures, varied
 from tests.support.networks import TINY_MODELS, tiny_network
 
 # A run keeps the frozen part's activations in float16, and the exported model does not.
@@ -102,27 +103,21 @@ def test_a_timm_checkpoint_with_a_new_head_ships_without_us(
     np.testing.assert_allclose(theirs[[2, 3, 0]], stored + shift, atol=CLOSE)
 
 
-class Whole(nn.Module):
-    def __init__(self, network):
-        super().__init__()
-        self.network = network
-
-    def forward(self, images):
-        return self.network(self.network.backbone.prefix(images))
-
-
-def cut_from_a_pass(tmp_path):
-    torch.save(
-        varied(timm.create_model("test_byobnet", num_classes=3)).state_dict(), tmp_path / "m"
-    )
-    return added(tmp_path / "m", backbone="test_byobnet", image_size=32)[0]
+def with_adapters_and_no_layout():
+    torch.manual_seed(0)
+    backbone = Backbone(varied(timm.create_model("test_byobnet", num_classes=0)), "late", 32)
+    assert not backbone.layout
+    network = Network(backbone, 3, ratio=4)
+    varied(network.taps)
+    return network.eval()
 
 
-@pytest.mark.acceptance
-@pytest.mark.parametrize("name", [*TINY_MODELS, "cut from a pass"])
+@pytest.mark.parametrize(
+    "name", [None, *(pytest.param(name, marks=pytest.mark.acceptance) for name in TINY_MODELS)]
+)
 @torch.no_grad()
-def test_every_family_runs_as_onnx(name, tmp_path):
-    model = Whole(tiny_network(name) if name in TINY_MODELS else cut_from_a_pass(tmp_path)).eval()
+def test_every_family_runs_as_onnx(name):
+    network = tiny_network(name) if name else with_adapters_and_no_layout()
     images = pictures(4, 32)
-    logits = export._run_onnx(export._as_onnx(model, images[:2], {}), images.numpy())
-    np.testing.assert_allclose(logits, model(images), atol=1e-3)
+    logits = export._run_onnx(export._as_onnx(network, images[:2], {}), images.numpy())
+    np.testing.assert_allclose(logits, network(network.backbone.prefix(images)), atol=1e-3)

@@ -187,11 +187,15 @@ class Backbone(nn.Module):
 
     def prefix(self, images: Tensor) -> Tensor:
         """Return the stream before the first unit, for images [n, 3, h, w] in 0..1."""
+        inputs = self.model_inputs(images).contiguous(memory_format=torch.channels_last)
+        return self._parts.prefix(inputs)
+
+    def model_inputs(self, images: Tensor) -> Tensor:
+        """Return images [n, 3, h, w] in 0..1 at the model's size, in its colours and normalised."""
         size = (self.input_size, self.input_size)
         if images.shape[2:] != size:
             images = F.interpolate(images, size, mode="bilinear", antialias=True)
-        stream = self._normalised(images).contiguous(memory_format=torch.channels_last)
-        return self._parts.prefix(stream)
+        return self._normalised(images)
 
     def neck(self, stream: Tensor) -> Tensor:
         """Return the pooled features [n, d] of the stream that leaves the last site."""
