@@ -18,6 +18,7 @@ from multiprocessing import resource_tracker
 from typing import Any
 
 from pebble import ProcessExpired, ProcessPool
+from tqdm import tqdm
 
 from cas_core.errors import CasError, Undefined, is_out_of_memory
 from cas_core.settings.plugins import lacking_factory
@@ -96,6 +97,8 @@ def _interrupts_held() -> Iterator[None]:
 def _prepare() -> None:
     # Huge pages spare torch many page faults. It reads this before its first allocation.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    # Downloads and exports draw progress bars, whose usual lock would leak when a worker is ended.
+    tqdm.set_lock(threading.RLock())
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

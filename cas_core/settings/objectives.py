@@ -42,7 +42,7 @@ _BUILT_IN = {
     "coral": Objective("CORAL", f"{_CODE}:Coral", {"coral_weight": 1.0}, compares_domains=True),
     "dann": Objective("DANN", f"{_CODE}:Dann", {"dann_weight": 1.0}, compares_domains=True),
     "mixup": Objective("Mixup", f"{_CODE}:Mixup"),
-    "cirl": Objective("CIRL", "cas_core.engine.training.cirl:Cirl"),  # its settings are `Cirl`
+    "cirl": Objective("CIRL", "cas_core.engine.training.cirl:CirlObjective"),  # with `Cirl`
 }
 for _name, _objective in _BUILT_IN.items():
     OBJECTIVES.register(_name, _objective)

@@ -21,7 +21,7 @@ from cas_core.engine.extraction.knockout import logits_without
 from cas_core.engine.extraction.maps import grad_cam, layer_cam
 from cas_core.engine.training.batches import Batches
 from cas_core.engine.training.loop import train
-from cas_core.engine.training.state import Training, build_network
+from cas_core.engine.training.state import Trainer, build_network
 from cas_core.errors import CasError
 from cas_core.runs.runner import Runner, new_run
 from cas_core.settings.names import DEVICE_VARIABLE
@@ -188,7 +188,7 @@ def test_training_steps_follow_the_cpus_and_never_wait(objective, ratio, augment
         spec = small_spec(objective, ratio, augment=augment).replace(regularizer="dropout")
         data = fold_data(shapes, shapes.parent / "cache", device=device)
         network = build_network(spec, small_backbone(), CLASSES).to(device)
-        batches, run = Batches(spec, network.backbone, data), Training(spec, network, 2, 2)
+        batches, run = Batches(spec, network.backbone, data), Trainer(spec, network, 2, 2)
         list(batches.at(range(2)))  # fills the cache
         with transfers() as made:
             terms = [run.step(batch) for batch in batches.at(range(2))]
@@ -288,7 +288,7 @@ def test_a_step_is_the_same_wherever_memory_runs_out(shapes):
     batch = next(Batches(spec, backbone.to(NAME), data).at(range(1)))
 
     def stepped(**shortage):
-        run = Training(spec, build_network(spec, backbone, CLASSES).to(NAME), 3, 2)
+        run = Trainer(spec, build_network(spec, backbone, CLASSES).to(NAME), 3, 2)
         before = Device.operations
         with short_of_memory(**shortage):
             run.step(batch)

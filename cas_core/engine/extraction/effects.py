@@ -22,7 +22,7 @@ import torch
 from torch import Tensor
 
 from cas_core.engine.device import has_bfloat16
-from cas_core.engine.extraction.passes import Pass, Score, TokenPass, measuring, over_images
+from cas_core.engine.extraction.passes import ClassScore, Pass, TokenPass, measuring, over_images
 from cas_core.engine.extraction.residual import Folded, ResidualPass
 from cas_core.engine.networks.network import Probed
 from cas_core.errors import CasError
@@ -179,7 +179,7 @@ def extract(
         general = TokenPass if any(layer.kind == "head" for layer in layers) else Pass
         start = partial(ResidualPass, folded) if folded else partial(general, network, dtype=dtype)
         for k in range(classes):
-            score = Score(k, margin=settings.effect.startswith("margin"))
+            score = ClassScore(k, margin=settings.effect.startswith("margin"))
             passes: list[Pass] = list(
                 over_images(network, batches(k), partial(start, fills=fills, score=score))
             )

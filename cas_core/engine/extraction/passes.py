@@ -34,7 +34,7 @@ _WORKING_COPIES = 12
 _CPU_STREAM_BYTES = 4 * 2**20
 
 
-class Score(NamedTuple):
+class ClassScore(NamedTuple):
     """What a node effect is the fall of: logit k, or its margin over the others' log-sum-exp."""
 
     k: int
@@ -116,7 +116,7 @@ class Pass:
         network: Probed,
         prefixed: Tensor,
         fills: list[Tensor],
-        score: Score,
+        score: ClassScore,
         dtype: torch.dtype = torch.float32,
     ) -> None:
         self.network, self.fills, self.score, self.dtype = network, fills, score, dtype

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from cas_core.engine.device import batch_size, for_batches
 from cas_core.engine.extraction.convolutions import Convolution, Scratch, project
-from cas_core.engine.extraction.passes import Pass, Score
+from cas_core.engine.extraction.passes import ClassScore, Pass
 from cas_core.engine.networks.families import ByChannel, ConvNet
 from cas_core.engine.networks.network import Network, Probed
 from cas_core.engine.networks.taps import Adapter
@@ -130,7 +130,9 @@ class _Source(NamedTuple):
 class ResidualPass(Pass):
     """A pass through a folded ResNet. It gives the same effects as `Pass`."""
 
-    def __init__(self, folded: Folded, prefixed: Tensor, fills: list[Tensor], score: Score) -> None:
+    def __init__(
+        self, folded: Folded, prefixed: Tensor, fills: list[Tensor], score: ClassScore
+    ) -> None:
         self.folded = folded
         self.taps = [step.tap for step in folded.network.steps]
         # Each site's adapter, if any. Where the units are channels, they lie behind it.

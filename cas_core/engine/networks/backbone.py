@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cas_core.engine.networks.architectures import PLAIN, keeps_classifier
-from cas_core.engine.networks.families import Block, Layout, layout_of
+from cas_core.engine.networks.families import ChainBlock, Layout, layout_of
 from cas_core.engine.networks.readout import Readout, find_readout
 from cas_core.engine.networks.segments import Cut, Uncuttable, cut, uncut
 from cas_core.engine.networks.taps import Heads, as_tokens
@@ -51,7 +51,7 @@ class Normalisation(NamedTuple):
     std: Sequence[float]
 
 
-def _site_names(blocks: list[Block], sites: Sites) -> dict[int, str]:
+def _site_names(blocks: list[ChainBlock], sites: Sites) -> dict[int, str]:
     """Return the names of the sites, by the index of the block that each ends."""
     if sites == "spread":
         ends = [(index, block.ends_stage) for index, block in enumerate(blocks) if block.ends_stage]

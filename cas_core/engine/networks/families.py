@@ -59,7 +59,7 @@ class ConvNet(nn.Module):
         return self.forward_head(self.block3(self.block2(self.block1(self.stem(images)))))
 
 
-class Block(NamedTuple):
+class ChainBlock(NamedTuple):
     """Modules that run in turn, and after which a site may lie."""
 
     name: str
@@ -71,7 +71,7 @@ class Layout(NamedTuple):
     """Stem, blocks, neck and the model's `forward_head`, in turn, give its features."""
 
     stem: list[nn.Module]
-    blocks: list[Block]
+    blocks: list[ChainBlock]
     neck: list[nn.Module]
 
 
@@ -129,26 +129,28 @@ class _Enlarged(nn.Module):
         return rows.T @ maps @ columns
 
 
-def _stage(name: str, blocks: Any, infix: str = "") -> list[Block]:
+def _stage(name: str, blocks: Any, infix: str = "") -> list[ChainBlock]:
     """Return a stage's blocks, of which the last ends it."""
     return [
-        Block(f"{name}.{infix}{i}", [block], name if i == len(blocks) - 1 else None)
+        ChainBlock(f"{name}.{infix}{i}", [block], name if i == len(blocks) - 1 else None)
         for i, block in enumerate(blocks)
     ]
 
 
-def _quarters(parts: list[list[nn.Module]]) -> list[Block]:
+def _quarters(parts: list[list[nn.Module]]) -> list[ChainBlock]:
     """Return a stack of equal blocks, with a stage ending at each quarter of its depth."""
     ends = quarter_ends(len(parts))
     return [
-        Block(f"blocks.{i}", modules, f"blocks.{i}" if i in ends else None)
+        ChainBlock(f"blocks.{i}", modules, f"blocks.{i}" if i in ends else None)
         for i, modules in enumerate(parts)
     ]
 
 
 def _convnet(model: Any) -> Layout:
     names = ("block1", "block2", "block3")
-    return Layout([model.stem], [Block(name, [getattr(model, name)], name) for name in names], [])
+    return Layout(
+        [model.stem], [ChainBlock(name, [getattr(model, name)], name) for name in names], []
+    )
 
 
 def _resnet(model: Any) -> Layout:
@@ -188,7 +190,7 @@ def _vgg(model: Any) -> Layout:
         if isinstance(module, nn.ReLU):
             name = f"features.{i}"
             pooled_next = isinstance(model.features[i + 1], nn.MaxPool2d)
-            blocks.append(Block(name, pending, name if pooled_next else None))
+            blocks.append(ChainBlock(name, pending, name if pooled_next else None))
             pending = []
     return Layout([], blocks, [*pending, _Enlarged(model.pre_logits.input_kernel_size)])
 

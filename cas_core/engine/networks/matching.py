@@ -30,7 +30,7 @@ _IN_A_LIST = re.compile(r"(?!classifier)(.+?[._])\d+\.")
 _IGNORE = "If they play no part in predicting, leave them out with --ignore."
 
 
-class Match(NamedTuple):
+class MatchedWeights(NamedTuple):
     """A checkpoint's tensors, parted into the backbone's and the rest."""
 
     backbone: dict[str, Tensor]  # under the model's own names
@@ -56,7 +56,7 @@ def split_average(state: StateDict) -> tuple[dict[str, Tensor], dict[str, Tensor
     return {key: tensor for key, tensor in state.items() if key not in average}, average
 
 
-def find_backbone(model: Any, state: StateDict, resizable: Collection[str] = ()) -> Match:
+def find_backbone(model: Any, state: StateDict, resizable: Collection[str] = ()) -> MatchedWeights:
     """Return the model's weights, shaped as it takes them. Only the `resizable` may differ."""
     wanted = {k: v for k, v in model.state_dict().items() if "num_batches_tracked" not in k}
     naming, prefix, from_torchvision = _best_naming(model, wanted, state)
@@ -90,7 +90,7 @@ def find_backbone(model: Any, state: StateDict, resizable: Collection[str] = ())
             f"It has {len(extra)} entries that the backbone lacks: {_some(extra)}. "
             "Is --backbone right?"
         )
-    return Match(found, rest, from_torchvision, _set_aside(state, used))
+    return MatchedWeights(found, rest, from_torchvision, _set_aside(state, used))
 
 
 def find_classifier(rest: StateDict, feature_width: int) -> tuple[Tensor, Tensor]:

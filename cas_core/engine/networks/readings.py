@@ -38,7 +38,7 @@ from cas_core.engine.networks.huggingface import (
     with_weights,
 )
 from cas_core.engine.networks.inputs import Facts, timm_inputs, torchvision_inputs
-from cas_core.engine.networks.matching import Match, find_backbone, split_average
+from cas_core.engine.networks.matching import MatchedWeights, find_backbone, split_average
 from cas_core.engine.networks.trainers import saved_settings
 from cas_core.engine.networks.weight_names import (
     arguments_for,
@@ -65,7 +65,7 @@ class FittedModel(NamedTuple):
     name: str
     build: Build
     model: Any
-    match: Match
+    match: MatchedWeights
     size: int
 
 
@@ -105,7 +105,7 @@ class CheckpointReading:
         if self.size and self.size > LARGEST_IMAGE:
             raise CasError(f"It takes {self.size} px. Give an --image-size up to {LARGEST_IMAGE}.")
 
-    def usual_inputs(self, name: str, model: Any, match: Match) -> tuple[str, Facts]:
+    def usual_inputs(self, name: str, model: Any, match: MatchedWeights) -> tuple[str, Facts]:
         """Return the model's library, if it is known, and how that prepares a picture for it."""
         if name.startswith(TORCHVISION):
             return "torchvision", torchvision_inputs(name)
@@ -251,10 +251,10 @@ class CheckpointReading:
         name, build = config["model_type"], build_of(config, self.state)
         model = with_weights(create_model(name, build), self.state, self._needs_classifier)
         size = self.size or self.asked.usual_size(name)
-        build, nothing_left = self._with_channels(build, model), Match({}, {}, False, [])
+        build, nothing_left = self._with_channels(build, model), MatchedWeights({}, {}, False, [])
         return FittedModel(name, build, described(model, name), nothing_left, size)
 
-    def _usual_size(self, name: str, model: Any, match: Match) -> int:
+    def _usual_size(self, name: str, model: Any, match: MatchedWeights) -> int:
         """Return the size to assume. A backbone to train on takes the recipe's in any case."""
         usual = self.usual_inputs(name, model, match)[1] if self._needs_classifier else {}
         return usual.get("image_size") or self.asked.usual_size(name)

@@ -15,7 +15,7 @@ from torch.nn.functional import cross_entropy, linear
 
 from cas_core.engine.training.batches import Batch
 from cas_core.engine.training.objectives import Context, Erm, Terms
-from cas_core.settings.models import Cirl as CirlSettings
+from cas_core.settings.models import Cirl
 
 _OFF_DIAGONAL_WEIGHT = 0.005  # this and the temperature are the authors'
 _TEMPERATURE = 0.5
@@ -73,14 +73,14 @@ def _gumbel(like: Tensor, *shape: int) -> Tensor:
     return -like.new_empty(shape).exponential_().clamp_min(1e-20).log()
 
 
-class Cirl(Erm):
+class CirlObjective(Erm):
     """CIRL's objective. In its warm-up the mask is off, and the factorization's weight rises."""
 
     rate_factor = None
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.settings = CirlSettings(**context.settings)
+        self.settings = Cirl(**context.settings)
         self.warmup = int(context.steps * self.settings.warmup)
         self._draw = soft_mask if self.settings.mask_kind == "soft" else k_hot
         width = context.head.in_features

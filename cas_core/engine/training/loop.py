@@ -26,7 +26,7 @@ from cas_core.engine.networks.registry import load_backbone
 from cas_core.engine.training.batches import Batches, TrainingData
 from cas_core.engine.training.finetuning import blend, fit_head
 from cas_core.engine.training.objectives import Terms
-from cas_core.engine.training.state import History, Training, Validation, build_network, seeded
+from cas_core.engine.training.state import History, Trainer, Validation, build_network, seeded
 from cas_core.settings.base import key_of
 from cas_core.settings.models import LearnerSpec, Recipe
 from cas_core.settings.pools import pretraining_spec
@@ -76,44 +76,44 @@ def train(
     batches = Batches(spec, network.backbone, data)
     validation = Validation(spec, network, data)
     steps, period = _length(spec.recipe, batches.row_count, batches.domains)
-    training = Training(spec, network, steps, batches.domains)
+    trainer = Trainer(spec, network, steps, batches.domains)
     key = key_of(spec, backbone.identity, classes, data.key)
     if checkpoint is not None:
-        training.resume(checkpoint, key)
-    if training.record.step == 0:
-        _validate(training, validation)
+        trainer.resume(checkpoint, key)
+    if trainer.record.step == 0:
+        _validate(trainer, validation)
 
     pending: list[Terms] = []
     saved_at = time.monotonic()
     network.train()
-    for batch in batches.at(range(training.record.step, steps)):
-        pending.append(training.step(batch))
-        step = training.record.step
+    for batch in batches.at(range(trainer.record.step, steps)):
+        pending.append(trainer.step(batch))
+        step = trainer.record.step
         validating = step % period == 0 or step == steps
         if not validating and step % math.ceil(steps / _CURVE_POINTS):
             continue
         # Reading a loss makes the CPU wait for the device, so it is not done at every step.
         means = {name: torch.stack([t[name] for t in pending]).mean().item() for name in pending[0]}
-        training.log({"step": step, **means})
+        trainer.log({"step": step, **means})
         pending.clear()
         if validating:
-            _validate(training, validation)
+            _validate(trainer, validation)
             network.train()
         if checkpoint is not None and time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
-            training.save(checkpoint, key)
+            trainer.save(checkpoint, key)
             saved_at = time.monotonic()
         if progress is not None:
-            progress(step, steps, training.record.history)
+            progress(step, steps, trainer.record.history)
 
-    best = training.best
+    best = trainer.best
     network.load_own_state(blend(start, best, spec.recipe.blend) if start else best)
     network.eval().zero_grad()
-    with torch.no_grad(), seeded(spec.seed, device=training.device):
-        arrays = training.objective.diagnose(batches.at(range(_DIAGNOSED_STEPS)))
+    with torch.no_grad(), seeded(spec.seed, device=trainer.device):
+        arrays = trainer.objective.diagnose(batches.at(range(_DIAGNOSED_STEPS)))
     if checkpoint is not None:
         checkpoint.unlink(missing_ok=True)
     diagnostics = {name: array.cpu().numpy() for name, array in arrays.items()}
-    return Trained(network, training.record.history, diagnostics)
+    return Trained(network, trainer.record.history, diagnostics)
 
 
 def _length(recipe: Recipe, images: int, domains: int) -> tuple[int, int]:
@@ -124,15 +124,15 @@ def _length(recipe: Recipe, images: int, domains: int) -> tuple[int, int]:
     return recipe.steps, min(math.ceil(recipe.steps / _FEWEST_VALIDATIONS), _MOST_STEPS_UNVALIDATED)
 
 
-def _validate(training: Training, validation: Validation) -> None:
+def _validate(trainer: Trainer, validation: Validation) -> None:
     """Keep the weights if they are the best so far. Without images, the last ones are."""
-    record, accuracy = training.record, 0.0
+    record, accuracy = trainer.record, 0.0
     if len(validation):
         measured = validation.measure()
-        training.log({"validation_step": record.step, **measured})
+        trainer.log({"validation_step": record.step, **measured})
         accuracy = measured["validation_accuracy"]
-    if record.step > training.objective.warmup and accuracy >= record.best_accuracy:
-        training.best, record.best_accuracy = training.network.own_state(), accuracy
+    if record.step > trainer.objective.warmup and accuracy >= record.best_accuracy:
+        trainer.best, record.best_accuracy = trainer.network.own_state(), accuracy
         record.history["chosen_step"] = [record.step]
 
 

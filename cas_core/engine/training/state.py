@@ -150,7 +150,7 @@ class _Milestones:
     best_accuracy: float = -1.0
 
 
-class Training:
+class Trainer:
     """A network with its objective and optimizer. `best` holds the best weights so far."""
 
     def __init__(self, spec: LearnerSpec, network: Network, steps: int, domains: int) -> None:

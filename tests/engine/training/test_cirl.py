@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn.functional import cross_entropy
 
 from cas_core.engine.training.batches import Batch, Batches
-from cas_core.engine.training.cirl import Cirl, factorization_loss, k_hot, soft_mask
+from cas_core.engine.training.cirl import CirlObjective, factorization_loss, k_hot, soft_mask
 from cas_core.engine.training.loop import train
 from cas_core.engine.training.objectives import Context
 from cas_core.engine.training.state import seeded
@@ -45,7 +45,7 @@ def test_the_mask_sums_to_about_k_and_favours_high_scores(width, k):
 def toy(**settings):
     with seeded(0):
         encoder, head = nn.Linear(5, 11), nn.Linear(11, 3)
-        objective = Cirl(Context(settings, 100, 1, encoder, head))
+        objective = CirlObjective(Context(settings, 100, 1, encoder, head))
         return encoder, head, objective, Batch(torch.randn(14, 5), torch.arange(14) % 7 % 3, 1)
 
 
