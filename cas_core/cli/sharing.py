@@ -112,7 +112,8 @@ def example(name: str) -> None:
 def export_model(name: str, learner: str | None, output: Path, target: str | None) -> None:
     """Write a model as ONNX, as its own state dict, or for `cas_core.load_model`.
 
-    The output's suffix chooses. The lines that load the file are printed.
+    The output's suffix chooses, and the lines that load the file are printed. Without an id, it is
+    the model that the overview shows.
     """
     format_of(output)
     study = opened(name)
@@ -120,8 +121,12 @@ def export_model(name: str, learner: str | None, output: Path, target: str | Non
         raise CasError("Name a model or a --target, not both.")
     found = study.learner(learner) if learner else model_to_take(study, target)
     written = write_model(study, found, output)
-    without = f", which was trained without {found.target!r}" if found.target else ""
-    note(f"The model is {found.id}{without}.")
+    origin = ""
+    if repair := found.record.repaired:
+        origin = f", which is {repair.parent} repaired for {repair.domain!r}"
+    elif found.target:
+        origin = f", which was trained without {found.target!r}"
+    note(f"The model is {found.id}{origin}.")
     for path in written:
         _wrote(path)
     print(loading_lines(study, found, output.name), end="")

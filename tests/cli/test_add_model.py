@@ -74,8 +74,7 @@ def test_one_model_keeps_its_logits_and_gets_a_diagnosis(add, workspace, model, 
     (row,) = cas_core.open_study("s").ranking().to_dict("records")
     assert (row["objective"], row["regularizer"], row["unit_kind"]) == (None, None, "channel")
     assert np.isfinite(row["cas"])
-    assert np.isnan(row["recommended"])
-    assert not row["is_recommended"]
+    assert row["is_model_to_take"]
     stored = b"".join(files_of(study.folder.path).values())
     assert str(tmp_path.parent).encode() not in stored
 
@@ -150,11 +149,10 @@ def test_domainbed_files_say_their_domains_and_rank_with_their_like(add, model, 
     assert "test_envs [1]" in add("--domain", "a", "--domain", "c", files=files).mistake
 
 
-def test_named_validation_images_allow_a_recommendation(add, workspace, shapes, tmp_path):
+def test_named_validation_images_give_the_source_figures(add, workspace, shapes, tmp_path):
     named = sorted(str(path.relative_to(shapes)) for path in shapes.glob("[ab]/*/00[67].png"))
     (tmp_path / "val.txt").write_text("\n".join(named))
     (row,) = add(*RIGHT, "--validation", tmp_path / "val.txt", "--json").json
-    assert row["is_recommended"]
     assert "training images" not in " ".join(row["warnings"])
     study = read_study(workspace, "s")
     paths = study.catalog(study.catalogs[-1]).images.set_index("id")["path"]
@@ -257,7 +255,7 @@ def test_an_added_model_gets_an_estimate_on_a_folder_without_labels(add, cas, tm
     for path in folders.glob("*/*"):
         shutil.copy(path, tmp_path / "loose" / f"{path.parent.name}-{path.name}")
     found = cas("assess", "s", tmp_path / "loose", "--json").json
-    assert (found["basis"], found["labelled"], found["chosen_by"]) == ("estimated", False, None)
+    assert (found["basis"], found["labelled"]) == ("estimated", False)
     right = [row["path"].startswith(row["predicted"]) for row in found["predictions"]]
     assert found["accuracy"] == pytest.approx(np.mean(right), abs=0.2)
     assert [row["class"] for row in found["classes"]] == list(CLASSES)

@@ -88,7 +88,8 @@ def test_a_timm_checkpoint_with_a_new_head_ships_without_us(
     head, shift = read_arrays(learner.folder.weights_path), np.float32([0, 9, -1])
     write_arrays(learner.folder.weights_path, head | {"head.bias": head["head.bias"] + shift})
 
-    lines = cas("export-model", "s", learner.id, "-o", "model.onnx").out
+    _, lines, said = cas("export-model", "s", "-o", "model.onnx")
+    assert f"The model is {learner.id}." in said
     script = f"{WITHOUT_US}{lines}print(logits[0].tolist())"
     name, logits = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     np.testing.assert_allclose(json.loads(logits), stored + shift, atol=CLOSE)
