@@ -121,11 +121,13 @@ class Mistakes:
         return table.iloc[np.lexsort((-weight, ~fails[rows]))]
 
     def largest(self, most: int) -> pd.DataFrame:
-        """Return the first `confusions`, less any that is no larger than the first left out."""
-        first, sizes = self.confusions.head(most), ["images", "share"]
-        if len(self.confusions) <= most:
+        """Return up to `most` of the `confusions`: those larger than any that is left out."""
+        sizes = ["share", "images"]
+        ordered = self.confusions.sort_values(sizes, ascending=False)
+        first = ordered.head(most)
+        if len(ordered) <= most:
             return first
-        return first[(first[sizes] != self.confusions[sizes].iloc[most]).any(axis=1)]
+        return first[(first[sizes] != ordered[sizes].iloc[most]).any(axis=1)]
 
     def telling(self, row: int | None = None, column: int | None = None) -> Cell:
         """Return the first confusion, within a row or column if given; else a diagonal cell."""

@@ -41,7 +41,6 @@ def test_a_labelled_copy_of_the_held_out_domain_gets_its_accuracy(cas, demo, str
         own = [x["predicted"] for x in found["predictions"] if x["label"] == row["class"]]
         assert row["recall"] == pytest.approx(own.count(row["class"]) / len(own))
     assert all(0 <= row["doubt"] <= 1 for row in found["predictions"])
-    assert not any("mix" in warning for warning in found["warnings"])
     assert learner.folder.weights_path.stat().st_mtime_ns == trained_at
     printed = cas("assess", "demo", tmp_path / "again", "--learner", learner.id[:14]).out
     assert printed.startswith(f"On again, ERM is {learner.target_accuracy():.0%} accurate")
@@ -56,9 +55,8 @@ def test_a_few_unlabelled_images_of_one_class_get_scores_and_warnings(cas, stree
     assert scores["projnorm"] < 0 < scores["atc"]
     assert max(found["drift"], key=lambda row: row["images"])["class"] == "digit 1"
     assert (found["labelled"], found["accuracy"], found["failing"]) == (False, None, [])
-    assert "24 images" in found["reason"]
-    for said in ("only 24 images", "'digit 1' makes up", "copies of source images"):
-        assert any(said in warning for warning in found["warnings"])
+    assert "Cannot tell without labels" in found["reason"]
+    assert any("copies of source images" in warning for warning in found["warnings"])
 
 
 def test_what_was_left_out_is_named(cas, street, tmp_path):

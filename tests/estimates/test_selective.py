@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from cas_core.estimates.mistakes import kept_accuracy
-from cas_core.metrics import Discord
+from cas_core.metrics import PairedMistakes
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -27,9 +27,9 @@ def test_the_order_of_equally_doubtful_images_does_not_matter():
 @pytest.mark.parametrize("counts", [(0, 5), (6, 0), (7, 7), (31, 13), (400, 459)])
 def test_mcnemar_is_a_binomial_test(counts):
     expected = binomtest(counts[0], sum(counts)).pvalue
-    assert Discord(*counts).p_value == pytest.approx(expected)
-    assert Discord(*counts).may_be_chance == (expected >= 0.05)
+    assert PairedMistakes(*counts).p_value == pytest.approx(expected)
+    assert PairedMistakes(*counts).may_be_chance == (expected >= 0.05)
 
 
 def test_models_that_never_differ():
-    assert Discord(0, 0).p_value == 1
+    assert PairedMistakes(0, 0).p_value == 1
