@@ -40,7 +40,9 @@ _SHARPNESS = 10  # from votes, which are about 1 for a clear image, to logits
 # Up to ten neighbours, but no more than a third of a class: others would be of other classes.
 _FEWEST_NEIGHBOURS, _MOST_NEIGHBOURS, _NEIGHBOURHOODS_A_CLASS = 2, 10, 3
 _PASSED_ON, _STEPS = 0.7, 5
-_CLEAR = 0.95  # the probability from which an image shows that its class is present
+# An image shows that its class is present if it has this probability, and a vote of this share of
+# the upper quartile's. A cluster of strangers can look sure, but its votes are weak.
+_CLEAR_PROBABILITY, _CLEAR_VOTE = 0.8, 0.75
 _WEAK_VOTE = 0.42  # of the upper quartile's: about one image of a known class in 25 falls below
 _FALSE_ALARMS = 0.25  # the share of known images that fall below it, for a unit of disagreement
 _LEAST_VOTE = 0.6  # of the median image. Images of another task got at most 0.52
@@ -105,18 +107,21 @@ def judge(
     probabilities = spread * np.sqrt(own)
     probabilities /= probabilities.sum(axis=1, keepdims=True)
 
-    strength = neighbours @ total.max(axis=1)
+    top = total.max(axis=1)
+    strength = neighbours @ top
     weak = (strength < _WEAK_VOTE * np.quantile(strength, 0.75)) & (labels == NO_LABEL)
     if weak.any():
         probabilities[weak] *= min(_FALSE_ALARMS * disagreement / weak.mean(), 1)
     probabilities[labels == NO_CLASS] = 0
+    clear = spread.max(axis=1) > _CLEAR_PROBABILITY
+    clear &= top > _CLEAR_VOTE * np.quantile(top, 0.75)
     return Judgement(
         probabilities=probabilities,
         unknown=weak | (labels == NO_CLASS),
-        clear=(spread.max(axis=1) > _CLEAR) & ~weak & (labels != NO_CLASS) | labelled,
+        clear=(clear & ~weak & (labels == NO_LABEL)) | labelled,
         answers=votes.argmax(axis=2),
         disagreement=disagreement,
-        median_vote=float(np.median(total.max(axis=1))),
+        median_vote=float(np.median(top)),
     )
 
 
