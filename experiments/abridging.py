@@ -2,11 +2,6 @@
 
 A model keeps its predictions and one float16 group of effects at `k_max` 32. What needs more is
 stored at the default setting. Two featured models keep every group and unit.
-
-A model's statistics that need its groups of images, its activations or its shifted images.
-
-An abridged study, such as the shipped example, stores them in place of what they are computed
-from. No caller needs to know which kind of study it reads.
 """
 
 import shutil
@@ -20,8 +15,8 @@ import numpy as np
 from cas_core.circuits.noise import REPLICATES, floor_name, pair_floor
 from cas_core.ranking.baselines import LIKENESS, feature_likeness
 from cas_core.ranking.certainty import learner_replicates
-from cas_core.ranking.choice import choice_in, deciding_fold
-from cas_core.ranking.robustness import robustness_of
+from cas_core.ranking.choice import choose_model, model_to_take
+from cas_core.ranking.robustness import recommended
 from cas_core.runs.examples import PACS_DESCRIPTION
 from cas_core.settings.measurements import Extraction, Setting
 from cas_core.study.effects import EffectTable, group_shares, links, mean_effects
@@ -31,7 +26,6 @@ from cas_core.study.learner import Learner
 from cas_core.study.measurements import write_predictions, write_table
 from cas_core.study.reader import StudyReader
 from cas_core.study.records import TrainingRecord
-from pages.parts.selection import select
 
 K_MAX = 32
 _BFLOAT16_BITS = 7  # all that was measured
@@ -40,7 +34,7 @@ _BFLOAT16_BITS = 7  # all that was measured
 def summary_of(learner: Learner, setting: Setting, keeps_groups: bool) -> Arrays:
     """What an abridged copy of the model has to store."""
     values: dict[str, Any] = {name: feature_likeness(learner, name) for name in LIKENESS}
-    values |= {f"recommended.{name}": x for name, x in robustness_of(learner)._asdict().items()}
+    values["recommended.score"] = recommended(learner)
     if not keeps_groups:
         values[REPLICATES] = learner_replicates(learner, setting)
         for pair in combinations_with_replacement(learner.domains, 2):
@@ -56,9 +50,9 @@ def abridge(study: StudyReader, copy: StudyFolder, featured: Collection[str]) ->
 
 
 def featured_in(study: StudyReader) -> list[str]:
-    """Those that the pages open on, and the next best if these are one."""
-    first, *others = (each.id for each in choice_in(deciding_fold(study)).ranked)
-    return list(dict.fromkeys([first, select(study, {}).learner.id, *others]))[:2]
+    """Return the model that the pages open on, and the best other one on the sources."""
+    by_sources = choose_model(study, None).accuracies.index
+    return list(dict.fromkeys([model_to_take(study).id, *by_sources]))[:2]
 
 
 def merged(table: EffectTable, k_max: int) -> EffectTable:

@@ -16,12 +16,20 @@ from numpy.typing import NDArray
 from cas_core.data.digits import DESCRIPTION, write_digits
 from cas_core.runs.examples import IMAGES, PER_CLASS, STUDY, pack_path
 from cas_core.runs.runner import run_to_end
-from cas_core.settings.requests import DIGITS_EXAMPLE, PACS_ADAPTERS, PACS_EXAMPLE, RunRequest
+from cas_core.settings.requests import (
+    DIGITS_EXAMPLE,
+    PACS_ADAPTERS,
+    PACS_EXAMPLE,
+    ExtendRequest,
+    Request,
+    RunRequest,
+)
 from cas_core.study.archive import study_files
 from cas_core.study.files import Arrays, read_arrays, read_header, write_arrays
 from cas_core.study.folders import LearnerFolder, StudyFolder
 from cas_core.study.reader import read_study
 from cas_core.study.records import TrainingRecord
+from cas_core.study.references import read_image_features, reference_paths, write_image_features
 from cas_core.study.workspace import Workspace
 from experiments.abridging import abridge, featured_in, rounded
 from experiments.packing import pack
@@ -29,6 +37,7 @@ from experiments.packing import pack
 DIGITS, IMAGES_A_DIGIT = 6, 50
 # The bits of mantissa that these arrays keep. Sampling noise is far larger than the rounding.
 _BITS = {"edges": 2, "nodes": 7, "units": 2, "features": 5}
+_REFERENCE_BITS = 3
 _CUT = (
     f" This is a cut of the demo: {DIGITS} digits, one held-out domain, weights in half precision "
     "and circuits rounded to a digit or two. The Runs page builds the whole demo."
@@ -36,6 +45,7 @@ _CUT = (
 
 
 def digits(workspace: Workspace) -> None:
+    """A cut of the demo, with all that its estimate and its repair need without a network."""
     images, study = workspace.path / IMAGES, workspace.study(STUDY)
     write_digits(images, IMAGES_A_DIGIT, DIGITS)
     study.create(DESCRIPTION + _CUT)
@@ -45,9 +55,10 @@ def digits(workspace: Workspace) -> None:
     _carry_out(workspace, [run.replace(no_circuits=True) for run in runs])
     for folder in study.learners():  # before they are measured
         _rewrite_weights(folder, lambda x: x.astype(np.float16).astype(np.float32))
-    _carry_out(workspace, runs)
+    _carry_out(workspace, [*runs, ExtendRequest(study=STUDY, judge="street")])
     for folder in study.learners():
         _round_measurements(folder)
+    _round_references(study)
     files = [(IMAGES / x.relative_to(images), x) for x in sorted(images.rglob("*.png"))]
     _write(DIGITS_EXAMPLE, study, study_files(study, weights=True), files)
 
@@ -72,7 +83,7 @@ def pacs(workspace: Workspace, name: str) -> None:
     _write(PACS_EXAMPLE, short, study_files(short, weights=False))
 
 
-def _carry_out(workspace: Workspace, runs: list[RunRequest]) -> None:
+def _carry_out(workspace: Workspace, runs: list[Request]) -> None:
     for run in runs:
         if failures := run_to_end(workspace, [run], lambda words, share: None, print).failures:
             raise SystemExit(str(failures))
@@ -90,6 +101,15 @@ def _round_measurements(folder: LearnerFolder) -> None:
             if bits := _BITS.get(name.partition(".")[0]):
                 arrays[name] = rounded(arrays[name], bits)
         write_arrays(path, arrays, read_header(path))
+
+
+def _round_references(study: StudyFolder) -> None:
+    for path in reference_paths(study):
+        if path.suffix == ".safetensors":
+            ids, features = read_image_features(path)
+            write_image_features(
+                path, dict(zip(ids, rounded(features, _REFERENCE_BITS), strict=True))
+            )
 
 
 def _write(

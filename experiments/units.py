@@ -13,12 +13,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from cas_core.estimates.rates import rates
 from scipy.special import softmax
 from sklearn.metrics.pairwise import cosine_similarity
 
 from cas_core.circuits.signals import signal_backtest
 from cas_core.circuits.units import node_effects
-from cas_core.estimates.rates import rates
 from cas_core.metrics import Matrix, spearman
 from cas_core.runs.examples import example_pool
 from cas_core.settings.measurements import Setting

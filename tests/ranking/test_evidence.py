@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 import pytest
+from cas_core.estimates.rates import rates
 from scipy.stats import spearmanr
 from sklearn.metrics import confusion_matrix
 
@@ -13,7 +14,6 @@ from cas_core.circuits.signals import signal_backtest
 from cas_core.circuits.similarity import mean_matrix
 from cas_core.data.splits import image_set
 from cas_core.errors import Undefined
-from cas_core.estimates.rates import rates
 from cas_core.ranking import backtest
 from cas_core.ranking.certainty import inversions
 from cas_core.ranking.robustness import cautions

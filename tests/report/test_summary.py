@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cas_core.report.trials import hits
 
 from cas_core.data.splits import image_set
 from cas_core.estimates.class_report import wrong_images
@@ -12,7 +13,6 @@ from cas_core.report.advice import advice as advised
 from cas_core.report.advice import plain
 from cas_core.report.sentences import gaps_of
 from cas_core.report.summary import Summary, complete_run, evidence_run
-from cas_core.report.trials import hits
 from cas_core.runs.plans import plan_extension
 from cas_core.settings.measurements import RESTYLED, Measurement
 from cas_core.study.measurements import Predictions, write_predictions
