@@ -49,15 +49,14 @@ with page("Overview", sidebar=()) as chosen:
             failures, why, repair = failures.columns([46, 30, 24], gap="medium")
         with failures:
             overview.failures(focus, summary)
-    is_declined = False
     if repair:
         with repair, section():  # late, because a repair takes seconds to work out
-            is_declined = overview.repair(focus, summary)
+            overview.repair(focus, summary)
 
     with st.container(key="cas-background"):
         left, right = st.columns(2, gap="large")
         with left, section():
-            overview.next_steps(focus, summary, with_repair=not is_declined)
+            overview.next_steps(focus, summary)
             overview.unknown_images(focus, summary)
             overview.about(focus)
         with right, section():

@@ -1,15 +1,15 @@
-"""The models of one pool by CAS, beside their accuracy, and where CIRL and ERM look."""
+"""The model to take, its pool by CAS and by accuracy, and where CIRL and ERM look."""
 
 import streamlit as st
 
 from cas_core.display.text import counted
 from pages.parts import ranking
-from pages.parts.controls import SLIDERS, kernel_box, learner_box
+from pages.parts.controls import learner_box
 from pages.parts.frame import finish_frame, page, section
 from pages.parts.new_domains import fold_or_domain_box
 from pages.parts.widgets import note
 
-SIDEBAR = (fold_or_domain_box, learner_box, *SLIDERS, kernel_box)
+SIDEBAR = (fold_or_domain_box, learner_box, ranking.cas_controls)
 
 with page("Ranking", SIDEBAR, figures_first=True) as chosen:
     if len(chosen.fold.learners) == 1:
@@ -30,7 +30,8 @@ with page("Ranking", SIDEBAR, figures_first=True) as chosen:
             ranking.table_view(chosen, rows, accuracy)
     ranking.warnings(chosen, rows)
     ranking.failures(chosen)
-    if others := len(chosen.fold.learners) - len(chosen.pool.learners):
+    others = len(chosen.fold.learners) - len(chosen.pool.learners)
+    if others and chosen.fold.has_ranking:
         note(
             "This fold has {} in other [[pool|pools]], such as those at another [[r]]. "
             "Their CAS is not comparable: choose one in the sidebar to see its own ranking.",

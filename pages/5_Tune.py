@@ -6,7 +6,6 @@ from pages.parts import tune
 from pages.parts.controls import (
     SLIDERS,
     SUBJECT,
-    compares_models,
     epsilon_slider,
     k_slider,
     kernel_box,
@@ -17,7 +16,7 @@ from pages.parts.links import hold
 
 with page("Tune", (units_box, *SUBJECT, kernel_box), figures_first=True) as chosen:
     headline = st.container()
-    sliders = SLIDERS if compares_models(chosen) else (k_slider, epsilon_slider)
+    sliders = SLIDERS if chosen.fold.has_ranking else (k_slider, epsilon_slider)
     for column, slider in zip(st.columns(len(sliders), gap="large"), sliders, strict=True):
         with column:
             slider(chosen)

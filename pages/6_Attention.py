@@ -5,9 +5,9 @@ import streamlit as st
 from pages.parts.attention import Slots, maps_view, read_state, sidebar, toolbar
 from pages.parts.cirl import cirl_view
 from pages.parts.controls import class_box, learner_box, target_box
+from pages.parts.examples import numbers_only
 from pages.parts.frame import page
 from pages.parts.links import choice
-from pages.parts.tour import numbers_only
 from pages.parts.widgets import finding
 
 VIEWS = {"Maps": maps_view, "CIRL": cirl_view}

@@ -5,7 +5,6 @@ import streamlit as st
 from pages.parts import evidence
 from pages.parts.controls import (
     SLIDERS,
-    compares_models,
     kernel_box,
     learner_box,
     ratio_slider,
@@ -26,7 +25,7 @@ settings = (*SLIDERS, kernel_box) if st.query_params.get("view") in OTHERS else 
 
 with page("Evidence", sidebar=(target_box, learner_box, *settings)) as chosen:
     headline = st.container(gap="xsmall")
-    if compares_models(chosen):
+    if chosen.fold.has_ranking:
         views = BACK_TESTS | OTHERS
         views[choice(chosen, "view", "Evidence", list(views))](chosen, headline)
     else:

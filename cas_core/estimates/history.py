@@ -12,7 +12,7 @@ import plotly.graph_objects as go
 from pydantic import BaseModel, ConfigDict
 
 from cas_core.display.text import Markup, joined, listed, markup, plotly_text, points
-from cas_core.display.theme import BLUE, GREY, ORANGE, VERMILION, themed
+from cas_core.display.theme import BLUE, GREY, ORANGE, SYMBOLS, VERMILION, themed
 from cas_core.errors import Undefined
 from cas_core.estimates.class_report import class_report
 from cas_core.metrics import Share
@@ -107,14 +107,15 @@ def history_figure(snapshots: list[Snapshot]) -> go.Figure:
         } | style
 
     traces, classes = [], list(snapshots[-1].recall)
-    for name in classes:
-        failed = any(each.verdicts.get(name) == "fails" for each in snapshots)
-        if failed or len(classes) <= _MOST_CLASSES:
-            recalls = [each.recall.get(name, float("nan")) for each in snapshots]
-            thin = {"color": ORANGE if failed else GREY, "width": 1}
-            traces.append(line(name, recalls, line=thin, marker={"size": 4}, showlegend=False))
-    for name, colour in (("Recall of a class", GREY), ("Of one that has failed", ORANGE)):
-        traces.append(line(name, [float("nan")], mode="lines", line={"color": colour, "width": 1}))
+    failed = [x for x in classes if any(each.verdicts.get(x) == "fails" for each in snapshots)]
+    for name in classes if len(classes) <= _MOST_CLASSES else failed:
+        recalls = [each.recall.get(name, float("nan")) for each in snapshots]
+        is_named = name in failed[: len(SYMBOLS)]
+        marker = {"size": 7, "symbol": SYMBOLS[failed.index(name)]} if is_named else {"size": 4}
+        thin = {"color": ORANGE if name in failed else GREY, "width": 1}
+        traces.append(
+            line(f"Recall of {name}", recalls, line=thin, marker=marker, showlegend=is_named)
+        )
     unknown = [each.unknown_share for each in snapshots]
     traces.append(line("Unknown images", unknown, line={"color": VERMILION, "dash": "dot"}))
     shares = [each.accuracy for each in snapshots]

@@ -86,11 +86,12 @@ def rivals_table(summary: Summary) -> Markup:
     choice = summary.choice
     if choice is None or len(choice.accuracies) < 2:
         return Markup()
+    star = "★ " if summary.has_star else ""
     rows = [
-        (summary.labels[key], "★" if key == choice.learner.id else "", accuracy)
+        (star + summary.labels[key] if key == choice.learner.id else summary.labels[key], accuracy)
         for key, accuracy in choice.accuracies.head(_MOST_RIVALS).items()
     ]
-    return table({"Model": "", "Take": "", _DECIDING[choice.by]: ".1%"}, rows)
+    return table({"Model": "", _DECIDING[choice.by]: ".1%"}, rows)
 
 
 def featured_fall(summary: Summary) -> Explanation | None:

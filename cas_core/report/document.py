@@ -79,19 +79,19 @@ def _opening_page(summary: Summary, images: bool) -> Markup:
 
 def _sections(summary: Summary, images: bool) -> Iterator[tuple[str, str, Writer]]:
     """Yield each section's anchor, which is its page's name where it has one, title and writer."""
-    several = len(summary.fold.learners) > 1
     yield "Method", "The method", sections.method
     if summary.domain in summary.study.assessed and sections.has_history(summary):
         yield "History", "From one assessment to the next", sections.history
-    if several:
+    if summary.has_rivals:
         yield "Ranking", "The models", sections.models
     if summary.held_out_folds:
         yield "Accuracy", "Accuracy on held-out domains", sections.accuracy
-    yield "Drift", "Which classes change between domains", sections.heatmaps
-    yield "Circuits", "What changes inside the model", sections.circuit_diffs
+    if summary.learner.method:
+        yield "Drift", "Which classes change between domains", sections.heatmaps
+        yield "Circuits", "What changes inside the model", sections.circuit_diffs
     if images:
         yield "Attention", "Where the model looks", sections.attention
-    if several and summary.held_out_folds:
+    if summary.fold.has_ranking and summary.held_out_folds:
         yield "Evidence", "The back-test", sections.back_test
     yield "Settings", "Settings and limits", sections.settings
 

@@ -32,6 +32,7 @@ from cas_core.display.theme import ORANGES
 from cas_core.errors import CasError, Undefined
 from cas_core.estimates.class_report import FAILS_BELOW
 from cas_core.estimates.history import change_sentence, history_figure, history_of
+from cas_core.estimates.references import files_of
 from cas_core.ranking.accuracy_table import accuracy_html, accuracy_table
 from cas_core.ranking.backtest import (
     WITHIN_BACKBONE,
@@ -46,14 +47,10 @@ from cas_core.ranking.scores import is_variant_of_cas
 from cas_core.ranking.table import ranking
 from cas_core.report.cards import rivals_table
 from cas_core.report.sentences import how_it_was_chosen
-from cas_core.report.summary import CLASSES_NAMED, Summary
+from cas_core.report.summary import CLASSES_NAMED, DomainTile, Summary
 from cas_core.settings.measurements import Setting
 from cas_core.study.learner import Learner
-from cas_core.study.pictures import Gallery, Picture, pixels_of
-
-_MOST_DOMAINS = 6
-_PICTURES = 8
-
+from cas_core.study.pictures import Picture, pictures_in, readable, shown_pixels
 
 _MEANS = {"Score": "", "Mean [[ρ]]": ".2f", "Within a backbone": ".2f", "Mean [[regret]]": ".1%"}
 
@@ -102,7 +99,7 @@ def circuit_diffs(summary: Summary, setting: Setting) -> Markup:
     if not drift.pairs:
         drift = drift_views(learner, setting)[0]
     emphasis = Emphasis(study.unit_names.get(learner.id, {}))
-    for index in featured(learner, setting, summary.at_risk, CLASSES_NAMED):
+    for index in summary.at_risk or featured(learner, setting, [], CLASSES_NAMED):
         name = learner.classes[index]
         first, second = (Side(domain, name) for domain in drift.pair_of(index, index))
         graph = comparison.compare(learner, first, second, setting)
@@ -116,24 +113,25 @@ def circuit_diffs(summary: Summary, setting: Setting) -> Markup:
 
 
 def attention(summary: Summary, setting: Setting) -> Markup:
-    """Return the weakest class's pictures from each domain, over their attention maps."""
-    learner = summary.learner
-    (index,) = featured(learner, setting, summary.at_risk, 1)
-    name = learner.classes[index]
+    """Return the first page's pictures from each domain, over their attention maps."""
+    learner, index = summary.learner, summary.featured
+    name = None if index is None else learner.classes[index]
     try:
-        pictures = _pictures(summary, index)
-        pixels = pixels_of(pictures, learner)
+        found = [(tile, each) for tile in summary.tiles for each in _pictures(summary, tile)]
     except Undefined:
         raise
     except CasError as error:  # its words name a folder, which is no reader's business
         raise Undefined("The images were not at hand when this report was written.") from error
-    headings = [_heading(picture, learner) for picture in pictures]
-    rows = [[Tile(each, name) for each in pixels]]
+    if not found:
+        raise Undefined("There is no image that the model did not train on.")
+    pictures = [picture for _, picture in found]
+    captions = [f"{name}?" if name and tile.is_estimated else name or "" for tile, _ in found]
+    rows = [list(map(Tile, shown_pixels(pictures, learner), captions))]
     legend = None
     with suppress(CasError):
         rows.append(column_tiles(map_sheet(summary.study, [Column(learner)], pictures, index), 0))
         legend = legend_html(signed=False)
-    grid = grid_html([Block(headings, rows)], OPACITY)
+    grid = grid_html([Block([_heading(each, learner) for each in pictures], rows)], OPACITY)
     return render("attention.html", name=name, grid=grid, legend=legend)
 
 
@@ -143,15 +141,10 @@ def _title(drift: Drift) -> str:
     return " → ".join(drift.pair) + ("" if drift.is_scored else " (new)")
 
 
-def _pictures(summary: Summary, index: int) -> list[Picture]:
-    """Return the first pictures of a class in each domain, which are a fair draw."""
-    learner = summary.learner
-    domains = learner.domains[:_MOST_DOMAINS]
-    galleries = (Gallery(summary.study, [learner], domain, index) for domain in domains)
-    found = [p for gallery in galleries for p in gallery.pictures()[: _PICTURES // len(domains)]]
-    if not found:
-        raise Undefined("There is no image of this class that the model did not train on.")
-    return found
+def _pictures(summary: Summary, tile: DomainTile) -> list[Picture]:
+    files = files_of(summary.study, summary.learner, tile.domain).drop_duplicates("id")
+    rows = files.set_index("id", drop=False).loc[tile.images]
+    return readable(pictures_in(summary.study, summary.learner, rows), summary.learner, len(rows))
 
 
 def _heading(picture: Picture, learner: Learner) -> Heading:

@@ -59,6 +59,12 @@ def sureness(summary: Summary) -> Markup:
     return joined([badge, markup("{}:", grounds_of(report)), interval, unknown_sentence(report)])
 
 
+def accuracy_words(report: ClassReport) -> Markup:
+    """Return an accuracy as "64% accurate", or with "about" unless every image was counted."""
+    template = "about {:.0%} accurate" if _is_rough(report) else "{:.0%} accurate"
+    return markup(template, report.accuracy)
+
+
 def grounds_of(report: ClassReport) -> Markup:
     """Return the images that a figure rests on, such as "on a sample of 30 labelled images"."""
     if report.basis == "estimated":
@@ -139,7 +145,7 @@ def next_steps(summary: Summary) -> list[NextStep]:
         )
         words = ["cas", "label", *where, "--draw", str(USUAL_SAMPLE), "-o", "labels.csv"]
         steps.append(NextStep("label", text, shlex.join(words)))
-    if report.accuracy < _ROOM_FOR_REPAIR and not summary.repaired:
+    if report.accuracy < _ROOM_FOR_REPAIR and summary.may_be_repaired:
         words = ["cas", "repair", *where, "--learner", summary.learner.original_id]
         text = markup("Try a [[repair]], which takes seconds and keeps the model's other classes.")
         steps.append(NextStep("repair", text, shlex.join(words)))
@@ -156,19 +162,22 @@ def next_steps(summary: Summary) -> list[NextStep]:
     return steps
 
 
+def _is_rough(report: ClassReport) -> bool:
+    return report.evidence is not None and not report.counted.all()
+
+
 def _model(summary: Summary) -> Markup:
     label = markup("<b>{}</b>", summary.labels[summary.learner.id])
-    if summary.has_rivals:
+    if summary.has_star:
         return markup('<span class="cas-star">[[model to take|★]]</span>&nbsp;{}', label)
     return label
 
 
 def _for_the_domain(summary: Summary) -> Markup:
     report = summary.report
-    is_rough = report.basis == "estimated" or not report.counted.all()
-    figure = markup("about {:.0%} accurate" if is_rough else "{:.0%} accurate", report.accuracy)
+    figure = accuracy_words(report)
     if summary.failures and summary.failures[0].recall < report.accuracy - _NOTABLE_GAP:
-        worst, word = summary.failures[0], "about" if is_rough else "only"
+        worst, word = summary.failures[0], "about" if _is_rough(report) else "only"
         figure += markup(", but {} {:.0%} on <b>{}</b>", word, worst.recall, worst.name)
     opening = "For <b>{}</b>, take {}: {}." if summary.has_rivals else "On <b>{}</b>, {} is {}."
     return markup(opening, summary.domain, _model(summary), figure)

@@ -83,6 +83,11 @@ class Summary:
         """Whether the model was chosen among several."""
         return self.choice is not None and len({x.original_id for x in self.choice.rivals}) > 1
 
+    @property
+    def has_star(self) -> bool:
+        """Whether a ★ marks the model, as it does in a ranking."""
+        return self.has_rivals and self.fold.has_ranking
+
     @cached_property
     def fold(self) -> FoldResults:
         """The model's fold."""
@@ -163,6 +168,16 @@ class Summary:
         original = self.study.learner(self.learner.original_id)
         proposal = propose_repair(self.study, original, self.domain)
         return proposal.repair, proposal.objection
+
+    @property
+    def may_be_repaired(self) -> bool:
+        """Whether a repair for the domain is neither made yet, nor declined, nor impossible."""
+        if self.repaired or not self.learner.folder.has_weights():
+            return False
+        try:
+            return self.repair[1] is None
+        except Undefined:  # `cas repair` measures what it lacks
+            return True
 
     @cached_property
     def better_reference(self) -> tuple[str, float] | None:

@@ -65,6 +65,13 @@ class Learner:
     failure: Failure | None
     cache: DerivedCache
 
+    def __eq__(self, other: object) -> bool:
+        """Compare by state, since a cached result may hold the model of an earlier reader."""
+        return isinstance(other, Learner) and self.cache_key == other.cache_key
+
+    def __hash__(self) -> int:
+        return hash(self.cache_key)
+
     @property
     def id(self) -> str:
         """The model's name in its study."""

@@ -79,6 +79,11 @@ class FoldResults:
         """Its models, and then their repairs."""
         return _each_once(self.pools + self.repairs)
 
+    @property
+    def has_ranking(self) -> bool:
+        """Whether CAS can rank its models, which takes two models and two sources."""
+        return len(self.learners) > 1 and len(self.sources) > 1
+
     def pool_of(self, learner: Learner) -> Pool:
         """Return a model's pool."""
         return next(pool for pool in self.pools + self.repairs if learner in pool.learners)

@@ -21,7 +21,7 @@ from cas_core.study.pools import NO_TARGET
 from cas_core.study.progress import RunFolder, RunStatus, runs_of
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.workspace import Workspace
-from pages.parts.links import HOME, PRESENT, link, link_with, modes, read_only
+from pages.parts.links import HOME, link, link_with, may_start_runs, read_only
 from pages.parts.selection import Selection
 from pages.parts.widgets import finding, note, notice, say, warning
 
@@ -68,8 +68,7 @@ def first_wait() -> None:
     say(
         "Each model is trained on some [[domain|domains]] and then taken apart: for every class, "
         "the [[unit|units]] that matter most form its [[circuit]]. A class whose circuit changes "
-        "from one domain to the next [[drift|drifts]], and [[CAS]] ranks models by how little "
-        "that happens."
+        "from one domain to the next [[drift|drifts]]."
     )
     _own_data()
 
@@ -118,7 +117,7 @@ def _say_what_stopped(study: StudyReader, unfinished: list[str], models: int) ->
         if run is None:
             finishing = ExtendRequest(study=study.name, learner=tuple(unfinished))
             offer(study.workspace, [finishing], "Resume")
-        elif _may_start_runs():
+        elif may_start_runs():
             offer_to_resume(study.workspace, run)
             if has_failed:
                 st.button("Dismiss", on_click=run.folder.dismiss)
@@ -217,7 +216,7 @@ def offer(workspace: Workspace, requests: Sequence[Request], label: str) -> None
     """Draw a button that starts a run, unless the dashboard is read-only or is presenting."""
     if _lacks_the_means(workspace, requests[0]):
         note("The example ships as numbers only, so no run can add to it.")
-    elif _may_start_runs():
+    elif may_start_runs():
         busy = is_running(workspace, requests[0].study)
         command = markdown_text(requests[0].command())
         st.button(
@@ -232,10 +231,6 @@ def offer(workspace: Workspace, requests: Sequence[Request], label: str) -> None
 def start(workspace: Workspace, requests: Sequence[Request]) -> None:
     """Start a run from a button's callback. Clicks for the same requests share one run."""
     start_run(workspace, *requests)
-
-
-def _may_start_runs() -> bool:
-    return not (read_only() or PRESENT in modes())
 
 
 def _lacks_the_means(workspace: Workspace, request: Request) -> bool:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from cas_core.circuits.head_units import head_units
 from cas_core.errors import Undefined
 from cas_core.report.summary import Summary, summary_of
-from cas_core.study.pools import NO_TARGET
 from pages.parts.selection import Selection, select
 
 
@@ -22,7 +21,7 @@ def following(chosen: Selection, summary: Summary) -> Selection:
     params = {name: str(value) for name, value in chosen.setting.model_dump().items()} | {
         "target": summary.fold.name,
         "learner": summary.learner.id,
-        "domain": summary.domain or NO_TARGET,
+        "domain": summary.domain or chosen.no_domain,
     }
     return select(chosen.study, params)
 

@@ -35,11 +35,11 @@ from cas_core.study.reader import StudyReader
 from cas_core.workers import address_of, ask
 from pages.parts.charts import chart
 from pages.parts.circuit_graph import circuit_graph
+from pages.parts.examples import numbers_only
 from pages.parts.frame import section
 from pages.parts.links import bound, change, choice, in_url, link, read_only
 from pages.parts.pictures import images_or_link, reading_images
 from pages.parts.selection import Selection
-from pages.parts.tour import numbers_only
 from pages.parts.widgets import (
     file_button,
     finding,

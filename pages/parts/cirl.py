@@ -42,7 +42,6 @@ from pages.parts.attention import (
     whole_number,
 )
 from pages.parts.charts import chart
-from pages.parts.controls import compares_models
 from pages.parts.frame import section
 from pages.parts.links import change, in_url
 from pages.parts.meter import tracked
@@ -193,7 +192,7 @@ def _ablation(chosen: Selection, cirl: Learner) -> None:
         "source_accuracy": ("Source accuracy", ".1%"),
         "target_accuracy": ("Held-out accuracy", ".1%"),
     }
-    if compares_models(chosen):
+    if chosen.fold.has_ranking:
         numbers["cas"] = ("CAS", ".3f")
     shown = {
         "Model": rows["objective"].map(objective_label),

@@ -22,11 +22,6 @@ _RATIOS, _LARGEST_K = (1, 2, 4, 8, 16), 164
 _MEAN = "Mean of source pairs"
 
 
-def compares_models(chosen: Selection) -> bool:
-    """Return whether there is a ranking by CAS, which takes two models and two sources."""
-    return len(chosen.fold.learners) > 1 and len(chosen.fold.sources) > 1
-
-
 def target_box(chosen: Selection) -> None:
     """Choose the fold by its held-out domain."""
     st.selectbox(
@@ -88,7 +83,7 @@ def pair_box(chosen: Selection) -> None:
         for name in chosen.domains[len(sources) :]
     }
     if len(sources) > 1:
-        options[_MEAN] = no_pair | {"domain": NO_TARGET}
+        options[_MEAN] = no_pair | {"domain": chosen.no_domain}
     for first, second in filter(None, [*chosen.pairs, chosen.chosen_pair]):
         options.setdefault(f"{first} → {second}", {"first": first, "second": second})
     if options:
@@ -155,7 +150,7 @@ def k_slider(chosen: Selection) -> None:
 def ratio_slider(chosen: Selection) -> None:
     """Choose r, and with it the model's twin at that r."""
     ratio = chosen.missing_ratio or chosen.learner.spec.ratio
-    if ratio and compares_models(chosen) and not chosen.learner.record.repaired:
+    if ratio and chosen.fold.has_ranking and not chosen.learner.record.repaired:
         ratios = sorted({*_RATIOS, *chosen.by_ratio, ratio})
         shown = in_url(chosen, "r", ratio)
         st.select_slider("r, adapter reduction", ratios, help=TERMS["r"], **shown)

@@ -32,11 +32,11 @@ from cas_core.study.workspace import Workspace, study_name_like
 from pages.parts.activity import offer
 from pages.parts.charts import chart
 from pages.parts.controls import class_box
+from pages.parts.examples import numbers_only
 from pages.parts.forms import describe, named_data, scanned_data, skipped_table
 from pages.parts.frame import section
 from pages.parts.pictures import ImagesMissing, ask_where, picture_row, reading_images
 from pages.parts.selection import Selection
-from pages.parts.tour import numbers_only
 from pages.parts.widgets import finding, heading, note, notice, number, percent, table
 
 _CLASSES_SHOWN = 10
@@ -112,7 +112,8 @@ def _samples(chosen: Selection, classes: list[str], domains: list[str]) -> None:
     ids = {domain: first_images(chosen.study, chosen.learner, domain, count) for domain in domains}
     cells = []
     for domain in domains:
-        role = "source" if domain in chosen.fold.sources else "held out"
+        new = "assessed" if domain in chosen.study.assessed else "held out"
+        role = "source" if domain in chosen.fold.sources else new
         cells.append(markup("<span><b>{}</b> <small>{}</small></span>", domain, role))
     for name in classes:
         cells.append(markup("<span>{}</span>", name))

@@ -37,10 +37,8 @@ _WITHIN: dict[str, backtest.Within | None] = {
     "Within a backbone": "backbone",
     "Within an objective": "objective",
 }
-_USEFUL_RHO = 0.5
+_USEFUL_RHO = 0.5  # below it, a score misorders about a third of the pairs of models
 _SEES_TARGET = "* needs images of the [[held-out]] domain, though not their labels."
-
-
 _SERIES = "domains"
 
 
@@ -157,9 +155,9 @@ def _verdict(summary: pd.DataFrame, rows: pd.DataFrame) -> None:
     else:
         sentence = "<b>{}</b> orders models most like their held-out accuracy, at"
     finding(
-        sentence + " [[ρ]] = {:.2f}{}.",
+        sentence + " [[ρ]] = {}{}.",
         name,
-        summary.loc[best, "mean ρ"],
+        _rho(summary.loc[best, "mean ρ"]),
         "" if best == "cas" else markup("; [[CAS]] reaches {}", _rho(summary.loc["cas", "mean ρ"])),
     )
     note(
@@ -197,7 +195,7 @@ def _label(score: str) -> str:
 
 
 def _rho(value: float) -> str:
-    return "an undefined value" if pd.isna(value) else f"{value:.2f}"
+    return "an undefined value" if pd.isna(value) else f"{value:.2f}".replace("-", "−")
 
 
 def ties(chosen: Selection, headline: DeltaGenerator) -> None:

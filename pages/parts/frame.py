@@ -21,10 +21,11 @@ from pages.parts import activity
 from pages.parts.activity import hide_page_from_workers
 from pages.parts.advised import opened_on_a_fall
 from pages.parts.controls import EVERYTHING, Control, units_box
+from pages.parts.examples import furnish, introduce
 from pages.parts.links import HOME, PRESENT, begin_run, bound, modes, navigation, read_only
 from pages.parts.meter import metered
 from pages.parts.selection import Selection, select
-from pages.parts.tour import furnish, introduce, tour_bar
+from pages.parts.tour import tour_bar
 from pages.parts.widgets import finding, notice, say, warning
 
 _ASSETS = Path(__file__).with_name("assets")
@@ -72,7 +73,7 @@ def page(
     @cache
     def draw_controls() -> None:
         with header:
-            navigation(name, chosen.params)
+            navigation(name, chosen.params, any(x.has_ranking for x in chosen.study.folds))
         with st.sidebar:
             for control in sidebar:
                 with section():

@@ -1,6 +1,5 @@
 """Pages of image cards. The pictures come at once, and their attention maps last."""
 
-from collections.abc import Sequence
 from math import ceil
 from typing import NamedTuple
 
@@ -16,13 +15,11 @@ from cas_core.attention.maps import map_sheet
 from cas_core.display.glossary import TERMS
 from cas_core.display.text import Markup, joined, markup, message
 from cas_core.errors import CasError
-from cas_core.estimates.mistakes import (
-    Mistakes,
-)
+from cas_core.estimates.mistakes import Mistakes
 from cas_core.metrics import Integers
 from cas_core.settings.base import key_of
 from cas_core.settings.tasks import Values
-from cas_core.study.pictures import Picture, pictures_in, pixels_of
+from cas_core.study.pictures import Picture, pictures_in, readable, shown_pixels
 from pages.parts.links import bound, change, read_only
 from pages.parts.pictures import images_or_link, reading_images
 from pages.parts.selection import Selection
@@ -89,7 +86,8 @@ class Cards:
         start = (st.session_state.get(pager, 1) - 1) * size
         pictures = pictures_in(self.chosen.study, learner, files[start : start + size])
         rows = listing[start : start + size].itertuples(index=False)
-        cards = [Card(x, *row) for x, row in zip(pixels_of(pictures, learner), rows, strict=True)]
+        pixels = shown_pixels(pictures, learner)
+        cards = [Card(x, *row) for x, row in zip(pixels, rows, strict=True)]
         slot = st.container(key=f"cas-cards-{name}").empty()
         with st.container(horizontal=True, vertical_alignment="center", wrap=False):
             legend = st.container()
@@ -117,16 +115,18 @@ class Cards:
                 self._waiting.append(page)
 
     def _with_maps(self, page: _Page) -> None:
-        heats: Sequence[Values | None] = [None] * len(page.cards)
+        heats: dict[int, Values | None] = {}
         try:
-            column = Column(self.chosen.learner)
-            (cells,) = map_sheet(self.chosen.study, [column], page.pictures, None).cells
-            heats = [cell.map for cell in cells]
+            learner = self.chosen.learner
+            pictures = readable(page.pictures, learner, len(page.pictures))
+            (cells,) = map_sheet(self.chosen.study, [Column(learner)], pictures, None).cells
+            heats = {picture.id: cell.map for picture, cell in zip(pictures, cells, strict=True)}
             st.session_state.setdefault(_MAPPED, set()).add(page.key)
         except CasError as error:
             with page.legend:  # an error may name a path
                 note("The maps cannot be drawn. {}", "" if read_only() else message(error))
-        cards = [card._replace(heat=heat) for card, heat in zip(page.cards, heats, strict=True)]
+        pairs = zip(page.cards, page.pictures, strict=True)
+        cards = [card._replace(heat=heats.get(picture.id)) for card, picture in pairs]
         page.slot.html(cards_html(cards, with_maps=True))
 
 

@@ -29,14 +29,16 @@ from cas_core.estimates.labels import (
     label_table,
     remove_label,
 )
+from cas_core.report.sentences import grounds_of
 from cas_core.study.labels import read_journal, undo_step
+from cas_core.study.pictures import Picture, readable
 from pages.parts.links import bound, read_only
-from pages.parts.pictures import images_or_link
+from pages.parts.pictures import images_or_link, reading_images
 from pages.parts.repair import RepairState
 from pages.parts.widgets import heading, note, notice, say, table, warning
 
-_IN_SIGHT = 5
-_MOST_BUTTONS, _SUGGESTED = 16, 9
+_IN_SIGHT = 5  # the image that is asked about, and the next four
+_MOST_BUTTONS, _SUGGESTED = 16, 9  # of more classes, only as many as have keys get a button
 _KEYS = "123456789"
 _PAUSE_SECONDS = 0.5
 # Keys of the session's state.
@@ -65,10 +67,13 @@ def labelling_panel(state: RepairState) -> None:
     images = sorted(given.pending)  # the strata's own order would hint at the doubtful ones
     if reopened is not None and reopened in labels.index:
         images = [reopened, *images]
-    with images_or_link(state.chosen, "Repair"):
-        if images:
-            _ask(state, images[:_IN_SIGHT])
-        _buttons(state, images, is_labelled=bool(images) and images[0] in labels.index)
+    asked = None
+    if images:
+        with images_or_link(state.chosen, "Repair"), reading_images():
+            pictures = readable(state.pictures(images), state.parent, _IN_SIGHT)
+            asked = int(pictures[0].id)
+            _ask(state, pictures)
+    _buttons(state, may_draw=not images, removable=asked if asked in labels.index else None)
     with st.expander("Labels from a file", type="compact"):
         _file_form(state)
     if len(labels):
@@ -83,25 +88,27 @@ def wait_for_a_pause() -> None:
 
 
 def _progress(state: RepairState, pending: int) -> None:
+    """Say how accurate the model is by what is known, and what labels would add."""
     report = class_report(state.study, state.parent, state.domain)
     if pending:
         note("{} to go. If in doubt, guess: none can be skipped.", counted(pending, "image"))
-    elif state.is_labelled:
-        note("The domain has its own labels. They test a repair, which learns only from yours.")
-    elif report.basis == "measured":
-        words = "By {}, {} is <b>{:.0%}</b> accurate ({:.0%} to {:.0%})."
-        note(words, counted(report.images, "label"), state.model, *report.share)
-    else:
+        return
+    if not report.reason:
+        words = f"{{}} is <b>{{:.0%}}</b> accurate ({{:.0%}} to {{:.0%}}), [[{report.basis}]] {{}}."
+        note(words, state.model, *report.share, grounds_of(report))
+    if state.is_labelled:
+        note("The domain's own labels test a repair, which learns only from yours.")
+    elif report.basis == "estimated":
         note("One small sample both measures the accuracy and teaches the repair.")
 
 
-def _ask(state: RepairState, images: list[int]) -> None:
+def _ask(state: RepairState, pictures: list[Picture]) -> None:
     """Show the images, and the classes for the first.
 
     The buttons' keys hold the image, so that a second click cannot fall on the next one unseen.
     """
-    image, classes = images[0], state.parent.classes
-    st.html(asked_html(state.pixels(images), state.rows(images)["path"].iloc[0]))
+    image, classes = int(pictures[0].id), state.parent.classes
+    st.html(asked_html(state.pixels(pictures), state.paths()[image]))
 
     def give(name: str | None) -> None:
         _change(lambda: give_label(state.study, state.parent, state.domain, image, name))
@@ -134,14 +141,14 @@ def _offered(state: RepairState, image: int) -> list[str]:
     return [classes[number] for number in np.sort(np.argsort(-chances)[:_SUGGESTED])]
 
 
-def _buttons(state: RepairState, images: list[int], is_labelled: bool) -> None:
+def _buttons(state: RepairState, may_draw: bool, removable: int | None) -> None:
     study, learner, domain = state.study, state.parent, state.domain
 
     def draw() -> None:
         draw_sample(study, learner, domain, USUAL_SAMPLE, evidence_on(study, learner, domain).doubt)
 
     with st.container(horizontal=True, vertical_alignment="center"):
-        if not images:
+        if may_draw:
             more = " more" if given_labels(study, learner, domain).samples else ""
             st.button(f"Label {USUAL_SAMPLE}{more} images", on_click=_change, args=(draw,))
         if read_journal(study.folder, domain).changes:
@@ -153,13 +160,13 @@ def _buttons(state: RepairState, images: list[int], is_labelled: bool) -> None:
                 on_click=_change,
                 args=(lambda: undo_step(study.workspace, study.folder, domain),),
             )
-        if is_labelled:
+        if removable is not None:
             st.button(
                 "Remove this label",
                 icon=":material/delete:",
                 type="tertiary",
                 on_click=_change,
-                args=(lambda: remove_label(study, domain, images[0]),),
+                args=(lambda: remove_label(study, domain, removable),),
             )
 
 

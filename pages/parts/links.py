@@ -24,15 +24,19 @@ _QUESTIONS = {
     "Data and runs": ("Data", "Runs"),
 }
 _EXPERT_PAGES = ("Tune", "Runs")
-_CHANGED, _HELD = "changed-url", "held-defaults"
-
-
-COMPARE = "Compare models"
+COMPARE = "Compare models"  # a view of the Mistakes page
+# Keys of the session's state.
+_CHANGED, _HELD, _HAS_RANKING = "changed-url", "held-defaults", "has-ranking"
 
 
 def read_only() -> bool:
     """Return whether runs, edits and anything that takes or shows a path are switched off."""
     return os.environ.get("CAS_READ_ONLY") == "1"
+
+
+def may_start_runs() -> bool:
+    """Return whether a page may show a button that starts a run."""
+    return not (read_only() or PRESENT in modes())
 
 
 @cache
@@ -130,15 +134,23 @@ def choice(chosen: Selection, name: str, label: str, options: list[str]) -> str:
     return str(value)
 
 
-def navigation(current: str, params: dict[str, str]) -> None:
-    """Draw the links to all pages, which carry the selection along."""
+def navigation(current: str, params: dict[str, str], has_ranking: bool | None = None) -> None:
+    """Draw the links to the pages, which carry the selection along.
+
+    A page without a study leaves `has_ranking` out, and keeps the links of the page before it.
+    """
+    if has_ranking is not None:
+        st.session_state[_HAS_RANKING] = has_ranking
     presenting = PRESENT in modes()
+    hidden = set(_EXPERT_PAGES) if presenting else set()
+    if not st.session_state.get(_HAS_RANKING, True):
+        hidden.add("Ranking")
     opened_by = {names[0]: question for question, names in _QUESTIONS.items()}
     with st.container(key="cas-navigation", horizontal=True, gap=None, wrap=False):
         for name, script in page_files().items():
             if name in opened_by:
                 st.html(f'<span class="cas-question">{opened_by[name]}</span>', width="content")
-            if name == current or not (presenting and name in _EXPERT_PAGES):
+            if name == current or name not in hidden:
                 label = f"**{name}**" if name == current else name
                 st.page_link(script, label=label, query_params=params | modes())
         st.space("stretch")

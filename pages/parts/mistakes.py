@@ -31,12 +31,8 @@ from pages.parts.selection import Selection
 from pages.parts.widgets import csv_button, finding, heading, note, number, percent, say, table
 
 MEASURED, ESTIMATED = "Measured", "Estimated"
-
-
-_MOST_SHOWN = 10  # as many as a heatmap prints numbers for
+_MOST_SHOWN = 10  # classes: as many as a heatmap prints numbers for
 _HEIGHT, _TALL = 290, 470
-
-
 _SCOPES = {
     "cell": "This cell",
     "mistakes": "All mistakes",
@@ -44,12 +40,8 @@ _SCOPES = {
     "all": "All images",
 }
 _ORDERS = {"most": "Most doubt first", "least": "Least doubt first"}
-
-
-_USUALLY_SENT = 20
-
-
-_MOST_COMPARED = 12
+_USUALLY_SENT = 20  # percent of the images, to a person
+_MOST_COMPARED = 12  # classes, whose names fit the chart
 # Whether the chosen model is wrong, and whether the other is.
 _GROUPS = {"this": (True, False), "other": (False, True), "both": (True, True)}
 
@@ -71,7 +63,7 @@ def headline(chosen: Selection, found: Mistakes, cell: Cell) -> None:
         finding("On {}, {}.", place_of(chosen), _claim(chosen, found, cell))
     else:
         finding("On {}, no class is shown to [[fails|fail]].", place_of(chosen))
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+    with st.container(horizontal=True, vertical_alignment="center"):
         if report.basis == "sources":
             images = counted(report.images, "validation image")
             note("Accuracy <b>{:.0%}</b>, on {} of the [[sources alone]].", report.accuracy, images)
@@ -94,7 +86,8 @@ def no_figure(chosen: Selection, found: Mistakes) -> None:
     assert found.report.evidence is not None
     finding("On {}, we cannot tell without labels what is wrong.", place_of(chosen))
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        note("{} Here is what the model itself is least sure of.", found.report.evidence.objection)
+        objection = message(found.report.evidence.objection or "")
+        note("{} Here is what the model itself is least sure of.", objection)
         if st.query_params.get("basis") == ESTIMATED:
             link(chosen, "Mistakes", "Use the labels")
         else:
@@ -163,9 +156,11 @@ def confusion_matrix(chosen: Selection, found: Mistakes, cell: Cell) -> None:
                     help=f"Not only the {_MOST_SHOWN} that are confused most. Drag to zoom.",
                     **bound("all", whole, lambda on: change(chosen, all=1 if on else None)),
                 )
-            name = chosen.classes[cell[0]]
-            link(chosen, "Circuits", f"Why {markdown_text(name)}", cls=name)
+            if found.shares[cell] >= 0:
+                link(chosen, "Circuits", "See why", cls=chosen.classes[cell[0]])
         chart(figure, "confusion", choose, _TALL if whole else _HEIGHT, place(axis, axis, cell))
+        if found.report.classes["recall"].iloc[shown].isna().any():
+            note("A blank row is a class that is [[absent]], or has too few clear images.")
 
 
 def class_verdicts(chosen: Selection, found: Mistakes) -> None:

@@ -6,7 +6,6 @@ from cas_core.display.text import markdown_text
 from cas_core.runs.repairing import lacking
 from cas_core.study.domains import default_domain, new_domains
 from cas_core.study.learner import Learner
-from cas_core.study.pools import NO_TARGET
 from pages.parts.activity import offer
 from pages.parts.controls import target_box
 from pages.parts.links import bound, change, link
@@ -23,9 +22,9 @@ def domain_box(chosen: Selection) -> None:
 
     st.selectbox(
         "Domain",
-        list(dict.fromkeys([*names, NO_TARGET])),
+        [*names, chosen.no_domain],
         format_func=lambda name: name if name in names else "The sources",
-        **bound("domain", chosen.domain or NO_TARGET, choose),
+        **bound("domain", chosen.domain or chosen.no_domain, choose),
     )
     if len(study.folds) > 1 and chosen.domain != chosen.fold.name:
         target_box(chosen)

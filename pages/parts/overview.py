@@ -1,6 +1,5 @@
 """The overview's parts. Those of its first screen come first, and the downloads last."""
 
-import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +9,6 @@ import streamlit as st
 from cas_core.circuits.cards import UNIT_CARD_STYLE, cards_html, story_cards
 from cas_core.circuits.explanation import story_sentence
 from cas_core.display.text import counted, listed, markdown_text, message
-from cas_core.errors import Undefined
 from cas_core.estimates.history import change_sentence, history_figure, history_of
 from cas_core.estimates.repair import original_of
 from cas_core.ranking.accuracy_table import (
@@ -24,21 +22,17 @@ from cas_core.report.summary import Summary
 from cas_core.settings.measurements import Setting
 from cas_core.study.domains import new_domains
 from cas_core.study.learner import stages
-from cas_core.study.pools import NO_TARGET
 from cas_core.study.reader import StudyReader
 from pages.parts.charts import chart
+from pages.parts.examples import rebuilding
 from pages.parts.links import bound, link, modes, read_only
 from pages.parts.new_domains import offer_judging
 from pages.parts.repair import model_downloads
 from pages.parts.selection import Selection
-from pages.parts.tour import rebuilding
-from pages.parts.widgets import file_button, finding, heading, note, say
+from pages.parts.widgets import file_button, finding, heading, note, say, warning
 
 _ANY = "Sources only"
 _MOST_LETTERS_IN_A_ROW = 56
-
-
-_LONGEST_CAUTION = 80
 _OWN_STYLE = (Path(__file__).with_name("assets") / "overview.css").read_text(encoding="utf-8")
 STYLE = f"<style>{cards.CARD_STYLE}{UNIT_CARD_STYLE}{_OWN_STYLE}</style>"
 
@@ -48,8 +42,8 @@ def pick_domain(chosen: Selection, current: str | None) -> None:
     names = new_domains(chosen.study)
     if not names:
         return
-    options = list(dict.fromkeys([*names, NO_TARGET]))
-    shown = bound("new-domain", current or NO_TARGET, lambda name: _show(chosen, name))
+    options = [*names, chosen.no_domain]
+    shown = bound("new-domain", current or chosen.no_domain, lambda name: _show(chosen, name))
     if sum(len(name) + 4 for name in names) <= _MOST_LETTERS_IN_A_ROW:
         st.segmented_control(
             "New domain",
@@ -95,16 +89,14 @@ def sureness(focus: Selection, summary: Summary) -> None:
 
 
 def cautions(summary: Summary) -> None:
-    """Show the warnings, which take one line until it is opened."""
-    if not summary.warnings:
-        return
-    first, *others = summary.warnings
-    label = markdown_text(textwrap.shorten(first, _LONGEST_CAUTION, placeholder="…"))
-    if others:
-        label += f" (and {len(others)} more)"
-    with st.expander(label, icon=":material/warning:", key="cas-cautions"):
-        for each in summary.warnings:
-            say("{}", message(each))
+    """Show the first warning in full, and fold the others into one line."""
+    for first in summary.warnings[:1]:
+        warning("{}", message(first))
+    if others := summary.warnings[1:]:
+        label = counted(len(others), "more warning")
+        with st.expander(label, icon=":material/warning:", key="cas-cautions"):
+            for each in others:
+                say("{}", message(each))
 
 
 def domains(focus: Selection, summary: Summary) -> None:
@@ -141,22 +133,17 @@ def why(focus: Selection, summary: Summary) -> None:
         note("Compare its [[circuit|circuits]].")
 
 
-def repair(focus: Selection, summary: Summary) -> bool:
-    """Show what a repair gains, and return whether one is advised against."""
+def repair(focus: Selection, summary: Summary) -> None:
+    """Show what a repair gains, or offer the run that it needs first."""
     with _leading_to(focus, "Repair", "Go to the repair"):
         heading("{}", cards.repair_title(summary))
-    if not summary.repaired and offer_judging(focus, original_of(focus.study, summary.learner)):
-        return False
-    st.html(cards.repair_card(summary))
-    try:
-        return summary.repair[1] is not None
-    except Undefined:
-        return True
+    if summary.repaired or not offer_judging(focus, original_of(focus.study, summary.learner)):
+        st.html(cards.repair_card(summary))
 
 
-def next_steps(focus: Selection, summary: Summary, with_repair: bool) -> None:
+def next_steps(focus: Selection, summary: Summary) -> None:
     """List what is worth doing, the most worthwhile first."""
-    steps = [x for x in sentences.next_steps(summary) if with_repair or x.kind != "repair"]
+    steps = sentences.next_steps(summary)
     if steps:
         heading("What to do next")
     for number, step in enumerate(steps, 1):
@@ -209,10 +196,11 @@ def about(focus: Selection) -> None:
     heading("About this study")
     count = stages(study.learners)
     say(
-        "It has {}{}. This one learned {} from {}.",
+        "It has {}{}. <b>{}</b> learned {} from {}.",
         counted(count.total(), "model"),
         f", of which {count['failed']} failed" if count["failed"] else "",
-        counted(len(fold.classes), "class", "classes"),
+        focus.labels[focus.learner.id],
+        counted(len(fold.classes), "class"),
         listed(fold.sources, most=8),
     )
     if study.description:

@@ -9,30 +9,31 @@ from cas_core.data.files import locate
 from cas_core.display.text import message
 from cas_core.errors import CasError
 from cas_core.runs.assessing import assessment_requests, check_before_starting
-from cas_core.settings.requests import EXAMPLES, AssessRequest
+from cas_core.settings.requests import EXAMPLES
 from cas_core.study.workspace import study_name_like
 from pages.parts import activity
 from pages.parts.forms import reading_choices
-from pages.parts.links import PRESENT, link, modes, read_only
+from pages.parts.links import link, may_start_runs
 from pages.parts.selection import Selection
 from pages.parts.widgets import note, warning
 
 
 def own_folder(chosen: Selection) -> None:
     """Draw the form, and start its assessment once all that can be checked at once is sound."""
-    if read_only() or PRESENT in modes():
+    if not may_start_runs():
         return
     with st.popover("Your own folder", icon=":material/add:", type="tertiary"):
         note("See how a model does on new images. They need no labels, and nothing is trained.")
-        with st.container(width=520):
+        with st.container(key="cas-own-folder"):
             flags = _fields(chosen)
-            if st.button("Assess it", type="primary", disabled="folder" not in flags):
+            # Never disabled: a path that is typed reaches the page only with this click.
+            if st.button("Assess it", type="primary") and flags is not None:
                 _start(chosen, flags)
         link(chosen, "Runs", "Or train models on your own classes", view="New run")
 
 
-def _fields(chosen: Selection) -> dict[str, Any]:
-    """Draw the fields, and return those that are filled in as the flags of `cas assess`."""
+def _fields(chosen: Selection) -> dict[str, Any] | None:
+    """Draw the fields, and return them as the flags of `cas assess`, or None if one is refused."""
     has_models = chosen.study.can_grow and chosen.study.name not in EXAMPLES
     row = st.container(horizontal=True)
     typed = {
@@ -56,6 +57,7 @@ def _fields(chosen: Selection) -> dict[str, Any]:
             flags |= reading_choices(locate(place), "assess")
         except CasError as error:
             warning("{}", message(error))
+            return None
     return flags
 
 
@@ -64,6 +66,8 @@ def _start(chosen: Selection, flags: dict[str, Any]) -> None:
     if "data" in flags and "model" in flags:
         study = chosen.workspace.spelled(study_name_like(Path(flags["model"]).stem))
     try:
+        if "folder" not in flags:
+            raise CasError("Name the folder of new images.")
         if "data" in flags and "model" not in flags:
             raise CasError("Name the checkpoint that was trained on those images.")
         if study == chosen.study.name and not chosen.study.can_grow:
@@ -76,7 +80,6 @@ def _start(chosen: Selection, flags: dict[str, Any]) -> None:
     except CasError as error:
         warning("{}", message(error))
         return
-    assert isinstance(requests[-1], AssessRequest)
     activity.start(chosen.workspace, requests)
     st.query_params.from_dict({"study": study})  # which opens on the latest assessed folder
     st.rerun()

@@ -11,9 +11,9 @@ from cas_core.display.theme import jpeg_url
 from cas_core.errors import CasError, Undefined
 from cas_core.runs.locating import locate_images
 from cas_core.study.pictures import thumbnails
+from pages.parts.examples import numbers_only
 from pages.parts.links import link_with, read_only
 from pages.parts.selection import Selection
-from pages.parts.tour import numbers_only
 from pages.parts.widgets import note, notice, warning
 
 

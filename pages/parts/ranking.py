@@ -24,7 +24,8 @@ from cas_core.ranking.table import (
     why_cas_misleads,
     with_deviation,
 )
-from cas_core.report.sentences import chosen_on
+from cas_core.report.sentences import accuracy_words, chosen_on
+from cas_core.report.summary import Summary
 from cas_core.settings.measurements import Setting
 from cas_core.settings.objectives import objective_label
 from cas_core.study.domains import measured
@@ -34,14 +35,13 @@ from cas_core.study.pools import learner_labels
 from pages.parts.activity import offer_more
 from pages.parts.advised import summary_for
 from pages.parts.charts import Click, chart
+from pages.parts.controls import SLIDERS, kernel_box
 from pages.parts.links import bound, change, link, read_only
 from pages.parts.meter import tracked
 from pages.parts.selection import Selection
 from pages.parts.widgets import finding, heading, note, number, percent, table, warning
 
 ACCURACY = "domain_accuracy"
-
-
 _MOST_WARNINGS_OPEN = 3
 _FILTERS: dict[str, Callable[[str], str]] = {
     "backbone": str,
@@ -53,10 +53,16 @@ _OVER_SEEDS = {
     "source_accuracy": ("Source accuracy", ".1%"),
     "target_accuracy": ("Held-out accuracy", ".1%"),
 }
-_HEIGHT = 380
+_HEIGHT, _BAR_PIXELS = 380, 27
+_ROWS_IN_SIGHT = 14
+_PICTURES = 6  # which fit one row
 
 
-_PICTURES = 6
+def cas_controls(chosen: Selection) -> None:
+    """Draw the controls of CAS, if the models have one."""
+    if chosen.fold.has_ranking:
+        for control in (*SLIDERS, kernel_box):
+            control(chosen)
 
 
 def align(chosen: Selection, learners: Sequence[Learner], setting: Setting) -> None:
@@ -73,7 +79,7 @@ def ranked(chosen: Selection) -> tuple[pd.DataFrame, str]:
     """
     learners, summary = chosen.pool.learners, summary_for(chosen)
     align(chosen, learners, chosen.setting)
-    rows = ranking([chosen.pool], chosen.setting, summary.learner if summary.has_rivals else None)
+    rows = ranking([chosen.pool], chosen.setting, summary.learner if summary.has_star else None)
     column, title = rows["source_accuracy"], "Source accuracy"
     if chosen.domain:
         values = measured(learners, lambda x: class_report(chosen.study, x, chosen.domain).accuracy)
@@ -92,22 +98,24 @@ def one_model(chosen: Selection) -> None:
     link(chosen, "Runs", "Train or add others", view="New run")
 
 
+def cas_bars(chosen: Selection, rows: pd.DataFrame, height: int = _HEIGHT) -> None:
+    """Draw the first models' CAS, as many as fit the height. A click chooses a model."""
+    bars = ranking_bars(rows, chosen.learner.id, most=height // _BAR_PIXELS)
+    chart(bars, "ranking", partial(_choose, chosen), height)
+
+
 def figures(chosen: Selection, rows: pd.DataFrame, accuracy: str) -> None:
-    """Draw the models' CAS as bars, and against their accuracy. A click chooses a model."""
+    """Draw the models' CAS as bars, and against their accuracy."""
+    left, right = st.columns([3, 2], gap="medium")
+    with left:
+        cas_bars(chosen, rows)
+    with right:
+        scatter = accuracy_scatter(rows, ACCURACY, accuracy, chosen.learner.id)
+        chart(scatter, "accuracy", partial(_choose, chosen), _HEIGHT)
 
-    def choose(click: Click) -> None:
-        change(chosen, learner=click.custom)
 
-    bars, scatter = st.columns([3, 2], gap="medium")
-    with bars:
-        chart(ranking_bars(rows, chosen.learner.id), "ranking", choose, _HEIGHT)
-    with scatter:
-        chart(
-            accuracy_scatter(rows, ACCURACY, accuracy, chosen.learner.id),
-            "accuracy",
-            choose,
-            _HEIGHT,
-        )
+def _choose(chosen: Selection, click: Click) -> None:
+    change(chosen, learner=click.custom)
 
 
 def opening(chosen: Selection, rows: pd.DataFrame) -> None:
@@ -116,31 +124,39 @@ def opening(chosen: Selection, rows: pd.DataFrame) -> None:
     if summary.choice is None:
         raise Undefined(f"No model has results. {rows['reason'].mode().iloc[0]}")
     label = summary.labels[summary.learner.id]
-    finding("The [[model to take]] is <b>{}</b>, {}.", label, chosen_on(summary))
+    finding(
+        "The [[model to take]] is <b>{}</b>, {}{}.", label, chosen_on(summary), _figure(summary)
+    )
     if rows.empty:
         note("No model passes these filters.")
-    elif len(chosen.fold.sources) == 1:
+    elif not chosen.fold.has_ranking:
         note("With one [[source]] domain, models are compared by their accuracy alone.")
     elif rows["cas"].isna().all():
         note("No model has a [[CAS]] at this setting. {}", message(rows["reason"].mode().iloc[0]))
         offer_more(chosen)
     else:
-        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        with st.container(horizontal=True, vertical_alignment="center"):
             note(
                 "{} {}",
-                _place_by_cas(rows),
+                _place_by_cas(rows, len(chosen.pool.learners)),
                 message(why_cas_misleads(chosen.study, chosen.pool) or ""),
             )
             link(chosen, "Evidence", "How well CAS predicts", view="Scores")
 
 
-def _place_by_cas(rows: pd.DataFrame) -> Markup:
+def _figure(summary: Summary) -> Markup:
+    """Return the end of the headline, with the accuracy that chose the model."""
+    if summary.reason:
+        return markup(". On <b>{}</b> we cannot tell yet", summary.domain)
+    return markup(": {}", accuracy_words(summary.report))
+
+
+def _place_by_cas(rows: pd.DataFrame, models: int) -> Markup:
     taken = rows[rows["is_model_to_take"] & rows["cas"].notna()]
     if taken.empty:
         return markup("It is not among these models, which [[CAS]] orders by their circuits.")
-    return markup(
-        "[[CAS]], which looks only at circuits, ranks it {}.", f"number {taken['rank'].iloc[0]}"
-    )
+    rank = int(taken["rank"].iloc[0])
+    return markup("[[CAS]], which looks only at circuits, ranks it number {} of {}.", rank, models)
 
 
 def filtered(chosen: Selection, rows: pd.DataFrame) -> pd.DataFrame:
@@ -166,7 +182,8 @@ def filtered(chosen: Selection, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def table_view(chosen: Selection, rows: pd.DataFrame, accuracy: str) -> None:
-    """List the models. `accuracy` is the title of the column `ACCURACY`."""
+    """List the models, the most accurate first. `accuracy` is the title of `ACCURACY`."""
+    rows = rows.sort_values([ACCURACY, "is_model_to_take"], ascending=False, kind="stable")
     rows = rows.assign(take=rows["is_model_to_take"].map({True: "★", False: ""}))
     columns = {
         "label": "Model",
@@ -176,7 +193,9 @@ def table_view(chosen: Selection, rows: pd.DataFrame, accuracy: str) -> None:
     }
     if accuracy == "Source accuracy":
         del columns[ACCURACY]
-    if len(chosen.fold.sources) > 1:
+    if not chosen.fold.has_ranking:
+        del columns["take"]
+    else:
         columns |= {
             "rank": number("CAS rank", form="%d"),
             "cas": number("CAS", "CAS", "%.3f"),
@@ -191,7 +210,11 @@ def table_view(chosen: Selection, rows: pd.DataFrame, accuracy: str) -> None:
         faults += [(SCORES[name].label, cause) for cause in score["reason"].mode()[:1]]
     if "cas" in columns and rows["cas"].isna().any():
         columns["reason"] = "Why not ranked"
-    table(rows, "ranking", columns, lambda row: change(chosen, learner=row["learner"]), 12)
+
+    def choose(row: pd.Series) -> None:
+        change(chosen, learner=row["learner"])
+
+    table(rows, "ranking", columns, choose, _ROWS_IN_SIGHT)
     if any(SCORES[name].needs_target for name in SCORES.plugins):
         note("* needs images of the [[held-out]] domain, though not their labels.")
     for label, cause in faults:
@@ -207,6 +230,8 @@ def _over_seeds(chosen: Selection, rows: pd.DataFrame) -> None:
     means["label"] = means["learner"].map(learner_labels(firsts))
     columns = {"label": "Model", "seeds": number("Seeds", form="%d")}
     for name, (label, form) in _OVER_SEEDS.items():
+        if means[name].isna().all():
+            continue
         means[f"{name}_text"] = with_deviation(means, name, form)
         columns[f"{name}_text"] = label
     table(means, "seeds", columns)
@@ -237,7 +262,7 @@ def failures(chosen: Selection) -> None:
 def twin_maps(chosen: Selection) -> None:
     """Show where CIRL and its ERM twin look. Without weights or images it shows nothing."""
     columns = twin_columns(chosen.fold, chosen.learner, chosen.setting)
-    domain, pixels = chosen.fold.target or chosen.fold.sources[-1], None
+    domain, pixels = chosen.domain or chosen.fold.sources[-1], None
     if columns:
         with suppress(CasError):
             pictures = varied_pictures(chosen.study, columns[0].learner, domain, _PICTURES)

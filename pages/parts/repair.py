@@ -3,13 +3,14 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from cas_core.attention.cards import changes_html
 from cas_core.data.shifts import Pixels
-from cas_core.display.text import counted, markdown_text, markup, message, points
+from cas_core.display.text import Markup, counted, markdown_text, markup, message, points
 from cas_core.errors import CasError, Undefined
 from cas_core.estimates.figures import recall_changes
 from cas_core.estimates.references import files_of
@@ -26,22 +27,20 @@ from cas_core.report.sentences import gain_words, grounds_of
 from cas_core.runs.exporting import export_suffixes, loading_lines, model_file
 from cas_core.runs.repairing import circuits_request, lacking
 from cas_core.study.learner import Learner
-from cas_core.study.pictures import pictures_in, pixels_of
+from cas_core.study.pictures import Picture, pictures_in, shown_pixels
 from cas_core.study.reader import StudyReader, read_study
 from pages.parts import activity
 from pages.parts.charts import chart
-from pages.parts.links import COMPARE, HOME, change, link, read_only
+from pages.parts.examples import numbers_only
+from pages.parts.links import COMPARE, HOME, change, link, may_start_runs, read_only
 from pages.parts.new_domains import link_to_domain, offer_judging
 from pages.parts.pictures import ImagesMissing, reading_images
 from pages.parts.selection import Selection
-from pages.parts.tour import numbers_only
 from pages.parts.widgets import csv_button, finding, heading, note, say, warning
 
-_MOST_EARLIER = 2
-
-
-_MOST_CLASSES = 12
-_MOST_IMAGES = 5
+_MOST_EARLIER = 2  # repairs, whose links fit beside the button
+_MOST_CLASSES = 12  # whose names fit the chart
+_MOST_IMAGES = 5  # which fit one row
 _WHAT_IT_IS = (
     "A [[repair]] fits the model's last layer to the new domain's images and to the sources, in "
     "seconds. It needs no label, but a labelled sample makes it better, and measures it."
@@ -72,16 +71,23 @@ class RepairState:
         """Whether all of the domain's images came with labels."""
         return bool((self.parent.predictions(self.domain).labels >= 0).all())
 
-    def rows(self, images: list[int]) -> pd.DataFrame:
-        """Return the catalog's row of each of these images."""
-        files = files_of(self.study, self.parent, self.domain)
-        rows = files[files["id"].isin(images)].drop_duplicates("id")
-        return rows.set_index("id").loc[images].reset_index()
+    def paths(self) -> pd.Series:
+        """Return the path of each image, by id."""
+        return self._files["path"]
 
-    def pixels(self, images: list[int]) -> Pixels:
-        """Return what the model sees of these images."""
+    def pictures(self, images: list[int]) -> list[Picture]:
+        """Return the pictures with these ids."""
         with reading_images():
-            return pixels_of(pictures_in(self.study, self.parent, self.rows(images)), self.parent)
+            return pictures_in(self.study, self.parent, self._files.loc[images].reset_index())
+
+    def pixels(self, pictures: list[Picture]) -> Pixels:
+        """Return the pictures as the screen shows them."""
+        with reading_images():
+            return np.stack(shown_pixels(pictures, self.parent))
+
+    @property
+    def _files(self) -> pd.DataFrame:
+        return files_of(self.study, self.parent, self.domain).drop_duplicates("id").set_index("id")
 
 
 def read_state(chosen: Selection) -> RepairState | None:
@@ -224,12 +230,29 @@ def _describe(state: RepairState, repair: Repair, opening: str) -> None:
     else:
         finding(opening + " {}, and {} by <b>{}</b>.", changed, subject, gain_words(repair))
         evidence = markup("That range is [[estimated]]. A labelled sample would measure the gain.")
-    note("{} On the sources it goes from {:.0%} to {:.0%}.", evidence, *repair.source_accuracies)
+    sources = markup("On the sources it goes from {:.0%} to {:.0%}.", *repair.source_accuracies)
+    note("{} {} {}", _on_one_class(state, repair), evidence, sources)
+
+
+def _on_one_class(state: RepairState, repair: Repair) -> Markup:
+    """Return the change in recall of the chosen class, or else of the worst that fails."""
+    number = state.chosen.chosen_class
+    if number is None:
+        number = next((each.number for each in repair.before.weakest), None)
+    if number is None:
+        return Markup()
+    row = repair.classes.iloc[number]
+    if not (row["before"] >= 0 and row["after"] >= 0):
+        return Markup()
+    about = "an estimated " if repair.after.has_estimated_classes else ""
+    template = "<b>{}</b> goes from {}{:.0%} to {:.0%}."
+    return markup(template, row["class"], about, row["before"], row["after"])
 
 
 def _make_button(state: RepairState, label: str) -> None:
     if read_only():
         note("This dashboard is read-only, so it makes no model.")
+    if not may_start_runs():
         return
     busy = activity.is_running(state.study.workspace, state.study.name)
     explanation = "It is a new model, and the old one stays as it is."
@@ -271,6 +294,6 @@ def _changed_images(state: RepairState, repair: Repair) -> None:
     if shown.empty:
         return
     with suppress(ImagesMissing, Undefined):  # the labeller says why
-        pixels = state.pixels(shown.index.tolist())
-        heading("Of the {} that it changes", counted(len(repair.changed), "answer"))
+        pixels = state.pixels(state.pictures(shown.index.tolist()))
+        heading("It changes {}, such as these", counted(len(repair.changed), "answer"))
         st.html(changes_html(pixels, shown))

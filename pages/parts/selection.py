@@ -31,6 +31,9 @@ _SHOWN_CLASS = "shown_cls"
 # A unit of one model is nothing to another, nor to the circuits of its other kind of unit.
 _OF_ONE_MODEL = ("unit", "pins", "off", "isolate", "why")
 
+# Asks for the sources alone in a study that has a domain named `none`. No folder has this name.
+_NO_FOLDER = "/"
+
 Params = Mapping[str, str]
 
 
@@ -45,7 +48,7 @@ class Selection:
     setting: Setting
     units: Units  # what a link asks for. Only `in_units` puts it into `setting`
     chosen_pair: Pair | None  # None for the sources with the new domain, or with each other
-    chosen_domain: str | None  # one that the fold never trained on, or `none` for no domain
+    chosen_domain: str | None  # one that the fold never trained on, or `no_domain`
     chosen_class: int | None
     chosen_other: int | None
     shown_pair: Pair | None
@@ -83,6 +86,11 @@ class Selection:
         kinds: tuple[MeasurementKind, ...] = ("effects", "features")
         is_measured = self.domain and any(self.learner.has(x, self.domain) for x in kinds)
         return default_drift(self.learner, self.setting, self.domain if is_measured else None)
+
+    @property
+    def no_domain(self) -> str:
+        """The value of the parameter `domain` that asks for the sources alone."""
+        return _NO_FOLDER if NO_TARGET in new_domains(self.study) else NO_TARGET
 
     @property
     def domain(self) -> str | None:
@@ -224,7 +232,11 @@ def select(study: StudyReader, params: Params) -> Selection:
         return params.get(name)
 
     target = named("target", "held-out domain", [fold.name for fold in study.folds])
-    domains = {NO_TARGET, *(name for catalog in study.catalogs for name in catalog.domains)}
+    domains = {
+        NO_TARGET,
+        _NO_FOLDER,
+        *(name for catalog in study.catalogs for name in catalog.domains),
+    }
     domain = named("domain", "domain", domains)
     learners = study.fold(target).with_repairs if target else study.learners
     by_id = {learner.id: learner for learner in learners}

@@ -1,189 +1,175 @@
-"""The guided tour, a bar on each page that says what to look at, and the shipped examples."""
+"""The guided tour: a bar that follows one failing class on one new domain, from page to page.
 
-import shlex
+It goes from the class's pictures, by its drift, its concepts and its attention maps, to the repair.
+The class, the domain and the model travel in the URL. A step that would be empty is left out, and
+each step's words name only what its page has for this study.
+"""
+
 from collections.abc import Callable
-from threading import Lock
+from contextlib import suppress
 from typing import NamedTuple
 
 import streamlit as st
 
-from cas_core.display.text import Markup, listed, markup
-from cas_core.errors import CasError
-from cas_core.runs.examples import install_example
-from cas_core.settings.requests import DIGITS_EXAMPLE, EXAMPLES, PACS_EXAMPLE, DownloadPacsRequest
-from cas_core.study.workspace import Workspace
-from pages.parts import activity
-from pages.parts.links import HOME, PRESENT, TOUR, link, linked, modes, page_files, read_only
-from pages.parts.selection import Selection
-from pages.parts.widgets import note, notice, say
-
-_DOWNLOAD = DownloadPacsRequest()
-_installing = Lock()
-
-
-def furnish(workspace: Workspace) -> None:
-    """Add the examples to a workspace that has no study."""
-    with _installing:
-        if not (workspace.study_names() or read_only()):
-            for name in EXAMPLES:
-                install_example(workspace, name)
-
-
-def introduce(chosen: Selection, page: str) -> None:
-    """Say in the sidebar what an example is, and where to go from it."""
-    if not chosen.study.can_grow:
-        note("A real study on PACS, shipped as numbers only.")
-        _way_to_pictures(chosen, page)
-    elif chosen.study.name == DIGITS_EXAMPLE:
-        _link_if_there(chosen, page, "Another example: PACS", PACS_EXAMPLE)
-
-
-def numbers_only(chosen: Selection, page: str) -> None:
-    """Draw what stands in for a view that needs images."""
-    with st.container(horizontal=True, vertical_alignment="center"):
-        notice("This example ships without images.")
-        _link_if_there(chosen, page, "See this on the download", _DOWNLOAD.study)
-        _link_if_there(chosen, page, "See this on the digits", DIGITS_EXAMPLE)
-
-
-def rebuilding(chosen: Selection) -> None:
-    """Say how the PACS example's models can be trained again."""
-    note("With a copy of PACS, this trains all of its models again, in a few hours:")
-    words = ["cas", "rebuild-example", "path/to/PACS", "--study", chosen.study.name]
-    st.code(shlex.join(words), language=None, width="content")
-
-
-def _way_to_pictures(chosen: Selection, page: str) -> None:
-    workspace = chosen.workspace
-    if workspace.study(_DOWNLOAD.study).exists():
-        _link_if_there(chosen, page, "See PACS with its images", _DOWNLOAD.study)
-    elif not (read_only() or PRESENT in modes()):
-        st.button(
-            "Download PACS",
-            help="Fetches its images from the Hugging Face hub (about 200 MB) and two backbones, "
-            "and measures three models on them that are already trained.",
-            on_click=_download,
-            args=(workspace,),
-        )
-
-
-def _download(workspace: Workspace) -> None:
-    activity.start(workspace, [_DOWNLOAD])
-    st.query_params.from_dict({"study": _DOWNLOAD.study})
-
-
-def _link_if_there(chosen: Selection, page: str, label: str, study: str) -> None:
-    if chosen.workspace.study(study).exists():
-        link(chosen, page, label, study=study, view=st.query_params.get("view"))
+from cas_core.attention.cirl import twins_of
+from cas_core.attention.columns import can_draw
+from cas_core.circuits.explanation import explanation
+from cas_core.display.text import Markup, joined, listed, markup
+from cas_core.errors import CasError, Undefined
+from cas_core.estimates.repair import original_of
+from pages.parts.links import HOME, TOUR, link, linked, modes, page_files
+from pages.parts.selection import Selection, select
+from pages.parts.widgets import say
 
 
 class Step(NamedTuple):
-    """One page of the tour."""
+    """One page of the tour. `words` takes the selection, its class's name and its new domain."""
 
     title: str
-    words: Callable[[Selection], Markup]
-    can_show: Callable[[Selection], bool]
+    words: Callable[[Selection, str, str], Markup]
+    can_show: Callable[[Selection], bool] = lambda chosen: True
 
 
-def _images(chosen: Selection) -> Markup:
-    target = chosen.domain
+def tour_link(chosen: Selection) -> None:
+    """Draw the link that starts the tour, if a class fails on the new domain.
+
+    It follows a repaired model's parent, since the repair is where it ends.
+    """
+    with suppress(Undefined):
+        parent = original_of(chosen.study, chosen.learner)
+        start = select(chosen.study, chosen.changed(learner=parent.id))
+        worst = start.worst_class(start.domain) if start.domain else None
+        if worst is not None:
+            subject = {"cls": start.classes[worst], "domain": start.domain, TOUR: 1}
+            link(start, _pages(start)[0], "Tour", **subject)
+
+
+def tour_bar(chosen: Selection, page: str) -> None:
+    """Draw the tour's bar if the tour is on. On a page that is no step, it leads back."""
+    if TOUR not in modes() or chosen.domain is None:
+        return
+    name, pages = chosen.classes[chosen.cls], _pages(chosen)
+    subject = {"cls": name, "domain": chosen.domain}
+
+    def aside(label: str, to: str, **changes: object) -> None:
+        st.page_link(page_files()[to], label=label, query_params=linked(chosen, **changes))
+
+    with st.container(key="cas-tour", horizontal=True, vertical_alignment="center"):
+        if page not in pages:
+            say("The tour follows <b>{}</b> in <b>{}</b>.", name, chosen.domain)
+            aside("End", page, **{TOUR: None})
+            link(chosen, pages[0], "To its start", **subject)
+            return
+        step, place = STEPS[page], pages.index(page)
+        words = step.words(chosen, name, chosen.domain)
+        say("<b>{} of {}. {}.</b> {}", place + 1, len(pages), step.title, words)
+        aside("End", page, **{TOUR: None})
+        if place:
+            aside("Back", pages[place - 1], **subject)
+        if page == pages[-1]:
+            link(chosen, HOME, "To the summary", cls=None, **{TOUR: None})
+        else:
+            link(chosen, pages[place + 1], "Next", **subject)
+
+
+def _pages(chosen: Selection) -> list[str]:
+    return [page for page, step in STEPS.items() if step.can_show(chosen)]
+
+
+def _mistakes(chosen: Selection, name: str, domain: str) -> Markup:
     return markup(
-        "The same classes come in several styles, or [[domain|domains]]. The models learned from "
-        "{}. Will they know them in a style that they have never seen{}?",
+        "The model learned from {}. We follow <b>{}</b> in <b>{}</b>, a [[domain]] that it has not "
+        "learned from. The framed cell is what it takes that class for, and its images are {}.",
         listed(chosen.fold.sources),
-        markup(", such as <b>{}</b>", target) if target else "",
+        name,
+        domain,
+        "below" if _has_images(chosen) else "listed below",
     )
 
 
-def _heatmap(chosen: Selection) -> Markup:
-    return markup(
-        "For each class, <b>{}</b> relies on a few of its parts: a [[circuit]]. A blue diagonal "
-        "means the same parts in every domain. The fainter a cell there, the more that class "
-        "[[drift|drifts]]. Click one to follow it.",
-        chosen.labels[chosen.learner.id],
-    )
+def _drift(chosen: Selection, name: str, domain: str) -> Markup:
+    opening = "The model knows <b>{}</b> by a few of its parts: a [[circuit]]. Its cell is framed."
+    parts = [markup(opening, name)]
+    if _has_circuits(chosen):
+        parts.append(markup("The paler it is in S, the more those parts change in {}.", domain))
+    if _has_features(chosen):
+        parts.append(markup("The paler it is in R, the less {} sets them off.", domain))
+    return joined(parts)
 
 
-def _circuit(chosen: Selection) -> Markup:
+def _concepts(chosen: Selection, name: str, domain: str) -> Markup:
+    if chosen.study.can_grow:
+        with suppress(Undefined):
+            found = explanation(chosen.study, chosen.learner, domain, chosen.cls)
+            if not found.falls:
+                words = (
+                    "<b>{}</b> does hardly worse in <b>{}</b> than in the sources: it has no fall."
+                )
+                return markup(words, name, domain)
+            return markup(
+                "Each card is a {} that costs <b>{}</b> in <b>{}</b>. A lost one is no longer "
+                "found there, and a gained one speaks for another class.",
+                markup("[[concept]]" if found.concepts else "[[unit|channel]]"),
+                name,
+                domain,
+            )
     return markup(
         "Each mark is a [[unit]] that the model uses for <b>{}</b>. The lost ones serve only in "
-        "<b>{}</b>, and the gained ones only in <b>{}</b>. The more are shared, the more it sees "
-        "one thing in both.",
-        chosen.classes[chosen.cls],
+        "<b>{}</b>, and the gained ones only in <b>{}</b>.",
+        name,
         *chosen.pair,
     )
 
 
-def _attention(chosen: Selection) -> Markup:
-    return markup(
-        "Bright regions support <b>{}</b>. A model that looks at the thing itself has less to "
-        "lose in a new domain than one that looks at its background. A × marks a wrong answer.",
-        chosen.classes[chosen.cls],
+def _attention(chosen: Selection, name: str, domain: str) -> Markup:
+    words = markup(
+        "In these images from <b>{}</b>, bright regions support <b>{}</b>.", domain, name
     )
+    if chosen.fold.has_ranking and len(twins_of(chosen.fold, chosen.learner).ids) == 2:
+        more = (
+            "[[CIRL]] is trained to ignore style. Its maps stand beside ERM's, under their [[CAS]]."
+        )
+    else:
+        more = "A model that looks at the background has more to lose in a new domain."
+    return joined([words, markup(more)])
 
 
-def _ranking(chosen: Selection) -> Markup:
-    return markup(
-        "[[CAS]] sums this up over all {} classes: it is high where each keeps a circuit of its "
-        "own across domains. It is a second opinion; a ★ marks the [[model to take]].",
-        len(chosen.classes),
-    )
+def _repair(chosen: Selection, name: str, domain: str) -> Markup:
+    words = markup("It fits the model's last layer to <b>{}</b>, in seconds.", domain)
+    if not chosen.study.can_grow:
+        return words
+    more = "Here is what that does for <b>{}</b>, or why it is declined. Labels make it surer."
+    return joined([words, markup(more, name)])
 
 
 def _has_images(chosen: Selection) -> bool:
     try:
-        chosen.study.image_reader(chosen.fold.catalog)
+        chosen.study.image_reader(chosen.study.catalog_of(chosen.learner, chosen.domain))
     except CasError:
         return False
     return True
 
 
 def _has_circuits(chosen: Selection) -> bool:
-    return sum(chosen.learner.has("effects", domain) for domain in chosen.domains) > 1
+    return chosen.domain is not None and chosen.learner.has("effects", chosen.domain)
+
+
+def _has_features(chosen: Selection) -> bool:
+    return chosen.domain is not None and chosen.learner.has("features", chosen.domain)
+
+
+def _has_units(chosen: Selection) -> bool:
+    return _has_circuits(chosen) or _has_features(chosen)
 
 
 def _has_maps(chosen: Selection) -> bool:
-    return _has_images(chosen) and chosen.learner.folder.has_weights()
-
-
-def _has_ranking(chosen: Selection) -> bool:
-    return len(chosen.fold.sources) > 1 and _has_circuits(chosen)
+    return _has_images(chosen) and can_draw(chosen.learner)
 
 
 STEPS = {
-    "Data": Step("The images", _images, _has_images),
-    "Drift": Step("The heatmap", _heatmap, _has_circuits),
-    "Circuits": Step("The circuit", _circuit, _has_circuits),
+    "Mistakes": Step("What fails", _mistakes),
+    "Drift": Step("What changes", _drift, _has_units),
+    "Circuits": Step("Why it falls", _concepts, _has_units),
     "Attention": Step("Where it looks", _attention, _has_maps),
-    "Ranking": Step("The ranking", _ranking, _has_ranking),
+    "Repair": Step("The repair", _repair),
 }
-
-
-def tour_link(chosen: Selection) -> None:
-    """Draw the link that starts the tour."""
-    if pages := _pages(chosen):
-        link(chosen, pages[0], "Tour", **{TOUR: 1})
-
-
-def tour_bar(chosen: Selection, page: str) -> None:
-    """Draw the tour's bar, if the tour is on and this page is one of its steps."""
-    if TOUR not in modes() or page not in STEPS:
-        return
-    pages = _pages(chosen, page)
-    place = pages.index(page)
-    with st.container(key="cas-tour", horizontal=True, vertical_alignment="center", wrap=False):
-        title = markup("<b>{} of {}. {}.</b>", place + 1, len(pages), STEPS[page].title)
-        say("{} {}", title, STEPS[page].words(chosen))
-        st.page_link(page_files()[page], label="End", query_params=linked(chosen, **{TOUR: None}))
-        if place:
-            st.page_link(page_files()[pages[place - 1]], label="Back", query_params=linked(chosen))
-        if page == pages[-1]:
-            link(chosen, HOME, "To the summary", **{TOUR: None})
-        else:
-            # The maps show the class and the two domains whose circuits were just compared.
-            link(chosen, pages[place + 1], "Next", **chosen.shown if page == "Circuits" else {})
-
-
-def _pages(chosen: Selection, current: str | None = None) -> list[str]:
-    """Return the steps that are not empty. A saved link to an empty one still finds its way."""
-    return [page for page, step in STEPS.items() if page == current or step.can_show(chosen)]

@@ -6,7 +6,6 @@ from typing import get_args
 
 import pandas as pd
 import streamlit as st
-from pages.parts.scores import ranked, ranking_chart
 
 from cas_core.circuits import tuning
 from cas_core.circuits.comparison import Side, compare, comparison_finding
@@ -28,9 +27,10 @@ from cas_core.settings.measurements import KERNELS, kernel_label
 from pages.parts.activity import offer_more
 from pages.parts.charts import cell_of, chart, choose_cell, legible_classes
 from pages.parts.circuit_graph import circuit_graph
-from pages.parts.controls import compares_models, epsilon_label
+from pages.parts.controls import epsilon_label
 from pages.parts.links import change, in_url, read_only
 from pages.parts.meter import agreed, tracked
+from pages.parts.ranking import cas_bars, ranked
 from pages.parts.selection import Selection
 from pages.parts.widgets import finding, heading, note, notice, number, say, table
 
@@ -44,7 +44,7 @@ _SLIDERS: dict[str, tuning.Slider] = {"Along K": "k", "Along r": "r", "Along ε"
 
 def is_ranked(chosen: Selection) -> bool:
     """Return whether the circuits on the page are those that CAS ranks several models by."""
-    return compares_models(chosen) and chosen.learner.is_scored_on(chosen.setting.units)
+    return chosen.fold.has_ranking and chosen.learner.is_scored_on(chosen.setting.units)
 
 
 def faithfulness_curves(chosen: Selection) -> Curves:
@@ -186,7 +186,7 @@ def ranking(chosen: Selection) -> None:
     """Draw the pool's order by CAS at the present setting, with the command that prints it."""
     cas = source_alignment(chosen.learner, chosen.setting).cas
     heading("At this setting, its [[CAS]] is {:.2f}", cas)
-    ranking_chart(chosen, ranked(chosen), height=200)
+    cas_bars(chosen, ranked(chosen)[0], height=200)
     command = tuning.rank_command(chosen.study.name, chosen.fold.name, chosen.setting)
     st.code(command, language=None, wrap_lines=True)
 

@@ -6,7 +6,7 @@ from streamlit.testing.v1 import AppTest
 from cas_core.study.workspace import Workspace
 from pages.parts.links import page_files
 from tests.support.browser import PATIENCE, ROOT, Visitor, serving
-from tests.support.studies import write_study
+from tests.support.studies import NEW_DOMAIN, write_study
 
 
 @pytest.fixture(scope="session")
@@ -14,6 +14,14 @@ def served(tmp_path_factory):
     """The server's workspace. It holds `planted`; add studies under names of your own."""
     workspace = Workspace(tmp_path_factory.mktemp("served"))
     write_study(workspace, ratios=(16,), pictures=True)
+    return workspace
+
+
+@pytest.fixture(scope="session")
+def camera(tmp_path_factory):
+    """A study with a held-out and an assessed domain, and no weights. Leave it as it is."""
+    workspace = Workspace(tmp_path_factory.mktemp("camera"))
+    write_study(workspace, **NEW_DOMAIN | {"weights": False}, pictures=True)
     return workspace
 
 
@@ -59,3 +67,11 @@ def run_page(monkeypatch):
 def started(monkeypatch):
     """Runs are recorded, but no process carries them out."""
     monkeypatch.setattr("cas_core.runs.runner.subprocess", Mock())
+
+
+@pytest.fixture
+def asked_runs(monkeypatch):
+    """The requests of the runs that pages start. None is recorded or carried out."""
+    requests = []
+    monkeypatch.setattr("pages.parts.activity.start_run", lambda _, *asked: requests.extend(asked))
+    return requests

@@ -19,7 +19,6 @@ VIEWS = [
     ("", {}),
     ("", {"domain": "none", "target": "gone"}),  # with a warning, and an open popover
     ("Drift", {"tour": 1, "present": 1}),
-    ("Ranking", {"view": "Side by side"}),
     ("Runs", {"view": "New run"}),
 ]
 _JUDGED = {"exclude": ["label[disabled]"]}  # WCAG asks no contrast of what is switched off

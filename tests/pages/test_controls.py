@@ -1,7 +1,6 @@
 """Changing one control never changes another, nor the class and domains of a circuit on screen."""
 
 import re
-from urllib.parse import parse_qsl
 
 import numpy as np
 import pytest
@@ -9,7 +8,7 @@ import pytest
 from cas_core.study.reader import read_study
 from pages.parts.links import HOME, page_files
 from pages.parts.selection import select
-from tests.support.apps import said
+from tests.support.apps import follow, said
 from tests.support.browser import Visitor, expect
 from tests.support.studies import write_study
 
@@ -106,13 +105,6 @@ def circuit_of(app):
     return names[:1], re.search(r'"sides": ?(\[.*?])', graph.proto.json)[1]
 
 
-def follow(app, label, page):
-    link = next(x.proto for x in app.get("page_link") if x.proto.label.startswith(label))
-    app.query_params.clear()
-    app.query_params.update(parse_qsl(link.query_string))
-    return app.switch_page(page_files()[page]).run()
-
-
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.acceptance)])
 def test_any_sequence_of_controls_and_pages(run_page, served, study, seed):
     rng, page = np.random.default_rng(seed), "Evidence"
@@ -152,15 +144,6 @@ def test_the_sliders_leave_the_circuit_in_place(run_page, served, study, page):
 
 def url_of(app):
     return {name: x if isinstance(x, str) else x[-1] for name, x in app.query_params.items()}
-
-
-def test_the_rival_stays_while_the_ranking_moves(run_page, served, study):
-    app = run_page(served, "Ranking", study="level", k=2, view="Side by side")
-    rival, leaders = values_of(app)["side-versus"], set()
-    for k in (3, 5, 8, 11):
-        assert values_of(widgets_of(app)["k"].set_value(k).run())["side-versus"] == rival
-        leaders.add(widgets_of(app)["side-versus"].options[0])
-    assert len(leaders) > 1
 
 
 def test_in_a_browser(served, visit):

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from cas_core.errors import CasError
-from cas_core.ranking.robustness import cautions
+from cas_core.ranking.cautions import cautions
 from cas_core.runs.examples import plan_download
 from cas_core.runs.jobs import unfinished
 from cas_core.settings.requests import DownloadPacsRequest

@@ -1,16 +1,15 @@
-import re
-
 import pytest
 
-from cas_core import open_study
 from cas_core.ranking import backtest
 from cas_core.ranking.accuracy_table import latex_table
 from cas_core.ranking.certainty import inversions
+from cas_core.ranking.scores import is_variant_of_cas
 from cas_core.ranking.table import ranking
 from cas_core.settings.measurements import Setting
 from cas_core.study.pools import learner_labels
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
+from tests.pages.test_ranking import answer
 from tests.support.apps import figure, said, table
 from tests.support.studies import write_study
 
@@ -20,19 +19,19 @@ FOLDS = ("a_b", "c&d", "e")
 @pytest.fixture(scope="module")
 def folds(tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("folds"))
-    small = {"k_max": 16, "widths": (32, 32, 32)}
+    small = {"k_max": 32, "widths": (32, 32), "classes": 5}
     write_study(workspace, domains=(*FOLDS, "f"), targets=FOLDS, learners=5, **small)
     return workspace
 
 
 def test_the_finding_is_the_back_tests_best_source_only_score(run_page, folds):
-    few = set(table(run_page(folds, "Evidence", k=8), "backtest")["label"])
-    assert {"CAS", "Recommended", "Source accuracy"} <= few and "ATC *" not in few
-    app = run_page(folds, "Evidence", k=8, scores="all")
-    rows = backtest.backtest(read_study(folds, "planted").pools, Setting(k=8))
+    app = run_page(folds, "Evidence")
+    rows = backtest.backtest(read_study(folds, "planted").pools, Setting())
+    rows = rows[~rows["score"].map(is_variant_of_cas) & rows["learners"].gt(0)]
     best = rows[~rows["needs_target"]].groupby("score")["spearman"].mean().max()
     assert f"ρ = {best:.2f}" in said(app, "finding")
-    assert len(table(app, "backtest")) == len(rows)
+    assert "over 3 held-out domains" in said(app, "note")
+    assert len(table(app, "backtest")) == len(rows) and not app.slider
     assert [len(trace["x"]) for trace in figure(app, "score")["data"]] == [5, 5, 5]
 
 
@@ -46,40 +45,21 @@ def test_the_latex_table_keeps_names_as_text(folds):
 @pytest.mark.parametrize(
     ("view", "words"),
     [
-        ("Ties", "By CAS in the whole pool"),
-        ("Classes", "predicts its held-out recall"),
+        ("Ties", "tied with another"),
         ("Accuracy estimate", "give or take"),
         ("Source domains", "from 3."),
         ("Graded shift", "keeps a similarity"),
-        ("New domain", "No new domain"),
     ],
 )
 def test_each_view_opens_with_its_finding(run_page, folds, view, words):
     assert words in said(run_page(folds, "Evidence", k=8, view=view), "finding")
 
 
-def test_an_estimate_shows_k_only_for_a_score_that_moves_with_it(run_page, folds):
-    for score, sliders in (("recommended", 0), ("cas", 1)):
-        app = run_page(folds, "Evidence", k=8, view="Accuracy estimate", score=score)
-        assert len(app.slider) == sliders
-
-
-def test_the_ranking_marks_the_recommended_learner_and_says_who_is_tied(run_page, folds):
-    app = run_page(folds, "Ranking", k=8)
-    rows = table(app, "ranking")
-    (marked,) = rows.index[rows["advice"] != ""]
-    scores = open_study("planted", folds.path).ranking(k=8).set_index("cas")["recommended"]
-    assert marked == rows["cas"].map(scores).idxmax()
-    assert ("disagrees" in said(app)) == (rows.loc[marked, "rank"] > 1)
-    first = open_study("planted", folds.path).ranking(FOLDS[0], k=8).iloc[0]
-    labels = learner_labels(read_study(folds, "planted").fold(FOLDS[0]).learners)
-    (sentence,) = (line for line in said(app, "note").splitlines() if "whole pool" in line)
-    leader, _, rivals = sentence.partition(" is tied for first with ")
-    assert leader.endswith(f"pool, {labels[first['learner']]}")
-    assert 0 < len(first["tied_with"]) < len(labels)
-    assert set(re.split(", (?=[A-Z])| and ", rivals[:-1])) == {
-        labels[x] for x in first["tied_with"]
-    }
+def test_a_fold_that_gives_no_rho_is_not_counted(run_page, workspace):
+    write_study(workspace, learners=3, classes=4, widths=(32, 32), targets=("art", "sketch"))
+    for learner in read_study(workspace, "planted").fold("art").learners:
+        answer(learner, right=10)  # where all do alike, there is no order to predict
+    assert "over 1 held-out domain with" in said(run_page(workspace, "Evidence"), "note")
 
 
 def test_each_model_has_the_inversion_bound_against_the_next(run_page, served):

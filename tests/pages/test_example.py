@@ -1,5 +1,6 @@
 """The shipped examples, as a new user meets them."""
 
+import re
 import tarfile
 from dataclasses import replace
 
@@ -16,7 +17,6 @@ from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
 from pages.parts import activity
 from tests.support.apps import said, table
-from tests.support.browser import Visitor, serving
 from tests.support.studies import write_study
 
 
@@ -107,11 +107,9 @@ def test_views_that_need_images_say_so(run_page, example, page, view):
 
 def test_its_ranking_does_not_crown_the_first_by_cas(run_page, example):
     app = run_page(example.workspace, "Ranking", target="sketch")
-    assert said(app, "finding").startswith("CAS is no guide to these 13 models. The model to take")
-    assert "attention heads" in said(app, "note") and "is first" not in said(app)
-    assert "Fair CAS" not in said(app), "the example has none"
-    shown = table(app, "ranking")
-    assert "recommended" in shown and shown.notna().all(axis=None)
+    assert said(app, "finding").startswith("The model to take is CORAL · dinov2_small")
+    assert "attention heads" in said(app, "note")
+    assert table(app, "ranking").notna().all(axis=None)
     pool = example.fold("sketch").pools[0]
     resnets = tuple(x for x in pool.learners if x.spec.backbone.startswith("resnet"))
     assert why_cas_misleads(example, replace(pool, learners=resnets)) == UNEVEN_WIDTHS
@@ -129,14 +127,15 @@ def test_the_commands_read_it(cas, tmp_path):
     assert cas("report", PACS_EXAMPLE, "-o", tmp_path / "report.html").status == 0
 
 
-def test_in_a_browser_every_slider_moves(example, browser):
-    with serving(example.workspace) as server:
-        user = Visitor(browser).open(server.url(""))
-        assert 80 < len(user.words_in_sight) <= 130
-        user.follow("Tune")
-        findings = [user.finding]
-        findings += [user.nudge(name).finding for name in ("k", "epsilon")]
-        findings.append(user.nudge("r", "End").finding)
-        assert len(set(findings)) == 4
-        assert "r = 16" in findings[-1]
-        user.context.close()
+def test_every_slider_moves_its_numbers(run_page, example):
+    erm = next(x for x in example.learners if x.spec.ratio == 16)
+    settings = ({"r": 16}, {"r": 4}, {"r": 4, "k": 20}, {"r": 4, "epsilon": 1e-3})
+    apps = [run_page(example.workspace, "Tune", learner=erm.id, **each) for each in settings]
+    assert len({said(app, "finding") for app in apps}) == 4
+
+
+def test_the_example_has_mistakes_but_no_repair(run_page, example):
+    app = run_page(example.workspace, "Mistakes", domain="sketch")
+    assert re.match(r"On sketch, .* takes [\d,]+ of [\d,]+ images", said(app, "finding"))
+    assert "ships without images" in said(app, "notice")
+    assert "needs the model's weights" in said(run_page(example.workspace, "Repair"), "finding")

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 from xml.etree import ElementTree
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from cas_core.circuits.comparison import Side, compare
@@ -28,7 +29,7 @@ def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspa
     shutil.copy(demo_workspace.locations_path("demo"), served.locations_path("demo"))
     # At r = 16 a circuit holds its whole site, and so has no unit to lose.
     learner = read_study(served, "demo").learner("convnet-erm-r4")
-    user = visit("", study="demo", learner=learner.id).follow("Drift")
+    user = visit("Drift", study="demo", learner=learner.id, domain="none")
     drift = Drift(learner, Setting())
     worst = int(np.argmax(np.where(drift.found.drifting, drift.drift, 0)))
     name = learner.classes[worst]
@@ -94,6 +95,7 @@ def test_names_appear_as_typed_and_stay_text_in_downloads(served, visit):
     assert not [url for url in user.requests if url.endswith(("/x", "/b"))]
 
 
+@pytest.mark.acceptance
 def test_five_browsers_do_not_disturb_each_other(served, server, browser):
     learner = read_study(served, "planted").pools[0].learners[0]
     users = {k: Visitor(browser) for k in (6, 12, 18, 24, 30)}
@@ -109,11 +111,12 @@ def test_five_browsers_do_not_disturb_each_other(served, server, browser):
         user.context.close()
 
 
+@pytest.mark.acceptance
 def test_a_half_finished_study_fills_in_by_itself(served, visit):
     shape = {"classes": 3, "learners": 2, "widths": (32, 32)}
     write_study(served, "growing", **shape, waiting=1)
     user = visit("Ranking", study="growing")
-    assert "the only model" in user.finding
+    assert "unfinished" in user.text
     write_study(served, "growing", **shape)
-    expect(user.page.locator(".cas-finding").last).to_contain_text("first of 2 models")
+    expect(user.plot("ranking").locator(".ytick")).to_have_count(2)
     expect(user.page.get_by_text("unfinished")).to_be_hidden()

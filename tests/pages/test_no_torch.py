@@ -7,8 +7,8 @@ from tests.support.studies import write_study
 EVERY_PAGE_AND_KERNEL = """
 import sys
 from streamlit.testing.v1 import AppTest
-from cas_core.spec.kernels import KERNELS
-from pages.parts.shell.links import page_files
+from cas_core.settings.measurements import KERNELS
+from pages.parts.links import page_files
 
 app = AppTest.from_file(sys.argv[1], default_timeout=120)
 visits = [(page, "treelet") for page in page_files()] + [("Drift", name) for name in KERNELS]

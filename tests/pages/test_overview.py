@@ -1,102 +1,146 @@
-from urllib.parse import parse_qsl, urlsplit
+import json
+import re
 
 import pytest
 from PIL import Image
 
+from cas_core.estimates.history import history_path, keep_history
 from cas_core.report.advice import advice
 from cas_core.study.reader import read_study
 from pages.parts import activity
-from tests.support.apps import press, said, table
-from tests.support.browser import expect
+from pages.parts.tour import STEPS
+from tests.support.apps import figure, follow, html_of, links, press, said
 from tests.support.studies import NEW_DOMAIN, write_study
 
-SMALL = {"classes": 5, "domains": "abc", "learners": 2, "widths": (64, 64), "pictures": True}
+SMALL = NEW_DOMAIN | {"weights": False, "each": 20}
 
 
-def test_only_the_sources_view_offers_the_folds_that_are_missing(run_page, workspace, monkeypatch):
-    started = []
-    monkeypatch.setattr(activity, "start_run", lambda _, request: started.append(request.command()))
-    write_study(workspace, **SMALL, weights=True)
-    app = run_page(workspace, "Overview")
-    assert said(app, "finding").startswith("For c, take")
-    assert [button.label for button in app.button] == ["Measure what is missing"]
+def test_every_link_keeps_the_model_and_the_domain(run_page, camera):
+    found = advice(read_study(camera, "planted"), "sketch")
+    app = run_page(camera, "Overview", domain="sketch")
     assert not (app.slider or app.select_slider)
-    app = run_page(workspace, "Overview", domain="none")
-    assert said(app, "finding").startswith("The best so far is")
-    for label in ("Train on all domains", "Hold each one out"):
-        press(app, label)
-    assert started == [
-        "cas extend planted --target none",
-        "cas extend planted --target a --target b",
-    ]
+    shown = links(app)
+    leading = ["Why this model", "See every mistake", "Go to the repair", "Tour"]
+    assert {(shown[x]["learner"], shown[x]["domain"]) for x in leading} == {
+        (found["learner"], "sketch")
+    }
+    assert shown["See the mistakes on guitar"]["cls"] == found["failing"][0]
+    assert "guitar" in said(follow(app, "Mistakes", "Mistakes"), "finding")
 
 
-def test_the_ranking_stars_the_model_that_the_overview_takes(run_page, workspace):
-    write_study(workspace, **SMALL | {"learners": 4}, targets=["b", "c", None], each=40)
+def test_next_steps_come_in_the_order_of_their_worth(run_page, workspace):
+    write_study(workspace, **NEW_DOMAIN | {"learners": 1, "each": 20}, pictures=True)
+    app = run_page(workspace, "Overview")
+    steps = re.findall(r"^\d\. (\w+)", said(app, "say"), re.MULTILINE)
+    assert steps == ["Label", "Try", "Take", "Collect"]
+    assert "Collect training images of guitar" in said(app, "say")
+    assert html_of(app).count("An image that the model gets wrong") >= 3
+    assert "1. Try a repair" in said(run_page(workspace, "Overview", domain="sketch"), "say")
+
+
+def test_the_history_has_each_assessment_and_the_last_change(run_page, workspace):
+    write_study(workspace, **SMALL | {"learners": 1, "each": 40})
     study = read_study(workspace, "planted")
-    for domain in ("b", "c", "none"):
-        label = study.learner(advice(study, domain)["learner"]).spec.objective.upper()
-        assert f"★\xa0{label}" in said(run_page(workspace, "Overview", domain=domain), "finding")
-        rows = table(run_page(workspace, "Ranking", domain=domain), "ranking")
-        assert rows.loc[rows["advice"] == "★", "label"].tolist() == [label]
+    assert "From one assessment" not in said(run_page(workspace, "Overview"))
+    keep_history(study, "camera")
+    path = history_path(study.folder, "camera")
+    (earlier,) = (record := json.loads(path.read_bytes()))["snapshots"]
+    now = earlier["accuracy"][0]
+    earlier |= {"assessed": "2020-01-06T12:00:00Z", "accuracy": [0.99, 0.98, 1], "verdicts": {}}
+    path.write_text(json.dumps(record))
+    app = run_page(workspace, "Overview")
+    lines = {x["name"]: x for x in figure(app, "history")["data"]}
+    assert lines["Accuracy"]["y"] == pytest.approx([0.99, now])
+    assert lines["Recall of guitar"]["showlegend"] and "Unknown images" in lines
+    assert f"fallen by {100 * (0.99 - now):.0f} points. Newly failing: guitar" in said(app)
+
+
+def test_a_stored_domain_named_none_leaves_the_sources_their_own_button(run_page, workspace):
+    write_study(workspace, **SMALL | {"assessed": "none", "learners": 1})
+    app = run_page(workspace, "Overview")
+    assert said(app, "finding").startswith("On none, ")
+    box = app.button_group(key="bound-new-domain")
+    assert box.options == ["sketch", "none", "Sources only"]
+    assert "on its source domains" in said(box.set_value("/").run(), "finding")
+    assert said(follow(app, "Mistakes", "Mistakes"), "finding").startswith("On the sources")
+
+
+def test_a_long_warning_is_shown_whole(run_page, camera, monkeypatch):
+    warnings = [" ".join(["A long warning."] * 20), "Another."]
+    monkeypatch.setattr("cas_core.report.summary.Summary.warnings", property(lambda _: warnings))
+    app = run_page(camera, "Overview")
+    assert said(app, "warning") == warnings[0] and warnings[1] in said(app, "say")
+
+
+def test_a_refused_folder_is_a_message_in_the_form(run_page, workspace, tmp_path, asked_runs):
+    write_study(workspace, **SMALL | {"learners": 1, "each": 4, "weights": True}, pictures=True)
+    app = run_page(workspace, "Overview")
+
+    def refusal(folder, name=""):
+        app.text_input[0].set_value(str(folder))
+        app.text_input[1].set_value(name)
+        press(app, "Assess it")
+        return said(app, "warning")
+
+    assert refusal("") == "Name the folder of new images."
+    folder = tmp_path / "photo"
+    assert refusal(folder).count("There is no") == 1
+    folder.mkdir()
+    assert "is empty" in refusal(folder)
+    (folder / "1.png").write_text("no image")
+    assert "already has a domain 'photo'" in refusal(folder)
+    assert "stands for no domain" in refusal(folder, "none")
+    assert "image" in refusal(folder, "May")
+    assert not asked_runs
+    Image.new("RGB", (32, 32)).save(folder / "1.png")
+    assert not refusal(folder, "May")
+    assert [request.domain for request in asked_runs] == ["May"]
 
 
 def test_the_page_turns_to_a_folder_once_it_is_assessed(run_page, workspace, tmp_path, monkeypatch):
+    options = SMALL | {"learners": 1, "each": 4, "weights": True, "pictures": True}
+
     def assess(workspace, request):
-        write_study(workspace, **SMALL, features=True, assessed=request.domain)
+        write_study(workspace, **options | {"assessed": request.domain})
 
     monkeypatch.setattr(activity, "start_run", assess)
-    write_study(workspace, **SMALL, features=True)
+    write_study(workspace, **options | {"assessed": None})
     (tmp_path / "camera").mkdir()
-    Image.new("RGB", (8, 8)).save(tmp_path / "camera" / "first.png")
-    app = run_page(workspace, "Overview", domain="c")
-    app.text_input[0].set_value(str(tmp_path / "camera")).run()
+    Image.new("RGB", (32, 32)).save(tmp_path / "camera" / "first.png")
+    app = run_page(workspace, "Overview", domain="sketch")
+    app.text_input[0].set_value(str(tmp_path / "camera"))
     press(app, "Assess it")
     assert "camera" in said(app, "finding")
 
 
-def test_from_a_domain_to_the_mistakes_on_its_worst_class(served, visit):
-    write_study(served, "story", **SMALL, targets=["b", "c"], features=True, each=40)
-    user = visit("", study="story", domain="b")
-    assert user.finding.startswith("For b, take")
-    user.page.locator(".st-key-bound-new-domain").get_by_text("c", exact=True).click()
-    assert user.settle().finding.startswith("For c, take")
-    found = advice(read_study(served, "story"), "c")
-    user.page.locator(".st-key-cas-linked-failure-0").click()
-    link = urlsplit(user.settle().page.url)
-    params = dict(parse_qsl(link.query))
-    assert link.path == "/Mistakes"
-    assert (params["domain"], params["learner"]) == ("c", found["learner"])
-    assert params["cls"] == found["failing"][0]
+def test_presenting_shows_no_button_that_starts_a_run(run_page, workspace):
+    write_study(workspace, "whole", **SMALL | {"weights": True, "learners": 1}, pictures=True)
+    lacking = {"weights": True, "features": False, "each": 4, "waiting": 1}
+    write_study(workspace, "lacking", **SMALL | lacking, pictures=True)
+    starting = {"Assess it", "Measure it", "Resume", "Make the repaired model"}
+    views = (("lacking", "Overview"), ("whole", "Repair"))
+    for present, expected in ((0, starting), (1, set())):
+        apps = [run_page(workspace, page, study=name, present=present) for name, page in views]
+        assert {x.label for app in apps for x in app.button} & starting == expected
 
 
-def test_the_whole_story_fits_the_first_screen_in_few_words(served, visit):
-    classes = ("dog", "elephant", "giraffe", "guitar", "horse")
-    options = NEW_DOMAIN | {"classes": classes, "learners": 2, "each": 20, "pictures": True}
-    write_study(served, "short", **options)
-    user = visit("", study="short", domain="sketch")
-    for part in (".cas-domains img", ".cas-failure img", ".cas-glimpse img", ".cas-repair .gain"):
-        expect(user.page.locator(f"{part}:visible").last).to_be_in_viewport(ratio=1)
-    assert 80 < len(user.words_in_sight) <= 130
-    links = user.page.locator("[class*=st-key-cas-leading] a").evaluate_all(
-        "links => links.map(link => link.href)"
-    )
-    pages = [urlsplit(link).path[1:] for link in links]
-    assert pages == ["Ranking", "Evidence", "Data", "Mistakes", "Circuits", "Repair"]
-    taken = advice(read_study(served, "short"), "sketch")["learner"]
-    assert {dict(parse_qsl(urlsplit(link).query))["learner"] for link in links} == {taken}
-    user.press("Your own folder").follow("start a study on your own classes")
-    assert user.finding.startswith("Train a pool of models on your images")
-
-
-@pytest.mark.parametrize(
-    ("options", "first", "steps"),
-    [
-        ({"weights": True}, "Data", 5),
-        ({"pictures": False}, "Drift", 3),
-        ({"domains": "ab"}, "Data", 3),
-    ],
-)
-def test_the_tour_leaves_out_what_would_be_empty(run_page, workspace, options, first, steps):
-    write_study(workspace, **SMALL | options)
-    assert f"1 of {steps}. " in said(run_page(workspace, first, tour=1))
+@pytest.mark.parametrize("sources", [("photo",), ("cartoon", "photo")])
+def test_the_tour_follows_one_class_on_one_domain_to_the_repair(
+    run_page, workspace, sources, monkeypatch
+):
+    options = {"domains": (*sources, "sketch"), "learners": len(sources)}
+    write_study(workspace, **NEW_DOMAIN | options, pictures=True)
+    monkeypatch.setattr("pages.parts.tour.can_draw", lambda _: False)  # no worker can load them
+    monkeypatch.setattr("pages.parts.image_cards._wants_maps", lambda: False)
+    app, label = run_page(workspace, "Overview"), "Tour"
+    model = links(app)[label]["learner"]
+    for number, page in enumerate(["Mistakes", "Drift", "Circuits", "Repair"], 1):
+        assert [links(app)[label][x] for x in ("cls", "domain", "learner")] == [
+            *("guitar", "camera", model)
+        ]
+        bar, *rest = said(follow(app, label, page), "(say|note|finding)").splitlines()
+        assert bar.startswith(f"{number} of 4. {STEPS[page].title}.")
+        assert "guitar" in bar and "camera" in bar and "CAS" not in bar
+        assert "guitar" in " ".join(rest), page
+        label = "Next"
+    assert "tour" not in links(app)["To the summary"]

@@ -179,6 +179,7 @@ def test_a_run_stays_chosen_while_it_and_others_change_state(visit, served):
         watched.discard()
 
 
+@pytest.mark.acceptance
 def test_models_and_a_domain_are_deleted_in_a_browser(visit, served):
     study = write_study(served, "pruned", classes=3, learners=4, waiting=2, assessed="night")
     user = visit("Runs", view="Studies", study="pruned")
@@ -228,3 +229,13 @@ def test_a_run_started_in_a_browser_outlives_it_and_is_cancelled_from_another(
             run.folder.cancel()
         eventually(lambda: not any(run.active for run in runs_of(served, "my shapes")))
         delete_study(served, "my shapes")
+
+
+def test_a_failed_runs_banner_is_dismissed_for_good(run_page, workspace):
+    write_study(workspace, "s", classes=3, learners=1, widths=(8, 8), k_max=8)
+    run = record_run(workspace, "failed")
+    write_record(run.record_path, run.record().model_copy(update={"message": "No images."}))
+    app = run_page(workspace, "Data")
+    assert "The last run failed. No images." in said(app)
+    press(app, "Dismiss")
+    assert "last run failed" not in said(run_page(workspace, "Data"))

@@ -3,9 +3,11 @@ import pytest
 
 from cas_core.circuits.drift import Drift
 from cas_core.circuits.similarity import similarity_matrix
+from cas_core.estimates.class_report import class_report
 from cas_core.estimates.repair import make_repair
+from cas_core.ranking.choice import model_to_take
 from cas_core.settings.measurements import Setting
-from cas_core.study.reader import read_study
+from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.workspace import Workspace
 from pages.parts.selection import select
 from tests.support.studies import write_study
@@ -19,9 +21,16 @@ def study(tmp_path_factory):
     return read_study(workspace, "planted")
 
 
-def test_the_default_is_plain_erm_and_its_most_drifting_class(study):
+def test_the_default_is_the_model_to_take_and_its_worst_class(study):
     chosen = select(study, {})
-    assert (chosen.learner.spec.objective, chosen.learner.spec.ratio) == ("erm", 4)
+    assert chosen.learner.id == model_to_take(study).id
+    assert (
+        chosen.cls == class_report(study, chosen.learner, chosen.domain).classes["recall"].idxmin()
+    )
+
+
+def test_on_the_sources_alone_the_class_is_the_one_that_drifts_most(study):
+    chosen = select(study, {"domain": "none"})
     assert chosen.cls == 5
     cells = {
         p: similarity_matrix(chosen.learner, *p, Setting())[5, 5]
@@ -83,8 +92,14 @@ def test_a_repaired_model_is_chosen_like_any_other_but_ranked_nowhere(workspace)
     study = read_study(workspace, "planted")
     parent = study.learners[1]
     made = make_repair(study, parent, "sketch")
-    chosen = select(read_study(workspace, "planted"), {"learner": made})
+    chosen = select(read_study(workspace, "planted"), {"learner": made, "domain": "sketch"})
     assert (chosen.learner.id, chosen.domain, chosen.stale) == (made, "sketch", ())
     assert chosen.labels[made] == f"{chosen.labels[parent.id]}, repaired on sketch"
     assert select(chosen.study, chosen.params).learner.id == made
     assert [each.id for each in chosen.pool.learners] == [each.id for each in study.learners]
+
+
+def test_a_study_opens_again_after_its_reader_has_been_dropped(study):
+    before = select(study, {})
+    afresh = StudyReader(study.workspace, study.folder)
+    assert select(afresh, {}).params == before.params

@@ -1,19 +1,21 @@
 """The summary's way through a browser: the tour, presentation mode and the report."""
 
+from itertools import combinations
 from urllib.parse import parse_qsl, urlsplit
 from xml.etree import ElementTree
 
 from playwright.sync_api import expect
 
+from pages.parts.links import page_files
 from pages.parts.tour import STEPS
-from tests.support.studies import HOSTILE, write_study
+from tests.support.studies import HOSTILE, NEW_DOMAIN, write_study
 
 CLASSES = (*HOSTILE, "</script>{0}[[K]]")
 
 
 def test_a_presentation_from_the_summary_to_the_report(served, visit, tmp_path):
     domains = (*HOSTILE[:2], '"><a href=x>')
-    options = {"learners": 2, "widths": (64, 64), "pictures": True}
+    options = {"learners": 2, "widths": (64, 64), "pictures": True, "each": 40}
     write_study(
         served, "shown", classes=CLASSES, domains=domains, targets=[domains[0], None], **options
     )
@@ -63,3 +65,30 @@ def test_a_presentation_from_the_summary_to_the_report(served, visit, tmp_path):
         report.as_uri()
     }
     assert not (user.errors or complaints)
+
+
+_CUT_OFF = """() => [...document.querySelectorAll(
+  '.cas-notice, .cas-failure p *, .cas-domains figcaption *, .cas-cards .answer *')]
+  .filter(x => x.checkVisibility() && x.scrollWidth > x.clientWidth + 1 && x.clientWidth)
+  .map(x => x.textContent)"""
+_NAVIGATION = """() => [...document.querySelectorAll(
+  '.st-key-cas-navigation a, [data-testid=stExpandSidebarButton], [data-testid=stMainMenu]')]
+  .filter(x => x.checkVisibility()).map(x => x.getBoundingClientRect().toJSON())"""
+
+
+def test_nothing_is_cut_off_or_overlaps_in_a_narrow_window(served, visit):
+    classes = [f"class {number} with a rather long name" for number in range(5)]
+    options = {"classes": classes, "learners": 3, "waiting": 1, "weights": False}
+    write_study(served, "narrow", **NEW_DOMAIN | options, pictures=True)
+    user = visit("", study="narrow", k="many")
+    assert user.page.locator(".cas-notice").count() > 1 and classes[3] in user.finding
+    for width in (1280, 1024, 390):
+        user.page.set_viewport_size({"width": width, "height": 720})
+        assert user.settle().page.evaluate(_CUT_OFF) == [], width
+    boxes = user.page.evaluate(_NAVIGATION)
+    assert len(boxes) > len(page_files())
+    assert all(box["left"] >= 0 and box["right"] <= 390 for box in boxes)
+    for a, b in combinations(boxes, 2):
+        across = min(a["right"], b["right"]) - max(a["left"], b["left"])
+        down = min(a["bottom"], b["bottom"]) - max(a["top"], b["top"])
+        assert min(across, down) <= 1, (a, b)

@@ -57,15 +57,6 @@ def test_taking_the_suggestion_and_saving_it(workspace, run_page):
     assert read_study(workspace, "planted").default_setting == Setting(k=k, epsilon=0.05)
 
 
-@pytest.mark.parametrize("study", [{"learners": 1}, {"domains": ("art", "sketch")}])
-def test_one_model_or_one_source_shows_no_ranking_cas_or_r(workspace, run_page, study):
-    write_study(workspace, **SMALL | study, features=True)
-    for page in ("Tune", "Drift", "Circuits"):
-        app = run_page(workspace, page, k=5)
-        assert "CAS" not in said(app) and "nothing to show" not in said(app)
-        assert "bound-r" not in [slider.key for slider in app.select_slider]
-
-
 def test_the_adapters_curve_reaches_the_whole_model(demo_workspace, run_page, monkeypatch):
     answer_here(monkeypatch)
     study = read_study(demo_workspace, "demo")

@@ -3,9 +3,12 @@ import sysconfig
 import venv
 import zipfile
 
+import pytest
+
 from tests.support.installed import build_wheel, call, run_a_study_and_visit_every_page
 
 
+@pytest.mark.acceptance
 def test_the_wheel_runs_a_study_and_serves_every_page(tmp_path, browser):
     wheel, environment = build_wheel(tmp_path), tmp_path / "environment"
     tops = {name.partition("/")[0] for name in zipfile.ZipFile(wheel).namelist()}

@@ -3,9 +3,11 @@ import re
 import shutil
 
 import pytest
+from bs4 import BeautifulSoup
 
+from cas_core import open_study
 from tests.support.maps import answer_here
-from tests.support.studies import write_study
+from tests.support.studies import NEW_DOMAIN, write_study
 
 SMALL = {"classes": 4, "learners": 2, "widths": (64, 64)}
 
@@ -27,10 +29,9 @@ def test_the_demo_with_and_without_images(cas, demo_workspace, tmp_path, monkeyp
     opening, _, attention = body.partition('id="Attention"')
     assert opening.count('alt="An image from') == 8
     assert attention.count("data:image/jpeg") == 16
-    assert opening.partition('id="Circuits"')[2].count("data:image/jpeg") >= 12
     assert "K = 12" in words(body)
     for row in cas("rank", "demo", "--json", *flags).json:
-        figures = f"{row['source_accuracy']:.1%} {row['target_accuracy']:.1%} {row['cas']:.3f}"
+        figures = f"{row['cas']:.3f} {row['rank']} {row['source_accuracy']:.1%}"
         assert figures in words(body)
     assert set(re.findall(r'href="#(\w+)"', body)) <= set(re.findall(r'id="(\w+)"', body))
     assert "data:image" not in written(cas, path, "demo", "--no-images", *flags)
@@ -60,12 +61,11 @@ def test_the_opening_prints_as_one_page_however_much_it_warns(cas, workspace, tm
     ("options", "said"),
     [
         ({}, "The images were not at hand"),
-        ({"waiting": 2}, "No model can be recommended. Not trained yet."),
+        ({"waiting": 2}, "No model can be chosen. Not trained yet."),
         ({"silent": True}, "The circuits are empty"),
         ({"k_max": 16}, "K = 30 is beyond the 16 units"),
         ({"domains": ("photo", "sketch")}, "class 000 drifts most from photo to sketch"),
-        ({"targets": [None]}, "A back-test needs results on a held-out domain"),
-        ({"targets": [None]}, "The accuracy table needs results on a held-out domain"),
+        ({"targets": [None]}, "How it does on a new domain has not been tested"),
         ({"classes": 30, "domains": "abc", "learners": 1}, "The 22 most notable of 30 classes"),
     ],
 )
@@ -76,3 +76,18 @@ def test_what_is_missing_is_said_and_no_folder_is_named(cas, workspace, tmp_path
     assert said in words(body)
     assert str(tmp_path) not in body
     assert "<" not in words(body)  # no markup was escaped twice
+
+
+def test_an_assessed_folder_is_never_called_held_out(cas, workspace, tmp_path):
+    write_study(workspace, **NEW_DOMAIN | {"weights": False}, pictures=True)
+    page = BeautifulSoup(written(cas, tmp_path / "report.html", "planted"), "html.parser")
+    accuracy = open_study("planted").advice("camera")["accuracy"]
+    assert page.h1.text.startswith("For camera") and f"{accuracy:.0%}" in page.h1.text
+    for part in page.select(".opening, #Method, #Ranking, #Drift, #Circuits, #Attention"):
+        assert not re.search("held.out", part.text, re.I), part.get("id")
+    assert re.search(f"Estimated accuracy.*?{accuracy:.1%}", page.find(id="Ranking").text, re.S)
+    assert "camera" not in page.find(id="Accuracy").text
+    hints = " ".join(each["title"] for each in page.select("[title]"))
+    assert re.search(r"Of \d+ images", hints) and not re.search(
+        r"\d\.\d+ images", hints + page.text
+    )

@@ -3,6 +3,9 @@
 import html
 import json
 import re
+from urllib.parse import parse_qsl
+
+from pages.parts.links import page_files
 
 
 def said(app, style=""):
@@ -32,3 +35,24 @@ def table(app, name):
 def press(app, label):
     next(button for button in app.button if button.label == label).click().run()
     assert not app.exception
+
+
+def links(app):
+    """The parameters of each link, by its label."""
+    return {x.proto.label: dict(parse_qsl(x.proto.query_string)) for x in app.get("page_link")}
+
+
+def follow(app, label, page):
+    """Go to a page with the parameters of the link that has this label."""
+    params = links(app)[label]
+    app.query_params.clear()
+    app.query_params.update(params)
+    app.switch_page(page_files()[page]).run()
+    assert not app.exception
+    return app
+
+
+def html_of(app):
+    """All the HTML of a page, without its styles."""
+    bodies = (element.proto.body for element in app.get("html"))
+    return "".join(body for body in bodies if not body.startswith("<style"))

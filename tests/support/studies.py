@@ -69,6 +69,7 @@ def write_study(
     features=False,
     references=0.5,
     assessed=None,
+    not_in_assessed=(),
     each=20,
     weights=False,
     absent=None,
@@ -89,6 +90,7 @@ def write_study(
     - `features`: plant them too. They tell the classes apart better than the logits do.
     - `references`: with `features`, the noise in two references' features, or None for none.
     - `assessed`: the name of one more domain, without labels. `true_classes` knows them.
+    - `not_in_assessed`: the names of classes that this domain has no image of.
     - `each`: the images of a class in a domain.
     - `weights`: keep a file of weights, which a repair needs. No worker can load it.
     - `absent`: for some domains, the number of a class that has no circuit there.
@@ -99,6 +101,7 @@ def write_study(
         classes = [f"class {number:03}" for number in range(classes)]
     domains = sorted(domains)
     images = _images(sorted(classes), [*domains, *filter(None, [assessed])], each)
+    images = images[(images["domain"] != assessed) | ~images["label"].isin(not_in_assessed)]
     root = workspace.path / "pictures" / name
     if pictures:
         images["id"] = [_write_picture(root / row.path, row.id) for row in images.itertuples()]

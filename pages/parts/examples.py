@@ -1,0 +1,73 @@
+"""The shipped examples: adding them to an empty workspace, and leading from one to another."""
+
+import shlex
+from threading import Lock
+
+import streamlit as st
+
+from cas_core.runs.examples import install_example
+from cas_core.settings.requests import DIGITS_EXAMPLE, EXAMPLES, PACS_EXAMPLE, DownloadPacsRequest
+from cas_core.study.workspace import Workspace
+from pages.parts import activity
+from pages.parts.links import link, may_start_runs, read_only
+from pages.parts.selection import Selection
+from pages.parts.widgets import note, notice
+
+_DOWNLOAD = DownloadPacsRequest()
+_installing = Lock()
+
+
+def furnish(workspace: Workspace) -> None:
+    """Add the examples to a workspace that has no study."""
+    with _installing:
+        if not (workspace.study_names() or read_only()):
+            for name in EXAMPLES:
+                install_example(workspace, name)
+
+
+def introduce(chosen: Selection, page: str) -> None:
+    """Say in the sidebar what an example is, and where to go from it."""
+    if not chosen.study.can_grow:
+        note("A real study on PACS, shipped as numbers only.")
+        _way_to_pictures(chosen, page)
+    elif chosen.study.name == DIGITS_EXAMPLE:
+        _link_if_there(chosen, page, "Another example: PACS", PACS_EXAMPLE)
+
+
+def numbers_only(chosen: Selection, page: str) -> None:
+    """Draw what stands in for a view that needs images."""
+    with st.container(horizontal=True, vertical_alignment="center"):
+        notice("This example ships without images.")
+        _link_if_there(chosen, page, "See this on the download", _DOWNLOAD.study)
+        _link_if_there(chosen, page, "See this on the digits", DIGITS_EXAMPLE)
+
+
+def rebuilding(chosen: Selection) -> None:
+    """Say how the PACS example's models can be trained again."""
+    note("With a copy of PACS, this trains all of its models again, in a few hours:")
+    words = ["cas", "rebuild-example", "path/to/PACS", "--study", chosen.study.name]
+    st.code(shlex.join(words), language=None, width="content")
+
+
+def _way_to_pictures(chosen: Selection, page: str) -> None:
+    workspace = chosen.workspace
+    if workspace.study(_DOWNLOAD.study).exists():
+        _link_if_there(chosen, page, "See PACS with its images", _DOWNLOAD.study)
+    elif may_start_runs():
+        st.button(
+            "Download PACS",
+            help="Fetches its images from the Hugging Face hub (about 200 MB) and two backbones, "
+            "and measures three models on them that are already trained.",
+            on_click=_download,
+            args=(workspace,),
+        )
+
+
+def _download(workspace: Workspace) -> None:
+    activity.start(workspace, [_DOWNLOAD])
+    st.query_params.from_dict({"study": _DOWNLOAD.study})
+
+
+def _link_if_there(chosen: Selection, page: str, label: str, study: str) -> None:
+    if chosen.workspace.study(study).exists():
+        link(chosen, page, label, study=study, view=st.query_params.get("view"))
