@@ -6,7 +6,7 @@
 activations. It writes `results/explanations.csv` and prints its means; with no folders it only
 prints. A model is a linear head on a frozen backbone at 128 px, fitted to two thirds of the
 sources. Each domain is held out in turn. A matrix sees half of the new images, and the other half
-judges it.
+judges it. The columns `unlabelled` are of R with the judge's probabilities in place of labels.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from huggingface_hub import hf_hub_download
 from PIL import Image
 from scipy.stats import spearmanr
 from sklearn.linear_model import LogisticRegression
@@ -28,6 +29,10 @@ from cas_core.engine.concepts import HEAD_CONCEPTS, factorise
 from cas_core.engine.feeds import as_images
 from cas_core.engine.networks.registry import load_backbone
 from cas_core.engine.networks.taps import as_tokens
+from cas_core.engine.references import Reference, embed_names
+from cas_core.estimates.judge import ReferenceFeatures, judge
+from cas_core.runs.judging import DEFAULT_REFERENCES
+from cas_core.settings.tasks import EmbedNames
 
 RESULT = Path(__file__).with_name("results") / "explanations.csv"
 # Whether the head reads the last site's mean, so that its concepts have positions.
@@ -52,6 +57,32 @@ def activations(name: str, paths: list[Path], file: Path) -> np.ndarray:
             batches.append(as_tokens(stream) if BACKBONES[name] else backbone.neck(stream)[:, None])
         np.save(file, torch.cat(batches).half().numpy())
     return np.load(file).astype(np.float32)
+
+
+def reference_features(paths: list[Path], file: Path) -> dict[str, np.ndarray]:
+    """Return each reference's features of the images, and SigLIP's of the classes' names.
+
+    The references must be in Hugging Face's cache, where any run that estimates puts them.
+    """
+    if not file.exists():
+        images, found = [Image.open(path).convert("RGB") for path in paths], {}
+        for key, (name, size) in zip(("siglip", "dino"), DEFAULT_REFERENCES.items(), strict=True):
+            folder = Path(hf_hub_download(name, "config.json")).parent
+            found[key] = Reference(folder, size, torch.device("cpu")).embed(images)
+            if key == "siglip":
+                classes = sorted({path.parts[-2] for path in paths})
+                found["names"] = embed_names(EmbedNames(folder, classes))
+        np.savez(file, **found)
+    return {key: values.astype(np.float32) for key, values in np.load(file).items()}
+
+
+def guessed(features: dict[str, np.ndarray], labels: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+    """Return the judge's probabilities [n, c] for the new images, whose labels it does not see."""
+    references = [
+        ReferenceFeatures(features[key][~is_new], features[key][is_new], names)
+        for key, names in (("siglip", features["names"]), ("dino", None))
+    ]
+    return judge(references, labels[~is_new], labels.max() + 1).probabilities
 
 
 def heads(tokens: np.ndarray, labels: np.ndarray, is_new: np.ndarray) -> Iterator[HeadUnits]:
@@ -96,7 +127,7 @@ def judged(matrix: np.ndarray, unseen: UnitValues, by_lead: bool) -> tuple[float
     return rho, float(rivals[others[:, worst].argmax()] == rivals.max())
 
 
-def row_of(head: HeadUnits) -> dict[str, float]:
+def row_of(head: HeadUnits, guesses: np.ndarray) -> dict[str, float]:
     """Return the figures of one model in one kind of unit."""
     rows = []
     for seed in range(SPLITS):
@@ -105,6 +136,8 @@ def row_of(head: HeadUnits) -> dict[str, float]:
         seen, unseen = replace(head, new=head.new.select(order[::2])), head.new.select(order[1::2])
         response = Response([seen], faithful_k([seen]))
         matrices = {"r": response.matrix, "s": similarity(seen), "limit": seen.new.confusion.T}
+        blind = replace(seen, new=replace(seen.new, weights=guesses[order[::2]]))
+        matrices["unlabelled"] = Response([blind], faithful_k([blind])).matrix
         row = {"k": response.k}
         for name, matrix in matrices.items():
             row[f"{name}_rho"], row[f"{name}_rival"] = judged(matrix, unseen, name != "limit")
@@ -125,12 +158,14 @@ def measure(sets: Path, cache: Path) -> Iterator[dict[str, object]]:
         paths = sorted(folder.glob("*/*/*"))
         domains = np.array([path.parts[-3] for path in paths])
         labels = np.unique([path.parts[-2] for path in paths], return_inverse=True)[1]
+        features = reference_features(paths, cache / f"{folder.name}-references.npz")
+        guesses = {x: guessed(features, labels, domains == x) for x in np.unique(domains)}
         for backbone in BACKBONES:
             tokens = activations(backbone, paths, cache / f"{folder.name}-{backbone}.npy")
             for domain in np.unique(domains):
                 for head in heads(tokens, labels, domains == domain):
                     case = {"set": folder.name, "backbone": backbone, "domain": domain}
-                    yield case | {"units": head.kind} | row_of(head)
+                    yield case | {"units": head.kind} | row_of(head, guesses[domain])
 
 
 if __name__ == "__main__":

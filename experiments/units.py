@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from cas_core.estimates.rates import rates
 from scipy.special import softmax
 from sklearn.metrics.pairwise import cosine_similarity
 
@@ -68,7 +67,13 @@ def last_site(view: Learner) -> Iterator[tuple[str, float]]:
         a, b = np.stack([effects[x] for x in view.fold.sources]), effects[view.held_out]
         scale = np.linalg.norm(a, axis=-1) * np.linalg.norm(b if cosine else a, axis=-1)
         signal = ((a * b).sum(axis=-1) / scale).mean(axis=0)
-        yield name, spearman(signal, rates(view, view.held_out).recall).rho
+        yield name, spearman(signal, held_out_recall(view)).rho
+
+
+def held_out_recall(view: Learner) -> Matrix:
+    """Return each class's recall in the held-out domain."""
+    confusion = view.confusion(view.held_out)
+    return confusion.diagonal() / confusion.sum(axis=1)
 
 
 def mean_features(view: Learner) -> tuple[str, float]:
@@ -81,7 +86,7 @@ def mean_features(view: Learner) -> tuple[str, float]:
 
     cosines = cosine_similarity(sum(map(means, view.fold.sources)), means(view.held_out))
     signal = cosines.diagonal() - cosines.mean(axis=0)
-    return "mean features, every image", spearman(signal, rates(view, view.held_out).recall).rho
+    return "mean features, every image", spearman(signal, held_out_recall(view)).rho
 
 
 def rows(workspace: Workspace) -> Iterator[dict[str, object]]:

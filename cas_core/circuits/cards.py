@@ -20,6 +20,7 @@ from cas_core.circuits.naming import leaning, shortcuts
 from cas_core.display.text import Markup, listed, markup, render
 from cas_core.errors import CasError
 from cas_core.study.learner import Learner
+from cas_core.study.reader import StudyReader
 
 UNIT_CARD_STYLE = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
 _SOURCE_CROPS, _CONCEPT_CROPS = 2, 3  # that fit a card, with and without a new image beside them
@@ -46,16 +47,25 @@ def firing_of(found: Explanation, unit: str) -> pd.DataFrame:
     for images in (head.source, head.new):
         classes = np.where(images.weights.any(axis=1), images.weights.argmax(axis=1), -1)
         part = pd.DataFrame({"domain": images.domains, "id": images.ids, "y": classes})
-        if unit in head.ids:
+        if not found.concepts:
             part["activation"] = images.values[:, head.ids.index(unit)]
         parts.append(part)
+    if found.concepts:  # which were measured on training images too, and named after them
+        parts.append(_source_images(found.study, found.learner))
     firing = pd.concat(parts).drop_duplicates(["domain", "id"], ignore_index=True)
-    if found.concepts and unit not in head.ids:
+    if found.concepts:
         values = found.concepts.measured["values"][:, found.concepts.ids.index(unit)]
         for domain, images in firing.groupby("domain"):
             rows = found.concepts.rows_of(str(domain), images["id"].to_numpy())
-            firing.loc[images.index, "activation"] = values[rows]
-    return firing
+            firing.loc[images.index, "activation"] = np.where(rows >= 0, values[rows], np.nan)
+    return firing.dropna(subset="activation")
+
+
+def _source_images(study: StudyReader, learner: Learner) -> pd.DataFrame:
+    images = study.catalog(study.catalog_of(learner, None)).images
+    images = images[images["domain"].isin(learner.fold.sources)]
+    classes = pd.Index(learner.classes).get_indexer(images["label"])
+    return images[["domain", "id"]].astype({"domain": object}).assign(y=classes)
 
 
 def crops_of(found: Explanation, unit: str, sign: int, images: pd.DataFrame) -> list[Crop]:

@@ -70,11 +70,3 @@ def _along(learner: Learner, steps: Mapping[Any, str | ImageSet], setting: Setti
     return pd.DataFrame(rows)
 
 
-def circuit_figure(drift: Drift, shown: Sequence[int], labelled: bool) -> go.Figure:
-    """As in the confusion, a row is the images' class and a column is what they resemble."""
-    names, titles = drift.learner.classes, ("In one source", "In another")
-    if drift.to:
-        titles = f"In {drift.to}{'' if labelled else ', as predicted'}", "In the sources"
-    axes = (Axis(names, title, shown) for title in titles)
-    figure = heatmap(drift.matrix.T, next(axes), next(axes), Shading("similarity"))
-    return figure.update_layout(margin_t=4)

@@ -95,13 +95,6 @@ def legible_classes(chosen: Selection, most: int = MOST_LEGIBLE) -> list[int]:
     return sorted(notable(chosen.drift, most, cell_of(chosen)))
 
 
-def similarity_map(
-    chosen: Selection, height: int = 380, shown: Sequence[int] | None = None
-) -> None:
-    """Draw S with its marks. A click chooses the row's class, and the column's as the second."""
-    figure, rows, columns = similarity_figure(chosen.drift, shown or legible_classes(chosen))
-    framed = place(rows, columns, cell_of(chosen))
-    chart(figure, "similarity", lambda click: choose_cell(chosen, rows, click), height, framed)
 
 
 def choose_cell(chosen: Selection, classes: Axis, click: Click) -> None:

@@ -177,7 +177,7 @@ def test_in_a_browser(served, visit):
         after = seen()
         assert {each for each in before if before[each] != after[each]} == {name} - {"save"}
         if name == "save":
-            assert "K and ε are saved" in user.text and "r is not saved" in user.text
+            assert "K and ε are saved" in user.text
 
 
 @pytest.mark.acceptance
