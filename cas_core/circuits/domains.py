@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 
 from cas_core.circuits.drift import Drift
 from cas_core.circuits.similarity import alignment, similarity_matrix
-from cas_core.display.heatmaps import Axis, Shading, heatmap
 from cas_core.errors import Undefined
 from cas_core.estimates.class_report import class_report
 from cas_core.settings.measurements import ImageSet, Setting
@@ -68,5 +66,3 @@ def _along(learner: Learner, steps: Mapping[Any, str | ImageSet], setting: Setti
             accuracy = np.nan
         rows.append({"step": step, **terms, "accuracy": accuracy})
     return pd.DataFrame(rows)
-
-

@@ -5,7 +5,7 @@ Streamlit's own chart redraws a changed figure from scratch and reports no click
 script they would be copied and hashed on every run.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,8 +15,8 @@ import plotly.graph_objects as go
 import streamlit as st
 from streamlit.components.v1 import declare_component
 
-from cas_core.circuits.drift import MOST_LEGIBLE, notable, similarity_figure
-from cas_core.display.heatmaps import Axis, place
+from cas_core.circuits.drift import MOST_LEGIBLE, notable
+from cas_core.display.heatmaps import Axis
 from cas_core.display.text import PLOT_CONFIG
 from pages.parts.links import change
 from pages.parts.selection import Selection
@@ -93,8 +93,6 @@ def legible_classes(chosen: Selection, most: int = MOST_LEGIBLE) -> list[int]:
     if len(chosen.classes) <= most:
         return list(range(len(chosen.classes)))
     return sorted(notable(chosen.drift, most, cell_of(chosen)))
-
-
 
 
 def choose_cell(chosen: Selection, classes: Axis, click: Click) -> None:
