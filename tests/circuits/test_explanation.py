@@ -52,7 +52,7 @@ def test_its_recall_is_that_of_the_other_pages(workspace, domain, estimated):
 
 
 def test_too_few_images_are_refused(workspace):
-    write_study(workspace, **NEW_DOMAIN | {"each": 4})
+    write_study(workspace, **NEW_DOMAIN | {"each": 2})
     study = read_study(workspace, "planted")
-    with pytest.raises(Undefined, match="needs 5 images of 'dog'"):
+    with pytest.raises(Undefined, match="needs 3 images of 'dog'"):
         explanation(study, study.learners[0], "sketch", 0)
