@@ -45,7 +45,7 @@ _PASSED_ON, _STEPS = 0.7, 5
 _CLEAR_PROBABILITY, _CLEAR_VOTE = 0.8, 0.75
 _WEAK_VOTE = 0.42  # of the upper quartile's: about one image of a known class in 25 falls below
 _FALSE_ALARMS = 0.25  # the share of known images that fall below it, for a unit of disagreement
-_LEAST_VOTE = 0.6  # of the median image. Images of another task got at most 0.52
+LEAST_VOTE = 0.6  # of the median image. Images of another task got at most 0.52
 
 
 class ReferenceFeatures(NamedTuple):
@@ -78,7 +78,7 @@ class Judgement(NamedTuple):
             return f"An estimate needs {FEWEST_IMAGES} images, and there are {len(self.unknown)}."
         if self.disagreement > MOST_DISAGREEMENT:
             return "The references disagree too much about these images."
-        if self.median_vote < _LEAST_VOTE:
+        if self.median_vote < LEAST_VOTE:
             return "To the references, these images resemble none of the classes closely enough."
         return None
 
