@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-STARTS = [ROOT / name for name in ("", "cas_core", "cas_core/analysis", "cas_core/metrics")]
+STARTS = [ROOT, ROOT / "cas_core"]
 
 
 def test_every_path_that_it_names_exists():
