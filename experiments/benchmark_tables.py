@@ -82,18 +82,24 @@ def main() -> None:
     everything = pd.read_csv(Path(sys.argv[1]) if sys.argv[1:] else RESULTS)
     rows = everything[everything["case"] != "no shift"]
     unlabelled = rows[rows["model"] != "resnet with labels"]
-    resnet, refitted = rows[rows["model"] == "resnet"], left_out(unlabelled)
+    unshifted, refitted = everything.drop(rows.index), left_out(unlabelled)
+    resnet, refitted_resnet = (each[each["model"] == "resnet"] for each in (rows, refitted))
     repairs = everything[everything["model"].str.startswith("resnet")]
+    repairs = repairs.assign(shifted=repairs["case"] != "no shift")
+
+    def estimates(some: pd.DataFrame, *by: str) -> pd.DataFrame:
+        return some.groupby(list(by)).apply(estimate_figures)
+
     tables = {
-        "Estimates": rows.groupby("model").apply(estimate_figures),
-        "Estimates, with no shift": everything.drop(rows.index).groupby("model").apply(estimate_figures),
-        "The ResNet by set": resnet.groupby("set").apply(estimate_figures),
-        "The ResNet by case": resnet.groupby("case").apply(estimate_figures),
-        "Coverage by set": rows.groupby(["set", "model"]).apply(estimate_figures)["covers"].unstack(),
-        "With each set left out": refitted.groupby("model").apply(estimate_figures),
-        "The ResNet on each set that was left out": refitted[refitted["model"] == "resnet"].groupby("set").apply(estimate_figures),
-        "Repairs": repairs.groupby([repairs["case"] == "no shift", "model"]).apply(repair_figures),
-        "Repairs by set": repairs.loc[repairs["case"] != "no shift"].groupby(["model", "set"]).apply(repair_figures),
+        "Estimates": estimates(rows, "model"),
+        "Estimates, with no shift": estimates(unshifted, "model"),
+        "The ResNet by set": estimates(resnet, "set"),
+        "The ResNet by case": estimates(resnet, "case"),
+        "Coverage by set": estimates(rows, "set", "model")["covers"].unstack(),
+        "With each set left out": estimates(refitted, "model"),
+        "The ResNet on each set that was left out": estimates(refitted_resnet, "set"),
+        "Repairs": repairs.groupby(["shifted", "model"]).apply(repair_figures),
+        "Repairs by set": repairs.query("shifted").groupby(["model", "set"]).apply(repair_figures),
     }
     for title, table in tables.items():
         print(f"\n{title}\n{table.round(1).to_string()}")

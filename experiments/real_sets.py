@@ -17,7 +17,7 @@ from cas_core.data.digits import write_digits
 # Enough for a folder of about 250 images, and little enough for two cores.
 IMAGES_A_CLASS = {"pacs": 40, "aerial": 60, "blood": 60, "office": 24, "fruit": 40, "digits": 24}
 
-# The kinds of fruit that both sets have, with Fruits-360's folders of each.
+# The kinds of fruit that both sets have, with the folders of each among Fruits-360's outlines.
 FRUITS = {
     "Avocado": ("Avocado", "Avocado ripe"),
     "Banana": ("Banana",),
@@ -49,7 +49,7 @@ def link_tree(published: Path, folder: Path) -> None:
 
 
 def link_fruit(fruits_360: Path, grocery: Path, folder: Path) -> None:
-    """Make two domains of fruit: alone on white, and piled on a shop's shelves."""
+    """Make two domains of fruit: outlines on white, and photos of piles on a shop's shelves."""
     count = IMAGES_A_CLASS[folder.name]
     for fruit, varieties in FRUITS.items():
         studio = [image for each in varieties for image in fruits_360.glob(f"*/{each}/*.jpg")]
