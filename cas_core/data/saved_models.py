@@ -1,9 +1,13 @@
 """The files of a model that someone else saved: in a folder, beside a checkpoint, or on the hub."""
 
+import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
 
 from cas_core.errors import CasError
 from cas_core.settings.backbones import PAPERS_WEIGHTS, hub_repository
@@ -15,6 +19,14 @@ _INDEX = ".index.json"
 _WEIGHTS = tuple(
     name + suffix for name in ("model.safetensors", "pytorch_model.bin") for suffix in ("", _INDEX)
 )
+_TOKENIZER_FILES = ("tokenizer_config.json", "spiece.model", "tokenizer.json")
+
+SIGLIP = "google/siglip-base-patch16-224"  # it judges new domains, and names concepts
+# Pixels. This takes half of the time of SigLIP's own 224, with nearly the same embeddings (cosine
+# 0.92). At 128 they are no longer alike (0.68).
+SIGLIP_SIDE = 160
+# The shipped embeddings of the vocabulary are of exactly these weights.
+_REVISIONS = {SIGLIP: "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"}
 
 
 def find_checkpoint(typed: str) -> Path:
@@ -67,19 +79,55 @@ def read_json(path: Path) -> Any:
 
 def from_hub(repository: str, *, weights: bool = True) -> Path:
     """Download a model's description and weights, but none of its code, and return the folder."""
-    from huggingface_hub import hf_hub_download
-
     try:
-        config = Path(hf_hub_download(repository, CONFIG))
+        config = _download(repository, CONFIG)
         if "architecture" not in read_json(config):  # timm's config describes the input too
             _first_on_hub(repository, (PREPROCESSOR, PROCESSOR))
         found = _first_on_hub(repository, _WEIGHTS) if weights else None
         if found and found.name.endswith(_INDEX):
             for shard in _shard_names(found):
-                hf_hub_download(repository, shard)
+                _download(repository, shard)
     except Exception as error:  # the hub's client and its HTTP library each have their own
         raise download_failed(repository, error) from error
     return config.parent
+
+
+def reference_from_hub(
+    repository: str,
+    announce: Callable[[int], None] = lambda size: None,
+    report: Callable[[float], None] = lambda share: None,
+) -> Path:
+    """Download a reference, with its tokenizer if it is a SigLIP, and return the folder.
+
+    If the weights are not at hand, `announce` first gets their bytes, and `report` the share done.
+    """
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    weights, revision = _WEIGHTS[0], _REVISIONS.get(repository)
+    try:
+        if not _is_known(repository, weights):
+            with suppress(RemoteEntryNotFoundError):  # `from_hub` knows its other names
+                planned = hf_hub_download(repository, weights, revision=revision, dry_run=True)
+                size = planned.file_size or 1
+                announce(size)
+                bar = _reporting_bar(lambda done: report(done / size))
+                hf_hub_download(repository, weights, revision=revision, tqdm_class=bar)
+        folder = from_hub(repository)
+        for name in _TOKENIZER_FILES if _is_siglip(folder) else ():
+            if not _is_known(repository, name):
+                with suppress(RemoteEntryNotFoundError):
+                    _download(repository, name)
+    except CasError:
+        raise
+    except Exception as error:  # the hub's client and its HTTP library each have their own
+        raise download_failed(repository, error) from error
+    return folder
+
+
+def reads_text(folder: Path) -> bool:
+    """Return whether a saved model can put phrases into the space of its images."""
+    return _is_siglip(folder) and (folder / _TOKENIZER_FILES[0]).exists()
 
 
 def download_failed(name: str, error: Exception) -> CasError:
@@ -94,18 +142,47 @@ def download_failed(name: str, error: Exception) -> CasError:
     return CasError(message)
 
 
+def _is_siglip(folder: Path) -> bool:
+    """Its two towers share one space without a projection."""
+    return read_json(folder / CONFIG).get("model_type") == "siglip"
+
+
+def _download(repository: str, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(repository, name, revision=_REVISIONS.get(repository)))
+
+
+def _is_known(repository: str, name: str) -> bool:
+    """Return whether the cache holds a file, or the mark of an earlier 404 for it."""
+    from huggingface_hub import try_to_load_from_cache
+
+    return try_to_load_from_cache(repository, name, revision=_REVISIONS.get(repository)) is not None
+
+
+def _reporting_bar(report: Callable[[int], None]) -> type[tqdm]:
+    """Return a kind of bar for the hub's client, which draws nothing and reports the bytes done."""
+
+    class ReportingBar(tqdm):
+        def __init__(self, *_: Any, **options: Any) -> None:
+            super().__init__(total=options.get("total"), file=io.StringIO())
+
+        def update(self, n: float | None = 1) -> None:
+            super().update(n)
+            report(self.n)
+
+    return ReportingBar
+
+
 def _first_on_hub(repository: str, names: tuple[str, ...]) -> Path | None:
     """Download the first of these files that exists. Only the hub can say that one does not."""
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError
 
     for name in names:
         try:
-            return Path(hf_hub_download(repository, name))
+            return _download(repository, name)
         except EntryNotFoundError as error:  # the client also raises this when it gets no answer
-            # The cache gives a path, None if it does not know, or a mark for an earlier 404.
-            known_absent = try_to_load_from_cache(repository, name) is not None
-            if _status(error) != 404 and not known_absent:
+            if _status(error) != 404 and not _is_known(repository, name):
                 raise
     return None
 

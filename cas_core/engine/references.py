@@ -2,36 +2,43 @@
 
 A reference sees the whole image, resized to a square. Its features are what it was trained to
 describe an image by: a transformer's class token or attention pool, or a CNN's mean activation.
+
+SigLIP has a second tower, which puts phrases into the space of its images. So the classes' names
+can vote, and concepts can be named (Zhai et al., "Sigmoid Loss for Language Image Pre-Training",
+ICCV 2023).
 """
 
 import inspect
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
+from torch.nn import functional as F
 
 from cas_core.data.images import ImageReader
+from cas_core.data.saved_models import SIGLIP, SIGLIP_SIDE, reference_from_hub
 from cas_core.engine.device import choose_device, halving
+from cas_core.engine.feeds import as_images
 from cas_core.errors import CasError
-from cas_core.settings.tasks import EmbedImages, EmbedNames
+from cas_core.settings.tasks import EmbedCrops, EmbedImages, EmbedNames, EmbedPhrases
+from cas_core.study.files import Arrays
 
 _USUAL_SIZE = 224
-_NAMES_AT_ONCE = 32
+_PHRASES_AT_ONCE = 32
 
 
 class Reference:
     """A reference network on a device."""
 
     def __init__(self, folder: Path, size: int | None, device: torch.device) -> None:
-        import transformers  # takes seconds, and most workers never need it
-
-        transformers.logging.set_verbosity_error()
-        transformers.logging.disable_progress_bar()
-        try:
+        with _loading(folder) as transformers:
             config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
             self._is_image_tower = hasattr(config, "vision_config")
             config = config.vision_config if self._is_image_tower else config
@@ -41,11 +48,6 @@ class Reference:
             processor = transformers.AutoImageProcessor.from_pretrained(
                 folder, trust_remote_code=False
             )
-        except Exception as error:  # each model checks its files in its own way
-            cause = str(error).strip().splitlines()[0][:160]
-            raise CasError(
-                f"transformers cannot load the reference in {folder}: {cause}"
-            ) from error
         self._model, self._device = model.eval().to(device), device
         self._size = size or getattr(config, "image_size", _USUAL_SIZE)
         self._mean = torch.tensor(processor.image_mean, device=device).view(-1, 1, 1)
@@ -53,13 +55,16 @@ class Reference:
         resizable = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if resizable else {}
 
-    @torch.inference_mode()
     def embed(self, images: list[Image.Image]) -> NDArray[np.float16]:
         """Return the features [n, d] of RGB images."""
         square = (self._size, self._size)
         pixels = np.stack([np.asarray(x.resize(square, Image.Resampling.BICUBIC)) for x in images])
-        batch = torch.from_numpy(pixels).to(self._device).permute(0, 3, 1, 2) / 255
-        return halving(self._features, (batch - self._mean) / self._std).half().cpu().numpy()
+        return self.embed_batch(as_images(torch.from_numpy(pixels))).half().numpy()
+
+    @torch.inference_mode()
+    def embed_batch(self, batch: Tensor) -> Tensor:
+        """Return the features [n, d] of images [n, 3, h, w] in 0..1 that have its size."""
+        return halving(self._features, (batch.to(self._device) - self._mean) / self._std).cpu()
 
     def _features(self, batch: Tensor) -> Tensor:
         output = self._model(pixel_values=batch, **self._options)
@@ -67,6 +72,31 @@ class Reference:
             return output.pooler_output
         hidden = output.last_hidden_state
         return hidden.mean(dim=(2, 3)) if hidden.ndim == 4 else hidden[:, 0]
+
+
+class TextTower:
+    """The half of a SigLIP that reads phrases. They are few, so it stays on the CPU."""
+
+    def __init__(self, folder: Path) -> None:
+        with _loading(folder) as transformers:
+            model = transformers.SiglipTextModel.from_pretrained(folder, dtype=torch.float32)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        self._model, self._tokenizer = model.eval(), tokenizer
+
+    @torch.inference_mode()
+    def embed(self, phrases: Sequence[str]) -> Tensor:
+        """Return the phrases' features [n, d]."""
+        # It reads a phrase off its last position, so that must be padded just as in training.
+        length = self._model.config.max_position_embeddings
+        tokens = self._tokenizer(
+            list(phrases),
+            padding="max_length",
+            max_length=length,
+            truncation=True,
+            return_tensors="pt",
+        )
+        batches = tokens["input_ids"].split(_PHRASES_AT_ONCE)
+        return torch.cat([self._model(input_ids=ids).pooler_output for ids in batches])
 
 
 def embed_images(request: EmbedImages) -> list[NDArray[np.float16]]:
@@ -77,23 +107,38 @@ def embed_images(request: EmbedImages) -> list[NDArray[np.float16]]:
     return [_loaded(folder, size, device).embed(images) for folder, size in request.references]
 
 
-@torch.inference_mode()
 def embed_names(request: EmbedNames) -> NDArray[np.float16]:
-    """Return SigLIP's features of the classes' names, in the space of its images'."""
-    import transformers
+    """Return a reference's features of the classes' names."""
+    phrases = [f"an image of a {name.replace('_', ' ')}." for name in request.names]
+    return TextTower(request.folder).embed(phrases).half().numpy()
 
-    folder = request.folder
+
+def embed_crops(request: EmbedCrops) -> Arrays:
+    """Return SigLIP's embeddings of concepts' crops, at unit length."""
+    crops = F.interpolate(as_images(torch.tensor(request.pixels)), SIGLIP_SIDE, mode="bicubic")
+    siglip = _loaded(reference_from_hub(SIGLIP), SIGLIP_SIDE, choose_device(None))
+    return {"embeddings": F.normalize(siglip.embed_batch(crops)).numpy()}
+
+
+def embed_phrases(request: EmbedPhrases) -> Arrays:
+    """Return SigLIP's embeddings of phrases, at unit length."""
+    tower = _loaded_text_tower(reference_from_hub(SIGLIP))
+    return {"embeddings": F.normalize(tower.embed(request.phrases)).numpy()}
+
+
+@contextmanager
+def _loading(folder: Path) -> Iterator[Any]:
+    """Give `transformers`, silenced. Whatever it raises within becomes one line."""
+    import transformers  # takes seconds, and most workers never need it
+
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    model = transformers.SiglipTextModel.from_pretrained(folder, dtype=torch.float32).eval()
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    phrases = [f"an image of a {name.replace('_', ' ')}." for name in request.names]
-    length = model.config.max_position_embeddings  # it reads the last place
-    tokens = tokenizer(
-        phrases, padding="max_length", max_length=length, truncation=True, return_tensors="pt"
-    )
-    batches = tokens["input_ids"].split(_NAMES_AT_ONCE)
-    return torch.cat([model(input_ids=ids).pooler_output for ids in batches]).half().numpy()
+    try:
+        yield transformers
+    except Exception as error:  # each model checks its files in its own way
+        cause = str(error).strip().partition("\n")[0][:160]
+        raise CasError(f"transformers cannot load the reference in {folder}: {cause}") from error
 
 
 _loaded = lru_cache(maxsize=2)(Reference)
+_loaded_text_tower = cache(TextTower)

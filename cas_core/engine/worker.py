@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from cas_core.engine import concepts, export, naming, questions, references, tasks
+from cas_core.engine import concepts, export, questions, references, tasks
 from cas_core.engine.live import LiveModule
 from cas_core.settings import tasks as requests
 from cas_core.settings.tasks import Answer, WorkerRequest
@@ -27,8 +27,8 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     requests.MeasureConcepts: concepts.measure_concepts,
     requests.AblateConcepts: concepts.ablate_concepts,
     requests.MapConcept: concepts.map_concept,
-    requests.EmbedCrops: naming.embed_crops,
-    requests.EmbedPhrases: naming.embed_phrases,
+    requests.EmbedCrops: references.embed_crops,
+    requests.EmbedPhrases: references.embed_phrases,
     requests.EmbedImages: references.embed_images,
     requests.EmbedNames: references.embed_names,
     requests.KnockOut: questions.knock_out,

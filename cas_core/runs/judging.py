@@ -6,20 +6,24 @@
    Only the rest go to a worker, a batch at a time, so a cancelled run loses next to nothing.
 """
 
-import io
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from tqdm import tqdm
 
-from cas_core.data.saved_models import CONFIG, checkpoint_in, download_failed, from_hub, read_json
+from cas_core.data.saved_models import (
+    CONFIG,
+    SIGLIP,
+    SIGLIP_SIDE,
+    checkpoint_in,
+    reads_text,
+    reference_from_hub,
+)
 from cas_core.errors import CasError, Undefined
 from cas_core.estimates.references import (
     CLASS_NAMES,
@@ -48,11 +52,10 @@ from cas_core.study.references import (
 from cas_core.workers import Tick, call, result_of
 
 # Each with the side of the square that it sees. At half their usual area they judge as well.
-DEFAULT_REFERENCES = {"google/siglip-base-patch16-224": 160, "facebook/dinov2-small": 154}
+DEFAULT_REFERENCES = {SIGLIP: SIGLIP_SIDE, "facebook/dinov2-small": 154}
 REFERENCES_VARIABLE = "CAS_REFERENCES"
 NO_REFERENCE = "none"
 _CPU_BATCH, _GPU_BATCH = 16, 128
-_TOKENIZER_FILES = ("tokenizer_config.json", "spiece.model", "tokenizer.json")
 
 Rows = dict[int, NDArray[np.float16]]  # features by image id
 
@@ -120,33 +123,15 @@ class Judging:
         weights = checkpoint_in(folder).resolve()  # the hub's cache names a file by its hash
         status = weights.stat()
         key = key_of(weights.name, status.st_size, status.st_mtime_ns if is_local else None)
-        reads_text = _is_siglip(folder) and (folder / _TOKENIZER_FILES[0]).exists()
-        return ReferenceRecord(source=source, key=key, reads_text=reads_text), folder
+        return ReferenceRecord(source=source, key=key, reads_text=reads_text(folder)), folder
 
     def _download(self, repository: str) -> Path:
-        from huggingface_hub import hf_hub_download, try_to_load_from_cache
-        from huggingface_hub.errors import RemoteEntryNotFoundError
+        def announce(size: int) -> None:
+            self.say(f"Downloading the reference {repository}, once: {size_words(size)}.")
 
-        try:
-            if try_to_load_from_cache(repository, "model.safetensors") is None:
-                with suppress(RemoteEntryNotFoundError):  # `from_hub` knows its other names
-                    planned = hf_hub_download(repository, "model.safetensors", dry_run=True)
-                    size = planned.file_size or 1
-                    self.say(f"Downloading the reference {repository}, once: {size_words(size)}.")
-                    bar = _reporting_bar(
-                        lambda done: self.report(f"Downloading: {done / size:.0%}")
-                    )
-                    hf_hub_download(repository, "model.safetensors", tqdm_class=bar)
-            folder = from_hub(repository)
-            for name in _TOKENIZER_FILES if _is_siglip(folder) else ():
-                if try_to_load_from_cache(repository, name) is None:
-                    with suppress(RemoteEntryNotFoundError):
-                        hf_hub_download(repository, name)
-        except CasError:
-            raise
-        except Exception as error:  # the hub's client and its HTTP library each have their own
-            raise download_failed(repository, error) from error
-        return folder
+        return reference_from_hub(
+            repository, announce, lambda share: self.report(f"Downloading: {share:.0%}")
+        )
 
     def _measure(
         self,
@@ -216,24 +201,5 @@ class Judging:
         return result_of(self.worker.executor.submit(call, request), self.tick)
 
 
-def _is_siglip(folder: Path) -> bool:
-    """Its two towers share one space without a projection, so its names can vote."""
-    return read_json(folder / CONFIG).get("model_type") == "siglip"
-
-
 def _one_of_each_fold(study: StudyReader, domain: str) -> list[Learner]:
     return list({learner.fold: learner for learner in candidates(study, domain)}.values())
-
-
-def _reporting_bar(report: Callable[[int], None]) -> type[tqdm]:
-    """Return a kind of bar for the hub's client, which draws nothing and reports the bytes done."""
-
-    class ReportingBar(tqdm):
-        def __init__(self, *_: Any, **options: Any) -> None:
-            super().__init__(total=options.get("total"), file=io.StringIO())
-
-        def update(self, n: float | None = 1) -> None:
-            super().update(n)
-            report(self.n)
-
-    return ReportingBar
