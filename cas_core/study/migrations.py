@@ -7,10 +7,11 @@ Format 1 is that of version 0.1. Where it lacks a setting, the tables here give 
 code behaved as. They are facts about the past: add to them, and never change one.
 """
 
+import re
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic import BaseModel, ValidationError
 
 from cas_core.settings.base import key_of
 
@@ -53,6 +54,18 @@ _OBJECTIVE_SETTINGS_1 = {
     "coral": ("coral_weight",),
     "dann": ("dann_weight",),
 }
+# One image's entry in a file of labels: its id, and an object whose strings may hold braces.
+_LABEL_1 = re.compile(rb'"(-?\d+)"\s*:\s*(\{(?:"(?:[^"\\\n]|\\.)*"|[^"{}])*\})')
+
+
+class _Label1(BaseModel, extra="forbid"):
+    name: str
+    random: bool = False
+
+
+class _Labels1(BaseModel, extra="forbid"):
+    domain: str
+    images: dict[int, _Label1] = {}
 
 
 def learner_record(stored: Json) -> Json:
@@ -138,15 +151,16 @@ def label_journal(content: bytes, populations: list[list[int]]) -> list[Json | N
     """
     entries: list[Json | None] = []
     try:
-        from_json(content)
-    except ValueError:
+        labels = _Labels1.model_validate_json(content).images
+    except ValidationError:
         entries.append(None)
-    drawn = []
-    with suppress(ValueError, KeyError, TypeError, AttributeError):
-        for image, label in from_json(content, allow_partial=True)["images"].items():
-            entries.append({"kind": "label", "step": image, "image": image, "name": label["name"]})
-            if label.get("random"):
-                drawn.append(int(image))
+        labels = {}
+        for image, label in _LABEL_1.findall(content):
+            with suppress(ValidationError):
+                labels[int(image)] = _Label1.model_validate_json(label)
+    for image, label in labels.items():
+        entries.append({"kind": "label", "step": str(image), "image": image, "name": label.name})
+    drawn = [image for image, label in labels.items() if label.random]
     population = next((ids for ids in populations if set(drawn) <= set(ids)), None)
     if drawn and population:
         entries.append({"kind": "sample", "population": population, "images": drawn})

@@ -8,12 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cas_core import open_study
 from cas_core.errors import CasError
+from cas_core.estimates.history import keep_history
+from cas_core.estimates.labels import give_label
 from cas_core.study.archive import open_archive
 from cas_core.study.pictures import Gallery, measured_images, pixels_of, thumbnails
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import scratch_folder
-from tests.support.studies import write_study
+from tests.support.studies import NEW_DOMAIN, write_study
 
 SMALL = {"classes": 3, "domains": ("a", "b", "c"), "learners": 2, "widths": (64, 64)}
 MANIFEST = {"mine/study.json": json.dumps({"format_version": 1})}
@@ -47,6 +50,21 @@ def test_a_study_opens_whole_elsewhere(cas, demo_workspace, workspace, tmp_path)
     cas("import", archive, "--study", "light")
     assert not list(workspace.study("light").path.rglob("weights*"))
     assert cas("rank", "light", "--json").json == cas("rank", "demo", "--json", *there).json
+
+
+def test_labels_references_and_history_travel(cas, workspace, tmp_path):
+    write_study(workspace, **NEW_DOMAIN)
+    study = read_study(workspace, "planted")
+    learner = study.learners[0]
+    give_label(study, learner, "camera", learner.predictions("camera").ids[0], None)
+    keep_history(read_study(workspace, "planted"), "camera")
+    cas("export", "planted", "-o", tmp_path / "study.zip", "--no-weights")
+    cas("import", tmp_path / "study.zip", "--study", "copy")
+    for part in ("labels", "references", "history"):
+        original, copy = (contents(workspace.study(x).path / part) for x in ("planted", "copy"))
+        assert copy == original != {}
+    original, copy = (open_study(name).advice("camera") for name in ("planted", "copy"))
+    assert (copy["basis"], copy["accuracy"]) == ("estimated", original["accuracy"])
 
 
 def test_thumbnails_stand_in_for_the_data_set(cas, demo_workspace, workspace, tmp_path):

@@ -10,10 +10,14 @@ import pytest
 from pydantic import BaseModel
 
 import cas_core
+from cas_core.estimates.class_report import class_report
+from cas_core.estimates.labels import give_label, given_labels
+from cas_core.estimates.repair import made_repair
 from cas_core.study.damage import damage_in
-from cas_core.study.labels import read_labels
+from cas_core.study.labels import label_paths
 from cas_core.study.progress import runs_of
 from cas_core.study.reader import read_study
+from cas_core.study.workspace import Workspace
 from tests.fixtures.write_digits_0_1 import FOLDER, RUN
 from tests.support.runs import stamps
 
@@ -58,12 +62,65 @@ def test_it_gives_the_same_numbers_and_is_not_written_to(cas, digits, workspace)
     assert stamps(digits.path) == before
 
 
-def test_it_keeps_its_labels_repair_added_model_and_names(digits, workspace):
+def labels_in(workspace):
+    """As version 0.1 listed them."""
     study = read_study(workspace, "digits")
     paths = study.catalog(study.assessed["night"]).images.set_index("id")["path"]
-    labels = {paths[image]: label for image, label in read_labels(digits, "night").items()}
-    kept = {path: {"name": label.name, "random": label.random} for path, label in labels.items()}
-    assert kept == NUMBERS["labels"]
+    given = given_labels(study, study.learner(ERM), "night")
+    drawn = {image for sample in given.samples for image in sample.images}
+    return {paths[i]: {"name": name, "random": i in drawn} for i, name in given.names.items()}
+
+
+def test_its_random_labels_measure_what_they_did(digits, workspace):
+    study, then = read_study(workspace, "digits"), NUMBERS["repair"]
+    repair = made_repair(study, study.learner(REPAIRED))
+    for model, when in ((ERM, "before"), (REPAIRED, "after")):
+        report = class_report(study, study.learner(model), "night")
+        assert (report.basis, report.images) == (then["basis"], then["images"])
+        assert report.accuracy == getattr(repair, when).accuracy == pytest.approx(then[when])
+    assert repair.classes[[*then["classes"][0]]].to_dict("records") == then["classes"]
+    advice = cas_core.open_study("digits").advice("night")
+    assert (advice["learner"], advice["chosen_by"]) == (REPAIRED, "labels")
+
+
+def test_a_new_label_joins_the_old_ones_and_all_travel(cas, digits, workspace, tmp_path):
+    study = read_study(workspace, "digits")
+    ids = study.catalog(study.assessed["night"]).images.set_index("path")["id"]
+    path = min(set(ids.index) - NUMBERS["labels"].keys())
+    give_label(study, study.learner(ERM), "night", int(ids[path]), "digit 0")
+    assert cas("export", "digits", "-o", tmp_path / "again.zip").status == 0
+    assert cas("import", tmp_path / "again.zip", "--workspace", tmp_path / "other").status == 0
+    kept = labels_in(Workspace(tmp_path / "other"))
+    assert kept == NUMBERS["labels"] | {path: {"name": "digit 0", "random": False}}
+
+
+@pytest.mark.parametrize(
+    ("harm", "lost"),
+    [
+        (lambda text: text[: text.rindex(b"digit")], 1),
+        (lambda text: text.replace(b'"name"', b'"nbme"', 1), 1),
+        (lambda text: text.replace(b'"random"', b'"rendom"', 1), 1),
+        (lambda text: text.replace(b'"digit 1"', b'"digit 1\xff', 1), 1),
+        (lambda text: text.replace(b'"images"', b'"imoges"'), 0),
+        (lambda text: b"", 33),
+    ],
+    ids=["cut off", "name", "random", "quote", "images", "empty"],
+)
+def test_damage_to_its_labels_is_named_and_costs_only_what_it_hit(
+    cas, digits, workspace, harm, lost
+):
+    (path,) = label_paths(digits, "night")
+    path.write_bytes(damaged := harm(path.read_bytes()))
+    kept = labels_in(workspace)
+    assert len(kept) == len(NUMBERS["labels"]) - lost
+    assert all(label == NUMBERS["labels"][image] for image, label in kept.items())
+    assert "labels of 'night' are damaged" in cas("mend", "digits").err
+    assert path.read_bytes() == damaged
+
+
+def test_it_keeps_its_labels_repair_added_model_and_names(digits, workspace):
+    assert labels_in(workspace) == NUMBERS["labels"]
+    study = read_study(workspace, "digits")
     repaired = study.learner(REPAIRED).record.repaired
     assert (repaired.parent, repaired.domain, repaired.labels) == (ERM, "night", 9)
     assert study.learner("mine").record.added.mean == (0.5, 0.5, 0.5)

@@ -19,6 +19,7 @@ def test_an_output_replaces_neither_a_studys_file_nor_a_pipe(cas, workspace, tmp
     (tmp_path / "link").symlink_to(study.manifest_path)
     os.mkfifo(tmp_path / "pipe")
     before = stamps(tmp_path)
+    words = (command, study.name, *(("c", "--draw", 5) if command == "label" else ()))
     for path in (
         study.manifest_path,
         study.edits_path,
@@ -26,8 +27,8 @@ def test_an_output_replaces_neither_a_studys_file_nor_a_pipe(cas, workspace, tmp
         workspace.locations_path(study.name),
         tmp_path / "link",
     ):
-        assert "a study's own files" in cas(command, study.name, "-o", path).mistake
-    assert "not a regular file" in cas(command, study.name, "-o", tmp_path / "pipe").mistake
+        assert "a study's own files" in cas(*words, "-o", path).mistake
+    assert "not a regular file" in cas(*words, "-o", tmp_path / "pipe").mistake
     assert (tmp_path / "pipe").is_fifo()
     assert stamps(tmp_path) == before
 
