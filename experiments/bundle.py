@@ -13,15 +13,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file, save
 
 from experiments.packing import pack
 from experiments.small_images import chosen, name_of, shrunk
 
 WHEELS = (
-    *("annotated-types", "beautifulsoup4", "cachetools", "diskcache", "mlxtend", "pebble"),
-    *("platformdirs", "pydantic", "pydantic-core", "soupsieve", "tomli-w", "typing-inspection"),
+    *("annotated-types", "beautifulsoup4", "cachetools", "diskcache", "humanize", "mlxtend"),
+    *("pebble", "platformdirs", "pydantic", "pydantic-core", "soupsieve", "tomli-w"),
+    "typing-inspection",
 )
 _PLATFORMS = ("manylinux_2_28_x86_64", "manylinux2014_x86_64")
 _QUALITIES = range(85, 0, -5)
@@ -31,7 +32,7 @@ _SAMPLE_STEP, _MARGIN = 25, 1.04
 def hub_files(repository: str) -> Iterable[tuple[Path, bytes]]:
     """The model as the hub's cache lays it out, with its kernels in half precision."""
     file = Path(hf_hub_download(repository, "model.safetensors"))
-    place = "hub" / file.parent.relative_to(constants.HF_HUB_CACHE)
+    place = Path("hub", *file.parent.parts[-3:])  # the model's folder, `snapshots` and a revision
     yield place.parents[1] / "refs" / "main", place.name.encode()
     yield place / "config.json", Path(hf_hub_download(repository, "config.json")).read_bytes()
     weights = load_file(file)

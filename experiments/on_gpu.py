@@ -22,9 +22,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 GPU_TESTS = (
-    "tests/extraction/test_passes.py",
-    "tests/training/test_run.py",
-    "tests/models/test_device.py",
+    "tests/engine/extraction/test_passes.py",
+    "tests/engine/training/test_run.py",
+    "tests/engine/test_device.py",
 )
 STEPS = ("tests", "benchmark", "training --stage long")
 _SECONDS_TO_END = 8

@@ -7,7 +7,9 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from experiments import bundle, on_gpu
 from experiments.side_by_side import read_table, work_off
@@ -42,6 +44,24 @@ def test_a_bundle_gives_python_its_packages_weights_and_images(packing, tmp_path
     assert len([*carried]) == len([*(tmp_path / "images").glob("*/*/*")]) > 0
 
 
+def test_weights_are_packed_where_the_hubs_cache_is_a_link(tmp_path, monkeypatch):
+    snapshot = Path("models--timm--tiny", "snapshots", "abc")
+    (folder := tmp_path / "real" / snapshot).mkdir(parents=True)
+    save_file({"bias": np.ones(2)}, folder / "model.safetensors")
+    (folder / "config.json").write_text("{}")
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "link"))
+    monkeypatch.setattr(bundle, "hf_hub_download", lambda _, name: folder / name)
+    files = dict(bundle.hub_files("timm/tiny"))
+    assert files[Path("hub/models--timm--tiny/refs/main")] == b"abc"
+    assert files["hub" / snapshot / "config.json"] == b"{}"
+
+
+def test_it_runs_every_test_that_needs_a_gpu():
+    marked = (x for x in on_gpu.ROOT.glob("tests/*/**/*.py") if b"mark.gpu" in x.read_bytes())
+    assert {on_gpu.ROOT / name for name in on_gpu.GPU_TESTS} == set(marked)
+
+
 def test_a_limit_that_leaves_no_room_is_named(packing):
     with pytest.raises(SystemExit, match="Raise --megabytes"):
         packing(0.001)
@@ -52,6 +72,7 @@ def test_a_missing_bundle_is_named(tmp_path):
         on_gpu.unpack(tmp_path, tmp_path / "unpacked")
 
 
+@pytest.mark.acceptance
 def test_an_experiment_resumes_from_its_table(tmp_path):
     table = tmp_path / "table.csv"
     table.write_text("seed,accuracy\n0,0.5\n")
