@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import bdtr, log_softmax
 
 from cas_core.errors import Undefined
 
@@ -100,6 +99,8 @@ class PairedMistakes(NamedTuple):
     @property
     def p_value(self) -> float:
         """The p-value of McNemar's exact test: twice the binomial tail of the smaller count."""
+        from scipy.special import bdtr
+
         return min(2 * float(bdtr(min(self), sum(self), 0.5)), 1)
 
     @property
@@ -110,6 +111,8 @@ class PairedMistakes(NamedTuple):
 
 def log_probabilities(logits: NDArray, labels: Integers) -> Matrix:
     """Return log softmax(logits)[i, labels[i]] for each row i."""
+    from scipy.special import log_softmax
+
     return log_softmax(logits.astype(np.float64), axis=1)[np.arange(len(labels)), labels]
 
 

@@ -3,6 +3,7 @@ import os
 import shutil
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,6 +67,7 @@ def demo_workspace(tmp_path_factory):
 def workers_in_process(monkeypatch):
     """Run tasks in a thread of this process, which saves a new worker's import of torch."""
     monkeypatch.setattr("cas_core.workers.WorkerProcess", lambda: ThreadPoolExecutor(1))
+    monkeypatch.setattr("cas_core.workers._process", cache(lambda: ThreadPoolExecutor(1)))
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from tests.support.images import write_shapes
 RELEASED = Path(__file__).with_name("fixtures") / "released"
 INTERFACE = json.loads((RELEASED / "interface.json").read_bytes())
 # CHANGELOG.md says why these are gone.
-WITHDRAWN = {"estimate"}
+WITHDRAWN = {"estimate", "is_recommended"}
 
 
 @pytest.fixture
@@ -108,7 +108,9 @@ def name_of(cells):
 def test_a_released_study_opens_with_the_same_numbers(study, cas, shapes):
     assert study == "shapes" or cas("example").status == 0
     for line, (keys, *rows) in json.loads((RELEASED / f"{study}.json").read_bytes()).items():
-        outcome = cas(*line.split(), "--json")
+        # A back-test no longer takes the study's saved K by itself.
+        saved = ("--k", 3) if line == "backtest shapes" else ()
+        outcome = cas(*line.split(), *saved, "--json")
         assert "damaged" not in outcome.err and "missing" not in outcome.err
         printed = outcome.json if isinstance(outcome.json, list) else [outcome.json]
         # The first keys name a row. Later scores may add rows to the back-test.

@@ -79,7 +79,8 @@ def choose_model(study: StudyReader, domain: str | None, fold: str | None = None
             accuracies = pd.Series({report.learner.id: report.accuracy for report in known})
             return Choice(known[0].learner, grounds, accuracies, [x.learner for x in known])
 
-    choice = _by_sources([rival for rival in rivals if not rival.record.repaired])
+    originals = [rival for rival in rivals if not rival.record.repaired]
+    choice = _by_sources(originals or rivals)  # a repair outlives the model that it was made from
     in_service = [x for x in repairs_of(study, choice.learner) if x in rivals]
     if in_service:
         return Choice(in_service[0], "sources", choice.accuracies, choice.rivals)

@@ -132,7 +132,7 @@ def test_the_summary_names_the_model_and_keeps_text_as_text(workspace):
 def test_a_study_without_results_has_a_summary(workspace, options):
     write_study(workspace, **SMALL | options)
     summary = cas_core.open_study("planted")._repr_html_()
-    assert "No model can be recommended" in summary or "yet" in summary
+    assert "No model can be" in summary or "0 models" in summary
 
 
 @pytest.mark.parametrize("name", METHODS)

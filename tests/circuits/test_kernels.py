@@ -122,7 +122,7 @@ def test_no_kernel_imports_torch_and_the_default_needs_only_numpy(pytestconfig):
     script = """
 import os, sys
 os.environ.pop("POT_BACKEND_DISABLE_PYTORCH", None)
-from cas_core.kernels.registry import KERNELS, similarity
+from cas_core.circuits.kernels.registry import KERNELS, similarity
 from tests.support.circuits import random_circuits
 circuits = random_circuits(1, 0)
 similarity("treelet", circuits, circuits)

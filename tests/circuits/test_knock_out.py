@@ -1,14 +1,14 @@
 import pandas as pd
 import pytest
 
-from cas_core.circuits.knockouts import toll, toll_sentences
+from cas_core.circuits.knockouts import knock_out_sentences
 
 
 def said_of(**classes):
     """Each class has its recall before and after, and the change in its logit."""
     rows = pd.DataFrame(classes.values(), columns=["before", "after", "logit_change"])
     rows = rows.assign(domain="art", images=10, change=rows["after"] - rows["before"])
-    return toll_sentences(toll(rows.assign(**{"class": list(classes)}), ["dog"])).striptags()
+    return knock_out_sentences(rows.assign(**{"class": list(classes)}), ["dog"]).striptags()
 
 
 @pytest.mark.parametrize(("logit", "worst"), [(-1, "horse"), (-3, "house")])

@@ -11,18 +11,20 @@ from cachetools import LRUCache
 from cas_core.circuits.drift import Drift
 from cas_core.circuits.kernels.registry import similarity
 from cas_core.ranking.backtest import backtest
-from cas_core.ranking.table import standings
+from cas_core.ranking.table import full_ranking
 from cas_core.settings.measurements import Setting
 from cas_core.study import measurements, memo
 from cas_core.study.effects import prune
 from cas_core.study.reader import read_study
+from cas_core.study.workspace import Workspace
 from experiments.abridging import abridge, featured_in, halved, merged
 from tests.support.studies import write_study
 from tests.support.tables import synthetic_table
 
 
-@pytest.fixture
-def studies(workspace):
+@pytest.fixture(scope="module")
+def studies(tmp_path_factory):
+    workspace = Workspace(tmp_path_factory.mktemp("abridged"))
     write_study(workspace, classes=5, targets=(None, "sketch"), widths=(96, 80, 24), heads=3)
     whole = read_study(workspace, "planted")
     abridge(whole, workspace.study("short"), featured_in(whole))
@@ -43,8 +45,9 @@ def test_a_merged_table_holds_the_same_circuits(k):
 def test_ranks_ties_noise_and_the_back_test_are_kept(studies):
     whole, short = studies
     assert whole.can_grow and not short.can_grow
-    for table in (standings, backtest):
-        ours, theirs = (table(study.pools, Setting()) for study in (short, whole))
+    rankings = [full_ranking(study, study.pools, Setting()) for study in (short, whole)]
+    backtests = [backtest(study.pools, Setting()) for study in (short, whole)]
+    for ours, theirs in (rankings, backtests):
         # Signal-to-noise divides by a small spread, which magnifies the edges' rounding.
         ratio = ours.columns.intersection(["signal_to_noise"])
         pd.testing.assert_frame_equal(ours[ratio], theirs[ratio], rtol=0.02)
@@ -96,6 +99,6 @@ def test_running_an_abridged_study_again_makes_it_whole(
 
 
 def test_two_featured_learners_do_not_pass_for_the_pool(studies):
-    rows = standings(studies[1].pools, Setting(k=10))
+    rows = full_ranking(studies[1], studies[1].pools, Setting(k=10))
     assert rows["cas"].notna().all() and rows["best_rank"].isna().all()
     assert rows["interval_reason"].str.contains("only for K = 30").all()

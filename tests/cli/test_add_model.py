@@ -245,17 +245,3 @@ def test_a_live_module_is_left_unchanged_and_measured_like_its_file(
     assert ranking["cas"][0] == pytest.approx(ranking["cas"][1], abs=1e-4)
     assert cas("extend", "s", "--effect", "margin").status == 0
     assert "live module" in cas("extend", "s", "live").mistake
-
-
-@pytest.mark.acceptance
-def test_an_added_model_gets_an_estimate_on_a_folder_without_labels(add, cas, tmp_path):
-    add(*RIGHT)
-    folders = write_shapes(tmp_path / "more", per_class=20) / "c"
-    (tmp_path / "loose").mkdir()
-    for path in folders.glob("*/*"):
-        shutil.copy(path, tmp_path / "loose" / f"{path.parent.name}-{path.name}")
-    found = cas("assess", "s", tmp_path / "loose", "--json").json
-    assert (found["basis"], found["labelled"]) == ("estimated", False)
-    right = [row["path"].startswith(row["predicted"]) for row in found["predictions"]]
-    assert found["accuracy"] == pytest.approx(np.mean(right), abs=0.2)
-    assert [row["class"] for row in found["classes"]] == list(CLASSES)

@@ -17,8 +17,11 @@ from cas_core.workers import WorkerProcess, call
 from tests.support.checkpoints import pixels_of
 from tests.support.factories import CODE, FLAGS, as_a_new_command, trained
 from tests.support.images import write_shapes
+from tests.support.references import write_references
 
 pytestmark = pytest.mark.usefixtures("workers_in_process")
+
+EXPORT = "out.safetensors"
 
 
 @pytest.fixture(scope="module")
@@ -64,14 +67,16 @@ def test_it_has_maps_knock_outs_assessment_repair_and_export(
     assert call(LayerCam(address, pixels, 0))["maps"].shape == (1, 16, 16)
 
     new = write_shapes(tmp_path / "new", ("d",), per_class=30, seed=1) / "d"
-    assert cas("assess", "s", new, "--factory", factory, "--json").json["learner"] == learner.id
+    eyes = [word for folder in write_references(tmp_path) for word in ("--reference", folder)]
+    assessed = cas("assess", "s", new, "--factory", factory, *eyes, "--json").json
+    assert assessed["learner"] == learner.id
     labels = [f"{path.relative_to(new)},{path.parent.name}" for path in new.glob("*/00[0-4].png")]
     (tmp_path / "labels.csv").write_text("\n".join(["path,class", *labels]))
-    flags = ("--labels", tmp_path / "labels.csv", "--factory", factory, "--json")
+    flags = ("--labels", tmp_path / "labels.csv", "--factory", factory, "--force", "--json")
     outcome = cas("repair", "s", "d", *flags).json
     assert (repaired := outcome["learner"]), outcome["reason"]
-    assert cas("export-model", "s", repaired, "-o", tmp_path / "out", "--factory", factory)[0] == 0
-    exported = cas_core.load_model(tmp_path / "out", factory=factory)
+    assert cas("export-model", "s", repaired, "-o", tmp_path / EXPORT, "--factory", factory)[0] == 0
+    exported = cas_core.load_model(tmp_path / EXPORT, factory=factory)
     head = exported.network.head
     assert not torch.allclose(head.bias, model.head[2].bias)
     assert cas("export-model", "s", repaired, "-o", tmp_path / "out.pt")[0] == 0
@@ -82,7 +87,7 @@ def test_it_has_maps_knock_outs_assessment_repair_and_export(
 def test_only_the_typed_flag_runs_its_code(add, cas, factory, shapes, tmp_path, monkeypatch):
     ranking = add("--factory", factory, "--json").json
     learner, new = ranking[0]["learner"], write_shapes(tmp_path / "new", ("x",), per_class=2) / "x"
-    assert cas("export-model", "s", learner, "-o", tmp_path / "out")[0] == 0
+    assert cas("export-model", "s", learner, "-o", tmp_path / EXPORT)[0] == 0
     assert cas("export", "s", "-o", tmp_path / "s.zip")[0] == 0
     as_a_new_command(tmp_path)
     monkeypatch.chdir(tmp_path)  # where the name that the study records would be found
@@ -92,13 +97,13 @@ def test_only_the_typed_flag_runs_its_code(add, cas, factory, shapes, tmp_path, 
     assert stored.json[0]["cas"] == ranking[0]["cas"] and flag in stored.err
     assert flag in cas("assess", "s", new).mistake
     assert flag in cas("extend", "s", "--effect", "margin").mistake
-    assert flag in cas("export-model", "s", learner, "-o", "again").mistake
+    assert flag in cas("export-model", "s", learner, "-o", "again.safetensors").mistake
 
     assert cas("import", "s.zip", "--study", "t")[0] == cas("locate", "t", shapes)[0] == 0
     assert flag in cas("extend", "t", "--effect", "margin").mistake
 
     with pytest.raises(cas_core.CasError, match=r"factory='mine\.py:build'"):
-        cas_core.load_model("out")
+        cas_core.load_model(EXPORT)
 
     (tmp_path / "add.toml").write_text('factory = "mine.py:build"')
     assert "only when you type --factory" in add("--config", "add.toml").mistake

@@ -43,6 +43,7 @@ from cas_core.workers import call
 from tests.support.effects import assert_close, table_of, wide_resnet
 from tests.support.images import write_shapes
 from tests.support.networks import TINY_MODELS, images, tiny_network
+from tests.support.references import write_references
 from tests.support.runs import tiny_request
 from tests.support.standin import NAME, Device, short_of_memory, standin_worker, transfers
 from tests.support.training import CLASSES, fold_data, small_backbone, small_spec
@@ -134,7 +135,7 @@ def whole_job(cas, executor, workspace, shapes, monkeypatch):
     study = read_study(workspace, "s")
     model, tuned = (study.learner(name).id for name in ("convnet-erm", "convnet-cirl-f"))
     give("assess", "s", shapes.parent / "new" / "d", "--learner", model)
-    labels = ("--labels", shapes.parent / "labels.csv")
+    labels = ("--labels", shapes.parent / "labels.csv", "--force")
     repaired = give("repair", "s", "d", "--learner", model, *labels, "--json").json
     assert repaired["learner"], repaired["reason"]
     give("export-model", "s", tuned, "-o", workspace.path / "model.safetensors")
@@ -164,6 +165,7 @@ def whole_job(cas, executor, workspace, shapes, monkeypatch):
 def test_the_whole_job_gives_the_cpus_numbers(worker, shapes, cas, tmp_path, monkeypatch):
     new = write_shapes(shapes.parent / "new", domains="d", per_class=26, size=16, seed=1)
     rows = [f"{path},{path.parent.name}\n" for path in sorted(new.rglob("*.png"))[1:]]
+    monkeypatch.setenv("CAS_REFERENCES", ",".join(map(str, write_references(tmp_path))))
     (shapes.parent / "labels.csv").write_text("path,class\n" + "".join(rows))
     found, devices = whole_job(cas, worker, Workspace(tmp_path / NAME), shapes, monkeypatch)
     assert devices == {NAME}

@@ -45,7 +45,7 @@ def test_a_reason_stands_in_for_rho(scores, outcomes, reason):
 
 
 def test_the_interval_over_clusters_equals_a_plain_bootstrap_and_is_wider(monkeypatch):
-    monkeypatch.setattr("cas_core.metrics._DRAWS", 200)
+    monkeypatch.setattr("cas_core.metrics._BOOTSTRAP_DRAWS", 200)
     rng = np.random.default_rng(1)
     clusters = np.repeat(range(6), [3, 5, 7, 11, 2, 13])
     x, y = (rng.normal(size=(2, 6))[:, clusters] + 0.2 * rng.normal(size=(2, 41))).round(1)

@@ -6,7 +6,9 @@ from scipy.special import softmax
 from scipy.stats import spearmanr
 
 from cas_core import CasError, open_study, register_score
-from cas_core.report.advice import Assessment
+from cas_core.report.advice import assessment
+from cas_core.report.summary import Summary
+from cas_core.settings.requests import AssessRequest
 from cas_core.study.reader import read_study
 from tests.support.apps import said, table
 from tests.support.browser import ROOT
@@ -86,7 +88,8 @@ def test_one_that_sees_new_images_scores_an_assessed_domain(workspace, plugin):
     write_study(workspace, classes=2, learners=1, assessed="new", k_max=4, widths=(4, 4, 4))
     register_score("seen", needs_target=True)(lambda m: m.logits(m.target).sum())
     study = read_study(workspace, "planted")
-    (value,) = Assessment(study, "new", study.default_setting).scores(study.folds[0])["seen"]
+    request = AssessRequest(study="planted", folder="new")
+    (value,) = assessment(Summary(study, "new"), request)["scores"]["seen"]
     assert value == pytest.approx(study.learners[0].predictions("new").logits.sum(), 1e-4)
 
 

@@ -10,8 +10,8 @@ import pytest
 from cas_core.errors import Undefined
 from cas_core.ranking.accuracy_table import (
     AccuracyTable,
-    Cell,
-    Row,
+    SeedMean,
+    TrainingRow,
     accuracy_csv,
     accuracy_html,
     accuracy_latex,
@@ -23,13 +23,17 @@ from cas_core.study.reader import read_study
 from tests.support.studies import write_study
 
 TINY = {"classes": 5, "domains": "abc", "widths": (8, 8)}
-NONE = Cell(nan, nan, 0)
+NONE = SeedMean(nan, nan, 0)
 NAMED = AccuracyTable(
     ["a_b & c", "=1+1"],
     [
-        Row("[x] <b>50%", [Cell(0.8126, 0.0123, 3), Cell(0.5, 0.1, 2)], Cell(0.65, 0.05, 2)),
-        Row("*\\input{x} $#~^|\n\n--y", [Cell(1, nan, 1), NONE], NONE),
-        Row("@SUM(A1) · é", [NONE, Cell(0, nan, 1)], NONE),
+        TrainingRow(
+            "[x] <b>50%",
+            [SeedMean(0.8126, 0.0123, 3), SeedMean(0.5, 0.1, 2)],
+            SeedMean(0.65, 0.05, 2),
+        ),
+        TrainingRow("*\\input{x} $#~^|\n\n--y", [SeedMean(1, nan, 1), NONE], NONE),
+        TrainingRow("@SUM(A1) · é", [NONE, SeedMean(0, nan, 1)], NONE),
     ],
 )
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.stats import spearmanr
 
+from cas_core import open_study
 from cas_core.metrics import cluster_interval
 from cas_core.ranking import backtest
 from cas_core.settings.measurements import Setting
@@ -99,3 +100,17 @@ def test_a_mean_over_fewer_folds_is_marked(planted):
         "one": " † (1 of 3 folds)",
         "gapped": " † (within a backbone: 1 of 3 folds)",
     }
+
+
+def test_a_saved_default_setting_never_enters_a_back_test(workspace, cas, monkeypatch):
+    """It may have been tuned with the held-out results in view."""
+    monkeypatch.setattr(backtest, "score_names", lambda _: ["cas"])
+    folder = write_study(workspace, classes=4, domains="abc", learners=8, widths=(64, 64))
+    papers, ranked = (cas(verb, "planted", "--json").json for verb in ("backtest", "rank"))
+    tuned = cas("backtest", "planted", "--k", 1, "--json").json
+    assert tuned[0]["spearman"] != papers[0]["spearman"]
+
+    folder.edit(lambda edits: setattr(edits, "default_setting", Setting(k=1)))
+    assert cas("rank", "planted", "--json").json[0]["cas"] != ranked[0]["cas"]
+    assert cas("backtest", "planted", "--json").json == papers
+    assert open_study("planted").backtest()["spearman"].item() == papers[0]["spearman"]

@@ -5,7 +5,6 @@ from itertools import combinations
 
 import numpy as np
 import pytest
-from cas_core.estimates.rates import rates
 from scipy.stats import spearmanr
 from sklearn.metrics import confusion_matrix
 
@@ -14,11 +13,12 @@ from cas_core.circuits.signals import signal_backtest
 from cas_core.circuits.similarity import mean_matrix
 from cas_core.data.splits import image_set
 from cas_core.errors import Undefined
+from cas_core.metrics import accuracy as accuracy_of
 from cas_core.ranking import backtest
+from cas_core.ranking.cautions import cautions
 from cas_core.ranking.certainty import inversions
-from cas_core.ranking.robustness import cautions
 from cas_core.ranking.scores import SCORES, Scoring, score_names, scored
-from cas_core.ranking.table import standings
+from cas_core.ranking.table import full_ranking, ranking
 from cas_core.settings.measurements import Measurement, Setting
 from cas_core.study.measurements import Predictions, write_predictions
 from cas_core.study.pools import series_of
@@ -50,11 +50,11 @@ def measurement(learner, kind, domain):
 
 def test_rho_and_regret_equal_those_worked_out_from_the_ranking(study):
     pool = study.fold("sketch").pools[0]
-    ranking = standings([pool], SETTING)
+    ranked = full_ranking(study, [pool], SETTING)
     rows = backtest.backtest([pool], SETTING).set_index("score")
     for score in ("cas", "source_accuracy", "recommended"):
-        accuracy, first = ranking["target_accuracy"], ranking[score] == ranking[score].max()
-        assert rows.loc[score, "spearman"] == pytest.approx(spearmanr(ranking[score], accuracy)[0])
+        accuracy, first = ranked["target_accuracy"], ranked[score] == ranked[score].max()
+        assert rows.loc[score, "spearman"] == pytest.approx(spearmanr(ranked[score], accuracy)[0])
         assert rows.loc[score, "regret"] == pytest.approx(accuracy.max() - accuracy[first].mean())
     assert set(rows.index[rows["needs_target"]]) == {"atc", "aline_d", "projnorm", "nuclear_norm"}
     assert "--projnorm" in rows.loc["projnorm", "reason"]
@@ -117,7 +117,7 @@ def test_asking_every_source_gives_the_whole_cas_its_rho(study):
 
 def test_an_estimate_comes_from_the_other_folds_alone(study):
     like, pool = series_of(study.pools)[0], study.fold("sketch").pools[0]
-    others = standings([p for p in like if p.target in ("art", "photo")], SETTING)
+    others = ranking([p for p in like if p.target in ("art", "photo")], SETTING)
     line = np.polyfit(others["cas"], others["target_accuracy"], 1)
     found = backtest.estimates(pool, like, SETTING, "cas")
     assert found["estimate"].tolist() == pytest.approx(np.polyval(line, found["value"]))
@@ -125,7 +125,7 @@ def test_an_estimate_comes_from_the_other_folds_alone(study):
 
 
 def test_ties_are_mutual_and_intervals_hold_their_score(study):
-    rows = standings(study.fold("sketch").pools[:1], SETTING).set_index("learner")
+    rows = full_ranking(study, study.fold("sketch").pools[:1], SETTING).set_index("learner")
     assert ((rows["cas_low"] < rows["cas"]) & (rows["cas"] < rows["cas_high"])).all()
     assert ((rows["best_rank"] <= rows["rank"]) & (rows["rank"] <= rows["worst_rank"])).all()
     tied = rows["tied_with"]
@@ -134,25 +134,25 @@ def test_ties_are_mutual_and_intervals_hold_their_score(study):
 
 
 def test_two_sources_give_intervals_but_no_statistics_across_domains(workspace):
-    (pool,) = planted(workspace, domains=("a", "b", "c")).pools
-    assert standings([pool], SETTING)[["cas", "cas_low", "best_rank"]].notna().all(axis=None)
+    study = planted(workspace, domains=("a", "b", "c"))
+    (pool,) = study.pools
+    rows = full_ranking(study, [pool], SETTING)
+    assert rows[["cas", "cas_low", "best_rank"]].notna().all(axis=None)
     with pytest.raises(Undefined, match="three source domains"):
         inversions(pool, SETTING)
 
 
 def test_a_k_too_large_for_intervals_says_so(study):
-    rows = standings(study.fold("sketch").pools[:1], Setting(k=12))
+    rows = full_ranking(study, study.fold("sketch").pools[:1], Setting(k=12))
     assert rows["cas"].notna().all() and rows["cas_low"].isna().all()
     assert rows["interval_reason"].str.contains("12").all()
 
 
-def test_rank_stays_in_cas_order_and_marks_the_recommended_learner(study, cas):
+def test_rank_stays_in_cas_order_whatever_orders_its_rows(study, cas):
     flags = ("planted", "--target", "sketch", "--k", 8, "--json")
     flags += ("--workspace", study.workspace.path)
     default, other = (cas("rank", *flags, *by).json[:8] for by in ((), ("--by", "Nuclear norm")))
     assert [row["rank"] for row in default] == list(range(1, 9))
-    (marked,) = (row for row in default if row["is_recommended"])
-    assert marked["recommended"] == max(row["recommended"] for row in default)
     norms = [row["nuclear_norm"] for row in other]
     assert norms == sorted(norms, reverse=True)
     assert "Did you mean 'cka'" in cas("rank", *flags, "--by", "ckaa").mistake
@@ -174,7 +174,7 @@ def test_naming_the_largest_class_of_95_4_1_is_warned_of(workspace):
     for source in learner.fold.sources:
         write_predictions(learner.folder, measurement(learner, "predictions", source), always)
     (learner,) = read_study(workspace, "planted").learners
-    assert rates(learner, *learner.fold.sources)[:2] == pytest.approx((0.95, 1 / 3))
+    assert accuracy_of(learner.confusion(*learner.fold.sources))[:2] == pytest.approx((0.95, 1 / 3))
     assert "no better than always naming the largest class" in cautions(learner)[0]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from cas_core.circuits.similarity import source_alignment
 from cas_core.ranking.scores import score_names
-from cas_core.ranking.variants import UNEVEN_HEADS, have_uneven_heads, neuron_cas
+from cas_core.ranking.variants import have_uneven_heads, heads_warning, neuron_cas
 from cas_core.settings.measurements import KERNELS, Setting
 from cas_core.study.effects import links
 from cas_core.study.measurements import read_table, write_table
@@ -49,5 +49,5 @@ def test_only_a_mixed_pool_is_warned_about(workspace, cas):
         mixed.append(have_uneven_heads(learners))
         listed.append("cas_neurons" in score_names(learners))
         told = " ".join(cas("rank", "planted", "--k", "4").err.split())
-        assert (UNEVEN_HEADS in told) == mixed[-1]
+        assert (heads_warning(learners) in told) == mixed[-1]
     assert (mixed, listed) == ([False, True, False], [True, True, False])

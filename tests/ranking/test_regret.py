@@ -5,7 +5,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from cas_core.errors import Undefined
-from cas_core.ranking.backtest import Outcomes, calibrate, calibration_errors, regret
+from cas_core.ranking.backtest import FoldScores, calibrate, calibration_errors, regret
 
 
 def test_regret_by_hand():
@@ -29,21 +29,21 @@ def test_calibration_errors_equal_cross_validation():
         groups=np.repeat(range(4), 7),
         cv=LeaveOneGroupOut(),
     )
-    folds = [*map(Outcomes, scores, accuracies), Outcomes([0.5], [np.nan])]
+    folds = [*map(FoldScores, scores, accuracies), FoldScores([0.5], [np.nan])]
     expected = np.abs(predicted.reshape(4, 7) - accuracies).mean(axis=1)
     assert_allclose(calibration_errors(folds), [*expected, np.nan])
 
 
 def test_an_estimate_stays_an_accuracy():
-    line = calibrate([Outcomes([0, 1], [0.2, 0.6])])
+    line = calibrate([FoldScores([0, 1], [0.2, 0.6])])
     assert_allclose(line.estimate([-5, 0.5, 5]), [0, 0.4, 1])
 
 
 def test_one_fold_or_constant_scores_give_a_reason():
     with pytest.raises(Undefined, match="other folds"):
-        calibration_errors([Outcomes([0, 1], [0.2, 0.6])])
+        calibration_errors([FoldScores([0, 1], [0.2, 0.6])])
     with pytest.raises(Undefined, match="differing scores"):
-        calibrate([Outcomes([1, 1], [0.2, 0.6])])
+        calibrate([FoldScores([1, 1], [0.2, 0.6])])
 
 
 @pytest.mark.parametrize("accuracies", [[0.7], [0.7, np.nan]])

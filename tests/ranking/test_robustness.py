@@ -1,22 +1,20 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
-from scipy.stats import permutation_test
-from sklearn.metrics import balanced_accuracy_score
 
 from cas_core.errors import Undefined
-from cas_core.ranking.robustness import Answers, lead_p_value, robustness
+from cas_core.ranking.robustness import RestyledLogits, robustness
 
 
 def answers(seed, skill=2.0, restyled_skill=1.0, mix=(0.5, 0.3, 0.2), images=199):
     labels = np.random.default_rng(images).choice(len(mix), images, p=mix)
     noise = np.random.default_rng(seed).normal(size=(2, images, len(mix))) + np.log(mix)
     truth = np.eye(len(mix))[labels]
-    return Answers(labels, noise[0] + skill * truth, noise[1] + restyled_skill * truth)
+    return RestyledLogits(labels, noise[0] + skill * truth, noise[1] + restyled_skill * truth)
 
 
 def score(*domains):
-    return robustness(domains).score
+    return robustness(domains)
 
 
 def test_it_equals_a_plain_implementation():
@@ -40,7 +38,7 @@ def test_it_equals_a_plain_implementation():
 @pytest.mark.parametrize("boldness", [0.2, 30])
 def test_boldness_alone_earns_nothing(boldness):
     labels, plain, restyled = usual = answers(0)
-    bold = Answers(labels, boldness * plain, boldness * restyled)
+    bold = RestyledLogits(labels, boldness * plain, boldness * restyled)
     assert score(bold) == pytest.approx(score(usual), abs=1e-4)
 
 
@@ -55,18 +53,3 @@ def test_a_learner_that_ignores_the_image_comes_last_at_95_to_4_to_1(seed):
 def test_a_domain_without_images_gives_a_reason():
     with pytest.raises(Undefined):
         score(answers(0), answers(0, images=0))
-
-
-def test_hits_add_up_to_balanced_accuracy():
-    labels, plain, restyled = found = answers(0)
-    balanced = [balanced_accuracy_score(labels, each.argmax(axis=1)) for each in (plain, restyled)]
-    assert robustness([found]).hits.sum() == pytest.approx(np.average(balanced, weights=(1, 4)))
-
-
-@pytest.mark.parametrize("skill", [1.2, 1.4, 1.7])
-def test_the_paired_test_agrees_with_flipping_signs(skill):
-    first, second = (robustness([x]).hits for x in (answers(1, restyled_skill=skill), answers(0)))
-    flipped = permutation_test((first - second,), np.sum, permutation_type="samples", rng=0)
-    ahead, behind = sorted([lead_p_value(first, second), lead_p_value(second, first)])
-    assert ahead == pytest.approx(flipped.pvalue, abs=0.03)
-    assert behind == lead_p_value(first, first) == 1

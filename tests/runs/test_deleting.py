@@ -8,6 +8,7 @@ from cas_core.estimates.labels import give_label
 from cas_core.estimates.repair import make_repair
 from cas_core.study.progress import holding
 from cas_core.study.reader import read_study
+from cas_core.study.references import reference_paths
 from tests.support.runs import stamps
 from tests.support.studies import write_study
 
@@ -23,8 +24,9 @@ def planted(workspace):
 def repair(workspace, planted):
     """The ids of a model, and of its repair for `night`."""
     study = read_study(workspace, "s")
-    give_label(study, "night", study.learners[0].predictions("night").ids[0], "class 000")
-    return study.learners[0].id, make_repair(study, study.learners[0], "night")
+    parent = study.learners[0]
+    give_label(study, parent, "night", parent.predictions("night").ids[0], "class 000")
+    return parent.id, make_repair(read_study(workspace, "s"), parent, "night")
 
 
 def ids(workspace, name="s"):
@@ -61,7 +63,7 @@ def test_only_the_named_model_goes_and_only_when_agreed(cas, workspace, planted,
         assert "is held" in cas("delete", "s", "--learner", erm.id, "--yes").mistake
     assert erm.id in cas("delete", "s", "--learner", "resnet18-erm").err
     assert stamps(planted.path, "*.safetensors").keys() == {
-        path for path in before if irm.path in path.parents
+        path for path in before if erm.path not in path.parents
     }
     assert planted.edits().unit_names == {irm.id: {"u": "y"}}
     assert [row["learner"] for row in cas("rank", "s", "--k", 2, "--json").json] == [irm.id]
@@ -97,6 +99,7 @@ def test_a_domain_goes_with_its_measurements_and_labels(cas, workspace, planted,
     ranking = cas("rank", "s", "--k", 2, "--json").json
     learners = read_study(workspace, "s").learners
     there = {s.path for x in learners for m, s in x.files.items() if m.images.domain == "night"}
+    there |= set(map(str, reference_paths(planted, "night")))
     before = stamps(planted.path, "*.safetensors")
     assert "labels" in cas("delete", "s", "--domain", "Night", "--yes").err
     assert set(map(str, before.keys() - stamps(planted.path, "*.safetensors").keys())) == there
@@ -110,6 +113,8 @@ def test_repairs_and_labels_travel_in_an_archive(cas, workspace, planted, repair
     cas("export", "s", "-o", tmp_path / "s.zip", "--no-weights")
     cas("import", tmp_path / "s.zip", "--study", "t")
     here, there = (read_study(workspace, name).learner(repair[1]) for name in "st")
-    assert there.adapted_to.tolist() == here.adapted_to.tolist() != []
+    assert there.fitted_to.tolist() == here.fitted_to.tolist()
+    assert there.fair_answers("night").tolist() == here.fair_answers("night").tolist()
+    assert there.folder.repair_path.read_bytes() == here.folder.repair_path.read_bytes()
     (labels,) = workspace.study("t").path.glob("labels/*")
     assert labels.read_bytes() == (planted.path / "labels" / labels.name).read_bytes()

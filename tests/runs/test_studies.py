@@ -113,7 +113,7 @@ def test_a_missing_catalog_is_named_and_written_again(
     (path,) = finished.path.glob(f"catalogs/*/{name}")
     ranking, learner = cas("rank", "s", "--k", 2, "--json").json, finished.learners()[0].id
     path.unlink()
-    output = ("-o", tmp_path / "out")
+    output = ("-o", tmp_path / "out.safetensors")
     for command in (
         ("export", "s", *output),
         ("report", "s", "--no-images", *output),

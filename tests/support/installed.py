@@ -11,6 +11,7 @@ from tests.support.images import write_shapes
 
 _TINY_RUN = [
     *("--study", "shapes", "--target", "c", "--backbone", "convnet"),
+    *("--objective", "erm", "--objective", "coral"),
     *("--recipe", "steps=6", "--recipe", "pretrain_steps=6", "--extraction", "images_per_class=2"),
 ]
 
@@ -35,10 +36,11 @@ def run_a_study_and_visit_every_page(environment, folder, browser):
 
     shapes = write_shapes(folder / "shapes", per_class=6)
     call(cas, "--workspace", workspace.path, "run", shapes, *_TINY_RUN, cwd=folder)
-    (row,) = json.loads(call(cas, "--workspace", workspace.path, "rank", "shapes", "--json"))
+    rows = json.loads(call(cas, "--workspace", workspace.path, "rank", "shapes", "--json"))
+    (star,) = (row for row in rows if row["is_model_to_take"])
     with serving(workspace, (cas, "app", "--port"), folder) as server:
         visitor = Visitor(browser).open(server.url("Ranking"))
-        assert f"{row['cas']:.3f}" in visitor.finding
+        assert star["label"] in visitor.finding
         findings = {visitor.follow(name).finding for name in page_files() if name != HOME}
         assert len(findings) == len(page_files()) - 1
         assert visitor.follow(HOME).finding
