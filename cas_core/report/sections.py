@@ -99,7 +99,9 @@ def circuit_diffs(summary: Summary, setting: Setting) -> Markup:
     if not drift.pairs:
         drift = drift_views(learner, setting)[0]
     emphasis = Emphasis(study.unit_names.get(learner.id, {}))
-    for index in summary.at_risk or featured(learner, setting, [], CLASSES_NAMED):
+    is_absent = summary.report.classes["verdict"] == "absent"
+    drifting = [x for x in featured(learner, setting, [], len(is_absent)) if not is_absent[x]]
+    for index in summary.at_risk or drifting[:CLASSES_NAMED]:
         name = learner.classes[index]
         first, second = (Side(domain, name) for domain in drift.pair_of(index, index))
         graph = comparison.compare(learner, first, second, setting)

@@ -36,6 +36,7 @@ from cas_core.display.text import counted, message
 from cas_core.errors import Undefined
 from pages.parts.activity import offer_backbone, offer_more
 from pages.parts.charts import cell_of, chart, choose_cell
+from pages.parts.examples import numbers_only
 from pages.parts.links import bound, change, choice, link
 from pages.parts.selection import Selection
 from pages.parts.widgets import finding, heading, note, notice, number, percent, say, table
@@ -160,7 +161,10 @@ def response_heatmap(state: DriftState, shown: Sequence[int]) -> None:
     chosen, response = state.chosen, state.response
     heading("Does it matter? [[response|Response]] R")
     if response is None:
-        notice("{}", message(state.why_no_response or ""))
+        if chosen.study.can_grow:
+            notice("{}", message(state.why_no_response or ""))
+        else:
+            numbers_only(chosen, "Drift")
         return
     classes, head = Axis(chosen.classes, shown=shown), response.heads[0]
     chart(

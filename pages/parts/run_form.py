@@ -21,6 +21,7 @@ from cas_core.settings.backbones import hub_repository
 from cas_core.settings.config import anchored, as_config, parse_config
 from cas_core.settings.names import REGULARIZERS
 from cas_core.settings.objectives import OBJECTIVES, objective_label
+from cas_core.settings.plugins import admitted_factory
 from cas_core.settings.pools import learner_specs
 from cas_core.settings.requests import AddModelRequest, DemoRequest, Request, RunRequest
 from cas_core.study.progress import RunFolder, runs_of
@@ -241,6 +242,8 @@ def _offer(workspace: Workspace, request: RunRequest | AddModelRequest, catalog:
     if isinstance(request, RunRequest):
         has_work = _describe_training(workspace, request, catalog)
     else:
+        if request.factory:
+            admitted_factory(request.factory)  # a visitor cannot name code, and is told so here
         for checkpoint in request.checkpoint:
             if not hub_repository(checkpoint):
                 checkpoint_in(Path(checkpoint))  # a mistyped path is refused here, and not later

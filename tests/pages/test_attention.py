@@ -51,12 +51,12 @@ def encoded(image, form="PNG"):
 def test_columns_follow_the_ranking_and_the_twins_stand_together(show, demo):
     ranking = open_study("demo", demo.workspace.path).ranking().query("ratio == 4")
     wanted = [f"{x.objective.upper()} #{x.rank} · CAS {x.cas:.3f}" for x in ranking.itertuples()]
-    app = show(beside=",".join(ranking["learner"][::-1]))
+    app = show(learner=ranking["learner"].iloc[0], beside=",".join(ranking["learner"][::-1]))
     assert [block[0] for block in grid(app)] == [["street new domain", *wanted]] * 2
     for row in (row for block in grid(app) for row in block[1:]):
         assert all(re.fullmatch(r"(digit 1|× digit [023]) \d+%", cell) for cell in row[1:])
 
-    app = show()
+    app = show(learner=ranking["learner"].iloc[0])
     titles = [heading.split()[0] for heading in grid(app)[0][0]]
     assert abs(titles.index("CIRL") - titles.index("ERM")) == 1
     stored = demo.learner("convnet-cirl").predictions("street")
@@ -79,7 +79,7 @@ def test_each_method_draws_its_own_maps(show, monkeypatch, method, function):
 def test_ranking_sets_cirls_maps_beside_erms(run_page, demo):
     ranking = open_study("demo", demo.workspace.path).ranking()
     twins = ranking.query("ratio == 4 and objective in ('erm', 'cirl')")
-    app = run_page(demo.workspace, "Ranking")
+    app = run_page(demo.workspace, "Ranking", learner=twins["learner"].iloc[0])
     for headings, *_ in grid(app):
         assert headings[1:] == [
             f"{x.objective.upper()} #{x.rank} · CAS {x.cas:.3f}" for x in twins.itertuples()
@@ -162,7 +162,7 @@ def test_the_cirl_view_shows_which_concepts_each_twin_leans_on(show):
 
 def test_without_a_cirl_learner_its_run_is_offered(show, demo, started, monkeypatch):
     shutil.rmtree(demo.learner("convnet-cirl").folder.path)
-    app = show(view="CIRL")
+    app = show(view="CIRL", learner=demo.learner("convnet-erm-r4").id)
     assert said(app, "finding").startswith("No CIRL model")
     press(app, "Train its CIRL twin")
     assert [request.command() for request in started] == [app.code[0].value]
@@ -192,6 +192,7 @@ def test_without_images_the_page_asks_where_they_are(show, demo, tmp_path, monke
         assert str(tmp_path) not in said(show())
 
 
+@pytest.mark.acceptance
 def test_in_a_browser_from_the_grid_to_an_upload_and_the_mix(demo, browser, tmp_path):
     write_study(demo.workspace, learners=1, widths=(23, 29), weights=True)
     with serving(demo.workspace) as server:

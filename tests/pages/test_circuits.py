@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import networkx as nx
 import pytest
 
+from cas_core.circuits.explanation import explanation
 from cas_core.study.reader import read_study
 from cas_core.workers import call
 from tests.support.apps import said, table
@@ -46,7 +47,10 @@ def click_unit(visitor, unit):
 
 def test_knocking_out_every_lost_unit_and_sufficiency(demo_workspace, run_page, monkeypatch):
     monkeypatch.setattr("pages.parts.circuits.ask", call)
-    app = run_page(demo_workspace, "Circuits", first="printed", second="street", view="Sufficiency")
+    # At r = 16 a circuit holds its whole site, and so has no unit to lose.
+    learner = read_study(demo_workspace, "demo").learner("convnet-erm-r4")
+    link = {"learner": learner.id, "first": "printed", "second": "street", "view": "Sufficiency"}
+    app = run_page(demo_workspace, "Circuits", **link)
     label, lost = re.search(r"(digit \d) loses (\d+) of", said(app)).groups()
     assert f"With only its circuit on, {label} in street is recognised in" in said(app)
     next(each for each in app.button if "every lost unit" in each.label).click().run()
@@ -62,19 +66,20 @@ def test_knocking_out_every_lost_unit_and_sufficiency(demo_workspace, run_page, 
     assert "Knocked out" not in said(app) and not said(app, "warning")
 
 
-def test_a_class_with_no_image_in_a_domain_loses_nothing(served, run_page, visit):
+def test_a_class_with_no_image_in_a_domain_loses_nothing(served, run_page):
     write_study(served, "absent", absent={"photo": 0}, **SMALL)
     link = {"study": "absent", "cls": "dog", "first": "art", "second": "photo", "k": 5}
     reason = "There is no image of dog in photo, so it has no circuit there."
-    user = visit("Circuits", **link)
-    assert user.finding == reason and "lost" not in user.text
-    assert not user.page.locator(".circuit").count()
+    app = run_page(served, "Circuits", **link)
+    assert said(app, "finding") == reason and "lost" not in said(app)
+    assert not [x for x in app.get("bidi_component") if x.proto.id.endswith("graph")]
     assert reason in said(run_page(served, "Tune", **link), "notice")
     assert "A class has no image here" in said(run_page(served, "Drift", **link))
     mean = table(run_page(served, "Drift", study="absent", k=5), "classes").set_index("class")
     assert tuple(mean.loc["dog", ["verdict", "images"]]) == ("drifts", 16)
 
 
+@pytest.mark.acceptance
 def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(served, visit, tmp_path):
     name = "</script><img src=x> ![a](b) __init__ 猫"
     write_study(served, "circuit-names", classes=HOSTILE, domains=HOSTILE[:3], heads=3, **SMALL)
@@ -113,10 +118,13 @@ def test_names_stay_text_in_the_page_and_its_exports_and_the_zoom_survives(serve
     assert (len(visitor.requests), visitor.errors) == (1, [])
 
 
+@pytest.mark.acceptance
 def test_from_a_card_to_a_name_that_the_graph_shows_whole(served, visit):
     options = NEW_DOMAIN | {"learners": 1, "weights": False, "assessed": None, "each": 20}
     write_study(served, "story", **options | {"classes": HOSTILE}, pictures=True)
-    user = visit("Circuits", study="story")
+    study = read_study(served, "story")
+    falling = explanation(study, study.learners[0], "sketch").name
+    user = visit("Circuits", study="story", cls=falling)
     page = user.page
     units = page.locator(".cas-unit .title").evaluate_all("all => all.map(x => x.title)")
     assert view(user, "Object.keys(view.frame.places)") == units
@@ -138,7 +146,9 @@ def test_from_a_card_to_a_name_that_the_graph_shows_whole(served, visit):
 def test_without_features_the_page_offers_them_and_shows_the_circuits(workspace, run_page):
     write_study(workspace, **SMALL, weights=True)
     app = run_page(workspace, "Circuits", k=5)
-    assert "the study needs features" in said(app) and " loses " in said(app, "finding")
+    assert "Its features on 'art' have not been measured" in said(app) and " loses " in said(
+        app, "finding"
+    )
 
 
 @pytest.mark.parametrize(

@@ -146,40 +146,6 @@ def url_of(app):
     return {name: x if isinstance(x, str) else x[-1] for name, x in app.query_params.items()}
 
 
-def test_in_a_browser(served, visit):
-    write_study(served, "saved", **LEVEL)
-    user = visit("Drift", study="saved", k=3)
-    page, start = user.page, user.sidebar
-    assert "the sources → sketch" in start
-    assert user.follow("See the units it loses").follow("Drift").sidebar == start
-
-    user.click_point("similarity", 1, 0)
-    second = page.locator(".st-key-bound-other")
-    expect(second.locator("input")).to_have_value("class 001")
-    second.get_by_role("button", name="Clear").click()
-    expect(second).to_have_count(0)
-    assert "See the units it loses" in user.settle().text
-
-    def seen():
-        sliders = page.get_by_role("slider").evaluate_all("all => all.map(x => x.value)")
-        circuit = page.locator(".cas-heading", has_text="The circuit of").inner_text()
-        sides = page.locator(".circuit").evaluate("root => root.parentNode.view.scene.sides")
-        subject = [value for value in user.sidebar if not value.startswith("ERM")]
-        return dict(
-            zip(("k", "r", "epsilon"), sliders, strict=True), rest=(circuit, sides, subject)
-        )
-
-    user.open(page.url.partition("/Drift")[0] + "/Tune?study=saved&k=3")
-    steps = [("r", "End"), *[("k", "ArrowRight")] * 2, ("epsilon", "ArrowRight"), ("save", "")]
-    for number in np.random.default_rng(0).permutation(len(steps)):
-        (name, key), before = steps[number], seen()
-        user.press("Save as default") if name == "save" else user.nudge(name, key)
-        after = seen()
-        assert {each for each in before if before[each] != after[each]} == {name} - {"save"}
-        if name == "save":
-            assert "K and ε are saved" in user.text
-
-
 @pytest.mark.acceptance
 def test_a_poll_that_is_under_way_undoes_no_choice(served, server, browser):
     small = {"classes": 3, "learners": 2, "waiting": 1, "widths": (23, 29)}

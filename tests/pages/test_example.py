@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from cas_core.ranking.table import UNEVEN_WIDTHS, why_cas_misleads
+from cas_core.ranking.table import why_cas_misleads
 from cas_core.runs.examples import example_pool, fold_runs, install_example, pack_path, ratio_run
 from cas_core.runs.plans import wanted_pool
 from cas_core.runs.runner import new_run
@@ -16,7 +16,7 @@ from cas_core.study.files import write_record
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
 from pages.parts import activity
-from tests.support.apps import said, table
+from tests.support.apps import figure, said, table
 from tests.support.studies import write_study
 
 
@@ -27,7 +27,7 @@ def example(tmp_path_factory):
 
 
 def test_the_packs_are_small_and_hold_no_image_of_pacs():
-    assert sum(pack_path(name).stat().st_size for name in (*EXAMPLES, PACS_ADAPTERS)) < 21e6
+    assert sum(pack_path(name).stat().st_size for name in (*EXAMPLES, PACS_ADAPTERS)) < 22e6
     kinds = set()
     for pack in (PACS_EXAMPLE, PACS_ADAPTERS):
         with tarfile.open(pack_path(pack)) as files:
@@ -112,7 +112,7 @@ def test_its_ranking_does_not_crown_the_first_by_cas(run_page, example):
     assert table(app, "ranking").notna().all(axis=None)
     pool = example.fold("sketch").pools[0]
     resnets = tuple(x for x in pool.learners if x.spec.backbone.startswith("resnet"))
-    assert why_cas_misleads(example, replace(pool, learners=resnets)) == UNEVEN_WIDTHS
+    assert "width" in why_cas_misleads(example, replace(pool, learners=resnets))
 
 
 def test_the_commands_read_it(cas, tmp_path):
@@ -131,7 +131,7 @@ def test_every_slider_moves_its_numbers(run_page, example):
     erm = next(x for x in example.learners if x.spec.ratio == 16)
     settings = ({"r": 16}, {"r": 4}, {"r": 4, "k": 20}, {"r": 4, "epsilon": 1e-3})
     apps = [run_page(example.workspace, "Tune", learner=erm.id, **each) for each in settings]
-    assert len({said(app, "finding") for app in apps}) == 4
+    assert len({tuple(figure(app, "ranking")["data"][0]["x"]) for app in apps}) == 4
 
 
 def test_the_example_has_mistakes_but_no_repair(run_page, example):

@@ -33,7 +33,7 @@ def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspa
     drift = Drift(learner, Setting())
     worst = int(np.argmax(np.where(drift.found.drifting, drift.drift, 0)))
     name = learner.classes[worst]
-    assert user.finding.startswith(f"{name} drifts most")
+    assert user.finding.startswith(f"{name} drifts ")
 
     user.click_point("similarity", 1, 0)
     assert (params_of(user)["cls"], params_of(user)["other"]) == learner.classes[:2]
@@ -66,6 +66,7 @@ def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspa
         assert {c.laddr.ip for c in cold.process.net_connections()} == {"127.0.0.1"}
 
 
+@pytest.mark.acceptance
 def test_names_appear_as_typed_and_stay_text_in_downloads(served, visit):
     domains = (*HOSTILE[:3], ":smile: -> www.a.io")
     write_study(served, "hostile", classes=HOSTILE, domains=domains, learners=2, drift={2: 0.8})

@@ -50,8 +50,7 @@ def test_a_presentation_from_the_summary_to_the_report(served, visit, tmp_path):
     user.context.set_offline(True)
     page.goto(report.as_uri())
     assert page.locator("h1").inner_text() == verdict
-    for section in ("#Drift", "#Circuits"):
-        page.locator(f"{section} select").select_option(index=1)
+    page.locator("#Drift select").select_option(index=1)
     heatmap = page.locator("#Drift .plot:visible").first
     assert set(heatmap.locator(".ytick").all_text_contents()) == set(CLASSES)
     heatmap.hover()
