@@ -47,6 +47,11 @@ class Share(NamedTuple):
 NO_SHARE = Share(np.nan, np.nan, np.nan)
 
 
+def mean_of_known(arrays: ArrayLike) -> Matrix:
+    """Return each cell's mean over the arrays in which it is not NaN, or NaN if there are none."""
+    return np.ma.masked_invalid(np.asarray(arrays)).mean(axis=0).filled(np.nan)
+
+
 def confusion(labels: ArrayLike, predicted: ArrayLike, classes: int) -> Integers:
     """Return counts [true class, predicted class]. Images with a negative label are left out."""
     truth, answers = np.asarray(labels, np.int64), np.asarray(predicted, np.int64)

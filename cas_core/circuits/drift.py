@@ -21,7 +21,7 @@ from cas_core.circuits.similarity import circuits_of, mean_matrix, similarity_ma
 from cas_core.display.heatmaps import Axis, Shading, drift_marks, entanglement_marks, heatmap
 from cas_core.display.text import Markup, counted, listed, markup
 from cas_core.errors import Undefined
-from cas_core.metrics import Matrix
+from cas_core.metrics import Matrix, mean_of_known
 from cas_core.settings.measurements import Setting
 from cas_core.study.learner import Learner, extent
 
@@ -90,7 +90,7 @@ class Drift:
         if self.to is None or not self.pairs:
             return mean_matrix(self.learner, self.setting)
         matrices = [similarity_matrix(self.learner, *pair, self.setting) for pair in self.pairs]
-        return np.ma.masked_invalid(matrices).mean(axis=0).filled(np.nan)
+        return mean_of_known(matrices)
 
     @property
     def drift(self) -> Matrix:

@@ -96,7 +96,7 @@ class HeadUnits:
     weight: Matrix  # [c, m], centred over classes: what is added to all logits changes no answer
     source: UnitValues
     new: UnitValues
-    estimated: bool = False  # whether the new images' classes are
+    estimated: bool = False  # whether the new images' classes come from the estimate
 
     @property
     def noun(self) -> str:

@@ -5,11 +5,11 @@
    halves of different domains.
 3. Drift, entanglement and distinctness each count only where they exceed the noise.
 
-The shipped examples keep only the result for most models, which `stored_statistic` reads.
+The shipped examples keep only the result for most models, as a `stored_statistic`.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from cas_core.circuits.kernels.matching import Pairs, Progress, edge_slots
 from cas_core.circuits.kernels.registry import estimated_seconds, progress_of, similarity_among
 from cas_core.circuits.similarity import remedy_for, split_cells
 from cas_core.errors import Undefined
-from cas_core.metrics import Matrix
+from cas_core.metrics import Matrix, mean_of_known
 from cas_core.settings.measurements import KernelName, Setting
 from cas_core.study import memo
 from cas_core.study.cache import DerivedCache
@@ -32,7 +32,6 @@ from cas_core.study.effects import (
     prune,
     require_groups,
 )
-from cas_core.study.files import read_arrays
 from cas_core.study.learner import Learner, outline
 from cas_core.study.measurements import read_table
 from cas_core.study.memo import Stamp, cached
@@ -114,7 +113,7 @@ def noise_floor(
 
 def mean_floor(floors: Sequence[NoiseFloor]) -> NoiseFloor:
     """Return the floor for a mean of matrices: each class's mean over the pairs that measure it."""
-    return NoiseFloor(*np.ma.masked_invalid(np.array(floors)).mean(axis=0).filled(np.nan))
+    return NoiseFloor(*mean_of_known(floors))
 
 
 def signal_to_noise(floor: NoiseFloor) -> float:
@@ -169,7 +168,7 @@ def separation(similarities: Matrix) -> float:
 def pair_floor(learner: Learner, pair: Pair, setting: Setting) -> NoiseFloor:
     """Return a model's noise floor for two domains."""
     files = [learner.effects_file(domain, setting) for domain in sorted(pair)]
-    stored = stored_statistic(learner, floor_name(learner, pair), setting)
+    stored = learner.stored_statistic(floor_name(learner, pair), setting)
     with remedy_for(learner, setting):
         return NoiseFloor(*(_floor(learner.cache, files, setting) if stored is None else stored))
 
@@ -192,20 +191,3 @@ def _halves(file: Stamp, k: int, epsilon: float) -> Halves:
 def floor_name(learner: Learner, pair: Pair) -> str:
     """Return a stored floor's name. It numbers the domains, since their names may hold anything."""
     return "floor." + ".".join(sorted(str(learner.domains.index(domain)) for domain in pair))
-
-
-def stored_statistic(
-    learner: Learner, name: str, setting: Setting | None = None
-) -> NDArray[Any] | None:
-    """Return a result that an example stores, or None. Give the setting if it depends on one."""
-    summaries = learner.measurements("summary")
-    if not summaries:
-        return None
-    value = memo.read(learner.files[summaries[0]], read_arrays).get(name)
-    stored = summaries[0].setting
-    if value is not None and setting and stored and setting != stored:
-        raise Undefined(
-            f"The example keeps most models' noise only for K = {stored.k}, "
-            f"ε = {stored.epsilon:g} and the {stored.kernel} kernel."
-        )
-    return value

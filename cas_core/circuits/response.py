@@ -27,7 +27,7 @@ from cas_core.circuits.head_units import LEAST_FALL, HeadKind, HeadUnits, head_u
 from cas_core.display.heatmaps import Axis, Shading, drift_marks, entanglement_marks, heatmap
 from cas_core.display.text import Markup, counted, joined, listed, markup
 from cas_core.errors import Undefined
-from cas_core.metrics import Matrix
+from cas_core.metrics import Matrix, mean_of_known
 from cas_core.study.reader import StudyReader
 
 # A class is entangled with a rival if it sets off the rival's circuit half as far as its own, and
@@ -45,7 +45,7 @@ class Response:
     @cached_property
     def matrix(self) -> Matrix:
         """R, with NaN for a class that has no images or no circuit."""
-        return _mean([drive @ change.T for drive, change in self._factors])
+        return mean_of_known([drive @ change.T for drive, change in self._factors])
 
     @cached_property
     def lead(self) -> Matrix:
@@ -61,7 +61,7 @@ class Response:
     @cached_property
     def harmed(self) -> NDArray[np.bool_]:
         """Whether each class's recall falls. The mean over the pairs of sources has no fall."""
-        return _mean([head.falls for head in self.heads]) >= LEAST_FALL
+        return mean_of_known([head.falls for head in self.heads]) >= LEAST_FALL
 
     @property
     def facts(self) -> dict[str, object]:
@@ -106,10 +106,6 @@ class Response:
     @property
     def _other_cells(self) -> Matrix:
         return np.where(np.eye(len(self.matrix), dtype=bool), np.nan, self.matrix)
-
-
-def _mean(arrays: Sequence[Matrix]) -> Matrix:
-    return np.ma.masked_invalid(arrays).mean(axis=0).filled(np.nan)
 
 
 def faithful_k(heads: Sequence[HeadUnits]) -> int:

@@ -49,6 +49,7 @@ class Shading(NamedTuple):
     scale: Scale = BLUES
     top: float = 1
     zeros: bool = True  # whether a 0 is printed
+    bottom: float = 0  # values beyond `bottom` and `top` get the colour of that end
 
 
 class Marks(NamedTuple):
@@ -84,7 +85,7 @@ def heatmap(
         "z": shown,
         "x": x,
         "y": y,
-        "zmin": 0,
+        "zmin": shading.bottom,
         "zmax": shading.top,
         "colorscale": shading.scale,
         "xgap": gap,

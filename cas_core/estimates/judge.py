@@ -59,7 +59,7 @@ class ReferenceFeatures(NamedTuple):
 class Judgement(NamedTuple):
     """What the references make of n new images."""
 
-    probabilities: Matrix  # [n, c]. A row lacks of 1 the chance that the image is of no class
+    probabilities: Matrix  # [n, c]. 1 minus a row's sum is the chance of being of no class
     unknown: Mask  # [n]: the images that seem to be of no class
     clear: Mask  # [n]: those that both their own votes and their neighbours leave in no doubt
     answers: Integers  # [references, n]: the class that each reference gives by itself

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtr, ndtri, softmax
 
-from cas_core.circuits.noise import Pair, stored_statistic
+from cas_core.circuits.noise import Pair
 from cas_core.errors import Undefined
 from cas_core.metrics import Matrix, rank_correlation
 from cas_core.study.learner import Learner
@@ -188,7 +188,7 @@ LIKENESS: dict[str, Callable[[Any, Any], float]] = {"cka": linear_cka, "svcca": 
 @cached()
 def feature_likeness(learner: Learner, name: str) -> float:
     """Return `cka`, `svcca` or `rsa`, as the mean over a model's pairs of sources."""
-    if (stored := stored_statistic(learner, name)) is not None:
+    if (stored := learner.stored_statistic(name)) is not None:
         return float(stored)
 
     def between(pair: Pair) -> float:

@@ -17,7 +17,7 @@ from scipy.special import stdtrit
 from cas_core.circuits.drift import Drift
 from cas_core.circuits.kernels.matching import Progress
 from cas_core.circuits.kernels.registry import estimated_seconds, similarity
-from cas_core.circuits.noise import REPLICATES, signal_to_noise, stored_statistic
+from cas_core.circuits.noise import REPLICATES, signal_to_noise
 from cas_core.circuits.similarity import (
     alignment,
     circuits_of,
@@ -134,7 +134,7 @@ def _reach(shares: Matrix, level: float) -> Matrix:
 
 def learner_replicates(learner: Learner, setting: Setting) -> Matrix:
     """Return a model's `replicates` over its sources."""
-    if (stored := stored_statistic(learner, REPLICATES, setting)) is not None:
+    if (stored := learner.stored_statistic(REPLICATES, setting)) is not None:
         return stored
     files = [learner.find("effects", source, setting.effect) for source in learner.fold.sources]
     with remedy_for(learner, setting):

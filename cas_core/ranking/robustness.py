@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cas_core.circuits.noise import stored_statistic
 from cas_core.data.splits import image_set
 from cas_core.errors import Undefined
 from cas_core.metrics import Floats, Integers, calibrating_scale, log_probabilities
@@ -55,7 +54,7 @@ def recommended(learner: Learner) -> float:
         raise Undefined(f"It has seen {repaired.domain!r}, so no source-only score is its own.")
     if doubt := may_have_seen_validation(learner):
         raise Undefined(doubt)
-    if (stored := stored_statistic(learner, "recommended.score")) is not None:
+    if (stored := learner.stored_statistic("recommended.score")) is not None:
         return float(stored)
     domains = []
     for source in learner.fold.sources:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -204,6 +204,20 @@ class Learner:
         if not self.record.repaired:
             return found
         return replace(found, labels=np.where(np.isin(found.ids, self.fitted_to), -1, found.labels))
+
+    def stored_statistic(self, name: str, setting: Setting | None = None) -> NDArray[Any] | None:
+        """Return a result that an example stores, or None. Give any setting that it depends on."""
+        summaries = self.measurements("summary")
+        if not summaries:
+            return None
+        value = memo.read(self.files[summaries[0]], read_arrays).get(name)
+        stored = summaries[0].setting
+        if value is not None and setting and stored and setting != stored:
+            raise Undefined(
+                f"The example keeps most models' noise only for K = {stored.k}, "
+                f"ε = {stored.epsilon:g} and the {stored.kernel} kernel."
+            )
+        return value
 
     def features(self, images: str | ImageSet) -> Features:
         """Return what its head reads of each image, with the head."""

@@ -167,7 +167,8 @@ def _account(reading: CheckpointReading, fitted: FittedModel, backbone: Backbone
         yield f"Architecture: transformers' {fitted.name}."
     else:
         settings = "".join(f", {key}={value}" for key, value in keywords.items())
-        yield f"Architecture: {fitted.name}{settings}."
+        hint = " (assumed from its weights; see --backbone)" if reading.is_recognised else ""
+        yield f"Architecture: {fitted.name}{settings}{hint}."
     if reading.averaged:
         yield "Weights: their moving average."
     elif reading.has_average:

@@ -43,6 +43,7 @@ from cas_core.engine.networks.trainers import saved_settings
 from cas_core.engine.networks.weight_names import (
     arguments_for,
     outputs_in,
+    recognised_architecture,
     size_in_weights,
     torchvision_twin,
 )
@@ -92,6 +93,7 @@ class CheckpointReading:
             raise CasError("It holds no moving average beside its weights. Leave out --ema.")
         self.has_average = bool(average)
         self.averaged = self.has_average and (asked.ema or self.said.predicts_with_average)
+        self.is_recognised = False  # whether only its weights' shapes name its architecture
         self.state = average if self.averaged else weights
         # Of the weights that timm's script started from, where its own arguments are silent.
         self._timms = None
@@ -165,9 +167,11 @@ class CheckpointReading:
             yield partial(self._by_torchvision, in_torchvision)
 
     def _name(self) -> str:
-        """Return the typed or saved architecture. timm's own record cannot be overruled."""
+        """Return the typed, saved or recognised architecture. Nothing overrules timm's record."""
         said = (self._said_name() or "").partition(".")[0]
         name = self._typed or said or self.asked.usual_backbone
+        if not name:
+            name, self.is_recognised = recognised_architecture(self.state), True
         if not name:
             raise CasError(f"It does not name its architecture. Give --backbone. {_FACTORY}")
         in_timm = CHECKPOINTS[name].architecture if name in CHECKPOINTS else name.partition(".")[0]

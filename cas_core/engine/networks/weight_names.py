@@ -7,9 +7,12 @@ input channels, its size and its pooling.
 
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
+import torchvision
 from timm.models import ConvNeXt, EfficientNet, VisionTransformer
 from timm.models.vgg import VGG
 from torch import Tensor, nn
@@ -33,6 +36,14 @@ _ARCHITECTURES: Renames = [
     (r"^regnet([xy])_0(16|32)$", lambda match: f"regnet_{match[1]}_{'_'.join(match[2])}gf"),
     (r"^regnet([xy])_0?([1-9]\d?)0(_tv)?$", r"regnet_\1_\2gf"),
 ]
+
+# Common architectures that their convolutions give away. ViTs and EfficientNets are not among them:
+# each has popular namesakes with the same shapes, and other padding or colours.
+_RECOGNISED = (
+    *("resnet18", "resnet34", "resnet50", "resnet101", "resnet152", "resnext50_32x4d"),
+    *("wide_resnet50_2", "densenet121", "mobilenetv2_100"),
+    *("convnext_tiny", "convnext_small", "convnext_base"),
+)
 
 
 def _vgg(model: Any) -> Renames:
@@ -115,6 +126,21 @@ def torchvision_twin(name: str) -> str | None:
     for pattern, replacement in _ARCHITECTURES:
         name = re.sub(pattern, replacement, name)
     return TORCHVISION + name if name in torchvision_models() else None
+
+
+def recognised_architecture(state: StateDict) -> str | None:
+    """Return timm's name of a common architecture that has just these convolutions, if any."""
+    for name in _RECOGNISED:
+        twin = str(torchvision_twin(name)).removeprefix(TORCHVISION)
+        with torch.device("meta"):
+            model = torchvision.models.get_model(twin)
+        if _convolutions(model.state_dict()) == _convolutions(state):
+            return name
+    return None
+
+
+def _convolutions(state: StateDict) -> Counter[torch.Size]:
+    return Counter(tensor.shape for tensor in state.values() if tensor.ndim == 4)
 
 
 def pooling_of(model: Any) -> str | None:

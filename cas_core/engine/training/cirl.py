@@ -109,7 +109,8 @@ class CirlObjective(Erm):
         if self.settings.factorization:
             terms["factorization"] = factorization_loss(*self._views(features))
             remaining = max(0.0, 1 - step / max(self.warmup, 1))
-            total = total + self.settings.tau * math.exp(-5 * remaining**2) * terms["factorization"]
+            ramp = math.exp(-5 * remaining**2)  # Laine and Aila's ramp-up, from about 0 to 1
+            total = total + self.settings.tau * ramp * terms["factorization"]
         return total, terms
 
     def diagnose(self, batches: Iterable[Batch]) -> dict[str, Tensor]:
