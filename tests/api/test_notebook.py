@@ -21,6 +21,7 @@ def notebook():
     return nbformat.read(NOTEBOOK, as_version=4)
 
 
+@pytest.mark.acceptance
 def test_its_cells_go_from_a_folder_to_advice_a_heatmap_and_a_circuit(
     notebook, workspace, workers_in_process, tmp_path, monkeypatch, capsys
 ):

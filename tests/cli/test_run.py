@@ -38,6 +38,7 @@ def results(workspace, study):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.safetensors")}
 
 
+@pytest.mark.acceptance
 def test_the_same_seed_gives_the_same_study_whatever_is_cached(run, shapes, workspace):
     first = run(shapes, "--target", "c", "--objective", "dann", study="first")
     shutil.rmtree(workspace.derived.folder)

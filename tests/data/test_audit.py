@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -87,6 +88,9 @@ def test_a_new_domain_s_summary_says_what_was_skipped(workspace):
 
 def test_a_changed_label_is_found_by_the_stored_features(workspace):
     write_study(workspace, domains="abc", classes=3, learners=1, features=True, weights=True)
+    for what, file in read_study(workspace, "planted").learners[0].files.items():
+        if what.images.split == "train":  # as after a run, which measures no training image
+            Path(file.path).unlink()
     study = read_study(workspace, "planted")
     images = study.catalog(study.catalogs[0]).images.copy()
     row = images.index[(images["domain"] == "c") & (images["label"] == "class 001")][0]

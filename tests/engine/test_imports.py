@@ -1,21 +1,15 @@
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
+import cas_core
+from cas_core.workers import WorkerProcess
 from tests.support.images import write_shapes
 from tests.support.runs import tiny_request
 
 UNWANTED = {"plotly", "pyvis", "streamlit", "grakel", "ot"}
-A_RUN = """
-import concurrent.futures, sys
-import cas_core
-from cas_core import workers
-
-workers.WorkerProcess = lambda: concurrent.futures.ThreadPoolExecutor(1)
-cas_core.run(**{flags})
-print(*sys.modules)
-"""
 # import-linter sees neither a package's own `__init__` nor what is imported by name.
 EVERY_MODULE = """
 import importlib, pkgutil, sys
@@ -36,9 +30,11 @@ def test_a_worker_imports_nothing_that_draws_or_compares():
 
 
 @pytest.mark.acceptance
-def test_nor_does_it_while_it_trains_and_extracts(workspace, tmp_path):
+def test_nor_does_it_while_it_trains_and_extracts(workspace, tmp_path, monkeypatch):
     request = tiny_request(write_shapes(tmp_path / "images", classes=("bar", "dot"), per_class=5))
-    script = A_RUN.format(flags=request.model_dump(exclude_defaults=True))
-    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    with WorkerProcess() as worker:
+        monkeypatch.setattr("cas_core.workers.WorkerProcess", lambda: nullcontext(worker))
+        cas_core.run(**request.model_dump(exclude_defaults=True))
+        loaded = worker.submit(eval, "set(__import__('sys').modules)").result()
     assert "cas_core.engine.extraction.effects" in loaded
     assert not loaded & UNWANTED

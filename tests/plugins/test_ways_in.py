@@ -102,4 +102,4 @@ def test_cas_app_takes_the_flag(planted, workspace, browser):
         visitor = Visitor(browser).open(server.url("Ranking", kernel="jaccard"))
         shown = visitor.page.get_by_role("combobox", name="Kernel")
         assert shown.input_value() == "Weighted Jaccard"
-        assert "CAS" in visitor.finding
+        assert visitor.finding.startswith("The model to take is")

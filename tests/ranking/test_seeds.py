@@ -14,6 +14,7 @@ from tests.support.images import write_shapes
 from tests.support.runs import tiny_request
 
 
+@pytest.mark.acceptance
 def test_seeds_are_taken_together_but_an_ablation_is_not(cas, workspace, workers_in_process):
     data = write_shapes(workspace.path / "shapes", classes=("bar", "dot"), per_class=5)
     order = tiny_request(data, objective=("erm",), seed=(0, 1, 2))
