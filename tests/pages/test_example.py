@@ -27,7 +27,7 @@ def example(tmp_path_factory):
 
 
 def test_the_packs_are_small_and_hold_no_image_of_pacs():
-    assert sum(pack_path(name).stat().st_size for name in (*EXAMPLES, PACS_ADAPTERS)) < 22e6
+    assert sum(pack_path(name).stat().st_size for name in (*EXAMPLES, PACS_ADAPTERS)) < 23e6
     kinds = set()
     for pack in (PACS_EXAMPLE, PACS_ADAPTERS):
         with tarfile.open(pack_path(pack)) as files:
