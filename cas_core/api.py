@@ -5,8 +5,9 @@ Each method gives what the command of the same name prints with `--json`.
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -30,9 +31,10 @@ from cas_core.ranking.choice import explained, model_to_take, starred
 from cas_core.ranking.scores import SCORES, cas_name, read_scores
 from cas_core.ranking.table import full_ranking, ranking
 from cas_core.report.advice import advice, assessment, assessment_summary, study_html
+from cas_core.runs.circuits import Domains, circuits_request, sources
 from cas_core.settings.config import request_from
 from cas_core.settings.measurements import Setting
-from cas_core.settings.names import choose
+from cas_core.settings.names import Units, choose
 from cas_core.settings.plugins import admit_factory, load_plugin, read_factory, read_source
 from cas_core.settings.requests import (
     AddingRequest,
@@ -44,6 +46,7 @@ from cas_core.settings.requests import (
 from cas_core.settings.tasks import LoadExport
 from cas_core.study.damage import DamageWarning, damage_notice
 from cas_core.study.learner import Learner
+from cas_core.study.pools import Pool
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.workspace import Workspace, output_path
 
@@ -61,7 +64,8 @@ class Study:
 
     A model (`learner`) is named by its id, or by a start of it that no other has. Where a method
     takes `k`, `epsilon`, `kernel` or `effect`, each that is left out takes the study's default. A
-    damaged or missing file is named in a warning, with the command that mends it.
+    damaged or missing file is named in a warning, with the command that mends it. A method that
+    needs circuits which `assess`, `repair` or `cas add-model` put off measures them first.
 
     Attributes
     ----------
@@ -138,11 +142,10 @@ class Study:
         >>> open_study("demo").ranking("street", k=20)[["learner", "cas", "target_accuracy"]]
         """
         with self._reading() as study:
-            pools, chosen = study.pools, study.setting(**setting)
-            if target is not None:
-                target = study.fold(target).name
-                pools = [p for f in study.folds if target in (f.name, f.target) for p in f.pools]
-            by = SCORES.named(by)
+            chosen, by = study.setting(**setting), SCORES.named(by)
+            target = None if target is None else study.fold(target).name
+            study = _ranked(study, _pools(study, target))
+            pools = _pools(study, target)
             by = cas_name(chosen.effect) if by == "cas" else by
             taken = starred(study, target)
             return full_ranking(study, pools, chosen.replace(effect="logit"), taken, by)
@@ -168,7 +171,8 @@ class Study:
         from cas_core.ranking.figures import ranking_bars
 
         with self._reading() as study:
-            pool = study.fold(target or next((fold.name for fold in study.folds), "none")).pools[0]
+            fold = study.fold(target or next((fold.name for fold in study.folds), "none"))
+            pool = _ranked(study, fold.pools[:1]).fold(fold.name).pools[0]
             rows = ranking([pool], study.setting(**setting))
             return ranking_bars(rows, most=len(rows))
 
@@ -201,7 +205,8 @@ class Study:
             given, ignored = read_scores(study, Path(scores).expanduser()) if scores else (None, [])
             if ignored:
                 warnings.warn(f"These columns hold no score: {', '.join(ignored)}.", stacklevel=2)
-            return backtest(study.pools, papers_setting(**setting), part, given)
+            chosen = papers_setting(**setting)
+            return backtest(_ranked(study, study.pools).pools, chosen, part, given)
 
     # What fails
 
@@ -235,7 +240,9 @@ class Study:
         with self._reading() as study:
             found = study.learner(learner)
             where = None if domain is None else _domain_of(found, domain)
-            return class_table(study, found, where, study.setting(**setting))
+            drift = Drift(found, study.setting(**setting), to=where)
+            study = _measured(study, [found], lambda _: drift.domains if drift.pairs else ())
+            return class_table(study, study.learner(found.id), where, drift.setting)
 
     def predictions(self, learner: str, domain: str) -> pd.DataFrame:
         """Return a model's answer to each image of a domain, or a source's validation images.
@@ -441,8 +448,9 @@ class Study:
 
         with self._reading() as study:
             chosen = study.setting(units=units, **setting)
-            found = _model(study, learner, chosen)
-            circuits = circuits_of(found, _domain_of(found, domain), chosen)
+            domain = _domain_of(study.learner(learner), domain)
+            found = _model(study, learner, [domain], chosen)
+            circuits = circuits_of(found, domain, chosen)
         index = found.classes.index(choose("class", class_name, found.classes))
         return circuit_graph(circuits, index)
 
@@ -594,7 +602,7 @@ class Study:
         random_sample : bool, default False
             The images in `labels` were drawn at random, so their labels may measure accuracy.
         no_circuits : bool, default False
-            Do not measure the new model's circuits.
+            Changes nothing: the new model's circuits are measured when they are needed.
         force : bool, default False
             Make a repair that would be declined.
 
@@ -607,7 +615,7 @@ class Study:
 
         Examples
         --------
-        >>> found = open_study("demo").repair("street", no_circuits=True)
+        >>> found = open_study("demo").repair("street")
         >>> found["before"], found["after"]
         """
         from cas_core.runs.repairing import repair_model
@@ -620,7 +628,6 @@ class Study:
                 learner=learner,
                 labels=Path(labels).expanduser() if labels else None,
                 random_sample=random_sample,
-                no_circuits=no_circuits,
                 force=force,
             )
 
@@ -859,8 +866,32 @@ def _script_hidden_from_workers() -> Iterator[None]:
         script.__spec__ = spec
 
 
-def _model(study: StudyReader, learner: str, setting: Setting) -> Learner:
+def _measured(
+    study: StudyReader, learners: Sequence[Learner], domains: Domains, units: Units = "adapter"
+) -> StudyReader:
+    """Return the study with these models' circuits. Few calls have to load the runner for that."""
+    if circuits_request(study, learners, domains, units) is None:
+        return study
+    from cas_core.runs.runner import with_circuits
+
+    with _script_hidden_from_workers():
+        return with_circuits(study, learners, domains, units)
+
+
+def _ranked(study: StudyReader, pools: Iterable[Pool]) -> StudyReader:
+    """Return the study with the circuits that these pools' CAS needs."""
+    return _measured(study, [learner for pool in pools for learner in pool.learners], sources)
+
+
+def _pools(study: StudyReader, target: str | None) -> list[Pool]:
+    folds = (fold for fold in study.folds if target in (None, fold.name, fold.target))
+    return [pool for fold in folds for pool in fold.pools]
+
+
+def _model(study: StudyReader, learner: str, domains: Sequence[str], setting: Setting) -> Learner:
+    """Return a model with its circuits in these domains."""
     found = study.learner(learner)
+    found = _measured(study, [found], lambda _: domains, setting.units).learner(found.id)
     if not (found.is_scored_on(setting.units) or found.effects_in(setting.units)):
         request = ExtendRequest(study=study.name, learner=(found.id,), units=setting.units)
         remedy = f" Run `{request.command()}`." if study.can_grow else ""
@@ -871,7 +902,9 @@ def _model(study: StudyReader, learner: str, setting: Setting) -> Learner:
 def _drift(
     study: StudyReader, learner: str, first: str | None, second: str | None, setting: Setting
 ) -> Drift:
-    return _compared(_model(study, learner, setting), first, second, setting)
+    drift = _compared(study.learner(learner), first, second, setting)
+    domains = drift.domains if drift.pairs else ()
+    return replace(drift, learner=_model(study, learner, domains, setting))
 
 
 def _compared(found: Learner, first: str | None, second: str | None, setting: Setting) -> Drift:

@@ -3,7 +3,9 @@
 import streamlit as st
 
 from cas_core.display.text import counted
+from cas_core.runs.circuits import sources
 from pages.parts import ranking
+from pages.parts.activity import need_circuits
 from pages.parts.controls import learner_box
 from pages.parts.frame import finish_frame, page, section
 from pages.parts.new_domains import fold_or_domain_box
@@ -17,6 +19,7 @@ with page("Ranking", SIDEBAR, figures_first=True) as chosen:
         ranking.failures(chosen)
         st.stop()
 
+    need_circuits(chosen, chosen.pool.learners, sources)
     everyone, accuracy = ranking.ranked(chosen)
     headline = st.container(gap="xsmall")
     rows = ranking.filtered(chosen, everyone)

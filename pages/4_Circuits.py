@@ -5,6 +5,7 @@ import streamlit as st
 from cas_core.circuits.explanation import Explanation, explanation
 from cas_core.display.text import message
 from cas_core.errors import Undefined
+from pages.parts.activity import need_compared_circuits
 from pages.parts.advised import falling_domain
 from pages.parts.circuits import circuits_view
 from pages.parts.controls import ONE_CLASS, SLIDERS, other_class_box, units_box
@@ -50,4 +51,5 @@ with page("Circuits", (units_box, *sidebar) if shown == CIRCUITS else sidebar) a
             with st.sidebar:
                 units_box(chosen)
         hold(show=CIRCUITS)
+        need_compared_circuits(chosen)
         circuits_view(chosen)

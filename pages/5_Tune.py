@@ -2,7 +2,9 @@
 
 import streamlit as st
 
+from cas_core.runs.circuits import sources
 from pages.parts import tune
+from pages.parts.activity import need_circuits, need_compared_circuits
 from pages.parts.controls import (
     SLIDERS,
     SUBJECT,
@@ -15,6 +17,8 @@ from pages.parts.frame import finish_frame, page, section
 from pages.parts.links import hold
 
 with page("Tune", (units_box, *SUBJECT, kernel_box), figures_first=True) as chosen:
+    if not need_compared_circuits(chosen) and tune.is_ranked(chosen):
+        need_circuits(chosen, chosen.pool.learners, sources)
     headline = st.container()
     sliders = SLIDERS if chosen.fold.has_ranking else (k_slider, epsilon_slider)
     for column, slider in zip(st.columns(len(sliders), gap="large"), sliders, strict=True):

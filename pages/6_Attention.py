@@ -2,7 +2,8 @@
 
 import streamlit as st
 
-from pages.parts.attention import Slots, maps_view, read_state, sidebar, toolbar
+from pages.parts.activity import need_circuits
+from pages.parts.attention import CIRCUIT, Slots, maps_view, read_state, sidebar, toolbar
 from pages.parts.cirl import cirl_view
 from pages.parts.controls import class_box, learner_box, target_box
 from pages.parts.examples import numbers_only
@@ -23,6 +24,10 @@ with page("Attention", sidebar=(target_box, learner_box, class_box)) as chosen:
     remarks, body, wait = st.container(key="cas-map-remarks"), st.container(), st.container()
     with remarks:
         state = read_state(chosen)
+        if state.kind == CIRCUIT or "unit" in st.query_params:
+            models = [x for x in chosen.fold.with_repairs if x.id in state.beside]
+            domains = (*chosen.fold.sources, *state.domains)
+            need_circuits(chosen, [chosen.learner, *models], lambda _: domains)
     with tools:
         view = choice(chosen, "view", "View", list(VIEWS))
         state = toolbar(state, remarks, grid=view != "CIRL")

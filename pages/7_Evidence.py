@@ -2,7 +2,9 @@
 
 import streamlit as st
 
+from cas_core.runs.circuits import everywhere, sources
 from pages.parts import evidence
+from pages.parts.activity import need_circuits
 from pages.parts.controls import (
     SLIDERS,
     kernel_box,
@@ -24,6 +26,10 @@ OTHERS = {"Ties": evidence.ties, "Graded shift": evidence.graded_shift}
 settings = (*SLIDERS, kernel_box) if st.query_params.get("view") in OTHERS else (ratio_slider,)
 
 with page("Evidence", sidebar=(target_box, learner_box, *settings)) as chosen:
+    if chosen.fold.has_ranking and st.query_params.get("view") != "Graded shift":
+        need_circuits(chosen, (x for pool in chosen.study.pools for x in pool.learners), sources)
+    else:
+        need_circuits(chosen, [chosen.learner], everywhere)
     headline = st.container(gap="xsmall")
     if chosen.fold.has_ranking:
         views = BACK_TESTS | OTHERS

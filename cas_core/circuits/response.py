@@ -33,6 +33,7 @@ from cas_core.study.reader import StudyReader
 # A class is entangled with a rival if it sets off the rival's circuit half as far as its own, and
 # by a tenth at least: where its own cell is near 0, half of that is nothing.
 _SHARE_OF_OWN, _LEAST_RESPONSE = 0.5, 0.1
+_STANDARD_ERRORS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +63,24 @@ class Response:
     def harmed(self) -> NDArray[np.bool_]:
         """Whether each class's recall falls. The mean over the pairs of sources has no fall."""
         return mean_of_known([head.falls for head in self.heads]) >= LEAST_FALL
+
+    @cached_property
+    def noise(self) -> Matrix:
+        """How far each diagonal cell may lie from 1 by the draw of images alone.
+
+        A cell is a mean over new images, held against a mean over source images. This is three
+        standard errors of their difference, so that hardly one class in a hundred passes by chance.
+        """
+        errors = []
+        for head, (drive, _) in zip(self.heads, self._factors, strict=True):
+            variance = np.zeros(len(drive))
+            for images in (head.source, head.new):
+                drives = (images.values - head.usual) @ drive.T  # [n, c]
+                deviations = drives - images.mean_by_class(drives).diagonal()
+                spread = images.mean_by_class(deviations**2).diagonal()
+                variance += spread / np.where(images.counts >= 2, images.counts - 1, np.nan)
+            errors.append(np.sqrt(variance))
+        return _STANDARD_ERRORS * _mean(errors)
 
     @property
     def facts(self) -> dict[str, object]:

@@ -94,7 +94,7 @@ def _keep(study: StudyReader, domain: str, file: Path, learner: str | None, as_j
     help="The images in --labels were drawn at random, so their labels may measure accuracy.",
 )
 @click.option("--force", is_flag=True, help="Make a repair that would be declined.")
-@click.option("--no-circuits", is_flag=True, help="Do not measure the new model's circuits.")
+@click.option("--no-circuits", is_flag=True, hidden=True, expose_value=False)  # it measures none
 @json_option
 @workspace_option
 def repair(name: str, domain: str, as_json: bool, **options: Any) -> None:

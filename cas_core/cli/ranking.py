@@ -1,5 +1,6 @@
 """`cas rank` and `cas backtest`, and the ranking that `cas add-model` prints."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -41,11 +42,14 @@ from cas_core.ranking.table import (
     with_deviation,
 )
 from cas_core.ranking.variants import have_uneven_heads, heads_warning
+from cas_core.runs.circuits import circuits_request, everywhere, sources
+from cas_core.runs.runner import with_circuits
 from cas_core.settings.measurements import Setting
 from cas_core.settings.requests import AddModelRequest
+from cas_core.study.learner import Learner
 from cas_core.study.pools import Pool, series_of
 from cas_core.study.progress import duration_words
-from cas_core.study.reader import read_study
+from cas_core.study.reader import StudyReader, read_study
 
 _SHOWN = [
     "rank",
@@ -87,8 +91,16 @@ def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any)
 
 
 def show_added(request: AddModelRequest, as_json: bool) -> None:
-    """Print the added models' ranking. A model that is alone in its pool gets a diagnosis."""
+    """Print the added models' accuracy and, if their circuits are measured, their ranking.
+
+    JSON always has the ranking. A factory's code may be at hand only now, so its models get all of
+    their circuits.
+    """
     study = read_study(workspace(), request.study)
+    if request.factory:
+        study = with_circuits(study, (x for x in _added(study) if x.spec.build.factory), everywhere)
+    if as_json:
+        study = with_circuits(study, _added(study), sources)
     pools = {pool.name: pool for pool in study.pools if pool.learners[0].record.added}
     table = full_ranking(study, list(pools.values()), study.default_setting, starred(study))
     added = {x.id: x.record.added for pool in pools.values() for x in pool.learners}
@@ -98,25 +110,34 @@ def show_added(request: AddModelRequest, as_json: bool) -> None:
         return
     for name, rows in table.groupby("pool", sort=False):
         _print_assumptions(rows)
-        if len(rows) > 1 or rows["cas"].notna().any():
+        if rows["cas"].notna().any():
             _print_pool(str(name), rows, "cas")
         else:
-            for warning in rows["warnings"].iloc[0]:
-                note(f"Warning: {warning}")
+            _print_warnings(rows)
         if len(rows) == 1 and rows["cas"].notna().all():
             drift = Drift(pools[str(name)].learners[0], study.default_setting)
             print_table(
                 drift.classes[_DIAGNOSIS].head(_CLASSES_SHOWN),
                 "Its classes, by drift between sources",
             )
+    if circuits_request(study, _added(study), sources):
+        note(f"`{shlex.join(['cas', 'rank', study.name])}` measures the circuits, and gives CAS.")
+
+
+def _added(study: StudyReader) -> list[Learner]:
+    return [learner for pool in study.pools for learner in pool.learners if learner.record.added]
 
 
 def _print_assumptions(rows: pd.DataFrame) -> None:
     """Print how the models were read, once for those that were read alike."""
     for assumed, alike in rows.groupby("assumed", sort=False):
-        for learner, accuracy in zip(alike["learner"], alike["source_accuracy"], strict=True):
-            known = f"{accuracy:.1%}" if pd.notna(accuracy) else "not measured"
-            print(f"{learner}: source accuracy {known}")
+        for row in alike.itertuples():
+            known = (
+                f"{row.source_accuracy:.1%}" if pd.notna(row.source_accuracy) else "not measured"
+            )
+            if pd.notna(row.target_accuracy):
+                known += f", and {row.target_accuracy:.1%} on {row.target}"
+            print(f"{row.learner}: source accuracy {known}")
         print("".join(f"  {sentence}\n" for sentence in assumed))
 
 
@@ -144,10 +165,14 @@ def _print_pool(pool: str, rows: pd.DataFrame, by: str) -> None:
         print("CAS does not choose the model. `cas backtest` shows how well it predicts accuracy.")
     for reason, learners in rows[rows[by].isna()].groupby("reason")["learner"]:
         note(f"{', '.join(learners)}: {reason}")
+    _print_warnings(rows)
+    print()
+
+
+def _print_warnings(rows: pd.DataFrame) -> None:
     for warning, learners in rows.explode("warnings").groupby("warnings", sort=False)["learner"]:
         is_general = len(learners) == len(rows) > 1
         note(f"Warning: {'Every model' if is_general else ', '.join(learners)}: {warning}")
-    print()
 
 
 def _print_seeds(means: pd.DataFrame) -> None:
@@ -181,8 +206,10 @@ def backtest(
     given, ignored = read_scores(study, scores) if scores else (None, [])
     if ignored:
         note(f"Left out, for want of a heading or of numbers: {', '.join(ignored)}.")
+    chosen = papers_setting(**setting)
+    study = with_circuits(study, (x for pool in study.pools for x in pool.learners), sources)
     with threadpool_limits(1):  # its matrices are small, so threads would only wait for each other
-        rows = backtesting.backtest(study.pools, papers_setting(**setting), within, given)
+        rows = backtesting.backtest(study.pools, chosen, within, given)
     for warning in held_out_copy_warnings(study, study.learners):
         note(f"Warning: {warning}")
     if as_json:

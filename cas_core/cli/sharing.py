@@ -16,9 +16,11 @@ from cas_core.cli.options import (
 from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.ranking.choice import fold_to_choose_from, model_to_take
+from cas_core.runs.circuits import everywhere
 from cas_core.runs.examples import install_example
 from cas_core.runs.exporting import export_model as write_model
 from cas_core.runs.exporting import format_of, loading_lines
+from cas_core.runs.runner import with_circuits
 from cas_core.settings.requests import EXAMPLES, PACS_EXAMPLE
 from cas_core.study.archive import MOST_GIGABYTES, export_study, import_study
 from cas_core.study.domains import default_domain, named_domain
@@ -49,7 +51,7 @@ def report(
 ) -> None:
     """Write the summary and its evidence as one HTML file that needs no network."""
     from cas_core.report.document import report_html
-    from cas_core.report.summary import Summary
+    from cas_core.report.summary import Summary, report_circuits
 
     study = opened(name)
     fold = fold_to_choose_from(study, target)
@@ -59,8 +61,9 @@ def report(
         about = fold.target if fold.name == fold.target else None  # not of a fold on earlier data
     else:
         about = default_domain(study)
-    summary = Summary(study, about, fold.name)
-    page = report_html(summary, study.setting(**setting), images=not no_images)
+    chosen = study.setting(**setting)
+    study = with_circuits(study, *report_circuits(Summary(study, about, fold.name)))
+    page = report_html(Summary(study, about, fold.name), chosen, images=not no_images)
     write_bytes(output, page.encode())
     _wrote(output)
 
@@ -70,10 +73,13 @@ def report(
 @output_option("study.zip")
 @click.option("--no-weights", is_flag=True, help="Leave out the weights. Scores need none.")
 @click.option("--thumbnails", is_flag=True, help="Add a small copy of every image.")
+@click.option("--no-circuits", is_flag=True, help="Do not first measure the put-off circuits.")
 @workspace_option
-def export(name: str, output: Path, no_weights: bool, thumbnails: bool) -> None:
+def export(name: str, output: Path, no_weights: bool, thumbnails: bool, no_circuits: bool) -> None:
     """Pack a study into one zip file, for `cas import`."""
     study = read_study(workspace(), name)
+    if not no_circuits:  # its reader may have neither the images nor the weights
+        study = with_circuits(study, study.views, everywhere)
     for path in export_study(study, output, weights=not no_weights, thumbnails=thumbnails):
         note(f"Warning: {path} is damaged, and left out of the archive.")
     _wrote(output)

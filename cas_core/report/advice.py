@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cas_core.circuits.drift import Drift
+from cas_core.circuits.response import response_of
 from cas_core.display.text import Markup, joined, render, table
 from cas_core.errors import Undefined
 from cas_core.estimates.class_report import class_report, image_table
@@ -130,16 +131,19 @@ def _scores(study: StudyReader, fold: FoldResults, domain: str) -> pd.DataFrame:
 
 
 def _drift(study: StudyReader, learner: Learner, domain: str) -> pd.DataFrame | None:
-    """Return each class's mean drift from the sources, or None without circuits at this setting."""
-    setting = study.default_setting
+    """Return the share of its circuit that each class no longer sets off: 1 − its cell of R.
+
+    It is None where the images' classes are neither labelled nor estimated.
+    """
     with suppress(Undefined):
-        drift = Drift(learner, setting, to=domain)
+        response = response_of(study, Drift(learner, study.default_setting, to=domain))
+        drift = 1 - response.matrix.diagonal()
         columns = {
             "class": learner.classes,
-            "images": learner.table(domain, setting.effect).counts.sum(axis=0),
-            "drift": drift.drift,
-            "noise": drift.floor.noise,
-            "drifting": drift.found.drifting,
+            "images": response.heads[0].new.counts.round().astype(int),
+            "drift": drift,
+            "noise": response.noise,
+            "drifting": drift > response.noise,
         }
         rows = pd.DataFrame(columns)
         return rows.sort_values(["drifting", "drift"], ascending=False, ignore_index=True)

@@ -3,6 +3,7 @@
 The overview, the report, `cas assess` and `Study.advice` all put one `Summary` into words.
 """
 
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -18,6 +19,7 @@ from cas_core.estimates.labels import given_labels
 from cas_core.estimates.repair import Repair, made_repair, propose_repair, repairs_of
 from cas_core.ranking.cautions import cautions
 from cas_core.ranking.choice import Choice, Grounds, choose_model
+from cas_core.runs.circuits import Domains, sources
 from cas_core.settings.measurements import Setting
 from cas_core.study.learner import Learner
 from cas_core.study.pools import FoldResults, Pool, learner_labels, series_of
@@ -241,6 +243,21 @@ class Summary:
 
 # A reader is one state of a study, so a summary stays true for as long as its reader is in use.
 summary_of = lru_cache(maxsize=8)(Summary)
+
+
+def report_circuits(summary: Summary) -> tuple[list[Learner], Domains]:
+    """Return the models whose circuits a report shows or ranks, and the domains of each."""
+    if not summary.study.folds:
+        return [], sources
+    shown = summary.learner
+    ranked = [x for fold in (summary.fold, *summary.held_out_folds) for x in fold.learners]
+
+    def domains(learner: Learner) -> Collection[str]:
+        if learner.id == shown.id and summary.domain:
+            return (*learner.fold.sources, summary.domain)
+        return sources(learner)
+
+    return [shown, *ranked], domains
 
 
 def wrong_images(report: ClassReport, weak: ClassFigures, most: int) -> list[tuple[int, str]]:

@@ -16,6 +16,7 @@ from cas_core.errors import CasError
 from cas_core.estimates.history import keep_history
 from cas_core.estimates.repair import MOST_SOURCE_IMAGES
 from cas_core.ranking.choice import choose_model
+from cas_core.runs.circuits import has_network
 from cas_core.runs.jobs import Job, runnable, unfinished
 from cas_core.runs.judging import NO_REFERENCE
 from cas_core.runs.plans import Report, Wanted, checking, read_data, reading_options, want
@@ -59,7 +60,7 @@ def assessment_requests(flags: dict[str, Any], config: Path | None = None) -> li
 def plan_assessment(workspace: Workspace, request: AssessRequest, report: Report) -> list[Wanted]:
     """Plan `cas assess`, and record the new domain in the study."""
     study = read_study(workspace, request.study)
-    learners = [learner for learner in study.learners if _can_run(study, learner)]
+    learners = [learner for learner in study.learners if has_network(study, learner)]
     if not learners:
         nothing = f"The study {study.name!r} holds no weights to run on new images."
         raise CasError(damage_notice(study, local=True) or nothing)
@@ -163,7 +164,9 @@ def repair_jobs(study: StudyReader, domain: str, named: Sequence[str]) -> list[J
     wanted = [
         Wanted(learner.id, learner.record, tuple(repair_measurements(study, learner, domain)))
         for learner in learners
-        if _can_run(study, learner) and not learner.failure and domain not in learner.fold.sources
+        if has_network(study, learner)
+        and not learner.failure
+        and domain not in learner.fold.sources
     ]
     return unfinished(study.folder, runnable(study.folder, wanted, lambda _: None))
 
@@ -211,8 +214,3 @@ def _refuse_to_replace(study: StudyReader, name: str, scanned: Scanned) -> None:
             f"The study already has a domain {name!r}, from {root or 'another folder'}. "
             f"Give another name (--name), or first remove that one with `{delete}`."
         )
-
-
-def _can_run(study: StudyReader, learner: Learner) -> bool:
-    key = learner.record.backbone_key
-    return learner.folder.has_weights() and (not key or study.folder.weights_path(key).exists())

@@ -14,7 +14,13 @@ from cas_core.runs.jobs import Job, check_images
 from cas_core.runs.plans import Report, Wanted
 from cas_core.settings.measurements import Measurement
 from cas_core.settings.names import Units
-from cas_core.settings.requests import AssessRequest, MeasuringRequest, MendRequest, Request
+from cas_core.settings.requests import (
+    AssessRequest,
+    CircuitsRequest,
+    MeasuringRequest,
+    MendRequest,
+    Request,
+)
 from cas_core.study.damage import missing_measurements
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
@@ -41,10 +47,9 @@ def backbone_jobs(
     if units == "adapter":
         return []
     able = {each.id: each for each in wanted if _has_both_kinds(each)}
-    assessed = {each.domain for each in requests if isinstance(each, AssessRequest)}
     if not able:
         return []
-    chosen = set(able) if units else _to_take(study, assessed)
+    chosen = set(able) if units else _to_take(study)
 
     @cache
     def is_at_hand(catalog: str) -> bool:
@@ -67,7 +72,7 @@ def backbone_jobs(
 
 
 def _units_asked_for(requests: Sequence[Request]) -> Units | None:
-    if isinstance(requests[0], MendRequest):
+    if isinstance(requests[0], AssessRequest | CircuitsRequest | MendRequest):
         return "adapter"
     return next((x.units for x in requests if isinstance(x, MeasuringRequest) and x.units), None)
 
@@ -76,13 +81,13 @@ def _has_both_kinds(wanted: Wanted) -> bool:
     return bool(wanted.record.spec.ratio and wanted.record.extractions)
 
 
-def _to_take(study: StudyReader, assessed: Iterable[str]) -> set[str]:
-    """Return the models to take: of each fold, each held-out domain and these assessed ones."""
+def _to_take(study: StudyReader) -> set[str]:
+    """Return the models to take: of each fold, and for each held-out domain."""
     chosen = set()
     for fold in study.folds:
         with suppress(Undefined):
             chosen.add(choose_model(study, None, fold.name).learner.id)
-    for domain in {*assessed, *(fold.target for fold in study.folds if fold.target)}:
+    for domain in {fold.target for fold in study.folds if fold.target}:
         with suppress(Undefined):
             chosen.add(choose_model(study, domain).learner.original_id)
     return chosen

@@ -122,8 +122,8 @@ class Dispatcher:
                 self._record(other, result)
 
     def _record(self, job: Job, result: TaskResult) -> None:
-        if result.failure and job.follows:
-            self._warn(f"The backbone's circuits of {job.id} are left out. {result.failure}")
+        if result.failure and job.optional:
+            self._warn(f"Further measurements of {job.id} are left out. {result.failure}")
         elif result.failure:
             # The log names this machine's paths, so it stays out of the study.
             folder = self._workspace.study(self._run.study).learner(job.id)

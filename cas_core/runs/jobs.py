@@ -39,7 +39,8 @@ class Job:
     wanted: Wanted
     untrained: bool
     missing: tuple[Measurement, ...]
-    follows: bool = False  # a second job of its run for this model, which is sound without it
+    follows: bool = False  # a second job of its run for this model
+    optional: bool = False  # the model is sound without it, so its failure is not the model's
 
     @property
     def id(self) -> str:

@@ -33,6 +33,7 @@ from cas_core.settings.objectives import OBJECTIVES, objective_label, require_co
 from cas_core.settings.pools import extractions, learner_specs, pool_recipe, twin_specs
 from cas_core.settings.presets import extraction_for
 from cas_core.settings.requests import (
+    AddModelRequest,
     AssessRequest,
     DataRequest,
     ExtendRequest,
@@ -73,7 +74,8 @@ def want(
     """Return a model with what a request wants measured on the domains in `fingerprints`.
 
     Each measurement comes after those that it reads. Answers come before circuits, and sources
-    before other domains, so that the model can be ranked as early as possible.
+    before other domains, so that the model can be ranked as early as possible. An assessment and
+    a checkpoint get no circuits until something needs them.
     """
     fold = record.fold
     predictions = [
@@ -93,23 +95,37 @@ def want(
     if is_candidate:
         wanted += [_under(RESTYLED, each) for each in sources]
     wanted += _with_features(others) + shifted
-    for extraction, each in product(record.extractions, sources + others + shifted):
-        wanted.append(each.replace(kind="effects", extraction=extraction))
-    if is_candidate and len(sources) > 1:
-        for extraction, each in product(record.extractions, sources):
-            fair = extraction.method.replace(effect=FAIR_EFFECT)
-            wanted.append(each.replace(kind="screen", extraction=fair))
-    if record.extractions and len(fold.classes) <= _MOST_CLASSES_CHECKED:
-        extraction = record.extractions[0]
-        setting = Setting(k=min(Setting().k, extraction.k_max))
-        for each in sources:
-            wanted.append(each.replace(kind="sufficiency", extraction=extraction, setting=setting))
+    # Only its request knows of a shift, so those circuits cannot be left to `circuits.py`.
+    if shifted or not isinstance(request, AssessRequest | AddModelRequest):
+        wanted += circuit_measurements(record, record.extractions, sources + others + shifted)
     if is_candidate and request.projnorm and not record.added:
         wanted += [each.replace(kind="projnorm") for each in others]
     if isinstance(request, ExtendRequest) and request.audit:
         for each in sources:
             wanted.append(each.replace(kind="features", images=each.images.replace(split="train")))
     return Wanted(learner, record, tuple(dict.fromkeys(wanted)))
+
+
+def circuit_measurements(
+    record: LearnerRecord, extractions: Sequence[Extraction], predictions: Sequence[Measurement]
+) -> list[Measurement]:
+    """Return the effect tables of the images of `predictions`, and the checks on the sources'."""
+    fold = record.fold
+    sources = [x for x in predictions if x.images.domain in fold.sources and not x.images.shift]
+    wanted = [
+        each.replace(kind="effects", extraction=extraction)
+        for extraction, each in product(extractions, predictions)
+    ]
+    if len(fold.sources) > 1 and not record.repaired:
+        for extraction, each in product(extractions, sources):
+            fair = extraction.method.replace(effect=FAIR_EFFECT)
+            wanted.append(each.replace(kind="screen", extraction=fair))
+    if extractions and len(fold.classes) <= _MOST_CLASSES_CHECKED:
+        extraction = extractions[0]
+        setting = Setting(k=min(Setting().k, extraction.k_max))
+        for each in sources:
+            wanted.append(each.replace(kind="sufficiency", extraction=extraction, setting=setting))
+    return wanted
 
 
 def _with_features(predictions: list[Measurement]) -> list[Measurement]:

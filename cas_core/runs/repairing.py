@@ -21,9 +21,9 @@ from cas_core.estimates.repair import (
 )
 from cas_core.ranking.choice import choose_model, learner_and_domain
 from cas_core.runs.assessing import repair_measurements
+from cas_core.runs.circuits import can_run
 from cas_core.runs.judging import needs_judging
 from cas_core.settings.names import choose
-from cas_core.settings.plugins import lacking_factory
 from cas_core.settings.requests import ExtendRequest, Request
 from cas_core.study.files import write_bytes
 from cas_core.study.learner import Learner
@@ -91,7 +91,6 @@ def repair_model(
     learner: str | None = None,
     labels: Path | None = None,
     random_sample: bool = False,
-    no_circuits: bool = False,
     force: bool = False,
 ) -> dict[str, Any]:
     """Repair a model for a domain, and return the JSON keys of `cas repair`.
@@ -131,9 +130,6 @@ def repair_model(
         return outcome
 
     made = make_repair(study, parent, domain)
-    study = read_study(study.workspace, study.name)
-    if not no_circuits and (request := circuits_request(study, study.learner(made))):
-        run(request)
     source_before, source_after = repair.source_accuracies
     return outcome | {
         "learner": made,
@@ -154,32 +150,12 @@ def repair_model(
 
 def lacking(study: StudyReader, learner: Learner, domain: str) -> ExtendRequest | None:
     """Return the run that measures what a model's estimate and repair still need, if one can."""
-    if not _can_run(study, learner, [domain]):
+    if not can_run(study, learner, [None, domain]):
         return None
     wanted = repair_measurements(study, learner, domain)
     if all(what in learner.files for what in wanted) and not needs_judging(study, domain, ()):
         return None
     return ExtendRequest(study=study.name, learner=(learner.id,), judge=domain, no_circuits=True)
-
-
-def circuits_request(study: StudyReader, repaired: Learner) -> ExtendRequest | None:
-    """Return the run that measures a repair's circuits as its parent's were, if one can."""
-    domains = [what.images.domain for what in repaired.files]
-    if repaired.method and _can_run(study, repaired, domains):
-        return ExtendRequest(study=study.name, learner=(repaired.id,))
-    return None
-
-
-def _can_run(study: StudyReader, learner: Learner, domains: list[str]) -> bool:
-    """Return whether a model's weights and code, and the images of these domains, are at hand."""
-    is_live = learner.record.added and learner.record.added.live_sites
-    if is_live or lacking_factory(learner.spec.build) or not learner.folder.has_weights():
-        return False
-    with suppress(CasError):
-        for domain in (None, *domains):
-            study.image_root(study.catalog_of(learner, domain))
-        return True
-    return False
 
 
 def _is_blank_form(file: Path) -> bool:

@@ -18,7 +18,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -34,6 +34,7 @@ from cas_core.errors import CasError
 from cas_core.runs.adding import plan_addition
 from cas_core.runs.assessing import check_assessment, drop_superseded, plan_assessment, repair_jobs
 from cas_core.runs.backbone_units import backbone_jobs
+from cas_core.runs.circuits import Domains, circuits_request, plan_circuits
 from cas_core.runs.dispatch import Dispatcher
 from cas_core.runs.examples import plan_demo, plan_download, plan_example
 from cas_core.runs.jobs import (
@@ -53,9 +54,11 @@ from cas_core.runs.mending import plan_mending
 from cas_core.runs.plans import Report, Wanted, plan_extension, plan_run
 from cas_core.runs.worker_pools import WorkerPool, local_worker_pool
 from cas_core.settings.config import anchored
+from cas_core.settings.names import Units
 from cas_core.settings.requests import (
     AddModelRequest,
     AssessRequest,
+    CircuitsRequest,
     DemoRequest,
     DownloadPacsRequest,
     ExtendRequest,
@@ -68,6 +71,7 @@ from cas_core.settings.shipping import Shipment
 from cas_core.study.damage import drop_damaged, drop_damaged_backbones, mend_study
 from cas_core.study.domains import named_domain
 from cas_core.study.files import explain_error, is_full, write_bytes, write_record
+from cas_core.study.learner import Learner
 from cas_core.study.progress import (
     Requested,
     RunFolder,
@@ -93,6 +97,7 @@ PLANNERS: dict[type[Request], Callable[[Workspace, Any, Report], list[Wanted]]] 
     AddModelRequest: plan_addition,
     ExtendRequest: plan_extension,
     AssessRequest: plan_assessment,
+    CircuitsRequest: plan_circuits,
     DemoRequest: plan_demo,
     RebuildExampleRequest: plan_example,
     DownloadPacsRequest: plan_download,
@@ -217,7 +222,8 @@ class Runner:
         """Do what these requests want and the study lacks, and return what they want."""
         self._requests = requests
         wanted = self._wanted()
-        jobs = unfinished(self._study, wanted)
+        optional = isinstance(requests[0], CircuitsRequest)
+        jobs = [replace(job, optional=optional) for job in unfinished(self._study, wanted)]
         if not jobs:
             self._register(wanted)
             jobs = self._following_jobs(wanted)
@@ -226,7 +232,10 @@ class Runner:
                 if jobs:
                     self._work(pool, jobs, wanted)
                 self._judge(pool)
-                following = [replace(job, follows=True) for job in self._following_jobs(wanted)]
+                following = [
+                    replace(job, follows=True, optional=True)
+                    for job in self._following_jobs(wanted)
+                ]
                 self._dispatch(pool, following, "Measuring more of the model to take")
         for request in requests:
             if isinstance(request, AssessRequest):
@@ -422,6 +431,25 @@ def run_with_bar(workspace: Workspace, *requests: Request) -> RunStatus:
     """Carry out requests as `run_to_end` does, with a progress bar on standard error."""
     with progress_bar() as show:
         return run_to_end(workspace, requests, show, partial(tqdm.write, file=sys.stderr))
+
+
+def with_circuits(
+    study: StudyReader, learners: Iterable[Learner], domains: Domains, units: Units = "adapter"
+) -> StudyReader:
+    """Measure these models' put-off circuits, with a progress bar, and return the study anew.
+
+    If that fails, as while another run holds the study, it says why, and what is stored stands.
+    """
+    request = circuits_request(study, learners, domains, units)
+    if request is None:
+        return study
+    try:
+        run_with_bar(study.workspace, request)
+    except Cancelled:
+        raise
+    except (CasError, OSError) as error:
+        print(f"Some circuits could not be measured. {explain_error(error)}", file=sys.stderr)
+    return read_study(study.workspace, study.name)
 
 
 def failure_lines(status: RunStatus) -> list[str]:

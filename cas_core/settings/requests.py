@@ -219,6 +219,21 @@ class ExtendRequest(MeasuringRequest):
     cirl: Overrides = option({}, "Change a CIRL setting of the twin, as in mask=false.")
 
 
+class CircuitsRequest(Request):
+    """Measure the circuits that `assess`, `repair` and `add-model` put off.
+
+    Pages and commands do this when they need them. Do it ahead before the images go, or before
+    a dashboard is shown read-only.
+    """
+
+    verb = "circuits"
+    arguments = ("study", "learner")
+
+    learner: tuple[str, ...] = ()
+    domain: tuple[str, ...] = option((), "Only in this domain.")
+    units: Units = option("adapter", "`backbone` measures the backbone's own circuits too.")
+
+
 class MendRequest(Request):
     """Redo a study's damaged and missing files, and nothing else."""
 
@@ -256,7 +271,7 @@ class AddingRequest(DataRequest):
 
 
 class AddModelRequest(AddingRequest):
-    """Add models that were trained elsewhere, and measure their circuits of channels.
+    """Add models that were trained elsewhere, and measure their accuracy.
 
     A checkpoint is safetensors, a state dict from torch.save, a folder from save_pretrained, or
     owner/name on the Hugging Face hub. With --data, this starts a study.

@@ -118,17 +118,19 @@ def expected(study: StudyReader, learner: Learner) -> Iterator[Measurement]:
 
     A study may hold fewer kinds of measurement than another. But a run takes each kind on all of
     a model's sources, and circuits on all of its own domains, so a gap among them is a loss.
+    Circuits that are put off are never due, since they are measured when they are needed.
     """
     own, sources = study.catalog_of(learner).domains, learner.fold.sources
     on_own = [what for what in learner.files if what.images.domain in own]
     kinds = {what.kind for what in on_own}
-    has_circuits = bool(kinds & {"effects", "activations"})
-    if learner.record.repaired and not has_circuits:  # it starts with answers on a few domains
+    has_circuits = bool(kinds & {"effects", "activations"}) and not learner.puts_off_circuits
+    if learner.record.repaired:  # it starts with answers on a few domains
         own = sources
     extractions = sorted(learner.record.extractions, key=lambda each: each.k_max)
     largest = {each.effect: each for each in extractions if each.method == learner.method}
     restyled = [x for x in on_own if x.kind == "predictions" and x.images.shift == RESTYLED]
-    of_every_source = [x for x in on_own if x.kind in ("sufficiency", "screen")] + restyled
+    checks = [x for x in on_own if x.kind in ("sufficiency", "screen")]
+    of_every_source = restyled if learner.puts_off_circuits else checks + restyled
 
     for domain in dict.fromkeys([*own, *(what.images.domain for what in learner.files)]):
         images = image_set(learner.fold, domain)

@@ -148,6 +148,12 @@ class Learner:
         """Return whether asking for these units gives the circuits that its CAS is scored on."""
         return self._stored_as(units) == "adapter"
 
+    @property
+    def puts_off_circuits(self) -> bool:
+        """Whether its own domains' circuits, like any assessed domain's, wait until needed."""
+        added = self.record.added
+        return bool(self.record.repaired or (added and not added.live_sites))
+
     @cached_property
     def effects(self) -> tuple[Effect, ...]:
         """The kinds of effect that have been measured in its scored units."""
@@ -187,7 +193,9 @@ class Learner:
             raise Undefined(f"Its backbone's circuits {where} have not been measured.")
         if wanted.shift:
             where += " under a shift"
-        reason = f"Its {kind} {where} have not been measured yet."
+        reason = (
+            f"Its {'circuits' if kind == 'effects' else kind} {where} have not been measured yet."
+        )
         raise Undefined(" ".join(filter(None, [reason, lacking_factory(self.spec.build)])))
 
     def effects_file(self, images: str | ImageSet, setting: Setting) -> Stamp:
@@ -317,7 +325,8 @@ def stage_of(learner: Learner) -> Stage:
     """Return how far a model's run has come."""
     if learner.failure:
         return "failed"
-    kind: MeasurementKind = "effects" if learner.method else "predictions"
+    owes_circuits = learner.method and not learner.puts_off_circuits
+    kind: MeasurementKind = "effects" if owes_circuits else "predictions"
     measured = {each.images.domain for each in learner.measurements(kind)}
     if not measured >= set(learner.fold.sources):
         return "waiting"

@@ -18,11 +18,13 @@ from cas_core.ranking.accuracy_table import (
     has_held_out_results,
 )
 from cas_core.report import cards, sentences
-from cas_core.report.summary import Summary
+from cas_core.report.summary import Summary, report_circuits
+from cas_core.runs.circuits import circuits_request
 from cas_core.settings.measurements import Setting
 from cas_core.study.domains import new_domains
 from cas_core.study.learner import stages
 from cas_core.study.reader import StudyReader
+from pages.parts.activity import offer_circuits
 from pages.parts.charts import chart
 from pages.parts.examples import rebuilding
 from pages.parts.links import bound, link, modes, read_only
@@ -126,7 +128,7 @@ def why(focus: Selection, summary: Summary) -> None:
         with st.spinner("Finding where its units fire"):
             st.html(cards_html(story_cards(fall, count=2)))
         note("{}", story_sentence(fall))
-    elif summary.failures and summary.learner.effects:
+    elif summary.failures and summary.learner.method:
         worst = summary.failures[0].name
         with _leading_to(focus, "Circuits", "See the units it loses", cls=worst):
             heading("Why {} fails", worst)
@@ -216,6 +218,8 @@ def export_menu(summary: Summary, setting: Setting) -> None:
     name = summary.study.name
     with st.popover("Export", icon=":material/download:", type="tertiary"):
         note("This summary and its evidence as one file, to read offline or to print.")
+        if request := circuits_request(summary.study, *report_circuits(summary)):
+            offer_circuits(summary.study.workspace, request)
         whole = summary.study.has_images
         images = whole and st.checkbox("With images and attention maps", value=True)
 

@@ -25,10 +25,10 @@ from cas_core.estimates.repair import (
 )
 from cas_core.report.sentences import gain_words, grounds_of
 from cas_core.runs.exporting import export_suffixes, loading_lines, model_file
-from cas_core.runs.repairing import circuits_request, lacking
+from cas_core.runs.repairing import lacking
 from cas_core.study.learner import Learner
 from cas_core.study.pictures import Picture, pictures_in, shown_pixels
-from cas_core.study.reader import StudyReader, read_study
+from cas_core.study.reader import StudyReader
 from pages.parts import activity
 from pages.parts.charts import chart
 from pages.parts.examples import numbers_only
@@ -103,16 +103,12 @@ def read_state(chosen: Selection) -> RepairState | None:
 
 
 def _make(state: RepairState) -> None:
-    workspace = state.study.workspace
     try:
         with st.spinner("Fitting the model to the images"):
             made = make_repair(state.study, state.parent, state.domain)
     except CasError as error:
         warning("{}", message(error))
         return
-    study = read_study(workspace, state.study.name)
-    if request := circuits_request(study, study.learner(made)):
-        activity.start(workspace, [request])
     change(state.chosen, learner=made, domain=state.domain)
     st.rerun()
 

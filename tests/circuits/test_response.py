@@ -91,3 +91,19 @@ def test_with_one_source_both_matrices_compare_it_with_the_new_domain(workspace,
     same = cas(*command, "photo", "photo", "--kind", "response", "--json").json
     assert_allclose(np.diagonal(same["matrix"]), 1, atol=1e-5)
     assert "Did you mean 'response'" in cas(*command, "--kind", "respons").mistake
+
+
+def test_the_noise_is_three_standard_errors_and_parts_drift_from_chance():
+    head = linear_head(0, mixed=0.5)
+    response, units = Response([head], 4), head.circuits(4)[0]
+    source, new = (
+        (x.values[x.weights[:, 0] == 1] - head.usual)[:, units] @ head.weight[0, units]
+        for x in (head.source, head.new)
+    )
+    error = np.sqrt(source.var(ddof=1) / len(source) + new.var(ddof=1) / len(new))
+    assert response.noise[0] == pytest.approx(3 * error / source.mean())
+
+    responses = [Response([linear_head(seed, mixed=0.5)], 4) for seed in range(100)]
+    drifting = np.array([1 - x.matrix.diagonal() > x.noise for x in responses])
+    assert drifting[:, 0].mean() > 0.95
+    assert drifting[:, 1:].mean() < 0.02

@@ -64,7 +64,7 @@ def assert_own_logits(study, learner, model, shapes):
 
 def test_one_model_keeps_its_logits_and_gets_a_diagnosis(add, workspace, model, shapes, tmp_path):
     outcome = add(*RIGHT, "--k", 15)
-    assert "Its classes, by drift" in outcome.out
+    assert "% on c" in outcome.out and "`cas rank s` measures" in outcome.err
     assert "may include training images" in outcome.err
     assert "class order" not in outcome.err
     study = read_study(workspace, "s")
@@ -75,6 +75,7 @@ def test_one_model_keeps_its_logits_and_gets_a_diagnosis(add, workspace, model, 
     assert (row["objective"], row["regularizer"], row["unit_kind"]) == (None, None, "channel")
     assert np.isfinite(row["cas"])
     assert row["is_model_to_take"]
+    assert "Its classes, by drift" in add(*RIGHT, "--k", 15).out
     stored = b"".join(files_of(study.folder.path).values())
     assert str(tmp_path.parent).encode() not in stored
 

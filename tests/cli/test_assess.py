@@ -40,6 +40,8 @@ def test_a_labelled_copy_of_the_held_out_domain_gets_its_accuracy(cas, demo, str
     for row in found["classes"]:
         own = [x["predicted"] for x in found["predictions"] if x["label"] == row["class"]]
         assert row["recall"] == pytest.approx(own.count(row["class"]) / len(own))
+    assert not read_study(demo.workspace, "demo").learners[0].has("effects", "again")
+    assert [row["images"] for row in found["drift"]] == [24] * 4
     assert all(0 <= row["doubt"] <= 1 for row in found["predictions"])
     assert learner.folder.weights_path.stat().st_mtime_ns == trained_at
     printed = cas("assess", "demo", tmp_path / "again", "--learner", learner.id[:14]).out
@@ -53,7 +55,7 @@ def test_a_few_unlabelled_images_of_one_class_get_scores_and_warnings(cas, stree
     (scores,) = found["scores"]
     assert scores["accuracy"] is None
     assert scores["projnorm"] < 0 < scores["atc"]
-    assert max(found["drift"], key=lambda row: row["images"])["class"] == "digit 1"
+    assert found["drift"] is None  # nothing tells the images' classes
     assert (found["labelled"], found["accuracy"], found["failing"]) == (False, None, [])
     assert "Cannot tell without labels" in found["reason"]
     assert any("copies of source images" in warning for warning in found["warnings"])

@@ -23,6 +23,7 @@ def test_every_page_shows_them_and_none_calls_them_erm(
     alone = run_page(workspace, "Overview", study="s", domain="none")
     assert "accurate on its source domains" in said(alone, "finding")
     assert "may include training images" in said(alone)
+    assert cas("circuits", "s").status == 0
     cheap = {"mode": "linear", "extraction": {"images_per_class": 2, "k_max": 4}}
     sites = ["encoder.stem.3", "encoder.block3"]
     study = cas_core.add_model("s", model, sites, name="live", target="c", image_size=32, **cheap)

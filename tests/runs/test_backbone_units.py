@@ -40,10 +40,13 @@ def test_others_are_measured_on_request_and_no_ranking_changes(give, cas, finish
     (other,) = {x.id for x in read_study(workspace, "s").learners} - measured(workspace)
     matrix = ("matrix", "s", other, "a", "c", "--k", 2, "--json")
     before, plain = cas("rank", "s", "--k", 2, "--json").json, cas(*matrix).json
-    assert f"cas extend s {other} --units backbone" in cas(*matrix, "--units", "backbone").mistake
     assert "backbone" in cas(*matrix, "--units", "bakbone").mistake
+    on_demand = cas(*matrix, "--units", "backbone").json
+    assert on_demand["matrix"] != plain["matrix"]
+    forget(workspace)
     assert cas("extend", "s", other, "--units", "backbone").status == 0
-    assert cas(*matrix, "--units", "backbone").json["matrix"] != plain["matrix"]
+    assert read_study(workspace, "s").learner(other).has("effects", "b", "backbone")
+    assert cas(*matrix, "--units", "backbone").json == on_demand
     assert (cas("rank", "s", "--k", 2, "--json").json, cas(*matrix).json) == (before, plain)
 
 
