@@ -193,9 +193,8 @@ class Learner:
             raise Undefined(f"Its backbone's circuits {where} have not been measured.")
         if wanted.shift:
             where += " under a shift"
-        reason = (
-            f"Its {'circuits' if kind == 'effects' else kind} {where} have not been measured yet."
-        )
+        what = "circuits" if kind == "effects" else kind
+        reason = f"Its {what} {where} have not been measured yet."
         raise Undefined(" ".join(filter(None, [reason, lacking_factory(self.spec.build)])))
 
     def effects_file(self, images: str | ImageSet, setting: Setting) -> Stamp:

@@ -35,7 +35,7 @@ def test_only_a_page_of_circuits_starts_their_run(page, workspace):
     assert requests_of(run.record)[0].domain == ("a", "b", "new")
     Runner(workspace, run.folder).run()
     app = page("Drift")
-    assert figure(app, "similarity") and "measured" not in said(app)
+    assert figure(app, "similarity") and "by themselves" not in said(app)
     assert not waiting(workspace)
 
 

@@ -16,6 +16,7 @@ from cas_core.study.progress import holding
 from cas_core.study.reader import read_study
 from tests.support.checkpoints import CHEAP, trained_elsewhere
 from tests.support.images import write_shapes
+from tests.support.references import write_references
 
 pytestmark = pytest.mark.usefixtures("workers_in_process")
 
@@ -88,7 +89,8 @@ def test_a_report_and_an_archive_hold_them(cas, measured, tmp_path):
     assert measured(study="t") == {"a", "b", "c", "new"}
 
 
-def test_a_repair_gets_its_circuits_when_python_asks(measured):
+def test_a_repair_gets_its_circuits_when_python_asks(measured, tmp_path, monkeypatch):
+    monkeypatch.setenv("CAS_REFERENCES", ",".join(map(str, write_references(tmp_path))))
     study = cas_core.open_study("s")
     repaired = study.repair("new", force=True)["learner"]
     assert measured(repaired) == set()
