@@ -80,7 +80,7 @@ class Response:
                 spread = images.mean_by_class(deviations**2).diagonal()
                 variance += spread / np.where(images.counts >= 2, images.counts - 1, np.nan)
             errors.append(np.sqrt(variance))
-        return _STANDARD_ERRORS * _mean(errors)
+        return _STANDARD_ERRORS * mean_of_known(errors)
 
     @property
     def facts(self) -> dict[str, object]:
