@@ -25,7 +25,7 @@ from tests.support.studies import write_study
 _STOPWATCH = """(element) => {
   const name = element.closest('[class*="st-key-chart-"]')?.className.match(/st-key-\\S+/)[0];
   const drawn = () => {
-    if (!name) return element.getRootNode().view.scene;
+    if (!name) return document.querySelector("[data-framed]")?.style.cssText;
     const first = document.querySelector(`.${name} .js-plotly-plot`)?._fullData?.[0];
     return first && JSON.stringify([...(first.z?.[0] ?? first.x)]);
   };
@@ -50,14 +50,16 @@ def timed_release(user: Visitor, figure: Locator) -> float:
 
 
 def slide(user: Visitor, chart: str, k: int) -> float:
+    """Move K, and return the milliseconds until the chart is redrawn."""
     user.drag("k", k)
     return timed_release(user, user.plot(chart))
 
 
 def click(user: Visitor, row: int, column: int) -> float:
+    """Click a cell of S, and return the milliseconds until the page has framed it."""
     user.point_at("similarity", column, row)
     user.page.mouse.down()
-    return timed_release(user, user.page.locator(".circuit .stage"))
+    return timed_release(user, user.page.locator("body"))
 
 
 def report(what: str, milliseconds: list[float]) -> None:
@@ -68,15 +70,15 @@ def report(what: str, milliseconds: list[float]) -> None:
 
 def drift_page(server: Server, user: Visitor, options: argparse.Namespace) -> None:
     steps = range(options.repeats)
-    user.open(server.url("Drift", k=32))
+    user.open(server.url("Drift", k=32, domain="none"))
     report("  slider to heatmap", [slide(user, "similarity", 31 - n) for n in steps])
-    report("  click on a cell to its circuits", [click(user, 1 + n % 6, n // 6) for n in steps])
+    report("  click on a cell to its frame", [click(user, 1 + n % 6, n // 6) for n in steps])
 
 
 def tune_page(server: Server, user: Visitor, options: argparse.Namespace) -> None:
     """The ranking is drawn last, after the heatmap and the circuit."""
     for chart, k in (("similarity", 44), ("ranking", 32)):
-        user.open(server.url("Tune", k=k))
+        user.open(server.url("Tune", k=k, domain="none"))
         times = [slide(user, chart, k - 1 - n) for n in range(options.repeats)]
         report(f"  slider to {chart}", times)
 
@@ -92,7 +94,7 @@ def largest(server: Server, user: Visitor, options: argparse.Namespace) -> None:
     with peak_memory(server.process) as gigabytes:
         for visit in ("first visit, behind the progress bar", "second visit, from the cache"):
             start = time.perf_counter()
-            user.page.goto(server.url("Drift", k=164, all=1))
+            user.page.goto(server.url("Drift", k=164, all=1, domain="none"))
             if visit.startswith("first"):
                 user.page.get_by_role("button", name="Compute it").or_(
                     user.page.get_by_role("button", name="Cancel")
@@ -105,12 +107,12 @@ def largest(server: Server, user: Visitor, options: argparse.Namespace) -> None:
         times = [click(user, 20 + 29 * n % 300, 7 * n + 9) for n in range(options.repeats)]
         report("  click among all 345 × 345 cells", times)
 
-        user.open(server.url("Drift", k=164))
+        user.open(server.url("Drift", k=164, domain="none"))
         for n in range(options.interactions):
             if n % 50 == 49:
                 slide(user, "similarity", 163 - n // 50)
             elif n % 10 == 9:
-                user.follow("Ranking").follow("Drift")
+                user.follow("Mistakes").follow("Drift")
             else:
                 click(user, 1 + n % 19, 1 + n % 17)
         now = server.process.memory_info().rss / 1e9

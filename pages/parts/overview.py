@@ -170,8 +170,8 @@ def history(summary: Summary) -> None:
     snapshots = history_of(summary.study, summary.learner)
     if len(snapshots) > 1:
         heading("From one assessment to the next")
-        note("{}", change_sentence(*snapshots[-2:]))
-        chart(history_figure(snapshots), "history", height=300)
+        note("The latest is <b>{}</b>. {}", snapshots[-1].domain, change_sentence(*snapshots[-2:]))
+        chart(history_figure(snapshots), "history", height=380)
 
 
 @contextmanager

@@ -227,7 +227,7 @@ def _describe(state: RepairState, repair: Repair, opening: str) -> None:
         finding(opening + " {}, and {} by <b>{}</b>.", changed, subject, gain_words(repair))
         evidence = markup("That range is [[estimated]]. A labelled sample would measure the gain.")
     sources = markup("On the sources it goes from {:.0%} to {:.0%}.", *repair.source_accuracies)
-    note("{} {} {}", _on_one_class(state, repair), evidence, sources)
+    note("{} {} {}", evidence, sources, _on_one_class(state, repair))
 
 
 def _on_one_class(state: RepairState, repair: Repair) -> Markup:
@@ -241,7 +241,7 @@ def _on_one_class(state: RepairState, repair: Repair) -> Markup:
     if not (row["before"] >= 0 and row["after"] >= 0):
         return Markup()
     about = "an estimated " if repair.after.has_estimated_classes else ""
-    template = "<b>{}</b> goes from {}{:.0%} to {:.0%}."
+    template = "The recall of <b>{}</b> goes from {}{:.0%} to {:.0%}."
     return markup(template, row["class"], about, row["before"], row["after"])
 
 

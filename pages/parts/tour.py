@@ -107,8 +107,8 @@ def _concepts(chosen: Selection, name: str, domain: str) -> Markup:
                 )
                 return markup(words, name, domain)
             return markup(
-                "Each card is a {} that costs <b>{}</b> in <b>{}</b>. A lost one is no longer "
-                "found there, and a gained one speaks for another class.",
+                "Each card is a {} that costs <b>{}</b> in <b>{}</b>. A lost one is weaker "
+                "there, and a gained one speaks for another class.",
                 markup("[[concept]]" if found.concepts else "[[unit|channel]]"),
                 name,
                 domain,
