@@ -24,9 +24,9 @@ from cas_core.data.splits import rows_of
 from cas_core.errors import CasError, Undefined
 from cas_core.estimates.class_report import ClassReport, class_report, report_on
 from cas_core.estimates.evidence import Evidence, evidence_on
-from cas_core.estimates.judge import NO_LABEL, Judgement
+from cas_core.estimates.judge import NO_LABEL, Judgement, ReferenceFeatures, judge
 from cas_core.estimates.labels import FEWEST_RANDOM, USUAL_SAMPLE
-from cas_core.estimates.references import judgement_of
+from cas_core.estimates.references import is_judged, judgement_of
 from cas_core.estimates.refit import Head, refit, tempered
 from cas_core.metrics import Floats, Integers, Mask, PairedMistakes, Share, accuracy, confusion
 from cas_core.settings.base import key_of
@@ -162,10 +162,18 @@ def propose_repair(study: StudyReader, learner: Learner, domain: str) -> Proposa
     """Fit and check a repair, without making it. Raises `Undefined` for what is not measured."""
     check_repairable(learner, domain)
     evidence, features = evidence_on(study, learner, domain), learner.features(domain)
-    rows, judgement = evidence.judged, evidence.judgement
+    rows = evidence.judged
     images, given = features.of(evidence.ids[rows]), evidence.given[rows]
     fitting, checking = _source_images(study, learner)
     old = tempered(Head(features.weight, features.bias), checking.features, checking.labels)
+
+    def judged_with(labels: Integers) -> Judgement:
+        """Without references the model's own features stand in, once labels can test the result."""
+        helping = labels if (labels != NO_LABEL).any() else None
+        if is_judged(study, learner, domain) or np.sum(given != NO_LABEL) < FEWEST_RANDOM:
+            return judgement_of(study, learner, domain, helping)
+        own = ReferenceFeatures(fitting.features, images)
+        return judge([own], fitting.labels, len(learner.classes), helping)
 
     def fit(judged: Judgement, among: Mask, source_weight: float) -> Head:
         usable = among & ~judged.unknown
@@ -177,7 +185,7 @@ def propose_repair(study: StudyReader, learner: Learner, domain: str) -> Proposa
     def on_sources(head: Head) -> Integers:
         return confusion(checking.labels, head.answers(checking.features), len(learner.classes))
 
-    source_before = on_sources(old)
+    judgement, source_before = judged_with(given), on_sources(old)
     for source_weight in _SOURCE_WEIGHTS:
         head = fit(judgement, np.ones(len(rows), bool), source_weight)
         if not _harms_sources(source_before, on_sources(head)):
@@ -185,10 +193,7 @@ def propose_repair(study: StudyReader, learner: Learner, domain: str) -> Proposa
 
     answers = np.concatenate([head.answers(chunk) for chunk in features.chunks()])
     for held_back in _folds(given):
-        others = np.where(held_back, NO_LABEL, given)
-        judged = judgement_of(
-            study, learner, domain, others if (others != NO_LABEL).any() else None
-        )
+        judged = judged_with(np.where(held_back, NO_LABEL, given))
         crossed = fit(judged, ~held_back, source_weight).answers(images[held_back])
         answers[np.flatnonzero(held_back)] = crossed
 

@@ -128,7 +128,8 @@ class Labelled(Protocol):
     """An entry of a registry, which has a name for pages to show."""
 
     @property
-    def label(self) -> str: ...
+    def label(self) -> str:
+        """The name that pages show."""
 
 
 Entry = TypeVar("Entry", bound=Labelled)

@@ -300,10 +300,12 @@ class AddModelRequest(AddingRequest):
 
     @property
     def scheme(self) -> Sites:
+        """The scheme that --sites names, or else the preset's."""
         typed = [scheme for scheme in get_args(Sites) if [scheme] == [*map(normalise, self.sites)]]
         return typed[0] if typed else PRESETS[self.preset].adapters.recipe.sites
 
     def asked(self) -> CheckpointOptions:
+        """Return what the flags say about reading a checkpoint."""
         if self.factory and (self.backbone or self.pooling):
             raise CasError("--factory builds the whole model: leave out --backbone and --pooling.")
         names = [name.strip() for typed in self.sites for name in typed.split(",") if name.strip()]
@@ -350,6 +352,7 @@ class AssessRequest(ReadingRequest):
 
     @property
     def domain(self) -> str:
+        """The name that the new domain gets: --name, or else that of its folder or file."""
         place = Path(self.folder).expanduser()
         return self.name or (place.stem if os.path.isfile(place) else place.resolve().name)  # noqa: PTH113
 

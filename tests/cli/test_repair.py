@@ -152,3 +152,16 @@ def test_a_source_and_a_repair_cannot_be_repaired(repair, study):
     assert "was trained on" in repair("photo", "--learner", study.learners[0].id).mistake
     made = repair("sketch").json["learner"]
     assert "itself a repair" in repair("camera", "--learner", made).mistake
+
+
+def test_with_no_references_labels_still_repair(repair, study, tmp_path):
+    shutil.rmtree(study.folder.path / "references")
+    assert "references have not seen" in repair("camera").json["reason"]
+    found = repair("camera", "--labels", label_file(study, tmp_path, 3), "--random-sample").json
+    study = read_study(study.workspace, "planted")
+    truth = true_classes(files_of(study, study.learners[0], "camera"))
+    old, new = (study.learner(found[key]).predictions("camera") for key in ("from", "learner"))
+    gain = np.mean(new.logits.argmax(1) == truth) - np.mean(old.logits.argmax(1) == truth)
+    assert (found["method"], found["basis"]) == ("few_labels", "measured")
+    assert gain > 0.1
+    assert found["gain_low"] < gain < found["gain_high"]
