@@ -9,7 +9,8 @@ networks vote. All of this is ours.
    the mix of classes.
 3. Add the votes up, and spread the probabilities between images that are each other's neighbours
    (Zhou et al., "Learning with Local and Global Consistency", 2004).
-4. Images that get far weaker votes than most are of none of the classes.
+4. Images that get far weaker votes than most are of none of the classes. So are those that lie far
+   from every source image, and get no strong vote.
 
 The share of the vote that goes against each image's winner is the `disagreement`. It sets the
 width of every interval, and beyond a limit there is no estimate. docs/results.md has the benchmark
@@ -44,6 +45,7 @@ _PASSED_ON, _STEPS = 0.7, 5
 # the upper quartile's. A cluster of strangers can look sure, but its votes are weak.
 _CLEAR_PROBABILITY, _CLEAR_VOTE = 0.8, 0.75
 _WEAK_VOTE = 0.42  # of the upper quartile's: about one image of a known class in 25 falls below
+_FAR = 1.7  # times the usual distance to the nearest source image, which few known images pass
 _FALSE_ALARMS = 0.25  # the share of known images that fall below it, for a unit of disagreement
 LEAST_VOTE = 0.6  # of the median image. Images of another task got at most 0.52
 
@@ -109,7 +111,9 @@ def judge(
 
     top = total.max(axis=1)
     strength = neighbours @ top
-    weak = (strength < _WEAK_VOTE * np.quantile(strength, 0.75)) & (labels == NO_LABEL)
+    far = neighbours @ np.mean([_remoteness(each) for each in references], axis=0) > _FAR
+    least = np.where(far, _CLEAR_VOTE, _WEAK_VOTE) * np.quantile(strength, 0.75)
+    weak = (strength < least) & (labels == NO_LABEL)
     if weak.any():
         probabilities[weak] *= min(_FALSE_ALARMS * disagreement / weak.mean(), 1)
     probabilities[labels == NO_CLASS] = 0
@@ -118,7 +122,7 @@ def judge(
     return Judgement(
         probabilities=probabilities,
         unknown=weak | (labels == NO_CLASS),
-        clear=(clear & ~weak & (labels == NO_LABEL)) | labelled,
+        clear=(clear & ~weak & ~far & (labels == NO_LABEL)) | labelled,
         answers=votes.argmax(axis=2),
         disagreement=disagreement,
         median_vote=float(np.median(top)),
@@ -168,6 +172,19 @@ def _votes(
         worth = (weights @ (fits * targets)).sum() / max((weights @ fits**2).sum(), 1e-12)
         votes += max(worth, 0) * images @ names.T
     return votes
+
+
+def _remoteness(reference: ReferenceFeatures) -> Matrix:
+    """Return each image's distance to its nearest source image, over the usual such distance.
+
+    That is the new images' median. Where they are like the sources, it is the upper quartile of
+    the sources' distances to each other, since the median would make a hard source seem far.
+    """
+    from sklearn.neighbors import NearestNeighbors
+
+    search = NearestNeighbors(n_neighbors=1, metric="cosine").fit(reference.sources)
+    new, own = (search.kneighbors(images)[0][:, 0] for images in (reference.images, None))
+    return new / max(np.median(new), np.quantile(own, 0.75), 1e-9)
 
 
 def _neighbourhoods(references: Sequence[ReferenceFeatures], classes: int) -> Any:
