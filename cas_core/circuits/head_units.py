@@ -122,7 +122,12 @@ class HeadUnits:
     @property
     def worst_class(self) -> int | None:
         """The class whose recall falls most, or None if none falls."""
-        return int(np.nanargmax(self.falls)) if (self.falls >= LEAST_FALL).any() else None
+        return self.worst_among(np.ones(len(self.falls), bool))
+
+    def worst_among(self, classes: NDArray[np.bool_]) -> int | None:
+        """Return the marked class whose recall falls most, or None if none of them falls."""
+        falling = classes & (self.falls >= LEAST_FALL)
+        return int(np.where(falling, self.falls, 0).argmax()) if falling.any() else None
 
     def circuits(self, k: int) -> NDArray[np.bool_]:
         """Return each class's circuit, [c, m]: the K units that support it most."""

@@ -162,8 +162,8 @@ def response_figure(response: Response, drift: Drift, shown: Sequence[int]) -> g
     return heatmap(response.matrix, rows, columns, Shading("response"), marks)
 
 
-def harm_finding(response: Response, drift: Drift) -> Markup:
-    """Return a sentence on the class whose drift does most harm, and on its rival.
+def harm_finding(response: Response, drift: Drift, failing: NDArray[np.bool_]) -> Markup:
+    """Return a sentence on the `failing` class whose drift does most harm, and on its rival.
 
     Harm is the fall in recall, which R follows closely but not exactly. So recall chooses the
     class and the rival, and R says what happens to them.
@@ -171,7 +171,9 @@ def harm_finding(response: Response, drift: Drift) -> Markup:
     (head,), classes, domain = response.heads, drift.learner.classes, drift.ends[1]
     if np.isnan(head.falls).all():
         return markup("No class has enough images in <b>{}</b> to tell whether it falls.", domain)
-    cls = head.worst_class
+    cls = head.worst_among(failing)
+    if cls is None and response.harmed.any():
+        return markup("In <b>{}</b>, no class is shown to [[fails|fail]] by its [[drift]].", domain)
     if cls is None:
         return markup(
             "In <b>{}</b>, no class's [[drift]] does harm: none loses [[recall]].", domain
@@ -182,7 +184,7 @@ def harm_finding(response: Response, drift: Drift) -> Markup:
         "{}{:.0%}, and its main rival is <b>{}</b>.",
         domain,
         classes[cls],
-        "most harm" if response.harmed.sum() > 1 else "harm",
+        "most harm" if response.harmed.sum() > 1 and cls == head.worst_class else "harm",
         head.source.recall[cls],
         "about " if head.estimated else "",
         head.new.recall[cls],
@@ -190,13 +192,15 @@ def harm_finding(response: Response, drift: Drift) -> Markup:
     )
 
 
-def harm_summary(response: Response, drift: Drift, drifting: NDArray[np.bool_]) -> Markup:
+def harm_summary(
+    response: Response, drift: Drift, failing: NDArray[np.bool_], drifting: NDArray[np.bool_]
+) -> Markup:
     """Return sentences on the worst class's response, and on the other harmful and harmless drift.
 
     `drifting` marks the classes whose wiring changes beyond the noise in S.
     """
     (head,), classes, sentences = response.heads, drift.learner.classes, []
-    cls = head.worst_class
+    cls = head.worst_among(failing)
     if cls is not None:
         rival = int(head.new.rivals(cls).argmax())
         own, theirs = response.matrix[[cls, rival], cls].clip(min=0)
@@ -206,7 +210,8 @@ def harm_summary(response: Response, drift: Drift, drifting: NDArray[np.bool_]) 
     by_fall = np.argsort(-head.falls, kind="stable")
     others = [classes[each] for each in by_fall if response.harmed[each] and each != cls]
     if others:
-        sentences.append(markup("Recall also falls for {}.", listed(others, 3)))
+        falls = "seems to fall" if cls is None else "also falls"
+        sentences.append(markup("Recall {} for {}.", falls, listed(others, 3)))
     harmless = [classes[each] for each in np.flatnonzero(drifting & (head.falls < LEAST_FALL))]
     if harmless:
         sentences.append(markup("The drift of {} is harmless.", listed(harmless, 3)))

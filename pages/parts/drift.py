@@ -34,6 +34,7 @@ from cas_core.display.glossary import TERMS
 from cas_core.display.heatmaps import Axis, place
 from cas_core.display.text import counted, message
 from cas_core.errors import Undefined
+from cas_core.estimates.class_report import class_report
 from pages.parts.activity import offer_backbone, offer_more
 from pages.parts.charts import cell_of, chart, choose_cell
 from pages.parts.examples import numbers_only
@@ -86,11 +87,13 @@ def headline(state: DriftState) -> None:
     """Name the class whose drift does most harm or, with no R, the one that drifts most."""
     drift, response = state.chosen.drift, state.response
     if response and state.has_one_pair:
-        finding("{}", harm_finding(response, drift))
+        report = class_report(state.chosen.study, drift.learner, drift.ends[1])
+        failing = (report.classes["verdict"] == "fails").to_numpy()
+        finding("{}", harm_finding(response, drift, failing))
         # Unlabelled images are grouped by the model's answer in S, which proves nothing harmless.
         is_sure = not (state.why_no_similarity or response.heads[0].estimated)
         drifting = drift.found.drifting if is_sure else np.zeros(len(response.matrix), bool)
-        note("{}", harm_summary(response, drift, drifting))
+        note("{}", harm_summary(response, drift, failing, drifting))
     elif state.why_no_similarity:
         finding("This is how each class sets off each [[circuit]] in another [[source]].")
     else:

@@ -57,7 +57,7 @@ def test_a_class_that_turns_into_another_loses_its_lead_to_that_one():
     assert head.worst_class == 0 == response.lead.argmin() and response.lead[0] < 0
     assert head.new.rivals(0).argmax() == 2 and response.entangled[2, 0]
     assert response.harmed.tolist() == [True, False, False, False]
-    assert linear_head(0).worst_class is None
+    assert head.worst_among(np.arange(4) > 0) is linear_head(0).worst_class is None
 
 
 def test_an_absent_class_has_no_column_and_does_no_harm():

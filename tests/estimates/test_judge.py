@@ -136,3 +136,14 @@ def test_an_interval_is_jeffreys_and_widens_with_disagreement():
     assert lower < low < 0.7 < high < higher
     assert share_interval(1, 50, 0)[1] == 1
     assert share_interval(0, 50, 0)[0] == 0
+
+
+def test_remote_images_do_not_pass_for_the_absent_class_that_they_lean_to():
+    references, truth = world((30, 40, 40, 40, 40))
+    remote, wider = truth == 0, []
+    for sources, images, _ in references:  # a direction in which no source image lies
+        sources, images = np.pad(sources, [(0, 0), (0, 1)]), np.c_[images, 9 * remote]
+        wider.append(ReferenceFeatures(sources, images))
+    found = judge(wider, SOURCE_LABELS, CLASSES)
+    assert found.unknown[remote].mean() > 0.9 and found.unknown[~remote].mean() < 0.05
+    assert not found.clear[remote].any()

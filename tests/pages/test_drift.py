@@ -8,6 +8,8 @@ from pages.parts import meter as progress
 from tests.support.apps import figure, marked, said, table
 from tests.support.studies import CLASSES, NEW_DOMAIN, write_study
 
+ONE_MODEL = NEW_DOMAIN | {"learners": 1, "assessed": None, "drift": 0.5}
+
 
 def test_planted_drift_and_entanglement_are_found_and_marked(run_page, served):
     app = run_page(served, "Drift", study="planted", domain="none")
@@ -43,8 +45,15 @@ def test_a_paler_cell_than_the_finding_is_explained(run_page, workspace):
     assert "That of dog changes more, but that may be chance" in said(app, "finding")
 
 
+def test_the_headline_names_no_class_that_has_too_few_images_to_fail(run_page, workspace):
+    write_study(workspace, **ONE_MODEL)
+    app = run_page(workspace, "Drift", k=10)
+    assert said(app, "finding") == "In sketch, no class is shown to fail by its drift."
+    assert "Recall seems to fall for dog" in said(app)
+
+
 def test_it_opens_on_the_new_domain_and_tells_harmful_drift_from_harmless(run_page, workspace):
-    write_study(workspace, **NEW_DOMAIN | {"learners": 1, "assessed": None, "drift": 0.5})
+    write_study(workspace, **ONE_MODEL | {"each": 200})
     learner = read_study(workspace, "planted").learners[0]
     recall = {}
     for name, domains in (("sources", learner.fold.sources), ("sketch", ["sketch"])):
@@ -54,7 +63,7 @@ def test_it_opens_on_the_new_domain_and_tells_harmful_drift_from_harmless(run_pa
         recall[name] = np.array([np.mean(answers[labels == y] == y) for y in range(5)])
     falls = recall["sources"] - recall["sketch"]
     app = run_page(workspace, "Drift", k=10)
-    worst = falls.argmax()
+    worst = np.where(recall["sketch"] < 0.74, falls, 0).argmax()  # 200 images show that it fails
     assert said(app, "finding").startswith(f"In sketch, the drift of {CLASSES[worst]} does")
     assert f"to {recall['sketch'][worst]:.0%}, and its main rival" in said(app, "finding")
     harmed = {CLASSES[y] for y in np.flatnonzero(falls >= 0.05)}
