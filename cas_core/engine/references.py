@@ -2,6 +2,8 @@
 
 A reference sees the whole image, resized to a square. Its features are what it was trained to
 describe an image by: a transformer's class token or attention pool, or a CNN's mean activation.
+A CPU computes them in float32, and a GPU in float16 unless the reference's numbers overflow there.
+Images are decoded and resized in threads, one batch ahead of the networks.
 
 SigLIP has a second tower, which puts phrases into the space of its images. So the classes' names
 can vote, and concepts can be named (Zhai et al., "Sigmoid Loss for Language Image Pre-Training",
@@ -10,6 +12,7 @@ ICCV 2023).
 
 import inspect
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from pathlib import Path
@@ -22,15 +25,16 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 
-from cas_core.data.images import ImageReader
+from cas_core.data.images import THREADS, ImageReader
 from cas_core.data.saved_models import SIGLIP, SIGLIP_SIDE, reference_from_hub
-from cas_core.engine.device import choose_device, halving
+from cas_core.engine.device import ahead, choose_device, halving
 from cas_core.engine.feeds import as_images
 from cas_core.errors import CasError
 from cas_core.settings.tasks import EmbedCrops, EmbedImages, EmbedNames, EmbedPhrases
 from cas_core.study.files import Arrays
 
 _USUAL_SIZE = 224
+_IMAGES_AT_ONCE = 256  # fewer where memory runs out
 _PHRASES_AT_ONCE = 32
 
 
@@ -38,36 +42,44 @@ class Reference:
     """A reference network on a device."""
 
     def __init__(self, folder: Path, size: int | None, device: torch.device) -> None:
-        with _loading(folder) as transformers:
-            config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            self._is_image_tower = hasattr(config, "vision_config")
-            config = config.vision_config if self._is_image_tower else config
-            model = transformers.AutoModel.from_pretrained(
-                folder, config=config, dtype=torch.float32, trust_remote_code=False
-            )
-            processor = transformers.AutoImageProcessor.from_pretrained(
-                folder, trust_remote_code=False
-            )
-        self._model, self._device = model.eval().to(device), device
-        self._size = size or getattr(config, "image_size", _USUAL_SIZE)
+        self._folder, self._device = folder, device
+        model, processor, self._is_image_tower = _load(folder)
+        if device.type != "cpu" and _fits_float16(model):
+            model = model.half()
+        self._model = model.to(device)
+        self._size = size or getattr(model.config, "image_size", _USUAL_SIZE)
         self._mean = torch.tensor(processor.image_mean, device=device).view(-1, 1, 1)
         self._std = torch.tensor(processor.image_std, device=device).view(-1, 1, 1)
         resizable = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         self._options = {"interpolate_pos_encoding": True} if resizable else {}
 
+    def square(self, image: Image.Image) -> NDArray[np.uint8]:
+        """Return an RGB image as this reference sees it, [size, size, 3]."""
+        return np.asarray(image.resize((self._size, self._size), Image.Resampling.BICUBIC))
+
     def embed(self, images: list[Image.Image]) -> NDArray[np.float16]:
         """Return the features [n, d] of RGB images."""
-        square = (self._size, self._size)
-        pixels = np.stack([np.asarray(x.resize(square, Image.Resampling.BICUBIC)) for x in images])
-        return self.embed_batch(as_images(torch.from_numpy(pixels))).half().numpy()
+        return self.embed_squares(np.stack([self.square(image) for image in images]))
 
-    @torch.inference_mode()
+    def embed_squares(self, pixels: NDArray[np.uint8]) -> NDArray[np.float16]:
+        """Return the features [n, d] of images [n, size, size, 3] that come from `square`."""
+        return self.embed_batch(torch.from_numpy(pixels).permute(0, 3, 1, 2)).half().numpy()
+
     def embed_batch(self, batch: Tensor) -> Tensor:
-        """Return the features [n, d] of images [n, 3, h, w] in 0..1 that have its size."""
-        return halving(self._features, (batch.to(self._device) - self._mean) / self._std).cpu()
+        """Return the features [n, d] of images [n, 3, size, size], which are bytes or in 0..1."""
+        features = halving(self._features, batch).cpu().float()
+        if self._model.dtype == torch.float16 and not features.isfinite().all():
+            self._model = _load(self._folder)[0].to(self._device)  # in float32 from now on
+            return self.embed_batch(batch)
+        return features
 
+    @torch.no_grad()
     def _features(self, batch: Tensor) -> Tensor:
-        output = self._model(pixel_values=batch, **self._options)
+        images = batch.to(self._device)
+        if images.dtype == torch.uint8:  # bytes reach a GPU four times as fast
+            images = images / 255
+        inputs = ((images - self._mean) / self._std).to(self._model.dtype)
+        output = self._model(pixel_values=inputs, **self._options)
         if self._is_image_tower:
             return output.pooler_output
         hidden = output.last_hidden_state
@@ -103,8 +115,22 @@ def embed_images(request: EmbedImages) -> list[NDArray[np.float16]]:
     """Return each reference's features of some images, which are decoded only once."""
     torch.set_num_threads(request.threads)
     reader, device = ImageReader(request.root, request.window), choose_device(request.device)
-    images = [reader.open(path) for path in request.paths]
-    return [_loaded(folder, size, device).embed(images) for folder, size in request.references]
+    references = [_loaded(folder, size, device) for folder, size in request.references]
+
+    def squares(path: str) -> list[NDArray[np.uint8]]:
+        image = reader.open(path)
+        return [reference.square(image) for reference in references]
+
+    def decode(start: int) -> list[NDArray[np.uint8]]:
+        with ThreadPoolExecutor(THREADS) as threads:
+            by_image = threads.map(squares, request.paths[start : start + _IMAGES_AT_ONCE])
+            return [np.stack(of_reference) for of_reference in zip(*by_image, strict=True)]
+
+    features: list[list[NDArray[np.float16]]] = [[] for _ in references]
+    for batches in ahead(decode, range(0, len(request.paths), _IMAGES_AT_ONCE)):
+        for found, reference, pixels in zip(features, references, batches, strict=True):
+            found.append(reference.embed_squares(pixels))
+    return [np.concatenate(found) for found in features]
 
 
 def embed_names(request: EmbedNames) -> NDArray[np.float16]:
@@ -124,6 +150,25 @@ def embed_phrases(request: EmbedPhrases) -> Arrays:
     """Return SigLIP's embeddings of phrases, at unit length."""
     tower = _loaded_text_tower(reference_from_hub(SIGLIP))
     return {"embeddings": F.normalize(tower.embed(request.phrases)).numpy()}
+
+
+def _load(folder: Path) -> tuple[Any, Any, bool]:
+    """Return the vision model in float32, its processor, and whether it is one of two towers."""
+    with _loading(folder) as transformers:
+        config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        is_image_tower = hasattr(config, "vision_config")
+        config = config.vision_config if is_image_tower else config
+        model = transformers.AutoModel.from_pretrained(
+            folder, config=config, dtype=torch.float32, trust_remote_code=False
+        )
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    return model.eval(), processor, is_image_tower
+
+
+def _fits_float16(model: torch.nn.Module) -> bool:
+    """A batch norm's variance may not, and as infinity it would silence its channel unnoticed."""
+    weights = (x for x in model.state_dict().values() if x.is_floating_point())
+    return all(x.half().isfinite().all() for x in weights)
 
 
 @contextmanager

@@ -55,7 +55,8 @@ from cas_core.workers import Tick, call, result_of
 DEFAULT_REFERENCES = {SIGLIP: SIGLIP_SIDE, "facebook/dinov2-small": 154}
 REFERENCES_VARIABLE = "CAS_REFERENCES"
 NO_REFERENCE = "none"
-_CPU_BATCH, _GPU_BATCH = 16, 128
+# A few seconds of work. A GPU's request is several batches, so that their decoding can run ahead.
+CPU_REQUEST_IMAGES, GPU_REQUEST_IMAGES = 16, 2048
 
 Rows = dict[int, NDArray[np.float16]]  # features by image id
 
@@ -154,7 +155,7 @@ class Judging:
 
         catalog, paths = study.catalog_of(learner, domain), rows.set_index("id")["path"]
         networks = [(path, DEFAULT_REFERENCES.get(x.source)) for x, path in folders.items()]
-        size = _CPU_BATCH if self.worker.device == "cpu" else _GPU_BATCH
+        size = CPU_REQUEST_IMAGES if self.worker.device == "cpu" else GPU_REQUEST_IMAGES
         for start in range(0, len(unseen), size):
             self.report(f"The references are judging {domain}: {start:,} of {len(unseen):,}")
             batch = unseen[start : start + size]

@@ -14,6 +14,9 @@ from cas_core.engine.device import (
     in_batches,
 )
 from cas_core.errors import CasError
+from cas_core.workers import call
+from tests.support.images import write_shapes
+from tests.support.references import embedding, relative_difference, write_transformers
 
 
 @pytest.mark.parametrize(
@@ -89,6 +92,14 @@ def test_batches_halve_when_cuda_really_runs_out():
         return len(torch.empty(rows.stop - rows.start, third, dtype=torch.uint8, device="cuda"))
 
     assert list(in_batches(work, 8, 8)) == [2, 2, 2, 2]
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_references_on_cuda_stay_within_a_percent_of_the_cpu(tmp_path):
+    folders, shapes = write_transformers(tmp_path), write_shapes(tmp_path / "shapes", per_class=5)
+    found, expected = (call(embedding(folders, shapes, device)) for device in ("cuda", "cpu"))
+    assert relative_difference(found, expected) < 0.01
 
 
 def test_the_next_item_loads_while_this_one_is_in_use_and_no_further():

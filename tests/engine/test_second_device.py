@@ -5,6 +5,7 @@ import functools
 import inspect
 import re
 import shlex
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from pkgutil import resolve_name
@@ -16,6 +17,7 @@ import torch
 from torch import nn
 
 from cas_core import add_model, workers
+from cas_core.engine import references
 from cas_core.engine.extraction import passes, residual
 from cas_core.engine.extraction.knockout import logits_without
 from cas_core.engine.extraction.maps import grad_cam, layer_cam
@@ -43,7 +45,12 @@ from cas_core.workers import call
 from tests.support.effects import assert_close, table_of, wide_resnet
 from tests.support.images import write_shapes
 from tests.support.networks import TINY_MODELS, images, tiny_network
-from tests.support.references import write_references
+from tests.support.references import (
+    embedding,
+    relative_difference,
+    write_references,
+    write_transformers,
+)
 from tests.support.runs import tiny_request
 from tests.support.standin import NAME, Device, short_of_memory, standin_worker, transfers
 from tests.support.training import CLASSES, fold_data, small_backbone, small_spec
@@ -161,13 +168,20 @@ def whole_job(cas, executor, workspace, shapes, monkeypatch):
     return found, {each.folder.training().device for each in study.learners}
 
 
+def _keep_references_in_float32():
+    """Their rounding has its own test, and would hide a small fault in what follows from them."""
+    references._fits_float16 = lambda _: False
+
+
 @pytest.mark.acceptance
-def test_the_whole_job_gives_the_cpus_numbers(worker, shapes, cas, tmp_path, monkeypatch):
+def test_the_whole_job_gives_the_cpus_numbers(shapes, cas, tmp_path, monkeypatch):
     new = write_shapes(shapes.parent / "new", domains="d", per_class=26, size=16, seed=1)
     rows = [f"{path},{path.parent.name}\n" for path in sorted(new.rglob("*.png"))[1:]]
     monkeypatch.setenv("CAS_REFERENCES", ",".join(map(str, write_references(tmp_path))))
     (shapes.parent / "labels.csv").write_text("path,class\n" + "".join(rows))
-    found, devices = whole_job(cas, worker, Workspace(tmp_path / NAME), shapes, monkeypatch)
+    with standin_worker() as worker:
+        worker.submit(_keep_references_in_float32).result()
+        found, devices = whole_job(cas, worker, Workspace(tmp_path / NAME), shapes, monkeypatch)
     assert devices == {NAME}
     monkeypatch.setenv(DEVICE_VARIABLE, "cpu")
     with ThreadPoolExecutor(1) as thread:
@@ -336,3 +350,56 @@ def test_maps_still_work_on_the_device_after_an_export(shapes, tmp_path):
     before = call(question)["maps"]
     call(ExportModel(address, tmp_path / "model.safetensors", "safetensors"))
     np.testing.assert_array_equal(call(question)["maps"], before)
+
+
+@in_worker
+def test_references_run_in_float16_and_batches_with_decoding_ahead(shapes, tmp_path):
+    folders = write_transformers(tmp_path)
+    count = len([*shapes.rglob("*.png")])
+    expected = call(embedding(folders, shapes, "cpu"))
+    opened, batches, open_image = threading.Semaphore(0), [], references.ImageReader.open
+
+    def note_opening(reader, path):
+        opened.release()
+        return open_image(reader, path)
+
+    def note_batch(_, arguments, named):
+        if not batches:  # the networks wait here, so only a thread can open the second batch
+            assert all(opened.acquire(timeout=10) for _ in range(count))
+        pixels = named["pixel_values"]
+        batches.append((pixels.device.type, pixels.dtype, len(pixels)))
+
+    for folder in folders:
+        model = references._loaded(folder, None, torch.device(NAME))._model
+        model.register_forward_pre_hook(note_batch, with_kwargs=True)
+    with (
+        patch.object(references, "_IMAGES_AT_ONCE", count - 5),
+        patch.object(references.ImageReader, "open", note_opening),
+    ):
+        found = call(embedding(folders, shapes, NAME))
+    assert batches == [(NAME, torch.float16, size) for size in (count - 5, count - 5, 5, 5)]
+    assert not opened.acquire(blocking=False)  # both references share one decoding
+    assert 0 < relative_difference(found, expected) < 0.01
+
+    with short_of_memory(largest_tensor=2**17):
+        assert relative_difference(call(embedding(folders, shapes, NAME)), expected) < 0.01
+    assert Device.refusals
+
+
+@pytest.mark.parametrize("overflowing", ["activations", "weights"])
+@in_worker
+def test_a_reference_that_overflows_in_float16_runs_in_float32(overflowing, shapes, tmp_path):
+    import transformers
+
+    folder = write_references(tmp_path)[0]
+    model = transformers.AutoModel.from_pretrained(folder)
+    stem = model.embedder.embedder
+    if overflowing == "activations":
+        stem.convolution.weight.data *= 5e4
+        stem.normalization.weight.data /= 5e4
+    else:
+        stem.normalization.running_var *= 1e6
+        stem.normalization.weight.data *= 1e3
+    model.save_pretrained(folder)
+    found, expected = (call(embedding([folder], shapes, device)) for device in (NAME, "cpu"))
+    assert relative_difference(found, expected) < 1e-4
