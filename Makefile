@@ -1,7 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PACS ?= $(CAS_TEST_PACS)
-MEGABYTES ?= 38
 GPU_PYTHON ?= 3.12
 
 .PHONY: run test lint acceptance gpu-bundle browser
@@ -23,9 +22,10 @@ lint: .venv/installed-dev
 acceptance: browser
 	$(BIN)/pytest -m acceptance -rP --durations 0
 
-# For a GPU machine with no network. PACS is its folder, MEGABYTES the limit, GPU_PYTHON its Python.
+# For a GPU machine with no network. PACS is its folder, GPU_PYTHON its Python, and MEGABYTES
+# the bundle's limit, by default what the checkout leaves of 64 MiB.
 gpu-bundle: .venv/installed
-	$(BIN)/python -m experiments.bundle "$(PACS)" --megabytes $(MEGABYTES) --python $(GPU_PYTHON)
+	$(BIN)/python -m experiments.bundle "$(PACS)" --python $(GPU_PYTHON) $(MEGABYTES:%=--megabytes %)
 
 browser: .venv/installed-dev
 	command -v chromium || $(BIN)/playwright install chromium

@@ -9,21 +9,15 @@ bfloat16 where the machine has it.
 
 import argparse
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from cas_core.ranking.scores import Scoring, scored
-from cas_core.runs.jobs import register
-from cas_core.runs.plans import Wanted, plan_run
+from cas_core.runs.plans import Wanted
 from cas_core.settings.measurements import FAIR_EFFECT, Measurement, Setting
 from cas_core.settings.names import EFFECTS
 from cas_core.settings.requests import RunRequest
-from cas_core.settings.tasks import Task
-from cas_core.study.progress import RunFolder
-from cas_core.study.reader import read_study
-from cas_core.study.workspace import Workspace
 from experiments import side_by_side
 from experiments.folds import DESIGN_FOLDS, DIGITS, TEST_FOLDS, digits_folder
+from experiments.one_model import carried_out, registered
 from experiments.pool_tables import tables
 from experiments.side_by_side import RESULTS, Row
 
@@ -81,9 +75,7 @@ def planned(data: str, case: Row) -> Wanted:
         recipe={name: case[name] for name in VARIED[1:]} | {"cpu_precision": "bfloat16"},
         extraction={"k_max": Setting().k, "precision": "bfloat16"},
     )
-    (wanted,) = plan_run(Workspace.find(), request, lambda stage: None)
-    register(Workspace.find().study(STUDY).learner(wanted.id), wanted.record, print)
-    return wanted
+    return registered(request)
 
 
 def needed(wanted: Wanted) -> tuple[Measurement, ...]:
@@ -100,28 +92,12 @@ def needed(wanted: Wanted) -> tuple[Measurement, ...]:
 
 
 def measure(plans: dict[tuple, Wanted], case: Row) -> Row:
-    from cas_core.engine.device import choose_device
-    from cas_core.engine.tasks import run_task
-
-    wanted, workspace, device = plans[*case.values()], Workspace.find(), choose_device(None)
-    with TemporaryDirectory() as run, RunFolder(Path(run)).heartbeat():
-        task = Task(
-            workspace=workspace.path,
-            study=STUDY,
-            learner=wanted.id,
-            measurements=needed(wanted),
-            run=Path(run),
-            device=str(device),
-            work={"training": 1},
-        )
-        outcome = run_task(task)
-    if outcome.failure:
-        raise RuntimeError(outcome.log)
-    print({k: round(v, 1) for k, v in outcome.seconds.items()}, flush=True)
-    learner = read_study(workspace, STUDY).learner(wanted.id)
+    wanted = plans[*case.values()]
+    learner = carried_out(STUDY, wanted, needed(wanted))
     scoring = Scoring([learner], Setting(), learner.target)
     scores = {name: float(scored(scoring, name)["value"].iloc[0]) for name in SCORES}
-    return {"device": device.type, "accuracy": learner.target_accuracy()} | scores
+    device = learner.folder.training().device
+    return {"device": device, "accuracy": learner.target_accuracy()} | scores
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Time pruning and the kernels on synthetic effect tables: `python benchmarks/kernels.py [--json]`.
+"""Times pruning and the kernels on synthetic effect tables. `--json` prints the figures as JSON.
 
 Times are the least of a few runs by the clock. Each ratio comes from the same circuits,
 and both sides must give the same matrix.
