@@ -45,15 +45,8 @@ def test_a_paler_cell_than_the_finding_is_explained(run_page, workspace):
     assert "That of dog changes more, but that may be chance" in said(app, "finding")
 
 
-def test_the_headline_names_no_class_that_has_too_few_images_to_fail(run_page, workspace):
-    write_study(workspace, **ONE_MODEL)
-    app = run_page(workspace, "Drift", k=10)
-    assert said(app, "finding") == "In sketch, no class is shown to fail by its drift."
-    assert "Recall seems to fall for dog" in said(app)
-
-
-def test_it_opens_on_the_new_domain_and_tells_harmful_drift_from_harmless(run_page, workspace):
-    write_study(workspace, **ONE_MODEL | {"each": 200})
+def recall_and_falls(workspace):
+    """Each class's recall on sketches, and how far that lies below its recall on the sources."""
     learner = read_study(workspace, "planted").learners[0]
     recall = {}
     for name, domains in (("sources", learner.fold.sources), ("sketch", ["sketch"])):
@@ -61,15 +54,27 @@ def test_it_opens_on_the_new_domain_and_tells_harmful_drift_from_harmless(run_pa
         labels = np.concatenate([each.labels for each in stored])
         answers = np.concatenate([each.logits.argmax(axis=1) for each in stored])
         recall[name] = np.array([np.mean(answers[labels == y] == y) for y in range(5)])
-    falls = recall["sources"] - recall["sketch"]
+    return recall["sketch"], recall["sources"] - recall["sketch"]
+
+
+def test_it_opens_on_the_new_domain_and_tells_harmful_drift_from_harmless(run_page, workspace):
+    write_study(workspace, **ONE_MODEL)  # with too few images to show that a class fails
     app = run_page(workspace, "Drift", k=10)
-    worst = np.where(recall["sketch"] < 0.74, falls, 0).argmax()  # 200 images show that it fails
-    assert said(app, "finding").startswith(f"In sketch, the drift of {CLASSES[worst]} does")
-    assert f"to {recall['sketch'][worst]:.0%}, and its main rival" in said(app, "finding")
-    harmed = {CLASSES[y] for y in np.flatnonzero(falls >= 0.05)}
+    assert said(app, "finding") == "In sketch, no class is shown to fail by its drift."
+    harmed = {CLASSES[y] for y in np.flatnonzero(recall_and_falls(workspace)[1] >= 0.05)}
     assert marked(app, "response", "recall falls") == {(name, name) for name in harmed}
     harmless = re.search("The drift of (.*) is harmless", said(app))[1]
     assert set(re.split(", | and ", harmless)) == set(CLASSES[:5]) - harmed
+
+
+def test_the_headline_names_the_failing_class_that_falls_most(run_page, workspace):
+    write_study(workspace, **ONE_MODEL | {"each": 200})
+    recall, falls = recall_and_falls(workspace)
+    worst = np.where(recall < 0.74, falls, 0).argmax()  # 200 images show that such a class fails
+    headline = said(run_page(workspace, "Drift", k=10), "finding")
+    assert worst != falls.argmax()
+    assert headline.startswith(f"In sketch, the drift of {CLASSES[worst]} does harm")
+    assert f"to {recall[worst]:.0%}, and its main rival" in headline
 
 
 def test_a_cell_of_r_opens_its_units_and_follows_the_slider(run_page, workspace, cas):
