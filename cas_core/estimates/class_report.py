@@ -24,6 +24,8 @@ from cas_core.study.reader import StudyReader
 
 FAILS_BELOW = 0.8  # in recall
 FEWEST_OF_A_CLASS = 3  # images. An estimate leaves a little even to a class that is absent
+# Where more unknown images than this lean to a class for each clear one, those may be unknown too.
+_MOST_UNKNOWN_ODDS = 2
 
 
 class ClassCounts(NamedTuple):
@@ -196,10 +198,13 @@ class ClassReport:
         judgement, rows = self.evidence.judgement, self.evidence.judged
         probabilities = judgement.probabilities
         counts = probabilities.T @ np.eye(probabilities.shape[1])[self.answers[rows]]
-        clear = np.bincount(probabilities[judgement.clear].argmax(axis=1), minlength=len(counts))
+        clear, unknown = (
+            np.bincount(probabilities[images].argmax(axis=1), minlength=len(counts))
+            for images in (judgement.clear, judgement.unknown & probabilities.any(axis=1))
+        )
         return ClassCounts(
             confusion=counts,
-            present=clear >= FEWEST_OF_A_CLASS,
+            present=(clear >= FEWEST_OF_A_CLASS) & (unknown <= _MOST_UNKNOWN_ODDS * clear),
             absent=(clear == 0) & (counts.sum(axis=1) < FEWEST_OF_A_CLASS),
             disagreement=judgement.disagreement,
         )

@@ -130,3 +130,15 @@ def test_a_gate_goes_by_the_intervals(now):
     failed = gate(report, low - 0.01, 0.8)
     assert failed.status == 1
     assert repr(report.learner.classes[3]) in failed.reason
+
+
+def test_a_class_that_mostly_unknown_images_lean_to_is_unsure(now):
+    usual = class_report(*now(), "camera")
+    cls, judgement = usual.weakest[0].number, usual.evidence.judgement
+    unknown = judgement.probabilities.argmax(axis=1) == cls
+    unknown[np.flatnonzero(unknown & judgement.clear)[:5]] = False
+    evidence = replace(usual.evidence)
+    vars(evidence)["judgement"] = judgement._replace(
+        unknown=unknown, clear=judgement.clear & ~unknown
+    )
+    assert replace(usual, evidence=evidence).classes["verdict"][cls] == "unsure"
