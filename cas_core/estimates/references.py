@@ -22,7 +22,12 @@ from cas_core.study.files import Arrays
 from cas_core.study.learner import Learner
 from cas_core.study.memo import Stamp, cached
 from cas_core.study.reader import StudyReader
-from cas_core.study.references import ReferenceRecord, features_path, read_image_features
+from cas_core.study.references import (
+    ReferenceRecord,
+    features_path,
+    read_image_features,
+    reference_paths,
+)
 
 CLASS_NAMES = ""  # stands for a domain, in the file that holds the features of the classes' names
 
@@ -117,7 +122,8 @@ def _reference_files(study: StudyReader, learner: Learner, domain: str) -> list[
     ids = judged_ids(learner, learner.predictions(domain).ids)
     if not len(ids):
         raise Undefined(f"{domain!r} has no image of a class that the model knows.")
-    unseen = NotJudged(f"The references have not seen the images of {domain!r}.")
+    lost = ", or their features are lost" if reference_paths(study.folder) else ""
+    unseen = NotJudged(f"The references have not seen the images of {domain!r}{lost}.")
     if not study.references:
         raise unseen
 

@@ -91,10 +91,9 @@ def ranked(chosen: Selection) -> tuple[pd.DataFrame, str]:
 
 def one_model(chosen: Selection) -> None:
     """Say that there is nothing to rank."""
-    finding(
-        "<b>{}</b> is the only model, so there is no ranking.",
-        chosen.labels[chosen.learner.original_id],
-    )
+    # A repair may outlive the model that it was made from.
+    label = chosen.labels.get(chosen.learner.original_id) or chosen.labels[chosen.learner.id]
+    finding("<b>{}</b> is the only model, so there is no ranking.", label)
     link(chosen, "Runs", "Train or add others", view="New run")
 
 

@@ -22,7 +22,8 @@ def answers(study, repaired):
             found += [study.ranking().to_csv(), study.classes(repaired, "new").to_csv()]
         except cas_core.CasError as error:
             return None, f"{error} {[each.message for each in caught]}"
-    return repr(found), str([each.message for each in caught])
+    told = [line for each in found[:3] for line in (*each["warnings"], each["reason"])]
+    return repr(found), str([*told, *(each.message for each in caught)])
 
 
 @pytest.mark.parametrize("of", ["catalogs", pytest.param("", marks=pytest.mark.acceptance)])
@@ -34,7 +35,7 @@ def test_no_file_changes_an_answer_without_being_named(workspace, tmp_path, of):
     give_label(reader, reader.learners[0], "new", image, reader.learners[0].classes[0])
     repaired = study.repair("new", no_circuits=True)["learner"]
     sound, told = answers(study, repaired)
-    assert sound and told == "[]"
+    assert sound and not re.search("damaged|missing|lost", told)
 
     files = sorted(path for path in (folder.path / of).rglob("*") if path.is_file())
     # Without its labels a study has none, and without its manifest it is no study.
