@@ -75,10 +75,15 @@ def test_the_keyboard_reaches_every_link_of_the_overview_and_shows_where_it_is(v
 def test_stop_does_not_cover_the_navigation(server, browser, study):
     user = Visitor(browser)
     user.page.goto(server.url("Tune", study=study, k=7, kernel="transport"))
-    stop = user.page.get_by_test_id("stStatusWidget").bounding_box()  # first, for it soon goes
-    present = user.page.get_by_role("link", name="Present").bounding_box()
+    # Stop comes before the navigation and its style, and soon goes, so both are measured at once.
+    both = """() => {
+        const parts = ['[data-testid="stStatusWidget"]', '.st-key-cas-navigation a']
+            .map((selector) => document.querySelector(selector));
+        return parts.every(Boolean) && parts.map((part) => part.getBoundingClientRect().toJSON());
+    }"""
+    stop, link = user.page.wait_for_function(both).json_value()
     user.context.close()
-    assert stop["y"] > present["y"] + present["height"]
+    assert stop["top"] > link["bottom"]
 
 
 @pytest.mark.parametrize("deficiency", ["protanopia", "deuteranopia", "tritanopia"])
