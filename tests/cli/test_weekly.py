@@ -58,7 +58,7 @@ def start(cas, given, monkeypatch):
 def seen(monkeypatch):
     """How many images the references and the model are shown."""
     counts = {"references": 0, "model": 0}
-    embed, one_pass = references.Reference.embed, measure._one_pass
+    embed, one_pass = references.Reference.embed_batch, measure._one_pass
 
     def counted_embed(self, images):
         counts["references"] += len(images) / 2
@@ -68,7 +68,7 @@ def seen(monkeypatch):
         counts["model"] += len(rows)
         return one_pass(loaded, images, rows, *more)
 
-    monkeypatch.setattr(references.Reference, "embed", counted_embed)
+    monkeypatch.setattr(references.Reference, "embed_batch", counted_embed)
     monkeypatch.setattr(measure, "_one_pass", counted_pass)
     return counts
 
