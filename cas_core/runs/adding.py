@@ -191,7 +191,7 @@ def add_live(
     try:
         with workspace.study_lock(request.study).acquire(blocking=False), ExitStack() as undo:
             if not workspace.study(request.study).path.exists():
-                undo.callback(_drop_study, workspace, request.study)
+                undo.callback(drop_study, workspace, request.study)
             addition = Addition(workspace, request, _quietly)
             recipe = addition.recipe(_NOTHING_SAVED)
             live = call(ObserveModule(module, sites, recipe.preprocessing.size))
@@ -211,7 +211,8 @@ def add_live(
         raise CasError(f"A run holds the study {request.study!r}. Try again after it.") from error
 
 
-def _drop_study(workspace: Workspace, name: str) -> None:
+def drop_study(workspace: Workspace, name: str) -> None:
+    """Remove what a first run that failed has left of its study."""
     shutil.rmtree(workspace.study(name).path, ignore_errors=True)
     workspace.locations_path(name).unlink(missing_ok=True)
 

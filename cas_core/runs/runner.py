@@ -12,7 +12,6 @@ A run's record says how far it has come, so that any process can follow it (`stu
 
 import os
 import pickle
-import shutil
 import socket
 import subprocess
 import sys
@@ -31,7 +30,7 @@ from tqdm import tqdm
 
 from cas_core.display.text import counted
 from cas_core.errors import CasError
-from cas_core.runs.adding import plan_addition
+from cas_core.runs.adding import drop_study, plan_addition
 from cas_core.runs.assessing import check_assessment, drop_superseded, plan_assessment, repair_jobs
 from cas_core.runs.backbone_units import backbone_jobs
 from cas_core.runs.circuits import Domains, circuits_request, plan_circuits
@@ -215,7 +214,7 @@ class Runner:
             self._fulfil([assessing])
         except CasError as error:
             if is_new and not isinstance(error, Cancelled) and not self._read().assessed:
-                self._drop_study()
+                drop_study(self._workspace, self._study.name)
             raise
 
     def _fulfil(self, requests: list[Request]) -> list[Wanted]:
@@ -362,11 +361,7 @@ class Runner:
     def _drop_empty_study(self) -> None:
         """A first run that never got to work leaves no study behind."""
         if not (self._study.path / "learners").exists():
-            self._drop_study()
-
-    def _drop_study(self) -> None:
-        shutil.rmtree(self._study.path, ignore_errors=True)
-        self._workspace.locations_path(self._study.name).unlink(missing_ok=True)
+            drop_study(self._workspace, self._study.name)
 
     def _report(self, stage: str) -> None:
         """Record the stage. A count within one, after its colon, is written only now and then."""

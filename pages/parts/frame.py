@@ -32,7 +32,6 @@ _ASSETS = Path(__file__).with_name("assets")
 _FRAMED = "framed-page"
 _draw_controls: ContextVar[Callable[[], None]] = ContextVar("draw_controls")
 _banners: ContextVar[DeltaGenerator] = ContextVar("banners")
-_opened: ContextVar[bool] = ContextVar("opened")
 _STYLE = f"<style>{SHARED_STYLE}{(_ASSETS / 'style.css').read_text(encoding='utf-8')}</style>"
 _PRESENTING = f"<style>{(_ASSETS / 'presenting.css').read_text(encoding='utf-8')}</style>"
 
@@ -53,7 +52,6 @@ def page(
     """
     set_up(name)
     begin_run()
-    _opened.set(False)
     workspace = Workspace.find()
     header, notices = st.container(), st.container(key="cas-notices")
     _banners.set(notices)
@@ -110,11 +108,6 @@ def finish_frame() -> None:
 def banners() -> DeltaGenerator:
     """Return the place of the frame's own notices."""
     return _banners.get()
-
-
-def mark_opened() -> None:
-    """Record that the page has something to show, even if the rest cannot be had."""
-    _opened.set(True)
 
 
 def set_up(name: str) -> None:
@@ -218,9 +211,6 @@ def _copy_warnings(chosen: Selection, page_name: str) -> list[str]:
 
 
 def _nothing_to_show(error: CasError) -> None:
-    if _opened.get():
-        notice("{}", message(error))
-        return
     finding(
         "There is nothing to show here yet."
         if isinstance(error, Undefined)

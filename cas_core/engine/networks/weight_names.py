@@ -130,11 +130,12 @@ def torchvision_twin(name: str) -> str | None:
 
 def recognised_architecture(state: StateDict) -> str | None:
     """Return timm's name of a common architecture that has just these convolutions, if any."""
+    saved = _convolutions(state)
     for name in _RECOGNISED:
         twin = str(torchvision_twin(name)).removeprefix(TORCHVISION)
         with torch.device("meta"):
             model = torchvision.models.get_model(twin)
-        if _convolutions(model.state_dict()) == _convolutions(state):
+        if _convolutions(model.state_dict()) == saved:
             return name
     return None
 
