@@ -1,13 +1,17 @@
 """The statistics that several features share: accuracy, calibration and rank correlation.
 
-SciPy's larger modules are imported where they are used, because every command imports this one.
+Even `cas rank` needs them, so they do without `scipy.stats` and `scipy.optimize`, which take over a
+second to import. Tests hold them equal to SciPy's.
 """
 
+from bisect import bisect
 from collections.abc import Sequence
+from math import sqrt
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from cas_core.errors import Undefined
@@ -23,6 +27,7 @@ COVERAGE = 0.9  # of every interval around an accuracy
 Z_90 = NormalDist().inv_cdf((1 + COVERAGE) / 2)
 SIGNIFICANCE = 0.05  # of every test
 _MOST_CALIBRATING = 500  # images of a domain, which are plenty for one parameter
+_STEPS_AN_E_FOLD = 10**5  # of the scales that calibration chooses from, e⁻⁶ to e⁴
 _BOOTSTRAP_DRAWS = 2000
 
 
@@ -82,10 +87,11 @@ def accuracy(counts: Integers) -> Accuracy:
 
 def counted_share(right: int, images: int) -> Share:
     """Return the share `right` / `images`, with Wilson's interval."""
-    from scipy.stats import binomtest
-
-    low, high = binomtest(right, images).proportion_ci(COVERAGE, method="wilson")
-    return Share(right / images, float(low), float(high))
+    reach = Z_90 * sqrt(right * (images - right) / images + Z_90**2 / 4)
+    low, high = ((right + Z_90**2 / 2 + side * reach) / (images + Z_90**2) for side in (-1, 1))
+    return Share(
+        right / images, float(low) if right else 0.0, float(high) if right < images else 1.0
+    )
 
 
 class PairedMistakes(NamedTuple):
@@ -127,19 +133,24 @@ def calibrating_scale(domains: Sequence[Labelled]) -> float:
     Each domain has logits z [n, c] and labels y [n]. This is temperature scaling (Guo et al.,
     2017). That domains count alike is ours.
     """
-    from scipy.optimize import minimize_scalar
+    from scipy.special import softmax
 
     samples = []
     for logits, labels in domains:
         rows = np.flatnonzero(labels >= 0)
         if len(rows):
             rows = rows[:: int(np.ceil(len(rows) / _MOST_CALIBRATING))]
-            samples.append((logits[rows], labels[rows]))
+            samples.append((logits[rows].astype(np.float64), labels[rows]))
 
-    def loss(log_scale: float) -> float:
-        return -sum(log_probabilities(np.exp(log_scale) * z, y).mean() for z, y in samples)
+    def is_too_bold(step: int) -> bool:
+        scale, slope = np.exp(step / _STEPS_AN_E_FOLD), 0.0
+        for z, y in samples:
+            slope += np.vecdot(softmax(scale * z, axis=1), z - z[range(len(y)), y, None]).mean()
+        return slope > 0
 
-    return float(np.exp(minimize_scalar(loss, bounds=(-6, 4), method="bounded").x))
+    # The loss is convex in s, so the sign of its slope finds the minimum by bisection.
+    steps = range(-6 * _STEPS_AN_E_FOLD, 4 * _STEPS_AN_E_FOLD)
+    return float(np.exp((steps.start + bisect(steps, False, key=is_too_bold)) / _STEPS_AN_E_FOLD))
 
 
 class Correlation(NamedTuple):
@@ -153,12 +164,10 @@ class Correlation(NamedTuple):
 
 def rank_correlation(scores: Matrix, outcomes: Matrix) -> float:
     """Return Spearman's ρ of two arrays [n], or raise `Undefined` where one has no order."""
-    from scipy.stats import spearmanr
-
     for name, values in (("score", scores), ("outcome", outcomes)):
         if values.min() == values.max():
             raise Undefined(f"Every {name} is the same, so there is no order to compare.")
-    return float(spearmanr(scores, outcomes).statistic)
+    return float(pd.DataFrame(np.c_[scores, outcomes]).corr("spearman").iat[0, 1])
 
 
 def spearman(scores: ArrayLike, outcomes: ArrayLike, level: float = 0.95) -> Correlation:

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 import cas_core
-from cas_core.cli.main import cas as root
+from cas_core.cli.commands import cas as root
 from cas_core.study.reader import read_study
 from tests.support.images import write_shapes
 

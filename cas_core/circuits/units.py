@@ -7,14 +7,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from cas_core.circuits.graph import strongest_paths
 from cas_core.display.text import Markup, listed, markup
 from cas_core.errors import Undefined
 from cas_core.settings.measurements import Setting
@@ -24,6 +22,9 @@ from cas_core.study.learner import Learner, outline
 from cas_core.study.memo import Stamp, cached
 from cas_core.study.reader import StudyReader
 from cas_core.study.records import Edits
+
+if TYPE_CHECKING:  # every command imports this module, and few need networkx
+    import networkx as nx
 
 _STATUS_ORDER = ("lost", "flipped", "gained", "shared")
 
@@ -58,7 +59,7 @@ def _node_effects(file: Stamp) -> NodeEffects:
     return NodeEffects(table.layers, [np.where(seen, x, np.nan) for x in mean_effects(table)])
 
 
-def unit_table(graph: nx.DiGraph, names: Mapping[str, str]) -> pd.DataFrame:
+def unit_table(graph: "nx.DiGraph", names: Mapping[str, str]) -> pd.DataFrame:
     """Return a diff's units: the lost first, and among them the strongest of their site."""
     columns = ["layer", "status", "first", "second", "effect"]
     table = pd.DataFrame(list(graph.nodes.values()), pd.Index(graph, name="unit"), columns)
@@ -73,7 +74,7 @@ def unit_table(graph: nx.DiGraph, names: Mapping[str, str]) -> pd.DataFrame:
     return _absent_as_missing(table).assign(**_sides(graph))
 
 
-def edge_table(graph: nx.DiGraph, unit: str, count: int = 5) -> pd.DataFrame:
+def edge_table(graph: "nx.DiGraph", unit: str, count: int = 5) -> pd.DataFrame:
     """Return a unit's strongest edges in, and then out. The column `unit` is the other end."""
     rows = []
     for direction, ends in (("in", graph.pred), ("out", graph.succ)):
@@ -84,11 +85,15 @@ def edge_table(graph: nx.DiGraph, unit: str, count: int = 5) -> pd.DataFrame:
 
 
 @lru_cache(maxsize=2)
-def path_table(graph: nx.DiGraph, through: tuple[str, ...] = (), count: int = 5) -> pd.DataFrame:
+def path_table(graph: "nx.DiGraph", through: tuple[str, ...] = (), count: int = 5) -> pd.DataFrame:
     """Return each circuit's strongest paths, and whether the other has all their edges too."""
+    from networkx import DiGraph
+
+    from cas_core.circuits.graph import strongest_paths
+
     rows = []
     for title, side in {graph.graph[side]: side for side in ("first", "second")}.items():
-        circuit = nx.DiGraph()
+        circuit = DiGraph()
         circuit.add_nodes_from(
             (unit, node | {"effect": node[side]})
             for unit, node in graph.nodes.items()
@@ -112,7 +117,7 @@ def effects_by_class(learner: Learner, unit: str, setting: Setting) -> pd.DataFr
     return pd.DataFrame.from_dict(rows, "index", columns=learner.classes)
 
 
-def _sides(graph: nx.DiGraph) -> dict[str, str]:
+def _sides(graph: "nx.DiGraph") -> dict[str, str]:
     """Return what the columns `first` and `second` stand for, which a download must say."""
     names = (f"{end}_{name}" for end in ("first", "second") for name in ("domain", "class"))
     return {name: graph.graph[name] for name in names}

@@ -1,52 +1,29 @@
-"""The `cas` command. A user's mistake ends in one line on standard error, and status 2."""
+"""The start of `cas`. A user's mistake ends in one line on standard error, and status 2.
 
+Most of a short command's time goes to imports. So they happen in `main`, with the garbage collector
+held back, and a library that only some commands need is imported by the function that uses it.
+"""
+
+import atexit
+import gc
 import sys
 
 import click
 
-from cas_core.cli import app, data, managing, running, sharing
-from cas_core.cli.circuits import explain, matrix
-from cas_core.cli.estimates import label, repair
-from cas_core.cli.options import factory_option, plugin_option, workspace_option
-from cas_core.cli.output import escape_unprintable
-from cas_core.cli.ranking import backtest, rank
 from cas_core.errors import CasError
-from cas_core.study.files import explain_error
 
-
-@click.group(invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="cas-dashboard")
-@workspace_option
-@plugin_option
-@factory_option
-@click.pass_context
-def cas(context: click.Context) -> None:
-    """See why image classifiers fail on a new domain, and which one to take.
-
-    With no command, opens the dashboard.
-    """
-    if context.invoked_subcommand is None:
-        context.invoke(app.app)
-
-
-for command in (
-    app.app,
-    data.data,
-    *running.COMMANDS,
-    *managing.COMMANDS,
-    *sharing.COMMANDS,
-    explain,
-    label,
-    repair,
-    rank,
-    matrix,
-    backtest,
-):
-    cas.add_command(factory_option(plugin_option(command)))
+# Imports make many objects and no garbage. At the usual 700, collecting is a fifth of their time.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(arguments: list[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # an ending process need not look for garbage
+    from cas_core.cli.commands import cas
+    from cas_core.cli.output import escape_unprintable
+    from cas_core.study.files import explain_error
+
     escape_unprintable()
     try:
         return cas(arguments, prog_name="cas", standalone_mode=False) or 0

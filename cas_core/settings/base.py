@@ -27,7 +27,7 @@ class Settings(BaseModel):
     `study/migrations.py`, which gives older records the value that they were made with.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @classmethod
     def parse(cls, /, **values: Any) -> Self:

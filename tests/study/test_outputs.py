@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from cas_core.cli.main import cas as commands
+from cas_core.cli.commands import cas as commands
 from cas_core.study.workspace import Workspace
 from tests.support.runs import stamps
 from tests.support.studies import write_study

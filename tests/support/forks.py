@@ -13,7 +13,7 @@ from tests.support.runs import PATIENCE, eventually
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(
-    ["cas_core.cli.main", "cas_core.engine.tasks", "cas_core.engine.tasks", "torch._dynamo"]
+    ["cas_core.cli.commands", "cas_core.engine.tasks", "cas_core.engine.tasks", "torch._dynamo"]
 )
 
 
