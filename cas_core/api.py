@@ -240,7 +240,7 @@ class Study:
         with self._reading() as study:
             found = study.learner(learner)
             where = None if domain is None else _domain_of(found, domain)
-            drift = Drift(found, study.setting(**setting), to=where)
+            drift = Drift(found, study.setting(**setting), second=where)
             study = _measured(study, [found], lambda _: drift.domains if drift.pairs else ())
             return class_table(study, study.learner(found.id), where, drift.setting)
 
@@ -912,4 +912,4 @@ def _compared(found: Learner, first: str | None, second: str | None, setting: Se
         return default_drift(found, setting)
     if first is None or second is None:
         raise CasError("Name two domains, or none for the mean over all pairs of sources.")
-    return Drift(found, setting, (_domain_of(found, first), _domain_of(found, second)))
+    return Drift(found, setting, _domain_of(found, first), _domain_of(found, second))

@@ -19,7 +19,7 @@ def class_table(
     study: StudyReader, learner: Learner, domain: str | None, setting: Setting
 ) -> pd.DataFrame:
     """Return the class report with each class's drift. With no domain, it is of the sources."""
-    found, drift = class_report(study, learner, domain), Drift(learner, setting, to=domain)
+    found, drift = class_report(study, learner, domain), Drift(learner, setting, second=domain)
     try:
         table = found.classes.assign(
             drift=drift.drift, noise=drift.floor.noise, drifting=drift.found.drifting

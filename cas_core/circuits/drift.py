@@ -31,37 +31,39 @@ MOST_LEGIBLE = 22  # classes, whose labels fit a heatmap on half a page
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """S for one `pair` of domains, or its mean over the pairs of sources, with its findings.
+    """S from the domain `first` to the domain `second`, with its findings.
 
-    With `to`, it is the mean from each source to that domain. A source is compared with the other
-    sources alone, so no held-out image reaches its drift.
+    A domain that is left out stands for each source in turn, and S is then the mean over the
+    pairs. A source meets only the other sources, so no held-out image reaches its drift.
     """
 
     learner: Learner
     setting: Setting
-    pair: Pair | None = None
-    to: str | None = None
+    first: str | None = None
+    second: str | None = None
 
     @property
     def pairs(self) -> list[Pair]:
         """The pairs of domains whose matrices are averaged."""
-        if self.to is None:
-            return [self.pair] if self.pair else self.learner.source_pairs
-        return [pair for pair in combinations(self.domains, 2) if self.to in pair]
+        if self.second is None:
+            return self.learner.source_pairs
+        if self.first is None:
+            return [(x, self.second) for x in self.learner.fold.sources if x != self.second]
+        return [(self.first, self.second)]
 
     @property
     def domains(self) -> Sequence[str]:
         """The domains that are compared."""
-        sources = self.learner.fold.sources
-        return self.pair or (sources if self.to in (None, *sources) else (*sources, str(self.to)))
+        firsts = [self.first] if self.first else self.learner.fold.sources
+        return tuple(dict.fromkeys([*firsts, self.second])) if self.second else firsts
 
     @property
     def ends(self) -> tuple[str, str]:
         """The words for where the rows and the columns come from."""
         sources = self.learner.fold.sources
-        if self.to:
-            return sources[0] if len(sources) == 1 else "the sources", self.to
-        return self.pair or ("one source", "another")
+        if self.second is None:
+            return "one source", "another"
+        return self.first or (sources[0] if len(sources) == 1 else "the sources"), self.second
 
     @property
     def unlabelled(self) -> bool:
@@ -85,9 +87,7 @@ class Drift:
     @cached_property
     def matrix(self) -> Matrix:
         """S, with NaN for a class that has no images."""
-        if self.pair:
-            return similarity_matrix(self.learner, *self.pair, self.setting)
-        if self.to is None or not self.pairs:
+        if self.second is None or not self.pairs:
             return mean_matrix(self.learner, self.setting)
         matrices = [similarity_matrix(self.learner, *pair, self.setting) for pair in self.pairs]
         return mean_of_known(matrices)
@@ -119,13 +119,13 @@ class Drift:
 
     def pair_of(self, row: int, column: int) -> Pair:
         """Return the two domains that show a cell best: lowest on the diagonal, else highest."""
-        if self.pair:
-            return self.pair
+        if self.first and self.second:
+            return self.first, self.second
         cells = {}
         for first, second in self.pairs:
             matrix = similarity_matrix(self.learner, first, second, self.setting)
             cells[first, second] = matrix[row, column]
-            if self.to is None:  # the mean over the sources is in both orders
+            if self.second is None:  # the mean over the sources is in both orders
                 cells[second, first] = matrix[column, row]
         if not cells:
             raise Undefined("There is only one domain. Assess a folder to compare it with.")
@@ -133,7 +133,7 @@ class Drift:
         return min(cells, key=lambda pair: np.nan_to_num(sign * cells[pair], nan=np.inf))
 
     @cached_property
-    def classes(self) -> pd.DataFrame:
+    def table(self) -> pd.DataFrame:
         """One row a class, in `order`, with the class's number as the index."""
         found, noise = self.found, self.floor.noise
         table = pd.DataFrame(
@@ -163,8 +163,8 @@ class Drift:
 
     @cached_property
     def confusion(self) -> NDArray[np.int64]:
-        """Counts [true, predicted] in `to`, or else in these domains, as far as predicted yet."""
-        domains = self.domains if self.to is None else [self.to]
+        """Counts [true, predicted] in the named domains, or else the sources, as far as known."""
+        domains = [self.second] if self.second and not self.first else self.domains
         predicted = (name for name in domains if self.learner.has("predictions", name))
         return self.learner.confusion(*predicted)
 
@@ -203,7 +203,7 @@ def default_drift(learner: Learner, setting: Setting, domain: str | None = None)
     new_domains = learner.sources_first[len(learner.fold.sources) :]
     if domain is None and not learner.source_pairs and new_domains:
         domain = new_domains[-1]
-    return Drift(learner, setting, to=domain)
+    return Drift(learner, setting, second=domain)
 
 
 def drift_views(learner: Learner, setting: Setting, most: int = 16) -> list[Drift]:
@@ -211,10 +211,10 @@ def drift_views(learner: Learner, setting: Setting, most: int = 16) -> list[Drif
     measured = [
         domain for domain in learner.sources_first if learner.has("effects", domain, setting.units)
     ]
-    pairs = [*([None] if learner.source_pairs else []), *combinations(measured, 2)]
+    pairs = [*([(None, None)] if learner.source_pairs else []), *combinations(measured, 2)]
     if not pairs:
         raise Undefined("Circuits have not been measured in two domains.")
-    return [Drift(learner, setting, pair) for pair in pairs[:most]]
+    return [Drift(learner, setting, *pair) for pair in pairs[:most]]
 
 
 def _both_ways(drift: Drift) -> Matrix:
@@ -335,8 +335,8 @@ def cell_verdict(drift: Drift, row: int, column: int) -> Markup:
 
 
 def _between(drift: Drift) -> Markup:
-    if drift.pair:
-        return markup("from {} to {}", *drift.pair)
-    if drift.to:
-        return markup("from the [[source|sources]] to {}", drift.to)
+    if drift.first:
+        return markup("from {} to {}", *drift.ends)
+    if drift.second:
+        return markup("from the [[source|sources]] to {}", drift.second)
     return markup("between the [[source]] domains")

@@ -138,10 +138,10 @@ def response_of(
 ) -> Response:
     """Return R for the domains that `drift` compares, by default at the smallest faithful K."""
     learner = drift.learner
-    if drift.pair:
-        heads = [head_units(study, learner, drift.pair[1], drift.pair[:1], kind)]
-    elif drift.to:
-        heads = [head_units(study, learner, drift.to, kind=kind)]
+    if drift.first and drift.second:
+        heads = [head_units(study, learner, drift.second, [drift.first], kind)]
+    elif drift.second:
+        heads = [head_units(study, learner, drift.second, kind=kind)]
     elif learner.source_pairs:
         pairs = permutations(learner.fold.sources, 2)
         heads = [head_units(study, learner, second, [first], kind) for first, second in pairs]

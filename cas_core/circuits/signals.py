@@ -31,7 +31,7 @@ def _source_confusions(learner: Learner, setting: Setting) -> Matrix:
 
 
 def _likeness_to_target(learner: Learner, setting: Setting) -> Matrix:
-    return Drift(learner, setting, to=learner.held_out).matrix
+    return Drift(learner, setting, second=learner.held_out).matrix
 
 
 SIGNALS = {
@@ -60,6 +60,6 @@ def signal_backtest(
 
 
 def _correlation(signal: Signal, learner: Learner, setting: Setting) -> float:
-    outcome = Drift(learner, setting, to=learner.held_out).confusion_shares
+    outcome = Drift(learner, setting, second=learner.held_out).confusion_shares
     cells = np.eye(len(outcome), dtype=bool) == (signal.predicts == "recall")
     return spearman(signal.matrix(learner, setting)[cells], outcome[cells]).rho

@@ -117,7 +117,7 @@ def show_added(request: AddModelRequest, as_json: bool) -> None:
         if len(rows) == 1 and rows["cas"].notna().all():
             drift = Drift(pools[str(name)].learners[0], study.default_setting)
             print_table(
-                drift.classes[_DIAGNOSIS].head(_CLASSES_SHOWN),
+                drift.table[_DIAGNOSIS].head(_CLASSES_SHOWN),
                 "Its classes, by drift between sources",
             )
     if circuits_request(study, _added(study), sources):

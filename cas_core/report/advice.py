@@ -136,7 +136,7 @@ def _drift(study: StudyReader, learner: Learner, domain: str) -> pd.DataFrame | 
     It is None where the images' classes are neither labelled nor estimated.
     """
     with suppress(Undefined):
-        response = response_of(study, Drift(learner, study.default_setting, to=domain))
+        response = response_of(study, Drift(learner, study.default_setting, second=domain))
         drift = 1 - response.matrix.diagonal()
         columns = {
             "class": learner.classes,

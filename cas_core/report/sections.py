@@ -138,9 +138,9 @@ def attention(summary: Summary, setting: Setting) -> Markup:
 
 
 def _title(drift: Drift) -> str:
-    if drift.pair is None:
+    if drift.first is None:
         return "Mean of source pairs"
-    return " → ".join(drift.pair) + ("" if drift.is_scored else " (new)")
+    return " → ".join(drift.ends) + ("" if drift.is_scored else " (new)")
 
 
 def _pictures(summary: Summary, tile: DomainTile) -> list[Picture]:

@@ -78,7 +78,7 @@ def pair_box(chosen: Selection) -> None:
     sources, drift = chosen.fold.sources, chosen.drift
     no_pair = {"first": None, "second": None}
     options: dict[str, dict[str, str | None]] = {
-        _comparison_label(Drift(chosen.learner, chosen.setting, to=name)): no_pair
+        _comparison_label(Drift(chosen.learner, chosen.setting, second=name)): no_pair
         | {"domain": name}
         for name in chosen.domains[len(sources) :]
     }
@@ -92,7 +92,7 @@ def pair_box(chosen: Selection) -> None:
 
 
 def _comparison_label(drift: Drift) -> str:
-    return " → ".join(drift.ends) if drift.pair or drift.to else _MEAN
+    return " → ".join(drift.ends) if drift.second else _MEAN
 
 
 def class_box(chosen: Selection, unset: str = "The one that fares worst") -> None:

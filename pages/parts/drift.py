@@ -225,7 +225,7 @@ def class_table(state: DriftState) -> None:
     chosen, response = state.chosen, state.response
     rows = pd.DataFrame({"class": chosen.classes})
     if not state.why_no_similarity:
-        rows = chosen.drift.classes.drop(columns="recall")
+        rows = chosen.drift.table.drop(columns="recall")
     if response:
         rows = rows.assign(lead=pd.Series(response.lead)).sort_values("lead", kind="stable")
     if response and state.has_one_pair:

@@ -82,7 +82,7 @@ class Selection:
     def drift(self) -> Drift:
         """The comparison in view: the chosen pair, else the sources with the new domain."""
         if self.chosen_pair:
-            return Drift(self.learner, self.setting, self.chosen_pair)
+            return Drift(self.learner, self.setting, *self.chosen_pair)
         kinds: tuple[MeasurementKind, ...] = ("effects", "features")
         is_measured = self.domain and any(self.learner.has(x, self.domain) for x in kinds)
         return default_drift(self.learner, self.setting, self.domain if is_measured else None)

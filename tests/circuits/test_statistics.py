@@ -53,8 +53,10 @@ def test_ranks_ties_noise_and_the_back_test_are_kept(studies):
         pd.testing.assert_frame_equal(ours[ratio], theirs[ratio], rtol=0.02)
         pd.testing.assert_frame_equal(*(x.drop(columns=ratio) for x in (ours, theirs)), atol=2e-3)
     for learner in whole.learners:
-        for pair in (None, ("sketch", "art"), ("art", "art")):
-            ours, theirs = (Drift(x, Setting(), pair) for x in (short.learner(learner.id), learner))
+        for pair in ((), ("sketch", "art"), ("art", "art")):
+            ours, theirs = (
+                Drift(x, Setting(), *pair) for x in (short.learner(learner.id), learner)
+            )
             # Rounding carries an odd edge across ε, and that moves a small circuit by a step.
             assert np.allclose(ours.floor, theirs.floor, atol=5e-3)
     for key in featured_in(whole):
@@ -79,7 +81,7 @@ def test_drift_reads_a_table_once_for_circuits_and_once_for_noise(workspace, mon
     read = measurements.read_arrays
     monkeypatch.setattr(measurements, "read_arrays", lambda path: paths.append(path) or read(path))
     drift = Drift(learner, Setting(k=k))
-    assert len(drift.classes) == 20 and (drift.why_no_floor is None) == (k == 30)
+    assert len(drift.table) == 20 and (drift.why_no_floor is None) == (k == 30)
     assert [n for path, n in Counter(paths).items() if "effects" in path.name] == [most] * 3
 
 

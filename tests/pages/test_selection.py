@@ -83,7 +83,7 @@ def test_a_sources_drift_is_its_mean_against_the_other_sources_alone(study):
         similarity_matrix(learner, "cartoon", other, setting).diagonal()
         for other in ("art", "photo")
     ]
-    found = Drift(learner, setting, to="cartoon")
+    found = Drift(learner, setting, second="cartoon")
     np.testing.assert_allclose(found.drift, 1 - np.mean(diagonals, axis=0), atol=1e-6)
 
 
