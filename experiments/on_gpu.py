@@ -13,6 +13,10 @@ models that were unfinished start again.
 
 It exits with 0 when all is done, 1 when a step failed, and 3 when it needs more time. It needs the
 bundle of `make gpu-bundle`, and imports none of the packages that the bundle brings.
+
+The recipes are the papers', but the images are not: the bundle's are small and are enlarged, and
+they get our split. So compare the models with each other, and not with the papers' accuracies.
+Name steps to run only those. `--small` shrinks every step, for a rehearsal on a CPU.
 """
 
 import argparse

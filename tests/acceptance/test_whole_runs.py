@@ -1,4 +1,4 @@
-"""The full-size runs. Their times are printed, never asserted: see docs/engine.md."""
+"""The full-size runs. Their times are printed, never asserted: see docs/results.md."""
 
 import time
 
