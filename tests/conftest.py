@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -23,6 +24,16 @@ os.environ.setdefault("CAS_CONCEPT_NAMES", "0")
 
 # No test downloads the real references unless it names them.
 os.environ.setdefault("CAS_REFERENCES", "none")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _without_needless_waits():
+    """No test cuts the power, and no imported module becomes garbage."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield
 
 
 @pytest.fixture(scope="session")

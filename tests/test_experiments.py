@@ -64,6 +64,7 @@ def test_a_limit_that_leaves_no_room_is_named_and_leaves_no_bundle(packing, tmp_
         on_gpu.unpack(tmp_path / "bundle", tmp_path)
 
 
+@pytest.mark.acceptance
 def test_the_queue_goes_on_where_it_stopped_here_or_elsewhere(packing, tmp_path, monkeypatch):
     scripts, started = {"speed": "exit(1)", "cirl": "import time; time.sleep(60)"}, []
 

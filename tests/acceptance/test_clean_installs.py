@@ -2,6 +2,7 @@
 
 import time
 import venv
+import zipfile
 
 import pytest
 
@@ -35,6 +36,11 @@ def test_streamlit_run_opens_on_pictures_and_trains_nothing(clone, browser):
         assert len(findings) == len(page_files()) - 1
     assert workspace.study_names() == ["digits-example", "pacs-example"]
     assert not list(workspace.path.glob("runs/*/*"))
+
+
+def test_the_wheel_claims_neither_app_nor_pages(tmp_path):
+    tops = {name.partition("/")[0] for name in zipfile.ZipFile(build_wheel(tmp_path)).namelist()}
+    assert {top for top in tops if not top.endswith(".dist-info")} == {"cas_core", "cas_dashboard"}
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -9,6 +9,8 @@ from cas_core.workers import WorkerProcess
 from tests.support.images import write_shapes
 from tests.support.runs import tiny_request
 
+pytestmark = pytest.mark.acceptance
+
 UNWANTED = {"plotly", "pyvis", "streamlit", "grakel", "ot"}
 # import-linter sees neither a package's own `__init__` nor what is imported by name.
 EVERY_MODULE = """
@@ -29,7 +31,6 @@ def test_a_worker_imports_nothing_that_draws_or_compares():
     assert not loaded & UNWANTED
 
 
-@pytest.mark.acceptance
 def test_nor_does_it_while_it_trains_and_extracts(workspace, tmp_path, monkeypatch):
     request = tiny_request(write_shapes(tmp_path / "images", classes=("bar", "dot"), per_class=5))
     with WorkerProcess() as worker:

@@ -24,8 +24,11 @@ def params_of(visitor):
     return dict(parse_qsl(urlsplit(visitor.page.url).query))
 
 
-def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspace, served, visit):
-    shutil.copytree(demo_workspace.study("demo").path, served.study("demo").path)
+def check_the_way_to_lost_units(demo_workspace, served, visit):
+    """Go from the class that drifts most to its circuits. Return the visitor and the lost units."""
+    shutil.copytree(
+        demo_workspace.study("demo").path, served.study("demo").path, dirs_exist_ok=True
+    )
     shutil.copy(demo_workspace.locations_path("demo"), served.locations_path("demo"))
     # At r = 16 a circuit holds its whole site, and so has no unit to lose.
     learner = read_study(served, "demo").learner("convnet-erm-r4")
@@ -46,7 +49,16 @@ def test_from_the_class_that_drifts_most_to_a_link_on_a_cold_server(demo_workspa
     assert name in user.finding
     before = f"loses {len(lost)} of its {len(graph) - gained} units"
     assert before in user.text
+    return user, lost, before
 
+
+def test_from_the_class_that_drifts_most_to_the_units_it_loses(demo_workspace, served, visit):
+    check_the_way_to_lost_units(demo_workspace, served, visit)
+
+
+@pytest.mark.acceptance
+def test_a_knock_out_survives_a_link_on_a_cold_server(demo_workspace, served, visit):
+    user, lost, before = check_the_way_to_lost_units(demo_workspace, served, visit)
     user.page.locator(".st-key-bound-unit input").click()
     user.page.get_by_role("option").first.click()
     user.settle().press("Knock out")

@@ -97,6 +97,7 @@ def test_a_refused_folder_is_a_message_in_the_form(run_page, workspace, tmp_path
     assert [request.domain for request in asked_runs] == ["May"]
 
 
+@pytest.mark.usefixtures("workers_in_process")
 def test_the_page_turns_to_a_folder_once_it_is_assessed(run_page, workspace, tmp_path, monkeypatch):
     options = SMALL | {"learners": 1, "each": 4, "weights": True, "pictures": True}
 

@@ -4,6 +4,7 @@ from itertools import combinations
 from urllib.parse import parse_qsl, urlsplit
 from xml.etree import ElementTree
 
+import pytest
 from playwright.sync_api import expect
 
 from pages.parts.links import page_files
@@ -75,6 +76,7 @@ _NAVIGATION = """() => [...document.querySelectorAll(
   .filter(x => x.checkVisibility()).map(x => x.getBoundingClientRect().toJSON())"""
 
 
+@pytest.mark.acceptance
 def test_nothing_is_cut_off_or_overlaps_in_a_narrow_window(served, visit):
     classes = [f"class {number} with a rather long name" for number in range(5)]
     options = {"classes": classes, "learners": 3, "waiting": 1, "weights": False}

@@ -18,6 +18,7 @@ def button(app, label):
     return next(each for each in app.button if each.label.startswith(label))
 
 
+@pytest.mark.acceptance
 def test_heatmap_circuit_and_ranking_follow_the_sliders(served, visit):
     write_study(served, "tuned", ratios=(16,), **SMALL)
     pool = read_study(served, "tuned").pools[0]

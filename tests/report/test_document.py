@@ -37,6 +37,7 @@ def test_the_demo_with_and_without_images(cas, demo_workspace, tmp_path, monkeyp
     assert "data:image" not in written(cas, path, "demo", "--no-images", *flags)
 
 
+@pytest.mark.acceptance
 def test_the_opening_prints_as_one_page_however_much_it_warns(cas, workspace, tmp_path, browser):
     classes = [f"class {number}, which has a long name" for number in range(5)]
     write_study(workspace, **SMALL | {"classes": classes, "pictures": True})

@@ -12,9 +12,7 @@ import psutil
 from tests.support.runs import PATIENCE, eventually
 
 _SERVER = multiprocessing.get_context("forkserver")
-_SERVER.set_forkserver_preload(
-    ["cas_core.cli.commands", "cas_core.engine.tasks", "cas_core.engine.tasks", "torch._dynamo"]
-)
+_SERVER.set_forkserver_preload(["cas_core.cli.commands", "cas_core.engine.worker", "torch._dynamo"])
 
 
 class Forked:

@@ -1,6 +1,8 @@
 """Studies with planted results, written through the store, for pages and benchmarks."""
 
+import io
 from dataclasses import replace
+from functools import cache, lru_cache
 from itertools import product
 
 import numpy as np
@@ -184,7 +186,7 @@ def look_alike(study, counts):
 
 def true_classes(rows):
     """The class numbers of catalog rows, labelled or not."""
-    return rows["path"].str.split("/").str[1].astype("int64").to_numpy()
+    return np.array([path.split("/")[1] for path in rows["path"].tolist()], np.int64)
 
 
 def _images(classes, domains, each):
@@ -200,8 +202,15 @@ def _images(classes, domains, each):
 
 def _write_picture(path, seed):
     path.parent.mkdir(parents=True, exist_ok=True)
-    Image.fromarray(np.random.default_rng(seed).integers(0, 255, (4, 4, 3), np.uint8)).save(path)
-    return image_id(path.read_bytes())
+    path.write_bytes(_picture(seed))
+    return image_id(_picture(seed))
+
+
+@cache
+def _picture(seed):
+    pixels, file = np.random.default_rng(seed).integers(0, 255, (4, 4, 3), np.uint8), io.BytesIO()
+    Image.fromarray(pixels).save(file, "PNG")
+    return file.getvalue()
 
 
 def _write_features(folder, what, ids, classes, logits, seed, shift):
@@ -217,6 +226,18 @@ def _write_features(folder, what, ids, classes, logits, seed, shift):
     write_features(folder, what.replace(kind="features"), ids, rows, head)
 
 
+@lru_cache(16)  # a fold's models share them
+def _rows_and_classes(catalog, fold, images):
+    rows = rows_of(catalog, fold, images)
+    return rows, true_classes(rows)
+
+
+@lru_cache(16)
+def _sampled_rows(catalog, fold, images):
+    rows = candidate_rows(catalog, fold, images)
+    return sample_by_class(rows.assign(y=true_classes(rows)), 8)
+
+
 def _write_results(folder, record, catalogs, seed, options, silent, features, absent):
     fold, classes = record.fold, len(record.fold.classes)
     rng = np.random.default_rng(seed)
@@ -225,8 +246,7 @@ def _write_results(folder, record, catalogs, seed, options, silent, features, ab
     for number, (domain, catalog) in enumerate(catalogs.items()):
         images = image_set(fold, domain)
         where = {"images": images, "fingerprint": catalog.fingerprints[domain]}
-        rows = rows_of(catalog, fold, images)
-        labels = true_classes(rows)
+        rows, labels = _rows_and_classes(catalog, fold, images)
         logits = rng.normal(size=(len(rows), classes)).astype(np.float32)
         named = np.where((labels == 3) & (rng.random(len(rows)) < 0.4), 4 % classes, labels)
         logits[np.arange(len(rows)), named] += (4 if domain in fold.sources else 2.5) - weakness
@@ -238,8 +258,7 @@ def _write_results(folder, record, catalogs, seed, options, silent, features, ab
             _write_features(folder, what, found.ids, labels, logits, seed, shift)
         if features and domain in fold.sources:  # a repair is fitted to the training images too
             training = what.replace(images=images.replace(split="train"))
-            more = rows_of(catalog, fold, training.images)
-            known = true_classes(more)
+            more, known = _rows_and_classes(catalog, fold, training.images)
             sure = np.random.default_rng(seed).normal(size=(len(more), classes))
             sure += 4 * np.eye(classes)[known]
             _write_features(folder, training, more["id"].to_numpy(), known, sure, seed, shift)
@@ -259,8 +278,7 @@ def _write_results(folder, record, catalogs, seed, options, silent, features, ab
             what = Measurement(kind="effects", extraction=extraction, **where)
             measurements.write_table(folder, what, table)
 
-        rows = candidate_rows(catalog, fold, images)
-        rows = sample_by_class(rows.assign(y=true_classes(rows)), 8)
+        rows = _sampled_rows(catalog, fold, images)
         units = tuple(rng.random((len(rows), layer.width), np.float32) for layer in table.layers)
         sample = measurements.Sample(
             rows["id"].to_numpy(),
