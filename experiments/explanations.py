@@ -68,7 +68,8 @@ def reference_features(paths: list[Path], file: Path) -> dict[str, np.ndarray]:
         images, found = [Image.open(path).convert("RGB") for path in paths], {}
         for key, (name, size) in zip(("siglip", "dino"), DEFAULT_REFERENCES.items(), strict=True):
             folder = Path(hf_hub_download(name, "config.json")).parent
-            found[key] = Reference(folder, size, torch.device("cpu")).embed(images)
+            reference = Reference(folder, size, torch.device("cpu"))
+            found[key] = reference.embed_squares(np.stack([reference.square(x) for x in images]))
             if key == "siglip":
                 classes = sorted({path.parts[-2] for path in paths})
                 found["names"] = embed_names(EmbedNames(folder, classes))

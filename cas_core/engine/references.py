@@ -2,7 +2,8 @@
 
 A reference sees the whole image, resized to a square. Its features are what it was trained to
 describe an image by: a transformer's class token or attention pool, or a CNN's mean activation.
-A CPU computes them in float32, and a GPU in float16 unless the reference's numbers overflow there.
+A GPU computes them in float16, unless the reference's numbers overflow there. A CPU takes float32,
+and 8-bit integers for the default SigLIP, whose features keep a correlation of 0.99 in them.
 Images are decoded and resized in threads, one batch ahead of the networks.
 
 SigLIP has a second tower, which puts phrases into the space of its images. So the classes' names
@@ -29,23 +30,27 @@ from cas_core.data.images import THREADS, ImageReader
 from cas_core.data.saved_models import SIGLIP, SIGLIP_SIDE, reference_from_hub
 from cas_core.engine.device import ahead, choose_device, halving
 from cas_core.engine.feeds import as_images
+from cas_core.engine.quantising import quantise
 from cas_core.errors import CasError
 from cas_core.settings.tasks import EmbedCrops, EmbedImages, EmbedNames, EmbedPhrases
 from cas_core.study.files import Arrays
 
 _USUAL_SIZE = 224
 _IMAGES_AT_ONCE = 256  # fewer where memory runs out
+_CPU_IMAGES_AT_ONCE = 8  # more would not stay in its caches
 _PHRASES_AT_ONCE = 32
 
 
 class Reference:
-    """A reference network on a device."""
+    """A reference network on a device. Only the default ones are given a `size`."""
 
     def __init__(self, folder: Path, size: int | None, device: torch.device) -> None:
         self._folder, self._device = folder, device
         model, processor, self._is_image_tower = _load(folder)
         if device.type != "cpu" and _fits_float16(model):
             model = model.half()
+        if device.type == "cpu" and size and self._is_image_tower:
+            quantise(model.encoder)
         self._model = model.to(device)
         self._size = size or getattr(model.config, "image_size", _USUAL_SIZE)
         self._mean = torch.tensor(processor.image_mean, device=device).view(-1, 1, 1)
@@ -57,17 +62,14 @@ class Reference:
         """Return an RGB image as this reference sees it, [size, size, 3]."""
         return np.asarray(image.resize((self._size, self._size), Image.Resampling.BICUBIC))
 
-    def embed(self, images: list[Image.Image]) -> NDArray[np.float16]:
-        """Return the features [n, d] of RGB images."""
-        return self.embed_squares(np.stack([self.square(image) for image in images]))
-
     def embed_squares(self, pixels: NDArray[np.uint8]) -> NDArray[np.float16]:
         """Return the features [n, d] of images [n, size, size, 3] that come from `square`."""
         return self.embed_batch(torch.from_numpy(pixels).permute(0, 3, 1, 2)).half().numpy()
 
     def embed_batch(self, batch: Tensor) -> Tensor:
         """Return the features [n, d] of images [n, 3, size, size], which are bytes or in 0..1."""
-        features = halving(self._features, batch).cpu().float()
+        parts = batch.split(_CPU_IMAGES_AT_ONCE if self._device.type == "cpu" else len(batch))
+        features = torch.cat([halving(self._features, part) for part in parts]).cpu().float()
         if self._model.dtype == torch.float16 and not features.isfinite().all():
             self._model = _load(self._folder)[0].to(self._device)  # in float32 from now on
             return self.embed_batch(batch)
