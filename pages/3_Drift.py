@@ -28,3 +28,4 @@ with page("Drift", (units_box, *EVERYTHING), figures_first=True) as chosen:
         drift.chosen_cell(state)
     with section():
         drift.class_table(state)
+    state.previews.send()

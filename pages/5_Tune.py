@@ -15,6 +15,7 @@ from pages.parts.controls import (
 )
 from pages.parts.frame import finish_frame, page, section
 from pages.parts.links import hold
+from pages.parts.previews import Previews
 
 with page("Tune", (units_box, *SUBJECT, kernel_box), figures_first=True) as chosen:
     if not need_compared_circuits(chosen) and tune.is_ranked(chosen):
@@ -29,8 +30,9 @@ with page("Tune", (units_box, *SUBJECT, kernel_box), figures_first=True) as chos
     aim, heatmap = left.container(gap="xxsmall"), left.container(gap="xxsmall")
 
     # Quickest first: each figure is sent as soon as it is made.
+    previews = Previews(chosen)
     with heatmap, section():
-        tune.similarity_heatmap(chosen)
+        tune.similarity_heatmap(chosen, previews)
     with right, section():
         tune.circuit(chosen)
     curves = tune.faithfulness_curves(chosen)
@@ -48,3 +50,4 @@ with page("Tune", (units_box, *SUBJECT, kernel_box), figures_first=True) as chos
             tune.ranking(chosen)
         with section():
             tune.ablations(chosen)
+    previews.send()

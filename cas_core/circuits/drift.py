@@ -17,7 +17,13 @@ import plotly.graph_objects as go
 from numpy.typing import NDArray
 
 from cas_core.circuits.noise import Findings, NoiseFloor, Pair, findings, mean_floor, pair_floor
-from cas_core.circuits.similarity import circuits_of, mean_matrix, similarity_matrix
+from cas_core.circuits.similarity import (
+    circuits_of,
+    matrices_among,
+    mean_both_ways,
+    mean_matrix,
+    similarity_matrix,
+)
 from cas_core.display.heatmaps import Axis, Shading, drift_marks, entanglement_marks, heatmap
 from cas_core.display.text import Markup, counted, listed, markup
 from cas_core.errors import Undefined
@@ -91,6 +97,11 @@ class Drift:
             return mean_matrix(self.learner, self.setting)
         matrices = [similarity_matrix(self.learner, *pair, self.setting) for pair in self.pairs]
         return mean_of_known(matrices)
+
+    def cells(self, classes: Sequence[int], setting: Setting) -> Matrix:
+        """Return S among a few classes at another setting, without comparing the other classes."""
+        matrices = matrices_among(self.learner, self.pairs, setting, classes)
+        return mean_of_known(matrices) if self.second else mean_both_ways(matrices)
 
     @property
     def drift(self) -> Matrix:

@@ -16,11 +16,10 @@ from numpy.typing import NDArray
 
 from cas_core.circuits.kernels.matching import Pairs, Progress, edge_slots
 from cas_core.circuits.kernels.registry import estimated_seconds, progress_of, similarity_among
-from cas_core.circuits.similarity import remedy_for, split_cells
+from cas_core.circuits.similarity import cut, remedy_for, split_cells
 from cas_core.errors import Undefined
 from cas_core.metrics import Matrix, mean_of_known
 from cas_core.settings.measurements import KernelName, Setting
-from cas_core.study import memo
 from cas_core.study.cache import DerivedCache
 from cas_core.study.effects import (
     FEWEST_IMAGES,
@@ -29,11 +28,11 @@ from cas_core.study.effects import (
     batches,
     concatenated,
     enough_images,
+    halves_of_groups,
     prune,
     require_groups,
 )
 from cas_core.study.learner import Learner, outline
-from cas_core.study.measurements import read_table
 from cas_core.study.memo import Stamp, cached
 
 # Kernels round at about this size, so a smaller noise or difference is taken to be none.
@@ -75,8 +74,7 @@ class Findings(NamedTuple):
 def halves_of(table: EffectTable, k: int, epsilon: float) -> Halves:
     """Return the circuits of the even and of the odd groups of a table's images."""
     require_groups(table, k)
-    groups = range(len(table.counts))
-    even, odd = (prune(table, k, epsilon, groups[i::2]) for i in (0, 1))
+    even, odd = (prune(table, k, epsilon, half) for half in halves_of_groups(table))
     return Halves(even, odd, enough_images(table))
 
 
@@ -181,11 +179,12 @@ def _floor(_: DerivedCache, files: list[Stamp], setting: Setting) -> Matrix:
     return np.array(noise_floor(first, second, setting.kernel, progress_of(seconds)))
 
 
-@cached()
 def _halves(file: Stamp, k: int, epsilon: float) -> Halves:
-    """Return a table's halves, kept for all of its pairs: only one large table stays in memory."""
-    require_groups(outline(file), k)  # a refusal needs no edges
-    return halves_of(memo.read(file, read_table), k, epsilon)
+    """Return what `halves_of` does for a stored table, from the cached circuits."""
+    table = outline(file)
+    require_groups(table, k)
+    even, odd = (cut(file, half, k, epsilon)[0] for half in halves_of_groups(table))
+    return Halves(even, odd, enough_images(table))
 
 
 def floor_name(learner: Learner, pair: Pair) -> str:

@@ -7,8 +7,7 @@ A model's CAS is the mean over all pairs of its source domains. Source: "Can Cir
 Predict OOD Generalization?" (arXiv 2609.31996), here called the CAS paper.
 """
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -17,14 +16,24 @@ from numpy.typing import ArrayLike, NDArray
 
 from cas_core.circuits.kernels.registry import estimated_seconds, progress_of, similarity
 from cas_core.errors import Undefined
-from cas_core.metrics import Matrix
+from cas_core.metrics import Matrix, mean_of_known
 from cas_core.settings.measurements import ImageSet, Setting
 from cas_core.study import memo
 from cas_core.study.cache import DerivedCache
-from cas_core.study.effects import BeyondTable, Circuits, EffectTable, group_shares, prune
-from cas_core.study.learner import Learner, outline
+from cas_core.study.effects import (
+    BeyondTable,
+    Circuits,
+    EffectTable,
+    group_shares,
+    halves_of_groups,
+    prune,
+)
+from cas_core.study.learner import Learner
 from cas_core.study.measurements import read_table
 from cas_core.study.memo import Stamp, cached
+
+# The tables of several domains at this size do not stay in memory together.
+_READ_ONCE_BYTES = 100 * 2**20
 
 
 class Alignment(NamedTuple):
@@ -98,9 +107,31 @@ def similarity_matrix(learner: Learner, first: Images, second: Images, setting: 
 
 def mean_matrix(learner: Learner, setting: Setting) -> Matrix:
     """Return the mean of S over all pairs of source domains, in both orders."""
-    matrices = _source_matrices(learner, setting)
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return np.nanmean(matrices + [matrix.T for matrix in matrices], axis=0)
+    return mean_both_ways(_source_matrices(learner, setting))
+
+
+def mean_both_ways(matrices: list[Matrix]) -> Matrix:
+    """Return the mean of some matrices and their transposes."""
+    return mean_of_known(matrices + [matrix.T for matrix in matrices])
+
+
+@cached()
+def matrices_among(
+    learner: Learner, pairs: Sequence[tuple[str, str]], setting: Setting, classes: Sequence[int]
+) -> list[Matrix]:
+    """Return S among a few classes for each pair of domains, as quickly as if they were all."""
+    files = {domain: learner.effects_file(domain, setting) for pair in pairs for domain in pair}
+    tables = {domain: _table_of(file, classes) for domain, file in files.items()}
+    circuits = {domain: prune(x, setting.k, setting.epsilon) for domain, x in tables.items()}
+    return [
+        without_missing(_compared(setting, circuits[a], circuits[b]), tables[a], tables[b])
+        for a, b in pairs
+    ]
+
+
+@cached()
+def _table_of(file: Stamp, classes: Sequence[int]) -> EffectTable:
+    return memo.read(file, read_table).select(classes)
 
 
 def source_alignment(learner: Learner, setting: Setting) -> Alignment:
@@ -139,13 +170,19 @@ def cut(
 ) -> tuple[Circuits, NDArray[np.bool_]]:
     """Return the circuits in an effect table, and which classes have images."""
     table = memo.read(file, read_table)
-    return prune(table, k, epsilon, groups), group_shares(outline(file), groups).sum(axis=0) > 0
+    if groups is None and file.size > _READ_ONCE_BYTES and 2 * k <= (table.k_max or 2 * k):
+        for half in halves_of_groups(table):  # the noise floor will ask for them
+            cut(file, half, k, epsilon)
+    return prune(table, k, epsilon, groups), group_shares(table, groups).sum(axis=0) > 0
 
 
 @cached(disk=True)
 def _matrix(_: DerivedCache, first: Selected, second: Selected, setting: Setting) -> Matrix:
     rows, has_row = cut(*first, setting.k, setting.epsilon)
     columns, has_column = cut(*second, setting.k, setting.epsilon)
+    return np.where(has_row[:, None] & has_column, _compared(setting, rows, columns), np.nan)
+
+
+def _compared(setting: Setting, rows: Circuits, columns: Circuits) -> Matrix:
     progress = progress_of(estimated_seconds(setting.kernel, rows, columns))
-    matrix = similarity(setting.kernel, rows, columns, progress)
-    return np.where(has_row[:, None] & has_column, matrix, np.nan)
+    return similarity(setting.kernel, rows, columns, progress)

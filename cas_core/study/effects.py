@@ -101,6 +101,19 @@ class EffectTable:
         ]
         return min(partial, default=None)
 
+    def select(self, classes: Sequence[int]) -> "EffectTable":
+        """Return the table of these classes."""
+        rows = list(classes)
+        return EffectTable(
+            self.layers,
+            self.counts[:, rows],
+            tuple(nodes[:, rows] for nodes in self.nodes),
+            tuple(kept[rows] for kept in self.kept),
+            tuple(exact[rows] for exact in self.exact),
+            tuple(edges[:, rows] for edges in self.edges),
+            tuple(scales[rows] for scales in self.edge_scales),
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Activations:
@@ -253,6 +266,11 @@ def require_groups(table: EffectTable, k: int) -> None:
             f"Noise can be measured up to K = {table.k_max // 2}, half of the {table.k_max} units "
             "a site that were stored."
         )
+
+
+def halves_of_groups(table: EffectTable) -> list[tuple[int, ...]]:
+    """Return the even and the odd groups, which split each class's images into two halves."""
+    return [tuple(range(first, len(table.counts), 2)) for first in (0, 1)]
 
 
 def enough_images(table: EffectTable) -> NDArray[np.bool_]:

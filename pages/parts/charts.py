@@ -5,7 +5,7 @@ Streamlit's own chart redraws a changed figure from scratch and reports no click
 script they would be copied and hashed on every run.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -59,10 +59,12 @@ def chart(
     on_click: Callable[[Click], None] | None = None,
     height: int | None = None,
     framed: tuple[int, int] | None = None,
+    follows: Sequence[dict[str, Any]] = (),
 ) -> None:
     """Draw a figure. `name` names its download, and must be unique on the page.
 
-    `framed` is the chosen cell of a clickable heatmap, as `heatmaps.place` gives it.
+    `framed` is the chosen cell of a clickable heatmap, as `heatmaps.place` gives it, and `follows`
+    the sliders that redraw it while they are dragged, as `Previews.add` gives them.
     """
     height = height or figure.layout.height or _USUAL_HEIGHT
     zoom = [] if figure.layout.xaxis.fixedrange else ["resetScale2d"]
@@ -76,6 +78,7 @@ def chart(
             "tools": zoom,
             "height": height,
             "framed": framed,
+            "follows": list(follows),
             "clickable": on_click is not None,
         },
         height=height,

@@ -136,15 +136,20 @@ def kernel_box(chosen: Selection) -> None:
 
 
 def k_slider(chosen: Selection) -> None:
-    """Choose K. The slider reaches beyond what was measured, so that a page can offer more."""
+    """Choose K."""
+    # Until it is moved, the response R has a K of its own.
+    shown = bound("k", chosen.setting.k, lambda k: change(chosen, k=k, moved=1))
+    st.slider("K, units per layer", 1, largest_k(chosen), help=TERMS["K"], **shown)
+
+
+def largest_k(chosen: Selection) -> int:
+    """Return the K slider's end. It lies beyond what was measured, so a page can offer more."""
     try:
         _, k_max, widest = extent(chosen.learner, chosen.fold.sources[0], chosen.setting)
         largest = min(widest, max(_LARGEST_K, k_max or widest))
     except Undefined:
         largest = _LARGEST_K
-    # Until it is moved, the response R has a K of its own.
-    shown = bound("k", chosen.setting.k, lambda k: change(chosen, k=k, moved=1))
-    st.slider("K, units per layer", 1, max(largest, chosen.setting.k, 2), help=TERMS["K"], **shown)
+    return max(largest, chosen.setting.k, 2)
 
 
 def ratio_slider(chosen: Selection) -> None:
@@ -160,11 +165,16 @@ def epsilon_slider(chosen: Selection) -> None:
     """Choose ε."""
     st.select_slider(
         "ε, edge threshold",
-        sorted({*EPSILONS, chosen.setting.epsilon}),
+        epsilon_stops(chosen),
         format_func=epsilon_label,
         help=TERMS["ε"],
         **in_url(chosen, "epsilon", chosen.setting.epsilon),
     )
+
+
+def epsilon_stops(chosen: Selection) -> list[float]:
+    """Return the values of the ε slider."""
+    return sorted({*EPSILONS, chosen.setting.epsilon})
 
 
 def epsilon_label(epsilon: float) -> str:

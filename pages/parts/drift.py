@@ -4,7 +4,8 @@ S needs a model's circuits and R its features. A study may lack either, so each 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -35,10 +36,13 @@ from cas_core.display.heatmaps import Axis, place
 from cas_core.display.text import counted, message
 from cas_core.errors import Undefined
 from cas_core.estimates.class_report import class_report
+from cas_core.metrics import Matrix
+from cas_core.settings.measurements import Setting
 from pages.parts.activity import offer_backbone, offer_more
 from pages.parts.charts import cell_of, chart, choose_cell
 from pages.parts.examples import numbers_only
 from pages.parts.links import bound, change, choice, link
+from pages.parts.previews import Previews
 from pages.parts.selection import Selection
 from pages.parts.widgets import finding, heading, note, notice, number, percent, say, table
 
@@ -54,6 +58,7 @@ class DriftState:
     response: Response | None
     why_no_response: str | None
     why_no_similarity: str | None
+    previews: Previews
 
     @property
     def has_one_pair(self) -> bool:
@@ -74,7 +79,7 @@ def read_state(chosen: Selection) -> DriftState:
         if response is None:
             raise
         why_no_similarity = str(missing)
-    return DriftState(chosen, response, why_no_response, why_no_similarity)
+    return DriftState(chosen, response, why_no_response, why_no_similarity, Previews(chosen))
 
 
 def _chosen_k(chosen: Selection) -> int | None:
@@ -149,7 +154,9 @@ def similarity_heatmap(state: DriftState, shown: Sequence[int]) -> None:
     figure, rows, columns = similarity_figure(drift, shown)
     framed = place(rows, columns, cell_of(chosen))
     height = _WIDE_HEIGHT if is_wide(shown) else _HEIGHT
-    chart(figure, "similarity", lambda click: choose_cell(chosen, rows, click), height, framed)
+    cells_at = partial(drift.cells, shown)
+    follows = [] if is_wide(shown) else state.previews.add(("S", shown), cells_at, "k", "epsilon")
+    chart(figure, "similarity", partial(choose_cell, chosen, rows), height, framed, follows)
     if drift.why_no_floor:
         notice("{} Nothing is marked.", message(drift.why_no_floor))
         offer_more(chosen)
@@ -170,12 +177,17 @@ def response_heatmap(state: DriftState, shown: Sequence[int]) -> None:
             numbers_only(chosen, "Drift")
         return
     classes, head = Axis(chosen.classes, shown=shown), response.heads[0]
+
+    def cells_at(setting: Setting) -> Matrix:
+        return replace(response, k=min(setting.k, len(head.ids))).matrix[np.ix_(shown, shown)]
+
     chart(
         response_figure(response, chosen.drift, shown),
         "response",
-        lambda click: choose_cell(chosen, classes, click),
+        partial(choose_cell, chosen, classes),
         _WIDE_HEIGHT if is_wide(shown) else _HEIGHT,
         place(classes, classes, cell_of(chosen)),
+        [] if is_wide(shown) else state.previews.add(("R", shown), cells_at, "k"),
     )
     size = counted(response.k, head.noun)
     if _chosen_k(chosen):

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 import pandas as pd
@@ -30,6 +31,7 @@ from pages.parts.circuit_graph import circuit_graph
 from pages.parts.controls import epsilon_label
 from pages.parts.links import change, in_url, read_only
 from pages.parts.meter import agreed, tracked
+from pages.parts.previews import Previews
 from pages.parts.ranking import cas_bars, ranked
 from pages.parts.selection import Selection
 from pages.parts.widgets import finding, heading, note, notice, number, say, table
@@ -103,7 +105,7 @@ def faithfulness_chart(chosen: Selection, curves: Curves) -> None:
         chart(figure, "faithfulness", lambda click: change(chosen, k=int(click.custom)), 200)
 
 
-def similarity_heatmap(chosen: Selection) -> None:
+def similarity_heatmap(chosen: Selection, previews: Previews) -> None:
     """Draw S without the Drift page's marks, whose noise floors take longer than S does."""
     heading("The [[similarity]] of every two classes' circuits")
     # The classes are chosen at the study's default, so that no slider swaps them.
@@ -113,7 +115,8 @@ def similarity_heatmap(chosen: Selection) -> None:
     figure = heatmap(chosen.drift.matrix, rows, columns, Shading("similarity"))
     framed = place(rows, columns, cell_of(chosen))
     figure.update_layout(margin_t=4)
-    chart(figure, "similarity", lambda click: choose_cell(chosen, rows, click), 250, framed)
+    follows = previews.add(shown, partial(chosen.drift.cells, shown), "k", "epsilon")
+    chart(figure, "similarity", partial(choose_cell, chosen, rows), 250, framed, follows)
     if len(shown) < len(chosen.classes):
         note("The {} most notable of {} classes.", len(shown), len(chosen.classes))
 

@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
 
+from cas_core.circuits.drift import Drift
 from cas_core.circuits.kernels.registry import similarity
 from cas_core.circuits.noise import (
     NoiseFloor,
@@ -14,8 +15,11 @@ from cas_core.circuits.noise import (
     signal_to_noise,
 )
 from cas_core.errors import Undefined
+from cas_core.settings.measurements import Setting
 from cas_core.study.effects import prune
+from cas_core.study.reader import read_study
 from tests.support.circuits import enumerated_stars, plain_similarity
+from tests.support.studies import write_study
 from tests.support.tables import synthetic_table
 
 
@@ -114,3 +118,12 @@ def test_a_class_that_is_alone_in_a_domain_can_still_drift():
     found = findings(matrix, NoiseFloor(observed=np.array([0.8, np.nan]), noise=np.full(2, 0.1)))
     assert found.drifting.tolist() == [True, False]
     assert not found.entangled.any()
+
+
+@pytest.mark.parametrize("ends", [(), (None, "sketch"), ("photo", "art")])
+def test_a_few_classes_cells_are_those_of_the_whole_matrix(workspace, ends):
+    write_study(workspace, learners=1, widths=(23, 29, 31), k_max=20, absent={"art": 2})
+    learner, shown = read_study(workspace, "planted").learners[0], [5, 2, 0]
+    setting = Setting(k=6, epsilon=0.01)
+    whole = Drift(learner, setting, *ends).matrix[np.ix_(shown, shown)]
+    np.testing.assert_allclose(Drift(learner, Setting(), *ends).cells(shown, setting), whole, 1e-5)

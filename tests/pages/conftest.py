@@ -50,6 +50,7 @@ def run_page(monkeypatch):
     """`run_page(workspace, "Drift", k=10)` runs a page without a browser, and gives the AppTest."""
     # Each new AppTest would spend a second on looking for installed components, and none is used.
     monkeypatch.setattr("streamlit.components.v2.manifest_scanner.scan_component_manifests", list)
+    monkeypatch.setattr("pages.parts.previews.SECONDS", 0)  # only a browser shows them
 
     def run_page(workspace, page, **params):
         monkeypatch.setenv("CAS_WORKSPACE", str(workspace.path))

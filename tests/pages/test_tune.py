@@ -1,5 +1,6 @@
 import re
 
+import numpy as np
 import pytest
 
 from cas_core.circuits.faithfulness import adapter_faithfulness
@@ -40,8 +41,14 @@ def test_heatmap_circuit_and_ranking_follow_the_sliders(served, visit):
 
     figure = visitor.page.locator(".circuit").bounding_box()
     assert figure["y"] + figure["height"] <= 720
-    visitor.nudge("k")
-    shows(Setting(k=7))
+    visitor.drag("k", 9)
+    expect(visitor.page.locator("[data-preview='K = 9']")).to_be_visible()
+    cells = visitor.plot("similarity").evaluate("plot => plot.calcdata[0][0].z")
+    assert mean_matrix(learner, Setting(k=9)) == pytest.approx(np.array(cells), abs=1e-4)
+    assert "k=8" in visitor.page.url
+    visitor.page.mouse.up()
+    shows(Setting(k=9))
+    assert "k=9" in visitor.page.url and not visitor.page.locator("[data-preview]").count()
     visitor.click_point("curves", 5, source_alignment(learner, Setting(k=5)).cas)
     shows(Setting(k=5))
 

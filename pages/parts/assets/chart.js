@@ -1,5 +1,6 @@
 // A Plotly chart that is updated in place, passes on its clicks, and frames its chosen cell.
 // Streamlit's own draws a changed figure from scratch, and gets no clicks from a heatmap.
+// A heatmap may also follow sliders while they are dragged, from the grid that previews.py sends.
 
 class Chart {
   constructor(parent) {
@@ -8,9 +9,15 @@ class Chart {
     this.configs = {};
     this.box.className = "cas-chart";
     new ResizeObserver(() => this.draw()).observe(this.box);
-    // A change of theme restyles the app without running the page.
-    this.theme = new MutationObserver(() => (this.box.isConnected ? this.draw() : this.close()));
-    this.theme.observe(parent.closest(".stApp"), { attributeFilter: ["class"] });
+    // Neither a change of theme nor a slider that is being dragged runs the page.
+    const app = parent.closest(".stApp");
+    const redraw = () => (this.box.isConnected ? this.drawSoon() : this.close());
+    this.observers = [{ attributeFilter: ["class"] }, { attributeFilter: ["aria-valuetext"], subtree: true }]
+      .map((changes) => {
+        const observer = new MutationObserver(redraw);
+        observer.observe(app, changes);
+        return observer;
+      });
   }
 
   async show(data, report) {
@@ -20,17 +27,38 @@ class Chart {
     this.draw();
   }
 
+  drawSoon() {
+    cancelAnimationFrame(this.request);
+    this.request = requestAnimationFrame(() => this.draw());
+  }
+
+  // The stop of the grid that is nearest to a slider which has left the figure's own value.
+  preview() {
+    const moved = this.data.follows
+      .map((each) => ({ ...each, now: document.querySelector(`${each.slider} input`)?.valueAsNumber }))
+      .filter(({ now, at }) => now !== undefined && now !== at);
+    if (moved.length > 1) return this.previewed; // the page has yet to answer the other one
+    if (!moved.length) return undefined;
+    const [{ track, now }] = moved, stops = globalThis.casGrid?.[track] ?? {};
+    const [nearest] = Object.keys(stops).sort((a, b) => Math.abs(a - now) - Math.abs(b - now));
+    return stops[nearest];
+  }
+
   draw() {
     const { figure, height, name, tools } = this.data, width = this.box.clientWidth;
     if (!globalThis.Plotly || !width) return;
-    const style = getComputedStyle(this.box), drawn = [figure, width, height, style.color].join();
+    const style = getComputedStyle(this.box), stop = (this.previewed = this.preview());
+    const drawn = [figure, width, height, style.color, stop?.label].join();
     if (drawn === this.drawn) return this.frame();
     const first = !this.drawn, { data, layout } = JSON.parse(figure);
     this.drawn = drawn;
     const uirevision = JSON.stringify([layout.xaxis, layout.yaxis]); // keeps the user's zoom
     const config = (this.configs[tools] ??= plotConfig(name, tools)); // a new one would redraw all
     const template = templateFor(style);
-    Plotly.react(this.plot, data, { ...layout, template, width, height, uirevision }, config);
+    const traces = stop ? withCells(data, stop.cells) : data;
+    Plotly.react(this.plot, traces, { ...layout, template, width, height, uirevision }, config);
+    if (stop) this.box.dataset.preview = stop.label;
+    else delete this.box.dataset.preview;
     if (!first) return;
     this.plot.on("plotly_afterplot", () => this.frame());
     this.plot.on("plotly_click", ({ points: [point] }) => {
@@ -51,9 +79,22 @@ class Chart {
   }
 
   close() {
-    this.theme.disconnect();
+    for (const observer of this.observers) observer.disconnect();
     globalThis.Plotly?.purge(this.plot);
   }
+}
+
+// A heatmap's traces with other values. Its marks belong to the old ones, and are left out.
+function withCells([heatmap, ...others], z) {
+  const cells = z.flatMap((row, i) => row.map((value, j) => ({ value, x: heatmap.x[j], y: heatmap.y[i] })));
+  const filled = cells.filter(({ value }) => value !== null);
+  const numbers = {
+    x: filled.map(({ x }) => x),
+    y: filled.map(({ y }) => y),
+    text: filled.map(({ value }) => value.toFixed(2).replace("-0.00", "0.00")),
+  };
+  const redrawn = (trace) => (trace.mode === "text" ? numbers : { x: [null], y: [null] });
+  return [{ ...heatmap, z }, ...others.map((trace) => ({ ...trace, ...redrawn(trace) }))];
 }
 
 // Where a cell starts along an axis and how long it is, or null if it is zoomed out of view.
