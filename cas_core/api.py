@@ -586,7 +586,6 @@ class Study:
         labels: str | Path | None = None,
         *,
         random_sample: bool = False,
-        no_circuits: bool = False,
         force: bool = False,
     ) -> dict[str, Any]:
         """Make a new model from an old one and a domain's images, as `cas repair` does.
@@ -601,8 +600,6 @@ class Study:
             A CSV file with the columns `path` and `class`. The study keeps these labels.
         random_sample : bool, default False
             The images in `labels` were drawn at random, so their labels may measure accuracy.
-        no_circuits : bool, default False
-            Changes nothing: the new model's circuits are measured when they are needed.
         force : bool, default False
             Make a repair that would be declined.
 

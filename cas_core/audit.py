@@ -27,6 +27,7 @@ from cas_core.data.copies import copy_groups
 from cas_core.display.text import Markup, counted, joined, listed, markup
 from cas_core.errors import Undefined
 from cas_core.settings.requests import ExtendRequest
+from cas_core.settings.tasks import Values
 from cas_core.study import memo
 from cas_core.study.cache import DerivedCache
 from cas_core.study.files import Arrays
@@ -37,8 +38,6 @@ from cas_core.study.memo import Stamp, cached
 from cas_core.study.pools import FoldResults
 from cas_core.study.reader import StudyReader, catalog_in
 from cas_core.study.records import CatalogRecord
-
-Floats = NDArray[np.floating]
 
 # A class is thin below 20 images, where under four validate, or below a fifth of the median class.
 _THIN_COUNT = 20
@@ -218,12 +217,12 @@ def _count_source_copies(
 class LabelDoubt(NamedTuple):
     """What the other images say of each of n labels."""
 
-    doubt: Floats  # [n] the chance that the label is wrong
+    doubt: Values  # [n] the chance that the label is wrong
     likely: NDArray[np.int64]  # [n] the class that the other images speak for
     doubted: NDArray[np.bool_]  # [n] whether the label is worth a look
 
 
-def left_out_scores(features: Floats, labels: NDArray[np.int64]) -> Floats:
+def left_out_scores(features: Values, labels: NDArray[np.int64]) -> Values:
     """Return [n, c] leave-one-out scores, for features [n, d] and labels that cover 0 to c − 1.
 
     With image weights w, A = XᵀWX + λI and the leverage h = w xᵀA⁻¹x, an image with the target y
@@ -239,7 +238,7 @@ def left_out_scores(features: Floats, labels: NDArray[np.int64]) -> Floats:
     return (solved @ (weighted.T @ targets) - leverage * targets) / (1 - leverage)
 
 
-def label_doubt(features: Floats, labels: NDArray[np.int64]) -> LabelDoubt:
+def label_doubt(features: Values, labels: NDArray[np.int64]) -> LabelDoubt:
     """Return the doubt of each label, for shuffled features [n, d] of two or more classes."""
     from scipy.special import softmax  # most pages import this module only for `copy_warnings`
 
@@ -248,7 +247,7 @@ def label_doubt(features: Floats, labels: NDArray[np.int64]) -> LabelDoubt:
     unit /= np.linalg.norm(unit, axis=1, keepdims=True).clip(1e-12)
     scores = left_out_scores(unit, labels)
 
-    def right_and_wrong(inverse_temperature: float, count: int) -> tuple[Floats, Floats]:
+    def right_and_wrong(inverse_temperature: float, count: int) -> tuple[Values, Values]:
         """Return the chance of seeing each of the first labels as the truth, and as a mistake."""
         chances = softmax(inverse_temperature * scores[:count], axis=1)
         given = chances[np.arange(len(chances)), labels[:count]]
@@ -286,7 +285,8 @@ def audit_labels(study: StudyReader, catalogs: Sequence[Catalog]) -> LabelAudit:
         if not models:
             continue
         if not _covers_domain(models[0], domain):
-            to_extend += [each.id for each in models if _can_measure(each)][:1]
+            able = [x.id for x in models if x.folder.has_weights() and not x.record.is_live]
+            to_extend += able[:1]
         model = max(models, key=lambda x: (_covers_domain(x, domain), len(_features(x, domain))))
         files = _features(model, domain)
         measured = [
@@ -352,11 +352,6 @@ def _features(learner: Learner, domain: str) -> dict[str, Stamp]:
 
 def _covers_domain(learner: Learner, domain: str) -> bool:
     return any(split in ("all", "train") for split in _features(learner, domain))
-
-
-def _can_measure(learner: Learner) -> bool:
-    added = learner.record.added
-    return learner.folder.has_weights() and not (added and added.live_sites)
 
 
 def _doubted_rows(

@@ -154,7 +154,7 @@ class Fold:
 
     def repair(self, name: str, later: pd.DataFrame, unseen: pd.DataFrame) -> dict[str, Any]:
         """Repair the ResNet, and return its true gains on images that the repair did not see."""
-        found = self.study.repair(name, self.resnet, no_circuits=True)
+        found = self.study.repair(name, self.resnet)
         if found["learner"] is None:
             return {"gain": 0.0}
         study, row = self.reader(), {"repaired": found["learner"]}

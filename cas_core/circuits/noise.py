@@ -19,10 +19,9 @@ from cas_core.circuits.kernels.registry import estimated_seconds, progress_of, s
 from cas_core.circuits.similarity import cut, remedy_for, split_cells
 from cas_core.errors import Undefined
 from cas_core.metrics import Matrix, mean_of_known
-from cas_core.settings.measurements import KernelName, Setting
+from cas_core.settings.measurements import FEWEST_FOR_NOISE, KernelName, Setting
 from cas_core.study.cache import DerivedCache
 from cas_core.study.effects import (
-    FEWEST_IMAGES,
     Circuits,
     EffectTable,
     batches,
@@ -91,7 +90,7 @@ def noise_floor(
     measurable = first.measurable & second.measurable
     if not measurable.any():
         raise Undefined(
-            f"Noise cannot be measured: no class has {FEWEST_IMAGES} images in both domains."
+            f"Noise cannot be measured: no class has {FEWEST_FOR_NOISE} images in both domains."
         )
     classes = np.arange(len(measurable))
     distances = np.empty((len(_HALF_PAIRS), len(classes)))

@@ -16,7 +16,7 @@ from pathlib import Path
 import click
 import psutil
 
-from cas_core.cli.options import workspace, workspace_option
+from cas_core.cli.options import workspace
 from cas_core.cli.output import note
 from cas_core.errors import CasError
 from cas_core.settings.names import DEVICE_VARIABLE, device_named
@@ -45,7 +45,6 @@ _USUAL_PORTS = range(8501, 8601)
     help="No runs, edits or paths. It is the default when others can reach the dashboard.",
 )
 @click.option("--device", help="For its maps, knock-outs and runs, such as cpu or cuda:1.")
-@workspace_option
 def app(
     port: int | None, host: str, names: tuple[str, ...], read_only: bool | None, device: str | None
 ) -> None:

@@ -13,7 +13,7 @@ from cas_core.circuits.explanation import (
     knock_out_sentence,
     story_sentence,
 )
-from cas_core.cli.options import json_option, opened, setting_options, workspace, workspace_option
+from cas_core.cli.options import json_option, opened, setting_options, workspace
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.ranking.choice import explained
 
@@ -29,7 +29,6 @@ from cas_core.ranking.choice import explained
     help="Default: concepts, which are learned on first use. `backbone` gives channels.",
 )
 @json_option
-@workspace_option
 def explain(
     name: str, cls: str, domain: str, learner: str | None, units: str | None, as_json: bool
 ) -> None:
@@ -61,7 +60,6 @@ def explain(
 )
 @setting_options
 @json_option
-@workspace_option
 def matrix(
     study: str, learner: str, first: str | None, second: str | None, as_json: bool, **setting: Any
 ) -> None:

@@ -37,4 +37,4 @@ for command in (
     matrix,
     backtest,
 ):
-    cas.add_command(factory_option(plugin_option(command)))
+    cas.add_command(factory_option(plugin_option(workspace_option(command))))

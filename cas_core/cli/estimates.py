@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from cas_core.audit import copy_warnings
-from cas_core.cli.options import json_option, opened, workspace_option
+from cas_core.cli.options import json_option, opened
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.cli.running import run_here
 from cas_core.display.text import counted
@@ -37,7 +37,6 @@ _learner_option = click.option(
 )
 @_learner_option
 @json_option
-@workspace_option
 def label(
     name: str,
     domain: str,
@@ -94,9 +93,7 @@ def _keep(study: StudyReader, domain: str, file: Path, learner: str | None, as_j
     help="The images in --labels were drawn at random, so their labels may measure accuracy.",
 )
 @click.option("--force", is_flag=True, help="Make a repair that would be declined.")
-@click.option("--no-circuits", is_flag=True, hidden=True, expose_value=False)  # it measures none
 @json_option
-@workspace_option
 def repair(name: str, domain: str, as_json: bool, **options: Any) -> None:
     """Make a new model from an old one and a held-out or assessed domain. Nothing is retrained."""
     study = opened(name)

@@ -6,7 +6,7 @@ import time
 import click
 import pandas as pd
 
-from cas_core.cli.options import Amount, json_option, workspace, workspace_option
+from cas_core.cli.options import Amount, json_option, workspace
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.display.text import counted
 from cas_core.errors import CasError
@@ -28,7 +28,6 @@ _STOP_SECONDS = 15  # that `cas cancel` waits for a run to end
 
 @click.command("list")
 @json_option
-@workspace_option
 def list_(as_json: bool) -> None:
     """List the workspace's studies."""
     studies = list_studies(workspace())
@@ -52,7 +51,6 @@ def list_(as_json: bool) -> None:
 @click.command()
 @click.argument("study")
 @click.argument("new_name", metavar="NEW")
-@workspace_option
 def rename(study: str, new_name: str) -> None:
     """Rename a study."""
     rename_study(workspace(), study, new_name)
@@ -64,7 +62,6 @@ def rename(study: str, new_name: str) -> None:
 @click.option("--learner", multiple=True, metavar="ID", help="Only this model. Repeatable.")
 @click.option("--domain", multiple=True, help="Only this assessed domain. Repeatable.")
 @click.option("--yes", is_flag=True, help="Do not ask.")
-@workspace_option
 def delete(study: str, learner: tuple[str, ...], domain: tuple[str, ...], yes: bool) -> None:
     """Delete a study and its runs, or only some models or assessed domains. Images stay."""
     folder = workspace().existing_study(study)
@@ -95,7 +92,6 @@ def _confirmed(what: str) -> bool:
 @click.command()
 @click.argument("study")
 @click.argument("folder")
-@workspace_option
 def locate(study: str, folder: str) -> None:
     """Say where a study's images lie, after they moved or when the study came from elsewhere."""
     note(f"Found the images of {', '.join(locate_images(workspace(), study, folder))}.")
@@ -104,7 +100,6 @@ def locate(study: str, folder: str) -> None:
 @click.command()
 @click.argument("study", required=False)
 @json_option
-@workspace_option
 def runs(study: str | None, as_json: bool) -> None:
     """Show how runs are doing, the latest first."""
     found = runs_of(workspace(), workspace().spelled(study)) if study else all_runs(workspace())
@@ -120,7 +115,6 @@ def runs(study: str | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("study")
-@workspace_option
 def cancel(study: str) -> None:
     """Stop a study's runs. Finished work stays, and the same command resumes them."""
     name = workspace().spelled(study)
@@ -143,7 +137,6 @@ def cancel(study: str) -> None:
 @click.option("--trim", type=Amount(0, 1e6), metavar="GB", help="Shrink it to this size.")
 @click.option("--clear", is_flag=True, help="Empty it.")
 @json_option
-@workspace_option
 def cache(trim: float | None, clear: bool, as_json: bool) -> None:
     """Show or trim the derived cache. Emptying it costs only time, even during a run."""
     derived = workspace().derived

@@ -19,7 +19,6 @@ from cas_core.cli.options import (
     opened,
     setting_options,
     workspace,
-    workspace_option,
 )
 from cas_core.cli.output import note, print_json, print_table
 from cas_core.errors import CasError
@@ -70,7 +69,6 @@ _UNANNOUNCED_SECONDS = 20
 @click.option("--by", default="cas", metavar="SCORE", help=f"One of {', '.join(SCORES.ours)}.")
 @setting_options
 @json_option
-@workspace_option
 def rank(study: str, target: str | None, by: str, as_json: bool, **setting: Any) -> None:
     """Rank a study's models by CAS, pool by pool."""
     by, found = SCORES.named(by), opened(study)
@@ -197,7 +195,6 @@ def _print_seeds(means: pd.DataFrame) -> None:
 )
 @comparison_options
 @json_option
-@workspace_option
 def backtest(
     name: str, within: Within | None, scores: Path | None, as_json: bool, **setting: Any
 ) -> None:

@@ -17,7 +17,6 @@ from cas_core.cli.options import (
     opened,
     typed_factory,
     workspace,
-    workspace_option,
 )
 from cas_core.cli.output import note
 from cas_core.cli.ranking import show_added
@@ -76,7 +75,7 @@ def _command(kind: type[Request]) -> click.Command:
     )
     parameters = [*arguments, *flags, config, detach]
     command = click.Command(kind.verb, callback=carry_out, params=parameters, help=kind.__doc__)
-    return workspace_option(json_option(command) if kind in _FINDINGS else command)
+    return json_option(command) if kind in _FINDINGS else command
 
 
 def _detach(requests: list[Request]) -> None:

@@ -11,7 +11,6 @@ from cas_core.cli.options import (
     output_option,
     setting_options,
     workspace,
-    workspace_option,
 )
 from cas_core.cli.output import note
 from cas_core.errors import CasError
@@ -45,7 +44,6 @@ _target_option = click.option(
 )
 @_target_option
 @setting_options
-@workspace_option
 def report(
     name: str, output: Path, no_images: bool, domain: str | None, target: str | None, **setting: Any
 ) -> None:
@@ -74,7 +72,6 @@ def report(
 @click.option("--no-weights", is_flag=True, help="Leave out the weights. Scores need none.")
 @click.option("--thumbnails", is_flag=True, help="Add a small copy of every image.")
 @click.option("--no-circuits", is_flag=True, help="Do not first measure the put-off circuits.")
-@workspace_option
 def export(name: str, output: Path, no_weights: bool, thumbnails: bool, no_circuits: bool) -> None:
     """Pack a study into one zip file, for `cas import`."""
     study = read_study(workspace(), name)
@@ -95,7 +92,6 @@ def export(name: str, output: Path, no_weights: bool, thumbnails: bool, no_circu
     show_default=True,
     help="Refuse an archive that unpacks to more.",
 )
-@workspace_option
 def import_(archive: Path, study: str | None, max_gb: float) -> None:
     """Add the study in a file from `cas export`. No study is ever overwritten."""
     note(f"Imported the study {import_study(workspace(), archive, study, max_gb)!r}.")
@@ -103,7 +99,6 @@ def import_(archive: Path, study: str | None, max_gb: float) -> None:
 
 @click.command()
 @click.argument("name", type=click.Choice(EXAMPLES), default=PACS_EXAMPLE)
-@workspace_option
 def example(name: str) -> None:
     """Add a shipped study, by default PACS's. The dashboard adds both to an empty workspace."""
     note(f"Added the study {install_example(workspace(), name)!r}.")
@@ -114,7 +109,6 @@ def example(name: str) -> None:
 @click.argument("learner", required=False)
 @output_option("model.onnx, model.pt or model.safetensors")
 @_target_option
-@workspace_option
 def export_model(name: str, learner: str | None, output: Path, target: str | None) -> None:
     """Write a model as ONNX, as its own state dict, or for `cas_core.load_model`.
 

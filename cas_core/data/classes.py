@@ -21,8 +21,8 @@ from cas_core.data.catalog import Listing, Problem
 from cas_core.data.names import clean_name, heading_form, is_untagged, name_form, some
 from cas_core.data.sheets import (
     SEPARATORS,
-    cut,
     parse_json,
+    read_headless,
     read_lines,
     read_sheet,
     require_known_format,
@@ -31,7 +31,6 @@ from cas_core.data.tables import SEVERAL_CLASSES
 from cas_core.errors import CasError
 
 _MAP_SHAPE = "Each row holds a name in the data and then its class, as in auto,car."
-_ARROW = re.compile(r"\s*(?:-+>|=>|→|=|:\s)\s*")
 # The headings of a class map's two columns.
 _OLD = {"from", "old", "oldname", "name", "alias", "original", "source", "folder", "label", "id"}
 _NEW = {"to", "new", "newname", "class", "classname", "target"}
@@ -65,15 +64,8 @@ def read_class_map(path: str | None) -> ClassMap:
     if not path:
         return ClassMap()
     file = Path(path).expanduser()
-    pairs = list(_pairs_in(file))
-    if pairs:
-        first, second = heading_form(pairs[0][1]), heading_form(pairs[0][2])
-        if first in _NEW and second in _OLD - {"name", "label"}:
-            pairs = [(where, old, new) for where, new, old in pairs[1:]]
-        elif first in _OLD and second in _NEW | _OLD:
-            pairs = pairs[1:]
     classes: dict[str, str] = {}
-    for where, old, new in pairs:
+    for where, old, new in _pairs_in(file):
         earlier = classes.setdefault(name_form(old), new)
         if name_form(earlier) != name_form(new):
             raise CasError(f"{where}: {old!r} cannot be both {earlier!r} and {new!r}. {_MAP_SHAPE}")
@@ -85,44 +77,36 @@ def read_class_map(path: str | None) -> ClassMap:
 def _pairs_in(file: Path) -> Iterator[tuple[str, str, str]]:
     """Yield where each pair stands, and its two names. Lines above the first are a title."""
     require_known_format(file)
-    lines = read_lines(file)
+    lines = ["\n" if line.startswith("# ") else line for line in read_lines(file)]
     text = "".join(lines).strip()
     if text.startswith("{") or (text and file.suffix.lower() == ".json"):
         yield from _json_pairs(file)
         return
-    sheet = read_sheet(file, lambda header, _: bool(_map_columns(header)), lines=lines)
-    if sheet:
-        for line, old, new in sheet.cells[_map_columns(sheet.header)].map(clean_name).itertuples():
-            if old and new:
-                yield sheet.place(line), old, new
+    headed = read_sheet(file, lambda header, _: bool(_map_columns(header)), lines=lines)
+    # Of equally common separators, a comma is the likeliest to be part of a name.
+    separator = max(reversed(SEPARATORS), key=lambda each: sum(each in line for line in lines))
+    sheet = headed or read_headless(file, lines, lambda x, _: sum(map(bool, x)) > 1, separator)
+    if not sheet:
         return
-    readings = [[cut(line, separator) for line in lines] for separator in SEPARATORS]
-    readings.append([[cell.strip(" \n\"'") for cell in _ARROW.split(line)] for line in lines])
-    readings = [[_filled(cells) for cells in rows] for rows in readings]
-    rows = max(readings, key=lambda each: (sum(len(x) == 2 for x in each), sum(map(len, each))))
-    has_begun = False
-    for number, (line, cells) in enumerate(zip(lines, rows, strict=True), 1):
-        where = f"{file.name}, line {number}"
-        if line.lower().startswith(("# ", "sep=", "```")) or not cells:
-            continue
-        if len(cells) == 2:
-            has_begun = True
-            yield where, cells[0], cells[1]
-        elif len(cells) > 2:
-            raise CasError(f"{where} holds {len(cells)} names. {_MAP_SHAPE}")
-        elif has_begun:
-            raise CasError(f"{where} holds 1 name. {_MAP_SHAPE}")
+    sheet.require_whole()
+    rows = sheet.cells[_map_columns(sheet.header)] if headed else sheet.cells
+    for line, *cells in rows.map(clean_name).itertuples():
+        names = list(filter(None, cells))
+        if len(names) == 2:
+            yield sheet.place(line), names[0], names[1]
+        elif names and not headed:  # under a header, a name without a class stays as it is
+            count = "1 name" if len(names) == 1 else f"{len(names)} names"
+            raise CasError(f"{sheet.place(line)} holds {count}. {_MAP_SHAPE}")
 
 
 def _map_columns(header: list[str]) -> list[str]:
-    """Return the headings of the old and the new name, if they are plain among more than two."""
-    old = [heading for heading in header if heading_form(heading) in _OLD]
-    new = [heading for heading in header if heading_form(heading) in _NEW]
-    return old + new if sum(map(bool, header)) > 2 and len(old) == len(new) == 1 else []
-
-
-def _filled(cells: list[str]) -> list[str]:
-    return [name for name in map(clean_name, cells) if name.strip(",;|")]
+    """Return the headings of the old and the new name, if a row has one of each."""
+    forms = list(map(heading_form, header))
+    if len(header) == 2 and forms[0] in _OLD | _NEW and forms[1] in ("name", "label"):
+        return header  # as in id,name or class,label
+    old = [heading for heading, form in zip(header, forms, strict=True) if form in _OLD]
+    new = [heading for heading, form in zip(header, forms, strict=True) if form in _NEW]
+    return old + new if len(old) == len(new) == 1 else []
 
 
 def _json_pairs(file: Path) -> Iterator[tuple[str, str, str]]:

@@ -38,7 +38,7 @@ class Usable(NamedTuple):
 
 
 Checked = Usable | str  # or else the reason why the image is unusable
-Progress = Callable[[int, int], None]  # is told how many of how many images are done
+ScanProgress = Callable[[int, int], None]  # is told how many of how many images are done
 
 
 class Memory(Protocol):
@@ -72,7 +72,7 @@ def stands_for(checked: Checked, catalogued: int, window: str) -> bool:
 
 
 def decode_all(
-    root: Path, paths: Iterable[str], memory: Memory | None, progress: Progress | None
+    root: Path, paths: Iterable[str], memory: Memory | None, progress: ScanProgress | None
 ) -> dict[str, Checked]:
     """Return the result of decoding each path, from `memory` where its file has not changed."""
     by_container: dict[str, list[str]] = defaultdict(list)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from numpy.random import Generator
 from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageDraw, ImageFilter, ImageFont
 
@@ -34,8 +35,6 @@ _FONTS = (
 )
 _LARGE = 2 * SIZE  # type is drawn large and reduced, which smooths it
 
-Random = np.random.Generator
-
 
 def write_digits(folder: Path, per_class: int = 100, classes: int = 10) -> None:
     """Write `domain/digit 0/000.png` and so on. Images that are there already are kept."""
@@ -55,12 +54,12 @@ def write_digits(folder: Path, per_class: int = 100, classes: int = 10) -> None:
                     partial.replace(file)
 
 
-def _handwritten(digit: int, number: int, random: Random) -> Image.Image:
+def _handwritten(digit: int, number: int, random: Generator) -> Image.Image:
     picture = Image.fromarray(_mnist()[digit][number])
     return picture.resize((SIZE, SIZE), Image.Resampling.BILINEAR).convert("RGB")
 
 
-def _collage(digit: int, number: int, random: Random) -> Image.Image:
+def _collage(digit: int, number: int, random: Generator) -> Image.Image:
     """Return a patch of a photograph that the strokes invert, as in MNIST-M."""
     photo = _photos()[random.integers(len(_photos()))]
     left, top = (int(random.integers(side - _LARGE)) for side in photo.size)
@@ -68,12 +67,12 @@ def _collage(digit: int, number: int, random: Random) -> Image.Image:
     return ImageChops.difference(patch, _handwritten(digit, MOST_PER_CLASS + number, random))
 
 
-def _printed(digit: int, number: int, random: Random) -> Image.Image:
+def _printed(digit: int, number: int, random: Generator) -> Image.Image:
     ink, paper = random.integers(0, 70, 3), random.integers(225, 256, 3)
     return _coloured(_typeset(str(digit), random, tilt=8), ink, paper)
 
 
-def _street(digit: int, number: int, random: Random) -> Image.Image:
+def _street(digit: int, number: int, random: Generator) -> Image.Image:
     left, right = (str(random.integers(10)) if random.random() < 0.7 else " " for _ in range(2))
     ink, paper = random.integers(150, 256, 3), random.integers(0, 120, 3)
     if random.random() < 0.4:
@@ -85,7 +84,7 @@ def _street(digit: int, number: int, random: Random) -> Image.Image:
     return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
 
 
-def _typeset(text: str, random: Random, tilt: float) -> Image.Image:
+def _typeset(text: str, random: Generator, tilt: float) -> Image.Image:
     """Return a mask of `text`, with its middle character near the centre."""
     font = _font(_FONTS[random.integers(len(_FONTS))], int(random.integers(50, 66)))
     mask = Image.new("L", (_LARGE, _LARGE))
@@ -125,7 +124,7 @@ def _font(name: str, size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf", f"{name}.ttf"), size)
 
 
-_DOMAINS: dict[str, Callable[[int, int, Random], Image.Image]] = {
+_DOMAINS: dict[str, Callable[[int, int, Generator], Image.Image]] = {
     "handwritten": _handwritten,
     "collage": _collage,
     "printed": _printed,

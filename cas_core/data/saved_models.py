@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +79,7 @@ def read_json(path: Path) -> Any:
 
 def from_hub(repository: str, *, weights: bool = True) -> Path:
     """Download a model's description and weights, but none of its code, and return the folder."""
-    try:
+    with downloading(repository):
         config = _download(repository, CONFIG)
         if "architecture" not in read_json(config):  # timm's config describes the input too
             _first_on_hub(repository, (PREPROCESSOR, PROCESSOR))
@@ -87,8 +87,6 @@ def from_hub(repository: str, *, weights: bool = True) -> Path:
         if found and found.name.endswith(_INDEX):
             for shard in _shard_names(found):
                 _download(repository, shard)
-    except Exception as error:  # the hub's client and its HTTP library each have their own
-        raise download_failed(repository, error) from error
     return config.parent
 
 
@@ -105,7 +103,7 @@ def reference_from_hub(
     from huggingface_hub.errors import RemoteEntryNotFoundError
 
     weights, revision = _WEIGHTS[0], _REVISIONS.get(repository)
-    try:
+    with downloading(repository):
         if not _is_known(repository, weights):
             with suppress(RemoteEntryNotFoundError):  # `from_hub` knows its other names
                 planned = hf_hub_download(repository, weights, revision=revision, dry_run=True)
@@ -118,10 +116,6 @@ def reference_from_hub(
             if not _is_known(repository, name):
                 with suppress(RemoteEntryNotFoundError):
                     _download(repository, name)
-    except CasError:
-        raise
-    except Exception as error:  # the hub's client and its HTTP library each have their own
-        raise download_failed(repository, error) from error
     return folder
 
 
@@ -130,16 +124,22 @@ def reads_text(folder: Path) -> bool:
     return _is_siglip(folder) and (folder / _TOKENIZER_FILES[0]).exists()
 
 
-def download_failed(name: str, error: Exception) -> CasError:
-    """Return the error that says why a download failed, and what to do."""
-    message = f"Could not download the weights of {name!r}: {_cause(error)}"
-    if name in PAPERS_WEIGHTS.values():
-        other = name.replace(".tv_in1k", ".a1_in1k")
-        message += (
-            f" These are the papers' weights. Give a copy with --weights, or take timm's other "
-            f"ones with --backbone {other} --recipe relative_rate=true."
-        )
-    return CasError(message)
+@contextmanager
+def downloading(name: str) -> Iterator[None]:
+    """Turn whatever a model's download raises into one line that says why, and what to do."""
+    try:
+        yield
+    except CasError:
+        raise
+    except Exception as error:  # the hub's client, its HTTP library and timm each have their own
+        message = f"Could not download the weights of {name!r}: {_cause(error)}"
+        if name in PAPERS_WEIGHTS.values():
+            other = name.replace(".tv_in1k", ".a1_in1k")
+            message += (
+                f" These are the papers' weights. Give a copy with --weights, or take timm's other "
+                f"ones with --backbone {other} --recipe relative_rate=true."
+            )
+        raise CasError(message) from error
 
 
 def _is_siglip(folder: Path) -> bool:

@@ -31,7 +31,7 @@ from cas_core.data.classes import (
     read_class_map,
     unify_names,
 )
-from cas_core.data.decoding import Memory, Progress, Usable, decode_all, image_id, windowed_id
+from cas_core.data.decoding import Memory, ScanProgress, Usable, decode_all, image_id, windowed_id
 from cas_core.data.files import existing
 from cas_core.data.formats import is_image_name
 from cas_core.data.images import window_note
@@ -42,10 +42,9 @@ from cas_core.data.sheets import read_lines
 from cas_core.data.splits import cap_classes, require_shared_classes, settle_splits
 from cas_core.data.tables import read_table
 from cas_core.errors import CasError
-from cas_core.settings.measurements import AUTO, FULL, DataOptions
+from cas_core.settings.measurements import AUTO, FEWEST_FOR_NOISE, FULL, DataOptions
 from cas_core.settings.names import choose
 
-FEW_IMAGES = 8  # a noise floor needs this many images of a class
 _ROW_ORDER = ["domain", "label", "id", "split", "path"]
 _EVERYTHING = DataOptions()
 
@@ -62,7 +61,7 @@ def scan(
     location: Path,
     options: DataOptions = _EVERYTHING,
     memory: Memory | None = None,
-    progress: Progress | None = None,
+    progress: ScanProgress | None = None,
 ) -> Scanned:
     """Return the catalog of a data set of at least two classes, in any layout."""
     renamed = read_class_map(options.class_map)
@@ -87,7 +86,7 @@ def scan_new_domain(
     name: str,
     classes: Sequence[str],
     memory: Memory | None = None,
-    progress: Progress | None = None,
+    progress: ScanProgress | None = None,
     options: DataOptions = _EVERYTHING,
 ) -> Scanned:
     """Return the catalog of one more domain: loose images, a folder a class, or a table."""
@@ -150,7 +149,7 @@ def _require_two_classes(listing: Listing) -> None:
         raise CasError(with_skipped(causes, listing.problems))
 
 
-def _decoded(listing: Listing, memory: Memory | None, progress: Progress | None) -> Listing:
+def _decoded(listing: Listing, memory: Memory | None, progress: ScanProgress | None) -> Listing:
     """Return the listing less its unusable images, with their ids and settled splits."""
     results = decode_all(listing.root, listing.rows["path"].tolist(), memory, progress)
     skipped = [Problem(path, why) for path, why in results.items() if isinstance(why, str)]
@@ -203,13 +202,13 @@ def _coverage_notes(images: pd.DataFrame, classes: list[str]) -> list[str]:
         trained = rows.loc[rows["split"] == "train", "label"].unique()
         distinct = rows.drop_duplicates(["id", "label"])
         absent = counts.index[counts == 0]
-        few = counts.index[counts.between(1, FEW_IMAGES - 1)]
+        few = counts.index[counts.between(1, FEWEST_FOR_NOISE - 1)]
         untrained = counts.index[counts > 0].difference(trained)
         if len(absent):
             notes.append(f"{domain}: no images of {some(absent, 12)}.")
         if len(few):
             notes.append(
-                f"{domain}: fewer than {FEW_IMAGES} images of {some(few, 12)}, "
+                f"{domain}: fewer than {FEWEST_FOR_NOISE} images of {some(few, 12)}, "
                 "too few for a noise floor."
             )
         if len(untrained):

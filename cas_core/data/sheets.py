@@ -61,6 +61,11 @@ class Sheet:
         """Return the file's name and a row's number, for a message."""
         return _place(self.file, line)
 
+    def require_whole(self) -> None:
+        """Refuse the file if a row could not be cut into cells."""
+        if self.problems:
+            raise CasError(f"{self.problems[0].path}: {self.problems[0].reason}")
+
 
 def read_columns(file: Path, *names: str) -> pd.DataFrame:
     """Return a table whose header holds `names`, as stripped text by line number.
@@ -90,8 +95,7 @@ def read_columns(file: Path, *names: str) -> pd.DataFrame:
         columns = "columns" if len(names) > 1 else "column"
         wanted = " and ".join(map(repr, names))
         raise CasError(f"{file.name} has no header with the {columns} {wanted}.")
-    if sheet.problems:
-        raise CasError(f"{sheet.problems[0].path}: {sheet.problems[0].reason}")
+    sheet.require_whole()
     cells = sheet.cells.rename(columns=headings(sheet.header))
     return cells[list(dict.fromkeys([*names, *cells.columns]))]
 
@@ -209,11 +213,11 @@ def _first_rows(
     """Yield the first lines' index, separator, cells and next row: the most cells first."""
     head = [(n, x) for n, x in enumerate(lines[: _HEAD + 1]) if x.strip(f' \n"{SEPARATORS}')]
     for (index, line), (_, below) in zip(head, [*head[1:], (0, "")], strict=False):
-        for separator in sorted(separators, key=lambda each: -len(cut(line, each))):
-            yield index, separator, cut(line, separator), cut(below, separator)
+        for separator in sorted(separators, key=lambda each: -len(_cut(line, each))):
+            yield index, separator, _cut(line, separator), _cut(below, separator)
 
 
-def cut(line: str, separator: str) -> list[str]:
+def _cut(line: str, separator: str) -> list[str]:
     """Return the stripped cells of one line of CSV."""
     reader = csv.reader([line[:_LONGEST_HEADER]], delimiter=separator, skipinitialspace=True)
     return [_cell(written) for written in next(reader)]

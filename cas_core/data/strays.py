@@ -51,19 +51,12 @@ _FEWEST_NAMED = 3  # a README names an image or two
 _SHORTEST_ID = 6  # a shorter name without its suffix is any number or word
 
 
-class Masks(NamedTuple):
-    """The masks among some images, and what to tell the user."""
-
-    paths: set[str]
-    notes: list[str]
-
-
-def find_masks(root: Path, paths: Iterable[str]) -> Masks:
-    """Return the masks among images. A few of each folder's suspects are opened to tell."""
+def find_masks(root: Path, paths: Iterable[str]) -> tuple[set[str], list[str]]:
+    """Return the masks among images, and notes on them. A few suspects a folder are opened."""
     paths = list(paths)
     suspects = _suspects(paths)
     if not suspects:
-        return Masks(set(), [])
+        return set(), []
     by_subject = defaultdict(list)
     for path in paths:
         by_subject[_subject(path)].append(path)
@@ -89,7 +82,7 @@ def find_masks(root: Path, paths: Iterable[str]) -> Masks:
             f"Files such as {doubtful[0]!r} are named like masks, but look like images and count "
             "as such. If they are masks, move them away."
         )
-    return Masks(set(masks), notes)
+    return set(masks), notes
 
 
 def _suspects(paths: list[str]) -> dict[tuple[str, str], list[tuple[str, str]]]:

@@ -5,9 +5,9 @@ further checks are the CAS paper's: how ρ grows with the number of source domai
 line from score to accuracy carries over to another fold.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -42,17 +42,6 @@ class FoldScores(NamedTuple):
     accuracies: ArrayLike
 
 
-class Calibration(NamedTuple):
-    """A line from a score to accuracy."""
-
-    slope: float
-    intercept: float
-
-    def estimate(self, scores: ArrayLike) -> Matrix:
-        """Return the accuracy that the line gives for each score."""
-        return np.clip(self.slope * np.asarray(scores, np.float64) + self.intercept, 0, 1)
-
-
 def regret(scores: ArrayLike, accuracies: ArrayLike) -> float:
     """Return max_i a_i − a_j, where j is the score's first choice; tied choices count evenly.
 
@@ -69,17 +58,17 @@ def regret(scores: ArrayLike, accuracies: ArrayLike) -> float:
     return float(np.mean(best - accuracy[scored == scored.max()]))
 
 
-def calibrate(folds: Sequence[FoldScores]) -> Calibration:
-    """Return the line that minimises Σ (slope · s + intercept − a)² over the folds' models.
+def calibrated(scores: ArrayLike, folds: Sequence[FoldScores]) -> Matrix:
+    """Return the accuracy that the least-squares line through the folds' models gives each score.
 
-    Leave out the fold that it is used on. Ours: the CAS paper names no method.
+    Leave out the fold that the scores are from. Ours: the CAS paper names no method.
     """
-    scores, accuracies = np.concatenate([np.empty((2, 0)), *map(_known, folds)], axis=1)
-    if len(np.unique(scores)) < 2:
+    known, accuracies = np.concatenate([np.empty((2, 0)), *map(_known, folds)], axis=1)
+    if len(np.unique(known)) < 2:
         raise Undefined(
             "An accuracy estimate needs other folds with held-out accuracies and differing scores."
         )
-    return Calibration(*np.polyfit(scores, accuracies, 1).tolist())
+    return np.polyval(np.polyfit(known, accuracies, 1), np.asarray(scores, float)).clip(0, 1)
 
 
 def calibration_errors(folds: Sequence[FoldScores]) -> Matrix:
@@ -87,8 +76,8 @@ def calibration_errors(folds: Sequence[FoldScores]) -> Matrix:
     errors = np.full(len(folds), np.nan)
     for index, (scores, accuracies) in enumerate(map(_known, folds)):
         if len(scores):
-            line = calibrate([*folds[:index], *folds[index + 1 :]])
-            errors[index] = np.abs(line.estimate(scores) - accuracies).mean()
+            others = [*folds[:index], *folds[index + 1 :]]
+            errors[index] = np.abs(calibrated(scores, others) - accuracies).mean()
     return errors
 
 
@@ -234,7 +223,8 @@ def by_source_count(pools: Iterable[Pool], setting: Setting) -> pd.DataFrame:
                 for name in sources
             }
         )
-        for drawn in _draws(sources):
+        draws = (islice(combinations(sources, n + 1), _MOST_DRAWS) for n in range(len(sources)))
+        for drawn in chain(*draws):
             with suppress(Undefined):
                 rho = spearman(by_domain[list(drawn)].mean(axis=1), accuracy).rho
                 rows.append((pool.target, len(drawn), rho))
@@ -252,11 +242,13 @@ def estimates(pool: Pool, like: Iterable[Pool], setting: Setting, score: str) ->
     """
     folds = {p: _fold_scores(outcomes(p, setting, score)) for p in _held_out(like)}
     own = outcomes(pool, setting, score)
-    line = calibrate([fold for other, fold in folds.items() if other is not pool])
+    estimate = calibrated(
+        own["value"], [fold for other, fold in folds.items() if other is not pool]
+    )
     error = np.nan
     with suppress(Undefined):
         error = pd.Series(calibration_errors(list(folds.values()))).mean()
-    return own.assign(estimate=line.estimate(own["value"]), error=error)
+    return own.assign(estimate=estimate, error=error)
 
 
 def _held_out(pools: Iterable[Pool]) -> list[Pool]:
@@ -320,8 +312,3 @@ def _interval_note(backbones: int) -> str:
         return f"The second interval resamples the {backbones} backbones, each with all its models."
     these = "this backbone" if backbones == 1 else f"these {backbones} backbones"
     return f"The interval holds for {these} only: it takes {FEWEST_BACKBONES} to resample them."
-
-
-def _draws(sources: Sequence[str]) -> Iterator[tuple[str, ...]]:
-    for count in range(1, len(sources) + 1):
-        yield from islice(combinations(sources, count), _MOST_DRAWS)

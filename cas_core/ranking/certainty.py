@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import stdtrit
 
 from cas_core.circuits.drift import Drift
-from cas_core.circuits.kernels.matching import Progress
 from cas_core.circuits.kernels.registry import estimated_seconds, similarity
 from cas_core.circuits.noise import REPLICATES, signal_to_noise
 from cas_core.circuits.similarity import (
@@ -29,24 +28,17 @@ from cas_core.circuits.similarity import (
 )
 from cas_core.errors import Undefined
 from cas_core.metrics import Matrix
-from cas_core.settings.measurements import Extraction, Setting
+from cas_core.settings.measurements import FEWEST_FOR_NOISE, Extraction, Setting
 from cas_core.study import memo
 from cas_core.study.cache import DerivedCache
 from cas_core.study.domains import measured
-from cas_core.study.effects import FEWEST_IMAGES, EffectTable, enough_images, prune, require_groups
+from cas_core.study.effects import EffectTable, enough_images, prune, require_groups
 from cas_core.study.learner import Learner
 from cas_core.study.measurements import read_table
 from cas_core.study.memo import Stamp, cached
 from cas_core.study.pools import Pool
 
 COLUMNS = ["cas_low", "cas_high", "best_rank", "worst_rank", "tied_with", "signal_to_noise"]
-
-
-class CasInterval(NamedTuple):
-    """The two ends of an interval around a model's CAS."""
-
-    low: float
-    high: float
 
 
 class Ranks(NamedTuple):
@@ -57,38 +49,34 @@ class Ranks(NamedTuple):
     tied: NDArray[np.bool_]  # [n, n]: the two cannot be told apart; false on the diagonal
 
 
-def replicates(
-    tables: Sequence[EffectTable], setting: Setting, progress: Progress | None = None
-) -> Matrix:
+def replicates(tables: Sequence[EffectTable], setting: Setting) -> Matrix:
     """Return [G, c]: each class's share of a model's CAS, with each group left out in turn."""
     if len(tables) < 2:
         raise Undefined("CAS needs at least two source domains.")
     for table in tables:
         require_groups(table, setting.k)
         if (table.counts.any(axis=0) & ~enough_images(table)).any():
-            raise Undefined(f"An interval needs {FEWEST_IMAGES} images a class in each domain.")
+            raise Undefined(f"An interval needs {FEWEST_FOR_NOISE} images a class in each domain.")
     groups, classes = tables[0].counts.shape
     pairs = list(combinations(range(len(tables)), 2))
     shares = np.zeros((groups, classes))
     for left_out in range(groups):
         others = [group for group in range(groups) if group != left_out]
         circuits = [prune(table, setting.k, setting.epsilon, others) for table in tables]
-        for done, (a, b) in enumerate(pairs, start=left_out * len(pairs) + 1):
+        for a, b in pairs:
             matrix = similarity(setting.kernel, circuits[a], circuits[b])
             shares[left_out] += class_shares(without_missing(matrix, tables[a], tables[b]))
-            if progress:
-                progress(done / (groups * len(pairs)))
     return shares / len(pairs)
 
 
-def cas_interval(cas: float, shares: Matrix, level: float = 0.95) -> CasInterval:
+def cas_interval(cas: float, shares: Matrix, level: float = 0.95) -> tuple[float, float]:
     """Return CAS ± t(ν) · √Σ_k v_k, where the mean CAS over all draws of images lies.
 
     From `replicates` [G, c], class k's jackknife variance is v_k = (G − 1) · var(its column)
     (Tukey, 1958), and ν = (G − 1) (Σ v_k)² / Σ v_k² (Satterthwaite, 1946).
     """
     reach = float(_reach(shares, level))
-    return CasInterval(max(cas - reach, -1.0), min(cas + reach, 1.0))
+    return max(cas - reach, -1.0), min(cas + reach, 1.0)
 
 
 def rank_intervals(cas: ArrayLike, shares: Sequence[Matrix], level: float = 0.95) -> Ranks:

@@ -18,11 +18,10 @@ from cas_core.settings.names import choose
 from cas_core.study.learner import Learner
 from cas_core.study.memo import cached
 
-_COLUMNS = {*COLUMNS, "accuracy", "balanced_accuracy"}
-
-
 if TYPE_CHECKING:
     import networkx as nx
+
+_COLUMNS = {*COLUMNS, "accuracy", "balanced_accuracy"}
 
 
 class ModelView:

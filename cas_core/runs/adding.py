@@ -14,8 +14,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from filelock import Timeout
-
 from cas_core.data.classes import outputs_of
 from cas_core.data.saved_models import find_checkpoint
 from cas_core.data.scan import Scanned, with_validation
@@ -39,6 +37,7 @@ from cas_core.settings.presets import PRESETS, extraction_for
 from cas_core.settings.requests import AddingRequest, AddModelRequest
 from cas_core.settings.tasks import ObserveModule
 from cas_core.study.damage import drop_damaged, mend_study
+from cas_core.study.progress import holding
 from cas_core.study.reader import read_study
 from cas_core.study.records import LearnerRecord
 from cas_core.study.workspace import Workspace
@@ -188,27 +187,24 @@ def add_live(
     """Measure a module in this process, and add the results to a study."""
     if request.device or request.scheduler:
         raise CasError("A live module is measured in this process, on the device where it lies.")
-    try:
-        with workspace.study_lock(request.study).acquire(blocking=False), ExitStack() as undo:
-            if not workspace.study(request.study).path.exists():
-                undo.callback(drop_study, workspace, request.study)
-            addition = Addition(workspace, request, _quietly)
-            recipe = addition.recipe(_NOTHING_SAVED)
-            live = call(ObserveModule(module, sites, recipe.preprocessing.size))
-            spec = LearnerSpec(
-                backbone=live.found.backbone, weights=live.key, ratio=None, recipe=recipe
-            )
-            wanted = addition.want(name, spec, live.found, live_sites=live.sites)
-            mend_study(addition.study, _quietly)
-            addition.record_data()
-            check_images(workspace, request.study, addition.catalog, _quietly)
-            folder = addition.study.learner(wanted.id)
-            drop_damaged(folder, _quietly)
-            register(folder, wanted.record, _quietly)
-            live.measure(workspace.path, request.study, wanted.id, wanted.measurements)
-            undo.pop_all()
-    except Timeout as error:
-        raise CasError(f"A run holds the study {request.study!r}. Try again after it.") from error
+    with holding(workspace, request.study), ExitStack() as undo:
+        if not workspace.study(request.study).path.exists():
+            undo.callback(drop_study, workspace, request.study)
+        addition = Addition(workspace, request, _quietly)
+        recipe = addition.recipe(_NOTHING_SAVED)
+        live = call(ObserveModule(module, sites, recipe.preprocessing.size))
+        spec = LearnerSpec(
+            backbone=live.found.backbone, weights=live.key, ratio=None, recipe=recipe
+        )
+        wanted = addition.want(name, spec, live.found, live_sites=live.sites)
+        mend_study(addition.study, _quietly)
+        addition.record_data()
+        check_images(workspace, request.study, addition.catalog, _quietly)
+        folder = addition.study.learner(wanted.id)
+        drop_damaged(folder, _quietly)
+        register(folder, wanted.record, _quietly)
+        live.measure(workspace.path, request.study, wanted.id, wanted.measurements)
+        undo.pop_all()
 
 
 def drop_study(workspace: Workspace, name: str) -> None:

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal
 
 from cas_core import workers
 from cas_core.data.saved_models import neighbours_of, shards_of
@@ -26,13 +26,8 @@ Keep = Literal["keep_model", "keep_backbone"]
 _READING_VERSION = 2
 
 
-class Take(Protocol):
-    """Reads one checkpoint, as a whole model or only as a backbone."""
-
-    def __call__(
-        self, function: Keep, path: Path, asked: CheckpointOptions
-    ) -> tuple[str, CheckpointFacts]:
-        """Return the key of the weights in a file, and what is known of them."""
+# Reads one checkpoint, and returns the key of its weights and what is known of them.
+Take = Callable[[Keep, Path, CheckpointOptions], tuple[str, CheckpointFacts]]
 
 
 @contextmanager
@@ -63,7 +58,9 @@ def intake(study: StudyFolder, report: Callable[[str], None]) -> Iterator[Take]:
                 raise
             raise CasError(f"{path}: {error}") from error
         found = CheckpointFacts(**read_header(partial))
-        key = _weights_key(function, digest, asked, found)
+        # The key is of the file, and of all in its reading that decides the kept tensors.
+        reading = [found.backbone, found.build, found.averaged, found.threshold, asked.ignored]
+        key = key_of(function, digest, found.image_size, *reading)
         taken[stamp], read[study.weights_path(stamp)] = (key, found), study.weights_path(key)
         return key, found
 
@@ -71,14 +68,6 @@ def intake(study: StudyFolder, report: Callable[[str], None]) -> Iterator[Take]:
         yield take
     for path, final in read.items():
         path.replace(final)
-
-
-def _weights_key(
-    function: Keep, digest: str, asked: CheckpointOptions, found: CheckpointFacts
-) -> str:
-    """Return a hash of the file, and of all in its reading that decides the kept tensors."""
-    reading = [found.backbone, found.build, found.averaged, found.threshold, asked.ignored]
-    return key_of(function, digest, found.image_size, *reading)
 
 
 def _kept(study: StudyFolder, stamp: str) -> tuple[str, CheckpointFacts] | None:

@@ -70,7 +70,7 @@ def can_run(study: StudyReader, learner: Learner, domains: Iterable[str | None])
 
     None stands for the model's own data.
     """
-    is_live = learner.record.added and learner.record.added.live_sites
+    is_live = learner.record.is_live
     if is_live or lacking_factory(learner.spec.build) or not has_network(study, learner):
         return False
     with suppress(CasError):

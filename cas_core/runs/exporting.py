@@ -72,7 +72,7 @@ def format_of(name: str | Path) -> ExportFormat:
 
 def export_suffixes(study: StudyReader, learner: Learner) -> list[str]:
     """Return the suffixes that a model can be exported with, the most widely useful first."""
-    if _is_live(learner) or not learner.folder.has_weights():
+    if learner.record.is_live or not learner.folder.has_weights():
         return []
     if _checkpoint_facts(study, learner) is None:
         return [".onnx", ".safetensors"]
@@ -139,15 +139,11 @@ def resizing_lines(seen: Preprocessing) -> str:
 
 def _request(study: StudyReader, learner: Learner, path: Path) -> ExportModel:
     kind = format_of(path)
-    if _is_live(learner):
+    if learner.record.is_live:
         raise CasError(f"{learner.id} was a live module, whose weights the study does not keep.")
     if kind == "state_dict":
         _require_checkpoint(study, learner)
     return ExportModel(address_of(study, learner), path, kind)
-
-
-def _is_live(learner: Learner) -> bool:
-    return bool(learner.record.added and learner.record.added.live_sites)
 
 
 def _checkpoint_facts(study: StudyReader, learner: Learner) -> CheckpointFacts | None:

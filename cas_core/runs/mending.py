@@ -38,7 +38,7 @@ def plan_mending(
     wanted = [
         _as_it_was(study, view)
         for view in study.views
-        if view.id in harmed and not (view.record.added and view.record.added.live_sites)
+        if view.id in harmed and not view.record.is_live
     ]
     # Only the run that made a model still knows what its lost record said.
     lost = harmed - {learner.id for learner in study.learners}

@@ -211,7 +211,7 @@ def plan_extension(workspace: Workspace, request: ExtendRequest, report: Report)
 
 
 def _objection_to_extending(learner: Learner, request: ExtendRequest) -> str | None:
-    if learner.record.added and learner.record.added.live_sites:
+    if learner.record.is_live:
         return f"{learner.id} is a live module. Measure more with `add_model`."
     asks_for_twins = request.target or request.ratio or request.objective or request.cirl
     if learner.record.repaired and asks_for_twins:

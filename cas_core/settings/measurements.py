@@ -17,6 +17,9 @@ from cas_core.settings.base import Held, Settings, key_of
 from cas_core.settings.names import Effect, Mode, ShiftKind, Units, choose
 from cas_core.settings.plugins import Registry
 
+# Images of a class, for a noise floor: each half of fewer would give a circuit of noise alone.
+FEWEST_FOR_NOISE = 8
+
 ROLES = ("path", "class", "domain", "split", "group")
 NO_COLUMN = "none"  # as in `--column domain=none`
 AUTO, FULL = "auto", "full"  # windows: each image's own range, and the range of its type

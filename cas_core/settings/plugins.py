@@ -124,7 +124,7 @@ class Plugin:
         return blamed_on(self.title, _file_of(self.code))
 
 
-class Labelled(Protocol):
+class HasLabel(Protocol):
     """An entry of a registry, which has a name for pages to show."""
 
     @property
@@ -132,7 +132,7 @@ class Labelled(Protocol):
         """The name that pages show."""
 
 
-Entry = TypeVar("Entry", bound=Labelled)
+Entry = TypeVar("Entry", bound=HasLabel)
 
 
 class Registry(Mapping[str, Entry], Generic[Entry]):

@@ -227,8 +227,7 @@ def _remedy(study: StudyReader, name: str, local: bool) -> str:
         again = _command(study, local, "assess", study.name, "FOLDER", "--name", domain)
         return f"Run {again} with the folder that was assessed."
     learner = next((each for each in study.learners if each.id == name), None)
-    is_live = learner and learner.record.added and learner.record.added.live_sites
-    if is_live or not (learner or run_that_made(study, name)):
+    if (learner and learner.record.is_live) or not (learner or run_that_made(study, name)):
         return by_hand(study, name, local)
     return f"To redo only what is lost, run {_command(study, local, 'mend', study.name)}."
 

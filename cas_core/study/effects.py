@@ -17,13 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.errors import CasError, Undefined
+from cas_core.settings.measurements import FEWEST_FOR_NOISE
 
 UnitKind = Literal["neuron", "head", "channel", "concept"]
 
 # A batch of this many values and its temporaries stay in the processor's cache.
 _BATCH_VALUES = 120_000
-# Of a class, for a noise floor: each half of fewer images would give a circuit of noise alone.
-FEWEST_IMAGES = 8
 
 
 class Layer(NamedTuple):
@@ -275,4 +274,4 @@ def halves_of_groups(table: EffectTable) -> list[tuple[int, ...]]:
 
 def enough_images(table: EffectTable) -> NDArray[np.bool_]:
     """Return whether each class has enough images for a noise floor."""
-    return table.counts.sum(axis=0) >= FEWEST_IMAGES
+    return table.counts.sum(axis=0) >= FEWEST_FOR_NOISE

@@ -151,8 +151,7 @@ class Learner:
     @property
     def puts_off_circuits(self) -> bool:
         """Whether its own domains' circuits, like any assessed domain's, wait until needed."""
-        added = self.record.added
-        return bool(self.record.repaired or (added and not added.live_sites))
+        return bool(self.record.repaired or self.record.added) and not self.record.is_live
 
     @cached_property
     def effects(self) -> tuple[Effect, ...]:

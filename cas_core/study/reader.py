@@ -109,11 +109,6 @@ class StudyReader:
         learners = {learner.id: learner for learner in self.learners}
         return learners[choose_by_start("model", name, learners)]
 
-    def pool_of(self, learner: Learner) -> Pool:
-        """Return a model's pool."""
-        pools = (pool for fold in self.folds for pool in fold.pools + fold.repairs)
-        return next(pool for pool in pools if learner in pool.learners)
-
     def catalog_of(self, learner: Learner, domain: str | None = None) -> CatalogRecord:
         """Return the catalog that holds one of a model's domains; by default, its sources."""
         own = next(c for c in self.catalogs if c.key == learner.record.catalog)

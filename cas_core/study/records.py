@@ -116,6 +116,11 @@ class LearnerRecord(BaseModel):
         return self.pooled_as or self.spec.recipe
 
     @property
+    def is_live(self) -> bool:
+        """Whether it was a module in its user's process, which the study cannot run again."""
+        return bool(self.added and self.added.live_sites)
+
+    @property
     def backbone_key(self) -> str | None:
         """The key of its backbone's weights, if they lie in the study."""
         return self.spec.weights or self.pretrained

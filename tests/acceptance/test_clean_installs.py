@@ -43,9 +43,9 @@ def test_the_wheel_claims_neither_app_nor_pages(tmp_path):
     assert {top for top in tops if not top.endswith(".dist-info")} == {"cas_core", "cas_dashboard"}
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_install_away_from_the_checkout_works(clone, source, tmp_path, browser):
+def test_an_install_from_git_works_away_from_the_checkout(clone, tmp_path, browser):
+    """pip builds the wheel and installs that, so this is the wheel's test too."""
     pip = clone / ".venv/bin/pip"
     call(pip, "uninstall", "--yes", "cas-dashboard")
-    call(pip, "install", build_wheel(tmp_path) if source == "wheel" else f"git+{clone.as_uri()}")
+    call(pip, "install", f"git+{clone.as_uri()}")
     run_a_study_and_visit_every_page(clone / ".venv", tmp_path, browser)

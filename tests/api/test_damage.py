@@ -33,7 +33,7 @@ def test_no_file_changes_an_answer_without_being_named(workspace, tmp_path, of):
     study, reader = cas_core.open_study("planted"), read_study(workspace, "planted")
     image = reader.learners[0].predictions("new").ids[0]
     give_label(reader, reader.learners[0], "new", image, reader.learners[0].classes[0])
-    repaired = study.repair("new", no_circuits=True)["learner"]
+    repaired = study.repair("new")["learner"]
     sound, told = answers(study, repaired)
     assert sound and not re.search("damaged|missing|lost", told)
 

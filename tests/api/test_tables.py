@@ -97,8 +97,8 @@ def test_the_back_test_and_a_repair_are_the_commands(study, cas, as_printed, tmp
     rows = as_printed(study.backtest("Backbone", scores=file, k=9))
     assert rows == cas("backtest", "planted", *flags).json
     assert rows[-1]["score"] == "mine"
-    repair = study.repair("new", no_circuits=True)
-    assert as_printed(repair) == cas("repair", "planted", "new", "--no-circuits", "--json").json
+    repair = study.repair("new")
+    assert as_printed(repair) == cas("repair", "planted", "new", "--json").json
     assert study.classes(repair["learner"], "new")["recall"].notna().all()
 
 

@@ -85,6 +85,7 @@ def test_drift_reads_a_table_once_for_circuits_and_once_for_noise(workspace, mon
     assert [n for path, n in Counter(paths).items() if "effects" in path.name] == [most] * 3
 
 
+@pytest.mark.acceptance
 def test_running_an_abridged_study_again_makes_it_whole(
     demo_workspace, workspace, cas, workers_in_process
 ):

@@ -46,6 +46,7 @@ def add(cas, shapes, model, tmp_path):
     )
 
 
+@pytest.mark.acceptance
 def test_it_has_maps_knock_outs_assessment_repair_and_export(
     add, cas, factory, model, shapes, workspace, tmp_path
 ):

@@ -24,7 +24,7 @@ def study(workspace):
 
 @pytest.fixture
 def repair(cas, study):
-    return lambda *given: cas("repair", "planted", *given, "--no-circuits", "--json")
+    return lambda *given: cas("repair", "planted", *given, "--json")
 
 
 def label_file(study, tmp_path, every):

@@ -121,7 +121,7 @@ def test_a_folder_that_grows_costs_only_its_new_images(start, cas, week, seen, w
 
 def test_the_repaired_model_is_assessed_and_exported_next_week(start, cas, week, tmp_path):
     assert start(week).status == 0
-    repaired = cas("repair", "mine", "week", "--no-circuits", "--json").json["learner"]
+    repaired = cas("repair", "mine", "week", "--json").json["learner"]
     for name in CLASSES:
         paint(tmp_path / "next", name, 10, seed=3)
     found = cas("assess", "mine", tmp_path / "next", "--json").json

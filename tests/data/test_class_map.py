@@ -45,7 +45,7 @@ def test_sources_that_only_the_held_out_domain_joins_are_refused(top):
         'Our names\n\nFrom;To;\n"AUTO";car;\n;;\ndrive; car;\r\nhund;dog;\npup;dog;',
         "class\talias\ncar\tauto\ncar\tdrive\ndog\thund\ndog\tpup\n",
         "from,note,to\nauto,,car\ndrive,old,car\nhund,,dog\npup,,dog\nCar,stays,\n",
-        "auto -> car\ndrive = car\n# dogs\nhund: dog\npup → dog\n",
+        "Names, by hand\nauto;car\ndrive;car\n# dogs\nhund;dog\npup;dog\n",
         '{"auto": "car", "drive": "car", "dog": ["hund", "pup"]}',
     ],
 )
@@ -63,6 +63,8 @@ def test_a_class_map_joins_the_names(apart, top, text):
         ("auto,car\ndrive,\n", "line 2 holds 1 name"),
         ("ant,bee\n", "starts from 'ant', but the data has"),
         ("", "maps no class"),
+        ("auto -> car\n", "maps no class.*as in auto,car"),
+        ("auto,car\ndrive,car,van\n", "line 2: The row has more cells"),
         ('{"auto": null}', "must stand for one name"),
         pytest.param('{"a":' * 100_000, "nested too deeply", id="deeply nested"),
     ],

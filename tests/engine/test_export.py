@@ -113,9 +113,8 @@ def with_adapters_and_no_layout():
     return network.eval()
 
 
-@pytest.mark.parametrize(
-    "name", [None, *(pytest.param(name, marks=pytest.mark.acceptance) for name in TINY_MODELS)]
-)
+@pytest.mark.acceptance
+@pytest.mark.parametrize("name", [None, *TINY_MODELS])
 @torch.no_grad()
 def test_every_family_runs_as_onnx(name):
     network = tiny_network(name) if name else with_adapters_and_no_layout()

@@ -1,7 +1,6 @@
 """Every page on a study that holds nothing but models from elsewhere."""
 
-from concurrent.futures import ThreadPoolExecutor
-
+import pytest
 import torch
 
 import cas_core
@@ -11,10 +10,10 @@ from tests.support.checkpoints import CHEAP, trained_elsewhere
 from tests.support.images import write_shapes
 
 
+@pytest.mark.acceptance
 def test_every_page_shows_them_and_none_calls_them_erm(
     cas, run_page, workspace, workers_in_process, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("cas_core.workers._process", lambda: ThreadPoolExecutor(1))
     shapes = write_shapes(tmp_path / "shapes", per_class=6)
     model = trained_elsewhere(shapes, steps=3)
     torch.save(model.state_dict(), tmp_path / "saved.pt")

@@ -1,7 +1,5 @@
 """A visitor of the dashboard cannot make a model's own code run."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 from cas_core.settings.plugins import admit_factory
 from tests.support.apps import said
 from tests.support.factories import CODE, FLAGS, as_a_new_command, trained
@@ -11,7 +9,6 @@ from tests.support.images import write_shapes
 def test_pages_show_stored_results_and_name_the_flag(
     cas, plugin, run_page, workspace, workers_in_process, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("cas_core.workers._process", lambda: ThreadPoolExecutor(1))
     monkeypatch.chdir(tmp_path)  # where the name that the study records would be found
     plugin(CODE)
     shapes = write_shapes(tmp_path / "shapes", per_class=6)

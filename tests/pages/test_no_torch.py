@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.browser import ROOT
 from tests.support.studies import write_study
 
@@ -22,6 +24,7 @@ assert {"ot", "grakel"} <= set(sys.modules)
 """
 
 
+@pytest.mark.acceptance
 def test_no_page_or_kernel_imports_torch(workspace):
     write_study(workspace, classes=3, learners=2, widths=(16, 16), pictures=True)
     command = [sys.executable, "-c", EVERY_PAGE_AND_KERNEL, ROOT / "app.py"]

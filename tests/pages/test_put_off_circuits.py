@@ -1,7 +1,6 @@
 """Pages have the circuits measured that an assessment put off, and no others."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -13,7 +12,6 @@ from tests.support.apps import figure, press, said
 
 @pytest.fixture
 def page(answered, workspace, run_page, started, workers_in_process, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("cas_core.workers._process", lambda: ThreadPoolExecutor(1))
     shutil.copytree(answered / "workspace", workspace.path)
     return lambda name, **params: run_page(workspace, name, study="s", k=2, **params)
 

@@ -154,7 +154,7 @@ def test_export_model_writes_the_model_that_the_overview_shows(now, cas, monkeyp
     study = open_study("planted")
     parent = export()
     assert parent == study.advice("camera")["learner"]
-    repaired = study.repair("camera", no_circuits=True)["learner"]
+    repaired = study.repair("camera")["learner"]
     assert export() == study.export_model(tmp_path / "model.onnx") == repaired
     assert export(parent) == parent
 

@@ -5,7 +5,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from cas_core.errors import Undefined
-from cas_core.ranking.backtest import FoldScores, calibrate, calibration_errors, regret
+from cas_core.ranking.backtest import FoldScores, calibrated, calibration_errors, regret
 
 
 def test_regret_by_hand():
@@ -35,15 +35,14 @@ def test_calibration_errors_equal_cross_validation():
 
 
 def test_an_estimate_stays_an_accuracy():
-    line = calibrate([FoldScores([0, 1], [0.2, 0.6])])
-    assert_allclose(line.estimate([-5, 0.5, 5]), [0, 0.4, 1])
+    assert_allclose(calibrated([-5, 0.5, 5], [FoldScores([0, 1], [0.2, 0.6])]), [0, 0.4, 1])
 
 
 def test_one_fold_or_constant_scores_give_a_reason():
     with pytest.raises(Undefined, match="other folds"):
         calibration_errors([FoldScores([0, 1], [0.2, 0.6])])
     with pytest.raises(Undefined, match="differing scores"):
-        calibrate([FoldScores([1, 1], [0.2, 0.6])])
+        calibrated([1], [FoldScores([1, 1], [0.2, 0.6])])
 
 
 @pytest.mark.parametrize("accuracies", [[0.7], [0.7, np.nan]])

@@ -27,11 +27,10 @@ def cas(tables, k=8, groups=None):
 
 
 def test_a_replicate_is_cas_without_one_group():
-    tables, shares = sources(3), []
-    found = replicates(tables, Setting(k=8), shares.append)
+    tables = sources(3)
+    found = replicates(tables, Setting(k=8))
     expected = [cas(tables, groups=np.delete(range(4), group)) for group in range(4)]
     assert_allclose(found.sum(axis=1), expected)
-    assert_allclose(shares, np.arange(1, 13) / 12)
 
 
 def test_on_a_plain_mean_it_is_students_interval():

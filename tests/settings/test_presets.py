@@ -1,6 +1,7 @@
 import pytest
 
-from cas_core.data.saved_models import download_failed
+from cas_core.data.saved_models import downloading
+from cas_core.errors import CasError
 from cas_core.settings.models import Recipe
 from cas_core.settings.pools import learner_specs, twin_specs
 from cas_core.settings.presets import PRESETS, recipe_for
@@ -31,9 +32,10 @@ def test_the_paper_presets_start_from_the_papers_weights_unless_others_are_named
 
 
 def test_weights_that_cannot_be_downloaded_name_the_others():
-    message = str(download_failed("resnet50.tv_in1k", OSError("offline")))
-    assert "offline" in message and "--backbone resnet50.a1_in1k" in message
-    assert "--backbone" not in str(download_failed("resnet50", OSError("offline")))
+    for name, offers in (("resnet50.tv_in1k", True), ("resnet50", False)):
+        with pytest.raises(CasError, match="offline") as failure, downloading(name):
+            raise OSError("offline")
+        assert ("--backbone resnet50.a1_in1k" in str(failure.value)) == offers
 
 
 @pytest.mark.parametrize("preset", PRESETS)

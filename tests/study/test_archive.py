@@ -149,6 +149,7 @@ def flip(content, position, bit=0):
     return content[:position] + bytes([content[position] ^ 1 << bit]) + content[position + 1 :]
 
 
+@pytest.mark.acceptance
 def test_no_flipped_bit_in_the_directory_loses_a_file(tmp_path):
     # An entry of 128 bytes is what one bit of the length before it can swallow exactly.
     members = MANIFEST | {f"mine/{'a' * 72}.json": "[1]", "mine/b.json": "[2]"}

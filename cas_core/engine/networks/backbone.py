@@ -60,7 +60,7 @@ def _site_names(blocks: list[ChainBlock], sites: Sites) -> dict[int, str]:
     return dict(list(enumerate(names))[-3:])
 
 
-class _Pooling(nn.Module):
+class _PooledFeatures(nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
@@ -82,7 +82,7 @@ def _cut_by_layout(model: nn.Module, layout: Layout, sites: Sites) -> Cut:
     return Cut(
         nn.Sequential(*layout.stem, *first[:end]),
         dict(zip(names.values(), stages, strict=True)),
-        nn.Sequential(*layout.neck, _Pooling(model)),
+        nn.Sequential(*layout.neck, _PooledFeatures(model)),
     )
 
 

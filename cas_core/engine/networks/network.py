@@ -30,7 +30,7 @@ class Trace(NamedTuple):
     features: Tensor
 
 
-class _Step(NamedTuple):
+class _UnitLayer(NamedTuple):
     """One layer of units, and the modules that lead to it."""
 
     lead: nn.Sequential  # from the tap before
@@ -102,10 +102,10 @@ class Network(Probed):
         for site, tap in zip(self.backbone.sites, self.taps, strict=True):
             assert isinstance(tap, Tap)
             heads = site.heads if self.ratio is not None else None
-            last = _Step(site.rest if heads else site.stage, tap)
+            last = _UnitLayer(site.rest if heads else site.stage, tap)
             if units == "backbone":  # after the adapter, where all that goes on passes
-                last = _Step(nn.Sequential(*last.lead, tap), Channels(site.width))
-            added = [_Step(site.lead, heads), last] if heads else [last]
+                last = _UnitLayer(nn.Sequential(*last.lead, tap), Channels(site.width))
+            added = [_UnitLayer(site.lead, heads), last] if heads else [last]
             steps += added
             layers += [Layer(site.name, step.tap.kind, step.tap.width) for step in added]
         self.steps = tuple(steps)

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from cas_core.data.saved_models import CONFIG, checkpoint_in, download_failed, from_hub, read_json
+from cas_core.data.saved_models import CONFIG, checkpoint_in, downloading, from_hub, read_json
 from cas_core.engine.networks.adopting import adopt_backbone
 from cas_core.engine.networks.architectures import PLAIN, create_model, fit_input_size, known_name
 from cas_core.engine.networks.backbone import Backbone, Normalisation
@@ -83,12 +83,10 @@ def _from_hub(repository: str, image_size: int, pretrained: bool) -> tuple[str, 
 def _download(name: str) -> Any:
     if not (name in CHECKPOINTS or name.startswith(TORCHVISION) or timm.is_model_pretrained(name)):
         raise CasError(f"The backbone {name!r} has no published weights.")
-    try:
+    with downloading(name):
         if name not in CHECKPOINTS:
             return create_model(name, pretrained=True)
         path = hf_hub_download(CHECKPOINTS[name].repository, "model.safetensors")
-    except Exception as error:  # the hub's client, its HTTP library and timm each have their own
-        raise download_failed(name, error) from error
     model = create_model(name)
     model.load_state_dict(find_backbone(model, in_timm_format(load_file(path))).backbone)
     return model

@@ -9,6 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 import torch
@@ -131,13 +132,14 @@ def torchvision_twin(name: str) -> str | None:
 def recognised_architecture(state: StateDict) -> str | None:
     """Return timm's name of a common architecture that has just these convolutions, if any."""
     saved = _convolutions(state)
-    for name in _RECOGNISED:
-        twin = str(torchvision_twin(name)).removeprefix(TORCHVISION)
-        with torch.device("meta"):
-            model = torchvision.models.get_model(twin)
-        if _convolutions(model.state_dict()) == saved:
-            return name
-    return None
+    return next((name for name in _RECOGNISED if _usual_convolutions(name) == saved), None)
+
+
+@cache
+def _usual_convolutions(name: str) -> Counter[torch.Size]:
+    with torch.device("meta"):
+        model = torchvision.models.get_model(str(torchvision_twin(name)).removeprefix(TORCHVISION))
+    return _convolutions(model.state_dict())
 
 
 def _convolutions(state: StateDict) -> Counter[torch.Size]:

@@ -214,10 +214,13 @@ def test_a_file_that_is_cut_off_is_refused(keep, small, save, length):
 
 @pytest.mark.parametrize("name", ["resnet34", "densenet121", "mobilenetv2_100", "convnext_tiny"])
 def test_a_common_architecture_is_recognised_by_its_weights(name):
-    state = timm.create_model(name, num_classes=3).state_dict()
+    with torch.device("meta"):
+        state = timm.create_model(name, num_classes=3).state_dict()
     assert recognised_architecture({f"module.{key}": x for key, x in state.items()}) == name
 
 
 @pytest.mark.parametrize("name", ["resnet18d", "efficientnet_b0", "vit_tiny_patch16_224"])
 def test_no_other_is_guessed(name):
-    assert recognised_architecture(timm.create_model(name).state_dict()) is None
+    with torch.device("meta"):
+        state = timm.create_model(name).state_dict()
+    assert recognised_architecture(state) is None

@@ -60,6 +60,7 @@ SHRUNK = {
     ]
     for name in names.split()
 } | {
+    "vgg11": {"mlp_ratio": 1 / 64},
     "davit_tiny": {"embed_dims": [24, 48, 96, 192]},
     "mobilenetv5_base": {"channel_multiplier": 0.125},
     "nextvit_small": {"depths": [1, 1, 5, 2]},
