@@ -133,11 +133,11 @@ def row_of(head: HeadUnits, guesses: np.ndarray) -> dict[str, float]:
     rows = []
     for seed in range(SPLITS):
         order = np.random.default_rng(seed).permutation(len(head.new.ids))
-        order = order[np.argsort(head.new.weights[order].argmax(axis=1), kind="stable")]
+        order = order[np.argsort(head.new.membership[order].argmax(axis=1), kind="stable")]
         seen, unseen = replace(head, new=head.new.select(order[::2])), head.new.select(order[1::2])
         response = Response([seen], faithful_k([seen]))
         matrices = {"r": response.matrix, "s": similarity(seen), "limit": seen.new.confusion.T}
-        blind = replace(seen, new=replace(seen.new, weights=guesses[order[::2]]))
+        blind = replace(seen, new=replace(seen.new, membership=guesses[order[::2]]))
         matrices["unlabelled"] = Response([blind], faithful_k([blind])).matrix
         row = {"k": response.k}
         for name, matrix in matrices.items():

@@ -45,7 +45,7 @@ def firing_of(found: Explanation, unit: str) -> pd.DataFrame:
     """Return the firing of one of the head's units, or of a concept of any layer."""
     head, parts = found.head, []
     for images in (head.source, head.new):
-        classes = np.where(images.weights.any(axis=1), images.weights.argmax(axis=1), -1)
+        classes = np.where(images.membership.any(axis=1), images.membership.argmax(axis=1), -1)
         part = pd.DataFrame({"domain": images.domains, "id": images.ids, "y": classes})
         if not found.concepts:
             part["activation"] = images.values[:, head.ids.index(unit)]

@@ -2,7 +2,9 @@
 
 1. A worker factorises each layer on a sample of the sources' and the new domain's images.
 2. It measures every concept on each image: its value, and where it peaks.
-3. SigLIP embeds each concept's best crops, from which `naming.py` names it.
+3. A pool of crops is chosen, in which the concepts that move the logits most get most places.
+   SigLIP is nearly all of the cost, so every concept of every layer shares this one pool.
+4. SigLIP embeds the pool, and `naming.py` names each concept from the crops where it is strong.
 
 Each step is sent in batches, so that a progress bar can follow. Without SigLIP the concepts are
 kept all the same, with no names.
@@ -14,15 +16,27 @@ from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cas_core.circuits.crops import concept_pixels
 from cas_core.circuits.explanation import Explanation, explanation
 from cas_core.circuits.head_units import HeadKind, most_images
+from cas_core.circuits.naming import NAMING_CROPS
 from cas_core.errors import CasError, Undefined
 from cas_core.settings.names import choose
 from cas_core.settings.plugins import lacking_factory
 from cas_core.settings.tasks import EmbedCrops, FitConcepts, MeasureConcepts
-from cas_core.study.concepts import Concepts, concepts_of, concepts_path, write_concepts
+from cas_core.study.concepts import (
+    CROP_SIDE,
+    PLACES,
+    Concepts,
+    Floats,
+    Place,
+    concepts_of,
+    concepts_path,
+    write_concepts,
+)
+from cas_core.study.files import Arrays
 from cas_core.study.learner import Learner
 from cas_core.study.progress import progress_bar
 from cas_core.study.reader import StudyReader
@@ -34,9 +48,8 @@ Progress = Callable[[str, float], None]  # hears a stage, and the share of all w
 NAMES_VARIABLE = "CAS_CONCEPT_NAMES"  # set it to 0, and SigLIP is neither fetched nor run
 _FITTED_IMAGES = 600  # half of them from the new domain
 _IMAGES_A_REQUEST, _CROPS_A_REQUEST = 256, 32
-# Crops are most of the cost. The head's concepts tell the story, and so get more.
-_HEAD_CROPS, _EARLIER_CROPS = 8, 2
-_NAMING_STARTS = 0.2  # the share of the work that comes before it
+_POOL = 256  # crops, which take SigLIP half a minute on two cores
+_NAMING_STARTS = 0.4  # the share of the work that comes before it
 
 
 def why_not_learnable(study: StudyReader, learner: Learner, domain: str) -> str | None:
@@ -108,15 +121,29 @@ def _measured(study: StudyReader, learner: Learner, domain: str, progress: Progr
     for done, (name, batch) in enumerate(batches):
         progress("Measuring them on each image", _NAMING_STARTS * (1 + done / len(batches)) / 2)
         answers.append(ask(MeasureConcepts(model, fitted, name, list(batch))))
-    measured = {name: np.concatenate([each[name] for each in answers]) for name in answers[0]}
-    measured |= {
+    values, places = (np.concatenate([x[name] for x in answers]) for name in ("values", "places"))
+    measured = {
         "ids": np.concatenate(list(ids.values())),
         "domain": np.repeat(np.arange(len(ids)), [len(each) for each in ids.values()]),
-        # An image counts as far as it has the concept.
-        "border": (measured["border"] * measured["values"]).sum(axis=0),
-        "middle": (measured["middle"] * measured["values"]).sum(axis=0),
+        "values": values,
     }
-    return Concepts(sites, list(ids), fitted, measured)
+    return Concepts(sites, list(ids), fitted, measured | located(values, places, fitted["weight"]))
+
+
+def located(values: Floats, places: Floats, weight: Floats) -> Arrays:
+    """Return where concepts lie, and the pool of crops, from their means in `places` [n, M, p].
+
+    A concept is on the border if it is weaker in the middle, on the images that have it most. Its
+    crops are then the small ones along the edge.
+    """
+    middle = places[:, :, PLACES.index(Place(0.25, 0.25))]
+    on_border = ((values - middle) * values).sum(axis=0) > 0
+    is_small = np.array([place.side < CROP_SIDE for place in PLACES])
+    eligible = np.where(on_border[:, None] == is_small, places, -1)
+    peaks, largest = eligible.argmax(axis=2).astype(np.uint8), eligible.max(axis=(0, 2))
+    crops = _pool_of_crops(values, peaks, weight)
+    strengths = places[crops[:, 0], :, crops[:, 1]] / np.where(largest > 0, largest, 1)
+    return {"on_border": on_border, "peaks": peaks, "crops": crops, "strengths": strengths}
 
 
 def _image_ids(study: StudyReader, learner: Learner, domain: str) -> list[int]:
@@ -132,31 +159,32 @@ def _image_ids(study: StudyReader, learner: Learner, domain: str) -> list[int]:
     return [*predicted.tolist(), *others[: max(wanted, 0)].tolist()]
 
 
+def _pool_of_crops(values: Floats, peaks: NDArray[np.uint8], weight: Floats) -> NDArray[np.int64]:
+    """Return the row and place [P, 2] of the best crops of the head's concepts, which come last.
+
+    Places are shared out as seats are by d'Hondt's rule. A concept's votes are how far it moves
+    the logits from image to image, through the head's `weight` [c, m].
+    """
+    values, peaks = values[:, -weight.shape[1] :], peaks[:, -weight.shape[1] :]
+    votes = values.std(axis=0) * weight.std(axis=0)
+    best = np.argsort(-values, axis=0, kind="stable")[:NAMING_CROPS]
+    quotients = votes / np.arange(1, len(best) + 1)[:, None]
+    seats, concepts = np.unravel_index(np.argsort(-quotients, None, "stable"), best.shape)
+    rows = best[seats, concepts]
+    distinct = dict.fromkeys(zip(rows.tolist(), peaks[rows, concepts].tolist(), strict=True))
+    return np.array(sorted(list(distinct)[:_POOL]))
+
+
 def _with_embeddings(
     study: StudyReader, learner: Learner, concepts: Concepts, progress: Progress
 ) -> Concepts:
-    crops_of = []  # for each concept, the row and corner of its best crops
-    for concept in range(len(concepts.ids)):
-        count = _HEAD_CROPS if concept >= concepts.head.start else _EARLIER_CROPS
-        rows = concepts.strongest(concept, count).tolist()
-        crops_of.append([(row, concepts.corner(row, concept)) for row in rows])
-    distinct = sorted({crop for crops in crops_of for crop in crops})
-    embedding_of: dict[tuple[int, tuple[float, float]], np.ndarray] = {}
-    for batch in _batches(distinct, _CROPS_A_REQUEST):
-        done = len(embedding_of) / len(distinct)
-        progress("Naming them", _NAMING_STARTS + (1 - _NAMING_STARTS) * done)
+    batches, answers = list(_batches(concepts.measured["crops"].tolist(), _CROPS_A_REQUEST)), []
+    for done, batch in enumerate(batches):
+        progress("Naming them", _NAMING_STARTS + (1 - _NAMING_STARTS) * done / len(batches))
         pixels = np.stack(concept_pixels(study, learner, concepts, batch))
-        embedding_of |= zip(batch, ask(EmbedCrops(pixels))["embeddings"], strict=True)
-    if not embedding_of:
-        raise Undefined("No concept is on in any image, so none can be named.")
-
-    width = len(embedding_of[distinct[0]])
-    halves = np.full((2, len(crops_of), width), np.nan, np.float16)
-    for concept, crops in enumerate(crops_of):
-        if len(crops) >= _EARLIER_CROPS:
-            embeddings = np.array([embedding_of[crop] for crop in crops])
-            halves[:, concept] = embeddings[::2].mean(axis=0), embeddings[1::2].mean(axis=0)
-    return replace(concepts, measured=concepts.measured | {"embeddings": halves})
+        answers.append(ask(EmbedCrops(pixels))["embeddings"])
+    embeddings = np.concatenate(answers).astype(np.float16)
+    return replace(concepts, measured=concepts.measured | {"embeddings": embeddings})
 
 
 def _batches(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:

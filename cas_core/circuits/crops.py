@@ -17,13 +17,13 @@ from cas_core.circuits.units import kind_of
 from cas_core.data.shifts import Pixels
 from cas_core.errors import CasError
 from cas_core.settings.tasks import LocateUnits
-from cas_core.study.concepts import CROP_SIDE, Concepts
+from cas_core.study.concepts import CROP_SIDE, PLACES, Concepts, Place
 from cas_core.study.learner import Learner
 from cas_core.study.pictures import SHOWN_SIDE, Picture, jpeg, pictures_in, pixels_of, shown_pixels
 from cas_core.study.reader import StudyReader
 from cas_core.workers import address_of, ask_about
 
-Corner = tuple[float, float]  # a crop's top and left, as shares of the image's side
+_CROP_PIXELS = round(CROP_SIDE * SHOWN_SIDE)
 
 
 class Crop(NamedTuple):
@@ -63,7 +63,8 @@ def unit_crops(
             np.full(len(pictures), sign),
             CROP_SIDE,
         )
-        shown = list(map(_cut, shown, ask_about(learner, request)["corners"]))
+        places = (Place(*corner) for corner in ask_about(learner, request)["corners"])
+        shown = list(map(_cut, shown, places))
     return _labelled(shown, images, learner)
 
 
@@ -74,18 +75,18 @@ def concept_crops(
     concept = concepts.ids.index(unit)
     pairs = zip(images["domain"], images["id"], strict=True)
     rows = [int(concepts.rows_of(domain, np.array([image]))[0]) for domain, image in pairs]
-    places = [(row, concepts.corner(row, concept)) for row in rows]
+    places = [(row, concepts.measured["peaks"][row, concept]) for row in rows]
     return _labelled(concept_pixels(study, learner, concepts, places), images, learner)
 
 
 def concept_pixels(
-    study: StudyReader, learner: Learner, concepts: Concepts, places: Sequence[tuple[int, Corner]]
+    study: StudyReader, learner: Learner, concepts: Concepts, places: Sequence[Sequence[int]]
 ) -> list[Pixels]:
-    """Return the pixels at each corner of the image in each row of the concepts' measurements."""
+    """Return the pixels of crops, each given by a row of the measurements and a place."""
     ids, domains = concepts.measured["ids"], concepts.measured["domain"]
     images = [(concepts.domains[domains[row]], int(ids[row])) for row, _ in places]
     shown = shown_pixels(_pictures(study, learner, images), learner)
-    return [_cut(pixels, corner) for pixels, (_, corner) in zip(shown, places, strict=True)]
+    return [_cut(pixels, PLACES[x]) for pixels, (_, x) in zip(shown, places, strict=True)]
 
 
 def _pictures(
@@ -101,9 +102,11 @@ def _pictures(
     return [found[each] for each in wanted]
 
 
-def _cut(pixels: Pixels, corner: Corner) -> Pixels:
-    top, left, side = (round(share * SHOWN_SIDE) for share in (*corner, CROP_SIDE))
-    return pixels[top : top + side, left : left + side]
+def _cut(pixels: Pixels, place: Place) -> Pixels:
+    """Return a crop. Every crop has the same size in pixels, so that they stack."""
+    top, left, side = (round(share * SHOWN_SIDE) for share in place)
+    crop = Image.fromarray(pixels[top : top + side, left : left + side])
+    return np.asarray(crop.resize((_CROP_PIXELS, _CROP_PIXELS), Image.Resampling.BICUBIC))
 
 
 def _labelled(shown: Sequence[Pixels], images: pd.DataFrame, learner: Learner) -> list[Crop]:

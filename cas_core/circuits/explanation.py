@@ -96,7 +96,7 @@ class Fall:
     @cached_property
     def knock_out(self) -> tuple[float, float]:
         """The class's source recall without the story's units, and without as many random ones."""
-        own = self.head.source.select(self.head.source.weights[:, self.cls] > 0)
+        own = self.head.source.select(self.head.source.membership[:, self.cls] > 0)
         random, width = np.random.default_rng(0), len(self.parts)
         draws = [random.permutation(width)[: len(self.story)] for _ in range(RANDOM_DRAWS)]
         story, *by_chance = (self.recalls_without(own, x)[self.cls] for x in [self.story, *draws])
@@ -222,6 +222,8 @@ def story_sentence(found: Explanation) -> Markup:
     weights = found.parts[found.story] * np.where(found.units["caption"].isna(), 0.5, 1)
     telling, clauses = found.units.iloc[np.argsort(-weights, kind="stable")], list[Markup]()
     for unit in telling.drop_duplicates("change").to_dict("records"):
+        if clauses and not unit["caption"] and found.captions:
+            continue  # a number would add nothing to a sentence in words
         title = markup("“{}”", unit["caption"]) if unit["caption"] else found.title(unit["unit"])
         if unit["change"] == "lost":
             clauses.insert(0, markup("loses <b>{}</b>", title))

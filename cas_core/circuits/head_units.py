@@ -44,12 +44,12 @@ class UnitValues:
     domains: NDArray[np.str_]
     values: NDArray[np.float32]  # [n, m]
     logits: NDArray[np.float32]  # [n, c]
-    weights: Matrix  # [n, c]: how far each image counts for each class
+    membership: Matrix  # [n, c]: how far each image counts for each class
 
     @cached_property
     def counts(self) -> Matrix:
         """The images of each class. An estimated count is a fraction."""
-        return self.weights.sum(axis=0)
+        return self.membership.sum(axis=0)
 
     @cached_property
     def class_means(self) -> Matrix:
@@ -68,7 +68,7 @@ class UnitValues:
 
     def mean_by_class(self, rows: NDArray[np.floating]) -> Matrix:
         """Return each class's mean of `rows` [n, …], or NaN for a class with no whole image."""
-        return self.weights.T @ rows / np.where(self.counts >= 1, self.counts, np.nan)[:, None]
+        return self.membership.T @ rows / np.where(self.counts >= 1, self.counts, np.nan)[:, None]
 
     def rivals(self, cls: int) -> Matrix:
         """Return the share of a class's mistakes that goes to each class.
@@ -79,7 +79,7 @@ class UnitValues:
         mistakes = self.confusion[cls] * is_other
         if not mistakes.any():
             second = np.where(is_other, self.logits, -np.inf).argmax(axis=1)
-            mistakes = np.bincount(second, self.weights[:, cls], len(is_other))
+            mistakes = np.bincount(second, self.membership[:, cls], len(is_other))
         return mistakes / mistakes.sum()
 
     def select(self, rows: NDArray) -> "UnitValues":
@@ -170,11 +170,12 @@ def _channels(
     learner: Learner, classes: Sequence[tuple[str, Ids, Matrix]], estimated: bool
 ) -> HeadUnits:
     parts = []
-    for domain, ids, weights in classes:
+    for domain, ids, membership in classes:
         stored = learner.features(domain)
         rows = np.flatnonzero(np.isin(ids, stored.ids[: most_images(learner)]))
-        parts.append(_values(learner, domain, ids[rows], stored.of(ids[rows]), weights[rows]))
-    return _head_units("backbone", feature_ids(learner), stored.weight, parts, estimated)
+        parts.append(_values(learner, domain, ids[rows], stored.of(ids[rows]), membership[rows]))
+    weight = learner.features(classes[0][0]).weight  # each domain's file has the same head
+    return _head_units("backbone", feature_ids(learner), weight, parts, estimated)
 
 
 @cached()
@@ -182,10 +183,10 @@ def _concepts(
     learner: Learner, file: Stamp, classes: Sequence[tuple[str, Ids, Matrix]], estimated: bool
 ) -> HeadUnits:
     concepts, parts = memo.read(file, read_concepts), []
-    for domain, ids, weights in classes:
+    for domain, ids, membership in classes:
         rows = concepts.rows_of(domain, ids)
         values = concepts.measured["values"][rows[rows >= 0], concepts.head]
-        parts.append(_values(learner, domain, ids[rows >= 0], values, weights[rows >= 0]))
+        parts.append(_values(learner, domain, ids[rows >= 0], values, membership[rows >= 0]))
     weight = concepts.fitted["weight"]
     return _head_units("concepts", concepts.ids[concepts.head], weight, parts, estimated)
 
@@ -196,12 +197,12 @@ def most_images(learner: Learner) -> int:
 
 
 def _values(
-    learner: Learner, domain: str, ids: Ids, values: NDArray[np.float32], weights: Matrix
+    learner: Learner, domain: str, ids: Ids, values: NDArray[np.float32], membership: Matrix
 ) -> UnitValues:
     predictions = learner.predictions(domain)
     distinct, first = np.unique(predictions.ids, return_index=True)
     logits = predictions.logits[first[np.searchsorted(distinct, ids)]]
-    return UnitValues(ids, np.full(len(ids), domain), values, logits, weights)
+    return UnitValues(ids, np.full(len(ids), domain), values, logits, membership)
 
 
 def _head_units(

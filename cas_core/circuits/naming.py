@@ -1,37 +1,48 @@
 """Names for concepts, a search among them, and the mark of a possible shortcut. All are ours.
 
-1. A concept's best crops are split into two halves, and SigLIP embeds each crop. The embedding of
-   crops in general is subtracted from each half's mean.
-2. The candidates are the words that fit the first half nearly as well as the best word does.
-3. They are ranked by how well they set the concept apart from its class's other concepts, or every
-   concept of elephants would be "tusks". A class's own name comes last.
-4. The first few are checked on the second half, which did not choose them. The name is the first
-   that is a candidate there too. If none is, the concept has no name.
+1. A concept's crops are those of the pool in which it is strongest. Every third is kept back.
+2. A word's fit is its mean likeness to the others, less half of its deviation among them. So a word
+   must suit them all: "a face", and not "a beard".
+3. The candidates fit nearly as well as the best word. Where that is a class's own name, they are
+   the parts, textures, colours and materials: a giraffe is also much like a cheetah.
+4. They are ranked by how well they set the concept apart from its class's other concepts.
+5. The first few, and then the best word, are checked on the crops that were kept back. The name is
+   the first that fits there too, and better than on other crops. If none does, there is no name.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.circuits.head_units import HeadUnits
 from cas_core.circuits.vocabulary import (
+    MARKS,
+    PARTS,
+    SCENERY,
+    SURFACES,
     Vocabulary,
-    background_words,
     embedded,
     shipped_vocabulary,
     vocabulary_of,
 )
 from cas_core.errors import Undefined
 from cas_core.settings.names import normalise
-from cas_core.study.concepts import Concepts, concepts_of
+from cas_core.study.concepts import Concepts, Floats, concepts_of
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
 
+NAMING_CROPS, _FEWEST_CROPS = 8, 3
+_STRONG = 0.45  # of a concept's largest value. Weaker crops mostly show something else
+# The share of a word's likeness to crops in general that is discounted. With all of it, the best
+# words are those that are most unusual in the data, and not those that are true.
+_USUAL = 0.25
 _APART = 0.5  # how much a word loses for fitting the class's other concepts too
 _TRIES = 3  # candidates that are checked. Among many, one would pass by chance
-_NEARLY = 0.75  # of the best word's likeness. Below that come its neighbours: a vest for a backpack
-_SEARCHED = 0.5  # the same for a search, which shows its pictures and so can be generous
+# On a scale from the median word's fit to the best word's. Below come a word's neighbours, such as
+# a vest for a backpack. A search shows its pictures, and so can be generous.
+_CANDIDATE, _FITS, _FOUND = 0.8, 0.7, 0.6
 _TELLING_WORDS = 3  # that say what kind of thing a concept is
 _LEANS = 0.1  # a class leans on a concept that gives it this share of its support
 
@@ -41,47 +52,72 @@ def concept_names(study: StudyReader, learner: Learner, domain: str) -> dict[str
     concepts = concepts_of(study, learner, domain)
     if not concepts.is_named:
         return {}
-    embeddings, owners = concepts.measured["embeddings"], _owners(learner, concepts)
-    names = names_of(embeddings, owners, vocabulary_of(study.workspace), learner.classes)
+    vocabulary, measured = vocabulary_of(study.workspace), concepts.measured
+    likeness = _likeness(concepts, vocabulary.embeddings)
+    owners = _owners(learner, concepts)
+    names = names_of(likeness, measured["strengths"], owners, vocabulary, learner.classes)
     return {unit: name for unit, name in zip(concepts.ids, names, strict=True) if name}
 
 
 def names_of(
-    embeddings: NDArray[np.floating],
+    likeness: Floats,
+    strengths: Floats,
     owners: NDArray[np.intp],
     vocabulary: Vocabulary,
     classes: Sequence[str],
 ) -> list[str | None]:
     """Return each concept's name, or None where the check fails.
 
-    `embeddings` [2, M, e] are the means of the two halves of each concept's crops, and are NaN for
-    a concept with too few. Concepts with the same one of `owners` [M] belong to one class.
+    Each of P crops has a `likeness` [P, words] to each word, and each concept has `strengths`
+    [P, M] in them. Concepts with the same one of `owners` [M] belong to one class.
     """
-    choosing, checking = _contrasts(embeddings) @ vocabulary.embeddings.T
-    siblings = (owners[:, None] == owners) & ~np.eye(len(owners), dtype=bool)
-    shared = siblings @ choosing / np.maximum(siblings.sum(axis=1, keepdims=True), 1)
     taken = {_bare(name) for name in classes}
     is_class = np.array([_bare(word) in taken for word in vocabulary.words])
-    apart, names = choosing - _APART * shared.clip(min=0), []
-    for scores, fits, holds in zip(apart, _fitting(choosing), _fitting(checking), strict=True):
-        candidates = sorted(np.flatnonzero(fits), key=lambda word: -scores[word])
-        tried = [word for word in candidates if not is_class[word]][:_TRIES]
-        tried += [word for word in candidates if is_class[word]][:1]
-        word = next((word for word in tried if holds[word]), None)
-        name = None if word is None else vocabulary.words[word]
-        names.append(f"the look of {name}" if name and is_class[word] else name)
+    is_detail = vocabulary.among(PARTS + SURFACES)
+    crops, usual = [_own_crops(each) for each in strengths.T], likeness.mean(axis=0)
+    names: list[str | None] = [None] * len(crops)
+    for concept, own in enumerate(crops):
+        if len(own) < _FEWEST_CROPS:
+            continue
+        choosing, checking = np.delete(own, slice(1, None, 3)), own[1::3]
+        fit = _fit(likeness[choosing])
+        best, nearness = int(fit.argmax()), _nearness(fit)
+        is_candidate = is_detail & (nearness >= _FITS) if is_class[best] else nearness >= _CANDIDATE
+        of_class = [crops[each] for each in np.flatnonzero(owners == owners[concept])]
+        others = np.setdiff1d(np.concatenate(of_class), own)
+        if len(others):
+            fit = fit - _APART * (likeness[others].mean(axis=0) - usual).clip(min=0)
+        candidates = np.flatnonzero(is_candidate & ~is_class)
+        tried = [*candidates[np.argsort(-fit[candidates])][:_TRIES], best]
+        checked = likeness[checking].mean(axis=0)
+        holds = (_nearness(checked) >= _FITS) & (checked > usual)
+        word = next((each for each in tried if holds[each]), None)
+        if word is not None:
+            name = vocabulary.words[word]
+            names[concept] = f"the look of {name}" if is_class[word] else name
     return names
 
 
-def _contrasts(embeddings: NDArray[np.floating]) -> NDArray[np.float32]:
-    """Return the embeddings less that of crops in general, and 0 for a concept without crops."""
-    halves = embeddings.astype(np.float32)
-    return np.nan_to_num(halves - np.nanmean(halves, axis=(0, 1)))
+def _likeness(concepts: Concepts, words: Floats) -> Floats:
+    """Return how like each of the pool's crops is to each of the embedded `words`."""
+    cosines = concepts.measured["embeddings"].astype(np.float32) @ words.T
+    return cosines - _USUAL * cosines.mean(axis=0)
 
 
-def _fitting(likeness: NDArray[np.floating]) -> NDArray[np.bool_]:
-    """Return which words [M, words] fit each concept nearly as well as its best."""
-    return (likeness > 0) & (likeness >= _NEARLY * likeness.max(axis=1, keepdims=True))
+def _own_crops(strengths: Floats) -> NDArray[np.intp]:
+    """Return the pool's crops in which one concept is strong, the strongest first."""
+    crops = np.argsort(-strengths, kind="stable")[:NAMING_CROPS]
+    return crops[strengths[crops] >= _STRONG]
+
+
+def _fit(likeness: Floats) -> Floats:
+    return likeness.mean(axis=0) - likeness.std(axis=0) / 2
+
+
+def _nearness(fit: Floats) -> Floats:
+    """Return the words' fit on a scale from 0 for the median word to 1 for the best."""
+    above = fit - np.median(fit)
+    return above / (above.max() or 1)
 
 
 def _bare(word: str) -> str:
@@ -101,15 +137,21 @@ def _owners(learner: Learner, concepts: Concepts) -> NDArray[np.intp]:
     return (sums / np.maximum(counts, 1)[:, None]).argmax(axis=0)
 
 
+def _head_fits(concepts: Concepts, likeness: Floats) -> dict[int, Floats]:
+    """Return the words' fit to each of the head's concepts that has a crop, by its number."""
+    crops = map(_own_crops, concepts.measured["strengths"].T[concepts.head])
+    return {number: _fit(likeness[own]) for number, own in enumerate(crops) if len(own)}
+
+
 def search(study: StudyReader, concepts: Concepts, phrase: str) -> list[int]:
     """Return the numbers of the head's concepts that look like a phrase, the most alike first."""
     if not concepts.is_named:
         raise Undefined("A search needs the concepts' crops to be embedded, as naming does.")
-    contrasts = _contrasts(concepts.measured["embeddings"]).mean(axis=0)[concepts.head]
-    score = contrasts @ embedded(study.workspace, [phrase])[0]
-    best = (contrasts @ shipped_vocabulary().embeddings.T).max(axis=1)
-    matches = score > _SEARCHED * np.abs(best)
-    return [number for number in np.argsort(-score).tolist() if matches[number]]
+    words = np.vstack([shipped_vocabulary().embeddings, embedded(study.workspace, [phrase])])
+    likeness = _likeness(concepts, words)
+    fits, usual = _head_fits(concepts, likeness), likeness[:, -1].mean()
+    found = [x for x, fit in fits.items() if _nearness(fit)[-1] >= _FOUND and fit[-1] > usual]
+    return sorted(found, key=lambda number: -fits[number][-1])
 
 
 def leaning(head: HeadUnits) -> NDArray[np.bool_]:
@@ -119,15 +161,23 @@ def leaning(head: HeadUnits) -> NDArray[np.bool_]:
 
 
 def shortcuts(concepts: Concepts, head: HeadUnits) -> NDArray[np.bool_]:
-    """Return whether each of the head's concepts supports a class, and lies on the background.
+    """Return whether each of the head's concepts supports a class, and is not of the object."""
+    return leaning(head).any(axis=0) & _is_background(concepts)
 
-    It must fire more in the outer quarter of each side than in the middle. So may a wheel or a
-    foot, and so one of the words most like its crops must also be one for a background or a mark.
+
+@lru_cache(maxsize=4)
+def _is_background(concepts: Concepts) -> NDArray[np.bool_]:
+    """Return whether each of the head's concepts is a mark on the image, or its background.
+
+    A background lies on the border. So may a wheel or a foot, and so one of the words that fit it
+    best must also be for scenery or a surface. A mark, such as a watermark, may lie anywhere.
     """
-    on_background = concepts.measured["border"] > concepts.measured["middle"]
-    if concepts.is_named:
-        words, embeddings = shipped_vocabulary()
-        scores = _contrasts(concepts.measured["embeddings"]).mean(axis=0) @ embeddings.T
-        best = np.argsort(-scores, axis=1)[:, :_TELLING_WORDS]
-        on_background &= np.isin(words, list(background_words()))[best].any(axis=1)
-    return leaning(head).any(axis=0) & on_background[concepts.head]
+    on_border = concepts.measured["on_border"][concepts.head]
+    if not concepts.is_named:
+        return on_border
+    vocabulary, found = shipped_vocabulary(), np.zeros_like(on_border)
+    is_mark, is_ground = vocabulary.among(MARKS), vocabulary.among(MARKS + SCENERY + SURFACES)
+    for number, fit in _head_fits(concepts, _likeness(concepts, vocabulary.embeddings)).items():
+        best = np.argsort(-fit)[:_TELLING_WORDS]
+        found[number] = is_mark[best[0]] or (on_border[number] and is_ground[best].any())
+    return found

@@ -33,10 +33,10 @@ def restore_test(head: HeadUnits, cls: int, counts: NDArray[np.int64]) -> pd.Dat
         added = lost.clip(np.minimum(room, 0), np.maximum(room, 0))[:, None] * head.weight.T
         parts = lost * (head.weight[cls] - choosing.rivals(cls) @ head.weight)
         chosen = np.argsort(-parts)[: (parts > 0).sum()]
-        member = tested.weights[:, cls]
+        member = tested.membership[:, cls]
         is_named = _is_named(tested.logits, added[chosen], counts, cls)
         found += is_named @ member
-        false += is_named @ (tested.weights.sum(axis=1) - member)
+        false += is_named @ (tested.membership.sum(axis=1) - member)
         own_logits, own = tested.logits[member > 0], member[member > 0]
         for _ in range(RANDOM_DRAWS):
             by_chance += _is_named(own_logits, random.permutation(added), counts, cls) @ own
@@ -52,7 +52,7 @@ def restore_test(head: HeadUnits, cls: int, counts: NDArray[np.int64]) -> pd.Dat
 def _halves(images: UnitValues, cls: int) -> tuple[UnitValues, UnitValues]:
     """Return two halves with as much of the class in each. Copies of an image stay together."""
     ids, first = np.unique(images.ids, return_index=True)
-    by_weight = ids[np.argsort(-images.weights[first, cls], kind="stable")]
+    by_weight = ids[np.argsort(-images.membership[first, cls], kind="stable")]
     in_first = np.isin(images.ids, by_weight[::2])
     return images.select(in_first), images.select(~in_first)
 

@@ -68,7 +68,7 @@ def _head_circuit(found: Explanation, images: UnitValues) -> nx.DiGraph:
 
 def _ablated(found: Explanation, concepts: Concepts, images: UnitValues) -> Arrays:
     """Return the concepts' effects on the images that are most surely of the class."""
-    weights = images.weights[:, found.cls]
+    weights = images.membership[:, found.cls]
     rows = np.lexsort((images.ids, -weights))[: min(_IMAGES, np.count_nonzero(weights))]
     ids: dict[str, list[int]] = {}
     for row in rows:

@@ -19,7 +19,9 @@ from cas_core.study.workspace import Workspace
 from cas_core.workers import ask_once
 
 EMBEDDINGS = Path(__file__).with_suffix(".safetensors")
-_BACKGROUNDS = ("# Backgrounds", "# Faults")  # the headings of those sections
+# Kinds of words, each by how the headings of its sections in `vocabulary.txt` start.
+PARTS, SURFACES = ("Parts",), ("Textures", "Colours", "Materials")
+SCENERY, MARKS = ("Backgrounds", "Faults", "Writing"), ("Marks",)
 _BATCH = 32  # phrases a request, each of which is cached by itself
 
 
@@ -28,6 +30,11 @@ class Vocabulary(NamedTuple):
 
     words: list[str]
     embeddings: NDArray[np.float32]
+
+    def among(self, headings: tuple[str, ...]) -> NDArray[np.bool_]:
+        """Return whether each word is a general one from the sections with these headings."""
+        wanted = _words_under(headings)
+        return np.array([word in wanted for word in self.words])
 
 
 def words_in(path: Path) -> list[str]:
@@ -52,10 +59,10 @@ def shipped_vocabulary() -> Vocabulary:
 
 
 @cache
-def background_words() -> frozenset[str]:
-    """Return the general words for backgrounds, places, marks and a camera's faults."""
+def _words_under(headings: tuple[str, ...]) -> frozenset[str]:
     sections = EMBEDDINGS.with_suffix(".txt").read_text(encoding="utf-8").split("\n\n")
-    return frozenset(word for x in sections if x.startswith(_BACKGROUNDS) for word in _words(x))
+    wanted = (each for each in sections if each.removeprefix("# ").startswith(headings))
+    return frozenset(_words("\n".join(wanted)))
 
 
 def vocabulary_of(workspace: Workspace) -> Vocabulary:

@@ -17,7 +17,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional as F
 
 from cas_core.data.splits import rows_of
 from cas_core.engine.extraction.passes import measuring, over_images
@@ -33,15 +32,14 @@ from cas_core.settings.tasks import (
     MapConcept,
     MeasureConcepts,
 )
-from cas_core.study.concepts import CROP_SIDE, PEAK_GRID, Dictionary, Floats, dictionaries_in
+from cas_core.study.concepts import PLACES, Dictionary, Floats, Place, dictionaries_in
 from cas_core.study.files import Arrays
 
-# The head's layer has most concepts, since it tells the story. Each costs crops to name.
-HEAD_CONCEPTS, _EARLIER_CONCEPTS = 40, 24
+# The head's layer tells the story. With half as many, any five are a large part of the model.
+HEAD_CONCEPTS, _EARLIER_CONCEPTS = 80, 24
 _EVIDENCE = 0.3  # the class evidence's norm, as a share of the activations'. More blurs concepts
-_MOST_ROWS, _ITERATIONS = 2500, 60  # of NMF: about sixty positions a concept, in a second or two
+_MOST_ROWS, _ITERATIONS = 2500, 60  # of NMF: thirty positions a concept, in a second or two
 _SIGNED = 0.1  # activations count as signed once this share of their energy is below zero
-_FINE = 2 * (PEAK_GRID - 1)  # the side of a map on which a crop moves cell by cell
 
 
 def factorise(activations: Floats, count: int, head: Floats | None = None) -> Dictionary:
@@ -175,27 +173,22 @@ def _maps(run: _Layers, fitted: Arrays) -> list[Tensor]:
 
 
 def measure_concepts(request: MeasureConcepts) -> Arrays:
-    """Return each concept's `values`, `peaks`, and mean on the `border` and `middle`, by image."""
+    """Return each concept's mean on each image: its `values`, and in each of its `places`."""
     batches = []
     for run in _passes(warm(*request.model), request.domain, request.ids):
-        maps = _maps(run, request.fitted)
-        fine = torch.cat([_resized(each) for each in maps], dim=1)
-        window, margin = round(CROP_SIDE * _FINE), _FINE // 4
-        in_middle = torch.zeros(_FINE, _FINE, dtype=torch.bool)
-        in_middle[margin:-margin, margin:-margin] = True
-        batches.append(
-            {
-                "values": torch.cat([each.mean((2, 3)) for each in maps], dim=1),
-                "peaks": F.avg_pool2d(fine, window, stride=1).flatten(2).argmax(2).byte(),
-                "border": fine[:, :, ~in_middle].mean(2),
-                "middle": fine[:, :, in_middle].mean(2),
-            }
-        )
-    return {name: torch.cat([batch[name] for batch in batches]).numpy() for name in batches[0]}
+        maps = [each.numpy() for each in _maps(run, request.fitted)]
+        batches.append(np.hstack([_means_in(each, [Place(0, 0, 1), *PLACES]) for each in maps]))
+    means = np.concatenate(batches)
+    return {"values": means[:, :, 0], "places": means[:, :, 1:].astype(np.float16)}
 
 
-def _resized(maps: Tensor) -> Tensor:
-    return F.interpolate(maps.contiguous(), _FINE, mode="bilinear", antialias=True)
+def _means_in(maps: Floats, places: Sequence[Place]) -> Floats:
+    """Return the means [n, m, places] of maps [n, m, side, side]. A cell counts by its overlap."""
+    borders, weights = np.linspace(0, 1, maps.shape[-1] + 1), []
+    for top, left, side in places:
+        down, across = (np.diff(borders.clip(start, start + side)) / side for start in (top, left))
+        weights.append(np.outer(down, across))
+    return np.tensordot(maps, np.array(weights, np.float32), axes=([2, 3], [1, 2]))
 
 
 def map_concept(request: MapConcept) -> Arrays:

@@ -2,7 +2,7 @@
 
 A concept is a direction in a layer's activations, with a value of at least 0 at each position. The
 file holds the dictionaries that give those values, each concept's mean value and its peak on each
-image, and embeddings of its best crops. It holds no pixels. Concepts are learned on a new domain
+image, and embeddings of a pool of crops. It holds no pixels. Concepts are learned on a new domain
 too, so they only ever explain, and enter no score.
 """
 
@@ -27,8 +27,27 @@ from cas_core.study.reader import StudyReader
 Floats = NDArray[np.float32]
 
 CROP_SIDE = 0.5  # of the image's. A smaller crop shows less than a late unit sees
-PEAK_GRID = 5  # the places along each side at which a crop may lie
+_EDGE_SIDE = 1 / 3  # of a crop at the edge, which would otherwise show mostly the object beside it
 _SWEEPS = 15  # of coordinate descent. More change a concept's mean value by under a percent
+
+
+class Place(NamedTuple):
+    """Where a square crop lies, in shares of the image's side."""
+
+    top: float
+    left: float
+    side: float = CROP_SIDE
+
+
+def _grid(side: float, count: int) -> list[Place]:
+    starts = np.linspace(0, 1 - side, count).tolist()
+    return [Place(top, left, side) for top in starts for left in starts]
+
+
+# A stored place is an index into these: first a grid of crops, and then a ring of smaller ones.
+PLACES = _grid(CROP_SIDE, 5) + [
+    place for place in _grid(_EDGE_SIDE, 5) if {place.top, place.left} & {0, 1 - _EDGE_SIDE}
+]
 
 
 class Dictionary(NamedTuple):
@@ -76,8 +95,9 @@ class Concepts:
     sites: Sequence[str]
     domains: Sequence[str]  # the sources, and then the new domain
     fitted: Arrays  # what a worker needs: the dictionaries, and the head's `weight` [c, m] on them
-    # `ids` and `domain` [n]; `values` and `peaks` [n, M]; the sums of each concept's values on the
-    # images' `border` and `middle` [M]; once named, `embeddings` [2, M, e] of two halves of crops.
+    # `ids` and `domain` [n]; `values` and `peaks` [n, M]; whether each concept is `on_border` [M].
+    # Names come from a pool of `crops` [P, 2], each a row and a place. `strengths` [P, M] are the
+    # concepts' values there, as shares of their largest. Once named, it has `embeddings` [P, e].
     measured: Arrays
 
     @cached_property
@@ -113,24 +133,12 @@ class Concepts:
         row_of = dict(zip(self.measured["ids"][rows].tolist(), rows.tolist(), strict=True))
         return np.array([row_of.get(image, -1) for image in ids.tolist()], np.intp)
 
-    def strongest(self, concept: int, count: int) -> NDArray[np.intp]:
-        """Return the rows of the images on which a concept is strongest, if it is on at all."""
-        values = self.measured["values"][:, concept]
-        rows = np.argsort(-values, kind="stable")[:count]
-        return rows[values[rows] > 0]
-
-    def corner(self, row: int, concept: int) -> tuple[float, float]:
-        """Return the top and left of a concept's crop in an image, as shares of its side."""
-        down, across = divmod(int(self.measured["peaks"][row, concept]), PEAK_GRID)
-        step = (1 - CROP_SIDE) / (PEAK_GRID - 1)
-        return down * step, across * step
-
 
 def concepts_path(study: StudyReader, learner: Learner, domain: str) -> Path:
     """Return the file of a model's concepts. Other weights or other images give another file."""
     training = learner.folder.training()
     images = learner.fold.fingerprints, study.catalog_of(learner, domain).fingerprints[domain]
-    key = key_of(training.checksum if training else None, domain, images)
+    key = key_of(training.checksum if training else None, domain, images, len(PLACES))
     return learner.folder.path / "concepts" / f"{key}.safetensors"
 
 

@@ -14,7 +14,7 @@ from tests.support.studies import NEW_DOMAIN, write_study
 
 def test_the_parts_add_up_to_the_fall_of_the_margin_over_the_rivals():
     head = linear_head(1, mixed=0.7)
-    source, new = (x.logits[x.weights[:, 0] == 1] for x in (head.source, head.new))
+    source, new = (x.logits[x.membership[:, 0] == 1] for x in (head.source, head.new))
     mistakes = [answer for answer in new.argmax(axis=1) if answer != 0]
     before, after = ((x[:, 0] - x[:, mistakes].mean(axis=1)).mean() for x in (source, new))
     fall = Fall(head, 0)
@@ -24,7 +24,7 @@ def test_the_parts_add_up_to_the_fall_of_the_margin_over_the_rivals():
 
 def test_the_knock_out_takes_each_images_own_values_out():
     head = linear_head(1, mixed=0.7)
-    fall, own = Fall(head, 0), head.source.select(head.source.weights[:, 0] == 1)
+    fall, own = Fall(head, 0), head.source.select(head.source.membership[:, 0] == 1)
     bias = own.logits - own.values @ head.weight.T
     without = own.values.copy()
     without[:, fall.story] = 0

@@ -32,7 +32,7 @@ def linear_head(seed, mixed=0.0, absent=None):
 
 
 def drive(head, i, images, j, units):
-    own = images.values[images.weights[:, j] == 1]
+    own = images.values[images.membership[:, j] == 1]
     return sum(
         head.weight[i, u] * (own[:, u].mean() - head.source.values[:, u].mean()) for u in units
     )
@@ -97,7 +97,7 @@ def test_the_noise_is_three_standard_errors_and_parts_drift_from_chance():
     head = linear_head(0, mixed=0.5)
     response, units = Response([head], 4), head.circuits(4)[0]
     source, new = (
-        (x.values[x.weights[:, 0] == 1] - head.usual)[:, units] @ head.weight[0, units]
+        (x.values[x.membership[:, 0] == 1] - head.usual)[:, units] @ head.weight[0, units]
         for x in (head.source, head.new)
     )
     error = np.sqrt(source.var(ddof=1) / len(source) + new.var(ddof=1) / len(new))

@@ -34,7 +34,7 @@ def case(seed, soft=False):
 def plain(head, count):
     """The images that are taken for K after the change."""
     source_mean, images, weight = head.source.values[0], head.new, head.weight
-    member = images.weights[:, K]
+    member = images.membership[:, K]
     order, named = sorted(range(N), key=lambda i: -member[i]), np.zeros(N, bool)
     for choosing, tested in ((order[::2], order[1::2]), (order[1::2], order[::2])):
         seen, own = (
@@ -55,7 +55,7 @@ def plain(head, count):
 @pytest.mark.parametrize("seed", range(3))
 def test_it_matches_a_plain_implementation(seed, soft):
     head, counts = case(seed, soft), np.array([0, 1, 3, WIDTH])
-    found, member = restore_test(head, K, counts), head.new.weights[:, K]
+    found, member = restore_test(head, K, counts), head.new.membership[:, K]
     named = np.array([plain(head, count) for count in counts])
     np.testing.assert_allclose(found["recall"], np.average(named, 1, member))
     np.testing.assert_allclose(found["false_positive_rate"], np.average(named, 1, 1 - member))

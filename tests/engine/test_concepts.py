@@ -5,12 +5,14 @@ import pytest
 import torch
 from scipy.optimize import nnls
 
+from cas_core.circuits.concepts import located
 from cas_core.circuits.naming import names_of
 from cas_core.circuits.vocabulary import EMBEDDINGS, Vocabulary, shipped_vocabulary, words_in
 from cas_core.engine import concepts as engine
 from cas_core.engine.extraction.passes import measuring
 from cas_core.engine.networks.network import Network
 from cas_core.engine.networks.registry import load_backbone
+from cas_core.study.concepts import PLACES
 
 
 def planted(signed, seed=0):
@@ -71,18 +73,49 @@ def test_removing_a_concept_is_the_same_as_editing_the_whole_pass(name, layers):
     assert np.abs(following[2] - values[2].mean(axis=1)).max() > 1e-3
 
 
-def test_a_name_sets_a_concept_apart_and_must_hold_on_the_other_crops():
-    words = ["tusks", "skin", "a dog", "fur", *(f"word {number}" for number in range(200))]
-    random = np.random.default_rng(0)
-    vocabulary = Vocabulary(
-        words, np.vstack([np.eye(50)[:4], 0.05 * random.normal(size=(200, 50))])
-    )
-    tusks, skin, dog, fur = np.eye(50)[:4]
-    # Both of the elephants' concepts look most like tusks. The last one's halves disagree.
-    both = [2 * tusks, 2 * tusks + 1.6 * skin, 2 * dog + 2 * fur, *np.eye(50)[10:16]]
-    embeddings = np.array([[*both, fur], [*both, -fur]])
-    names = names_of(embeddings, np.array([0, 0, *range(1, 9)]), vocabulary, ["elephant", "Dogs"])
-    assert names[:3] == ["tusks", "skin", "fur"] and names[-1] is None
+WORDS = ["tusks", "skin", "a dog", "fur", "a wolf", "a beard", *map(str, range(20))]
+
+
+def names(*concepts):
+    """The names of concepts of one class. Each is its crops, as the likeness of a few words."""
+    concepts = [*concepts, [{}] * 40]  # the rest of the pool
+    crops = [[crop.get(word, 0) for word in WORDS] for concept in concepts for crop in concept]
+    strengths = np.repeat(np.eye(len(concepts)), [len(each) for each in concepts], axis=0)
+    vocabulary = Vocabulary(WORDS, np.eye(len(WORDS)))
+    return names_of(np.array(crops), strengths, np.zeros(len(concepts)), vocabulary, ["Dogs"])[:-1]
+
+
+def test_a_name_sets_a_concept_apart_from_its_siblings():
+    tusks, both = [{"tusks": 1}] * 6, [{"tusks": 1, "skin": 0.95}] * 6
+    assert names(both) == ["tusks"] and names(tusks, both) == ["tusks", "skin"]
+
+
+def test_a_name_suits_all_crops_and_holds_on_those_kept_back():
+    skin, bearded, fur = {"skin": 1}, {"skin": 1, "a beard": 1.35}, {"fur": 1}
+    assert names([bearded] * 5 + [skin]) == ["skin"]
+    assert names([skin, fur, skin] * 2) == names([skin] * 2) == [None]
+
+
+def test_a_class_is_named_by_a_part_or_else_by_itself_and_never_by_a_neighbour():
+    dog = {"a dog": 1, "a wolf": 0.95}
+    assert names([dog | {"fur": 0.8}] * 6) == ["fur"]
+    assert names([dog] * 6) == ["the look of a dog"]
+
+
+def test_a_concept_on_the_border_gets_small_crops_there():
+    maps = np.zeros((5, 2, 4, 4), "f")
+    maps[:, 0, 3, 0] = maps[:, 1, 1, 1] = np.arange(1, 6)
+    places = engine._means_in(maps, PLACES)
+    fine = maps.repeat(6, axis=2).repeat(6, axis=3)
+    for number, place in enumerate(PLACES):
+        top, left, side = (round(24 * share) for share in place)
+        plain = fine[:, :, top : top + side, left : left + side].mean(axis=(2, 3))
+        np.testing.assert_allclose(places[:, :, number], plain, atol=1e-5)
+    found = located(maps.mean(axis=(2, 3)), places, np.eye(2))
+    assert found["on_border"].tolist() == [True, False]
+    corner, inner = (PLACES[place] for place in found["peaks"][4])
+    assert corner == pytest.approx((2 / 3, 0, 1 / 3)) and inner.side == 0.5
+    assert len(found["crops"]) == 10 and found["strengths"].max(axis=0).tolist() == [1, 1]
 
 
 def test_the_shipped_embeddings_are_those_of_the_shipped_words():

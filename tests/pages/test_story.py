@@ -102,9 +102,7 @@ def test_concepts_are_the_default_and_tell_the_story_in_words(cas, study, named)
     found = cas(*BIRD, "--json").json
     assert found["kind"] == "concepts" and abs(found["unexplained"]) < 0.05
     # No word fits the cyan patch, until the user adds one.
-    assert re.fullmatch(
-        r"In new, bird loses “red” and gains concept \d+, in favour of fish\.", found["summary"]
-    )
+    assert found["summary"] == "In new, bird loses “red”."
     assert found["knocked_out_recall"] == 0 and found["random_knocked_out_recall"] > 0.5
     (study.workspace.path / "vocabulary.txt").write_text("\ufeffcyan\r\n\r\n", encoding="utf-8")
     assert "loses “red” and gains “cyan”, in favour of fish." in cas(*BIRD).out
@@ -165,7 +163,7 @@ def test_one_story_on_circuits_drift_and_attention(study, named, run_page):
     assert said(app, "finding").startswith(f"In new, bird loses channel {RED} and gains")
     press(app, "Learn its concepts")
     sentence = said(app, "finding")
-    assert sentence.startswith("In new, bird loses “red” and gains")
+    assert sentence.startswith("In new, bird loses “red”")
     app.toggle("bound-test").set_value(True).run()
     assert figure(app, "knock-out")
     app.text_input("bound-phrase").set_value("blue").run()
