@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, wait
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
 from multiprocessing import resource_tracker
@@ -81,6 +82,24 @@ class WorkerProcess(Executor):
         if self._pool is not None:
             self._pool.stop()
             self._pool.join()
+
+
+_run_worker: ContextVar[WorkerProcess | None] = ContextVar("run_worker", default=None)
+
+
+@contextmanager
+def run_worker() -> Iterator[WorkerProcess]:
+    """Give a run's first worker. Blocks within another share it, so that torch is imported once."""
+    with ExitStack() as undo:
+        process = _run_worker.get()
+        if process is None:
+            process = undo.enter_context(WorkerProcess())
+            undo.callback(_run_worker.reset, _run_worker.set(process))
+        try:
+            yield process
+        except BaseException:
+            process.shutdown()  # at once, since its caller may now delete what it works on
+            raise
 
 
 @contextmanager

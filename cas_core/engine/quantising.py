@@ -52,7 +52,7 @@ class Int8Linear(nn.Module):
             "w": self._weight,
             "w_scale": self._weight_scale,
         }
-        product = torch.from_numpy(_session(torch.get_num_threads()).run(None, feed)[0])
+        product = torch.from_numpy(_session().run(None, feed)[0])
         images = inputs.shape[:2]
         product = product.view(*images, -1)
         return torch.addcmul(self._exact(shared), product, scale.view(*images, 1), out=product)
@@ -66,11 +66,8 @@ def quantise(module: nn.Module) -> None:
 
 
 @cache
-def _session(threads: int) -> onnxruntime.InferenceSession:
+def _session() -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.add_session_config_entry(
-        "session.intra_op.allow_spinning", "0"
-    )  # torch runs in between
+    options.intra_op_num_threads = 1  # callers give each core images of its own
     graph = onnx.parser.parse_model(_GRAPH)
     return onnxruntime.InferenceSession(graph.SerializeToString(), options)

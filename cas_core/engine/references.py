@@ -37,7 +37,7 @@ from cas_core.study.files import Arrays
 
 _USUAL_SIZE = 224
 _IMAGES_AT_ONCE = 256  # fewer where memory runs out
-_CPU_IMAGES_AT_ONCE = 8  # more would not stay in its caches
+_IMAGES_A_CORE = 4  # at once: more would not stay in its caches
 _PHRASES_AT_ONCE = 32
 
 
@@ -68,12 +68,23 @@ class Reference:
 
     def embed_batch(self, batch: Tensor) -> Tensor:
         """Return the features [n, d] of images [n, 3, size, size], which are bytes or in 0..1."""
-        parts = batch.split(_CPU_IMAGES_AT_ONCE if self._device.type == "cpu" else len(batch))
-        features = torch.cat([halving(self._features, part) for part in parts]).cpu().float()
+        if self._device.type == "cpu":
+            return self._side_by_side(batch.split(_IMAGES_A_CORE))
+        features = halving(self._features, batch).cpu().float()
         if self._model.dtype == torch.float16 and not features.isfinite().all():
             self._model = _load(self._folder)[0].to(self._device)  # in float32 from now on
             return self.embed_batch(batch)
         return features
+
+    def _side_by_side(self, parts: Sequence[Tensor]) -> Tensor:
+        """Give each core whole images. Within a layer, torch's and ONNX's threads would compete."""
+        cores = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            with ThreadPoolExecutor(cores) as pool:
+                return torch.cat(list(pool.map(self._features, parts)))
+        finally:
+            torch.set_num_threads(cores)
 
     @torch.no_grad()
     def _features(self, batch: Tensor) -> Tensor:

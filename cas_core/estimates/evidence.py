@@ -18,7 +18,7 @@ import numpy as np
 from scipy.special import softmax
 
 from cas_core.errors import Undefined
-from cas_core.estimates.judge import NO_CLASS, NO_LABEL, REACH_BELOW, Judgement, share_interval
+from cas_core.estimates.judge import NO_CLASS, NO_LABEL, REACH_BELOW, Judgement
 from cas_core.estimates.labels import FEWEST_RANDOM, USUAL_SAMPLE, given_labels
 from cas_core.estimates.references import judged_ids, judgement_of
 from cas_core.estimates.sampling import Strata, corrected_mean
@@ -71,7 +71,7 @@ class Evidence:
     @cached_property
     def judged(self) -> Integers:
         """The first of `distinct`, which are the images of a judgement."""
-        return self.distinct[: len(judged_ids(self.learner, self.ids))]
+        return self.distinct[: len(judged_ids(self.study, self.learner, self.domain))]
 
     @cached_property
     def sampled(self) -> Mask:
@@ -135,8 +135,10 @@ class Evidence:
             seen = features.first(len(probabilities))
             ridge = Ridge(seen.var(axis=0).sum()).fit(seen, probabilities)
             guesses = np.concatenate([ridge.predict(chunk) for chunk in features.chunks()])
-            guesses = guesses[len(probabilities) :].clip(1e-6) ** 2
-            guesses /= guesses.sum(axis=1, keepdims=True)
+            guesses = guesses[len(probabilities) :]
+            of_a_class = guesses.sum(axis=1, keepdims=True).clip(0, 1)
+            guesses = guesses.clip(1e-6) ** 2
+            guesses *= of_a_class / guesses.sum(axis=1, keepdims=True)
             probabilities = np.concatenate([probabilities, guesses])
         return probabilities[ids.searchsorted(self.ids)]
 
@@ -160,9 +162,7 @@ class Evidence:
 
     def estimated_accuracy(self, answers: Integers) -> Share:
         """Return the accuracy of these answers by the judgement alone."""
-        value = float(self._judged_right(answers).mean())
-        low, high = share_interval(value, len(self.judged), self.judgement.disagreement)
-        return Share(value, float(low), float(high))
+        return self.judgement.accuracy(answers[self.judged])
 
     def gain(self, before: Integers, after: Integers) -> Share:
         """Return how much more accurate the answers `after` are than those `before`."""
@@ -250,4 +250,5 @@ def _strata(sample: LabelSample, ids: Integers, usable: Integers) -> Strata:
         drawn=ids.searchsorted(np.array(sample.images)[kept]),
         sizes=np.array(sample.weights)[kept],
         known=ids.searchsorted(np.intersect1d(np.array(sample.known, np.int64), usable)),
+        frame=round(sum(sample.weights or ())) + len(sample.known),
     )

@@ -24,7 +24,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import betaincinv, softmax
 
-from cas_core.metrics import COVERAGE, Floats, Integers, Mask, Matrix
+from cas_core.metrics import COVERAGE, Floats, Integers, Mask, Matrix, Share
 
 NO_LABEL, NO_CLASS = -1, -2  # in an array of labels: not known, and known to be of no class
 
@@ -33,6 +33,7 @@ FEWEST_IMAGES = 20  # fewer have no mean shift or neighbours to speak of
 # How far the truth may lie below and above an estimate, for each unit of disagreement. A model
 # that shares the references' mistakes is flattered, so the interval reaches further down.
 REACH_BELOW, REACH_ABOVE = 0.7, 0.2
+_LEAST_NARROWING = 1 / 6  # of an interval, for which it is worth judging twice the images
 
 _RIDGE = 3.0  # for features of unit length: a class's probe needs about three images to form
 _LABEL_WEIGHT = 5  # of a labelled new image in a probe, against a source image
@@ -84,6 +85,19 @@ class Judgement(NamedTuple):
             return "To the references, these images resemble none of the classes closely enough."
         return None
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether twice as many images would hardly narrow an interval."""
+        low, high = share_interval(0.5, np.array([1, 2]) * len(self.unknown), self.disagreement)
+        now, doubled = high - low
+        return bool(doubled > (1 - _LEAST_NARROWING) * now)
+
+    def accuracy(self, answers: Integers) -> Share:
+        """Return the estimated accuracy of these answers to its images."""
+        value = float(self.probabilities[np.arange(len(answers)), answers].mean())
+        low, high = share_interval(value, len(answers), self.disagreement)
+        return Share(value, float(low), float(high))
+
 
 def judge(
     references: Sequence[ReferenceFeatures],
@@ -98,7 +112,7 @@ def judge(
     votes = np.array([_votes(each, source_labels, classes, labels) for each in references])
     total = votes.sum(axis=0)
 
-    neighbours = _neighbourhoods(references, classes)
+    neighbours = _neighbourhoods(references, total.argmax(axis=1), classes)
     own = softmax(_SHARPNESS * total, axis=1)
     own[labelled] = np.eye(classes)[labels[labelled]]
     spread = own
@@ -187,20 +201,31 @@ def _remoteness(reference: ReferenceFeatures) -> Matrix:
     return new / max(np.median(new), np.quantile(own, 0.75), 1e-9)
 
 
-def _neighbourhoods(references: Sequence[ReferenceFeatures], classes: int) -> Any:
-    """Return the sparse matrix that averages over each image and its mutual nearest neighbours."""
+def _neighbourhoods(
+    references: Sequence[ReferenceFeatures], winners: Integers, classes: int
+) -> Any:
+    """Return the sparse matrix that averages over each image and its mutual nearest neighbours.
+
+    A reference counts by how often its own neighbours have the same winner of the vote, beyond
+    chance. One that sorts these images by something else, such as their colour, then counts little.
+    """
     from scipy.sparse import identity
     from sklearn.neighbors import kneighbors_graph
     from sklearn.preprocessing import normalize
 
-    directions = [_unit(each.images) for each in references]
-    places = np.hstack([_unit(each - each.mean(axis=0)) for each in directions])
-    count = max(len(places) // (_NEIGHBOURHOODS_A_CLASS * classes), _FEWEST_NEIGHBOURS)
-    count = min(count, _MOST_NEIGHBOURS, len(places) - 1)
+    count = max(len(winners) // (_NEIGHBOURHOODS_A_CLASS * classes), _FEWEST_NEIGHBOURS)
+    count = min(count, _MOST_NEIGHBOURS, len(winners) - 1)
     if not count:
         return identity(1)
-    near = kneighbors_graph(places, count)
-    return normalize(near.multiply(near.T) + identity(len(places)), norm="l1")
+    chance = np.square(np.bincount(winners) / len(winners)).sum()
+    places = []
+    for reference in references:
+        directions = _unit(reference.images)
+        directions = _unit(directions - directions.mean(axis=0))
+        images, others = kneighbors_graph(directions, count).nonzero()
+        places.append(directions * max(np.mean(winners[images] == winners[others]) - chance, 1e-3))
+    near = kneighbors_graph(np.hstack(places), count)
+    return normalize(near.multiply(near.T) + identity(len(winners)), norm="l1")
 
 
 def _unit(rows: Floats) -> Floats:

@@ -124,7 +124,7 @@ def draw_sample(
     until one of them is labelled.
     """
     given, ids = given_labels(study, learner, domain), learner.predictions(domain).ids
-    judged = judged_ids(learner, ids)  # so that the labels can teach the references too
+    judged = judged_ids(study, learner, domain)  # so that the labels can teach the references too
     is_known = np.isin(judged, list(given.names))
     open_ids = judged[~is_known]
     if not len(open_ids):

@@ -2,8 +2,12 @@
 
 References are slow, so they see a sample of the sources and, of a large domain, a sample too. Image
 ids are hashes, so the lowest ids are a fair draw, and they stay much the same as a folder grows.
+
+They see ever larger samples. The first give provisional answers, which only a run's progress shows.
+The judgement is that of the first sample that is large enough, and whose interval has settled.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -35,10 +39,20 @@ CLASS_NAMES = ""  # stands for a domain, in the file that holds the features of 
 _SOURCE_IMAGES, _SOURCE_IMAGES_A_CLASS = 400, 8
 # Of a new domain: the draw of these then adds under three points to an interval.
 _NEW_IMAGES, _NEW_IMAGES_A_CLASS = 1000, 15
+_PROVISIONAL_IMAGES = (32, 120)  # new ones, each time with about as many of the sources
+_FEWEST_SOURCE_IMAGES_A_CLASS = 3
 
 
 class NotJudged(Undefined):
     """The references have not seen the images that a judgement needs."""
+
+
+class ReferenceSample(NamedTuple):
+    """The images of one judgement."""
+
+    sources: pd.DataFrame  # the catalog's rows, by domain, with each class's number `y`
+    ids: Integers  # of the new images, rising
+    is_provisional: bool
 
 
 class _ReferenceFiles(NamedTuple):
@@ -56,9 +70,30 @@ def files_of(study: StudyReader, learner: Learner, domain: str | None) -> pd.Dat
     return rows_of(catalog, fold, image_set(fold, domain))
 
 
-def judged_ids(learner: Learner, ids: Integers) -> Integers:
+@cached()
+def reference_samples(study: StudyReader, learner: Learner, domain: str) -> list[ReferenceSample]:
+    """Return the growing samples in which the references see a domain and its sources."""
+    classes, sources = len(learner.classes), _source_rows(study, learner, domain)
+    most = max(_NEW_IMAGES, _NEW_IMAGES_A_CLASS * classes)
+    ids = np.unique(learner.predictions(domain).ids)[:most]
+
+    def sample(images: int, sources_a_class: int, is_provisional: bool) -> ReferenceSample:
+        rows = sources.groupby("y").head(sources_a_class).sort_values("domain", kind="stable")
+        return ReferenceSample(rows, ids[:images], is_provisional)
+
+    a_class = max(_SOURCE_IMAGES // classes, _SOURCE_IMAGES_A_CLASS)
+    samples = [
+        sample(images, max(images // classes, _FEWEST_SOURCE_IMAGES_A_CLASS), True)
+        for images in _PROVISIONAL_IMAGES
+    ]
+    if len(ids) == most:
+        samples.append(sample(most // 2, a_class, False))
+    return [*samples, sample(most, a_class, False)]
+
+
+def judged_ids(study: StudyReader, learner: Learner, domain: str) -> Integers:
     """Return those of a domain's images that the references judge, by rising id."""
-    return np.unique(ids)[: max(_NEW_IMAGES, _NEW_IMAGES_A_CLASS * len(learner.classes))]
+    return _judged_sample(study, learner, domain).ids
 
 
 def name_id(name: str) -> int:
@@ -66,9 +101,59 @@ def name_id(name: str) -> int:
     return int(key_of(name)[:15], 16)
 
 
+def is_judged(study: StudyReader, learner: Learner, domain: str) -> bool:
+    """Return whether the references have seen all that they need to judge a domain."""
+    with suppress(Undefined):
+        sample = _judged_sample(study, learner, domain)
+        return bool(_reference_files(study, study.references, learner, domain, sample))
+    return False
+
+
+def judgement_of(
+    study: StudyReader, learner: Learner, domain: str, labels: Integers | None = None
+) -> Judgement:
+    """Return the judgement of a domain's `judged_ids`, helped by any `labels` of those images."""
+    sample = _judged_sample(study, learner, domain)
+    return judge_sample(study, study.references, learner, domain, sample, labels)
+
+
+def judge_sample(
+    study: StudyReader,
+    references: Sequence[ReferenceRecord],
+    learner: Learner,
+    domain: str,
+    sample: ReferenceSample,
+    labels: Integers | None = None,
+) -> Judgement:
+    """Return these references' judgement of a sample, or raise `NotJudged`."""
+    files = _reference_files(study, references, learner, domain, sample)
+    sources = tuple(some["id"].to_numpy() for _, some in sample.sources.groupby("domain"))
+    source_labels = sample.sources["y"].to_numpy()
+    arrays = _judged(
+        study.cache, files, sources, source_labels, sample.ids, learner.classes, labels
+    )
+    return Judgement(
+        probabilities=arrays["probabilities"],
+        unknown=arrays["unknown"],
+        clear=arrays["clear"],
+        answers=arrays["answers"],
+        disagreement=arrays["disagreement"].item(),
+        median_vote=arrays["median_vote"].item(),
+    )
+
+
 @cached()
-def source_sample(study: StudyReader, learner: Learner, domain: str) -> pd.DataFrame:
-    """Return the labelled rows that the probes are fitted to, with each class's number `y`.
+def _judged_sample(study: StudyReader, learner: Learner, domain: str) -> ReferenceSample:
+    *smaller, whole = (x for x in reference_samples(study, learner, domain) if not x.is_provisional)
+    for sample in smaller:
+        with suppress(NotJudged):
+            if judge_sample(study, study.references, learner, domain, sample).is_settled:
+                return sample
+    return whole
+
+
+def _source_rows(study: StudyReader, learner: Learner, domain: str) -> pd.DataFrame:
+    """Return the labelled rows that probes may be fitted to, in the order in which they are taken.
 
     For an assessed domain they come from the sources of every fold of the model's data, so that one
     judge compares all models. A domain that every fold holds out is never among them.
@@ -82,49 +167,21 @@ def source_sample(study: StudyReader, learner: Learner, domain: str) -> pd.DataF
     rows = rows[rows["split"] != "test"].drop_duplicates("id").sort_values("id")
     # Within a class the domains take turns, so that a large one does not crowd out the others.
     turns = rows.groupby(["domain", "label"]).cumcount().sort_values(kind="stable")
-    most = max(_SOURCE_IMAGES // len(learner.classes), _SOURCE_IMAGES_A_CLASS)
-    rows = rows.loc[turns.index].groupby("label").head(most).sort_values("domain", kind="stable")
-    return rows.assign(y=rows["label"].map(learner.classes.index))
+    return rows.loc[turns.index].assign(y=rows["label"].map(learner.classes.index))
 
 
-def is_judged(study: StudyReader, learner: Learner, domain: str) -> bool:
-    """Return whether the references have seen all that they need to judge a domain."""
-    with suppress(Undefined):
-        return bool(_reference_files(study, learner, domain))
-    return False
-
-
-def judgement_of(
-    study: StudyReader, learner: Learner, domain: str, labels: Integers | None = None
-) -> Judgement:
-    """Return the judgement of a domain's `judged_ids`, helped by any `labels` of those images."""
-    files = _reference_files(study, learner, domain)
-    ids, rows = (
-        judged_ids(learner, learner.predictions(domain).ids),
-        source_sample(study, learner, domain),
-    )
-    sources = tuple(some["id"].to_numpy() for _, some in rows.groupby("domain"))
-    arrays = _judged(
-        study.cache, files, sources, rows["y"].to_numpy(), ids, learner.classes, labels
-    )
-    return Judgement(
-        probabilities=arrays["probabilities"],
-        unknown=arrays["unknown"],
-        clear=arrays["clear"],
-        answers=arrays["answers"],
-        disagreement=arrays["disagreement"].item(),
-        median_vote=arrays["median_vote"].item(),
-    )
-
-
-@cached()
-def _reference_files(study: StudyReader, learner: Learner, domain: str) -> list[_ReferenceFiles]:
-    ids = judged_ids(learner, learner.predictions(domain).ids)
-    if not len(ids):
+def _reference_files(
+    study: StudyReader,
+    references: Sequence[ReferenceRecord],
+    learner: Learner,
+    domain: str,
+    sample: ReferenceSample,
+) -> list[_ReferenceFiles]:
+    if not len(sample.ids):
         raise Undefined(f"{domain!r} has no image of a class that the model knows.")
     lost = ", or their features are lost" if reference_paths(study.folder) else ""
     unseen = NotJudged(f"The references have not seen the images of {domain!r}{lost}.")
-    if not study.references:
+    if not references:
         raise unseen
 
     def holding(reference: ReferenceRecord, name: str, wanted: ArrayLike) -> Stamp:
@@ -135,15 +192,15 @@ def _reference_files(study: StudyReader, learner: Learner, domain: str) -> list[
                 return stamp
         raise unseen
 
-    sources = source_sample(study, learner, domain).groupby("domain")["id"]
+    sources = sample.sources.groupby("domain")["id"]
     name_ids = [name_id(name) for name in learner.classes]
     return [
         _ReferenceFiles(
             sources=tuple(holding(reference, str(name), some) for name, some in sources),
-            images=holding(reference, domain, ids),
+            images=holding(reference, domain, sample.ids),
             names=holding(reference, CLASS_NAMES, name_ids) if reference.reads_text else None,
         )
-        for reference in study.references
+        for reference in references
     ]
 
 

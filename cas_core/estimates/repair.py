@@ -44,7 +44,7 @@ from cas_core.study.records import Repaired, RepairMethod, TrainingRecord
 # Up to this many training images, a repair uses them. Beyond, half the validation images suffice.
 MOST_SOURCE_IMAGES = 2500
 _FOLDS = 5
-_SOURCE_WEIGHTS = (2, 8, 32)  # against the new images. The next is tried if one loses there
+_SOURCE_WEIGHTS = (0.5, 2, 8, 32)  # against the new images. The next is tried if one loses there
 _MOST_SOURCE_LOSS = 0.03  # in accuracy
 _LEAST_GAIN = 0.02  # of an estimated gain, which flatters a repair
 

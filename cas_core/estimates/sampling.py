@@ -26,6 +26,7 @@ class Strata(NamedTuple):
     drawn: Integers  # one image of each stratum, in their order
     sizes: Matrix  # of the strata
     known: Integers  # labelled before the draw, and so in no stratum
+    frame: int  # it was drawn from so many first images, which of a large domain are a fair draw
 
 
 def draw_strata(
@@ -48,15 +49,15 @@ def corrected_mean(
     labels. Several samples count by their sizes.
     """
     errors = truths - estimates
-    corrections, variances = [], []
-    for drawn, sizes, known in samples:
+    means, variances = [], []
+    for drawn, sizes, known, frame in samples:
         total = sizes.sum() + len(known)
-        corrections.append((sizes @ errors[drawn] + errors[known].sum()) / total)
+        correction = (sizes @ errors[drawn] + errors[known].sum()) / total
+        means.append(estimates[:frame].mean() + correction)
         steps = np.diff(errors[drawn])
         within = np.sum(steps**2) / (2 * max(len(steps), 1)) + _UNSEEN_ERRORS / len(drawn)
-        variances.append(within * np.sum(sizes * (sizes - 1)) / total**2)
+        of_frame = truths[drawn].var() * max(1 / frame - 1 / len(truths), 0)
+        variances.append(within * np.sum(sizes * (sizes - 1)) / total**2 + of_frame)
     shares = np.array([len(sample.drawn) for sample in samples], float)
     shares /= shares.sum()
-    return float(estimates.mean() + shares @ corrections), Z_90 * float(
-        np.sqrt(shares**2 @ variances)
-    )
+    return float(shares @ means), Z_90 * float(np.sqrt(shares**2 @ variances))

@@ -64,7 +64,7 @@ def intake(study: StudyFolder, report: Callable[[str], None]) -> Iterator[Take]:
         taken[stamp], read[study.weights_path(stamp)] = (key, found), study.weights_path(key)
         return key, found
 
-    with ExitStack() as pending, workers.WorkerProcess() as worker:
+    with ExitStack() as pending, workers.run_worker() as worker:
         yield take
     for path, final in read.items():
         path.replace(final)

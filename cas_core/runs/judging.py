@@ -4,6 +4,7 @@
 2. Download them once, with their size said first.
 3. Find each image's features in the study, else in the workspace's cache, which all studies share.
    Only the rest go to a worker, a batch at a time, so a cancelled run loses next to nothing.
+4. Go through ever larger samples, with a provisional answer after each, until one has settled.
 """
 
 import os
@@ -25,14 +26,17 @@ from cas_core.data.saved_models import (
     reference_from_hub,
 )
 from cas_core.errors import CasError, Undefined
+from cas_core.estimates.judge import Judgement
 from cas_core.estimates.references import (
     CLASS_NAMES,
+    ReferenceSample,
     files_of,
     is_judged,
-    judged_ids,
+    judge_sample,
     name_id,
-    source_sample,
+    reference_samples,
 )
+from cas_core.metrics import Share
 from cas_core.ranking.choice import candidates
 from cas_core.runs.plans import Report
 from cas_core.runs.worker_pools import Worker
@@ -55,7 +59,7 @@ from cas_core.workers import Tick, call, result_of
 DEFAULT_REFERENCES = {SIGLIP: SIGLIP_SIDE, "facebook/dinov2-small": 154}
 REFERENCES_VARIABLE = "CAS_REFERENCES"
 NO_REFERENCE = "none"
-# A few seconds of work. A GPU's request is several batches, so that their decoding can run ahead.
+# A few seconds of work for each core. A GPU gets several batches, so that decoding can run ahead.
 CPU_REQUEST_IMAGES, GPU_REQUEST_IMAGES = 16, 2048
 
 Rows = dict[int, NDArray[np.float16]]  # features by image id
@@ -92,27 +96,39 @@ def needs_judging(study: StudyReader, domain: str, typed: Sequence[str]) -> bool
 
 @dataclass(frozen=True)
 class Judging:
-    """One run's work with the references. `say` gets the lines to keep, and `report` the stage."""
+    """One run's work with the references."""
 
     study: StudyReader
     worker: Worker
     tick: Tick
-    report: Report
-    say: Report
+    report: Report  # gets the stage
+    say: Report  # gets the lines to keep
+    foretell: Report  # gets each provisional answer
 
-    def judge(self, domain: str, typed: Sequence[str]) -> None:
-        """Store the references' features of a domain, of its sources' sample and of the classes."""
+    def judge(self, domain: str, typed: Sequence[str], named: Sequence[str]) -> None:
+        """Store the references' features of a domain, of its sources' sample and of the classes.
+
+        Provisional answers are of the `named` models, or else of the best one.
+        """
         study = self.study
         folders = dict(map(self._at_hand, references_for(study, typed)))
         for learner in _one_of_each_fold(study, domain):
-            for source, rows in source_sample(study, learner, domain).groupby("domain"):
-                self._measure(folders, learner, str(source), rows)
-            rows = files_of(study, learner, domain).drop_duplicates("id")
-            rows = rows[rows["id"].isin(judged_ids(learner, rows["id"].to_numpy()))]
-            self._measure(folders, learner, domain, rows)
             for reference, folder in folders.items():
                 if reference.reads_text:
                     self._measure_names(reference, folder, learner.classes)
+            files = files_of(study, learner, domain).drop_duplicates("id")
+            models = [*map(study.learner, named)] or candidates(study, domain)
+            models = [each for each in models if each.fold == learner.fold]
+            *smaller, whole = reference_samples(study, learner, domain)
+            for sample in smaller:
+                self._measure_sample(folders, learner, domain, sample)
+                judgement = judge_sample(study, list(folders), learner, domain, sample)
+                if not sample.is_provisional and judgement.is_settled:
+                    break
+                if models and not judgement.objection and (files["y"] < 0).any():
+                    self.foretell(_provisional_answer(models, domain, sample, judgement))
+            else:
+                self._measure_sample(folders, learner, domain, whole)
         choose_references(study.folder, tuple(folders))
 
     def _at_hand(self, source: str) -> tuple[ReferenceRecord, Path]:
@@ -133,6 +149,18 @@ class Judging:
         return reference_from_hub(
             repository, announce, lambda share: self.report(f"Downloading: {share:.0%}")
         )
+
+    def _measure_sample(
+        self,
+        folders: dict[ReferenceRecord, Path],
+        learner: Learner,
+        domain: str,
+        sample: ReferenceSample,
+    ) -> None:
+        for source, rows in sample.sources.groupby("domain"):
+            self._measure(folders, learner, str(source), rows)
+        rows = files_of(self.study, learner, domain).drop_duplicates("id")
+        self._measure(folders, learner, domain, rows[rows["id"].isin(sample.ids)])
 
     def _measure(
         self,
@@ -155,7 +183,9 @@ class Judging:
 
         catalog, paths = study.catalog_of(learner, domain), rows.set_index("id")["path"]
         networks = [(path, DEFAULT_REFERENCES.get(x.source)) for x, path in folders.items()]
-        size = CPU_REQUEST_IMAGES if self.worker.device == "cpu" else GPU_REQUEST_IMAGES
+        size = GPU_REQUEST_IMAGES
+        if self.worker.device == "cpu":
+            size = CPU_REQUEST_IMAGES * self.worker.machine.threads
         for start in range(0, len(unseen), size):
             self.report(f"The references are judging {domain}: {start:,} of {len(unseen):,}")
             batch = unseen[start : start + size]
@@ -173,7 +203,8 @@ class Judging:
                     study.cache.set(f"reference-{reference.key}-{image}", row.tobytes())
         for reference, features in stored.items():
             if domain in study.assessed:  # images that have left the folder are not kept
-                features = {image: features[image] for image in ids}
+                present = features.keys() & set(study.catalog(catalog).images["id"])
+                features = {image: features[image] for image in present}
             write_image_features(features_path(study.folder, reference, domain), features)
 
     def _measure_names(
@@ -204,3 +235,18 @@ class Judging:
 
 def _one_of_each_fold(study: StudyReader, domain: str) -> list[Learner]:
     return list({learner.fold: learner for learner in candidates(study, domain)}.values())
+
+
+def _provisional_answer(
+    models: list[Learner], domain: str, sample: ReferenceSample, judgement: Judgement
+) -> str:
+    def accuracy(model: Learner) -> Share:
+        first = np.unique(model.predictions(domain).ids, return_index=True)[1]
+        return judgement.accuracy(model.fair_answers(domain)[first[: len(sample.ids)]])
+
+    best = max(map(accuracy, models))
+    who = "the best model" if models[1:] else "the model"
+    return (
+        f"On {domain}, {who} seems to be right on {best.low:.0%} to {best.high:.0%} of the "
+        f"images, judging by {len(sample.ids):,} of them."
+    )

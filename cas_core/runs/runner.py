@@ -86,7 +86,7 @@ from cas_core.study.progress import (
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.records import now
 from cas_core.study.workspace import Workspace, sweep_scratch
-from cas_core.workers import POLL_SECONDS
+from cas_core.workers import POLL_SECONDS, run_worker
 
 _RESERVE_BYTES = 2**16  # enough for a run's record
 _starting = threading.Lock()
@@ -165,7 +165,8 @@ class Runner:
                 self._update(state="running", host=socket.gethostname(), pid=os.getpid())
                 write_bytes(self._folder.reserve_path, os.urandom(_RESERVE_BYTES))
                 self._hold(held, queue)
-                self._carry_out()
+                with run_worker():
+                    self._carry_out()
             except (KeyboardInterrupt, Cancelled):
                 self._end(state="cancelled", stage="Cancelled")
                 raise
@@ -315,16 +316,22 @@ class Runner:
                 domain = named_domain(self._read(), request.judge)
                 yield str(domain), request.reference, request.learner
 
-    def _unjudged(self) -> list[tuple[str, Sequence[str]]]:
-        asked = [(domain, references) for domain, references, _ in self._new_domains()]
-        return [each for each in asked if needs_judging(self._read(), *each)]
+    def _unjudged(self) -> list[tuple[str, Sequence[str], Sequence[str]]]:
+        return [each for each in self._new_domains() if needs_judging(self._read(), *each[:2])]
 
     def _judge(self, pool: WorkerPool) -> None:
         """Without references there is no estimate, but the rest of the results stand."""
-        for domain, references in self._unjudged():
-            judging = Judging(self._read(), pool.present()[0], self._tick, self._report, self._tell)
+        for domain, references, named in self._unjudged():
+            judging = Judging(
+                self._read(),
+                pool.present()[0],
+                self._tick,
+                self._report,
+                self._tell,
+                foretell=lambda answer: self._update(provisional=answer),
+            )
             try:
-                judging.judge(domain, references)
+                judging.judge(domain, references, named)
             except Cancelled:
                 raise
             except CasError as error:
@@ -334,6 +341,7 @@ class Runner:
                     f"The references could not judge {domain!r}. {error} Run this again later, "
                     "name a copy with --reference, or measure with `cas label`."
                 )
+            self._update(provisional="")
 
     def _dispatch(self, pool: WorkerPool, jobs: list[Job], stage: str) -> None:
         work = count_work(self._study, jobs)

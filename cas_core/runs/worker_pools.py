@@ -59,7 +59,7 @@ class WorkerPool:
 def local_worker_pool(device: str | None, tick: Tick, jobs: Sequence[Job]) -> Iterator[WorkerPool]:
     """Start one worker process for each visible GPU, or several that share the CPU."""
     with ExitStack() as processes:
-        first = processes.enter_context(workers.WorkerProcess())
+        first = processes.enter_context(workers.run_worker())
         machine = result_of(first.submit(call, DescribeMachine(device)), tick)
         sharing = _side_by_side(machine, jobs)
         devices = {name: name for name in machine.devices}

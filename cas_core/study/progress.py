@@ -61,6 +61,7 @@ class RunRecord(BaseModel):
     pid: int = 0
     hardware: str = ""
     stage: str = "Starting"
+    provisional: str = ""  # an answer from the first images, which only a page may show
     learners: list[str] = []  # those with work to do
     targets: dict[str, str | None] = {}  # their held-out domains
     work: dict[str, float] = {}  # each task's weight in the run's progress

@@ -314,6 +314,8 @@ def poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> None
             st.rerun()  # the page will say what is wrong
         if run:
             st.progress(run.share, markdown_text(f"Building the study “{study}”. {run.stage}"))
+            if run.record.provisional:
+                notice("<b>Provisional.</b> {}", run.record.provisional)
 
     bar()
 

@@ -1,5 +1,6 @@
 """One checkpoint, its training images, and a new folder every week."""
 
+import re
 import shutil
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 
 from cas_core.engine import measure, references
 from cas_core.estimates.history import history_of
+from cas_core.runs import runner
 from cas_core.study.reader import read_study
 from tests.support.checkpoints import CHEAP, CLASSES, trained_elsewhere
 from tests.support.images import write_shapes
@@ -88,6 +90,30 @@ def test_one_command_gives_the_answer_and_gates_a_release(start, cas, week):
     assert "★" not in gated[0].out
     assert cas("assess", "mine", week, "--min-recall", "90%").status == 1
     assert "less than or equal to 1" in cas("assess", "mine", week, "--min-recall", 90).mistake
+
+
+def test_a_large_folder_has_provisional_answers_and_is_judged_only_until_that_settles(
+    start, week, seen, monkeypatch
+):
+    for name in CLASSES:
+        paint(week, name, 40, seed=2)
+    monkeypatch.setattr("cas_core.estimates.references._NEW_IMAGES", 140)
+    monkeypatch.setattr("cas_core.estimates.references._PROVISIONAL_IMAGES", (30,))
+    monkeypatch.setattr("cas_core.estimates.judge._LEAST_NARROWING", 0.5)
+    records = []
+    write = runner.write_record
+    monkeypatch.setattr(runner, "write_record", lambda *x: (records.append(x[1]), write(*x)))
+    outcome = start(week, "--json")
+
+    found, answers = outcome.json, {record.provisional for record in records} - {""}
+    right = [row["path"].startswith(row["predicted"]) for row in found["predictions"]]
+    low, high = map(int, re.findall(r"(\d+)%", *answers))
+    assert low <= 100 * np.mean(right) <= high
+    assert "judging by 30 of them" in answers.pop()
+    assert (records[-1].provisional, "judging by" in outcome.out + outcome.err) == ("", False)
+    assert (seen["references"], found["images"], len(right)) == (36 + 70, 70, 150)
+    doubted = [row["doubt"] > 0.5 for row in found["predictions"]]
+    assert doubted == [not each for each in right]
 
 
 def test_a_folder_that_grows_costs_only_its_new_images(start, cas, week, seen, workspace, tmp_path):

@@ -35,6 +35,14 @@ def plain_judge(references):
         total = total + (images - (sources.mean(0) + images.mean(0)) / 2) / scale @ weight
         own = images - images.mean(0)
         places.append(own / np.linalg.norm(own, axis=1)[:, None])
+    winners = total.argmax(1)
+    chance = sum(np.mean(winners == y) ** 2 for y in range(CLASSES))
+    for each in places:
+        same = [
+            winners[np.argsort(-each @ row)[1:11]] == y
+            for row, y in zip(each, winners, strict=True)
+        ]
+        each *= np.mean(same) - chance
     places = np.hstack(places)
     near = [set(np.argsort(-places @ row)[1:11]) for row in places]
     groups = [[i, *(j for j in near[i] if i in near[j])] for i in range(len(places))]
@@ -147,3 +155,16 @@ def test_remote_images_do_not_pass_for_the_absent_class_that_they_lean_to():
     found = judge(wider, SOURCE_LABELS, CLASSES)
     assert found.unknown[remote].mean() > 0.9 and found.unknown[~remote].mean() < 0.05
     assert not found.clear[remote].any()
+
+
+def test_a_reference_that_sorts_the_images_by_something_else_spoils_no_neighbourhood():
+    (good, other), _ = world()
+    colours = 3 * np.random.default_rng(1).normal(size=(8, WIDTH))
+    by_colour = other._replace(images=0.1 * other.images + colours[np.arange(200) % 8])
+    assert judge([good, by_colour], SOURCE_LABELS, CLASSES).disagreement < 0.15
+
+
+def test_more_images_are_worth_judging_only_while_the_draw_is_most_of_the_interval():
+    found = judge(world((100,) * CLASSES)[0], SOURCE_LABELS, CLASSES)
+    assert not found._replace(disagreement=0.02).is_settled
+    assert found._replace(disagreement=0.25).is_settled

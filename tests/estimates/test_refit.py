@@ -19,11 +19,11 @@ def test_from_a_blank_head_the_fit_is_logistic_regression(monkeypatch):
     monkeypatch.setattr(refitting, "_ITERATIONS", 500)
     labels = np.arange(120) % 4
     features = draw(labels) + 3 * np.random.default_rng(1).normal(size=(120, 20)).astype("f")
-    blank = Head(np.zeros((4, 20), "f"), np.zeros(4, "f"))
+    blank = np.zeros((120, 4), "f")
     head = refitting._fit_change(blank, features, np.eye(4, dtype="f")[labels], np.ones(120, "f"))
     centred = features - features.mean(0)
     inputs = np.c_[centred / np.sqrt(np.square(centred).sum(1).mean()), np.ones(120)]
-    plain = LogisticRegression(C=10, fit_intercept=False, tol=1e-8).fit(inputs, labels)
+    plain = LogisticRegression(C=50, fit_intercept=False, tol=1e-8).fit(inputs, labels)
     assert softmax(head.logits(features), axis=1) == pytest.approx(
         plain.predict_proba(inputs), abs=5e-3
     )
@@ -48,3 +48,23 @@ def test_tempering_keeps_the_answers_of_a_bold_head_and_lets_it_be_moved():
     calm = tempered(bold, features, labels)
     assert (calm.answers(features) == bold.answers(features)).all()
     assert np.diff(np.sort(calm.logits(features))[:, -2:]).mean() <= 5.001
+
+
+def test_whitening_is_the_inverse_root_of_the_damped_covariance():
+    rng = np.random.default_rng(0)
+    first, second = (rng.normal(size=(n, 12)) @ rng.normal(size=(12, 12)) for n in (50, 30))
+    covariance = first.T @ first / 50 + second.T @ second / 30
+    values, vectors = np.linalg.eigh(covariance)
+    plain = vectors / np.sqrt(1 + values / (2 * values.mean())) @ vectors.T
+    assert refitting._whitening(first, second)(np.eye(12)) == pytest.approx(plain, abs=1e-4)
+
+
+def test_it_keeps_an_absent_class_where_the_new_domain_draws_the_classes_together():
+    every, present = np.arange(400) % 4, np.arange(200) % 3
+    sources, shift = draw(every), np.eye(20)[10] * 4 + CENTRES[3] / 2
+    images, later = (0.3 * draw(y, seed=len(y)) + shift for y in (present, every))
+    old = tempered(HEAD, sources, every)
+    head = refit(old, sources, every, images, np.eye(4)[present], source_weight=2)
+    right = head.answers(later) == every
+    assert right[every == 3].mean() > 0.9
+    assert right[every < 3].mean() > 0.9

@@ -8,7 +8,7 @@ NONE = np.zeros(0, int)
 
 def trials(chances, right, count=30, draws=400):
     rng = np.random.default_rng(0)
-    samples = (Strata(*draw_strata(chances, count, rng), NONE) for _ in range(draws))
+    samples = (Strata(*draw_strata(chances, count, rng), NONE, len(chances)) for _ in range(draws))
     return np.array([corrected_mean(chances, right, [sample]) for sample in samples]).T
 
 
@@ -46,5 +46,15 @@ def test_labelling_every_image_leaves_no_doubt():
     rng = np.random.default_rng(0)
     chances, right = rng.random(40), rng.integers(2, size=40).astype(float)
     drawn, sizes = draw_strata(chances[:25], 99, rng)
-    sample = Strata(drawn, sizes, known=np.arange(25, 40))
+    sample = Strata(drawn, sizes, known=np.arange(25, 40), frame=40)
     assert corrected_mean(chances, right, [sample]) == pytest.approx((right.mean(), 0))
+
+
+def test_a_flattering_guess_about_images_that_could_not_be_drawn_does_not_enter():
+    rng = np.random.default_rng(0)
+    right = (rng.random(5000) < 0.6).astype(float)
+    chances = np.r_[right[:500], np.ones(4500)]
+    sample = Strata(*draw_strata(chances[:500], 30, rng), NONE, frame=500)
+    value, reach = corrected_mean(chances, right, [sample])
+    assert value == pytest.approx(right[:500].mean())
+    assert abs(value - right.mean()) < reach
