@@ -55,6 +55,8 @@ from tests.support.runs import tiny_request
 from tests.support.standin import NAME, Device, short_of_memory, standin_worker, transfers
 from tests.support.training import CLASSES, fold_data, small_backbone, small_spec
 
+pytestmark = pytest.mark.acceptance
+
 
 @pytest.fixture(scope="module")
 def worker():
@@ -173,7 +175,6 @@ def _keep_references_in_float32():
     references._fits_float16 = lambda _: False
 
 
-@pytest.mark.acceptance
 def test_the_whole_job_gives_the_cpus_numbers(shapes, cas, tmp_path, monkeypatch):
     new = write_shapes(shapes.parent / "new", domains="d", per_class=26, size=16, seed=1)
     rows = [f"{path},{path.parent.name}\n" for path in sorted(new.rglob("*.png"))[1:]]
@@ -258,7 +259,6 @@ def test_effects_equal_the_cpus_and_no_batch_of_ablations_waits(name, mode):
     assert waits_in_small_batches == waits, costs
 
 
-@pytest.mark.acceptance
 @pytest.mark.parametrize("name", TINY_MODELS)
 @in_worker
 def test_every_familys_effects_maps_and_knock_outs_equal_the_cpus(name):
@@ -272,7 +272,6 @@ def test_every_familys_effects_maps_and_knock_outs_equal_the_cpus(name):
     assert_close(answers(there), answers(here), 1e-3)
 
 
-@pytest.mark.acceptance
 @in_worker
 def test_a_live_module_is_measured_where_it_lies(shapes, tmp_path):
     layers = [nn.Conv2d(3, 5, 3), nn.ReLU(), nn.Conv2d(5, 4, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1)]
