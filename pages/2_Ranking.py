@@ -5,10 +5,10 @@ import streamlit as st
 from cas_core.display.text import counted
 from cas_core.runs.circuits import sources
 from pages.parts import ranking
-from pages.parts.activity import need_circuits
 from pages.parts.controls import learner_box
 from pages.parts.frame import finish_frame, page, section
 from pages.parts.new_domains import fold_or_domain_box
+from pages.parts.put_off import need_circuits
 from pages.parts.widgets import note
 
 SIDEBAR = (fold_or_domain_box, learner_box, ranking.cas_controls)

@@ -3,10 +3,10 @@
 import streamlit as st
 
 from pages.parts import drift
-from pages.parts.activity import need_compared_circuits
 from pages.parts.controls import EVERYTHING, units_box
 from pages.parts.frame import finish_frame, page, section
 from pages.parts.links import hold
+from pages.parts.put_off import need_compared_circuits
 
 with page("Drift", (units_box, *EVERYTHING), figures_first=True) as chosen:
     need_compared_circuits(chosen)

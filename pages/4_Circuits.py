@@ -5,13 +5,13 @@ import streamlit as st
 from cas_core.circuits.explanation import Explanation, explanation
 from cas_core.display.text import message
 from cas_core.errors import Undefined
-from pages.parts.activity import need_compared_circuits
 from pages.parts.advised import falling_domain
 from pages.parts.circuits import circuits_view
 from pages.parts.controls import ONE_CLASS, SLIDERS, other_class_box, units_box
 from pages.parts.frame import page
 from pages.parts.links import bound, change, hold
 from pages.parts.new_domains import offer_judging
+from pages.parts.put_off import need_compared_circuits
 from pages.parts.selection import Selection
 from pages.parts.story import story_view
 from pages.parts.widgets import note

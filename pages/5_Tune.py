@@ -4,7 +4,6 @@ import streamlit as st
 
 from cas_core.runs.circuits import sources
 from pages.parts import tune
-from pages.parts.activity import need_circuits, need_compared_circuits
 from pages.parts.controls import (
     SLIDERS,
     SUBJECT,
@@ -16,6 +15,7 @@ from pages.parts.controls import (
 from pages.parts.frame import finish_frame, page, section
 from pages.parts.links import hold
 from pages.parts.previews import Previews
+from pages.parts.put_off import need_circuits, need_compared_circuits
 
 with page("Tune", (units_box, *SUBJECT, kernel_box), figures_first=True) as chosen:
     if not need_compared_circuits(chosen) and tune.is_ranked(chosen):

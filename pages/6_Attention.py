@@ -2,13 +2,13 @@
 
 import streamlit as st
 
-from pages.parts.activity import need_circuits
 from pages.parts.attention import CIRCUIT, Slots, maps_view, read_state, sidebar, toolbar
 from pages.parts.cirl import cirl_view
 from pages.parts.controls import class_box, learner_box, target_box
 from pages.parts.examples import numbers_only
 from pages.parts.frame import page
 from pages.parts.links import choice
+from pages.parts.put_off import need_circuits
 from pages.parts.widgets import finding
 
 VIEWS = {"Maps": maps_view, "CIRL": cirl_view}

@@ -4,7 +4,6 @@ import streamlit as st
 
 from cas_core.runs.circuits import everywhere, sources
 from pages.parts import evidence
-from pages.parts.activity import need_circuits
 from pages.parts.controls import (
     SLIDERS,
     kernel_box,
@@ -14,6 +13,7 @@ from pages.parts.controls import (
 )
 from pages.parts.frame import page
 from pages.parts.links import choice
+from pages.parts.put_off import need_circuits
 
 BACK_TESTS = {
     "Scores": evidence.scores,

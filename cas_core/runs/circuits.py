@@ -3,7 +3,7 @@
 An answer needs no circuit, and circuits cost ten times as much. So `cas assess`, `cas repair` and
 `cas add-model` leave them out. Whatever reads circuits first asks `circuits_request` for the run
 that measures those that it lacks: commands and Python through `runner.with_circuits`, and pages
-through `activity.need_circuits`.
+through `pages/parts/put_off.py`.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence

@@ -79,6 +79,7 @@ from cas_core.study.progress import (
     StudyHeld,
     duration_words,
     holding,
+    make_way,
     progress_bar,
     runs_of,
     status_of,
@@ -108,10 +109,13 @@ class Cancelled(CasError):
     """Someone asked the run to stop."""
 
 
-def new_run(workspace: Workspace, requests: Sequence[Request], resumes: bool = False) -> RunFolder:
-    """Record requests for one study, to be carried out together, now or from any other folder."""
+def new_run(workspace: Workspace, requests: Sequence[Request], **fields: Any) -> RunFolder:
+    """Record requests for one study, to be carried out together, now or from any other folder.
+
+    `fields` are further ones of its `RunRecord`.
+    """
     folder = RunFolder.new(workspace, workspace.spelled(requests[0].study))
-    write_record(folder.record_path, RunRecord(requests=_recorded(requests), resumes=resumes))
+    write_record(folder.record_path, RunRecord(requests=_recorded(requests), **fields))
     return folder
 
 
@@ -469,6 +473,13 @@ def start_run(workspace: Workspace, *requests: Request) -> RunFolder:
     return _start(workspace, requests, resumes=False)
 
 
+def start_in_background(workspace: Workspace, request: CircuitsRequest) -> RunFolder:
+    """Start a run that gives way to all other work on its study, in place of any earlier one."""
+    with _starting:
+        make_way(workspace, request.study)
+        return _launch(workspace, new_run(workspace, [request], background=True))
+
+
 def resume(workspace: Workspace, run: RunStatus) -> RunFolder:
     """Start a run's requests again: what it finished is skipped, and what failed is tried again.
 
@@ -487,7 +498,7 @@ def _start(workspace: Workspace, requests: Sequence[Request], resumes: bool) -> 
         for run in runs_of(workspace, study):
             if run.active and run.record.requests == asked and not run.folder.is_cancelled():
                 return run.folder
-        return _launch(workspace, new_run(workspace, requests, resumes))
+        return _launch(workspace, new_run(workspace, requests, resumes=resumes))
 
 
 def _launch(workspace: Workspace, folder: RunFolder) -> RunFolder:
@@ -512,12 +523,16 @@ def _launch(workspace: Workspace, folder: RunFolder) -> RunFolder:
 
 def _run_as_launched(workspace: Workspace, folder: RunFolder) -> None:
     pickle.load(sys.stdin.buffer).unpack()
-    if isinstance(requests_of(folder.record())[0], DemoRequest) and hasattr(os, "nice"):
-        os.nice(10)  # it builds while its user looks at something else
+    record = folder.record()
+    if hasattr(os, "nice") and (record.background or record.requests[0].verb == DemoRequest.verb):
+        os.nice(10)  # it works while its user looks at something else
     try:
         Runner(workspace, folder, say=partial(print, flush=True)).run(queue=True)
     except CasError as error:
         sys.exit(str(error))
+    finally:
+        if folder.has_given_way():
+            folder.discard()
 
 
 if __name__ == "__main__":

@@ -3,6 +3,9 @@
 The files name paths and processes, so they lie in the workspace and not in the study. The run's own
 process writes its record, each worker its task's progress, and anyone may ask it to stop. A lock
 that the run holds tells a live run from a dead one.
+
+One process at a time holds a study. A background run, which only measures circuits for the pages,
+gives way to any other: it ends, and leaves no record.
 """
 
 import secrets
@@ -36,6 +39,7 @@ _LAUNCH = timedelta(seconds=60)
 _SETTLED_SHARE, _SETTLED_SECONDS = 0.03, 60
 _LEAST_SHARE = 1e-6  # below it, no step has ended yet
 _LONGEST_SECONDS = 100 * 365 * 86_400  # far more would overflow a `timedelta`
+_GIVING_WAY_SECONDS = 30  # it takes under one, unless the machine is very busy
 _BAR = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
 _SECONDS_BETWEEN_LINES = 10  # of progress in a log
 
@@ -52,6 +56,7 @@ class RunRecord(BaseModel):
 
     requests: list[Requested]
     resumes: bool = False  # it was started to finish an earlier run, and for nothing new
+    background: bool = False  # it gives way to whatever else wants the study
     needs_consent: bool = False  # it ended because it would have had to train new models
     state: Literal["starting", "running", "done", "failed", "cancelled"] = "starting"
     started: datetime = Field(default_factory=now)
@@ -156,6 +161,16 @@ class RunFolder:
     def is_cancelled(self) -> bool:
         """Return whether it has been asked to stop."""
         return (self.path / "cancel").exists()
+
+    def give_way(self) -> None:
+        """Ask the run to stop, and leave it out of the study's runs from now on."""
+        with suppress(FileNotFoundError):
+            (self.path / "gave-way").touch()
+            self.cancel()
+
+    def has_given_way(self) -> bool:
+        """Return whether it was stopped for other work."""
+        return (self.path / "gave-way").exists()
 
     def dismiss(self) -> None:
         """Note that its user has seen it fail, so that pages need not say so again."""
@@ -321,7 +336,8 @@ def _statuses(records: Iterable[Path]) -> list[RunStatus]:
     found = []
     for path in sorted(records, key=lambda path: path.parent.name, reverse=True):
         with suppress(FileNotFoundError, DamagedFile):  # a run's record is no result
-            found.append(status_of(RunFolder(path.parent)))
+            if not (folder := RunFolder(path.parent)).has_given_way():
+                found.append(status_of(folder))
     return found
 
 
@@ -329,11 +345,21 @@ class StudyHeld(CasError):
     """Another process is working on the study."""
 
 
+def make_way(workspace: Workspace, study: str) -> bool:
+    """Have a study's background runs give way, and return whether there were any."""
+    runs = [run for run in runs_of(workspace, study) if run.active and run.record.background]
+    for run in runs:
+        run.folder.give_way()
+    return bool(runs)
+
+
 @contextmanager
 def holding(workspace: Workspace, study: str, asker: RunFolder | None = None) -> Iterator[None]:
     """Hold a study for the block, or raise `StudyHeld`, which says who does."""
+    comes_first = asker is None or not asker.record().background
+    patience = _GIVING_WAY_SECONDS if comes_first and make_way(workspace, study) else 0
     try:
-        lock = workspace.study_lock(study).acquire(blocking=False)
+        lock = workspace.study_lock(study).acquire(timeout=patience)
     except Timeout:
         holder = "another run"
         for run in runs_of(workspace, study):  # the earliest holds it, and the others wait

@@ -5,27 +5,23 @@ there is news.
 """
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
-from itertools import takewhile
 
 import streamlit as st
 
-from cas_core.display.text import counted, listed, markdown_text, message
+from cas_core.display.text import counted, markdown_text, message
 from cas_core.errors import CasError
-from cas_core.runs.circuits import Domains, circuits_request
 from cas_core.runs.runner import requests_of, resume, start_run
-from cas_core.settings.names import Units
 from cas_core.settings.requests import (
     AssessRequest,
-    CircuitsRequest,
     ExtendRequest,
     MendRequest,
     Request,
 )
 from cas_core.study.damage import damage_notice
-from cas_core.study.learner import Learner, extent, stage_of, stages
+from cas_core.study.learner import extent, stage_of, stages
 from cas_core.study.pools import NO_TARGET
 from cas_core.study.progress import RunFolder, RunStatus, runs_of
 from cas_core.study.reader import StudyReader, read_study
@@ -35,7 +31,6 @@ from pages.parts.selection import Selection
 from pages.parts.widgets import finding, note, notice, say, warning
 
 _POLL_SECONDS = 2
-_MOST_TABLES_UNASKED = 6  # models times domains: one model's, or two on three sources
 
 
 def hide_page_from_workers() -> None:
@@ -84,8 +79,8 @@ def first_wait() -> None:
 
 
 def is_running(workspace: Workspace, study: str) -> bool:
-    """Return whether a run of this study is starting or at work."""
-    return any(run.active for run in runs_of(workspace, study))
+    """Return whether a run of this study is starting or at work, but for one that gives way."""
+    return any(run.active and not run.record.background for run in runs_of(workspace, study))
 
 
 def follow(study: StudyReader) -> None:
@@ -222,56 +217,6 @@ def offer_backbone(chosen: Selection, page: str) -> None:
         link(chosen, page, "See the adapters' circuits", units=None)
 
 
-def need_compared_circuits(chosen: Selection) -> bool:
-    """Call `need_circuits` for the chosen model, in the domains that the page compares."""
-    units = chosen.setting.units
-    if not chosen.learner.effects_in(units):  # the first of a backbone's are `offer_backbone`'s
-        units = "adapter"
-    return need_circuits(chosen, [chosen.learner], lambda _: chosen.drift.domains, units)
-
-
-def need_circuits(
-    chosen: Selection, learners: Iterable[Learner], domains: Domains, units: Units = "adapter"
-) -> bool:
-    """Have the put-off circuits measured that a page shows, and return whether there are any.
-
-    A short run starts by itself. A longer one is offered, as is one that has already been tried.
-    """
-    study, workspace = chosen.study, chosen.workspace
-    request = circuits_request(study, learners, domains, units)
-    if request is None:
-        return False
-    is_short = len(request.learner) * len(request.domain) <= _MOST_TABLES_UNASKED
-    if is_running(workspace, study.name):
-        note("Some [[circuit|circuits]] are still to be measured. They will appear by themselves.")
-    elif may_start_runs() and is_short and not _was_tried(workspace, request):
-        start(workspace, [request])
-        note("The [[circuit|circuits]] are being measured. They will appear by themselves.")
-        poll(workspace, study.name, lambda: False)
-    else:
-        offer_circuits(workspace, request)
-    return True
-
-
-def offer_circuits(workspace: Workspace, request: CircuitsRequest) -> None:
-    """Say which circuits were put off, and offer to measure them."""
-    with st.container(horizontal=True, vertical_alignment="center"):
-        notice(
-            "The [[circuit|circuits]] of {} in {} have not been measured yet.",
-            counted(len(request.learner), "model"),
-            listed(request.domain, 4),
-        )
-        offer(workspace, [request], "Measure the circuits")
-
-
-def _was_tried(workspace: Workspace, request: CircuitsRequest) -> bool:
-    """Return whether this run has failed or been cancelled since other work was last done."""
-    latest = takewhile(
-        lambda run: run.record.requests[0].verb == request.verb, runs_of(workspace, request.study)
-    )
-    return any(requests_of(run.record) == [request] for run in latest)
-
-
 def offer(workspace: Workspace, requests: Sequence[Request], label: str) -> None:
     """Draw a button that starts a run, unless the dashboard is read-only or is presenting."""
     if _lacks_the_means(workspace, requests[0]):
@@ -301,7 +246,7 @@ def _lacks_the_means(workspace: Workspace, request: Request) -> bool:
 
 def poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> None:
     """Show the study's active run, and draw the page anew when it has news, starts or ends."""
-    was_running = is_running(workspace, study)
+    was_running = any(run.active for run in runs_of(workspace, study))
 
     @st.fragment(run_every=_POLL_SECONDS)
     def bar() -> None:
@@ -313,7 +258,8 @@ def poll(workspace: Workspace, study: str, has_news: Callable[[], bool]) -> None
         except CasError:
             st.rerun()  # the page will say what is wrong
         if run:
-            st.progress(run.share, markdown_text(f"Building the study “{study}”. {run.stage}"))
+            opening = "" if run.record.background else f"Building the study “{study}”. "
+            st.progress(run.share, markdown_text(opening + run.stage))
             if run.record.provisional:
                 notice("<b>Provisional.</b> {}", run.record.provisional)
 

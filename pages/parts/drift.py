@@ -76,8 +76,8 @@ def read_state(chosen: Selection) -> DriftState:
     try:
         _ = chosen.drift.matrix
     except Undefined as missing:
-        if response is None:
-            raise
+        if why_no_response:
+            raise Undefined(" ".join(dict.fromkeys([str(missing), why_no_response]))) from None
         why_no_similarity = str(missing)
     return DriftState(chosen, response, why_no_response, why_no_similarity, Previews(chosen))
 

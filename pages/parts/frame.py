@@ -24,6 +24,7 @@ from pages.parts.controls import EVERYTHING, Control, units_box
 from pages.parts.examples import furnish, introduce
 from pages.parts.links import HOME, PRESENT, begin_run, bound, modes, navigation, read_only
 from pages.parts.meter import metered
+from pages.parts.put_off import measure_when_idle
 from pages.parts.selection import Selection, select
 from pages.parts.tour import tour_bar
 from pages.parts.widgets import finding, notice, say, warning
@@ -95,6 +96,7 @@ def page(
             activity.offer_more(chosen)
             activity.offer_backbone(chosen, name)
     draw_controls()
+    measure_when_idle(chosen)
     if not named:  # a file's contents are verified only when the page reads them
         with notices:
             activity.name_damage(chosen.study)

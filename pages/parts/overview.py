@@ -24,11 +24,11 @@ from cas_core.settings.measurements import Setting
 from cas_core.study.domains import new_domains
 from cas_core.study.learner import stages
 from cas_core.study.reader import StudyReader
-from pages.parts.activity import offer_circuits
 from pages.parts.charts import chart
 from pages.parts.examples import rebuilding
 from pages.parts.links import bound, link, modes, read_only
 from pages.parts.new_domains import offer_judging
+from pages.parts.put_off import offer_circuits
 from pages.parts.repair import model_downloads
 from pages.parts.selection import Selection
 from pages.parts.widgets import file_button, finding, heading, note, say, warning

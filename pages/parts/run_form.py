@@ -24,8 +24,9 @@ from cas_core.settings.objectives import OBJECTIVES, objective_label
 from cas_core.settings.plugins import admitted_factory
 from cas_core.settings.pools import learner_specs
 from cas_core.settings.requests import AddModelRequest, DemoRequest, Request, RunRequest
-from cas_core.study.progress import RunFolder, runs_of
+from cas_core.study.progress import RunFolder
 from cas_core.study.workspace import Workspace, study_name_like
+from pages.parts.activity import is_running
 from pages.parts.forms import describe, named_data, scanned_data
 from pages.parts.frame import section
 from pages.parts.widgets import finding, heading, note, notice, say
@@ -250,7 +251,7 @@ def _offer(workspace: Workspace, request: RunRequest | AddModelRequest, catalog:
         say("It adds and measures <b>{}</b>.", counted(len(request.checkpoint), "model"))
         has_work = True
     if has_work:
-        if any(run.active for run in runs_of(workspace, name)):
+        if is_running(workspace, name):
             notice("<b>{}</b> is running. This run will wait its turn.", name)
         elif name in workspace.study_names():
             notice("This adds to <b>{}</b>. What the study holds is kept.", name)
