@@ -1,10 +1,9 @@
 """The statistics that several features share: accuracy, calibration and rank correlation.
 
-Even `cas rank` needs them, so they do without `scipy.stats` and `scipy.optimize`, which take over a
-second to import. Tests hold them equal to SciPy's.
+Even `cas rank` needs them, so they do without `scipy.stats`, which takes a second to import. Tests
+hold them equal to SciPy's.
 """
 
-from bisect import bisect
 from collections.abc import Sequence
 from math import sqrt
 from statistics import NormalDist
@@ -27,7 +26,6 @@ COVERAGE = 0.9  # of every interval around an accuracy
 Z_90 = NormalDist().inv_cdf((1 + COVERAGE) / 2)
 SIGNIFICANCE = 0.05  # of every test
 _MOST_CALIBRATING = 500  # images of a domain, which are plenty for one parameter
-_STEPS_AN_E_FOLD = 10**5  # of the scales that calibration chooses from, e⁻⁶ to e⁴
 _BOOTSTRAP_DRAWS = 2000
 
 
@@ -133,24 +131,19 @@ def calibrating_scale(domains: Sequence[Labelled]) -> float:
     Each domain has logits z [n, c] and labels y [n]. This is temperature scaling (Guo et al.,
     2017). That domains count alike is ours.
     """
-    from scipy.special import softmax
+    from scipy.optimize import minimize_scalar
 
     samples = []
     for logits, labels in domains:
         rows = np.flatnonzero(labels >= 0)
         if len(rows):
             rows = rows[:: int(np.ceil(len(rows) / _MOST_CALIBRATING))]
-            samples.append((logits[rows].astype(np.float64), labels[rows]))
+            samples.append((logits[rows], labels[rows]))
 
-    def is_too_bold(step: int) -> bool:
-        scale, slope = np.exp(step / _STEPS_AN_E_FOLD), 0.0
-        for z, y in samples:
-            slope += np.vecdot(softmax(scale * z, axis=1), z - z[range(len(y)), y, None]).mean()
-        return slope > 0
+    def loss(log_scale: float) -> float:
+        return -sum(log_probabilities(np.exp(log_scale) * z, y).mean() for z, y in samples)
 
-    # The loss is convex in s, so the sign of its slope finds the minimum by bisection.
-    steps = range(-6 * _STEPS_AN_E_FOLD, 4 * _STEPS_AN_E_FOLD)
-    return float(np.exp((steps.start + bisect(steps, False, key=is_too_bold)) / _STEPS_AN_E_FOLD))
+    return float(np.exp(minimize_scalar(loss, bounds=(-6, 4), method="bounded").x))
 
 
 class Correlation(NamedTuple):

@@ -47,7 +47,6 @@ def robustness(domains: Sequence[RestyledLogits]) -> float:
     return float(np.mean(scores))
 
 
-@cached()
 def recommended(learner: Learner) -> float:
     """Return a model's `robustness` on its sources."""
     if repaired := learner.record.repaired:
@@ -56,6 +55,11 @@ def recommended(learner: Learner) -> float:
         raise Undefined(doubt)
     if (stored := learner.stored_statistic("recommended.score")) is not None:
         return float(stored)
+    return float(_on_sources(learner))
+
+
+@cached(disk=True)  # so that a command need not import the optimiser
+def _on_sources(learner: Learner) -> np.ndarray:
     domains = []
     for source in learner.fold.sources:
         images = image_set(learner.fold, source)
@@ -65,4 +69,4 @@ def recommended(learner: Learner) -> float:
         domains.append(
             RestyledLogits(plain.labels[known], plain.logits[known], restyled.logits[known])
         )
-    return robustness(domains)
+    return np.array(robustness(domains))

@@ -6,7 +6,6 @@ is ever served from a file that has changed.
 """
 
 import hashlib
-import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from copy import copy
@@ -36,7 +35,6 @@ _LIMIT = 450 * 2**20  # bytes for each of the two shelves in memory
 _LARGE = 16 * 2**20  # from this size on, a value goes to the shelf for large ones
 _OVERHEAD = 1024  # about what an entry takes beside its arrays
 _BYTES_AN_EDGE = 500  # of a networkx graph
-_WORTH_STORING_SECONDS = 0.02  # a quicker result is computed about as fast as it is read
 _ONLY = ""  # the name on disk of an array that stands alone
 
 
@@ -84,7 +82,7 @@ def cached(
     The arguments must determine the result. They count by value, or by their `cache_key`: that of
     a `Learner` changes with any of its files, and a `Stamp` stands for just one file.
 
-    With `disk`, a slow result outlives the process. It must be an array or a dict of arrays, and
+    With `disk`, the result outlives the process. It must be an array or a dict of arrays, and
     the first argument must be a `DerivedCache` or hold one as `cache`.
     """
 
@@ -174,17 +172,15 @@ def _keep(key: Hashable, value: Any) -> _Entry:
 
 
 def _stored(holder: Any, key: str, compute: Callable[[], Any]) -> Any:
-    """Return a result from the derived cache, or compute it and store it if that was slow."""
+    """Return a result from the derived cache, or compute it and store it."""
     cache = holder if isinstance(holder, DerivedCache) else holder.cache
     if (content := cache.get(key)) is not None:
         with suppress(SafetensorError):
             arrays = load(content)
             return arrays.get(_ONLY, arrays)
-    started = time.monotonic()
     value = compute()
-    if time.monotonic() - started >= _WORTH_STORING_SECONDS:
-        arrays = value if isinstance(value, dict) else {_ONLY: value}
-        cache.set(key, save({name: np.asarray(x, order="C") for name, x in arrays.items()}))
+    arrays = value if isinstance(value, dict) else {_ONLY: value}
+    cache.set(key, save({name: np.asarray(x, order="C") for name, x in arrays.items()}))
     return value
 
 

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+from cas_core import open_study
+
 SLOW = {"torch", "streamlit", "sklearn", "networkx", "matplotlib", "pyvis", "grakel", "ot"}
 SLOW |= {"scipy.stats", "scipy.optimize", "scipy.sparse", "scipy.linalg"}
 COMMANDS = """
@@ -16,6 +18,7 @@ print(*sys.modules)
 
 
 def test_commands_that_only_read_import_no_slow_library(demo_workspace):
+    open_study("demo", demo_workspace.path).ranking()  # the first one fits a temperature
     command = [sys.executable, "-c", COMMANDS, demo_workspace.path]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = set(done.stdout.splitlines()[-1].split())

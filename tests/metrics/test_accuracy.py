@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 from scipy.stats import binomtest
 from sklearn import metrics
 
 from cas_core.errors import Undefined
-from cas_core.metrics import accuracy, calibrating_scale, confusion, counted_share
+from cas_core.metrics import accuracy, confusion, counted_share
 
 
 def test_equals_scikit_learn():
@@ -37,16 +35,3 @@ def test_no_labels_give_a_reason():
 def test_wilsons_interval_equals_scipys(right, images):
     expected = binomtest(right, images).proportion_ci(0.9, method="wilson")
     assert counted_share(right, images) == pytest.approx((right / images, *expected), abs=1e-12)
-
-
-@pytest.mark.parametrize("lead", [-1, 0.5, 3])
-def test_the_calibrating_scale_equals_scipys_minimum(lead):
-    rng = np.random.default_rng(0)
-    labels = [rng.integers(5, size=images) for images in (40, 300)]
-    domains = [(rng.normal(size=(len(y), 5)) + lead * np.eye(5)[y], y) for y in labels]
-
-    def loss(log):
-        return -sum(log_softmax(np.exp(log) * z, 1)[range(len(y)), y].mean() for z, y in domains)
-
-    best = minimize_scalar(loss, bounds=(-6, 4), method="bounded").x
-    assert np.log(calibrating_scale(domains)) == pytest.approx(best, abs=1e-4)

@@ -67,8 +67,7 @@ def test_pages_offer_it_and_name_one_that_fails(planted, workspace, cas, run_pag
     assert "The kernel 'broken' failed" in said(app)
 
 
-def test_an_edited_file_is_never_served_from_the_disk(planted, cas, plugin, monkeypatch):
-    monkeypatch.setattr("cas_core.study.memo._WORTH_STORING_SECONDS", 0)
+def test_an_edited_file_is_never_served_from_the_disk(planted, cas, plugin):
     for value in (0.25, 0.5):
         file = plugin(f"import cas_core\ncas_core.register_kernel('mine')(lambda a, b: {value})")
         rows = cas("rank", "planted", "--kernel", "mine", "--plugin", file, "--json").json

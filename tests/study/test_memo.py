@@ -20,7 +20,6 @@ def forget(monkeypatch):
         for shelf in ("_small", "_large"):
             monkeypatch.setattr(memo, shelf, LRUCache(2_500_000, lambda entry: entry.size))
 
-    monkeypatch.setattr(memo, "_WORTH_STORING_SECONDS", 0)
     empty()
     return empty
 
