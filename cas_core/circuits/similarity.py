@@ -28,7 +28,7 @@ from cas_core.study.effects import (
     halves_of_groups,
     prune,
 )
-from cas_core.study.learner import Learner
+from cas_core.study.learner import Learner, outline
 from cas_core.study.measurements import read_table
 from cas_core.study.memo import Stamp, cached
 
@@ -173,7 +173,7 @@ def cut(
     if groups is None and file.size > _READ_ONCE_BYTES and 2 * k <= (table.k_max or 2 * k):
         for half in halves_of_groups(table):  # the noise floor will ask for them
             cut(file, half, k, epsilon)
-    return prune(table, k, epsilon, groups), group_shares(table, groups).sum(axis=0) > 0
+    return prune(table, k, epsilon, groups), group_shares(outline(file), groups).sum(axis=0) > 0
 
 
 @cached(disk=True)

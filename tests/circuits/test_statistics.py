@@ -71,18 +71,19 @@ def test_only_a_featured_learner_has_noise_at_another_setting(studies):
     assert all("only for K = 30" in reason for reason in reasons.values() if reason)
 
 
-@pytest.mark.parametrize(("k", "most"), [(30, 2), (40, 1)])
-def test_drift_reads_a_table_once_for_circuits_and_once_for_noise(workspace, monkeypatch, k, most):
+@pytest.mark.parametrize("k", [30, 40])
+def test_drift_reads_a_large_table_once_for_circuits_and_noise(workspace, monkeypatch, k):
     write_study(workspace, classes=20, learners=1, widths=(96, 96))
     learner, paths = read_study(workspace, "planted").learners[0], []
     size = learner.find("effects", "art").size
     monkeypatch.setattr(memo, "_LARGE", size // 2)
     monkeypatch.setattr(memo, "_large", LRUCache(1.5 * size, lambda entry: entry.size))
+    monkeypatch.setattr("cas_core.circuits.similarity._READ_ONCE_BYTES", size // 2)
     read = measurements.read_arrays
     monkeypatch.setattr(measurements, "read_arrays", lambda path: paths.append(path) or read(path))
     drift = Drift(learner, Setting(k=k))
     assert len(drift.table) == 20 and (drift.why_no_floor is None) == (k == 30)
-    assert [n for path, n in Counter(paths).items() if "effects" in path.name] == [most] * 3
+    assert [n for path, n in Counter(paths).items() if "effects" in path.name] == [1] * 3
 
 
 @pytest.mark.acceptance
