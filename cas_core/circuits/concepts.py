@@ -43,7 +43,7 @@ from cas_core.study.reader import StudyReader
 from cas_core.workers import address_of, ask
 
 Item = TypeVar("Item")
-Progress = Callable[[str, float], None]  # hears a stage, and the share of all work that is done
+StageProgress = Callable[[str, float], None]  # hears a stage, and the share that is done
 
 NAMES_VARIABLE = "CAS_CONCEPT_NAMES"  # set it to 0, and SigLIP is neither fetched nor run
 _FITTED_IMAGES = 600  # half of them from the new domain
@@ -70,7 +70,7 @@ def wants_names() -> bool:
 
 
 def learn_concepts(
-    study: StudyReader, learner: Learner, domain: str, progress: Progress
+    study: StudyReader, learner: Learner, domain: str, progress: StageProgress
 ) -> str | None:
     """Learn and name a model's concepts, as far as that is not done. Return why names failed."""
     path = concepts_path(study, learner, domain)
@@ -106,7 +106,9 @@ def explained_in(found: Explanation, units: str | None) -> tuple[Explanation, st
     return explanation(study, learner, domain, found.cls, kind), remark
 
 
-def _measured(study: StudyReader, learner: Learner, domain: str, progress: Progress) -> Concepts:
+def _measured(
+    study: StudyReader, learner: Learner, domain: str, progress: StageProgress
+) -> Concepts:
     reason = why_not_learnable(study, learner, domain)
     if reason:
         raise Undefined(reason)
@@ -176,7 +178,7 @@ def _pool_of_crops(values: Floats, peaks: NDArray[np.uint8], weight: Floats) -> 
 
 
 def _with_embeddings(
-    study: StudyReader, learner: Learner, concepts: Concepts, progress: Progress
+    study: StudyReader, learner: Learner, concepts: Concepts, progress: StageProgress
 ) -> Concepts:
     batches, answers = list(_batches(concepts.measured["crops"].tolist(), _CROPS_A_REQUEST)), []
     for done, batch in enumerate(batches):

@@ -28,8 +28,9 @@ from cas_core.circuits.vocabulary import (
     vocabulary_of,
 )
 from cas_core.errors import Undefined
+from cas_core.metrics import Floats
 from cas_core.settings.names import normalise
-from cas_core.study.concepts import Concepts, Floats, concepts_of
+from cas_core.study.concepts import Concepts, concepts_of
 from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader
 

@@ -88,17 +88,19 @@ class Part(NamedTuple):
     groups: tuple[int, ...] | None = None
 
 
-Images = str | ImageSet | Part
+SomeImages = str | ImageSet | Part
 Selected = tuple[Stamp, tuple[int, ...] | None]  # an effect table, and some of its groups
 
 
-def circuits_of(learner: Learner, images: Images, setting: Setting) -> Circuits:
+def circuits_of(learner: Learner, images: SomeImages, setting: Setting) -> Circuits:
     """Return every class's circuit on these images."""
     with remedy_for(learner, setting):
         return cut(*_selected(learner, images, setting), setting.k, setting.epsilon)[0]
 
 
-def similarity_matrix(learner: Learner, first: Images, second: Images, setting: Setting) -> Matrix:
+def similarity_matrix(
+    learner: Learner, first: SomeImages, second: SomeImages, setting: Setting
+) -> Matrix:
     """Return S, with NaN in the row or column of a class that has no image there."""
     rows, columns = (_selected(learner, images, setting) for images in (first, second))
     with remedy_for(learner, setting):
@@ -159,7 +161,7 @@ def _source_matrices(learner: Learner, setting: Setting) -> list[Matrix]:
     return [similarity_matrix(learner, *pair, setting) for pair in learner.source_pairs]
 
 
-def _selected(learner: Learner, images: Images, setting: Setting) -> Selected:
+def _selected(learner: Learner, images: SomeImages, setting: Setting) -> Selected:
     part = images if isinstance(images, Part) else Part(images)
     return learner.effects_file(part.images, setting), part.groups
 

@@ -60,7 +60,7 @@ _PANELS: list[tuple[str, dict[str, Any], list[tuple[str, str, str, str]]]] = [
 ]
 
 
-class Step(NamedTuple):
+class CurvePoint(NamedTuple):
     """One point of a curve."""
 
     value: float  # of the slider
@@ -77,20 +77,24 @@ def measured_ks(learner: Learner, setting: Setting) -> list[int]:
 
 def steps_along(
     slider: Slider, fold: FoldResults, learner: Learner, setting: Setting
-) -> list[Step]:
+) -> list[CurvePoint]:
     """Return the points along a slider, the present one among them. Each r is another model."""
     if slider == "r":
         twins = by_ratio(fold, learner)
         if not twins:
             raise Undefined("This model has no adapters, and so no r.")
-        return [Step(ratio, twins[ratio], setting) for ratio in sorted(twins)]
+        return [CurvePoint(ratio, twins[ratio], setting) for ratio in sorted(twins)]
     usual = measured_ks(learner, setting) if slider == "k" else _EPSILONS
     values = sorted({*usual, getattr(setting, slider)})
-    return [Step(value, learner, setting.replace(**{slider: value})) for value in values]
+    return [CurvePoint(value, learner, setting.replace(**{slider: value})) for value in values]
 
 
 def curve_table(
-    slider: Slider, fold: FoldResults, learner: Learner, setting: Setting, steps: Iterable[Step]
+    slider: Slider,
+    fold: FoldResults,
+    learner: Learner,
+    setting: Setting,
+    steps: Iterable[CurvePoint],
 ) -> pd.DataFrame:
     """Return a row for each step, with the `reason` for any number that it lacks.
 

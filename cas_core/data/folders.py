@@ -25,7 +25,7 @@ _LEVELS = ("domain", "class", "split", "group", "*", "image")
 _SAYS_NOTHING = re.compile(r"(train|val|test)?_?(images?|imgs?|data)?", re.IGNORECASE)
 
 
-class Place(NamedTuple):
+class FolderMeaning(NamedTuple):
     """What a folder's path says of the images in it."""
 
     names: Folder  # the domain and the class, if all is well
@@ -61,7 +61,7 @@ def read_folders(tree: Tree, pattern: str | None = None) -> Listing:
     return Listing(tree.root, rows, layout, tuple(problems), notes)
 
 
-def find_places(sizes: Mapping[Folder, int]) -> dict[Folder, Place]:
+def find_places(sizes: Mapping[Folder, int]) -> dict[Folder, FolderMeaning]:
     """Return the split of each folder and the names that tell it apart, given its image count."""
     above_splits = {parent for parent, names in _children(sizes).items() if _are_splits(names)}
     bare, splits = {}, {}
@@ -74,11 +74,12 @@ def find_places(sizes: Mapping[Folder, int]) -> dict[Folder, Place]:
     inner = _unwrapped(bare, sizes)
     children = _children(inner.values())
     return {
-        folder: Place(_telling(names, children), splits[folder]) for folder, names in inner.items()
+        folder: FolderMeaning(_telling(names, children), splits[folder])
+        for folder, names in inner.items()
     }
 
 
-def places_by_pattern(sizes: Mapping[Folder, int], pattern: str) -> dict[Folder, Place]:
+def places_by_pattern(sizes: Mapping[Folder, int], pattern: str) -> dict[Folder, FolderMeaning]:
     """Return the place of each folder by a pattern such as `class/split/domain`."""
     words = pattern.replace("\\", "/").strip("/").split("/")
     roles = [choose("level", word, _LEVELS) for word in words]
@@ -86,13 +87,15 @@ def places_by_pattern(sizes: Mapping[Folder, int], pattern: str) -> dict[Folder,
         roles.pop()
     if roles.count("class") != 1 or roles.count("domain") > 1:
         raise CasError(f"--layout {pattern} must name the class, and any domain, once each.")
-    places = dict.fromkeys(sizes, Place(()))
+    places = dict.fromkeys(sizes, FolderMeaning(()))
     for folder, names in _unwrapped({name: name for name in sizes}, sizes, len(roles)).items():
         if len(names) >= len(roles):
             level = dict(zip(roles, names, strict=False))
             split = choose("split", level["split"], SPLIT_WORDS) if "split" in level else ""
             telling = tuple(level[role] for role in ("domain", "class") if role in level)
-            places[folder] = Place(telling, SPLIT_WORDS.get(split, ""), level.get("group", ""))
+            places[folder] = FolderMeaning(
+                telling, SPLIT_WORDS.get(split, ""), level.get("group", "")
+            )
     return places
 
 
@@ -117,7 +120,7 @@ def domain_named_after(home: Path, images: Path) -> str:
     return home.name or "data"
 
 
-def _recognise(tree: Tree, sizes: Mapping[Folder, int]) -> dict[Folder, Place]:
+def _recognise(tree: Tree, sizes: Mapping[Folder, int]) -> dict[Folder, FolderMeaning]:
     places = find_places(sizes)
     names = {folder: place.names for folder, place in places.items()}
     depth = usual_depth(names, sizes)
@@ -144,7 +147,7 @@ def _are_splits(names: set[str]) -> bool:
     return bool(tagged) and all(name in SPLIT_WORDS for name in tagged)
 
 
-def _imageless_folders(tree: Tree, places: Mapping[Folder, Place]) -> tuple[str, ...]:
+def _imageless_folders(tree: Tree, places: Mapping[Folder, FolderMeaning]) -> tuple[str, ...]:
     """Return a note for each folder that lies beside the domains, and holds files but no image."""
     homes = {x[: x.index(place.names[0])] for x, place in places.items() if place.names}
     with_images = {folder[:depth] for folder in tree.images for depth in range(len(folder) + 1)}

@@ -13,7 +13,7 @@ from PIL import Image, ImageFilter
 from cas_core.settings.measurements import Shift
 
 Pixels = NDArray[np.uint8]
-Levels = NDArray[np.floating]
+GreyLevels = NDArray[np.floating]
 
 _MOST_BLUR = 0.04  # the Gaussian's deviation, as a share of the image's side
 _MOST_NOISE = 80  # the deviation, in grey levels
@@ -33,7 +33,7 @@ def apply_shift(pixels: Pixels, ids: Iterable[int], shift: Shift) -> Pixels:
     return shifted
 
 
-def _amplitude(image: Pixels, strength: float, random: Generator) -> Levels:
+def _amplitude(image: Pixels, strength: float, random: Generator) -> GreyLevels:
     """Keep the Fourier phase, and mix the amplitude with that of a random 1/f texture."""
     height, width, _ = image.shape
     spectrum = np.fft.rfft2(image, axes=(0, 1))
@@ -50,16 +50,16 @@ def _amplitude(image: Pixels, strength: float, random: Generator) -> Levels:
     return np.fft.irfft2(amplitude * np.exp(1j * np.angle(spectrum)), (height, width), axes=(0, 1))
 
 
-def _blur(image: Pixels, strength: float, random: Generator) -> Levels:
+def _blur(image: Pixels, strength: float, random: Generator) -> GreyLevels:
     blur = ImageFilter.GaussianBlur(strength * _MOST_BLUR * min(image.shape[:2]))
     return np.asarray(Image.fromarray(image).filter(blur), np.float32)
 
 
-def _noise(image: Pixels, strength: float, random: Generator) -> Levels:
+def _noise(image: Pixels, strength: float, random: Generator) -> GreyLevels:
     return image + strength * _MOST_NOISE * random.normal(size=image.shape)
 
 
-def _edges(image: Pixels, strength: float, random: Generator) -> Levels:
+def _edges(image: Pixels, strength: float, random: Generator) -> GreyLevels:
     """Fade into a sketch: dark lines on white, where the colour changes most."""
     slope = np.hypot(*np.gradient(image.astype(np.float32), axis=(0, 1))).max(axis=2, keepdims=True)
     # The floor keeps the grain of a plain image from becoming lines.
@@ -67,7 +67,7 @@ def _edges(image: Pixels, strength: float, random: Generator) -> Levels:
     return (1 - strength) * image + strength * 255 * (1 - lines)
 
 
-_SHIFTS: dict[str, Callable[[Pixels, float, Generator], Levels]] = {
+_SHIFTS: dict[str, Callable[[Pixels, float, Generator], GreyLevels]] = {
     "amplitude": _amplitude,
     "blur": _blur,
     "noise": _noise,

@@ -23,6 +23,7 @@ from cas_core.engine.extraction.passes import measuring, over_images
 from cas_core.engine.feeds import as_images
 from cas_core.engine.loaded import Loaded, warm
 from cas_core.engine.networks.network import Network, Trace
+from cas_core.metrics import Floats
 from cas_core.settings.measurements import ImageSet
 from cas_core.settings.tasks import (
     AblateConcepts,
@@ -32,7 +33,7 @@ from cas_core.settings.tasks import (
     MapConcept,
     MeasureConcepts,
 )
-from cas_core.study.concepts import PLACES, Dictionary, Floats, Place, dictionaries_in
+from cas_core.study.concepts import PLACES, Dictionary, Place, dictionaries_in
 from cas_core.study.files import Arrays
 
 # The head's layer tells the story. With half as many, any five are a large part of the model.

@@ -40,7 +40,7 @@ class Snapshot(BaseModel):
     verdicts: dict[str, str]
 
 
-class _History(BaseModel):
+class _Snapshots(BaseModel):
     snapshots: list[Snapshot] = []
 
 
@@ -56,7 +56,7 @@ def keep_history(study: StudyReader, domain: str) -> None:
         with suppress(Undefined):
             snapshots.append(_snapshot(study, learner, domain))
     distinct = {(each.learner, each.assessed): each for each in snapshots}
-    write_record(history_path(study.folder, domain), _History(snapshots=list(distinct.values())))
+    write_record(history_path(study.folder, domain), _Snapshots(snapshots=list(distinct.values())))
 
 
 def history_of(study: StudyReader, learner: Learner) -> list[Snapshot]:
@@ -151,5 +151,5 @@ def _snapshot(study: StudyReader, learner: Learner, domain: str) -> Snapshot:
 
 def _earlier(study: StudyReader, domain: str) -> list[Snapshot]:
     with suppress(FileNotFoundError, DamagedFile):
-        return read_record(history_path(study.folder, domain), _History).snapshots
+        return read_record(history_path(study.folder, domain), _Snapshots).snapshots
     return []

@@ -19,18 +19,16 @@ from cas_core.errors import Undefined
 from cas_core.estimates.class_report import ClassReport, class_report, report_on
 from cas_core.estimates.references import files_of
 from cas_core.metrics import Integers, Mask, Matrix, PairedMistakes, accuracy, confusion
+from cas_core.settings.tasks import Values
 from cas_core.study.learner import Learner
 from cas_core.study.memo import cached
 from cas_core.study.pools import FoldResults
 from cas_core.study.reader import StudyReader
 
-Cell = tuple[int, int]  # the true class and the predicted one
+ClassPair = tuple[int, int]  # the true class and the predicted one
 
 # Added to a class's size when cells are ranked, so that one image of two does not come first.
 _PRIOR_IMAGES = 5
-
-
-Values = NDArray[np.floating]
 
 
 MOST_SENT = 95  # percent. The accuracy of the last few images is mostly chance
@@ -58,7 +56,7 @@ class Mistakes:
         """The images whose answer is not their class."""
         return (self.true >= 0) & (self.true != self.report.predicted)
 
-    def in_cell(self, cell: Cell) -> Mask:
+    def in_cell(self, cell: ClassPair) -> Mask:
         """Return the images of one true class that got one answer."""
         return (self.true == cell[0]) & (self.report.predicted == cell[1])
 
@@ -129,7 +127,7 @@ class Mistakes:
             return first
         return first[(first[sizes] != ordered[sizes].iloc[most]).any(axis=1)]
 
-    def telling(self, row: int | None = None, column: int | None = None) -> Cell:
+    def telling(self, row: int | None = None, column: int | None = None) -> ClassPair:
         """Return the first confusion, within a row or column if given; else a diagonal cell."""
         if row is not None and column is not None:
             return row, column

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cas_core.errors import Undefined
+from cas_core.metrics import Floats
 from cas_core.settings.base import key_of
 from cas_core.study import memo
 from cas_core.study.effects import Layer, Unit, unit_id
@@ -23,8 +24,6 @@ from cas_core.study.files import Arrays, read_arrays, read_header, write_arrays
 from cas_core.study.learner import Learner
 from cas_core.study.memo import Stamp
 from cas_core.study.reader import StudyReader
-
-Floats = NDArray[np.float32]
 
 CROP_SIDE = 0.5  # of the image's. A smaller crop shows less than a late unit sees
 _EDGE_SIDE = 1 / 3  # of a crop at the edge, which would otherwise show mostly the object beside it

@@ -38,13 +38,15 @@ _BYTES_AN_EDGE = 500  # of a networkx graph
 _ONLY = ""  # the name on disk of an array that stands alone
 
 
-class _Entry(NamedTuple):
+class _SizedValue(NamedTuple):
     value: Any
     size: int
 
 
 # Large values have their own shelf, or one huge table would push out every small result.
-_small, _large = (LRUCache[Hashable, _Entry](_LIMIT, lambda entry: entry.size) for _ in range(2))
+_small, _large = (
+    LRUCache[Hashable, _SizedValue](_LIMIT, lambda entry: entry.size) for _ in range(2)
+)
 _lock = Lock()
 # Read at import: by the time of a first result, the files may no longer be the code that runs.
 _SOURCE = hashlib.sha256(
@@ -157,13 +159,13 @@ def _frozen(value: Any) -> Hashable:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _find(key: Hashable) -> _Entry | None:
+def _find(key: Hashable) -> _SizedValue | None:
     with _lock:
         return _small.get(key) or _large.get(key)
 
 
-def _keep(key: Hashable, value: Any) -> _Entry:
-    entry = _Entry(value, _OVERHEAD + _bytes_in(value))
+def _keep(key: Hashable, value: Any) -> _SizedValue:
+    entry = _SizedValue(value, _OVERHEAD + _bytes_in(value))
     shelf = _large if entry.size > _LARGE else _small
     if entry.size <= shelf.maxsize:
         with _lock:

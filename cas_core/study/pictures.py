@@ -37,7 +37,8 @@ _THUMBNAIL_SIDE = 128
 _BLANK_GREY = 200  # stands in for a file that is missing or damaged
 _PARTNERS_TRIED = 5  # in case the first are missing
 
-ALL, MISTAKES, DISAGREEMENTS = FILTERS = "All", "Mistakes", "Disagreements"
+ALL, MISTAKES = "All", "Mistakes"
+FILTERS = ALL, MISTAKES, "Disagreements"
 
 
 class Picture(NamedTuple):

@@ -13,7 +13,7 @@ from cas_core.estimates.figures import confusion_figure, recall_changes, review_
 from cas_core.estimates.labels import USUAL_SAMPLE
 from cas_core.estimates.mistakes import (
     MOST_SENT,
-    Cell,
+    ClassPair,
     Mistakes,
     Rivals,
     possible_rivals,
@@ -46,7 +46,7 @@ _MOST_COMPARED = 12  # classes, whose names fit the chart
 _GROUPS = {"this": (True, False), "other": (False, True), "both": (True, True)}
 
 
-def chosen_cell(chosen: Selection, found: Mistakes) -> Cell:
+def chosen_cell(chosen: Selection, found: Mistakes) -> ClassPair:
     """Return the cell that a link names, or else the worst class's commonest mistake."""
     row, column = chosen.chosen_class, chosen.chosen_other
     if row is None and column is None and found.report.weakest:
@@ -55,7 +55,7 @@ def chosen_cell(chosen: Selection, found: Mistakes) -> Cell:
     return found.telling(row, column)
 
 
-def headline(chosen: Selection, found: Mistakes, cell: Cell) -> None:
+def headline(chosen: Selection, found: Mistakes, cell: ClassPair) -> None:
     """Write what one cell says, and the accuracy with what it rests on."""
     report = found.report
     is_chosen = chosen.chosen_class is not None or chosen.chosen_other is not None
@@ -108,7 +108,7 @@ def place_of(chosen: Selection) -> str:
     return chosen.domain or "the sources"
 
 
-def _claim(chosen: Selection, found: Mistakes, cell: Cell) -> Markup:
+def _claim(chosen: Selection, found: Mistakes, cell: ClassPair) -> Markup:
     model = (
         "the repaired model" if chosen.learner.record.repaired else chosen.labels[chosen.learner.id]
     )
@@ -135,7 +135,7 @@ def cell_boxes(chosen: Selection) -> None:
         )
 
 
-def confusion_matrix(chosen: Selection, found: Mistakes, cell: Cell) -> None:
+def confusion_matrix(chosen: Selection, found: Mistakes, cell: ClassPair) -> None:
     """Draw the confusion matrix. A click chooses a cell."""
     count = len(chosen.classes)
     whole = count > _MOST_SHOWN and st.query_params.get("all") == "1"
@@ -190,7 +190,7 @@ def _title_row() -> DeltaGenerator:
     )
 
 
-def _featured(chosen: Selection, found: Mistakes, cell: Cell) -> list[int]:
+def _featured(chosen: Selection, found: Mistakes, cell: ClassPair) -> list[int]:
     """Return the same classes for as long as they hold the cell, so that a click moves nothing."""
     key = f"featured-{chosen.learner.id}-{chosen.domain}-{found.report.basis}"
     if not set(cell) <= set(st.session_state.setdefault(key, found.featured(_MOST_SHOWN))):
@@ -198,7 +198,7 @@ def _featured(chosen: Selection, found: Mistakes, cell: Cell) -> list[int]:
     return list(st.session_state[key])
 
 
-def images_view(chosen: Selection, found: Mistakes, cell: Cell | None, cards: Cards) -> None:
+def images_view(chosen: Selection, found: Mistakes, cell: ClassPair | None, cards: Cards) -> None:
     """Show the images of a cell, or of a wider scope, by their doubt. With no cell, show all."""
     with st.container(horizontal=True, vertical_alignment="center", key="cas-card-tools"):
         title = st.container()

@@ -151,6 +151,7 @@ def test_the_cirl_view_shows_each_module_and_offers_the_ablation(show, started):
     assert off == [["intervention"], ["factorization"], ["mask"]]
 
 
+@pytest.mark.acceptance
 def test_the_cirl_view_shows_which_concepts_each_twin_leans_on(show):
     app = show(view="CIRL")
     assert "of its support" not in said(app)

@@ -107,3 +107,11 @@ def test_ctrl_c_does_not_reach_a_worker_that_is_still_starting(capfd):
             time.sleep(0.02)
         assert future.result() == process.pid
     assert "Traceback" not in capfd.readouterr().err
+
+
+def test_a_worker_that_dies_while_idle_is_replaced():
+    with WorkerProcess() as worker:
+        first = worker.submit(os.getpid).result()
+        os.kill(first, signal.SIGKILL)
+        eventually(lambda: not worker._pool.active)  # pebble has given up
+        assert worker.submit(os.getpid).result() != first

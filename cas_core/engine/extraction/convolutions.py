@@ -72,7 +72,7 @@ def project(difference: Tensor, weight: Tensor, out: Tensor) -> Tensor:
     return out
 
 
-class _Axis(NamedTuple):
+class _WinogradAxis(NamedTuple):
     """Winograd's matrices for one axis: outputs are `result @ (kernel @ taps * data @ inputs)`."""
 
     data: Tensor
@@ -80,7 +80,7 @@ class _Axis(NamedTuple):
     result: Tensor
 
 
-def _toom_cook(tile: int, taps: int) -> _Axis:
+def _toom_cook(tile: int, taps: int) -> _WinogradAxis:
     """Return the matrices for `tile` outputs of a filter with `taps` taps.
 
     Its points are spread evenly over a half circle, in homogeneous coordinates. That keeps the
@@ -93,23 +93,23 @@ def _toom_cook(tile: int, taps: int) -> _Axis:
         powers = torch.arange(terms)
         return angles.sin() ** powers * angles.cos() ** powers.flip(0)
 
-    return _Axis(vandermonde(points).inverse().T, vandermonde(taps), vandermonde(tile).T)
+    return _WinogradAxis(vandermonde(points).inverse().T, vandermonde(taps), vandermonde(tile).T)
 
 
-def _one_tile(tile: int, stride: int) -> _Axis:
+def _one_tile(tile: int, stride: int) -> _WinogradAxis:
     """Return one tile's matrices. At stride 2, the middle tap alone sees the odd inputs."""
     if stride == 1:
         return _toom_cook(tile, 3)
     outer = _toom_cook(tile, 2)
     inputs, taps, outputs = (torch.eye(n, dtype=torch.float64) for n in (2 * tile + 1, 3, tile))
-    return _Axis(
+    return _WinogradAxis(
         torch.cat([outer.data @ inputs[::2], inputs[1::2]]),
         torch.cat([outer.kernel @ taps[::2], taps[1].expand(tile, 3)]),
         torch.cat([outer.result, outputs], 1),
     )
 
 
-def _tiled(one: _Axis, size: int, stride: int) -> tuple[Tensor, Tensor]:
+def _tiled(one: _WinogradAxis, size: int, stride: int) -> tuple[Tensor, Tensor]:
     """Return `data` [points, tiles, size] and `result` [outputs, points, tiles] of a whole axis."""
     (points, span), step = one.data.shape, stride * len(one.result)
     tiles = math.ceil(size / step)

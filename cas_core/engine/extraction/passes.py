@@ -96,7 +96,7 @@ class _Ablated(NamedTuple):
     units: Tensor
 
 
-class _Shift(NamedTuple):
+class _AblationChange(NamedTuple):
     """Ablated less intact, for each of r ablations."""
 
     logits: Tensor  # [r, c]
@@ -186,13 +186,13 @@ class Pass:
             return max(1, min(size, room // largest))
         return size
 
-    def _shift(self, pairs: _Ablated, targets: Tensor) -> _Shift:
+    def _shift(self, pairs: _Ablated, targets: Tensor) -> _AblationChange:
         features, reached = self._observed(pairs.layer, targets, partial(self._ablated, pairs))
         if len(targets):
             intact = self.activations[self.successor[pairs.layer]]
             reached = reached - intact[:, targets][pairs.images]
         shift = features - self.features[pairs.images]
-        return _Shift(shift @ self.network.head.weight.T, reached)
+        return _AblationChange(shift @ self.network.head.weight.T, reached)
 
     def _ablated(self, pairs: _Ablated, edit: Edit) -> Tensor:
         """Return the features [r, d] under each ablation. `edit` sees the later layers."""

@@ -27,7 +27,7 @@ from cas_core.engine.networks.taps import Adapter
 
 # Takes a difference [h, w, n, m, c] through a ReLU whose intact input is [h, w, n, 1, c], into the
 # third tensor, which may be the first.
-Gate = Callable[[Tensor, Tensor, Tensor], Tensor]
+Activation = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 # A batch's temporaries, as a multiple of its largest stream.
 _WORKING_COPIES = 10
@@ -110,14 +110,14 @@ def _linear_gate(difference: Tensor, intact: Tensor, out: Tensor) -> Tensor:
     return torch.mul(difference, (intact > 0).to(difference.dtype), out=out)
 
 
-class _Batch(NamedTuple):
+class _AblationGrid(NamedTuple):
     """A grid of ablations in one layer: `units[slots[i, j]]` in image `images[i]`."""
 
     images: Tensor  # [n]
     slots: Tensor  # [n, m]
 
 
-class _Source(NamedTuple):
+class _Perturbation(NamedTuple):
     """What ablating each of m units of a layer sends into the next block."""
 
     layer: int
@@ -163,7 +163,7 @@ class ResidualPass(Pass):
         else:
             source = self._source(layer, units)
 
-            def measure(batch: _Batch) -> None:
+            def measure(batch: _AblationGrid) -> None:
                 cells = (batch.images[:, None], batch.slots)
                 pooled[cells], reached = self._to_features(source, batch)
                 edges[cells] = -reached[..., targets]
@@ -179,7 +179,7 @@ class ResidualPass(Pass):
         source, tap = self._source(layer, units), self.taps[layer + 1]
         adapter = self.adapters[layer + 1]
 
-        def measure(batch: _Batch) -> None:
+        def measure(batch: _AblationGrid) -> None:
             difference = self._first_stage(source, batch, _linear_gate).flatten(0, 1)
             if isinstance(tap, Adapter):
                 hidden = difference @ self.folded.downs[layer + 1][:, targets]
@@ -202,11 +202,11 @@ class ResidualPass(Pass):
             return tap.up.weight.T[units]
         return (units[:, None] == torch.arange(tap.width, device=units.device)).float()
 
-    def _source(self, layer: int, units: Tensor) -> _Source:
+    def _source(self, layer: int, units: Tensor) -> _Perturbation:
         amounts = (self.fills[layer][units] - self.units[layer][:, :, units])[..., 0].mT
         directions = self._directions(layer, units).to(self.folded.dtype)
         first = self.folded.stages[layer][0]
-        return _Source(
+        return _Perturbation(
             layer,
             amounts.unflatten(2, self.streams[layer].shape[2:]).to(directions),
             directions,
@@ -214,7 +214,7 @@ class ResidualPass(Pass):
             first.shortcut.responses(directions) if first.shortcut else None,
         )
 
-    def _in_batches(self, source: _Source, measure: Callable[[_Batch], None]) -> None:
+    def _in_batches(self, source: _Perturbation, measure: Callable[[_AblationGrid], None]) -> None:
         """Cover every unit that is not silent, putting together images with about as many."""
         active = source.amounts.flatten(2).any(2)
         slots = active.to(torch.uint8).argsort(dim=1, descending=True, stable=True)
@@ -225,7 +225,7 @@ class ResidualPass(Pass):
             chosen = images[start : min(start + max(1, size // widths[start]), len(widths))]
 
             def run(columns: slice, chosen: Tensor = chosen) -> None:
-                measure(_Batch(chosen, slots[chosen, columns]))
+                measure(_AblationGrid(chosen, slots[chosen, columns]))
 
             for_batches(run, widths[start], size)
             start += len(chosen)
@@ -237,11 +237,11 @@ class ResidualPass(Pass):
             return max(1, min(size, _CPU_TENSOR_BYTES // largest))
         return size
 
-    def _at(self, module: nn.Module, batch: _Batch) -> Tensor:
+    def _at(self, module: nn.Module, batch: _AblationGrid) -> Tensor:
         """Return a ReLU's intact input for a batch's images, as [h, w, n, 1, c]."""
         return self._intact[module][batch.images].movedim(0, -2).contiguous()[..., None, :]
 
-    def _first_stage(self, source: _Source, batch: _Batch, gate: Gate) -> Tensor:
+    def _first_stage(self, source: _Perturbation, batch: _AblationGrid, gate: Activation) -> Tensor:
         """Return the difference [h, w, n, m, c] that arrives at the next site."""
         first, *others = self.folded.stages[source.layer]
         amounts = source.amounts[batch.images[:, None], batch.slots]
@@ -261,8 +261,8 @@ class ResidualPass(Pass):
         self,
         block: FoldedBlock,
         opened: Tensor,
-        batch: _Batch,
-        gate: Gate,
+        batch: _AblationGrid,
+        gate: Activation,
         onto: Tensor | None = None,
     ) -> Tensor:
         """Finish a block's residual branch after its first convolution, adding it to any `onto`."""
@@ -273,7 +273,7 @@ class ResidualPass(Pass):
         return opened
 
     def _blocks(
-        self, blocks: list[FoldedBlock], difference: Tensor, batch: _Batch, gate: Gate
+        self, blocks: list[FoldedBlock], difference: Tensor, batch: _AblationGrid, gate: Activation
     ) -> Tensor:
         for block in blocks:
             opened = block.convolutions[0](difference)
@@ -282,7 +282,7 @@ class ResidualPass(Pass):
             difference = gate(total, self._at(block.relus[-1], batch), total)
         return difference
 
-    def _to_features(self, source: _Source, batch: _Batch) -> tuple[Tensor, Tensor]:
+    def _to_features(self, source: _Perturbation, batch: _AblationGrid) -> tuple[Tensor, Tensor]:
         """Return the exact change [n, m, ·] in the pooled features, and in the next layer."""
         difference = self._first_stage(source, batch, _exact_gate)
         reached = []
