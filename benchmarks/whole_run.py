@@ -1,105 +1,136 @@
-"""A whole `cas run` of six objectives on ResNet-18, by the clock, beside a plain timm loop.
+"""Whole commands by the clock, at default settings, on the images of CAS_TEST_PACS.
 
-Each case starts with an empty workspace and cache, on the images of CAS_TEST_PACS. The machine
-should be idle. `first_summary` is when the first model's advice for the held-out domain was in
-hand, and `left_off_by` the most that the time left was off after the first tenth of the run.
+    python benchmarks/whole_run.py CASE…
+
+- `first`: from an empty workspace to the default pool's first answer on the held-out domain.
+- `four`: four ResNet-18 models with their circuits, and then `cas rank` on them.
+- `one-core`: the same run on one core.
+- `plain`: a timm loop that only trains and evaluates them.
+- `growth`: a `convnet` on 10,000 small synthetic images, and on ten times as many.
+
+Memory is the peak of the sum over a run's processes. `own_gb` leaves out mapped files, such as
+libraries and cached activations, which the system shares and may drop. `resident_gb` has them too.
 """
 
 import argparse
 import json
 import os
+import signal
+import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import psutil
+from PIL import Image
 
 from cas_core import CasError, open_study
-from cas_core.study.progress import runs_of
-from cas_core.study.workspace import Workspace
 
-OBJECTIVES, TARGET = ("erm", "irm", "coral", "dann", "mixup", "cirl"), "sketch"
-CASES = ("plain", "training", "circuits", "busy", "one-core")
-_LAST_SECONDS = 10  # in which a ratio of the times left says little
+OBJECTIVES, TARGET = ("erm", "irm", "coral", "dann"), "sketch"
+CAS = Path(sys.executable).with_name("cas")
+Figures = dict[str, float]
 
 
-def plain(pacs: str, objectives: list[str]) -> dict[str, float]:
-    started = time.perf_counter()
-    script = Path(__file__).with_name("plain_loop.py")
-    subprocess.run([sys.executable, script, pacs, *objectives], check=True, capture_output=True)
-    return {"seconds": time.perf_counter() - started}
-
-
-def ours(pacs: str, objectives: list[str], circuits: bool) -> dict[str, float]:
-    with TemporaryDirectory() as folder:
-        workspace, command = Workspace(Path(folder)), Path(sys.executable).with_name("cas")
-        flags = ["--study", "s", "--target", TARGET, "--workspace", folder]
-        flags += [f"--objective={name}" for name in objectives] + ["--no-circuits"] * (not circuits)
-        started, found, promised = time.perf_counter(), {}, []
-        with subprocess.Popen([command, "run", pacs, *flags], stderr=subprocess.DEVNULL) as run:
-            while run.poll() is None:
-                time.sleep(0.5)
-                for status in runs_of(workspace, "s"):
-                    if (left := status.seconds_left) is not None:
-                        promised.append((time.perf_counter() - started, left))
-                if "first_summary" not in found and _briefed(workspace):
-                    found["first_summary"] = time.perf_counter() - started
-        if run.returncode:
-            raise SystemExit("The run failed.")
+def watched(*command: str | Path, until: Callable[[], bool] = lambda: False) -> Figures:
+    """Return a command's seconds and memory, up to its end or to the moment that `until` holds."""
+    started, own, resident = time.perf_counter(), 0, 0
+    process = psutil.Popen(command, stdout=subprocess.DEVNULL)
+    while process.poll() is None and not until():
+        with suppress(psutil.NoSuchProcess):
+            sizes = [each.memory_info() for each in [process, *process.children(recursive=True)]]
+            own = max(own, sum(each.rss - each.shared for each in sizes))
+            resident = max(resident, sum(each.rss for each in sizes))
+        time.sleep(0.1)
     seconds = time.perf_counter() - started
-    ratios = [
-        left / (seconds - at)
-        for at, left in promised
-        if seconds / 10 < at < seconds - _LAST_SECONDS
-    ]
-    return {"seconds": seconds, **found, "left_off_by": max(max(ratios), 1 / min(ratios))}
+    if process.poll() is None:
+        process.send_signal(signal.SIGINT)
+        process.wait()
+    elif process.returncode:
+        raise SystemExit(f"This failed: {command}")
+    return {"seconds": seconds, "own_gb": own / 1e9, "resident_gb": resident / 1e9}
 
 
-def _briefed(workspace: Workspace) -> bool:
-    # Asking costs the run some of a core, so it waits until a model has its features.
-    if len(list(workspace.studies_path.glob("s/learners/*/measurements/features-*"))) > 3:
-        with suppress(CasError):
-            return bool(open_study("s", workspace.path).advice(TARGET))
-    return False
+def run_on_pacs(work: Path) -> list[str | Path]:
+    """Return the command that trains the default pool."""
+    pacs = os.environ["CAS_TEST_PACS"]
+    return [CAS, "run", pacs, "--study=s", f"--target={TARGET}", f"--workspace={work}"]
 
 
-@contextmanager
-def busy_neighbour() -> Iterator[None]:
-    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinning:
-        try:
-            yield
-        finally:
-            spinning.kill()
+def first(work: Path) -> Figures:
+    """Time the default pool until a model's advice for the held-out domain is in hand."""
+
+    def has_answered() -> bool:
+        # Asking costs the run some of a core, so it waits until a model has its features.
+        if len(list(work.glob("studies/s/learners/*/measurements/features-*"))) > 3:
+            with suppress(CasError):
+                return open_study("s", work).advice(TARGET)["basis"] == "measured"
+        return False
+
+    return watched(*run_on_pacs(work), until=has_answered)
 
 
-@contextmanager
-def one_core() -> Iterator[None]:
-    """Children inherit both the core and the number of threads."""
-    with ExitStack() as undo:
-        undo.callback(psutil.Process().cpu_affinity, psutil.Process().cpu_affinity())
-        undo.callback(os.environ.pop, "OMP_NUM_THREADS")
-        os.environ["OMP_NUM_THREADS"] = "1"
-        psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:1])
-        yield
+def four(work: Path) -> Figures:
+    """Time four models with their circuits, and then the median of five rankings."""
+    found = watched(*run_on_pacs(work), *(f"--objective={name}" for name in OBJECTIVES))
+    rankings = []
+    for _ in range(5):
+        started = time.perf_counter()
+        subprocess.run([CAS, "rank", "s", f"--workspace={work}"], check=True, capture_output=True)
+        rankings.append(time.perf_counter() - started)
+    return found | {"first_rank": rankings[0], "rank": statistics.median(rankings)}
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--case", action="append", choices=CASES)
-    parser.add_argument("--objective", action="append", choices=OBJECTIVES)
-    flags, pacs, first = parser.parse_args(), os.environ["CAS_TEST_PACS"], None
-    names = flags.objective or [*OBJECTIVES]
-    for case in flags.case or CASES:
-        with {"busy": busy_neighbour, "one-core": one_core}.get(case, ExitStack)():
-            found = plain(pacs, names) if case == "plain" else ours(pacs, names, case != "training")
-        first = first or found["seconds"]
-        found["of_the_first_case"] = found["seconds"] / first
-        print(json.dumps({"case": case} | {k: round(v, 2) for k, v in found.items()}), flush=True)
+def one_core(work: Path) -> Figures:
+    """Time the same with one core, and one thread."""
+    core = str(psutil.Process().cpu_affinity()[-1])
+    alone = "env", "OMP_NUM_THREADS=1", "taskset", "--cpu-list", core
+    return watched(*alone, *run_on_pacs(work), *(f"--objective={name}" for name in OBJECTIVES))
 
+
+def plain(work: Path) -> Figures:
+    """Time the plain loop."""
+    script = Path(__file__).with_name("plain_loop.py")
+    return watched(sys.executable, script, os.environ["CAS_TEST_PACS"], *OBJECTIVES)
+
+
+def growth(work: Path) -> Figures:
+    """Return the memory of a run, and of one on ten times the images."""
+    found = {}
+    for count in (10_000, 100_000):
+        write_images(work / str(count), count)
+        command = CAS, "run", work / str(count), f"--workspace={work}", f"--study=s{count}"
+        # By epoch, and with little pretraining, so that no fixed cost hides the growth.
+        flags = "--backbone=convnet", "--recipe=epochs=1", "--recipe=pretrain_steps=20"
+        found[f"own_gb at {count}"] = watched(*command, *flags, "--target=domain0")["own_gb"]
+    return found
+
+
+def write_images(folder: Path, count: int, domains: int = 4, classes: int = 10) -> None:
+    """Write noise over a pattern for each class, in a tint for each domain, at 32 px."""
+    random = np.random.default_rng(0)
+    patterns = random.uniform(0, 128, (classes, 4, 4, 3)).repeat(8, 1).repeat(8, 2)
+    tints = random.uniform(0, 64, (domains, 3))
+    for domain, label in product(range(domains), range(classes)):
+        target = folder / f"domain{domain}" / f"class{label}"
+        target.mkdir(parents=True)
+        for number in range(count // (domains * classes)):
+            pixels = patterns[label] + tints[domain] + random.uniform(0, 63, (32, 32, 3))
+            image = Image.fromarray(pixels.astype(np.uint8))
+            image.save(target / f"{number}.png", compress_level=0)
+
+
+CASES = {"first": first, "four": four, "one-core": one_core, "plain": plain, "growth": growth}
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="+", choices=CASES)
+    for case in parser.parse_args().cases:
+        with TemporaryDirectory() as scratch:
+            figures = {name: round(x, 2) for name, x in CASES[case](Path(scratch)).items()}
+        print(json.dumps({"case": case} | figures), flush=True)

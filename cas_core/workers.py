@@ -5,6 +5,7 @@ warm, for short questions such as knock-outs and maps. `settings/tasks.py` lists
 """
 
 import atexit
+import gc
 import multiprocessing
 import os
 import signal
@@ -116,6 +117,7 @@ def _interrupts_held() -> Iterator[None]:
 def _prepare() -> None:
     # Huge pages spare torch many page faults. It reads this before its first allocation.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    gc.set_threshold(100_000)  # or a fifth of the time that imports take is the collector's
     # Downloads and exports draw progress bars, whose usual lock would leak when a worker is ended.
     tqdm.set_lock(threading.RLock())
     threading.Thread(target=_end_with_parent, daemon=True).start()

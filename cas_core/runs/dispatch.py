@@ -53,13 +53,17 @@ class Dispatcher:
                     del self._busy[name]
                     self._collect(busy)
             for worker in present.values():
-                if self._waiting and worker.name not in self._busy:
+                if self._waiting and worker.name not in self._busy and not self._is_taken_up():
                     self._start(worker, self._next_for(worker))
             report(stage if present else "Waiting for a worker")
             if self._busy:
                 wait([busy.future for busy in self._busy.values()], POLL_SECONDS, FIRST_COMPLETED)
             elif self._waiting:
                 time.sleep(POLL_SECONDS)
+
+    def _is_taken_up(self) -> bool:
+        """Return whether a job is at work that has the machine to itself."""
+        return any(self._pool.goes_alone(self._jobs, busy.job) for busy in self._busy.values())
 
     def _next_for(self, worker: Worker) -> Job:
         """Return the next job in the plan's order, which keeps models with one prefix together.

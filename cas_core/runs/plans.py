@@ -91,10 +91,10 @@ def want(
     # Some measurements only serve to choose among models, which a repaired one takes no part in.
     is_candidate = not record.repaired
 
-    wanted = _with_features(sources)
+    wanted = _with_features(sources + others)
     if is_candidate:
         wanted += [_under(RESTYLED, each) for each in sources]
-    wanted += _with_features(others) + shifted
+    wanted += shifted
     # Only its request knows of a shift, so those circuits cannot be left to `circuits.py`.
     if shifted or not isinstance(request, AssessRequest | AddModelRequest):
         wanted += circuit_measurements(record, record.extractions, sources + others + shifted)

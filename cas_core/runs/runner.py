@@ -67,6 +67,7 @@ from cas_core.settings.requests import (
     RunRequest,
 )
 from cas_core.settings.shipping import Shipment
+from cas_core.settings.tasks import DescribeMachine
 from cas_core.study.damage import drop_damaged, drop_damaged_backbones, mend_study
 from cas_core.study.domains import named_domain
 from cas_core.study.files import explain_error, is_full, write_bytes, write_record
@@ -87,7 +88,7 @@ from cas_core.study.progress import (
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.records import now
 from cas_core.study.workspace import Workspace, sweep_scratch
-from cas_core.workers import POLL_SECONDS, run_worker
+from cas_core.workers import POLL_SECONDS, call, run_worker
 
 _RESERVE_BYTES = 2**16  # enough for a run's record
 _starting = threading.Lock()
@@ -169,7 +170,10 @@ class Runner:
                 self._update(state="running", host=socket.gethostname(), pid=os.getpid())
                 write_bytes(self._folder.reserve_path, os.urandom(_RESERVE_BYTES))
                 self._hold(held, queue)
-                with run_worker():
+                with run_worker() as worker:
+                    if self._requests[0].scheduler is None and not self._study.exists():
+                        # A new study has work, so torch is imported while its images are read.
+                        worker.submit(call, DescribeMachine(self._requests[0].device))
                     self._carry_out()
             except (KeyboardInterrupt, Cancelled):
                 self._end(state="cancelled", stage="Cancelled")

@@ -1,7 +1,8 @@
 """The workers of a run, and how they share one machine. `cluster.py` finds them on many.
 
 Each GPU gets one worker. A CPU gets several of one thread each: they never wait for one another, so
-they do more than one worker with many threads, and lose less to a busy neighbour.
+they do more than one worker with many threads, and lose less to a busy neighbour. But the first
+model to train has all the cores to itself, since its answer is what the user waits for.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -51,8 +52,16 @@ class WorkerPool:
         """
         if job.record.spec.single_threaded:
             return 1
-        round_start = jobs.index(job) // self.sharing * self.sharing
-        return machine.threads // min(self.sharing, len(jobs) - round_start)
+        if self.goes_alone(jobs, job):
+            return machine.threads
+        together = [each for each in jobs if not self.goes_alone(jobs, each)]
+        round_start = together.index(job) // self.sharing * self.sharing
+        return machine.threads // min(self.sharing, len(together) - round_start)
+
+    def goes_alone(self, jobs: Sequence[Job], job: Job) -> bool:
+        """Return whether the other jobs wait for this one."""
+        trains_first = job is jobs[0] and job.untrained
+        return self.sharing > 1 and trains_first and not job.record.spec.single_threaded
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from tests.support.runs import tiny_request
 
 pytestmark = pytest.mark.acceptance
 
-UNWANTED = {"plotly", "pyvis", "streamlit", "grakel", "ot"}
+UNWANTED = {"plotly", "pyvis", "streamlit", "grakel", "ot", "sklearn"}
 # import-linter sees neither a package's own `__init__` nor what is imported by name.
 EVERY_MODULE = """
 import importlib, pkgutil, sys

@@ -43,9 +43,9 @@ def test_every_gpu_works_and_each_prefix_is_finished_before_the_next(pretend, ti
     ("backbone", "models", "gigabytes", "workers", "threads"),
     [
         ("resnet18", 1, 64, 1, [4]),
-        ("resnet18", 2, 64, 2, [2, 2]),
-        ("resnet18", 6, 64, 4, [1, 1, 1, 1, 2, 2]),
-        ("resnet18", 3, 4, 2, [2, 2, 4]),
+        ("resnet18", 3, 64, 3, [4, 2, 2]),
+        ("resnet18", 7, 64, 4, [4, 1, 1, 1, 1, 2, 2]),
+        ("resnet18", 4, 4, 2, [4, 2, 2, 4]),
         ("resnet18", 2, 1, 1, [4, 4]),
         ("convnet", 3, 64, 1, [1, 1, 1]),
     ],

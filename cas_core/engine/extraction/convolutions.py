@@ -4,8 +4,7 @@ Maps have the shape [h, w, images, ablations, channels]. With positions first, e
 one plain matrix product into reused memory, and nothing is padded or copied.
 
 1. A difference has no use for biases, so a frozen batch norm is only a scale on the weights.
-2. A padded 3 × 3 convolution takes Winograd's form. Along an axis, a tile of t outputs needs t + 2
-   products in place of 3t, or 2t + 1 at stride 2.
+2. A padded 3 × 3 convolution takes Winograd's form (`winograd.py`).
 3. After a ReLU, a difference is zero wherever the intact input was well below zero. All ablations
    of one image so share nearly the same few open channels at each position, about a tenth of them
    at the end of ResNet-50. A 1 × 1 convolution that narrows skips the others.
@@ -13,21 +12,18 @@ one plain matrix product into reused memory, and nothing is padded or copied.
 
 import math
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from cas_core.engine.winograd import FEWEST_CHANNELS, LARGEST_TILE, one_tile, tiled_axis
 
 # The costs of one sparse product on a CPU, in multiply-adds: to call it, and to fetch a weight.
 _CALL_COST = 600_000
 _FETCH_COST = 50
 # Looking for the open channels has a cost too, which a smaller product cannot win back.
 _SMALLEST_SPARSE_PRODUCT = 12 * _CALL_COST
-# The rounding error grows with the tile; up to here it stays near 2e-5 of the result.
-_LARGEST_TILE = 7
-# With fewer channels, transforming a tile costs more than the multiplications that it saves.
-_FEWEST_CHANNELS = 96
 
 
 class Scratch:
@@ -72,62 +68,14 @@ def project(difference: Tensor, weight: Tensor, out: Tensor) -> Tensor:
     return out
 
 
-class _WinogradAxis(NamedTuple):
-    """Winograd's matrices for one axis: outputs are `result @ (kernel @ taps * data @ inputs)`."""
-
-    data: Tensor
-    kernel: Tensor
-    result: Tensor
-
-
-def _toom_cook(tile: int, taps: int) -> _WinogradAxis:
-    """Return the matrices for `tile` outputs of a filter with `taps` taps.
-
-    Its points are spread evenly over a half circle, in homogeneous coordinates. That keeps the
-    Vandermonde matrices well conditioned, where the usual integers would not.
-    """
-    points = tile + taps - 1
-    angles = torch.arange(points, dtype=torch.float64)[:, None] * math.pi / points
-
-    def vandermonde(terms: int) -> Tensor:
-        powers = torch.arange(terms)
-        return angles.sin() ** powers * angles.cos() ** powers.flip(0)
-
-    return _WinogradAxis(vandermonde(points).inverse().T, vandermonde(taps), vandermonde(tile).T)
-
-
-def _one_tile(tile: int, stride: int) -> _WinogradAxis:
-    """Return one tile's matrices. At stride 2, the middle tap alone sees the odd inputs."""
-    if stride == 1:
-        return _toom_cook(tile, 3)
-    outer = _toom_cook(tile, 2)
-    inputs, taps, outputs = (torch.eye(n, dtype=torch.float64) for n in (2 * tile + 1, 3, tile))
-    return _WinogradAxis(
-        torch.cat([outer.data @ inputs[::2], inputs[1::2]]),
-        torch.cat([outer.kernel @ taps[::2], taps[1].expand(tile, 3)]),
-        torch.cat([outer.result, outputs], 1),
-    )
-
-
-def _tiled(one: _WinogradAxis, size: int, stride: int) -> tuple[Tensor, Tensor]:
-    """Return `data` [points, tiles, size] and `result` [outputs, points, tiles] of a whole axis."""
-    (points, span), step = one.data.shape, stride * len(one.result)
-    tiles = math.ceil(size / step)
-    data = one.data.new_zeros(points, tiles, tiles * step + 2)
-    for tile in range(tiles):
-        data[:, tile, tile * step : tile * step + span] = one.data
-    result = torch.einsum("op,st->sopt", one.result, torch.eye(tiles, dtype=data.dtype))
-    return data[:, :, 1 : size + 1], result.flatten(0, 1)
-
-
 class Winograd:
     """A 3 × 3 convolution by `taps` [inputs, outputs, 9]. `tile` must divide the output's sides."""
 
     def __init__(self, taps: Tensor, size: torch.Size, tile: int, stride: int) -> None:
-        one = _one_tile(tile, stride)
+        one = one_tile(tile, stride)
         kernel = torch.kron(one.kernel, one.kernel).to(taps)
         self._weights = (kernel @ taps.flatten(0, 1).T).view(-1, *taps.shape[:2])
-        (down, _), (across, back) = (_tiled(one, side, stride) for side in size)
+        (down, _), (across, back) = (tiled_axis(one, side, stride) for side in size)
         self._whole = None
         if tuple(size) == (tile, tile) and stride == 1:  # one product does both axes
             pairs = ((down[:, 0], across[:, 0]), (one.result, one.result))
@@ -191,8 +139,8 @@ class Convolution:
                 return project(read, self._taps[..., 0], out)
             out.flatten(0, 3).addmm_(read.flatten(0, 3), self._taps[..., 0], beta=keep)
             return out
-        tile = max(t for t in range(1, _LARGEST_TILE + 1) if sides[0] % t == sides[1] % t == 0)
-        tiles_pay = tile > stride <= 2 and conv.in_channels >= _FEWEST_CHANNELS
+        tile = max(t for t in range(1, LARGEST_TILE + 1) if sides[0] % t == sides[1] % t == 0)
+        tiles_pay = tile > stride <= 2 and conv.in_channels >= FEWEST_CHANNELS
         precise = maps.dtype == torch.float32
         if plain and conv.kernel_size == (3, 3) and tiles_pay and precise:
             if (size := maps.shape[:2]) not in self._tiled:

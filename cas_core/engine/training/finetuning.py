@@ -7,7 +7,6 @@
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from cas_core.engine.extraction.passes import measuring
@@ -20,6 +19,8 @@ _MOST_FITTED = 2048  # images of one domain; the fine-tuning that follows sees t
 
 def fit_head(network: Network, data: TrainingData, balance: bool) -> None:
     """Set the head to the logistic regression of the training labels on the frozen features."""
+    from sklearn.linear_model import LogisticRegression  # a second, which few workers need to pay
+
     rows = data.training.reset_index(drop=True)
     by_id = rows[rows["y"] >= 0].sort_values("id", kind="stable")
     sample = by_id.groupby("domain").head(_MOST_FITTED).sort_index()

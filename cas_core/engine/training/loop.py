@@ -12,6 +12,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,7 @@ from cas_core.engine.training.batches import Batches, TrainingData
 from cas_core.engine.training.finetuning import blend, fit_head
 from cas_core.engine.training.objectives import Terms
 from cas_core.engine.training.state import History, Trainer, Validation, build_network, seeded
+from cas_core.engine.winograd import quick_convolutions
 from cas_core.settings.base import key_of
 from cas_core.settings.models import LearnerSpec, Recipe
 from cas_core.settings.pools import pretraining_spec
@@ -78,14 +80,41 @@ def train(
     steps, period = _length(spec.recipe, batches.row_count, batches.domains)
     trainer = Trainer(spec, network, steps, batches.domains)
     key = key_of(spec, backbone.identity, classes, data.key)
+    save = None
     if checkpoint is not None:
         trainer.resume(checkpoint, key)
+        save = partial(trainer.save, checkpoint, key)
+    # The prefix is left as it is, since other work shares its cached activations.
+    with quick_convolutions(module for step in network.steps for module in step.lead.modules()):
+        _take_steps(trainer, batches, validation, period, save, progress)
+
+    best = trainer.best
+    network.load_own_state(blend(start, best, spec.recipe.blend) if start else best)
+    network.eval().zero_grad()
+    with torch.no_grad(), seeded(spec.seed, device=trainer.device):
+        arrays = trainer.objective.diagnose(batches.at(range(_DIAGNOSED_STEPS)))
+    if checkpoint is not None:
+        checkpoint.unlink(missing_ok=True)
+    diagnostics = {name: array.cpu().numpy() for name, array in arrays.items()}
+    return Trained(network, trainer.record.history, diagnostics)
+
+
+def _take_steps(
+    trainer: Trainer,
+    batches: Batches,
+    validation: Validation,
+    period: int,
+    save: Callable[[], None] | None,
+    progress: StepProgress | None,
+) -> None:
+    """Take the steps that are left, and validate after every `period` of them."""
     if trainer.record.step == 0:
         _validate(trainer, validation)
 
+    steps = trainer.steps
     pending: list[Terms] = []
     saved_at = time.monotonic()
-    network.train()
+    trainer.network.train()
     for batch in batches.at(range(trainer.record.step, steps)):
         pending.append(trainer.step(batch))
         step = trainer.record.step
@@ -98,22 +127,12 @@ def train(
         pending.clear()
         if validating:
             _validate(trainer, validation)
-            network.train()
-        if checkpoint is not None and time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
-            trainer.save(checkpoint, key)
+            trainer.network.train()
+        if save is not None and time.monotonic() - saved_at >= SECONDS_BETWEEN_SAVES:
+            save()
             saved_at = time.monotonic()
         if progress is not None:
             progress(step, steps, trainer.record.history)
-
-    best = trainer.best
-    network.load_own_state(blend(start, best, spec.recipe.blend) if start else best)
-    network.eval().zero_grad()
-    with torch.no_grad(), seeded(spec.seed, device=trainer.device):
-        arrays = trainer.objective.diagnose(batches.at(range(_DIAGNOSED_STEPS)))
-    if checkpoint is not None:
-        checkpoint.unlink(missing_ok=True)
-    diagnostics = {name: array.cpu().numpy() for name, array in arrays.items()}
-    return Trained(network, trainer.record.history, diagnostics)
 
 
 def _length(recipe: Recipe, images: int, domains: int) -> tuple[int, int]:
