@@ -17,7 +17,7 @@ from cas_core.ranking.baselines import LIKENESS, feature_likeness
 from cas_core.ranking.certainty import learner_replicates
 from cas_core.ranking.choice import choose_model, model_to_take
 from cas_core.ranking.robustness import recommended
-from cas_core.runs.examples import PACS_DESCRIPTION
+from cas_core.runs.examples import CREDIT, PER_CLASS
 from cas_core.settings.measurements import Extraction, Setting
 from cas_core.study.effects import EffectTable, group_shares, links, mean_effects
 from cas_core.study.files import Arrays, write_record
@@ -28,6 +28,12 @@ from cas_core.study.reader import StudyReader
 from cas_core.study.records import TrainingRecord
 
 K_MAX = 32
+PACS_DESCRIPTION = (
+    f"{CREDIT} This study takes up to {PER_CLASS} of its images a class and "
+    "domain. Each model is a frozen ResNet-18, ResNet-50 or DINOv2-S with adapters, trained by "
+    "the quick preset (128 px, 80 steps, no augmentation) in bfloat16, with one seed. Its circuits "
+    "are first-order effects on 16 images a class."
+)
 _BFLOAT16_BITS = 7  # all that was measured
 
 

@@ -17,6 +17,7 @@ from cas_core.settings.names import Units
 from cas_core.settings.requests import (
     AssessRequest,
     CircuitsRequest,
+    DownloadPacsRequest,
     MeasuringRequest,
     MendRequest,
     Request,
@@ -72,7 +73,7 @@ def backbone_jobs(
 
 
 def _units_asked_for(requests: Sequence[Request]) -> Units | None:
-    if isinstance(requests[0], AssessRequest | CircuitsRequest | MendRequest):
+    if isinstance(requests[0], AssessRequest | CircuitsRequest | DownloadPacsRequest | MendRequest):
         return "adapter"
     return next((x.units for x in requests if isinstance(x, MeasuringRequest) and x.units), None)
 

@@ -41,8 +41,8 @@ from cas_core.settings.presets import PRESETS
 
 Overrides = dict[str, Value | list[Value]]
 
-# The packs in `runs/shipped`. The first two are whole studies.
-DIGITS_EXAMPLE, PACS_EXAMPLE, PACS_ADAPTERS = "digits-example", "pacs-example", "pacs-adapters"
+# The packs in `runs/shipped`. The last is of no use without PACS's images.
+DIGITS_EXAMPLE, PACS_EXAMPLE, PACS_DOWNLOAD = "digits-example", "pacs-example", "pacs-download"
 EXAMPLES = (DIGITS_EXAMPLE, PACS_EXAMPLE)
 # A fixed revision, so that a later change on the hub cannot change the images under the models.
 PACS_ON_THE_HUB = "hf://flwrlabs/pacs@394113073258ead631f617d2e13bb377c0715c4b"
@@ -378,10 +378,10 @@ class RebuildExampleRequest(Request):
 
 
 class DownloadPacsRequest(Request):
-    """Download PACS, and measure three models on it that are shipped already trained."""
+    """Download PACS, and open a study of it whose models are shipped trained and measured."""
 
     verb = "download-pacs"
     arguments = ()
 
     data: str = option(PACS_ON_THE_HUB, "Where PACS is. Default: a revision of hf://flwrlabs/pacs.")
-    study: str = option("pacs-download", "The study's name. Default: pacs-download.")
+    study: str = option(PACS_DOWNLOAD, f"The study's name. Default: {PACS_DOWNLOAD}.")

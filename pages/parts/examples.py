@@ -26,12 +26,13 @@ def furnish(workspace: Workspace) -> None:
 
 
 def introduce(chosen: Selection, page: str) -> None:
-    """Say in the sidebar what an example is, and where to go from it."""
+    """Say in the sidebar what an example is, and offer PACS with its pictures."""
     if not chosen.study.can_grow:
         note("A real study on PACS, shipped as numbers only.")
+    if chosen.study.name in EXAMPLES:
         _way_to_pictures(chosen, page)
-    elif chosen.study.name == DIGITS_EXAMPLE:
-        _link_if_there(chosen, page, "Another example: PACS", PACS_EXAMPLE)
+    elif chosen.study.name == _DOWNLOAD.study and page in ("Ranking", "Evidence"):
+        _link_if_there(chosen, page, "More models, in numbers", PACS_EXAMPLE)
 
 
 def numbers_only(chosen: Selection, page: str) -> None:
@@ -54,10 +55,13 @@ def _way_to_pictures(chosen: Selection, page: str) -> None:
     if workspace.study(_DOWNLOAD.study).exists():
         _link_if_there(chosen, page, "See PACS with its images", _DOWNLOAD.study)
     elif may_start_runs():
+        note("See it on photos, paintings, cartoons and sketches.")
         st.button(
             "Download PACS",
-            help="Fetches its images from the Hugging Face hub (about 200 MB) and two backbones, "
-            "and measures three models on them that are already trained.",
+            help="Fetches its images and ResNet-18 from the Hugging Face hub, about 240 MB. The "
+            "models are trained and measured already, so the study opens within seconds.",
+            type="primary",
+            icon=":material/download:",
             on_click=_download,
             args=(workspace,),
         )

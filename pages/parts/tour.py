@@ -15,11 +15,20 @@ from cas_core.attention.cirl import twins_of
 from cas_core.attention.columns import can_draw
 from cas_core.circuits.explanation import explanation
 from cas_core.display.text import Markup, joined, listed, markup
+from cas_core.display.theme import jpeg_url
 from cas_core.errors import CasError, Undefined
-from cas_core.estimates.repair import original_of
+from cas_core.estimates.class_report import class_report
+from cas_core.estimates.repair import original_of, propose_repair, repairs_of
+from cas_core.report.summary import wrong_images
+from cas_core.study.pictures import first_images, thumbnails
 from pages.parts.links import HOME, TOUR, link, linked, modes, page_files
 from pages.parts.selection import Selection, select
 from pages.parts.widgets import say
+
+_CHANGES = {
+    "lost": "A lost one spoke for it in the sources, and is weaker now.",
+    "gained": "A gained one speaks for another class.",
+}
 
 
 class Step(NamedTuple):
@@ -62,6 +71,7 @@ def tour_bar(chosen: Selection, page: str) -> None:
             return
         step, place = STEPS[page], pages.index(page)
         words = step.words(chosen, name, chosen.domain)
+        _pictures(chosen, chosen.domain)
         say("<b>{} of {}. {}.</b> {}", place + 1, len(pages), step.title, words)
         aside("End", page, **{TOUR: None})
         if place:
@@ -106,13 +116,10 @@ def _concepts(chosen: Selection, name: str, domain: str) -> Markup:
                     "<b>{}</b> does hardly worse in <b>{}</b> than in the sources: it has no fall."
                 )
                 return markup(words, name, domain)
-            return markup(
-                "Each card is a {} that costs <b>{}</b> in <b>{}</b>. A lost one is weaker "
-                "there, and a gained one speaks for another class.",
-                markup("[[concept]]" if found.concepts else "[[unit|channel]]"),
-                name,
-                domain,
-            )
+            unit = markup("[[concept]]" if found.concepts else "[[unit|channel]]")
+            opening = "Each card is a {} that costs <b>{}</b> in <b>{}</b>."
+            changes = (markup(_CHANGES[each]) for each in found.units["change"].unique())
+            return joined([markup(opening, unit, name, domain), *changes])
     return markup(
         "Each mark is a [[unit]] that the model uses for <b>{}</b>. The lost ones serve only in "
         "<b>{}</b>, and the gained ones only in <b>{}</b>.",
@@ -123,7 +130,7 @@ def _concepts(chosen: Selection, name: str, domain: str) -> Markup:
 
 def _attention(chosen: Selection, name: str, domain: str) -> Markup:
     words = markup(
-        "In these images from <b>{}</b>, bright regions support <b>{}</b>.", domain, name
+        "In these images from <b>{}</b>, bright regions speak for <b>{}</b>.", domain, name
     )
     if chosen.fold.has_ranking and len(twins_of(chosen.fold, chosen.learner).ids) == 2:
         more = (
@@ -135,11 +142,32 @@ def _attention(chosen: Selection, name: str, domain: str) -> Markup:
 
 
 def _repair(chosen: Selection, name: str, domain: str) -> Markup:
-    words = markup("It fits the model's last layer to <b>{}</b>, in seconds.", domain)
-    if not chosen.study.can_grow:
+    words = markup("A [[repair]] fits the model's last layer to <b>{}</b>, in seconds.", domain)
+    try:
+        is_made = repairs_of(chosen.study, chosen.learner, domain)
+        is_declined = not is_made and propose_repair(chosen.study, chosen.learner, domain).objection
+    except Undefined:  # the page says what it lacks
         return words
-    more = "Here is what that does for <b>{}</b>, or why it is declined. Labels make it surer."
-    return joined([words, markup(more, name)])
+    if is_declined:
+        return joined([words, markup("Here it is declined, for the reason below.")])
+    return joined([words, markup("The chart shows what it does for <b>{}</b> and the rest.", name)])
+
+
+def _pictures(chosen: Selection, domain: str) -> None:
+    """Draw the class as the model learned it, and one of its new images that goes wrong."""
+    study, learner = chosen.study, chosen.learner
+    with suppress(CasError):
+        report, source = class_report(study, learner, domain), learner.fold.sources[-1]
+        worst = [each for each in report.weakest if each.number == chosen.cls]
+        wrong = [image for each in worst for image, _ in wrong_images(report, each, 1)]
+        known = first_images(study, learner, source, 1).get(chosen.classes[chosen.cls], [])
+        if known and wrong:
+            tags = [
+                markup('<img alt="An image from {}" src="{}">', name, jpeg_url(picture))
+                for name, ids in ((source, known), (domain, wrong))
+                for picture in thumbnails(study, learner, name, ids)
+            ]
+            st.html(markup('<div class="cas-followed">{}→{}</div>', *tags), width="content")
 
 
 def _has_images(chosen: Selection) -> bool:

@@ -7,9 +7,9 @@ import pytest
 
 from cas_core.errors import CasError
 from cas_core.ranking.cautions import cautions
-from cas_core.runs.examples import plan_download
-from cas_core.runs.jobs import unfinished
-from cas_core.settings.requests import DownloadPacsRequest
+from cas_core.runs.examples import IMAGES, plan_download, unpack
+from cas_core.runs.jobs import check_images, unfinished
+from cas_core.settings.requests import DIGITS_EXAMPLE, DownloadPacsRequest
 from cas_core.study.reader import read_study
 from tests.support.apps import said
 from tests.support.datasets import write_parquet
@@ -34,16 +34,37 @@ def look_alike(tmp_path):
     return write_shapes(tmp_path / "images", DOMAINS, CLASSES, per_class=5, size=16)
 
 
-def test_the_shipped_models_need_no_training_and_are_marked(workspace, look_alike, tmp_path):
+def test_on_the_same_files_nothing_is_measured_and_what_is_lost_comes_back(
+    workspace, tmp_path, monkeypatch
+):
+    # The digits stand in for PACS: theirs is the one pack whose images are at hand.
+    monkeypatch.setattr("cas_core.runs.examples.PACS_DOWNLOAD", DIGITS_EXAMPLE)
+    unpack(DIGITS_EXAMPLE, tmp_path / "pack")
+    with hub_of(tmp_path / "pack" / IMAGES, tmp_path):
+        wanted = plan_download(workspace, DownloadPacsRequest(), lambda stage: None)
+        study = read_study(workspace, "pacs-download")
+        assert len(wanted) == 4 and unfinished(study.folder, wanted) == []
+        check_images(workspace, study.name, study.catalog(study.catalogs[0]), lambda stage: None)
+        assert not any("may include" in each for x in study.learners for each in cautions(x))
+
+        study.learners[0].folder.weights_path.unlink()
+        study.folder.edits_path.write_text('{"default_setting": {"k": 7}}')
+        plan_download(workspace, DownloadPacsRequest(), lambda stage: None)
+    assert unfinished(study.folder, wanted) == []
+    assert read_study(workspace, "pacs-download").default_setting.k == 7
+
+
+def test_on_another_copy_the_models_need_no_training_and_are_marked(
+    workspace, look_alike, tmp_path
+):
     with hub_of(look_alike, tmp_path):
         wanted = plan_download(workspace, DownloadPacsRequest(), lambda stage: None)
         assert plan_download(workspace, DownloadPacsRequest(), lambda stage: None) == wanted
     study = read_study(workspace, "pacs-download")
     jobs = unfinished(study.folder, wanted)
-    assert [job.untrained for job in jobs] == [False] * 3
+    assert [job.untrained for job in jobs] == [False] * 2
     assert all("effects" in {what.kind for what in job.missing} for job in jobs)
     assert {(x.spec.backbone, x.objective, x.target) for x in study.learners} == {
-        ("dinov2_small", "coral", "sketch"),
         ("resnet18", "erm", "sketch"),
         ("resnet18", "cirl", "sketch"),
     }
@@ -66,7 +87,8 @@ def test_on_pacs_they_give_mistakes_crops_and_maps(cas, run_page, workspace, pac
     seconds = time.monotonic() - started
     ranking = cas("rank", "pacs-download", "--json").json
     assert all(row["target_accuracy"] > 0.4 and row["cas"] for row in ranking)
-    assert cas("explain", "pacs-download", "dog", "--domain", "sketch", "--json").json["units"]
+    asked = ("dog", "--domain", "sketch", "--units", "backbone", "--json")
+    assert cas("explain", "pacs-download", *asked).json["units"]
     for page in ("Overview", "Mistakes", "Circuits", "Attention"):
         app = run_page(workspace, page)
         assert "without images" not in said(app) and said(app, "finding")

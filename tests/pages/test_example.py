@@ -6,12 +6,17 @@ from dataclasses import replace
 
 import pytest
 
+from cas_core.attention.cirl import twins_of
+from cas_core.circuits.explanation import story_sentence
 from cas_core.ranking.table import why_cas_misleads
+from cas_core.report.cards import featured_fall
+from cas_core.report.summary import Summary
 from cas_core.runs.examples import example_pool, fold_runs, install_example, pack_path, ratio_run
 from cas_core.runs.plans import wanted_pool
 from cas_core.runs.runner import new_run
 from cas_core.settings.pools import learner_specs
-from cas_core.settings.requests import DIGITS_EXAMPLE, EXAMPLES, PACS_ADAPTERS, PACS_EXAMPLE
+from cas_core.settings.requests import DIGITS_EXAMPLE, EXAMPLES, PACS_DOWNLOAD, PACS_EXAMPLE
+from cas_core.study.concepts import concepts_file
 from cas_core.study.files import write_record
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
@@ -27,13 +32,28 @@ def example(tmp_path_factory):
 
 
 def test_the_packs_are_small_and_hold_no_image_of_pacs():
-    assert sum(pack_path(name).stat().st_size for name in (*EXAMPLES, PACS_ADAPTERS)) < 23e6
-    kinds = set()
-    for pack in (PACS_EXAMPLE, PACS_ADAPTERS):
+    assert sum(pack_path(name).stat().st_size for name in (*EXAMPLES, PACS_DOWNLOAD)) < 26e6
+    for pack in (PACS_EXAMPLE, PACS_DOWNLOAD):
         with tarfile.open(pack_path(pack)) as files:
-            names = [name.rpartition("/")[2] for name in files.getnames()]
-        kinds |= {name.split(".")[0].split("-")[0] for name in names if not name.endswith(".json")}
-    assert kinds == {"predictions", "effects", "sufficiency", "summary", "weights", "diagnostics"}
+            names = files.getnames()
+        assert all(name.endswith((".json", ".safetensors")) for name in names)
+        assert not any("thumbnails" in name for name in names)
+
+
+@pytest.mark.parametrize(
+    ("name", "domain", "worst"),
+    [(DIGITS_EXAMPLE, "street", "digit 3"), (PACS_DOWNLOAD, "sketch", "dog")],
+)
+def test_a_story_ships_whole_and_needs_no_network(workspace, name, domain, worst):
+    summary = Summary(read_study(workspace, install_example(workspace, name)), domain)
+    fall, (repair, objection) = featured_fall(summary), summary.repair
+    assert fall.name == worst and "“" in story_sentence(fall)
+    assert not objection and repair.gain.low > 0
+    assert repair.classes["after"][fall.cls] > repair.classes["before"][fall.cls] + 0.2
+    assert summary.report.evidence.objection is None  # so there is an estimate without labels
+    assert all(
+        concepts_file(summary.study, x, domain) for x in twins_of(summary.fold, summary.learner)
+    )
 
 
 def test_its_learners_are_those_that_rebuilding_it_trains(example):
@@ -53,6 +73,7 @@ def test_its_learners_are_those_that_rebuilding_it_trains(example):
 def test_an_empty_workspace_opens_on_pictures_and_starts_no_run(run_page, workspace):
     app = run_page(workspace, "Data")
     assert app.sidebar.selectbox[0].value == DIGITS_EXAMPLE
+    assert [button.label for button in app.sidebar.button] == ["Download PACS"]
     assert "Yann LeCun" in read_study(workspace, DIGITS_EXAMPLE).description
     assert "Li, Yang, Song" in said(run_page(workspace, "Overview", study=PACS_EXAMPLE))
     assert not (workspace.path / "runs").exists()
@@ -65,7 +86,7 @@ def test_the_digits_are_whole_and_their_weights_give_their_predictions(cas, work
     from cas_core.engine.measure import predict
 
     assert cas("example", DIGITS_EXAMPLE).status == 0
-    assert "up to date" in cas("extend", DIGITS_EXAMPLE).err
+    assert "up to date" in cas("extend", DIGITS_EXAMPLE, "--units", "adapter").err
     learner = read_study(workspace, DIGITS_EXAMPLE).learners[0]
     shipped = learner.predictions("street").logits
     (what,) = (x for x in learner.files if (x.kind, x.images.domain) == ("predictions", "street"))
