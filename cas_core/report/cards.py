@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from cas_core.circuits.cards import UnitCard, story_cards
 from cas_core.circuits.explanation import Explanation, explanation
 from cas_core.display.text import Markup, markup, message, render, table
 from cas_core.display.theme import jpeg_url
@@ -11,7 +12,7 @@ from cas_core.errors import CasError, Undefined
 from cas_core.estimates.class_report import ClassFigures
 from cas_core.report.sentences import NOTABLE_UNKNOWN, gain_words
 from cas_core.report.summary import Summary, wrong_images
-from cas_core.study.pictures import thumbnails
+from cas_core.study.pictures import SHOWN_SIDE, THUMBNAIL_SIDE, thumbnails
 
 CARD_STYLE = Path(__file__).with_name("cards.css").read_text(encoding="utf-8")
 
@@ -29,7 +30,10 @@ def domains_title(summary: Summary) -> Markup:
 
 def domains_card(summary: Summary, images: bool = True) -> Markup:
     """Return one class's pictures in each domain, over its recall there."""
-    tiles = [(x, _pictures(summary, x.domain, x.images) if images else []) for x in summary.tiles]
+    tiles = [
+        (x, _pictures(summary, x.domain, x.images, SHOWN_SIDE) if images else [])
+        for x in summary.tiles
+    ]
     return render("cards/domains.html", tiles=tiles, new=summary.domain)
 
 
@@ -104,6 +108,13 @@ def featured_fall(summary: Summary) -> Explanation | None:
     return None
 
 
+def telling_cards(fall: Explanation, count: int, images: bool = True) -> list[UnitCard]:
+    """Return cards for a few of a story's units. Those with a name come first."""
+    if not fall.concepts:  # a channel's crops need the worker, so make no more than are shown
+        return story_cards(fall, images, count)
+    return sorted(story_cards(fall, images), key=lambda card: not card.is_named)[:count]
+
+
 def _strip(summary: Summary, ids: Sequence[int], description: str) -> Markup:
     pictures = _pictures(summary, str(summary.domain), ids)
     tags = Markup().join(Markup('<img alt="{}" src="{}">').format(description, x) for x in pictures)
@@ -116,9 +127,11 @@ def _domain_of(summary: Summary, image: int) -> str:
     return summary.report.domain or next(homes)
 
 
-def _pictures(summary: Summary, domain: str, ids: Sequence[int]) -> list[str]:
+def _pictures(
+    summary: Summary, domain: str, ids: Sequence[int], side: int = THUMBNAIL_SIDE
+) -> list[str]:
     """Return thumbnails as data URLs, or none where the images are not at hand."""
     try:
-        return [jpeg_url(each) for each in thumbnails(summary.study, summary.learner, domain, ids)]
+        return list(map(jpeg_url, thumbnails(summary.study, summary.learner, domain, ids, side)))
     except CasError:
         return []

@@ -5,7 +5,6 @@ leave out what a study has no use for: one model has no ranking.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
@@ -15,6 +14,7 @@ from plotly.offline import get_plotlyjs
 from cas_core.attention.grid import GRID_STYLE
 from cas_core.circuits.cards import UNIT_CARD_STYLE, story_html
 from cas_core.circuits.drawing import library_script, view_script, view_style
+from cas_core.circuits.explanation import Explanation
 from cas_core.display.text import (
     PLOT_CONFIG,
     SHARED_STYLE,
@@ -26,7 +26,8 @@ from cas_core.display.text import (
     terms_in,
 )
 from cas_core.errors import Undefined
-from cas_core.report import cards, sections, sentences
+from cas_core.report import cards, sections
+from cas_core.report.opening import opening_page
 from cas_core.report.summary import Summary
 from cas_core.settings.measurements import Setting
 from cas_core.study.damage import damage_notice
@@ -37,7 +38,7 @@ Writer = Callable[[Summary, Setting], Markup]
 
 def report_html(summary: Summary, setting: Setting, *, images: bool) -> str:
     """Return the whole report. Without `images` it holds no picture and no attention map."""
-    opening = _opening_page(summary, images)
+    opening = opening_page(summary, setting, images)
     parts = [
         (anchor, title, _content(write, summary, setting))
         for anchor, title, write in _sections(summary, images)
@@ -62,21 +63,6 @@ def report_html(summary: Summary, setting: Setting, *, images: bool) -> str:
     return str(page)
 
 
-def _opening_page(summary: Summary, images: bool) -> Markup:
-    story = None
-    with suppress(Undefined):  # the verdict gives the reason
-        story = render(
-            "story.html",
-            summary=summary,
-            images=images,
-            fall=cards.featured_fall(summary),
-            sentences=sentences,
-            cards=cards,
-            story_html=story_html,
-        )
-    return render("opening.html", summary=summary, verdict=sentences.verdict(summary), story=story)
-
-
 def _sections(summary: Summary, images: bool) -> Iterator[tuple[str, str, Writer]]:
     """Yield each section's anchor, which is its page's name where it has one, title and writer."""
     yield "Method", "The method", sections.method
@@ -86,6 +72,8 @@ def _sections(summary: Summary, images: bool) -> Iterator[tuple[str, str, Writer
         yield "Ranking", "The models", sections.models
     if summary.held_out_folds:
         yield "Accuracy", "Accuracy on held-out domains", sections.accuracy
+    if fall := _featured_fall(summary):
+        yield "Fall", f"Why {fall.name} falls", lambda *_: story_html(fall, images)
     if summary.learner.method:
         yield "Drift", "Which classes change between domains", sections.heatmaps
         yield "Circuits", "What changes inside the model", sections.circuit_diffs
@@ -94,6 +82,13 @@ def _sections(summary: Summary, images: bool) -> Iterator[tuple[str, str, Writer
     if summary.fold.has_ranking and summary.held_out_folds:
         yield "Evidence", "The back-test", sections.back_test
     yield "Settings", "Settings and limits", sections.settings
+
+
+def _featured_fall(summary: Summary) -> Explanation | None:
+    try:
+        return cards.featured_fall(summary)
+    except Undefined:
+        return None
 
 
 def _content(write: Writer, summary: Summary, setting: Setting) -> Markup:

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from cas_core.attention.columns import Column
 from cas_core.attention.grid import (
     OPACITY,
     Block,
@@ -32,7 +31,6 @@ from cas_core.display.theme import ORANGES
 from cas_core.errors import CasError, Undefined
 from cas_core.estimates.class_report import FAILS_BELOW
 from cas_core.estimates.history import change_sentence, history_figure, history_of
-from cas_core.estimates.references import files_of
 from cas_core.ranking.accuracy_table import accuracy_html, accuracy_table
 from cas_core.ranking.backtest import (
     WITHIN_BACKBONE,
@@ -46,11 +44,12 @@ from cas_core.ranking.figures import correlations
 from cas_core.ranking.scores import is_variant_of_cas
 from cas_core.ranking.table import ranking
 from cas_core.report.cards import rivals_table
+from cas_core.report.opening import compared_columns, pictures_of
 from cas_core.report.sentences import how_it_was_chosen
-from cas_core.report.summary import CLASSES_NAMED, DomainTile, Summary
+from cas_core.report.summary import CLASSES_NAMED, Summary
 from cas_core.settings.measurements import Setting
 from cas_core.study.learner import Learner
-from cas_core.study.pictures import Picture, pictures_in, readable, shown_pixels
+from cas_core.study.pictures import Picture, shown_pixels
 
 _MEANS = {"Score": "", "Mean [[ρ]]": ".2f", "Within a backbone": ".2f", "Mean [[regret]]": ".1%"}
 
@@ -119,7 +118,11 @@ def attention(summary: Summary, setting: Setting) -> Markup:
     learner, index = summary.learner, summary.featured
     name = None if index is None else learner.classes[index]
     try:
-        found = [(tile, each) for tile in summary.tiles for each in _pictures(summary, tile)]
+        found = [
+            (tile, each)
+            for tile in summary.tiles
+            for each in pictures_of(summary, tile.domain, tile.images)
+        ]
     except Undefined:
         raise
     except CasError as error:  # its words name a folder, which is no reader's business
@@ -129,24 +132,20 @@ def attention(summary: Summary, setting: Setting) -> Markup:
     pictures = [picture for _, picture in found]
     captions = [f"{name}?" if name and tile.is_estimated else name or "" for tile, _ in found]
     rows = [list(map(Tile, shown_pixels(pictures, learner), captions))]
-    legend = None
+    columns = []
     with suppress(CasError):
-        rows.append(column_tiles(map_sheet(summary.study, [Column(learner)], pictures, index), 0))
-        legend = legend_html(signed=False)
+        sheet = map_sheet(summary.study, compared_columns(summary, setting), pictures, index)
+        columns = list(sheet.columns)
+        rows += [column_tiles(sheet, number) for number in range(len(columns))]
     grid = grid_html([Block([_heading(each, learner) for each in pictures], rows)], OPACITY)
-    return render("attention.html", name=name, grid=grid, legend=legend)
+    legend = legend_html(signed=False)
+    return render("attention.html", name=name, grid=grid, legend=legend, columns=columns)
 
 
 def _title(drift: Drift) -> str:
     if drift.first is None:
         return "Mean of source pairs"
     return " → ".join(drift.ends) + ("" if drift.is_scored else " (new)")
-
-
-def _pictures(summary: Summary, tile: DomainTile) -> list[Picture]:
-    files = files_of(summary.study, summary.learner, tile.domain).drop_duplicates("id")
-    rows = files.set_index("id", drop=False).loc[tile.images]
-    return readable(pictures_in(summary.study, summary.learner, rows), summary.learner, len(rows))
 
 
 def _heading(picture: Picture, learner: Learner) -> Heading:

@@ -147,13 +147,10 @@ def next_steps(summary: Summary) -> list[NextStep]:
         steps.append(NextStep("label", text, shlex.join(words)))
     if report.accuracy < _ROOM_FOR_REPAIR and summary.may_be_repaired:
         words = ["cas", "repair", *where, "--learner", summary.learner.original_id]
-        text = markup("Try a [[repair]], which takes seconds and keeps the model's other classes.")
+        text = markup("Try a [[repair]], which takes seconds.")
         steps.append(NextStep("repair", text, shlex.join(words)))
     if summary.better_reference:
-        template = (
-            "Take <b>{}</b> as the backbone: with only a linear probe, that [[reference]] is at "
-            "least {:.0%} accurate here."
-        )
+        template = "Build on the network <b>{}</b> instead: it is at least {:.0%} accurate here."
         steps.append(NextStep("backbone", markup(template, *summary.better_reference)))
     if summary.failures:
         names = listed(each.name for each in summary.failures)

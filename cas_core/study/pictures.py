@@ -33,7 +33,7 @@ from cas_core.study.thumbnails import Thumbnails
 
 # No page draws a picture larger than SHOWN_SIDE pixels, or a thumbnail larger than this.
 SHOWN_SIDE = 224
-_THUMBNAIL_SIDE = 128
+THUMBNAIL_SIDE = 128
 _BLANK_GREY = 200  # stands in for a file that is missing or damaged
 _PARTNERS_TRIED = 5  # in case the first are missing
 
@@ -154,13 +154,17 @@ def _screen_pixels(
 
 
 def thumbnails(
-    study: StudyReader, learner: Learner, domain: str, ids: Sequence[int]
+    study: StudyReader,
+    learner: Learner,
+    domain: str,
+    ids: Sequence[int],
+    side: int = THUMBNAIL_SIDE,
 ) -> list[bytes]:
     """Return small JPEGs of a domain's images with these ids, as `shown_pixels` frames them."""
     images = study.catalog(study.catalog_of(learner, domain)).images
     rows = images[images["id"].isin(ids)].drop_duplicates("id").set_index("id", drop=False)
     pictures = pictures_in(study, learner, rows.loc[list(ids)].assign(y=-1))
-    return [jpeg(Image.fromarray(x)) for x in shown_pixels(pictures, learner, _THUMBNAIL_SIDE)]
+    return [jpeg(Image.fromarray(x)) for x in shown_pixels(pictures, learner, side)]
 
 
 def first_images(

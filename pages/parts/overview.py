@@ -6,7 +6,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from cas_core.circuits.cards import UNIT_CARD_STYLE, cards_html, story_cards
+from cas_core.circuits.cards import UNIT_CARD_STYLE, cards_html
 from cas_core.circuits.explanation import story_sentence
 from cas_core.display.text import counted, listed, markdown_text, message
 from cas_core.estimates.history import change_sentence, history_figure, history_of
@@ -126,7 +126,7 @@ def why(focus: Selection, summary: Summary) -> None:
         with _leading_to(focus, "Circuits", "See the whole story", cls=fall.name):
             heading("Why {} falls", fall.name)
         with st.spinner("Finding where its units fire"):
-            st.html(cards_html(story_cards(fall, count=2)))
+            st.html(cards_html(cards.telling_cards(fall, 2)))
         note("{}", story_sentence(fall))
     elif summary.failures and summary.learner.method:
         worst = summary.failures[0].name

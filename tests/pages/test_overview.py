@@ -32,7 +32,7 @@ def test_next_steps_come_in_the_order_of_their_worth(run_page, workspace):
     write_study(workspace, **NEW_DOMAIN | {"learners": 1, "each": 20}, pictures=True)
     app = run_page(workspace, "Overview")
     steps = re.findall(r"^\d\. (\w+)", said(app, "say"), re.MULTILINE)
-    assert steps == ["Label", "Try", "Take", "Collect"]
+    assert steps == ["Label", "Try", "Build", "Collect"]
     assert "Collect training images of guitar" in said(app, "say")
     assert html_of(app).count("An image that the model gets wrong") >= 3
     assert "1. Try a repair" in said(run_page(workspace, "Overview", domain="sketch"), "say")

@@ -28,13 +28,40 @@ def test_the_demo_with_and_without_images(cas, demo_workspace, tmp_path, monkeyp
     assert path.stat().st_size < 7e6
     opening, _, attention = body.partition('id="Attention"')
     assert opening.count('alt="An image from') == 8
-    assert attention.count("data:image/jpeg") == 16
+    assert attention.count("data:image/jpeg") in (16, 24)  # with a row for any twin
     assert "K = 12" in words(body)
     for row in cas("rank", "demo", "--json", *flags).json:
         figures = f"{row['cas']:.3f} {row['rank']} {row['source_accuracy']:.1%}"
         assert figures in words(body)
     assert set(re.findall(r'href="#(\w+)"', body)) <= set(re.findall(r'id="(\w+)"', body))
     assert "data:image" not in written(cas, path, "demo", "--no-images", *flags)
+
+
+def test_the_first_page_tells_the_tours_story_in_plain_words(cas, tmp_path, monkeypatch):
+    answer_here(monkeypatch)
+    assert cas("example", "digits-example").status == 0
+    page = BeautifulSoup(written(cas, tmp_path / "report.html", "digits-example"), "html.parser")
+    opening = page.select_one(".opening")
+    assert [each.text for each in opening.select("h3")] == [
+        "Accuracy on digit 3 in each domain",
+        "Classes that fail",
+        "Why it misses digit 3",
+        "Where it looks",
+        "What a repair gains",
+        "What to do next",
+    ]
+    jargon = r"recall|margin|logit|circuit|channel|concept|layer|backbone|probe|interval|unit\b"
+    assert not re.findall(jargon, opening.text, re.I)
+    assert re.search(r"It takes digit 3 from 50% to .* digit 0 from 98% to", opening.text)
+    study = open_study("digits-example")
+    for row, shown in zip(
+        study.ranking().query("ratio == 4 and objective != 'coral'").itertuples(),
+        opening.select(".cas-maps header")[1:3],
+        strict=True,
+    ):
+        answers = study.predictions(row.learner, "street").query("label == 'digit 3'")["predicted"]
+        assert shown.text == f"{row.objective.upper()}{(answers == 'digit 3').mean():.0%} right"
+        assert f"CAS {row.cas:.3f}" in page.find(id="Attention").text
 
 
 @pytest.mark.acceptance
