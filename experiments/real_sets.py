@@ -1,7 +1,7 @@
-"""The six data sets of the benchmark, each laid out as `domain/class/image`.
+"""The seven data sets of the benchmark, each laid out as `domain/class/image`.
 
     python -m experiments.real_sets OUT --pacs DIR --aerial DIR --blood DIR --office DIR \
-        --fruits-360 DIR --grocery DIR
+        --fruits-360 DIR --grocery DIR --sign-language DIR --signs DIR
 
 Each folder is the data set as its authors publish it; docs/results.md gives the sources. A seeded
 sample of each class is linked into `OUT`, and the digits are drawn there.
@@ -12,10 +12,14 @@ import random
 from collections.abc import Iterable
 from pathlib import Path
 
+import h5py
+from PIL import Image
+
 from cas_core.data.digits import write_digits
 
 # Enough for a folder of about 250 images, and little enough for two cores.
 IMAGES_A_CLASS = {"pacs": 40, "aerial": 60, "blood": 60, "office": 24, "fruit": 40, "digits": 24}
+SIGNS_A_CLASS = 40
 
 # The kinds of fruit that both sets have, with the folders of each among Fruits-360's outlines.
 FRUITS = {
@@ -58,16 +62,31 @@ def link_fruit(fruits_360: Path, grocery: Path, folder: Path) -> None:
         link_sample(shelves, folder / "shop" / fruit.lower(), count)
 
 
+def link_signs(sign_language: Path, signs: Path, folder: Path) -> None:
+    """Make two domains of hands that show 0 to 5, one from each collection."""
+    with h5py.File(signs / "test_signs.h5") as file:
+        images, labels = file["test_set_x"][:], file["test_set_y"][:]
+    for number, (pixels, label) in enumerate(zip(images, labels, strict=True)):
+        place = folder / "wall" / str(label)
+        place.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(place / f"{number:03}.png")
+    for label in map(str, set(labels)):
+        photos = (sign_language / "Dataset" / label).iterdir()
+        link_sample(photos, folder / "table" / label, SIGNS_A_CLASS)
+
+
 def main() -> None:
     """Lay out every data set."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    for name in ("pacs", "aerial", "blood", "office", "fruits-360", "grocery"):
+    trees = "pacs", "aerial", "blood", "office"
+    for name in (*trees, "fruits-360", "grocery", "sign-language", "signs"):
         parser.add_argument(f"--{name}", type=Path, required=True)
     folders = parser.parse_args()
-    for name in ("pacs", "aerial", "blood", "office"):
+    for name in trees:
         link_tree(getattr(folders, name), folders.out / name)
     link_fruit(folders.fruits_360, folders.grocery, folders.out / "fruit")
+    link_signs(folders.sign_language, folders.signs, folders.out / "signs")
     write_digits(folders.out / "digits", IMAGES_A_CLASS["digits"])
 
 
