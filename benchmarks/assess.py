@@ -1,17 +1,22 @@
-"""`cas assess` on a second folder of 240 images, by the clock, beside a plain PyTorch script.
+"""`cas assess` by the clock. Each timing is of a new process, so imports count.
 
-    python benchmarks/assess.py PACS
+    python benchmarks/assess.py PACS [--large IMAGES --image-size PIXELS]
 
-A ResNet-18 gets a head fitted to a few photos, and a first folder starts its study. Both sides then
-get the same 240 cartoons, each in a new process, so imports count. The script runs the model and
-both references as their libraries' examples do: in float32 at 224 px, an image decoded once.
+A ResNet-18 gets a head fitted to a few photos. Three things are timed:
+
+1. the first provisional answer, from that checkpoint, 300 photos and 300 sketches;
+2. a second folder of 240 cartoons, beside a script that runs the model and both references as their
+   libraries' examples do: in float32 at 224 px, with each image decoded once;
+3. with `--large`, a folder of so many crops of paintings, beside the model's own pass over it.
 """
 
+import argparse
 import json
 import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,7 +25,7 @@ import torch
 from PIL import Image
 
 REFERENCES = ("google/siglip-base-patch16-224", "facebook/dinov2-small")
-SOURCE_IMAGES, FIRST_IMAGES, SECOND_IMAGES, BATCH = 70, 14, 240, 16
+FITTED, FIRST, SECOND, BATCH = 70, 300, 240, 16  # images
 
 
 def spread_over_classes(domain: Path, count: int) -> list[Path]:
@@ -38,9 +43,10 @@ def copy_images(paths: list[Path], folder: Path, labelled: bool = False) -> Path
     return folder
 
 
-def pixels_for(model: torch.nn.Module, images: list[Image.Image]) -> torch.Tensor:
+def pixels_for(model: torch.nn.Module, images: list[Image.Image], size: int = 224) -> torch.Tensor:
     """Return images as a timm model takes them."""
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    config = timm.data.resolve_model_data_config(model) | {"input_size": size}
+    transform = timm.data.create_transform(**config)
     return torch.stack([transform(image) for image in images])
 
 
@@ -57,23 +63,34 @@ def write_checkpoint(sources: Path, path: Path) -> None:
 
 
 @torch.inference_mode()
-def plain(checkpoint: Path, folder: Path) -> None:
-    """Run the model and both references over a folder."""
-    from transformers import AutoImageProcessor, AutoModel, SiglipVisionModel
-
+def plain(checkpoint: Path, folder: Path, size: int, names: list[str]) -> None:
+    """Run the model, and the references that are named, over a folder."""
     state = torch.load(checkpoint)
     model = timm.create_model("resnet18", num_classes=len(state["fc.bias"])).eval()
     model.load_state_dict(state)
-    references = [
-        (kind.from_pretrained(name), AutoImageProcessor.from_pretrained(name))
-        for kind, name in zip((SiglipVisionModel, AutoModel), REFERENCES, strict=True)
-    ]
+    references = []
+    for name in names:
+        from transformers import AutoImageProcessor, AutoModel, SiglipVisionModel
+
+        kind = SiglipVisionModel if "siglip" in name else AutoModel
+        references.append((kind.from_pretrained(name), AutoImageProcessor.from_pretrained(name)))
     paths = sorted(folder.iterdir())
     for start in range(0, len(paths), BATCH):
         images = [Image.open(path).convert("RGB") for path in paths[start : start + BATCH]]
-        model(pixels_for(model, images))
+        model(pixels_for(model, images, size))
         for reference, processor in references:
             reference(**processor(images, return_tensors="pt"))
+
+
+def write_crops(paths: list[Path], folder: Path, count: int) -> Path:
+    """Fill a folder with different crops of some images."""
+    folder.mkdir()
+    for number in range(count):
+        turn, image = divmod(number, len(paths))
+        left, top = divmod(turn, 8)
+        with Image.open(paths[image]) as picture:
+            picture.crop((left, top, *picture.size)).save(folder / f"{number}.jpg")
+    return folder
 
 
 def timed(*command: str | Path) -> tuple[float, str]:
@@ -83,30 +100,62 @@ def timed(*command: str | Path) -> tuple[float, str]:
     return time.perf_counter() - started, printed
 
 
-def compare(pacs: Path, work: Path) -> dict[str, float]:
-    """Return the seconds of both sides, and their ratio."""
-    photos = spread_over_classes(pacs / "photo", SOURCE_IMAGES)
-    sources = copy_images(photos, work / "photo", labelled=True)
-    first = copy_images(spread_over_classes(pacs / "sketch", FIRST_IMAGES), work / "first")
-    second = copy_images(spread_over_classes(pacs / "cartoon", SECOND_IMAGES), work / "second")
-    checkpoint = work / "model.pt"
-    write_checkpoint(sources, checkpoint)
+def first_answers(workspace: Path, *command: str | Path) -> dict[str, float]:
+    """Return the seconds until a command's run has a provisional answer, and until it ends."""
+    started, seconds = time.perf_counter(), {}
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            records = workspace.glob("runs/*/*/run.json")
+            if any(json.loads(path.read_text())["provisional"] for path in records):
+                seconds.setdefault("provisional", time.perf_counter() - started)
+            time.sleep(0.25)
+    return seconds | {"final": time.perf_counter() - started}
 
-    cas = Path(sys.executable).with_name("cas")
-    assess = cas, "assess", "--json", "--workspace", work / "workspace", "mine"
-    timed(*assess, first, "--model", checkpoint, "--backbone", "resnet18", "--data", sources)
-    ours, printed = timed(*assess, second)
-    found = json.loads(printed)
-    if found["basis"] != "estimated" or len(found["predictions"]) != SECOND_IMAGES:
-        raise SystemExit(f"The references did not judge {SECOND_IMAGES} images. {found['reason']}")
-    # -P, since transformers would take the `kernels.py` beside this file for a package of its own.
-    theirs, _ = timed(sys.executable, "-P", __file__, "--plain", checkpoint, second)
-    return {"cas_seconds": ours, "plain_seconds": theirs, "ratio": ours / theirs}
+
+def measure(pacs: Path, work: Path, large: int, size: int) -> Iterator[dict[str, float]]:
+    """Yield the figures of each timing."""
+    sources = copy_images(spread_over_classes(pacs / "photo", FIRST), work / "photo", labelled=True)
+    few = copy_images(spread_over_classes(pacs / "photo", FITTED), work / "few", labelled=True)
+    first = copy_images(spread_over_classes(pacs / "sketch", FIRST), work / "first")
+    checkpoint, workspace = work / "model.pt", work / "workspace"
+    write_checkpoint(few, checkpoint)
+
+    assess = Path(sys.executable).with_name("cas"), "assess", "--workspace", workspace, "mine"
+    model = "--model", checkpoint, "--backbone", "resnet18", "--image-size", str(size)
+    yield first_answers(workspace, *assess, first, *model, "--data", sources)
+
+    def beside_plain(folder: Path, *references: str) -> dict[str, float]:
+        ours, printed = timed(*assess, folder, "--json")
+        found = json.loads(printed)
+        if found["accuracy"] is None:
+            raise SystemExit(f"There is no estimate. {found['reason']}")
+        # -P, since transformers would take a file beside this one for a package of its own.
+        script = sys.executable, "-P", __file__, "--plain"
+        theirs, _ = timed(*script, checkpoint, folder, str(size), *references)
+        counts = {"images": len(found["predictions"]), "judged": found["images"]}
+        return counts | {"cas": ours, "plain": theirs, "ratio": ours / theirs}
+
+    second = copy_images(spread_over_classes(pacs / "cartoon", SECOND), work / "second")
+    yield beside_plain(second, *REFERENCES)
+    if large:
+        paintings = spread_over_classes(pacs / "art_painting", large)
+        yield beside_plain(write_crops(paintings, work / "large", large))
+
+
+def main() -> None:
+    """Print a line for each timing."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pacs", type=Path)
+    parser.add_argument("--large", type=int, default=0, metavar="IMAGES")
+    parser.add_argument("--image-size", type=int, default=224, metavar="PIXELS")
+    asked = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        for figures in measure(asked.pacs, Path(scratch), asked.large, asked.image_size):
+            print(json.dumps(figures), flush=True)
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--plain":
-        plain(*map(Path, sys.argv[2:]))
+    if sys.argv[1:2] == ["--plain"]:
+        plain(Path(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4]), sys.argv[5:])
     else:
-        with TemporaryDirectory() as scratch:
-            print(json.dumps(compare(Path(sys.argv[1]), Path(scratch))))
+        main()

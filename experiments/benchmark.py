@@ -1,4 +1,4 @@
-"""The benchmark of estimates, labels and repairs: the product's commands on six real data sets.
+"""The benchmark of estimates, labels and repairs: the product's commands on seven real data sets.
 
     python -m experiments.benchmark SETS WORKSPACE [--only SET ...]
 

@@ -299,8 +299,7 @@ def _folds(labels: Integers) -> list[Mask]:
 
 
 def _harms_sources(before: Integers, after: Integers) -> bool:
-    """One image more or less shows nothing, however few there are."""
-    return np.trace(before) - np.trace(after) > max(_MOST_SOURCE_LOSS * before.sum(), 1)
+    return np.trace(before) - np.trace(after) > _MOST_SOURCE_LOSS * before.sum()
 
 
 def _objection(repair: Repair, evidence: Evidence) -> str | None:
