@@ -8,9 +8,9 @@
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -94,16 +94,18 @@ def needs_judging(study: StudyReader, domain: str, typed: Sequence[str]) -> bool
     return bool(sources) and not is_done
 
 
-@dataclass(frozen=True)
+@dataclass
 class Judging:
     """One run's work with the references."""
 
     study: StudyReader
     worker: Worker
     tick: Tick
-    report: Report  # gets the stage
+    report: Callable[[str, float], None]  # gets the stage, and the share of it that is done
     say: Report  # gets the lines to keep
     foretell: Report  # gets each provisional answer
+    _seen: set[int] = field(default_factory=set)  # the images of the judgement under way
+    _wanted: int = 1
 
     def judge(self, domain: str, typed: Sequence[str], named: Sequence[str]) -> None:
         """Store the references' features of a domain, of its sources' sample and of the classes.
@@ -120,6 +122,7 @@ class Judging:
             models = [*map(study.learner, named)] or candidates(study, domain)
             models = [each for each in models if each.fold == learner.fold]
             *smaller, whole = reference_samples(study, learner, domain)
+            self._seen, self._wanted = set(), len(whole.sources) + len(whole.ids)
             for sample in smaller:
                 self._measure_sample(folders, learner, domain, sample)
                 judgement = judge_sample(study, list(folders), learner, domain, sample)
@@ -146,9 +149,10 @@ class Judging:
         def announce(size: int) -> None:
             self.say(f"Downloading the reference {repository}, once: {size_words(size)}.")
 
-        return reference_from_hub(
-            repository, announce, lambda share: self.report(f"Downloading: {share:.0%}")
-        )
+        def advance(share: float) -> None:
+            self.report(f"Downloading {repository}: {share:.0%}", share)
+
+        return reference_from_hub(repository, announce, advance)
 
     def _measure_sample(
         self,
@@ -173,6 +177,7 @@ class Judging:
         study, ids = self.study, rows["id"].tolist()
         stored = {reference: self._stored(reference, domain) for reference in folders}
         lacking = [image for image in ids if any(image not in each for each in stored.values())]
+        self._seen |= set(ids) - set(lacking)
         if not lacking:
             return
         for reference, features in stored.items():
@@ -180,6 +185,7 @@ class Judging:
                 if content := study.cache.get(f"reference-{reference.key}-{image}"):
                     features[image] = np.frombuffer(content, np.float16)
         unseen = [image for image in lacking if any(image not in each for each in stored.values())]
+        self._seen |= set(lacking) - set(unseen)
 
         catalog, paths = study.catalog_of(learner, domain), rows.set_index("id")["path"]
         networks = [(path, DEFAULT_REFERENCES.get(x.source)) for x, path in folders.items()]
@@ -187,8 +193,10 @@ class Judging:
         if self.worker.device == "cpu":
             size = CPU_REQUEST_IMAGES * self.worker.machine.threads
         for start in range(0, len(unseen), size):
-            self.report(f"The references are judging {domain}: {start:,} of {len(unseen):,}")
+            seen, wanted = len(self._seen), self._wanted
+            self.report(f"The references are judging images: {seen:,} of {wanted:,}", seen / wanted)
             batch = unseen[start : start + size]
+            self._seen.update(batch)
             request = EmbedImages(
                 references=networks,
                 root=study.image_root(catalog),
@@ -215,7 +223,7 @@ class Judging:
             return
         key = f"reference-{reference.key}-{key_of(names)}"
         if not (content := cache.get(key)):
-            self.report("The references are reading the classes' names")
+            self.report("The references are reading the classes' names", 0)
             content = self._ask(EmbedNames(folder, names)).tobytes()
             cache.set(key, content)
         rows = np.frombuffer(content, np.float16).reshape(len(names), -1)

@@ -379,11 +379,12 @@ class Runner:
         if not (self._study.path / "learners").exists():
             drop_study(self._workspace, self._study.name)
 
-    def _report(self, stage: str) -> None:
+    def _report(self, stage: str, share: float | None = None) -> None:
         """Record the stage. A count within one, after its colon, is written only now and then."""
-        is_new = stage.partition(":")[0] != self._record.stage.partition(":")[0]
-        if stage != self._record.stage and (is_new or self._is_due()):
-            self._update(stage=stage)
+        if stage.partition(":")[0] != self._record.stage.partition(":")[0]:
+            self._update(stage=stage, stage_share=share, stage_since=now())
+        elif stage != self._record.stage and self._is_due():
+            self._update(stage=stage, stage_share=share)
         self._tick()
 
     def _tick(self) -> None:

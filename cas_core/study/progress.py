@@ -66,6 +66,8 @@ class RunRecord(BaseModel):
     pid: int = 0
     hardware: str = ""
     stage: str = "Starting"
+    stage_share: float | None = None  # of a long stage that is no model's task, such as a download
+    stage_since: datetime | None = None
     provisional: str = ""  # an answer from the first images, which only a page may show
     learners: list[str] = []  # those with work to do
     targets: dict[str, str | None] = {}  # their held-out domains
@@ -227,9 +229,11 @@ class RunStatus:
 
     @property
     def share(self) -> float:
-        """The share of its work that is done."""
+        """The share of its work that is done or, in a long stage of its own, of that stage."""
         if self.state == "done":
             return 1.0
+        if self.record.stage_share is not None:
+            return self.record.stage_share
         work = self.record.work or dict.fromkeys(self.tasks, 1.0)
         done = sum(self.folder.progress(task).share * weight for task, weight in work.items())
         return done / sum(work.values()) if work else 0.0
@@ -252,6 +256,8 @@ class RunStatus:
         its tasks does at its own pace.
         """
         since = self.record.working_since
+        if self.record.stage_share is not None:
+            since = self.record.stage_since
         left = _left_at_pace(since, self.share) if self.active and since else None
         if left is None:
             return None

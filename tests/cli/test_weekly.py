@@ -112,6 +112,9 @@ def test_a_large_folder_has_provisional_answers_and_is_judged_only_until_that_se
     assert "judging by 30 of them" in answers.pop()
     assert (records[-1].provisional, "judging by" in outcome.out + outcome.err) == ("", False)
     assert (seen["references"], found["images"], len(right)) == (36 + 70, 70, 150)
+    shares = [x.stage_share for x in records if x.stage.startswith("The references are judging")]
+    assert shares == sorted(shares)
+    assert shares[0] == 0
     doubted = [row["doubt"] > 0.5 for row in found["predictions"]]
     assert doubted == [not each for each in right]
 
