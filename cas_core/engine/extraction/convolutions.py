@@ -76,10 +76,6 @@ class Winograd:
         kernel = torch.kron(one.kernel, one.kernel).to(taps)
         self._weights = (kernel @ taps.flatten(0, 1).T).view(-1, *taps.shape[:2])
         (down, _), (across, back) = (tiled_axis(one, side, stride) for side in size)
-        self._whole = None
-        if tuple(size) == (tile, tile) and stride == 1:  # one product does both axes
-            pairs = ((down[:, 0], across[:, 0]), (one.result, one.result))
-            self._whole = [torch.kron(a.contiguous(), b.contiguous()).to(taps) for a, b in pairs]
         # For each strip of tiles, the rows that it reads and their transform.
         reads = [
             slice(max(0, stride * tile * strip - 1), stride * (tile * (strip + 1) - 1) + 2)
@@ -101,11 +97,6 @@ class Winograd:
             by_point = spectra.view(len(self._weights), -1, maps.shape[-1])
             return product("products", by_point, self._weights)
 
-        if self._whole:
-            data, result = self._whole
-            products = multiplied(product("spectra", data, maps.reshape(data.shape[1], -1)))
-            out.view(len(result), -1).addmm_(result, products.flatten(1), beta=keep)
-            return
         tile, points = self._up.shape
         strips = out.view(len(self._strips), tile, -1)
         for (rows, down), strip in zip(self._strips, strips, strict=True):
