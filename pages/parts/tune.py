@@ -25,6 +25,8 @@ from cas_core.display.heatmaps import Shading, heatmap, place
 from cas_core.display.text import counted, markdown_text, message
 from cas_core.errors import CasError, Undefined
 from cas_core.settings.measurements import KERNELS, kernel_label
+from cas_core.settings.names import Units
+from cas_core.study.learner import extent
 from pages.parts.activity import offer_more
 from pages.parts.charts import cell_of, chart, choose_cell, legible_classes
 from pages.parts.circuit_graph import circuit_graph
@@ -174,8 +176,19 @@ def _suggest(chosen: Selection, kind: str, curve: pd.Series) -> None:
             kind,
             FAITHFUL,
         )
-        units = "backbone" if kind == _CHANNELS else None
-        st.button("Use this K", type="primary", on_click=lambda: change(chosen, k=k, units=units))
+        _offer_k(chosen, k, "backbone" if kind == _CHANNELS else "adapter")
+
+
+def _offer_k(chosen: Selection, k: int, units: Units) -> None:
+    """Offer to go to this K in these units, unless their circuits are not stored that far."""
+    learner, stored = chosen.learner, None
+    with suppress(Undefined):
+        stored = extent(learner, learner.fold.sources[0], chosen.setting.replace(units=units)).k_max
+    if stored and k > stored:
+        note("Their edges were measured only up to K = {}, so S cannot be drawn at that K.", stored)
+    else:
+        asked = units if units == "backbone" else None
+        st.button("Use this K", type="primary", on_click=lambda: change(chosen, k=k, units=asked))
 
 
 def _save(chosen: Selection) -> None:
