@@ -1,6 +1,6 @@
 """Whole commands by the clock, at default settings, on the images of CAS_TEST_PACS.
 
-    python benchmarks/whole_run.py CASE…
+    python benchmarks/whole_run.py [--case NAME]…
 
 - `first`: from an empty workspace to the default pool's first answer on the held-out domain.
 - `four`: four ResNet-18 models with their circuits, and then `cas rank` on them.
@@ -129,8 +129,8 @@ CASES = {"first": first, "four": four, "one-core": one_core, "plain": plain, "gr
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", choices=CASES)
-    for case in parser.parse_args().cases:
+    parser.add_argument("--case", action="append", choices=CASES)
+    for case in parser.parse_args().case or CASES:
         with TemporaryDirectory() as scratch:
             figures = {name: round(x, 2) for name, x in CASES[case](Path(scratch)).items()}
         print(json.dumps({"case": case} | figures), flush=True)
