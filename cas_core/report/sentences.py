@@ -1,5 +1,6 @@
 """A summary in sentences: the model to take, what fails, how sure that is, and what to do next."""
 
+import math
 import shlex
 from typing import NamedTuple
 
@@ -129,6 +130,9 @@ def gain_words(repair: Repair) -> str:
     if not value >= -1:
         return "an unknown amount"
     if repair.after.basis == "measured":
+        before, after = repair.before.accuracy, repair.after.accuracy
+        if math.isclose(value, after - before):  # it stands beside the two, which are rounded
+            value = round(after, 2) - round(before, 2)
         return points(value, "+.0f")
     return f"{points(low, '+.0f').split()[0]} to {points(high, '+.0f')}"
 
