@@ -144,9 +144,10 @@ def _attention(chosen: Selection, name: str, domain: str) -> Markup:
 def _repair(chosen: Selection, name: str, domain: str) -> Markup:
     words = markup("A [[repair]] fits the model's last layer to <b>{}</b>, in seconds.", domain)
     try:
-        is_made = repairs_of(chosen.study, chosen.learner, domain)
-        is_declined = not is_made and propose_repair(chosen.study, chosen.learner, domain).objection
-    except Undefined:  # the page says what it lacks
+        parent = original_of(chosen.study, chosen.learner)
+        is_made = repairs_of(chosen.study, parent, domain)
+        is_declined = not is_made and propose_repair(chosen.study, parent, domain).objection
+    except CasError:  # the page says what it lacks
         return words
     if is_declined:
         return joined([words, markup("Here it is declined, for the reason below.")])

@@ -95,6 +95,15 @@ def test_the_digits_are_whole_and_their_weights_give_their_predictions(cas, work
     assert afresh is not shipped and afresh == pytest.approx(shipped, abs=0.02)
 
 
+def test_the_tour_survives_making_its_repair(run_page, workspace, workers_in_process):
+    app = run_page(workspace, "Repair", tour=1, domain="street", cls="digit 3")
+    (make,) = (each for each in app.button if each.label == "Make the repaired model")
+    assert not make.click().run().exception
+    (made,) = (x for x in read_study(workspace, DIGITS_EXAMPLE).learners if x.record.repaired)
+    app = run_page(workspace, "Repair", tour=1, domain="street", cls="digit 3", learner=made.id)
+    assert "The chart shows what it does for digit 3" in said(app, "say")
+
+
 def test_one_button_starts_the_download_and_its_failure_is_named(run_page, workspace, monkeypatch):
     # The run is recorded as starting, and this test plays its part.
     runs = []
