@@ -39,7 +39,7 @@ RESULT = Path(__file__).with_name("results") / "explanations.csv"
 BACKBONES = {"resnet18": True, "mobilenetv3_large_100": False, "vit_tiny_patch16_224": False}
 SIZE, SPLITS, S_UNITS = 128, 4, 30
 LEAST_FALL = 0.1  # a share of a smaller fall is mostly noise
-# The number of concepts and the weight of the class evidence were chosen on these.
+# The number of concepts, the weight of the class evidence and the lead were chosen on these.
 TUNED_ON = {"cartoon", "sketch", "art_painting", "caltech", "webcam", "rsscn7", "shop"}
 
 
@@ -116,10 +116,15 @@ def similarity(head: HeadUnits) -> np.ndarray:
     return (sides[0][:, None] * sides[1]).clip(min=0).sum(axis=2)
 
 
-def judged(matrix: np.ndarray, unseen: UnitValues, by_lead: bool) -> tuple[float, float]:
-    """Return ρ with the classes' recall, and whether it names the worst class's rival."""
+def judged(
+    matrix: np.ndarray, unseen: UnitValues, score: np.ndarray | None = None
+) -> tuple[float, float]:
+    """Return a score's ρ with recall, and whether the matrix names the worst class's rival.
+
+    The score is by default a diagonal cell less the largest other of its column.
+    """
     others = np.where(np.eye(len(matrix)), -np.inf, matrix)
-    score = matrix.diagonal() - others.max(axis=0) if by_lead else matrix.diagonal()
+    score = matrix.diagonal() - others.max(axis=0) if score is None else np.nan_to_num(score)
     worst = int(unseen.recall.argmin())
     if unseen.recall.min() == unseen.recall.max():
         return np.nan, np.nan
@@ -136,12 +141,18 @@ def row_of(head: HeadUnits, guesses: np.ndarray) -> dict[str, float]:
         order = order[np.argsort(head.new.membership[order].argmax(axis=1), kind="stable")]
         seen, unseen = replace(head, new=head.new.select(order[::2])), head.new.select(order[1::2])
         response = Response([seen], faithful_k([seen]))
-        matrices = {"r": response.matrix, "s": similarity(seen), "limit": seen.new.confusion.T}
-        blind = replace(seen, new=replace(seen.new, membership=guesses[order[::2]]))
-        matrices["unlabelled"] = Response([blind], faithful_k([blind])).matrix
+        guessing = replace(seen, new=replace(seen.new, membership=guesses[order[::2]]))
+        blind = Response([guessing], faithful_k([guessing]))
+        figures = {
+            "r": judged(response.matrix, unseen, response.lead),
+            "cells": judged(response.matrix, unseen),
+            "s": judged(similarity(seen), unseen),
+            "limit": judged(seen.new.confusion.T, unseen, seen.new.recall),
+            "unlabelled": judged(blind.matrix, unseen, blind.lead),
+        }
         row = {"k": response.k}
-        for name, matrix in matrices.items():
-            row[f"{name}_rho"], row[f"{name}_rival"] = judged(matrix, unseen, name != "limit")
+        for name, (rho, rival) in figures.items():
+            row[f"{name}_rho"], row[f"{name}_rival"] = rho, rival
         rows.append(row)
     row = pd.DataFrame(rows).mean().to_dict()
     if np.nanmax(head.falls) >= LEAST_FALL:

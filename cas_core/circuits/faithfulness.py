@@ -32,12 +32,9 @@ _IMAGES_RUN = 100  # of each source, for adapters: each K costs a pass of the ne
 def faithfulness(head: HeadUnits, images: UnitValues) -> pd.Series:
     """Return the share of these images on which the head's circuits agree with the model, by K."""
     images = images.select(np.argsort(images.ids)[:_MOST_IMAGES])
-    deviations, answers = images.values - head.usual, images.logits.argmax(axis=1)
-    usual_logits = head.source.logits.mean(axis=0)
-    agreement = {}
+    answers, agreement = images.logits.argmax(axis=1), {}
     for k in np.unique(np.geomspace(1, len(head.ids), _SIZES).round()).astype(int).tolist():
-        logits = usual_logits + deviations @ (head.weight * head.circuits(k)).T
-        agreement[k] = np.mean(logits.argmax(axis=1) == answers)
+        agreement[k] = np.mean(head.circuit_logits(images, k).argmax(axis=1) == answers)
     return pd.Series(agreement)
 
 

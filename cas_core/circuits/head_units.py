@@ -133,6 +133,11 @@ class HeadUnits:
         """Return each class's circuit, [c, m]: the K units that support it most."""
         return self._ranks < k
 
+    def circuit_logits(self, images: UnitValues, k: int) -> Matrix:
+        """Return each class's logit [n, c] from its circuit alone, with other units at μ."""
+        drives = (images.values - self.usual) @ (self.weight * self.circuits(k)).T
+        return self.source.logits.mean(axis=0) + drives
+
     @cached_property
     def _ranks(self) -> NDArray[np.intp]:
         return np.argsort(-self.support, axis=1, kind="stable").argsort(axis=1)

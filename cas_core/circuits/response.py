@@ -8,7 +8,10 @@ a unit's value, μ its mean on the sources, and W the head's weights centred ove
 
 Class i's circuit is the K units with the largest such terms on its source images. A diagonal cell
 is the share of its circuit that a class still sets off, and another cell is how far it sets off a
-rival's. A class's lead is its diagonal cell less the largest other cell of its column.
+rival's.
+
+A class's lead takes the same circuits image by image: it is how far its own circuit's logit lies
+above the strongest other, as a mean over its new images, in their standard deviations.
 """
 
 from collections.abc import Sequence
@@ -50,14 +53,22 @@ class Response:
 
     @cached_property
     def lead(self) -> Matrix:
-        """Each class's diagonal cell less the largest other cell of its column."""
-        return self.matrix.diagonal() - np.fmax.reduce(self._other_cells, axis=0)
+        """Each class's lead, or NaN where it has too few images to have a deviation."""
+        leads = []
+        for head in self.heads:
+            logits = head.circuit_logits(head.new, self.k)
+            second, first = np.hsplit(np.sort(logits, axis=1)[:, -2:], 2)
+            margins = logits - np.where(logits == first, second, first)
+            means = head.new.mean_by_class(margins).diagonal()
+            spread = np.sqrt(head.new.mean_by_class((margins - means) ** 2).diagonal())
+            leads.append(means / np.where((head.new.counts >= 2) & (spread > 0), spread, np.nan))
+        return mean_of_known(leads)
 
     @cached_property
     def entangled(self) -> NDArray[np.bool_]:
         """Whether the class of each column sets off the circuit of each other row."""
         least = np.maximum(_SHARE_OF_OWN * self.matrix.diagonal(), _LEAST_RESPONSE)
-        return self._other_cells >= least
+        return (self.matrix >= least) & ~np.eye(len(least), dtype=bool)
 
     @cached_property
     def harmed(self) -> NDArray[np.bool_]:
@@ -121,10 +132,6 @@ class Response:
             drive = head.weight * circuits / np.where(own_drive > 0, own_drive, np.nan)
             factors.append((drive, head.new.class_means - head.usual))
         return factors
-
-    @property
-    def _other_cells(self) -> Matrix:
-        return np.where(np.eye(len(self.matrix), dtype=bool), np.nan, self.matrix)
 
 
 def faithful_k(heads: Sequence[HeadUnits]) -> int:

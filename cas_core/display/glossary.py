@@ -46,8 +46,8 @@ TERMS = {
     "best crops, and has no name if that fails a check on other crops.",
     "share": "A unit's share is the change of its mean on the class's images, times how much more "
     "it weighs for the class than for the rivals, over the whole fall. Others may push back.",
-    "shortcut": "A class leans on this concept, and it fires more on the images' border than in "
-    "their middle. So it may be a background or a mark, and not the thing itself.",
+    "shortcut": "A class leans on this concept, and it looks like a mark on the image, or like a "
+    "background along its border. So it may not be the thing itself.",
     "path strength": "The geometric mean of a path's edges and its last unit's effect, each as a "
     "share of its layer's norm.",
     "rank stability": "How well the pool's order at another setting agrees with its order now "
@@ -65,7 +65,8 @@ TERMS = {
     "images, with every other unit at its mean or, for adapters, switched off.",
     "response": "How strongly a class's images (column) set off a class's circuit (row). 1 is as "
     "much as the row's own source images do, and 0 as much as the average image.",
-    "lead": "A class's response in its own circuit, less its largest response in another's.",
+    "lead": "How far a class's images set off its own circuit more than the strongest other, in "
+    "standard deviations. Below 0, most are taken for another class.",
     "CIRL": "Causality inspired representation learning: training for features that ignore style, "
     "are independent of each other, and each say something about the class.",
     "intervention": "The image keeps its Fourier phase, which holds its shapes, and takes a share "

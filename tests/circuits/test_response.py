@@ -60,6 +60,15 @@ def test_a_class_that_turns_into_another_loses_its_lead_to_that_one():
     assert head.worst_among(np.arange(4) > 0) is linear_head(0).worst_class is None
 
 
+def test_the_lead_is_the_circuits_mean_margin_in_deviations():
+    head = linear_head(1, mixed=0.5)
+    for cls in range(CLASSES):
+        own = head.new.logits[head.new.membership[:, cls] == 1]
+        margins = own[:, cls] - np.delete(own, cls, axis=1).max(axis=1)
+        assert Response([head], UNITS).lead[cls] == pytest.approx(margins.mean() / margins.std())
+    assert Response([head], 1).lead[1] != pytest.approx(Response([head], UNITS).lead[1])
+
+
 def test_an_absent_class_has_no_column_and_does_no_harm():
     response = Response([linear_head(0, mixed=0.8, absent=0)], 5)
     assert np.isnan(response.matrix).all(axis=0).tolist() == [True, False, False, False]
