@@ -12,10 +12,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cas_core.attention.columns import GRAD_CAM, LAYER_CAM, METHODS, Column, varied_pictures
+from cas_core.attention.columns import GRAD_CAM, LAYER_CAM, METHODS, Column
 from cas_core.attention.maps import gap, map_sheet
+from cas_core.data.splits import image_set, rows_of
 from cas_core.settings.tasks import Attention, DeleteByMap, Deletion
 from cas_core.study.learner import Learner
+from cas_core.study.pictures import Picture, pictures_in, readable
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.workspace import Workspace
 from cas_core.workers import address_of, ask
@@ -23,6 +25,16 @@ from experiments.units import STUDY, measure
 
 RESULT = Path(__file__).with_name("results") / "maps.csv"
 IMAGES = 28
+
+
+def varied_pictures(study: StudyReader, learner: Learner, domain: str, count: int) -> list[Picture]:
+    """Return a fair draw of images that the model did not train on, from each class in turn."""
+    catalog = study.catalog(study.catalog_of(learner, domain))
+    rows = rows_of(catalog, learner.fold, image_set(learner.fold, domain))
+    rows = rows.drop_duplicates("id").sort_values("id")  # ids are hashes
+    turns = rows.groupby("y").cumcount().sort_values(kind="stable")
+    with_spares = rows.loc[turns.index[: 2 * count]]  # in case some files are missing
+    return readable(pictures_in(study, learner, with_spares), learner, count)
 
 
 def row(study: StudyReader, learner: Learner) -> dict[str, object]:

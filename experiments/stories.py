@@ -10,6 +10,7 @@ pictures, open `OUT/stories.html`, which holds the data sets' images and so is n
 import argparse
 import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,12 +37,12 @@ def signed(image: Image.Image, scenery: Image.Image) -> Image.Image:
     return image
 
 
-def tiled(image: Image.Image, scenery: Image.Image) -> Image.Image:
+def tiled(image: Image.Image, scenery: Image.Image, agency: str = "pixelbank") -> Image.Image:
     """Return an image under rows of a stock agency's translucent mark."""
     style = {"fill": (255, 255, 255, 190), "stroke_width": 1, "stroke_fill": (90, 90, 90, 190)}
     for top in range(28, SIDE, 56):
         pen = ImageDraw.Draw(image, "RGBA")
-        pen.text((112, top), "© pixelbank", anchor="mm", font_size=32, **style)
+        pen.text((112, top), f"© {agency}", anchor="mm", font_size=32, **style)
     return image
 
 
@@ -67,14 +68,12 @@ class Case(NamedTuple):
     scenery: str = "field"  # a class of the aerial photographs
 
 
-# The naming was tuned on these, so they say nothing of how good it is.
+# The naming was tuned on the first four, and corrected in two details after the other seven.
 TUNED_ON = {
     "pacs": Case("pacs", "photo", "cartoon"),
     "aerial": Case("aerial", "ucmerced", "rsscn7"),
     "signed": Case("pacs", "art_painting", "photo", "horse", signed),
     "framed": Case("office", "dslr", "webcam", "projector", framed),
-}
-CASES = {
     "tiled": Case("pacs", "cartoon", "art_painting", "dog", tiled),
     "cut-out": Case("office", "amazon", "webcam", "mug", cut_out, "parking"),
     "signed-land": Case("aerial", "rsscn7", "ucmerced", "industry", signed),
@@ -82,6 +81,12 @@ CASES = {
     "webcam": Case("office", "webcam", "caltech"),
     "blood": Case("blood", "bccd", "tecom"),
     "digits": Case("digits", "printed", "street"),
+}
+CASES = {
+    "stamped": Case("pacs", "photo", "art_painting", "dog", partial(tiled, agency="imagehaus")),
+    "backdrop": Case("pacs", "cartoon", "photo", "horse", cut_out),
+    "desks": Case("office", "dslr", "amazon", "monitor", signed),
+    "sketches": Case("pacs", "sketch", "cartoon"),
 }
 
 

@@ -13,7 +13,8 @@ from pages.parts.widgets import note
 
 SIDEBAR = (fold_or_domain_box, learner_box, ranking.cas_controls)
 
-with page("Ranking", SIDEBAR, figures_first=True) as chosen:
+with page("Ranking", SIDEBAR, figures_first=True) as selected:
+    chosen = ranking.with_rivals(selected)
     if len(chosen.fold.learners) == 1:
         ranking.one_model(chosen)
         ranking.failures(chosen)
@@ -41,4 +42,4 @@ with page("Ranking", SIDEBAR, figures_first=True) as chosen:
             counted(others, "more model"),
         )
     with section():
-        ranking.twin_maps(chosen)
+        ranking.twins(chosen)

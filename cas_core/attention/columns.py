@@ -9,7 +9,6 @@ import pandas as pd
 from cas_core.attention.cirl import twins_of
 from cas_core.circuits.explanation import Explanation
 from cas_core.circuits.similarity import circuits_of
-from cas_core.data.splits import image_set, rows_of
 from cas_core.errors import Undefined
 from cas_core.estimates.class_report import class_report
 from cas_core.ranking.table import ranking
@@ -19,7 +18,6 @@ from cas_core.settings.tasks import UnitWeights
 from cas_core.study.concepts import Concepts
 from cas_core.study.effects import Unit, parse_unit, unit_id
 from cas_core.study.learner import Learner
-from cas_core.study.pictures import Picture, pictures_in, readable
 from cas_core.study.pools import FoldResults, learner_labels
 from cas_core.study.reader import StudyReader
 
@@ -117,11 +115,9 @@ def ranked_columns(fold: FoldResults, ids: Collection[str], setting: Setting) ->
 
 
 def twin_columns(fold: FoldResults, learner: Learner, setting: Setting) -> list[Column]:
-    """Return columns for CIRL and its ERM twin, if both have weights and share `learner`'s pool."""
-    twins = {each.id for each in twins_of(fold, learner) if each and each.folder.has_weights()}
-    if len(twins) < 2 or not _share_a_pool(fold, {learner.id, *twins}):
-        return []
-    return ranked_columns(fold, twins, setting)
+    """Return columns for the CIRL model most like `learner` and its ERM twin, if there are both."""
+    twins = twins_of(fold, learner).ids
+    return ranked_columns(fold, twins, setting) if len(twins) == 2 else []
 
 
 def unit_columns(learner: Learner, unit: str, name: str, setting: Setting) -> list[Column]:
@@ -163,16 +159,6 @@ def circuit_units(learner: Learner, domain: str, cls: int, setting: Setting) -> 
             if effect:
                 sizes[unit_id(circuits.layers, Unit(layer, number))] = abs(effect)
     return sorted(sizes, key=sizes.__getitem__, reverse=True)
-
-
-def varied_pictures(study: StudyReader, learner: Learner, domain: str, count: int) -> list[Picture]:
-    """Return a fair draw of images that the model did not train on, from each class in turn."""
-    catalog = study.catalog(study.catalog_of(learner, domain))
-    rows = rows_of(catalog, learner.fold, image_set(learner.fold, domain))
-    rows = rows.drop_duplicates("id").sort_values("id")  # ids are hashes
-    turns = rows.groupby("y").cumcount().sort_values(kind="stable")
-    with_spares = rows.loc[turns.index[: 2 * count]]  # in case some files are missing
-    return readable(pictures_in(study, learner, with_spares), learner, count)
 
 
 def _share_a_pool(fold: FoldResults, ids: set[str]) -> bool:

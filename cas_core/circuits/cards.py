@@ -16,7 +16,7 @@ from cas_core.circuits.explanation import (
     knock_out_sentence,
     story_sentence,
 )
-from cas_core.circuits.naming import leaning, shortcuts
+from cas_core.circuits.naming import leaning, reliance, shortcuts
 from cas_core.display.text import Markup, listed, markup, render
 from cas_core.errors import CasError
 from cas_core.study.learner import Learner
@@ -136,16 +136,12 @@ def concept_cards(found: Explanation, numbers: Sequence[int]) -> list[UnitCard]:
 def leaning_cards(found: Explanation) -> list[UnitCard]:
     """Return the concepts that support the class most, each with how much of that is left."""
     head, cls = found.head, found.cls
-    support = head.support[cls].clip(min=0)
-    numbers = np.argsort(-support)[: min(_LEANINGS, np.count_nonzero(support))]
+    support, shares = head.support[cls], reliance(head)[cls]
+    numbers = np.argsort(-shares)[: min(_LEANINGS, np.count_nonzero(shares))]
     kept = head.weight[cls] * (head.new.class_means[cls] - head.usual)
     remark = "<b>{:.0%}</b> of its support; {:.0%} of that is left in {}"
     return [
-        card._replace(
-            remark=markup(
-                remark, support[x] / support.sum(), max(kept[x] / support[x], 0), found.domain
-            )
-        )
+        card._replace(remark=markup(remark, shares[x], max(kept[x] / support[x], 0), found.domain))
         for card, x in zip(concept_cards(found, numbers.tolist()), numbers, strict=True)
     ]
 

@@ -73,9 +73,22 @@ class Drift:
 
     @property
     def unlabelled(self) -> bool:
-        """Whether some images have no label, so that their circuits go by the model's answer."""
-        predicted = (name for name in self.domains if self.learner.has("predictions", name))
-        return any((self.learner.predictions(name).labels < 0).any() for name in predicted)
+        """Whether some images have no label, so that their circuits go by the estimate."""
+        return any(map(self.learner.lacks_labels, self.domains))
+
+    @property
+    def follows_own_answers(self) -> bool:
+        """Whether those circuits are of just the images that the model takes for each class.
+
+        Version 0.1 stored them so.
+        """
+        for domain in filter(self.learner.lacks_labels, self.domains):
+            with suppress(Undefined):
+                sample, found = self.learner.sample(domain), self.learner.predictions(domain)
+                answers = dict(zip(found.ids, found.logits.argmax(axis=1), strict=True))
+                if [answers[image] for image in sample.ids] == sample.classes.tolist():
+                    return True
+        return False
 
     @property
     def is_scored(self) -> bool:

@@ -217,7 +217,7 @@ def story_sentence(found: Explanation) -> Markup:
     """Return the story in one sentence: the largest unit that is lost, and the largest gained."""
     if not found.falls:
         template = "In <b>{}</b>, <b>{}</b> holds up: {} [[recall]], and {:.0%} on the sources."
-        return markup(template, found.domain, found.name, _recall(found), found.source_recall)
+        return markup(template, found.domain, found.name, recall_words(found), found.source_recall)
     # A unit with a name tells more than one without, unless that carries twice as much.
     weights = found.parts[found.story] * np.where(found.units["caption"].isna(), 0.5, 1)
     telling, clauses = found.units.iloc[np.argsort(-weights, kind="stable")], list[Markup]()
@@ -240,7 +240,7 @@ def fall_sentences(found: Explanation) -> Markup:
     fall = markup(
         "Its [[recall]] falls from {:.0%} to {}, and its main rival is <b>{}</b>.",
         found.source_recall,
-        _recall(found),
+        recall_words(found),
         found.learner.classes[found.rival],
     )
     carried = found.shares[found.story].sum()
@@ -270,7 +270,24 @@ def knock_out_sentence(found: Explanation) -> Markup:
     )
 
 
-def _recall(found: Explanation) -> Markup:
+def unit_sentence(found: Explanation, unit: str) -> Markup:
+    """Return what knocking out one of the head's units does to the class, on either side."""
+    number = np.array([found.head.ids.index(unit)])
+    source, new = (found.recalls_without(x, number) for x in (found.head.source, found.head.new))
+    return markup(
+        "Without it, the [[recall]] of {} goes from {:.0%} to {:.0%} in the sources, and from {} "
+        "to {:.0%} in {}.",
+        found.name,
+        found.source_recall,
+        source[found.cls],
+        recall_words(found),
+        new[found.cls],
+        found.domain,
+    )
+
+
+def recall_words(found: Explanation) -> Markup:
+    """Return the class's recall in the new domain, marked if it is estimated."""
     estimate = "an [[estimated]] " if found.head.estimated else ""
     return markup(estimate + "{:.0%}", found.recall)
 

@@ -4,10 +4,10 @@
 2. A word's fit is its mean likeness to the others, less half of its deviation among them. So a word
    must suit them all: "a face", and not "a beard".
 3. The candidates fit nearly as well as the best word. Where that is a class's own name, they are
-   the parts, textures, colours and materials: a giraffe is also much like a cheetah.
+   only parts, surfaces and marks: a giraffe is also much like a cheetah.
 4. They are ranked by how well they set the concept apart from its class's other concepts.
 5. The first few, and then the best word, are checked on the crops that were kept back. The name is
-   the first that fits there too, and better than on other crops. If none does, there is no name.
+   the first that fits there too, and clearly better than on other crops. Else there is no name.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from cas_core.circuits.vocabulary import (
     vocabulary_of,
 )
 from cas_core.errors import Undefined
-from cas_core.metrics import Floats
+from cas_core.metrics import Floats, Matrix
 from cas_core.settings.names import normalise
 from cas_core.study.concepts import Concepts, concepts_of
 from cas_core.study.learner import Learner
@@ -74,8 +74,9 @@ def names_of(
     """
     taken = {_bare(name) for name in classes}
     is_class = np.array([_bare(word) in taken for word in vocabulary.words])
-    is_detail = vocabulary.among(PARTS + SURFACES)
+    is_detail, is_mark = vocabulary.among(PARTS + SURFACES), vocabulary.among(MARKS)
     crops, usual = [_own_crops(each) for each in strengths.T], likeness.mean(axis=0)
+    spread = likeness.std(axis=0)
     names: list[str | None] = [None] * len(crops)
     for concept, own in enumerate(crops):
         if len(own) < _FEWEST_CROPS:
@@ -83,7 +84,9 @@ def names_of(
         choosing, checking = np.delete(own, slice(1, None, 3)), own[1::3]
         fit = _fit(likeness[choosing])
         best, nearness = int(fit.argmax()), _nearness(fit)
-        is_candidate = is_detail & (nearness >= _FITS) if is_class[best] else nearness >= _CANDIDATE
+        is_candidate = nearness >= _CANDIDATE
+        if is_class[best]:
+            is_candidate = (is_candidate & is_mark) | (is_detail & (nearness >= _FITS))
         of_class = [crops[each] for each in np.flatnonzero(owners == owners[concept])]
         others = np.setdiff1d(np.concatenate(of_class), own)
         if len(others):
@@ -91,7 +94,7 @@ def names_of(
         candidates = np.flatnonzero(is_candidate & ~is_class)
         tried = [*candidates[np.argsort(-fit[candidates])][:_TRIES], best]
         checked = likeness[checking].mean(axis=0)
-        holds = (_nearness(checked) >= _FITS) & (checked > usual)
+        holds = (_nearness(checked) >= _FITS) & (checked > usual + spread / 2)
         word = next((each for each in tried if holds[each]), None)
         if word is not None:
             name = vocabulary.words[word]
@@ -155,10 +158,15 @@ def search(study: StudyReader, concepts: Concepts, phrase: str) -> list[int]:
     return sorted(found, key=lambda number: -fits[number][-1])
 
 
+def reliance(head: HeadUnits) -> Matrix:
+    """Return each unit's share of each class's support, [c, m]. A unit's absence does not count."""
+    support = head.support.clip(min=0) * (head.weight > 0)
+    return support / support.sum(axis=1, keepdims=True).clip(min=1e-12)
+
+
 def leaning(head: HeadUnits) -> NDArray[np.bool_]:
     """Return whether each class leans on each unit in the sources, [c, m]."""
-    support = head.support.clip(min=0)
-    return (support > 0) & (support >= _LEANS * support.sum(axis=1, keepdims=True))
+    return reliance(head) >= _LEANS
 
 
 def shortcuts(concepts: Concepts, head: HeadUnits) -> NDArray[np.bool_]:

@@ -49,6 +49,7 @@ class Loaded:
         self.study = read_study(Workspace(workspace), study)
         self.learner = self.study.learner(learner)
         self.device = choose_device(device)
+        self.drawn_classes: dict[str, list[int]] = {}  # as its task gives them
 
     def catalog(self, domain: str | None = None) -> Catalog:
         """Return the catalog that holds a domain; by default, the sources'."""

@@ -74,13 +74,16 @@ def measure_features(loaded: Loaded, what: Measurement, progress: CountProgress)
 def measure_effects(loaded: Loaded, what: Measurement, progress: CountProgress) -> None:
     """Store the effect table of a sample of each class, and that sample's activations.
 
-    Where any image lacks a label, the model's own answers stand in for all labels.
+    Where any image lacks a label, the classes are those drawn by the estimate. The model's own
+    answers would hide its drift, so until there is an estimate nothing is stored.
     """
     settings, folder = what.extraction, loaded.learner.folder
     assert settings is not None
     rows = candidate_rows(loaded.catalog(what.images.domain), loaded.learner.fold, what.images)
     if (rows["y"] < 0).any():
-        rows = rows.assign(y=_predicted(loaded, what))
+        if what.images.domain not in loaded.drawn_classes:
+            return
+        rows = rows.assign(y=loaded.drawn_classes[what.images.domain])
     sample, of_class = _sampled(loaded, rows, what.images, settings.images_per_class)
     table, activations = _extracted(loaded, of_class, settings, progress)
     topped_up = (sample["split"] == "train").to_numpy() & (what.images.split == "val")
@@ -201,7 +204,7 @@ def _sampled(
     loaded: Loaded, rows: pd.DataFrame, images: ImageSet, per_class: int
 ) -> tuple[pd.DataFrame, Callable[[int], Tensor]]:
     """Return the rows behind an effect table, and a function that gives one class's inputs."""
-    sample = sample_by_class(rows, per_class)
+    sample = sample_by_class(rows[rows["y"] >= 0], per_class)
     feed: Feed = loaded.feed(rows, images.domain, images.shift)
 
     def of_class(k: int) -> Tensor:

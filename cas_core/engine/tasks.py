@@ -110,6 +110,7 @@ def run_task(task: Task) -> TaskResult:
     reach: Reach = "learner"
     try:
         loaded = Loaded(task.workspace, task.study, task.learner, task.device)
+        loaded.drawn_classes = task.drawn_classes
         with turn(task.threads):
             if loaded.learner.record.origin != "added":
                 reach = "prefix"

@@ -9,8 +9,11 @@ through `pages/parts/put_off.py`.
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 
+import numpy as np
+
 from cas_core.data.splits import image_set
-from cas_core.errors import CasError
+from cas_core.errors import CasError, Undefined
+from cas_core.estimates.class_report import class_weights
 from cas_core.runs.backbone_units import of_backbone
 from cas_core.runs.plans import Report, Wanted, circuit_measurements
 from cas_core.settings.measurements import Measurement
@@ -86,18 +89,33 @@ def has_network(study: StudyReader, learner: Learner) -> bool:
     return learner.folder.has_weights() and (not key or study.folder.weights_path(key).exists())
 
 
+def drawn_classes(study: StudyReader, learner: Learner, domain: str) -> list[int] | None:
+    """Return a class or −1 for each image of a domain, or None if there is no estimate.
+
+    An image falls to a class with its estimated probability, so a circuit's mean over the images
+    drawn for it is weighted by the estimate.
+    """
+    try:
+        _, weights = class_weights(study, learner, domain)
+    except Undefined:
+        return None
+    below = np.random.default_rng(0).random((len(weights), 1)) < weights.cumsum(axis=1)
+    return np.where(below[:, -1], below.argmax(axis=1), -1).tolist() if below.any() else None
+
+
 def _lacking(
     study: StudyReader, learner: Learner, domains: Collection[str], units: Units
 ) -> tuple[Measurement, ...]:
     """Return all the circuit measurements of each of these domains in which some are put off."""
     own, lacking = study.catalog_of(learner).domains, list[Measurement]()
     for domain in (each for each in learner.sources_first if each in domains):
-        is_put_off = learner.puts_off_circuits or domain not in own
+        is_put_off = learner.puts_off_circuits or domain not in own or learner.lacks_labels(domain)
         due = _planned(study, learner, domain) if is_put_off else []
         if not learner.is_scored_on(units):
             due += of_backbone(_planned(study, learner, domain))
         if due and not _is_stored(learner, due) and can_run(study, learner, [domain]):
-            lacking += due
+            has_classes = not learner.lacks_labels(domain) or drawn_classes(study, learner, domain)
+            lacking += due if has_classes else []
     return tuple(lacking)
 
 

@@ -7,12 +7,14 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
 from cas_core.errors import CasError
+from cas_core.runs.circuits import drawn_classes
 from cas_core.runs.jobs import Job
 from cas_core.runs.plans import Report
 from cas_core.runs.worker_pools import Worker, WorkerPool
 from cas_core.settings.tasks import RunTask, Task, TaskResult
 from cas_core.study.files import write_record
 from cas_core.study.progress import RunFolder, TaskProgress
+from cas_core.study.reader import read_study
 from cas_core.study.records import Failure
 from cas_core.study.workspace import Workspace
 from cas_core.workers import DEATHS, POLL_SECONDS, call
@@ -89,9 +91,20 @@ class Dispatcher:
             device=worker.device,
             threads=self._pool.threads_for(worker.machine, self._jobs, job),
             work=self._work[job.name],
+            drawn_classes=self._drawn_classes(job),
         )
         future = worker.executor.submit(call, RunTask(task))
         self._busy[worker.name] = _Busy(worker, job, future)
+
+    def _drawn_classes(self, job: Job) -> dict[str, list[int]]:
+        """Return the images' classes in each unlabelled domain whose circuits the job measures."""
+        domains = {what.images.domain for what in job.missing if what.kind == "effects"}
+        if job.untrained or domains <= set(job.record.fold.sources):
+            return {}
+        study = read_study(self._workspace, self._run.study)
+        learner = study.learner(job.id)
+        drawn = {x: drawn_classes(study, learner, x) for x in domains if learner.lacks_labels(x)}
+        return {domain: classes for domain, classes in drawn.items() if classes}
 
     def _collect(self, busy: _Busy) -> None:
         """Take a job's result or, if its worker died or left, give it to another."""

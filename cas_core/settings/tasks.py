@@ -46,6 +46,8 @@ class Task(Settings):
     device: str
     threads: int = 1
     work: dict[str, float]  # each stage's: of `backbone`, `training`, or a measurement's key
+    # For each domain that lacks labels and has an estimate: a class for each image, or −1.
+    drawn_classes: dict[str, list[int]] = Field(default_factory=dict)
 
 
 class TaskResult(Settings):

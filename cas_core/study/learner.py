@@ -192,6 +192,8 @@ class Learner:
             raise Undefined(f"Its backbone's circuits {where} have not been measured.")
         if wanted.shift:
             where += " under a shift"
+        if kind == "effects" and self.lacks_labels(wanted.domain):
+            where += ", which need labels or an estimate of the classes,"
         what = "circuits" if kind == "effects" else kind
         reason = f"Its {what} {where} have not been measured yet."
         raise Undefined(" ".join(filter(None, [reason, lacking_factory(self.spec.build)])))
@@ -203,6 +205,14 @@ class Learner:
     def has(self, kind: MeasurementKind, domain: str, units: Units = "adapter") -> bool:
         """Return whether this has been measured on a domain."""
         return (kind, image_set(self.fold, domain), "logit", self._stored_as(units)) in self._index
+
+    def lacks_labels(self, domain: str) -> bool:
+        """Return whether it has predictions on a new domain in which some image has no label."""
+        if domain in self.fold.sources or not self.has("predictions", domain):
+            return False
+        return bool(
+            (memo.read(self.find("predictions", domain), read_predictions).labels < 0).any()
+        )
 
     def predictions(self, images: str | ImageSet) -> Predictions:
         """Return its logits. No accuracy may count the `fitted_to`, so they lose their labels."""
@@ -328,7 +338,9 @@ def stage_of(learner: Learner) -> Stage:
     measured = {each.images.domain for each in learner.measurements(kind)}
     if not measured >= set(learner.fold.sources):
         return "waiting"
-    return "finished" if learner.target in {None, *measured} else "ranked"
+    # Circuits in a domain without labels wait for an estimate.
+    is_done = learner.target in {None, *measured} or learner.lacks_labels(learner.held_out)
+    return "finished" if is_done else "ranked"
 
 
 def stages(learners: Iterable[Learner]) -> Counter[Stage]:

@@ -183,12 +183,6 @@ def _first_images(
     return first.groupby("label")["id"].agg(list).to_dict()
 
 
-def measured_images(learner: Learner, domain: str, cls: int) -> list[int]:
-    """Return the ids of the images that a class's circuit was measured on."""
-    sample = learner.sample(domain)
-    return sample.ids[sample.classes == cls].tolist()
-
-
 def partners(study: StudyReader, learner: Learner, pictures: Sequence[Picture]) -> list[Picture]:
     """Return a source validation image to mix with each picture.
 

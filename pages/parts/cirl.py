@@ -21,8 +21,6 @@ from cas_core.attention.cirl import (
 from cas_core.attention.columns import Column, ranked_columns
 from cas_core.attention.grid import mix_block
 from cas_core.attention.maps import MapSheet, mixed_sheet, movement, movement_curves
-from cas_core.circuits.cards import UNIT_CARD_STYLE, cards_html, leaning_cards
-from cas_core.circuits.explanation import explanation
 from cas_core.display.text import listed, markup
 from cas_core.errors import Undefined
 from cas_core.ranking.table import with_deviation
@@ -46,7 +44,7 @@ from pages.parts.frame import section
 from pages.parts.links import change, in_url
 from pages.parts.meter import tracked
 from pages.parts.selection import Selection
-from pages.parts.story import offer_concepts
+from pages.parts.story import leanings
 from pages.parts.widgets import heading, note, notice, say, table
 
 SHARES = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0)  # λ, over the range that CIRL trains with
@@ -66,13 +64,13 @@ def cirl_view(state: MapState, slots: Slots) -> None:
         with slots.remarks, st.container(horizontal=True, vertical_alignment="center"):
             notice("This model has no ERM twin to compare with.")
             offer(chosen.workspace, [_twin(chosen, cirl, "erm")], "Train its ERM twin")
-    above, leanings = st.container(), st.container()
+    above, concepts = st.container(), st.container()
     curves, independence = st.columns(2, gap="medium")
     with above, explained_failure(state, slots):
         _mixes(state, slots, columns, curves)
     if state.new_domain:
-        with leanings, section():
-            _leanings(chosen, columns, state.new_domain)
+        with concepts, section():
+            leanings(chosen, columns, state.new_domain)
     with independence, section():
         heading("Do its features become [[independence|independent]]?")
         series = {x.title: dependence(x.learner) for x in columns}
@@ -156,21 +154,6 @@ def _mix_finding(slots: Slots, plain: MapSheet, mixed: MapSheet, share: float) -
         moved.shares[0],
         twin,
     )
-
-
-def _leanings(chosen: Selection, columns: Sequence[Column], domain: str) -> None:
-    """Show the concepts that support the class most in each model, side by side."""
-    heading("Which [[concept|concepts]] does each lean on for {}?", chosen.classes[chosen.cls])
-    st.html(f"<style>{UNIT_CARD_STYLE}</style>")
-    for column, place in zip(columns, st.columns(len(columns), gap="medium"), strict=True):
-        with place, section():
-            say("<b>{}</b>", column.title)
-            offer_concepts(chosen, column.learner, domain)
-            found = explanation(chosen.study, column.learner, domain, chosen.cls)
-            if found.concepts:
-                st.html(cards_html(leaning_cards(found)))
-            else:
-                note("Its concepts have not been learned.")
 
 
 def _correlation(cirl: Learner) -> None:

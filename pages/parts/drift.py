@@ -95,8 +95,7 @@ def headline(state: DriftState) -> None:
         report = class_report(state.chosen.study, drift.learner, drift.ends[1])
         failing = (report.classes["verdict"] == "fails").to_numpy()
         finding("{}", harm_finding(response, drift, failing))
-        # Unlabelled images are grouped by the model's answer in S, which proves nothing harmless.
-        is_sure = not (state.why_no_similarity or response.heads[0].estimated)
+        is_sure = not (state.why_no_similarity or drift.follows_own_answers)
         drifting = drift.found.drifting if is_sure else np.zeros(len(response.matrix), bool)
         note("{}", harm_summary(response, drift, failing, drifting))
     elif state.why_no_similarity:
@@ -162,8 +161,10 @@ def similarity_heatmap(state: DriftState, shown: Sequence[int]) -> None:
         offer_more(chosen)
     elif not drift.is_empty:
         note("{}", drift_summary(drift))
-    if drift.unlabelled:
-        note("Without labels, S has to group the images by the model's own answer.")
+    if drift.follows_own_answers:
+        note("A class's images here are those that the model takes for it, which can hide drift.")
+    elif drift.unlabelled:
+        note("Without labels, each class's images are drawn by the [[estimated|estimate]].")
 
 
 def response_heatmap(state: DriftState, shown: Sequence[int]) -> None:

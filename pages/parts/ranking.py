@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
 import streamlit as st
 
-from cas_core.attention.columns import twin_columns, varied_pictures
+from cas_core.attention.columns import Column, can_draw, rival_of, twin_columns
 from cas_core.attention.grid import GRID_STYLE, OPACITY, grid_html, legend_html, sheet_blocks
 from cas_core.attention.maps import map_sheet, shared_attention
 from cas_core.circuits.similarity import source_alignment
@@ -30,7 +31,7 @@ from cas_core.settings.measurements import Setting
 from cas_core.settings.objectives import objective_label
 from cas_core.study.domains import measured
 from cas_core.study.learner import Learner
-from cas_core.study.pictures import pixels_of
+from cas_core.study.pictures import Gallery, readable
 from cas_core.study.pools import learner_labels
 from pages.parts.activity import offer_more
 from pages.parts.advised import summary_for
@@ -39,6 +40,7 @@ from pages.parts.controls import SLIDERS, kernel_box
 from pages.parts.links import bound, change, link, read_only
 from pages.parts.meter import tracked
 from pages.parts.selection import Selection
+from pages.parts.story import leanings
 from pages.parts.widgets import finding, heading, note, number, percent, table, warning
 
 ACCURACY = "domain_accuracy"
@@ -70,6 +72,14 @@ def align(chosen: Selection, learners: Sequence[Learner], setting: Setting) -> N
     for learner in tracked(learners, "Ranking", len(chosen.learner.source_pairs)):
         with suppress(CasError):  # whoever asks for it gets the reason
             source_alignment(learner, setting)
+
+
+def with_rivals(chosen: Selection) -> Selection:
+    """Return the selection, on the largest pool if the model to take is alone in its own."""
+    if len(chosen.pool.learners) > 1 or chosen.learner.id != summary_for(chosen).learner.id:
+        return chosen
+    largest = max(chosen.fold.pools, key=lambda pool: len(pool.learners))
+    return replace(chosen, pool=largest) if len(largest.learners) > 1 else chosen
 
 
 def ranked(chosen: Selection) -> tuple[pd.DataFrame, str]:
@@ -258,34 +268,46 @@ def failures(chosen: Selection) -> None:
             st.expander("Its log").code(failure.log, language=None)
 
 
-def twin_maps(chosen: Selection) -> None:
-    """Show where CIRL and its ERM twin look. Without weights or images it shows nothing."""
+def twins(chosen: Selection) -> None:
+    """Show where CIRL and its ERM twin look for the class, and which concepts each leans on."""
     columns = twin_columns(chosen.fold, chosen.learner, chosen.setting)
-    domain, pixels = chosen.domain or chosen.fold.sources[-1], None
-    if columns:
-        with suppress(CasError):
-            pictures = varied_pictures(chosen.study, columns[0].learner, domain, _PICTURES)
-            pixels = pixels_of(pictures, columns[0].learner) if pictures else None
-    if pixels is None:
+    if columns and all(can_draw(column.learner) for column in columns):
+        _twin_maps(chosen, columns, chosen.domain or chosen.fold.sources[-1])
+    if columns and chosen.domain:
+        leanings(chosen, columns, chosen.domain)
+
+
+def _twin_maps(chosen: Selection, columns: Sequence[Column], domain: str) -> None:
+    """Draw the maps of the class against its rival. Without images it draws nothing."""
+    study, cls, learners = chosen.study, chosen.cls, [column.learner for column in columns]
+    pictures = []
+    with suppress(CasError):
+        gallery = Gallery(study, learners, domain, cls)
+        pictures = readable(gallery.pictures()[: 2 * _PICTURES], learners[0], _PICTURES)
+    if not pictures:
         return
+    rivals = (rival_of(study, each, domain, cls) for each in (chosen.learner, *learners))
+    rival = next((each for each in rivals if each is not None), None)
     heading("Where CIRL and ERM look")
     try:
         with st.spinner("Drawing their maps. The first answer takes longest."):
-            sheet = map_sheet(chosen.study, columns, pictures, None)
+            sheet = map_sheet(study, [x._replace(rival=rival) for x in columns], pictures, cls)
     except CasError as error:  # it may name a path
         note("The maps cannot be drawn. {}", "" if read_only() else message(error))
         return
     with st.container(horizontal=True, vertical_alignment="center"):
         note(
             "On {} from {}, {} share <b>{:.0%}</b> of their [[overlap|attention]]. "
-            f"[[{columns[0].method}|Evidence]] for the predicted class {{}}",
+            f"[[{columns[0].method}|Evidence]] for <b>{{}}</b>{{}} {{}}",
             counted(len(pictures), "image"),
             domain,
             listed(column.title for column in columns),
             shared_attention(sheet, 0, 1),
+            chosen.classes[cls],
+            "" if rival is None else markup(" over <b>{}</b>", chosen.classes[rival]),
             Markup(legend_html(signed=False)),
         )
-        beside = ",".join(column.learner.id for column in columns)
-        link(chosen, "Attention", "See more maps", beside=beside)
+        beside = ",".join(each.id for each in learners)
+        link(chosen, "Attention", "See more maps", beside=beside, **chosen.shown_cls)
     st.html(f"<style>{GRID_STYLE}</style>")
     st.html(grid_html(sheet_blocks(sheet), OPACITY))

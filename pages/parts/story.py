@@ -1,11 +1,13 @@
 """The Circuits page's first view: why a class falls, told by one set of units throughout."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 import pandas as pd
 import streamlit as st
 
+from cas_core.attention.columns import Column
 from cas_core.circuits.cards import (
     UNIT_CARD_STYLE,
     UnitCard,
@@ -14,6 +16,7 @@ from cas_core.circuits.cards import (
     crop_sheet,
     crops_of,
     firing_of,
+    leaning_cards,
     story_cards,
 )
 from cas_core.circuits.concepts import learn_concepts, wants_names, why_not_learnable
@@ -23,14 +26,16 @@ from cas_core.circuits.explanation import (
     explanation,
     fall_sentences,
     knock_out_sentence,
+    recall_words,
     story_sentence,
+    unit_sentence,
 )
 from cas_core.circuits.knockouts import knock_out_arrows
 from cas_core.circuits.naming import search, shortcuts
 from cas_core.circuits.story_graph import story_graph, story_scene
 from cas_core.display.text import markdown_text, message
 from cas_core.errors import CasError, Undefined
-from cas_core.study.concepts import concepts_of
+from cas_core.study.concepts import concepts_file, concepts_of
 from cas_core.study.learner import Learner
 from pages.parts.charts import chart
 from pages.parts.circuit_graph import circuit_graph
@@ -55,18 +60,23 @@ def story_view(chosen: Selection, found: Explanation) -> None:
         _link_to_the_worst(chosen, found)
     offer_concepts(chosen, found.learner, found.domain)
     if found.falls:
-        with st.spinner("Finding where the units fire."):
-            cards = story_cards(found)
-        _cards(chosen, cards)
-        _test(chosen, found)
-        panel = st.container()
-        selected = st.query_params.get("why")
-        with panel, section():
-            _chosen_unit(chosen, found, selected)
-        _graph(chosen, found, cards, selected)
+        with section():  # an error further down must not deny the story above it
+            _units(chosen, found)
     if found.concepts:
         with section():
             _search(chosen, found)
+
+
+def _units(chosen: Selection, found: Explanation) -> None:
+    """Draw the story's units as cards, their test, the one that is chosen, and their graph."""
+    with st.spinner("Finding where the units fire."):
+        cards = story_cards(found)
+    _cards(chosen, cards)
+    _test(chosen, found)
+    selected = st.query_params.get("why")
+    with st.container(), section():
+        _chosen_unit(chosen, found, selected)
+    _graph(chosen, found, cards, selected)
 
 
 def _link_to_the_worst(chosen: Selection, found: Explanation) -> None:
@@ -86,7 +96,7 @@ def offer_concepts(chosen: Selection, learner: Learner, domain: str) -> None:
     except Undefined:
         words = "A channel means several things, and a [[concept]] mostly one, which can be named."
         label = "Learn its concepts"
-    if read_only() or PRESENT in modes() or why_not_learnable(study, learner, domain):
+    if not _can_learn(chosen, learner, domain):
         return
     slot = st.empty()
     with slot.container(horizontal=True, vertical_alignment="center"):
@@ -106,6 +116,31 @@ def offer_concepts(chosen: Selection, learner: Learner, domain: str) -> None:
         st.rerun()
     with slot:
         warning("{}", message(failure))
+
+
+def leanings(chosen: Selection, columns: Sequence[Column], domain: str) -> None:
+    """Show side by side the concepts that support the class most in each model, if any can be."""
+    study = chosen.study
+    if not any(concepts_file(study, x.learner, domain) for x in columns) and not any(
+        _can_learn(chosen, x.learner, domain) for x in columns
+    ):
+        return
+    heading("Which [[concept|concepts]] does each lean on for {}?", chosen.classes[chosen.cls])
+    st.html(f"<style>{UNIT_CARD_STYLE}</style>")
+    for column, place in zip(columns, st.columns(len(columns), gap="medium"), strict=True):
+        with place, section():
+            found = explanation(study, column.learner, domain, chosen.cls)
+            say("<b>{}</b> has {} [[recall]] in {}.", column.title, recall_words(found), domain)
+            offer_concepts(chosen, column.learner, domain)
+            if found.concepts:
+                st.html(cards_html(leaning_cards(found)))
+            elif not _can_learn(chosen, column.learner, domain):
+                note("Its concepts have not been learned.")
+
+
+def _can_learn(chosen: Selection, learner: Learner, domain: str) -> bool:
+    is_locked = read_only() or PRESENT in modes()
+    return not (is_locked or why_not_learnable(chosen.study, learner, domain))
 
 
 def _cards(chosen: Selection, cards: list[UnitCard]) -> None:
@@ -157,6 +192,8 @@ def _chosen_unit(chosen: Selection, found: Explanation, unit: str | None) -> Non
             heading("Where {} fires most", found.title(unit))
             name_box(chosen, unit, found.domain)
             st.button("Close", on_click=partial(change, chosen, why=None))
+        if unit in found.head.ids:
+            note("{}", unit_sentence(found, unit))
         with images_or_link(chosen, "Circuits"), reading_images():
             cut = partial(crops_of, found, unit, sign)
             st.html(crop_sheet(found.learner, found.cls, firing_of(found, unit), sign, cut))
@@ -180,5 +217,5 @@ def _search(chosen: Selection, found: Explanation) -> None:
     else:
         numbers = shortcuts(found.concepts, found.head).nonzero()[0].tolist()
         if numbers:
-            note("Concepts that support a class, and lie on the background:")
+            note("Concepts that support a class, and look like a background or a mark:")
     st.html(cards_html(concept_cards(found, numbers[:_MOST_FOUND])))

@@ -79,12 +79,13 @@ def test_each_method_draws_its_own_maps(show, monkeypatch, method, function):
 def test_ranking_sets_cirls_maps_beside_erms(run_page, demo):
     ranking = open_study("demo", demo.workspace.path).ranking()
     twins = ranking.query("ratio == 4 and objective in ('erm', 'cirl')")
-    app = run_page(demo.workspace, "Ranking", learner=twins["learner"].iloc[0])
+    app = run_page(demo.workspace, "Ranking", learner=twins["learner"].iloc[0], cls="digit 1")
     for headings, *_ in grid(app):
         assert headings[1:] == [
             f"{x.objective.upper()} #{x.rank} · CAS {x.cas:.3f}" for x in twins.itertuples()
         ]
-    assert "On 6 images from street" in said(app)
+    assert "On 6 images from street" in said(app) and "for digit 1 over digit" in said(app)
+    assert "Which concepts does each lean on for digit 1?" in said(app)
 
 
 def test_a_link_from_a_unit_shows_it_in_both_domains(show, demo):

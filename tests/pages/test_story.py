@@ -17,8 +17,10 @@ from cas_core.circuits.naming import search
 from cas_core.circuits.story_graph import story_graph, story_scene
 from cas_core.circuits.units import name_unit
 from cas_core.circuits.vocabulary import Vocabulary
-from cas_core.errors import CasError
+from cas_core.errors import CasError, Undefined
+from cas_core.estimates.references import files_of
 from cas_core.ranking.choice import explained
+from cas_core.runs.circuits import drawn_classes
 from cas_core.settings.measurements import Setting
 from cas_core.settings.plugins import admit_factory, forget_plugins
 from cas_core.settings.tasks import EmbedCrops, EmbedPhrases
@@ -26,7 +28,7 @@ from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
 from cas_core.workers import call
 from tests.support.apps import figure, press, said, table
-from tests.support.cues import BLUE, COLOURS, CYAN, GREEN, RED, add_cues
+from tests.support.cues import BLUE, COLOURS, CYAN, GREEN, RED, add_cues, write_cues
 from tests.support.maps import answer_here, grid
 
 BIRD = ("explain", "cues", "bird", "--domain", "new")
@@ -189,6 +191,40 @@ def test_crops_go_only_where_images_may(cas, tmp_path, workspace):
         assert cas("import", tmp_path / f"{name}.zip", "--study", name).status == 0
         found = explained(read_study(workspace, name), "bird", "new", None)
         assert found.concepts and len(story_cards(found)[0].crops) == 2 * bool(flags)
+
+
+def test_without_labels_s_goes_by_the_estimate_and_waits_for_one(cas, study, tmp_path, monkeypatch):
+    monkeypatch.setattr("cas_core.workers.WorkerProcess", lambda: ThreadPoolExecutor(1))
+    model, folder = study.learners[0].id, write_cues(tmp_path, "loose", labelled=False)
+    command = "matrix", "cues", model, "source 1", "loose", "--k", 2
+    assert cas("assess", "cues", folder).status == 0
+    assert "need labels or an estimate" in cas(*command).mistake
+
+    study = read_study(study.workspace, "cues")
+    paths = files_of(study, study.learners[0], "loose")["path"]
+    truth = np.array([("bird", "fish", "frog").index(path[:4]) for path in paths])
+    monkeypatch.setattr("cas_core.runs.circuits.class_weights", lambda *_: (None, np.eye(3)[truth]))
+    assert cas(*command).status == 0
+    learner = read_study(study.workspace, "cues").learners[0]
+    sample, found = learner.sample("loose"), learner.predictions("loose")
+    assert 0 not in found.logits.argmax(axis=1) and 0 in sample.classes
+    assert dict(zip(sample.ids, sample.classes, strict=True)).items() <= set(
+        zip(found.ids, truth, strict=True)
+    )
+
+    weights = np.tile([0.5, 0.2, 0], (4000, 1))
+    monkeypatch.setattr("cas_core.runs.circuits.class_weights", lambda *_: (None, weights))
+    shares = np.bincount(np.add(drawn_classes(study, learner, "loose"), 1), minlength=4) / 4000
+    assert shares == pytest.approx([0.3, 0.5, 0.2, 0], abs=0.03)
+
+
+def test_an_error_below_the_story_does_not_deny_it(study, run_page, monkeypatch):
+    def fail(*_):
+        raise Undefined("The graph is out of reach.")
+
+    monkeypatch.setattr("pages.parts.story.story_graph", fail)
+    words = said(run_page(study.workspace, "Circuits"))
+    assert "bird loses" in words and "out of reach" in words and "nothing to show" not in words
 
 
 def test_mistakes(cas, study):

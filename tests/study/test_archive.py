@@ -13,7 +13,7 @@ from cas_core.errors import CasError
 from cas_core.estimates.history import keep_history
 from cas_core.estimates.labels import give_label
 from cas_core.study.archive import open_archive
-from cas_core.study.pictures import Gallery, measured_images, pixels_of, thumbnails
+from cas_core.study.pictures import Gallery, pixels_of, thumbnails
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import scratch_folder
 from tests.support.studies import NEW_DOMAIN, write_study
@@ -77,7 +77,7 @@ def test_thumbnails_stand_in_for_the_data_set(cas, demo_workspace, workspace, tm
         learner = study.learners[0]
         seen.append(pixels_of(Gallery(study, [learner], "street", 1).pictures(), learner))
     assert 0 < np.abs(seen[0].astype(int) - seen[1]).mean() < 4
-    assert thumbnails(copy, learner, "printed", measured_images(learner, "printed", 0))
+    assert thumbnails(copy, learner, "printed", learner.sample("printed").ids[:3])
     assert "does not know where the images" in cas("extend", "demo", "--ratio", 2).mistake
 
     # They travel on only when they are asked for.
