@@ -197,7 +197,8 @@ class ClassReport:
             return self._by_labels
         judgement, rows = self.evidence.judgement, self.evidence.judged
         probabilities = judgement.probabilities
-        counts = probabilities.T @ np.eye(probabilities.shape[1])[self.answers[rows]]
+        answers = np.eye(probabilities.shape[1])[self.answers[rows]]
+        counts = probabilities[~judgement.unknown].T @ answers[~judgement.unknown]
         clear, unknown = (
             np.bincount(probabilities[images].argmax(axis=1), minlength=len(counts))
             for images in (judgement.clear, judgement.unknown & probabilities.any(axis=1))

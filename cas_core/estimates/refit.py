@@ -20,7 +20,6 @@ from scipy.special import log_softmax
 
 from cas_core.metrics import Floats, Integers, Matrix, calibrating_scale
 
-_PENALTY = 0.02  # on the change, for features of unit length
 _LONGEST_LEAD = 5  # of the old head's first logit on the sources. A bolder head could not be moved
 _SURENESS_POWER = 2  # an image counts by this power of its highest probability
 _ITERATIONS = 40
@@ -44,6 +43,13 @@ class Head(NamedTuple):
         return self.logits(features).argmax(axis=1)
 
 
+class Restraint(NamedTuple):
+    """How far a refit is held back."""
+
+    source_weight: float  # of all the sources together, against the new images
+    penalty: float  # on the change, for features of unit length
+
+
 def tempered(head: Head, features: Floats, labels: Integers) -> Head:
     """Return a head with the same answers, and logits that are calibrated on these images."""
     logits = head.logits(features)
@@ -58,12 +64,9 @@ def refit(
     source_labels: Integers,
     images: Floats,
     probabilities: Matrix,
-    source_weight: float,
+    restraint: Restraint,
 ) -> Head:
-    """Return `head`, fitted to new `images` [n, d] whose classes have these `probabilities` [n, c].
-
-    Together the `sources` [m, d] count `source_weight` times as much as the new images.
-    """
+    """Return `head`, fitted to new `images` [n, d] with these class `probabilities` [n, c]."""
     members = np.eye(len(head.bias))[source_labels]
     source_means = _class_means(sources, members)
     whiten = _whitening(
@@ -74,7 +77,7 @@ def refit(
     new_sizes = probabilities.sum(axis=0)
     lacking = (new_sizes.max() - new_sizes) / np.maximum(members.sum(axis=0), 1)
     weights = [
-        np.full(len(sources), source_weight * len(images) / len(sources)),
+        np.full(len(sources), restraint.source_weight * len(images) / len(sources)),
         probabilities.max(axis=1) ** _SURENESS_POWER,
         lacking[source_labels],
     ]
@@ -84,6 +87,7 @@ def refit(
         features=whiten(features),
         targets=np.concatenate([members, probabilities, members]).astype(np.float32),
         weights=np.concatenate(weights).astype(np.float32),
+        penalty=restraint.penalty,
     )
     weight, bias = head.weight + whiten(change.weight), head.bias + change.bias
     return Head(weight.astype(np.float32), bias.astype(np.float32))
@@ -124,7 +128,9 @@ def _moved(
     return new_centre + slope * (sources - centre)
 
 
-def _fit_change(old_logits: Floats, features: Floats, targets: Floats, weights: Floats) -> Head:
+def _fit_change(
+    old_logits: Floats, features: Floats, targets: Floats, weights: Floats, penalty: float
+) -> Head:
     """Minimise Σ_i w_i · cross-entropy(t_i, softmax(z_i + V x̃_i)) + penalty · ‖V‖² / 2.
 
     x̃ is x, centred and scaled to a mean length of 1, with a 1 appended for the bias. V is returned
@@ -140,8 +146,8 @@ def _fit_change(old_logits: Floats, features: Floats, targets: Floats, weights: 
     def loss_and_gradient(flat: Matrix) -> tuple[float, Matrix]:
         change = flat.reshape(shape).astype(np.float32)
         logs = log_softmax(old_logits + inputs @ change.T, axis=1)
-        loss = -weights @ (targets * logs).sum(axis=1) + _PENALTY / 2 * np.square(change).sum()
-        gradient = ((np.exp(logs) - targets) * weights[:, None]).T @ inputs + _PENALTY * change
+        loss = -weights @ (targets * logs).sum(axis=1) + penalty / 2 * np.square(change).sum()
+        gradient = ((np.exp(logs) - targets) * weights[:, None]).T @ inputs + penalty * change
         return float(loss), gradient.ravel().astype(np.float64)
 
     start, options = np.zeros(np.prod(shape)), {"maxiter": _ITERATIONS}

@@ -2,7 +2,7 @@
 
 1. Fit the head to the judge's probabilities and to the sources (`refit.py`). Users' labels help the
    judge. Labels that came with the images never do, so they can test the result.
-2. Check it on the sources' validation images. If it loses there, give the sources more weight.
+2. Check it on the sources' validation images. If it loses there, hold it back more.
 3. Cross-fit: answer each fifth of the new images with a head that saw neither those images nor
    their labels. The gain, and the repaired model's accuracy there, are scored on these answers.
 4. Decline where the references cannot judge, where there is little to gain, or where labels or the
@@ -27,7 +27,7 @@ from cas_core.estimates.evidence import Evidence, evidence_on
 from cas_core.estimates.judge import NO_LABEL, Judgement, ReferenceFeatures, judge
 from cas_core.estimates.labels import FEWEST_RANDOM, USUAL_SAMPLE
 from cas_core.estimates.references import is_judged, judgement_of
-from cas_core.estimates.refit import Head, refit, tempered
+from cas_core.estimates.refit import Head, Restraint, refit, tempered
 from cas_core.metrics import Floats, Integers, Mask, PairedMistakes, Share, accuracy, confusion
 from cas_core.settings.base import key_of
 from cas_core.settings.measurements import ImageSet
@@ -44,7 +44,8 @@ from cas_core.study.records import Repaired, RepairMethod, TrainingRecord
 # Up to this many training images, a repair uses them. Beyond, half the validation images suffice.
 MOST_SOURCE_IMAGES = 2500
 _FOLDS = 5
-_SOURCE_WEIGHTS = (0.5, 2, 8, 32)  # against the new images. The next is tried if one loses there
+# The next is tried if one loses on the sources.
+_RESTRAINTS = Restraint(0.5, 0.02), Restraint(2, 0.02), Restraint(8, 0.2), Restraint(32, 2)
 _MOST_SOURCE_LOSS = 0.03  # in accuracy
 _LEAST_GAIN = 0.02  # of an estimated gain, which flatters a repair
 
@@ -175,26 +176,26 @@ def propose_repair(study: StudyReader, learner: Learner, domain: str) -> Proposa
         own = ReferenceFeatures(fitting.features, images)
         return judge([own], fitting.labels, len(learner.classes), helping)
 
-    def fit(judged: Judgement, among: Mask, source_weight: float) -> Head:
+    def fit(judged: Judgement, among: Mask, restraint: Restraint) -> Head:
         usable = among & ~judged.unknown
         if not usable.any():
             return old
         new = images[usable], judged.probabilities[usable]
-        return refit(old, fitting.features, fitting.labels, *new, source_weight)
+        return refit(old, fitting.features, fitting.labels, *new, restraint)
 
     def on_sources(head: Head) -> Integers:
         return confusion(checking.labels, head.answers(checking.features), len(learner.classes))
 
     judgement, source_before = judged_with(given), on_sources(old)
-    for source_weight in _SOURCE_WEIGHTS:
-        head = fit(judgement, np.ones(len(rows), bool), source_weight)
+    for restraint in _RESTRAINTS:
+        head = fit(judgement, np.ones(len(rows), bool), restraint)
         if not _harms_sources(source_before, on_sources(head)):
             break
 
     answers = np.concatenate([head.answers(chunk) for chunk in features.chunks()])
     for held_back in _folds(given):
         judged = judged_with(np.where(held_back, NO_LABEL, given))
-        crossed = fit(judged, ~held_back, source_weight).answers(images[held_back])
+        crossed = fit(judged, ~held_back, restraint).answers(images[held_back])
         answers[np.flatnonzero(held_back)] = crossed
 
     repair = Repair(

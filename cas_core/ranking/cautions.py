@@ -1,5 +1,6 @@
 """Reasons not to take a model's numbers at face value."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -19,13 +20,17 @@ _MOST_CLASSES_LISTED = 12
 
 
 def cautions(learner: Learner) -> list[str]:
-    """Return a sentence for each doubt about a model."""
-    checks = (
-        _class_order_looks_wrong,
-        may_have_seen_validation,
-        _no_better_than_the_largest_class,
-        _circuits_do_not_suffice,
-    )
+    """Return a sentence for each doubt about a model's accuracy or its CAS."""
+    return accuracy_cautions(learner) + _failed(learner, _circuits_do_not_suffice)
+
+
+def accuracy_cautions(learner: Learner) -> list[str]:
+    """Return a sentence for each doubt about a model's accuracy."""
+    checks = _class_order_looks_wrong, may_have_seen_validation, _no_better_than_the_largest_class
+    return _failed(learner, *checks)
+
+
+def _failed(learner: Learner, *checks: Callable[[Learner], str | None]) -> list[str]:
     found = []
     for check in checks:
         with suppress(Undefined):

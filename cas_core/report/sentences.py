@@ -154,7 +154,10 @@ def next_steps(summary: Summary) -> list[NextStep]:
         text = markup("Try a [[repair]], which takes seconds.")
         steps.append(NextStep("repair", text, shlex.join(words)))
     if summary.better_reference:
-        template = "Build on the network <b>{}</b> instead: it is at least {:.0%} accurate here."
+        template = (
+            "Build on the network <b>{}</b> instead: a linear probe on it is estimated at {:.0%} "
+            "or more here."
+        )
         steps.append(NextStep("backbone", markup(template, *summary.better_reference)))
     if summary.failures:
         names = listed(each.name for each in summary.failures)

@@ -17,7 +17,7 @@ from cas_core.errors import Undefined
 from cas_core.estimates.class_report import FAILS_BELOW, ClassFigures, ClassReport, class_report
 from cas_core.estimates.labels import given_labels
 from cas_core.estimates.repair import Repair, made_repair, propose_repair, repairs_of
-from cas_core.ranking.cautions import cautions
+from cas_core.ranking.cautions import accuracy_cautions
 from cas_core.ranking.choice import Choice, Grounds, choose_model
 from cas_core.runs.circuits import Domains, sources
 from cas_core.settings.measurements import Setting
@@ -204,7 +204,7 @@ class Summary:
         if self.domain and self.domain in self.learner.domains:
             found += given_labels(self.study, self.learner, self.domain).warnings
         label = self.labels[self.learner.id]
-        return found + [f"{label}: {caution}" for caution in cautions(self.learner)]
+        return found + [f"{label}: {caution}" for caution in accuracy_cautions(self.learner)]
 
     @cached_property
     def held_out_folds(self) -> list[FoldResults]:

@@ -52,9 +52,7 @@ def offer_judging(chosen: Selection, learner: Learner) -> bool:
         return False
     words = "This takes one more pass over the images, in which nothing is trained."
     if not chosen.study.references:
-        words = (
-            "Two [[reference|references]] must first see the images. They download once: 900 MB."
-        )
+        words = "Two [[reference|references]] must first see the images (a download of 900 MB)."
     note(words)
     offer(chosen.workspace, [request], "Measure it")
     return True

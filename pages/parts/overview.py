@@ -31,6 +31,7 @@ from pages.parts.new_domains import offer_judging
 from pages.parts.put_off import offer_circuits
 from pages.parts.repair import model_downloads
 from pages.parts.selection import Selection
+from pages.parts.story import offer_concepts
 from pages.parts.widgets import file_button, finding, heading, note, say, warning
 
 _ANY = "Sources only"
@@ -128,6 +129,7 @@ def why(focus: Selection, summary: Summary) -> None:
         with st.spinner("Finding where its units fire"):
             st.html(cards_html(cards.telling_cards(fall, 2)))
         note("{}", story_sentence(fall))
+        offer_concepts(focus, fall.learner, fall.domain)
     elif summary.failures and summary.learner.method:
         worst = summary.failures[0].name
         with _leading_to(focus, "Circuits", "See the units it loses", cls=worst):

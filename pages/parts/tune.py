@@ -85,11 +85,11 @@ def headline(chosen: Selection, curves: Curves) -> None:
         k = smallest_faithful(curve)
         if k:
             finding(
-                "The smallest [[faithful]] circuit has <b>{}</b> a class: alone, those give the "
-                "model's answer on {:.0%} of the images in {}.",
+                "In {}, the smallest [[faithful]] circuit has <b>{}</b> a class: alone, those give "
+                "the model's answer on {:.0%} of the images.",
+                images,
                 counted(k, kind.removesuffix("s")),
                 curve[k],
-                images,
             )
             return
     finding(

@@ -4,7 +4,7 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from cas_core.estimates import refit as refitting
-from cas_core.estimates.refit import Head, refit, tempered
+from cas_core.estimates.refit import Head, Restraint, refit, tempered
 
 CENTRES = 3 * np.eye(4, 20, dtype=np.float32)
 HEAD = Head(CENTRES, np.zeros(4, np.float32))
@@ -20,7 +20,9 @@ def test_from_a_blank_head_the_fit_is_logistic_regression(monkeypatch):
     labels = np.arange(120) % 4
     features = draw(labels) + 3 * np.random.default_rng(1).normal(size=(120, 20)).astype("f")
     blank = np.zeros((120, 4), "f")
-    head = refitting._fit_change(blank, features, np.eye(4, dtype="f")[labels], np.ones(120, "f"))
+    head = refitting._fit_change(
+        blank, features, np.eye(4, dtype="f")[labels], np.ones(120, "f"), 0.02
+    )
     centred = features - features.mean(0)
     inputs = np.c_[centred / np.sqrt(np.square(centred).sum(1).mean()), np.ones(120)]
     plain = LogisticRegression(C=50, fit_intercept=False, tol=1e-8).fit(inputs, labels)
@@ -34,7 +36,9 @@ def test_it_gains_on_the_new_images_and_forgets_neither_the_sources_nor_an_absen
     every, present = np.arange(400) % 4, np.arange(200) % 2
     sources = draw(every)
     old = tempered(HEAD, sources, every)
-    head = refit(old, sources, every, draw(present, shift, 1), np.eye(4)[present], source_weight=2)
+    head = refit(
+        old, sources, every, draw(present, shift, 1), np.eye(4)[present], Restraint(2, 0.02)
+    )
     later = draw(every, shift, 2)
     before, after = (x.answers(later) == every for x in (HEAD, head))
     assert after[every == 1].mean() > before[every == 1].mean() + 0.3
@@ -64,7 +68,7 @@ def test_it_keeps_an_absent_class_where_the_new_domain_draws_the_classes_togethe
     sources, shift = draw(every), np.eye(20)[10] * 4 + CENTRES[3] / 2
     images, later = (0.3 * draw(y, seed=len(y)) + shift for y in (present, every))
     old = tempered(HEAD, sources, every)
-    head = refit(old, sources, every, images, np.eye(4)[present], source_weight=2)
+    head = refit(old, sources, every, images, np.eye(4)[present], Restraint(2, 0.02))
     right = head.answers(later) == every
     assert right[every == 3].mean() > 0.9
     assert right[every < 3].mean() > 0.9

@@ -57,7 +57,7 @@ def test_taking_the_suggestion_and_saving_it(workspace, run_page):
     write_study(workspace, **SMALL, features=True)
     app = run_page(workspace, "Tune", k=9, epsilon=0.05)
     k = int(re.search(r"Suggested setting\nK = (\d+)", said(app))[1])
-    assert said(app, "finding").startswith("The smallest faithful circuit has")
+    assert said(app, "finding").startswith("In sketch, the smallest faithful circuit has")
     lines = [trace["name"] for trace in figure(app, "faithfulness")["data"]]
     assert lines == ["channels in the sources", "channels in sketch"]
     button(app, "Use this K").click().run()
