@@ -8,7 +8,6 @@ import pandas as pd
 
 from cas_core.circuits.kernels import treelet
 from cas_core.circuits.kernels.matching import all_pairs
-from cas_core.circuits.signals import signal_backtest
 from cas_core.circuits.similarity import alignment, circuits_of, source_alignment
 from cas_core.ranking.backtest import regret
 from cas_core.ranking.scores import SCORES, Scoring, scored
@@ -20,6 +19,7 @@ from cas_core.study.learner import Learner
 from cas_core.study.reader import StudyReader, read_study
 from cas_core.study.workspace import Workspace
 from experiments.pacs_runs import CAUSES, CONTROLS, ONE_FOLD, TARGETS
+from experiments.signals import signal_backtest
 
 Table = tuple[str, pd.DataFrame]
 DEFAULT = Setting()

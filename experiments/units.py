@@ -16,7 +16,6 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.metrics.pairwise import cosine_similarity
 
-from cas_core.circuits.signals import signal_backtest
 from cas_core.circuits.units import node_effects
 from cas_core.metrics import Matrix, spearman
 from cas_core.runs.examples import example_pool
@@ -25,6 +24,7 @@ from cas_core.study.learner import Learner
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
 from experiments.pacs import carry_out
+from experiments.signals import signal_backtest
 
 RESULT = Path(__file__).with_name("results") / "units.csv"
 STUDY = "units-pacs"

@@ -23,12 +23,10 @@ from cas_core.settings.measurements import FEWEST_FOR_NOISE, KernelName, Setting
 from cas_core.study.cache import DerivedCache
 from cas_core.study.effects import (
     Circuits,
-    EffectTable,
     batches,
     concatenated,
     enough_images,
     halves_of_groups,
-    prune,
     require_groups,
 )
 from cas_core.study.learner import Learner, outline
@@ -68,13 +66,6 @@ class Findings(NamedTuple):
     margin: Matrix  # [c]: the diagonal cell minus the highest other cell of its row and column
     excess: Matrix  # [c, c]: a cell minus the median other-class cell; NaN on the diagonal
     pair_noise: Matrix  # [c, c]: the mean noise of the two classes
-
-
-def halves_of(table: EffectTable, k: int, epsilon: float) -> Halves:
-    """Return the circuits of the even and of the odd groups of a table's images."""
-    require_groups(table, k)
-    even, odd = (prune(table, k, epsilon, half) for half in halves_of_groups(table))
-    return Halves(even, odd, enough_images(table))
 
 
 def noise_floor(
@@ -179,7 +170,7 @@ def _floor(_: DerivedCache, files: list[Stamp], setting: Setting) -> Matrix:
 
 
 def _halves(file: Stamp, k: int, epsilon: float) -> Halves:
-    """Return what `halves_of` does for a stored table, from the cached circuits."""
+    """Return the circuits of the even and of the odd groups of a stored table's images."""
     table = outline(file)
     require_groups(table, k)
     even, odd = (cut(file, half, k, epsilon)[0] for half in halves_of_groups(table))

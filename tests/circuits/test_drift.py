@@ -6,9 +6,9 @@ from sklearn.metrics import roc_auc_score
 from cas_core.circuits.drift import Drift
 from cas_core.circuits.kernels.registry import similarity
 from cas_core.circuits.noise import (
+    Halves,
     NoiseFloor,
     findings,
-    halves_of,
     mean_floor,
     noise_floor,
     separation,
@@ -16,7 +16,7 @@ from cas_core.circuits.noise import (
 )
 from cas_core.errors import Undefined
 from cas_core.settings.measurements import Setting
-from cas_core.study.effects import prune
+from cas_core.study.effects import enough_images, halves_of_groups, prune
 from cas_core.study.reader import read_study
 from tests.support.circuits import enumerated_stars, plain_similarity
 from tests.support.studies import write_study
@@ -25,6 +25,11 @@ from tests.support.tables import synthetic_table
 
 def two_domains(**options):
     return [synthetic_table(domain=domain, **options) for domain in (0, 1)]
+
+
+def halves_of(table, k, epsilon):
+    even, odd = (prune(table, k, epsilon, half) for half in halves_of_groups(table))
+    return Halves(even, odd, enough_images(table))
 
 
 def floor_of(tables, k=30, epsilon=1e-4):

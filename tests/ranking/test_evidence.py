@@ -9,7 +9,6 @@ from scipy.stats import spearmanr
 from sklearn.metrics import confusion_matrix
 
 from cas_core.circuits.domains import along_domains
-from cas_core.circuits.signals import signal_backtest
 from cas_core.circuits.similarity import mean_matrix
 from cas_core.data.splits import image_set
 from cas_core.errors import Undefined
@@ -24,6 +23,7 @@ from cas_core.study.measurements import Predictions, write_predictions
 from cas_core.study.pools import series_of
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
+from experiments.signals import signal_backtest
 from tests.support.studies import write_study
 
 SETTING = Setting(k=8)
