@@ -11,6 +11,7 @@ from cas_core.circuits.explanation import Explanation
 from cas_core.circuits.similarity import circuits_of
 from cas_core.errors import Undefined
 from cas_core.estimates.class_report import class_report
+from cas_core.metrics import Matrix
 from cas_core.ranking.table import ranking
 from cas_core.settings.measurements import Setting
 from cas_core.settings.plugins import lacking_factory
@@ -35,12 +36,11 @@ class CasRank(NamedTuple):
 
 
 class ConceptMap(NamedTuple):
-    """One of the concepts that a model's head reads, for one class."""
+    """One of a model's concepts, for a class against its rivals."""
 
     concepts: Concepts
-    number: int
-    cls: int
-    weight: float  # how much more a value of 1 counts for the class than for its rivals
+    unit: Unit
+    margin: Matrix  # as `Fall.margin`
 
 
 class Column(NamedTuple):
@@ -129,19 +129,19 @@ def unit_columns(learner: Learner, unit: str, name: str, setting: Setting) -> li
     ]
 
 
-def story_columns(found: Explanation) -> list[Column]:
-    """Return a column for each concept of a story. Its map is for the class, or against."""
-    if found.concepts is None or not found.falls:
+def story_columns(found: Explanation, concept: str | None = None) -> list[Column]:
+    """Return a column for each concept of a story, or for one `concept` of any site."""
+    concepts = found.concepts
+    if concepts is None or not found.falls:
         raise Undefined("There is no fall to explain in concepts here.")
-    weights = found.margin @ found.head.weight
     return [
         Column(
             found.learner,
-            found.title(found.head.ids[number]),
-            unit=found.head.ids[number],
-            concept=ConceptMap(found.concepts, number, found.cls, float(weights[number])),
+            found.title(unit),
+            unit=unit,
+            concept=ConceptMap(concepts, parse_unit(concepts.layers, unit), found.margin),
         )
-        for number in found.story.tolist()
+        for unit in ([concept] if concept else found.units["unit"])
     ]
 
 

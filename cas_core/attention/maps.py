@@ -93,8 +93,8 @@ def _column_cells(
         pixels = pixels_of(list(group), column.learner)
         request: _MapRequest
         if column.concept:
-            concepts, number, explained, weight = column.concept
-            request = MapConcept(model, concepts.fitted, pixels, explained, number, weight)
+            concepts, unit, margin = column.concept
+            request = MapConcept(model, concepts.fitted, unit, pixels, margin)
         elif column.circuit:
             request = GradCam(model, pixels, cls, column.units(domain), kind=column.circuit.units)
         elif column.method == LAYER_CAM:

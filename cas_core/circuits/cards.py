@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from cas_core.circuits.crops import Crop, concept_crops, strongest, typical, unit_crops
 from cas_core.circuits.explanation import (
-    STORY_UNITS,
     Explanation,
     fall_sentences,
     knock_out_sentence,
@@ -76,15 +76,15 @@ def crops_of(found: Explanation, unit: str, sign: int, images: pd.DataFrame) -> 
 
 
 def story_cards(
-    found: Explanation, images: bool = True, count: int = STORY_UNITS
+    found: Explanation, images: bool = True, units: NDArray[np.intp] | None = None
 ) -> list[UnitCard]:
-    """Return a card for each of the story's first units. Without `images` they have no crops.
+    """Return a card for each of the story's units, or for some. Crops need `images`.
 
     A lost unit's card shows its best crops of the class in the sources, and then a typical new
     image. A gained unit's shows its best crops of anything else, and then its best new image.
     """
     cards = []
-    for row in found.units.head(count).to_dict("records"):
+    for row in found.table(found.story if units is None else units).to_dict("records"):
         unit, sign, is_lost = row["unit"], row["sign"], row["change"] == "lost"
         firing = firing_of(found, unit)
         is_new, is_own = firing["domain"] == found.domain, firing["y"] == found.cls

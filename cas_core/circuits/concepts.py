@@ -11,7 +11,7 @@ kept all the same, with no names.
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, get_args
 
@@ -20,12 +20,13 @@ from numpy.typing import NDArray
 
 from cas_core.circuits.crops import concept_pixels
 from cas_core.circuits.explanation import Explanation, explanation
-from cas_core.circuits.head_units import HeadKind, most_images
+from cas_core.circuits.head_units import HeadKind, UnitValues, most_images
 from cas_core.circuits.naming import NAMING_CROPS
 from cas_core.errors import CasError, Undefined
+from cas_core.metrics import Matrix
 from cas_core.settings.names import choose
 from cas_core.settings.plugins import lacking_factory
-from cas_core.settings.tasks import EmbedCrops, FitConcepts, MeasureConcepts
+from cas_core.settings.tasks import EmbedCrops, FitConcepts, KnockOutConcept, MeasureConcepts
 from cas_core.study.concepts import (
     CROP_SIDE,
     PLACES,
@@ -36,11 +37,12 @@ from cas_core.study.concepts import (
     concepts_path,
     write_concepts,
 )
+from cas_core.study.effects import parse_unit
 from cas_core.study.files import Arrays
 from cas_core.study.learner import Learner
 from cas_core.study.progress import progress_bar
 from cas_core.study.reader import StudyReader
-from cas_core.workers import address_of, ask
+from cas_core.workers import address_of, ask, ask_about
 
 Item = TypeVar("Item")
 StageProgress = Callable[[str, float], None]  # hears a stage, and the share that is done
@@ -104,6 +106,31 @@ def explained_in(found: Explanation, units: str | None) -> tuple[Explanation, st
                 raise
             remark = f"{error} Channels stand in for them."
     return explanation(study, learner, domain, found.cls, kind), remark
+
+
+def recalls_without_unit(
+    found: Explanation,
+    unit: str,
+    images: UnitValues,
+    track: Callable[[list[Any]], Iterable[Any]] = iter,
+) -> Matrix:
+    """Return each class's recall without one of the head's units, or a concept of any site.
+
+    An earlier site's concept needs the network. `track` wraps its batches, for a progress bar.
+    """
+    if found.concepts is None or unit in found.head.ids:
+        return found.recalls_without(images, np.array([found.head.ids.index(unit)]))
+    model, fitted = address_of(found.study, found.learner), found.concepts.fitted
+    concept, logits = parse_unit(found.concepts.layers, unit), images.logits.copy()
+    batches = [
+        (domain, list(rows))
+        for domain in np.unique(images.domains).tolist()
+        for rows in _batches(np.flatnonzero(images.domains == domain).tolist(), _IMAGES_A_REQUEST)
+    ]
+    for domain, rows in track(batches):
+        request = KnockOutConcept(model, fitted, concept, domain, images.ids[rows].tolist())
+        logits[rows] -= ask_about(found.learner, request)["falls"]
+    return replace(images, logits=logits).recall
 
 
 def _measured(

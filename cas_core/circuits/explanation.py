@@ -158,6 +158,23 @@ class Explanation(Fall):
         """The story's units, as `table` gives them."""
         return self.table(self.story)
 
+    @cached_property
+    def telling(self) -> NDArray[np.intp]:
+        """The story's units, those that tell most first.
+
+        A unit with a name tells more than one without, unless that carries twice as much.
+        """
+        weights = self.parts[self.story] * np.where(self.units["caption"].isna(), 0.5, 1)
+        return self.story[np.argsort(-weights, kind="stable")]
+
+    @cached_property
+    def told(self) -> NDArray[np.intp]:
+        """The one or two units that the sentence tells of: a lost one, and then a gained one."""
+        rows = self.units.loc[self.telling].drop_duplicates("change")
+        if self.captions and pd.isna(rows["caption"].iloc[-1]):
+            rows = rows.head(1)  # a number would add nothing to a sentence in words
+        return rows.sort_values("change", ascending=False).index.to_numpy()
+
     def table(self, units: NDArray[np.intp]) -> pd.DataFrame:
         """Return a row for each of these units, indexed by its number.
 
@@ -214,25 +231,22 @@ def explanation(
 
 
 def story_sentence(found: Explanation) -> Markup:
-    """Return the story in one sentence: the largest unit that is lost, and the largest gained."""
+    """Return the story in one sentence: what the class loses and gains, and to which rival."""
     if not found.falls:
         template = "In <b>{}</b>, <b>{}</b> holds up: {} [[recall]], and {:.0%} on the sources."
         return markup(template, found.domain, found.name, recall_words(found), found.source_recall)
-    # A unit with a name tells more than one without, unless that carries twice as much.
-    weights = found.parts[found.story] * np.where(found.units["caption"].isna(), 0.5, 1)
-    telling, clauses = found.units.iloc[np.argsort(-weights, kind="stable")], list[Markup]()
-    for unit in telling.drop_duplicates("change").to_dict("records"):
-        if clauses and not unit["caption"] and found.captions:
-            continue  # a number would add nothing to a sentence in words
+    told, clauses = found.units.loc[found.told].to_dict("records"), []
+    for unit in told:
         title = markup("“{}”", unit["caption"]) if unit["caption"] else found.title(unit["unit"])
-        if unit["change"] == "lost":
-            clauses.insert(0, markup("loses <b>{}</b>", title))
-        else:
-            clauses.append(
-                markup("gains <b>{}</b>, in favour of <b>{}</b>", title, unit["speaks_for"])
-            )
+        verb = "loses" if unit["change"] == "lost" else "gains"
+        clauses.append(markup("{} <b>{}</b>", verb, title))
+    if told[-1]["change"] == "gained":
+        ending = markup("in favour of <b>{}</b>", told[-1]["speaks_for"])
+    else:
+        rival = found.learner.classes[found.rival]
+        ending = markup("and is most often mistaken for <b>{}</b>", rival)
     story = Markup(" and ").join(clauses)
-    return markup("In <b>{}</b>, <b>{}</b> {}.", found.domain, found.name, story)
+    return markup("In <b>{}</b>, <b>{}</b> {}, {}.", found.domain, found.name, story, ending)
 
 
 def fall_sentences(found: Explanation) -> Markup:
@@ -270,10 +284,8 @@ def knock_out_sentence(found: Explanation) -> Markup:
     )
 
 
-def unit_sentence(found: Explanation, unit: str) -> Markup:
-    """Return what knocking out one of the head's units does to the class, on either side."""
-    number = np.array([found.head.ids.index(unit)])
-    source, new = (found.recalls_without(x, number) for x in (found.head.source, found.head.new))
+def unit_sentence(found: Explanation, source: Matrix, new: Matrix) -> Markup:
+    """Return what knocking out one unit does to the class, from each side's recalls without it."""
     return markup(
         "Without it, the [[recall]] of {} goes from {:.0%} to {:.0%} in the sources, and from {} "
         "to {:.0%} in {}.",

@@ -4,8 +4,8 @@
    its new ones. That gives each side's node effects and edges, from which K and ε cut a circuit.
 2. The story's units are the last column. Going back a site at a time, the feeders are the concepts
    whose edges into the following column change most.
-3. A lost unit leads to the class, and a gained one to its rival. What the concepts leave
-   unexplained is a node of its own.
+3. A lost unit leads to the class, and a gained one to its rival. Both are always reached. What
+   the concepts leave unexplained is a node of its own.
 
 With channels, or where the network cannot be run, the graph has only the last column.
 """
@@ -130,16 +130,17 @@ def story_scene(
     edges = [
         scene_edge(u, v, among[u, v], change[u, v] / (change[largest[0]] or 1)) for u, v in largest
     ]
-    recall = f"recall {found.source_recall:.0%} → {found.recall:.0%}"
-    outputs, shares = {found.name: recall}, {}
-    for row in found.units.fillna({"share": 0}).to_dict("records"):
-        outputs.setdefault(row["speaks_for"], "rival")
-        shares[row["unit"]] = f"{row['share']:.0%}"
-        edges.append(_to_class(row["unit"], row["speaks_for"], row["change"], row["share"]))
+    edges += _edges_to_classes(found)
+    outputs = {found.name: f"recall {found.source_recall:.0%} → {found.recall:.0%}"}
+    for name in (found.learner.classes[found.rival], *found.units["speaks_for"]):
+        outputs.setdefault(name, "rival")
+    carried = found.units.set_index("unit")["share"].fillna(0)
+    shares = carried.map("{:.0%}".format).to_dict()
     if found.concepts and not np.isnan(found.unexplained):
         columns[-1].append(UNEXPLAINED)
         shares[UNEXPLAINED] = f"{found.unexplained:z.0%}"
-        edges.append(_to_class(UNEXPLAINED, found.name, "shared", abs(found.unexplained)))
+        size = abs(found.unexplained) / carried.max()
+        edges.append(_to_class(UNEXPLAINED, found.name, "shared", size))
     drawn["story"] = {
         "columns": columns,
         "edges": edges,
@@ -151,6 +152,26 @@ def story_scene(
     return drawn
 
 
-def _to_class(unit: str, name: str, status: str, share: float) -> dict[str, Any]:
-    fate = {"status": status, "first": 1, "second": 1}
-    return scene_edge(unit, f"class {name}", fate, min(2 * share, 1))
+def _edges_to_classes(found: Explanation) -> list[dict[str, Any]]:
+    """Return an edge from each unit to the class that it speaks for, sized beside the largest.
+
+    Where none speaks for the class or for its rival, the unit that moves the class furthest towards
+    that rival leads there too, since it speaks against one as much as for the other.
+    """
+    units, weight = found.units, found.head.weight[:, found.story]
+    rows = units.assign(size=found.parts[found.story] / found.parts.max()).to_dict("records")
+    edges = [_to_class(x["unit"], x["speaks_for"], x["change"], x["size"]) for x in rows]
+    moves = (units["mean"] - units["source_mean"]) * (weight[found.rival] - weight[found.cls])
+    mover = rows[moves.argmax()]
+    is_for_rival = (mover["change"] == "gained") == (moves.max() > 0)
+    ends = {found.name: not is_for_rival, found.learner.classes[found.rival]: is_for_rival}
+    for name, is_for in ends.items():
+        if name not in set(units["speaks_for"]):
+            size = mover["size"] if is_for else -mover["size"]
+            edges.append(_to_class(mover["unit"], name, mover["change"], size))
+    return edges
+
+
+def _to_class(unit: str, name: str, status: str, size: float) -> dict[str, Any]:
+    fate = {"status": status, "first": size, "second": size}
+    return scene_edge(unit, f"class {name}", fate, min(abs(size), 1))

@@ -1,4 +1,4 @@
-"""Learns a network's concepts, and measures them: values, maps, effects and edges.
+"""Learns a network's concepts, and measures them: values, maps, knock-outs and edges.
 
 1. Take each site's output at every patch. Where the head does not read the last site's mean, as
    behind a class token, its features are one more layer, with a single position.
@@ -22,7 +22,7 @@ from cas_core.data.splits import rows_of
 from cas_core.engine.extraction.passes import measuring, over_images
 from cas_core.engine.feeds import as_images
 from cas_core.engine.loaded import Loaded, warm
-from cas_core.engine.networks.network import Network, Trace
+from cas_core.engine.networks.network import Edit, Network, Trace, unchanged
 from cas_core.metrics import Floats
 from cas_core.settings.measurements import ImageSet
 from cas_core.settings.tasks import (
@@ -30,6 +30,7 @@ from cas_core.settings.tasks import (
     Attention,
     FitConcepts,
     FittedConcepts,
+    KnockOutConcept,
     MapConcept,
     MeasureConcepts,
 )
@@ -71,6 +72,7 @@ class _Layers:
     """The activations of one pass that have concepts: each site's patches, and the features."""
 
     def __init__(self, network: Network, prefixed: Tensor) -> None:
+        self.network = network
         self.trace: Trace = network.trace(prefixed)
         self.logits = network.head(self.trace.features)
         # Indices into the network's own layers. A class token alone is no grid.
@@ -93,6 +95,13 @@ class _Layers:
     def activations(self, layers: int) -> list[Floats]:
         """Return [n, positions, d] for each of so many layers of concepts."""
         return [*self.patches, self.features][:layers]
+
+    def features_without(self, layer: int, removed: Floats, edit: Edit = unchanged) -> Tensor:
+        """Return the features once `removed` [n, patches, d] is subtracted from a site's layer."""
+        site = self.sites[layer]
+        units = self.trace.units[site].clone()
+        _patches(units).sub_(torch.from_numpy(removed).to(units))
+        return self.network.resume(site, self.trace.streams[site], units, edit)
 
 
 def _patches(units: Tensor) -> Tensor:
@@ -192,16 +201,35 @@ def _means_in(maps: Floats, places: Sequence[Place]) -> Floats:
     return np.tensordot(maps, np.array(weights, np.float32), axes=([2, 3], [1, 2]))
 
 
+def _falls(run: _Layers, fitted: Arrays, layer: int, number: int) -> Floats:
+    """Return how far each logit [n, c] falls when one concept is removed."""
+    dictionaries = dictionaries_in(fitted)
+    values = dictionaries[layer].values(run.activations(len(dictionaries))[layer])[:, :, [number]]
+    if layer == len(dictionaries) - 1:  # the head is linear
+        return values.mean(axis=1) * fitted["weight"][:, number]
+    with measuring(run.network):
+        features = run.features_without(layer, values * dictionaries[layer].directions[number])
+        return _array(run.logits - run.network.head(features))
+
+
+def knock_out_concept(request: KnockOutConcept) -> Arrays:
+    """Return the `falls` [n, c] of the images' logits without the concept."""
+    runs = _passes(warm(*request.model), request.domain, request.ids)
+    return {"falls": np.concatenate([_falls(x, request.fitted, *request.concept) for x in runs])}
+
+
 def map_concept(request: MapConcept) -> Arrays:
-    """Return the maps of one of the head's concepts, each summing to its value times `weight`."""
-    network = _network(warm(*request.model))
+    """Return where a concept lies. Each map sums to the fall in margin when it is removed."""
+    network, (layer, number) = _network(warm(*request.model)), request.concept
     with measuring(network):
         images = as_images(torch.tensor(request.pixels)).to(network.head.weight)
         run = _Layers(network, network.backbone.prefix(images))
-    maps = _maps(run, request.fitted)[-1][:, request.number]
-    maps = maps * request.weight / maps[0].numel()
-    explained = np.full(len(maps), request.cls)
-    return Attention(maps.numpy(), _array(run.logits.softmax(1)), explained)._asdict()
+    maps = _maps(run, request.fitted)[layer][:, number].numpy()
+    effects = _falls(run, request.fitted, layer, number) @ request.margin.astype(np.float32)
+    totals = maps.sum(axis=(1, 2))
+    maps = maps * (effects / np.where(totals > 0, totals, 1))[:, None, None]
+    explained = np.full(len(maps), request.margin.argmax())
+    return Attention(maps, _array(run.logits.softmax(1)), explained)._asdict()
 
 
 def ablate_concepts(request: AblateConcepts) -> Arrays:
@@ -221,7 +249,7 @@ def ablate_concepts(request: AblateConcepts) -> Arrays:
             found = {f"nodes.{len(values) - 1}": head.sum(axis=0)}
             for layer in range(len(values) - 1):
                 with measuring(network):
-                    logits, following = _without_each(network, run, dictionaries, values, layer)
+                    logits, following = _without_each(run, dictionaries, values, layer)
                 found[f"nodes.{layer}"] = (_array(run.logits) - logits)[:, :, request.cls].sum(1)
                 found[f"edges.{layer}"] = (values[layer + 1].mean(axis=1) - following).sum(axis=1)
             sums = {name: sums.get(name, 0) + each for name, each in found.items()}
@@ -229,22 +257,16 @@ def ablate_concepts(request: AblateConcepts) -> Arrays:
 
 
 def _without_each(
-    network: Network,
-    run: _Layers,
-    dictionaries: Sequence[Dictionary],
-    values: Sequence[Floats],
-    layer: int,
+    run: _Layers, dictionaries: Sequence[Dictionary], values: Sequence[Floats], layer: int
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """Return the logits [m, n, c] and the next layer's values [m, n, m′] without each concept."""
-    site, later_units = run.sites[layer], dict[int, Tensor]()
+    later_units: dict[int, Tensor] = {}
     logits, following = [], []
     for concept, direction in enumerate(dictionaries[layer].directions):
-        units = run.trace.units[site].clone()
         removed = values[layer][:, :, concept, None] * direction
-        _patches(units).sub_(torch.from_numpy(removed).to(units))
         later_units.clear()
-        features = network.resume(site, run.trace.streams[site], units, later_units.setdefault)
-        logits.append(_array(network.head(features)))
+        features = run.features_without(layer, removed, later_units.setdefault)
+        logits.append(_array(run.network.head(features)))
         is_site = layer + 1 < len(run.sites)
         reached = _patches(later_units[run.sites[layer + 1]]) if is_site else features[:, None]
         following.append(dictionaries[layer + 1].values(_array(reached)).mean(axis=1))

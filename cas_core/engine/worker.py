@@ -26,6 +26,7 @@ _HANDLERS: dict[type, Callable[[Any], Any]] = {
     requests.FitConcepts: concepts.fit_concepts,
     requests.MeasureConcepts: concepts.measure_concepts,
     requests.AblateConcepts: concepts.ablate_concepts,
+    requests.KnockOutConcept: concepts.knock_out_concept,
     requests.MapConcept: concepts.map_concept,
     requests.EmbedCrops: references.embed_crops,
     requests.EmbedPhrases: references.embed_phrases,

@@ -109,10 +109,8 @@ def featured_fall(summary: Summary) -> Explanation | None:
 
 
 def telling_cards(fall: Explanation, count: int, images: bool = True) -> list[UnitCard]:
-    """Return cards for a few of a story's units. Those with a name come first."""
-    if not fall.concepts:  # a channel's crops need the worker, so make no more than are shown
-        return story_cards(fall, images, count)
-    return sorted(story_cards(fall, images), key=lambda card: not card.is_named)[:count]
+    """Return cards for the units that the story's sentence tells of, and at most `count`."""
+    return story_cards(fall, images, fall.told[:count])
 
 
 def _strip(summary: Summary, ids: Sequence[int], description: str) -> Markup:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from cas_core.attention.columns import Column, twin_columns
 from cas_core.attention.grid import OPACITY, Block, Heading, Tile, column_tiles, grid_html
 from cas_core.attention.maps import map_sheet
-from cas_core.circuits.cards import UnitCard, cards_html
+from cas_core.circuits.cards import UnitCard, cards_html, story_cards
 from cas_core.circuits.explanation import Explanation
 from cas_core.circuits.response import Response, faithful_k
 from cas_core.display.text import Markup, counted, joined, listed, markup, render
@@ -100,7 +100,7 @@ def _why(fall: Explanation, images: bool) -> Markup:
     if left < _WEAKENED:
         template = "In {} they are <b>{:.0%}</b> as strong as in the images that it learned from."
         parts.append(markup(template, fall.domain, max(left, 0)))
-    shown = cards.telling_cards(fall, _CUES, images)
+    shown = story_cards(fall, images, fall.telling[:_CUES])
     cues = [_as_cue(card, fall) for card in shown if card.is_named or card.crops]
     if cues:
         parts.append(markup("Here are some that cost it."))

@@ -264,15 +264,25 @@ class AblateConcepts(WorkerRequest[_Arrays]):
 
 
 @dataclass(frozen=True)
-class MapConcept(WorkerRequest[_Arrays]):
-    """Compute the fields of `Attention` for one of the concepts that the head reads."""
+class KnockOutConcept(WorkerRequest[_Arrays]):
+    """Measure how far each logit `falls` without one concept, on some of a domain's images."""
 
     model: ModelAddress
     fitted: _Arrays
+    concept: tuple[int, int]  # its layer's index and its number
+    domain: str
+    ids: list[int]
+
+
+@dataclass(frozen=True)
+class MapConcept(WorkerRequest[_Arrays]):
+    """Compute the fields of `Attention` for one concept."""
+
+    model: ModelAddress
+    fitted: _Arrays
+    concept: tuple[int, int]
     pixels: _Pixels
-    cls: int
-    number: int
-    weight: float  # how much a value of 1 counts for the class
+    margin: NDArray[np.float64]  # the weights that turn logits into a class's lead over its rivals
 
 
 @dataclass(frozen=True)

@@ -91,6 +91,7 @@ class MapState:
     unit: str | None
     opacity: int
     turn: int  # how often more images were asked for
+    concept: str | None = None  # of any site, which is mapped in place of the story's
     only: str = "All"
     predicted: bool = False
     rival: int | None = None  # the class that the maps tell the chosen one from
@@ -132,7 +133,7 @@ class MapState:
             setting = chosen.setting.replace(units=kind_of(self.unit))
             return unit_columns(chosen.learner, self.unit, name, setting)
         if self.kind == CONCEPTS:
-            return story_columns(self.story)
+            return story_columns(self.story, self.concept)
         columns = ranked_columns(chosen.fold, [chosen.learner.id, *self.beside], chosen.setting)
         if self.kind == CIRCUIT:
             return [column._replace(circuit=chosen.setting) for column in columns]
@@ -155,7 +156,8 @@ class MapState:
     @property
     def rows_a_domain(self) -> int:
         """The images shown of each domain. A story's rows are too wide to stand in pairs."""
-        return (PICTURES // 2 if self.kind == CONCEPTS else PICTURES) // len(self.domains)
+        is_wide = self.kind == CONCEPTS and not self.concept
+        return (PICTURES // 2 if is_wide else PICTURES) // len(self.domains)
 
     @cached_property
     def pictures(self) -> list[Picture]:
@@ -196,6 +198,7 @@ def read_state(chosen: Selection) -> MapState:
         unit=_known_unit(chosen, asked.get("unit")),
         opacity=min(whole_number("opacity", round(100 * OPACITY)), 100),
         turn=whole_number("turn", 0),
+        concept=asked.get("concept") if asked.get("map") == CONCEPTS else None,
     )
 
 
@@ -219,7 +222,7 @@ def _known_unit(chosen: Selection, unit: str | None) -> str | None:
 
 def maps_finding(state: MapState, sheet: MapSheet) -> Markup:
     """Return the headline over a grid of maps."""
-    if state.unit:
+    if state.unit or state.concept:
         return _unit_finding(state, sheet)
     if state.kind == CONCEPTS:
         return story_sentence(state.story)
@@ -292,6 +295,8 @@ def _upload_names(sheet: MapSheet) -> Markup:
 def _unit_finding(state: MapState, sheet: MapSheet) -> Markup:
     effect, name, count = unit_effect(sheet), sheet.columns[-1].title, len(sheet.pictures)
     cls = "the predicted class" if state.predicted else markup("<b>{}</b>", state.class_name)
+    if state.concept:
+        cls = markup("{} over its rivals", cls)
     if not effect.images:
         return markup("The [[unit]] <b>{}</b> does nothing for {} on {}.", name, cls, these(count))
     form = "{1:+.2g} in {0}" if len(effect.by_domain) > 1 else "{1:+.2g}"
@@ -386,9 +391,9 @@ def _map_box(state: MapState) -> None:
 
     def choose(what: str) -> None:
         unit = None if what in _KINDS else what
-        change(chosen, map=None if unit or what == USUAL_METHOD else what, unit=unit)
+        change(chosen, map=None if unit or what == USUAL_METHOD else what, unit=unit, concept=None)
 
-    shown, kinds = state.unit or state.kind, list(_KINDS)
+    shown, kinds = state.unit or state.concept or state.kind, list(_KINDS)
     if not (state.new_domain and concepts_file(chosen.study, chosen.learner, state.new_domain)):
         kinds.remove(CONCEPTS)
     st.selectbox(
@@ -537,6 +542,7 @@ def _circuits_link(state: MapState) -> None:
     if state.domains[1:] and state.domains != chosen.pair:
         there |= {"first": state.domains[0], "second": state.domains[1]}
     if state.kind == CONCEPTS and not state.unit:
+        there |= {"why": state.concept} if state.concept else {}
         link(chosen, "Circuits", "See the whole story", other=None, units=None, **there)
         return
     there["show"] = "Two circuits"

@@ -221,7 +221,10 @@ def chosen_cell(state: DriftState) -> None:
             "part": number("Part of this cell", "response", "%.3f"),
             "source_part": number("Part on its own source images", form="%.3f"),
         }
-        table(units.assign(name=units["unit"].map(_names(state))), "cell", columns, visible_rows=5)
+        units = units.assign(name=units["unit"].map(_names(state)))
+        if units["name"].isna().all():
+            del columns["name"]
+        table(units, "cell", columns, visible_rows=5)
 
 
 def _names(state: DriftState) -> dict[str, str]:

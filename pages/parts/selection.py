@@ -29,7 +29,7 @@ NAMES = (
 _SHOWN_PAIR = ("shown_first", "shown_second")
 _SHOWN_CLASS = "shown_cls"
 # A unit of one model is nothing to another, nor to the circuits of its other kind of unit.
-_OF_ONE_MODEL = ("unit", "pins", "off", "isolate", "why")
+_OF_ONE_MODEL = ("unit", "pins", "off", "isolate", "why", "without", "concept")
 
 # Asks for the sources alone in a study that has a domain named `none`. No folder has this name.
 _NO_FOLDER = "/"

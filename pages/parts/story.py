@@ -19,7 +19,12 @@ from cas_core.circuits.cards import (
     leaning_cards,
     story_cards,
 )
-from cas_core.circuits.concepts import learn_concepts, wants_names, why_not_learnable
+from cas_core.circuits.concepts import (
+    learn_concepts,
+    recalls_without_unit,
+    wants_names,
+    why_not_learnable,
+)
 from cas_core.circuits.drawing import to_html
 from cas_core.circuits.explanation import (
     Explanation,
@@ -35,6 +40,7 @@ from cas_core.circuits.naming import search, shortcuts
 from cas_core.circuits.story_graph import story_graph, story_scene
 from cas_core.display.text import markdown_text, message
 from cas_core.errors import CasError, Undefined
+from cas_core.metrics import Matrix
 from cas_core.study.concepts import concepts_file, concepts_of
 from cas_core.study.learner import Learner
 from pages.parts.charts import chart
@@ -42,6 +48,7 @@ from pages.parts.circuit_graph import circuit_graph
 from pages.parts.circuits import name_box
 from pages.parts.frame import section
 from pages.parts.links import PRESENT, bound, change, in_url, link, modes, read_only
+from pages.parts.meter import tracked
 from pages.parts.pictures import images_or_link, reading_images
 from pages.parts.selection import Selection
 from pages.parts.widgets import file_button, finding, heading, note, say, warning
@@ -162,14 +169,19 @@ def _test(chosen: Selection, found: Explanation) -> None:
         maps = "Concepts" if found.concepts else None
         link(chosen, "Attention", "See where it looks", map=maps, other=None, **chosen.shown)
     if is_shown:
-        sides = {"the sources": found.head.source, found.domain: found.head.new}
-        tables = [
-            pd.DataFrame({"class": chosen.classes, "domain": name, "before": images.recall}).assign(
-                after=found.recalls_without(images, found.story)
-            )
-            for name, images in sides.items()
-        ]
-        chart(knock_out_arrows(pd.concat(tables).dropna()), "knock-out")
+        after = [found.recalls_without(x, found.story) for x in (found.head.source, found.head.new)]
+        _recall_chart(found, after, "knock-out")
+
+
+def _recall_chart(found: Explanation, after: Sequence[Matrix], name: str) -> None:
+    """Draw each class's recall before and `after` a knock-out, on either side."""
+    sides = {"the sources": found.head.source, found.domain: found.head.new}
+    classes = found.learner.classes
+    tables = [
+        pd.DataFrame({"class": classes, "domain": side, "before": images.recall, "after": recall})
+        for (side, images), recall in zip(sides.items(), after, strict=True)
+    ]
+    chart(knock_out_arrows(pd.concat(tables).dropna()), name)
 
 
 def _graph(
@@ -183,7 +195,7 @@ def _graph(
 
 
 def _chosen_unit(chosen: Selection, found: Explanation, unit: str | None) -> None:
-    """Show where a unit fires most in each domain, and let the user name it."""
+    """Show where a unit fires most in each domain, and let the user name it and knock it out."""
     if not unit or unit not in (found.concepts.ids if found.concepts else found.head.ids):
         return
     sign = dict(zip(found.units["unit"], found.units["sign"], strict=True)).get(unit, 1)
@@ -192,11 +204,30 @@ def _chosen_unit(chosen: Selection, found: Explanation, unit: str | None) -> Non
             heading("Where {} fires most", found.title(unit))
             name_box(chosen, unit, found.domain)
             st.button("Close", on_click=partial(change, chosen, why=None))
-        if unit in found.head.ids:
-            note("{}", unit_sentence(found, unit))
         with images_or_link(chosen, "Circuits"), reading_images():
             cut = partial(crops_of, found, unit, sign)
             st.html(crop_sheet(found.learner, found.cls, firing_of(found, unit), sign, cut))
+        _unit_test(chosen, found, unit)
+
+
+def _unit_test(chosen: Selection, found: Explanation, unit: str) -> None:
+    """Offer to knock one unit out. An earlier site's needs the network, so it waits to be asked."""
+    is_out = st.query_params.get("without") == unit
+    with st.container(horizontal=True, vertical_alignment="center", gap="medium"):
+        switch = bound("without", is_out, lambda on: change(chosen, without=unit if on else None))
+        st.toggle("Knock it out", **switch)
+        if found.concepts:
+            there = {"map": "Concepts", "concept": unit, **chosen.shown}
+            link(chosen, "Attention", "See its map", other=None, **there)
+    if not (is_out or unit in found.head.ids):
+        return
+    track = partial(tracked, label="Running the network without it")
+    with images_or_link(chosen, "Circuits"), reading_images():
+        sides = found.head.source, found.head.new
+        after = [recalls_without_unit(found, unit, images, track) for images in sides]
+        note("{}", unit_sentence(found, *after))
+        if is_out:
+            _recall_chart(found, after, "unit-knock-out")
 
 
 def _search(chosen: Selection, found: Explanation) -> None:

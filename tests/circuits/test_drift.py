@@ -16,7 +16,7 @@ from cas_core.circuits.noise import (
 )
 from cas_core.errors import Undefined
 from cas_core.settings.measurements import Setting
-from cas_core.study.effects import enough_images, halves_of_groups, prune
+from cas_core.study.effects import enough_images, halves_of_groups, prune, require_groups
 from cas_core.study.reader import read_study
 from tests.support.circuits import enumerated_stars, plain_similarity
 from tests.support.studies import write_study
@@ -28,6 +28,7 @@ def two_domains(**options):
 
 
 def halves_of(table, k, epsilon):
+    require_groups(table, k)
     even, odd = (prune(table, k, epsilon, half) for half in halves_of_groups(table))
     return Halves(even, odd, enough_images(table))
 

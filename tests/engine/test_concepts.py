@@ -60,7 +60,7 @@ def test_removing_a_concept_is_the_same_as_editing_the_whole_pass(name, layers):
         activations = run.activations(3)
         dictionaries = [engine.factorise(x.reshape(-1, x.shape[2]), 3) for x in activations]
         values = [each.values(x) for each, x in zip(dictionaries, activations, strict=True)]
-        logits, following = engine._without_each(network, run, dictionaries, values, 1)
+        logits, following = engine._without_each(run, dictionaries, values, 1)
 
         def edit(layer, units):
             if layer == run.sites[1]:

@@ -2,17 +2,22 @@
 
 import io
 import re
+import runpy
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import cas_core
+from cas_core.attention.columns import story_columns
+from cas_core.attention.maps import map_sheet
 from cas_core.circuits.cards import crops_of, firing_of, story_cards
-from cas_core.circuits.concepts import explained_in
+from cas_core.circuits.concepts import explained_in, recalls_without_unit
 from cas_core.circuits.crops import strongest
+from cas_core.circuits.explanation import story_sentence
 from cas_core.circuits.naming import search
 from cas_core.circuits.story_graph import story_graph, story_scene
 from cas_core.circuits.units import name_unit
@@ -20,10 +25,13 @@ from cas_core.circuits.vocabulary import Vocabulary
 from cas_core.errors import CasError, Undefined
 from cas_core.estimates.references import files_of
 from cas_core.ranking.choice import explained
+from cas_core.report.cards import telling_cards
 from cas_core.runs.circuits import drawn_classes
 from cas_core.settings.measurements import Setting
 from cas_core.settings.plugins import admit_factory, forget_plugins
 from cas_core.settings.tasks import EmbedCrops, EmbedPhrases
+from cas_core.study.concepts import dictionaries_in
+from cas_core.study.pictures import Gallery, pixels_of
 from cas_core.study.reader import read_study
 from cas_core.study.workspace import Workspace
 from cas_core.workers import call
@@ -104,7 +112,7 @@ def test_concepts_are_the_default_and_tell_the_story_in_words(cas, study, named)
     found = cas(*BIRD, "--json").json
     assert found["kind"] == "concepts" and abs(found["unexplained"]) < 0.05
     # No word fits the cyan patch, until the user adds one.
-    assert found["summary"] == "In new, bird loses “red”."
+    assert found["summary"] == "In new, bird loses “red”, and is most often mistaken for fish."
     assert found["knocked_out_recall"] == 0 and found["random_knocked_out_recall"] > 0.5
     (study.workspace.path / "vocabulary.txt").write_text("\ufeffcyan\r\n\r\n", encoding="utf-8")
     assert "loses “red” and gains “cyan”, in favour of fish." in cas(*BIRD).out
@@ -160,9 +168,85 @@ def test_the_graph_has_the_cards_units_and_edges_from_the_same_cue(study):
     assert not story_graph(found, Setting(epsilon=1e3)).edges
 
 
+def red_feeder(study):
+    """The story in concepts, and the concept of the first site that does most for bird."""
+    found, _ = explained_in(explained(study, "bird", "new", None), "concepts")
+    nodes = story_graph(found, Setting()).nodes
+    return found, max((x for x in nodes if nodes[x]["layer"] == 0), key=lambda x: nodes[x]["first"])
+
+
+@torch.no_grad()
+def test_an_earlier_concepts_knock_out_and_map_are_those_of_a_plain_hook(study, built):
+    found, unit = red_feeder(study)
+    site, _, number = unit.split("/")
+    dictionary = dictionaries_in(found.concepts.fitted)[0]
+    model = runpy.run_path(str(built[0] / "cues.py"))["build"]()
+    model.load_state_dict(torch.load(built[0] / "cues.pt"))
+
+    def remove(_module, _inputs, output):
+        values = dictionary.values(output.movedim(1, -1).numpy())[..., int(number), None]
+        return output - torch.tensor(values * dictionary.directions[int(number)]).movedim(-1, 1)
+
+    def logits(pictures):
+        images = torch.tensor(pixels_of(pictures, found.learner)).movedim(-1, 1) / 255
+        with model.get_submodule(site).register_forward_hook(remove):
+            without = model(images)
+        return model(images).numpy(), without.numpy()
+
+    def shown(domain, cls):
+        return Gallery(study, [found.learner], domain, cls).pictures("All")
+
+    for images in (found.head.source, found.head.new):
+        classes = [[x for d in set(images.domains) for x in shown(d, cls)] for cls in range(3)]
+        assert list(map(len, classes)) == images.counts.tolist()
+        wanted = [np.mean(logits(x)[1].argmax(axis=1) == cls) for cls, x in enumerate(classes)]
+        assert recalls_without_unit(found, unit, images) == pytest.approx(wanted)
+    assert recalls_without_unit(found, unit, found.head.source)[0] < found.source_recall - 0.3
+
+    birds = shown("source 1", 0)
+    sheet, (before, after) = map_sheet(study, story_columns(found, unit), birds, 0), logits(birds)
+    assert sheet.effects(0) == pytest.approx((before - after) @ found.margin, abs=1e-3)
+    strongest_cell = sheet.cells[0][sheet.effects(0).argmax()]
+    row, column = 4 * np.array(divmod(strongest_cell.map.argmax(), 8))
+    assert share_of(RED, strongest_cell.pixels[row : row + 4, column : column + 4]) > 0.4
+
+
+def test_an_earlier_concept_is_knocked_out_on_circuits_and_mapped_on_attention(study, run_page):
+    found, unit = red_feeder(study)
+    app = run_page(study.workspace, "Circuits", why=unit)
+    assert "Without it" not in said(app)
+    app.toggle("bound-without").set_value(True).run()
+    assert "Without it, the recall of bird goes from 100%" in said(app)
+    assert figure(app, "unit-knock-out")
+    maps = run_page(study.workspace, "Attention", map="Concepts", concept=unit, cls="bird")
+    assert grid(maps)[0][0][1:] == [f"{found.title(unit)} this unit alone"]
+    assert "bird over its rivals" in said(maps, "finding")
+
+
+@pytest.mark.parametrize(("channel", "other"), [(RED, "fish"), (CYAN, "bird")])
+def test_a_story_of_one_side_still_reaches_the_other(study, channel, other):
+    found = explained(study, "bird", "new", None)
+    vars(found)["ranked"] = np.array([channel])
+    story = story_scene(found, story_graph(found, Setting()), story_cards(found))["story"]
+    assert [name for name, _ in story["outputs"]] == ["bird", "fish"]
+    own, against = story["edges"]
+    assert own["strength"] >= 0.45 and against["to"] == f"class {other}"
+    assert against["values"][0] < 0 < own["values"][0]
+    assert story_sentence(found).striptags().endswith(" fish.")
+
+
+def test_the_overviews_cards_are_the_units_of_its_sentence(study):
+    found = explained(study, "bird", "new", None)
+    vars(found)["ranked"] = np.array([RED, GREEN, CYAN])
+    named = re.findall(r"channel \d+", story_sentence(found))
+    assert [card.title for card in telling_cards(found, 2)] == named
+    assert named == [f"channel {RED}", f"channel {CYAN}"]
+
+
 def test_one_story_on_circuits_drift_and_attention(study, named, run_page):
     app = run_page(study.workspace, "Circuits")
     assert said(app, "finding").startswith(f"In new, bird loses channel {RED} and gains")
+    assert "name" not in table(run_page(study.workspace, "Drift"), "cell")
     press(app, "Learn its concepts")
     sentence = said(app, "finding")
     assert sentence.startswith("In new, bird loses “red”")
