@@ -97,6 +97,8 @@ def run_here(*requests: Request) -> RunStatus:
             f"Finished {len(status.finished)} of {counted(len(status.tasks), 'model')} in "
             f"{duration_words(status.seconds)}. See `cas app`."
         )
+    elif status.record.working_since:  # the references alone had work
+        note(f"Finished in {duration_words(status.seconds)}. See `cas app`.")
     else:
         note(f"The study {status.folder.study!r} is up to date.")
     return status

@@ -330,6 +330,7 @@ class Runner:
     def _judge(self, pool: WorkerPool) -> None:
         """Without references there is no estimate, but the rest of the results stand."""
         for domain, references, named in self._unjudged():
+            self._update(working_since=self._record.working_since or now())
             judging = Judging(
                 self._read(),
                 pool.present()[0],

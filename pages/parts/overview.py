@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import streamlit as st
@@ -122,10 +123,18 @@ def failures(focus: Selection, summary: Summary) -> None:
 
 
 def why(focus: Selection, summary: Summary) -> None:
-    """Show what the worst class loses and gains in the new domain."""
+    """Show what the worst class loses and gains in the new domain.
+
+    A repair changes no unit, so its story is that of the model that it was made from.
+    """
+    title = "Why {} falls"
+    if summary.learner is summary.repaired:
+        original = original_of(summary.study, summary.learner)
+        summary, title = replace(summary, named=original), "Why {} fell before the repair"
     if fall := cards.featured_fall(summary):
-        with _leading_to(focus, "Circuits", "See the whole story", cls=fall.name):
-            heading("Why {} falls", fall.name)
+        shown = {"learner": summary.learner.id, "cls": fall.name}
+        with _leading_to(focus, "Circuits", "See the whole story", **shown):
+            heading(title, fall.name)
         with st.spinner("Finding where its units fire"):
             st.html(cards_html(cards.telling_cards(fall, 2)))
         note("{}", story_sentence(fall))
