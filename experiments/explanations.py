@@ -101,7 +101,8 @@ def heads(tokens: np.ndarray, labels: np.ndarray, is_new: np.ndarray) -> Iterato
     }
     for kind, (values, weights) in kinds.items():
         ids, classes = np.arange(len(labels)), np.eye(len(weight))[labels]
-        every = UnitValues(ids, is_new, values, model.decision_function(features), classes)
+        logits = model.decision_function(features)
+        every = UnitValues(ids, is_new, values, logits, classes, logits.argmax(axis=1))
         units = [str(number) for number in range(values.shape[1])]
         yield HeadUnits(kind, units, weights, every.select(is_validation), every.select(is_new))
 

@@ -45,6 +45,7 @@ class UnitValues:
     values: NDArray[np.float32]  # [n, m]
     logits: NDArray[np.float32]  # [n, c]
     membership: Matrix  # [n, c]: how far each image counts for each class
+    answers: Ids  # that are scored: see `Learner.fair_answers`
 
     @cached_property
     def counts(self) -> Matrix:
@@ -59,7 +60,7 @@ class UnitValues:
     @cached_property
     def confusion(self) -> Matrix:
         """The share of each class's images (rows) that gets each answer (columns)."""
-        return self.mean_by_class(np.eye(len(self.counts))[self.logits.argmax(axis=1)])
+        return self.mean_by_class(np.eye(len(self.counts))[self.answers])
 
     @property
     def recall(self) -> Matrix:
@@ -206,8 +207,9 @@ def _values(
 ) -> UnitValues:
     predictions = learner.predictions(domain)
     distinct, first = np.unique(predictions.ids, return_index=True)
-    logits = predictions.logits[first[np.searchsorted(distinct, ids)]]
-    return UnitValues(ids, np.full(len(ids), domain), values, logits, membership)
+    rows = first[np.searchsorted(distinct, ids)]
+    logits, answers = predictions.logits[rows], learner.fair_answers(domain)[rows]
+    return UnitValues(ids, np.full(len(ids), domain), values, logits, membership, answers)
 
 
 def _head_units(

@@ -219,7 +219,8 @@ def harm_summary(
     if others:
         falls = "seems to fall" if cls is None else "also falls"
         sentences.append(markup("Recall {} for {}.", falls, listed(others, 3)))
-    harmless = [classes[each] for each in np.flatnonzero(drifting & (head.falls < LEAST_FALL))]
+    holds_up = (head.falls < LEAST_FALL) & ~failing  # a class may have failed on the sources too
+    harmless = [classes[each] for each in np.flatnonzero(drifting & holds_up)]
     if harmless:
         sentences.append(markup("The drift of {} is harmless.", listed(harmless, 3)))
     return joined(sentences)

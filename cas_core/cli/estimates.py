@@ -128,4 +128,5 @@ def _print_repair(found: dict[str, Any]) -> None:
     print(
         f"On the sources it goes from {found['source_before']:.1%} to {found['source_after']:.1%}."
     )
-    print_table(found["classes"], "Recall")
+    images = found["classes"]["images"].round().astype(int)
+    print_table(found["classes"].assign(images=images), "Recall")

@@ -15,6 +15,8 @@ from cas_core.display.theme import BLUES, ORANGE, VERMILION, Scale, themed
 _MOST_ROOMY, _MOST_NUMBERED, _MOST_SPACED = 7, 10, 40
 _MOST_MARKS = 1500  # more would slow the browser, and could not be told apart
 _LONGEST_LABEL = 18  # letters. The hover box has the same label, so it is cut only where needed
+_LETTERS_ACROSS = 60  # more in all the columns' labels, and Plotly stands those upright
+_LETTER_PIXELS, _ROW_PIXELS, _FRAME_PIXELS = 6, 16, 90
 
 
 class Axis(NamedTuple):
@@ -31,10 +33,18 @@ class Axis(NamedTuple):
 
     @property
     def labels(self) -> list[str]:
-        """The shown names, shortened where that leaves them distinct: Plotly merges equal ones."""
-        short = [plotly_text(name, _LONGEST_LABEL) for name in self.names]
-        uses = Counter(short)
-        return [short[i] if uses[short[i]] == 1 else plotly_text(self.names[i]) for i in self.order]
+        """The shown names, cut at their end or else in their middle, as far as they stay distinct.
+
+        Plotly merges equal labels.
+        """
+        labels = [plotly_text(name, _LONGEST_LABEL) for name in self.names]
+        for longer in (_cut_in_the_middle, str):
+            uses = Counter(labels)
+            labels = [
+                label if uses[label] == 1 else plotly_text(longer(name))
+                for name, label in zip(self.names, labels, strict=True)
+            ]
+        return [labels[number] for number in self.order]
 
     def index_of(self, label: str) -> int | None:
         """Return the number of the name behind a label that a click reports."""
@@ -128,11 +138,27 @@ def heatmap(
     )
 
 
+def least_height(figure: go.Figure) -> int:
+    """Return the pixels that a heatmap needs to be legible, or 0 for another figure."""
+    if not figure.data or figure.data[0].type != "heatmap":
+        return 0
+    letters = [len(label) for label in figure.data[0].x]
+    upright = max(letters) if sum(letters) > _LETTERS_ACROSS else 1
+    rows = len(figure.data[0].y) if figure.layout.yaxis.fixedrange else 0
+    return _FRAME_PIXELS + _ROW_PIXELS * rows + _LETTER_PIXELS * upright
+
+
 def place(rows: Axis, columns: Axis, cell: tuple[int, int]) -> tuple[int, int] | None:
     """Return the (x, y) at which a (row, column) is drawn, or None if it is not shown."""
     if cell[0] in rows.order and cell[1] in columns.order:
         return columns.order.index(cell[1]), rows.order.index(cell[0])
     return None
+
+
+def _cut_in_the_middle(name: str) -> str:
+    start = _LONGEST_LABEL // 3
+    is_long = len(name) > _LONGEST_LABEL
+    return f"{name[:start]}…{name[start + 1 - _LONGEST_LABEL :]}" if is_long else name
 
 
 def _prefix(axis: Axis) -> str:

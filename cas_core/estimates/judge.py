@@ -32,7 +32,7 @@ MOST_DISAGREEMENT = 0.35  # beyond it the references themselves are often wrong
 FEWEST_IMAGES = 20  # fewer have no mean shift or neighbours to speak of
 # How far the truth may lie below and above an estimate, for each unit of disagreement. A model
 # that shares the references' mistakes is flattered, so the interval reaches further down.
-REACH_BELOW, REACH_ABOVE = 0.7, 0.2
+REACH_BELOW, REACH_ABOVE = 0.8, 0.2
 _LEAST_NARROWING = 1 / 6  # of an interval, for which it is worth judging twice the images
 
 _RIDGE = 3.0  # for features of unit length: a class's probe needs about three images to form

@@ -16,7 +16,7 @@ import streamlit as st
 from streamlit.components.v1 import declare_component
 
 from cas_core.circuits.drift import MOST_LEGIBLE, notable
-from cas_core.display.heatmaps import Axis
+from cas_core.display.heatmaps import Axis, least_height
 from cas_core.display.text import PLOT_CONFIG
 from pages.parts.links import change
 from pages.parts.selection import Selection
@@ -66,7 +66,7 @@ def chart(
     `framed` is the chosen cell of a clickable heatmap, as `heatmaps.place` gives it, and `follows`
     the sliders that redraw it while they are dragged, as `Previews.add` gives them.
     """
-    height = height or figure.layout.height or _USUAL_HEIGHT
+    height = max(height or figure.layout.height or _USUAL_HEIGHT, least_height(figure))
     zoom = [] if figure.layout.xaxis.fixedrange else ["resetScale2d"]
     key = f"chart-{name}"
     st.components.v2.component("chart", js=_SCRIPT, isolate_styles=False)(

@@ -24,7 +24,8 @@ def linear_head(seed, mixed=0.0, absent=None):
         values = means[labels] + rng.normal(size=(len(labels), UNITS))
         logits = values @ weight.T - (centres * weight).sum(axis=1) / 2
         domains = np.full(len(labels), "any")
-        return UnitValues(np.arange(len(labels)), domains, values, logits, np.eye(CLASSES)[labels])
+        ids, membership = np.arange(len(labels)), np.eye(CLASSES)[labels]
+        return UnitValues(ids, domains, values, logits, membership, logits.argmax(1))
 
     labels = np.arange(120) % CLASSES
     source, new = images(centres, labels), images(moved, labels[labels != absent])

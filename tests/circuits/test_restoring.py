@@ -18,7 +18,8 @@ def head_of(source_mean, features, weight, member, bias=0):
         weights = np.zeros((len(values), len(weight)))
         weights[:, 0], weights[:, K] = 1 - share, share
         ids = np.arange(len(values))
-        return UnitValues(ids, ids.astype(str), values, values @ weight.T + bias, weights)
+        logits = values @ weight.T + bias
+        return UnitValues(ids, ids.astype(str), values, logits, weights, logits.argmax(1))
 
     source = images(source_mean[None], np.ones(1))
     return HeadUnits("backbone", [], weight, source, images(features, member))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import cas_core
+from cas_core.circuits.head_units import head_units
 from cas_core.estimates import repair as repairing
 from cas_core.estimates.class_report import class_report
 from cas_core.estimates.references import files_of
@@ -52,6 +53,8 @@ def test_a_repair_gains_keeps_the_sources_and_has_one_accuracy(repair, study):
     assert found["source_after"] == pytest.approx(new.source_accuracy())
     assert found["source_after"] >= found["source_before"] - 0.03
     assert repair("sketch").json["learner"] == found["learner"]
+    on_drift = head_units(study, new, "sketch").new.recall
+    assert on_drift == pytest.approx(class_report(study, new, "sketch").classes["recall"])
 
 
 def test_without_labels_the_true_gain_lies_in_the_range(repair, study):

@@ -46,3 +46,4 @@ def test_long_names_that_start_alike_keep_their_own_cells():
         ["a very long class name, one", "a very long class name, two", "7"], shown=[2, 1, 0]
     )
     assert [axis.index_of(label) for label in axis.labels] == [2, 1, 0]
+    assert max(map(len, axis.labels)) <= 18
