@@ -130,7 +130,7 @@ def recalls_without_unit(
     for domain, rows in track(batches):
         request = KnockOutConcept(model, fitted, concept, domain, images.ids[rows].tolist())
         logits[rows] -= ask_about(found.learner, request)["falls"]
-    return replace(images, logits=logits).recall
+    return replace(images, answers=logits.argmax(axis=1)).recall
 
 
 def _measured(

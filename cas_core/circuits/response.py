@@ -219,10 +219,14 @@ def harm_summary(
     if others:
         falls = "seems to fall" if cls is None else "also falls"
         sentences.append(markup("Recall {} for {}.", falls, listed(others, 3)))
-    holds_up = (head.falls < LEAST_FALL) & ~failing  # a class may have failed on the sources too
-    harmless = [classes[each] for each in np.flatnonzero(drifting & holds_up)]
-    if harmless:
-        sentences.append(markup("The drift of {} is harmless.", listed(harmless, 3)))
+    keeps_recall = drifting & (head.falls < LEAST_FALL)
+    templates = {
+        "The drift of {} is harmless.": ~failing,
+        "Recall is as poor in the sources for {}.": failing,
+    }
+    for template, among in templates.items():
+        if names := [classes[each] for each in np.flatnonzero(keeps_recall & among)]:
+            sentences.append(markup(template, listed(names, 3)))
     return joined(sentences)
 
 

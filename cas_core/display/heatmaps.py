@@ -15,6 +15,7 @@ from cas_core.display.theme import BLUES, ORANGE, VERMILION, Scale, themed
 _MOST_ROOMY, _MOST_NUMBERED, _MOST_SPACED = 7, 10, 40
 _MOST_MARKS = 1500  # more would slow the browser, and could not be told apart
 _LONGEST_LABEL = 18  # letters. The hover box has the same label, so it is cut only where needed
+_MARK = "classes"  # tells these heatmaps from other figures
 _LETTERS_ACROSS = 60  # more in all the columns' labels, and Plotly stands those upright
 _LETTER_PIXELS, _ROW_PIXELS, _FRAME_PIXELS = 6, 16, 90
 
@@ -133,14 +134,15 @@ def heatmap(
         xaxis=_layout(columns, still) | {"range": [-0.5, len(x) - 0.5], "autotickangles": angles},
         yaxis=_layout(rows, still) | {"range": [len(y) - 0.5, -0.5]},
         margin={"t": 36},
+        meta=_MARK,
         showlegend=bool(marks),
         legend={"itemclick": False, "itemdoubleclick": False},
     )
 
 
 def least_height(figure: go.Figure) -> int:
-    """Return the pixels that a heatmap needs to be legible, or 0 for another figure."""
-    if not figure.data or figure.data[0].type != "heatmap":
+    """Return the pixels that a `heatmap` needs to be legible, or 0 for another figure."""
+    if figure.layout.meta != _MARK:
         return 0
     letters = [len(label) for label in figure.data[0].x]
     upright = max(letters) if sum(letters) > _LETTERS_ACROSS else 1

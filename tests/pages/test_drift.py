@@ -57,14 +57,25 @@ def recall_and_falls(workspace):
     return recall["sketch"], recall["sources"] - recall["sketch"]
 
 
-def test_it_opens_on_the_new_domain_and_tells_harmful_drift_from_harmless(run_page, workspace):
+def test_it_opens_on_the_new_domain_and_tells_a_fall_from_a_class_that_was_always_poor(
+    run_page, workspace
+):
     write_study(workspace, **ONE_MODEL)  # with too few images to show that a class fails
     app = run_page(workspace, "Drift", k=10)
     assert said(app, "finding") == "In sketch, no class is shown to fail by its drift."
     harmed = {CLASSES[y] for y in np.flatnonzero(recall_and_falls(workspace)[1] >= 0.05)}
     assert marked(app, "response", "recall falls") == {(name, name) for name in harmed}
-    harmless = re.search("The drift of (.*) is harmless", said(app))[1]
-    assert set(re.split(", | and ", harmless)) == set(CLASSES[:5]) - harmed
+    assert "harmless" not in said(app)  # the classes that do not fall fail in the sources too
+    poor = re.search(r"as poor in the sources for (.*?)\.", said(app))[1]
+    assert set(re.split(", | and ", poor)) == set(CLASSES[:5]) - harmed
+
+
+def test_drift_that_costs_a_sound_class_no_recall_is_harmless(run_page, workspace, monkeypatch):
+    monkeypatch.setattr("cas_core.estimates.class_report.FAILS_BELOW", 0)
+    write_study(workspace, **ONE_MODEL)
+    harmless = re.search("The drift of (.*) is harmless", said(run_page(workspace, "Drift", k=10)))
+    steady = {CLASSES[y] for y in np.flatnonzero(recall_and_falls(workspace)[1] < 0.05)}
+    assert set(re.split(", | and ", harmless[1])) == steady
 
 
 def test_the_headline_names_the_failing_class_that_falls_most(run_page, workspace):
