@@ -79,7 +79,8 @@ def reference_speed(scale: Scale, device: torch.device) -> dict:
         references = random_references(Path(folder), scale.reference_layers)
 
         def embed(paths: list[str], device: str) -> list[np.ndarray]:
-            return embed_images(EmbedImages(references, root, AUTO, paths, device, threads=1))
+            request = EmbedImages(references, root, AUTO, paths, device, threads=1, in_floats=True)
+            return embed_images(request)
 
         def timed() -> tuple[float, list[np.ndarray]]:
             return extraction.timed(lambda: embed(paths, str(device)), time.perf_counter)

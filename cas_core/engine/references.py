@@ -30,7 +30,6 @@ from cas_core.data.images import THREADS, ImageReader
 from cas_core.data.saved_models import SIGLIP, SIGLIP_SIDE, reference_from_hub
 from cas_core.engine.device import ahead, choose_device, halving
 from cas_core.engine.feeds import as_images
-from cas_core.engine.quantising import quantise
 from cas_core.errors import CasError
 from cas_core.settings.tasks import EmbedCrops, EmbedImages, EmbedNames, EmbedPhrases
 from cas_core.study.files import Arrays
@@ -44,12 +43,16 @@ _PHRASES_AT_ONCE = 32
 class Reference:
     """A reference network on a device. Only the default ones are given a `size`."""
 
-    def __init__(self, folder: Path, size: int | None, device: torch.device) -> None:
+    def __init__(
+        self, folder: Path, size: int | None, device: torch.device, in_floats: bool = False
+    ) -> None:
         self._folder, self._device = folder, device
         model, processor, self._is_image_tower = _load(folder)
         if device.type != "cpu" and _fits_float16(model):
             model = model.half()
-        if device.type == "cpu" and size and self._is_image_tower:
+        if device.type == "cpu" and size and self._is_image_tower and not in_floats:
+            from cas_core.engine.quantising import quantise  # a GPU machine needs no ONNX
+
             quantise(model.encoder)
         self._model = model.to(device)
         self._size = size or getattr(model.config, "image_size", _USUAL_SIZE)
@@ -128,7 +131,9 @@ def embed_images(request: EmbedImages) -> list[NDArray[np.float16]]:
     """Return each reference's features of some images, which are decoded only once."""
     torch.set_num_threads(request.threads)
     reader, device = ImageReader(request.root, request.window), choose_device(request.device)
-    references = [_loaded(folder, size, device) for folder, size in request.references]
+    references = [
+        _loaded(folder, size, device, request.in_floats) for folder, size in request.references
+    ]
 
     def squares(path: str) -> list[NDArray[np.uint8]]:
         image = reader.open(path)
@@ -155,7 +160,7 @@ def embed_names(request: EmbedNames) -> NDArray[np.float16]:
 def embed_crops(request: EmbedCrops) -> Arrays:
     """Return SigLIP's embeddings of concepts' crops, at unit length."""
     crops = F.interpolate(as_images(torch.tensor(request.pixels)), SIGLIP_SIDE, mode="bicubic")
-    siglip = _loaded(reference_from_hub(SIGLIP), SIGLIP_SIDE, choose_device(None))
+    siglip = _loaded(reference_from_hub(SIGLIP), SIGLIP_SIDE, choose_device(None), False)
     return {"embeddings": F.normalize(siglip.embed_batch(crops)).numpy()}
 
 

@@ -320,6 +320,7 @@ class EmbedImages(WorkerRequest[list[NDArray[np.float16]]]):
     paths: Sequence[str]
     device: str
     threads: int
+    in_floats: bool = False  # a CPU takes no integers then, as when it checks a GPU
 
 
 @dataclass(frozen=True)

@@ -369,7 +369,7 @@ def test_references_run_in_float16_and_batches_with_decoding_ahead(shapes, tmp_p
         batches.append((pixels.device.type, pixels.dtype, len(pixels)))
 
     for folder in folders:
-        model = references._loaded(folder, None, torch.device(NAME))._model
+        model = references._loaded(folder, None, torch.device(NAME), False)._model
         model.register_forward_pre_hook(note_batch, with_kwargs=True)
     with (
         patch.object(references, "_IMAGES_AT_ONCE", count - 5),
