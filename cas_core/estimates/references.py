@@ -179,10 +179,8 @@ def _reference_files(
 ) -> list[_ReferenceFiles]:
     if not len(sample.ids):
         raise Undefined(f"{domain!r} has no image of a class that the model knows.")
-    lost = ", or their features are lost" if reference_paths(study.folder) else ""
-    unseen = NotJudged(f"The references have not seen the images of {domain!r}{lost}.")
     if not references:
-        raise unseen
+        raise _not_judged(study, domain)
 
     def holding(reference: ReferenceRecord, name: str, wanted: ArrayLike) -> Stamp:
         path = features_path(study.folder, reference, name)
@@ -190,7 +188,7 @@ def _reference_files(
             stamp = Stamp.of(path)
             if np.isin(wanted, memo.read(stamp, read_image_features).ids).all():
                 return stamp
-        raise unseen
+        raise _not_judged(study, domain)
 
     sources = sample.sources.groupby("domain")["id"]
     name_ids = [name_id(name) for name in learner.classes]
@@ -202,6 +200,11 @@ def _reference_files(
         )
         for reference in references
     ]
+
+
+def _not_judged(study: StudyReader, domain: str) -> NotJudged:
+    lost = ", or their features are lost" if reference_paths(study.folder) else ""
+    return NotJudged(f"The references have not seen the images of {domain!r}{lost}.")
 
 
 @cached(disk=True)

@@ -118,7 +118,6 @@ class Judging:
             for reference, folder in folders.items():
                 if reference.reads_text:
                     self._measure_names(reference, folder, learner.classes)
-            files = files_of(study, learner, domain).drop_duplicates("id")
             models = [*map(study.learner, named)] or candidates(study, domain)
             models = [each for each in models if each.fold == learner.fold]
             *smaller, whole = reference_samples(study, learner, domain)
@@ -128,7 +127,7 @@ class Judging:
                 judgement = judge_sample(study, list(folders), learner, domain, sample)
                 if not sample.is_provisional and judgement.is_settled:
                     break
-                if models and not judgement.objection and (files["y"] < 0).any():
+                if models and not judgement.objection and learner.lacks_labels(domain):
                     self.foretell(_provisional_answer(models, domain, sample, judgement))
             else:
                 self._measure_sample(folders, learner, domain, whole)
