@@ -4,7 +4,7 @@ The baseline makes one batched, no-grad pass of the same network for each unit a
 edge source. A sample of those passes is timed, between our runs, and each side's median counts.
 Our side includes the prefix and all preparation. Images come from CAS_TEST_PACS.
 
-Beside it stand the peer, Captum at its best batch size, and the limit, one forward pass over the
+Beside it stand the peer, Captum at its best batch size, and one forward pass of torch over the
 same images: `forward_passes` is our time in those.
 """
 
@@ -53,9 +53,9 @@ def rows_for(network: Network, images: list[Tensor], options: argparse.Namespace
 
     def ours(**settings: Any) -> EffectTable:
         extraction = Extraction(k_max=K, **settings)
-        return extract(
-            network, lambda k: network.backbone.prefix(images[k]), len(images), extraction
-        )[0]
+        with measuring(network), network.backbone.quick_prefix():  # as a feed computes it
+            prefixed = [network.backbone.prefix(batch) for batch in images]
+        return extract(network, prefixed.__getitem__, len(images), extraction)[0]
 
     one_pass()  # the first call prepares kernels
     truth = None if options.no_recall else ours(mode="exhaustive")

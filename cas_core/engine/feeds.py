@@ -268,16 +268,14 @@ class Images:
             size = self.batch_size
             batches = [shard.iloc[start : start + size] for start in range(0, len(shard), size)]
             decoded, pieces = ahead(partial(self.decode, shift=shift), batches), []
-            for batch, pixels in zip(batches, decoded, strict=True):
-                images = alteration.apply(self.to_images(pixels), batch)
-                piece = halving(backbone.prefix, images).half()
-                if not piece.isfinite().all():
-                    raise CasError("The backbone's activations overflow; its weights look broken.")
-                pieces.append(piece.contiguous().cpu().numpy())
+            with backbone.quick_prefix():
+                for batch, pixels in zip(batches, decoded, strict=True):
+                    images = alteration.apply(self.to_images(pixels), batch)
+                    pieces.append(_as_stored(halving(backbone.prefix, images)))
             return np.concatenate(pieces)
 
         # Devices round differently, and a CPU's results must not depend on who filled the cache.
-        precision = f"float16 from float32 on {self.device.type}"
+        precision = f"float16 from tiled float32 on {self.device.type}"
         key = key_of(backbone.identity, self.preprocessing, shift, alteration.key, precision)
         return Feed(self._sharded(rows, key, compute))
 
@@ -286,3 +284,10 @@ class Images:
     ) -> ShardedArray:
         content = ShardContent(key, compute, self._images_per_shard)
         return ShardedArray(rows, content, self._shards, self.device)
+
+
+def _as_stored(activations: Tensor) -> NDArray[np.float16]:
+    halved = activations.half()
+    if not halved.isfinite().all():
+        raise CasError("The backbone's activations overflow; its weights look broken.")
+    return halved.contiguous().cpu().numpy()

@@ -3,7 +3,7 @@
 A reference sees the whole image, resized to a square. Its features are what it was trained to
 describe an image by: a transformer's class token or attention pool, or a CNN's mean activation.
 A GPU computes them in float16, unless the reference's numbers overflow there. A CPU takes float32,
-and 8-bit integers for the default SigLIP, whose features keep a correlation of 0.99 in them.
+and 8-bit integers for the two default references (`quantising.py`).
 Images are decoded and resized in threads, one batch ahead of the networks.
 
 SigLIP has a second tower, which puts phrases into the space of its images. So the classes' names
@@ -12,6 +12,7 @@ ICCV 2023).
 """
 
 import inspect
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -36,7 +37,7 @@ from cas_core.study.files import Arrays
 
 _USUAL_SIZE = 224
 _IMAGES_AT_ONCE = 256  # fewer where memory runs out
-_IMAGES_A_CORE = 4  # at once: more would not stay in its caches
+_IMAGES_A_CORE = 8  # at once: fewer would wait for the weights, and more not stay in its caches
 _PHRASES_AT_ONCE = 32
 
 
@@ -50,7 +51,7 @@ class Reference:
         model, processor, self._is_image_tower = _load(folder)
         if device.type != "cpu" and _fits_float16(model):
             model = model.half()
-        if device.type == "cpu" and size and self._is_image_tower and not in_floats:
+        if device.type == "cpu" and size and not in_floats:
             from cas_core.engine.quantising import quantise  # a GPU machine needs no ONNX
 
             quantise(model.encoder)
@@ -72,16 +73,18 @@ class Reference:
     def embed_batch(self, batch: Tensor) -> Tensor:
         """Return the features [n, d] of images [n, 3, size, size], which are bytes or in 0..1."""
         if self._device.type == "cpu":
-            return self._side_by_side(batch.split(_IMAGES_A_CORE))
+            return self._side_by_side(batch)
         features = halving(self._features, batch).cpu().float()
         if self._model.dtype == torch.float16 and not features.isfinite().all():
             self._model = _load(self._folder)[0].to(self._device)  # in float32 from now on
             return self.embed_batch(batch)
         return features
 
-    def _side_by_side(self, parts: Sequence[Tensor]) -> Tensor:
+    def _side_by_side(self, batch: Tensor) -> Tensor:
         """Give each core whole images. Within a layer, torch's and ONNX's threads would compete."""
         cores = torch.get_num_threads()
+        rounds = math.ceil(len(batch) / (cores * _IMAGES_A_CORE))
+        parts = batch.tensor_split(min(rounds * cores, len(batch)))
         torch.set_num_threads(1)
         try:
             with ThreadPoolExecutor(cores) as pool:

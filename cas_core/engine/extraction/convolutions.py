@@ -17,32 +17,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cas_core.engine.winograd import FEWEST_CHANNELS, LARGEST_TILE, one_tile, tiled_axis
+from cas_core.engine.winograd import FEWEST_CHANNELS, Scratch, Winograd, largest_tile
 
 # The costs of one sparse product on a CPU, in multiply-adds: to call it, and to fetch a weight.
 _CALL_COST = 600_000
 _FETCH_COST = 50
 # Looking for the open channels has a cost too, which a smaller product cannot win back.
 _SMALLEST_SPARSE_PRODUCT = 12 * _CALL_COST
-
-
-class Scratch:
-    """Named buffers that one batch of ablations leaves to the next.
-
-    A fresh tensor would cost a CPU a page fault every 4 kB.
-    """
-
-    def __init__(self, dtype: torch.dtype) -> None:
-        self.dtype = dtype
-        self._buffers: dict[str, Tensor] = {}
-
-    def take(self, name: str, like: Tensor, *shape: int) -> Tensor:
-        """Return a buffer of this shape, which is valid until the next call with this name."""
-        size = math.prod(shape)
-        if name not in self._buffers or len(self._buffers[name]) < size:
-            self._buffers.pop(name, None)  # first, so that its memory can be used again
-            self._buffers[name] = like.new_empty(size)
-        return self._buffers[name][:size].view(shape)
 
 
 def project(difference: Tensor, weight: Tensor, out: Tensor) -> Tensor:
@@ -68,45 +49,6 @@ def project(difference: Tensor, weight: Tensor, out: Tensor) -> Tensor:
     return out
 
 
-class Winograd:
-    """A 3 × 3 convolution by `taps` [inputs, outputs, 9]. `tile` must divide the output's sides."""
-
-    def __init__(self, taps: Tensor, size: torch.Size, tile: int, stride: int) -> None:
-        one = one_tile(tile, stride)
-        kernel = torch.kron(one.kernel, one.kernel).to(taps)
-        self._weights = (kernel @ taps.flatten(0, 1).T).view(-1, *taps.shape[:2])
-        (down, _), (across, back) = (tiled_axis(one, side, stride) for side in size)
-        # For each strip of tiles, the rows that it reads and their transform.
-        reads = [
-            slice(max(0, stride * tile * strip - 1), stride * (tile * (strip + 1) - 1) + 2)
-            for strip in range(down.shape[1])
-        ]
-        self._strips = [(r, down[:, i, r].contiguous().to(taps)) for i, r in enumerate(reads)]
-        self._across = across.flatten(0, 1).contiguous().to(taps).expand(len(down), -1, -1)
-        self._back = back.flatten(1).contiguous().to(taps).expand(len(down), -1, -1)
-        self._up = one.result.contiguous().to(taps)
-
-    def __call__(self, maps: Tensor, out: Tensor, keep: int, scratch: Scratch) -> None:
-        """Set `out` to `keep` × itself plus the convolution."""
-
-        def product(name: str, left: Tensor, right: Tensor) -> Tensor:
-            into = scratch.take(name, maps, *left.shape[:-1], right.shape[-1])
-            return torch.matmul(left, right, out=into)
-
-        def multiplied(spectra: Tensor) -> Tensor:
-            by_point = spectra.view(len(self._weights), -1, maps.shape[-1])
-            return product("products", by_point, self._weights)
-
-        tile, points = self._up.shape
-        strips = out.view(len(self._strips), tile, -1)
-        for (rows, down), strip in zip(self._strips, strips, strict=True):
-            # The first and the last step borrow the memory that is idle at the time.
-            half = product("products", down, maps[rows].flatten(1)).view(points, maps.shape[1], -1)
-            products = multiplied(product("spectra", self._across, half))
-            half = product("spectra", self._back, products.view(points, self._back.shape[2], -1))
-            strip.addmm_(self._up, half.flatten(1), beta=keep)
-
-
 class Convolution:
     """A convolution and its frozen batch norm as one linear map, without the constant term."""
 
@@ -130,7 +72,7 @@ class Convolution:
                 return project(read, self._taps[..., 0], out)
             out.flatten(0, 3).addmm_(read.flatten(0, 3), self._taps[..., 0], beta=keep)
             return out
-        tile = max(t for t in range(1, LARGEST_TILE + 1) if sides[0] % t == sides[1] % t == 0)
+        tile = largest_tile(*sides)
         tiles_pay = tile > stride <= 2 and conv.in_channels >= FEWEST_CHANNELS
         precise = maps.dtype == torch.float32
         if plain and conv.kernel_size == (3, 3) and tiles_pay and precise:

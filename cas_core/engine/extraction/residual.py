@@ -19,11 +19,12 @@ from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from torch import Tensor, nn
 
 from cas_core.engine.device import batch_size, for_batches
-from cas_core.engine.extraction.convolutions import Convolution, Scratch, project
+from cas_core.engine.extraction.convolutions import Convolution, project
 from cas_core.engine.extraction.passes import ClassScore, Pass
 from cas_core.engine.networks.families import ByChannel, ConvNet
 from cas_core.engine.networks.network import Network, Probed
 from cas_core.engine.networks.taps import Adapter
+from cas_core.engine.winograd import Scratch
 
 # Takes a difference [h, w, n, m, c] through a ReLU whose intact input is [h, w, n, 1, c], into the
 # third tensor, which may be the first.

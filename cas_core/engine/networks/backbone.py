@@ -6,6 +6,7 @@ first unit. Its output can so be cached for every model on the same frozen backb
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from cas_core.engine.networks.families import ChainBlock, Layout, layout_of
 from cas_core.engine.networks.readout import Readout, find_readout
 from cas_core.engine.networks.segments import Cut, Uncuttable, cut, uncut
 from cas_core.engine.networks.taps import Heads, as_tokens
+from cas_core.engine.winograd import quick_convolutions
 from cas_core.errors import CasError
 from cas_core.settings.base import key_of
 from cas_core.settings.models import Build
@@ -189,6 +191,10 @@ class Backbone(nn.Module):
         """Return the stream before the first unit, for images [n, 3, h, w] in 0..1."""
         inputs = self.model_inputs(images).contiguous(memory_format=torch.channels_last)
         return self._parts.prefix(inputs)
+
+    def quick_prefix(self) -> AbstractContextManager[None]:
+        """Return a context in which the prefix's frozen convolutions take Winograd's form."""
+        return quick_convolutions(self._parts.prefix)
 
     def model_inputs(self, images: Tensor) -> Tensor:
         """Return images [n, 3, h, w] in 0..1 at the model's size, in its colours and normalised."""

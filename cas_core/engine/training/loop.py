@@ -28,7 +28,6 @@ from cas_core.engine.training.batches import Batches, TrainingData
 from cas_core.engine.training.finetuning import blend, fit_head
 from cas_core.engine.training.objectives import Terms
 from cas_core.engine.training.state import History, Trainer, Validation, build_network, seeded
-from cas_core.engine.winograd import quick_convolutions
 from cas_core.settings.base import key_of
 from cas_core.settings.models import LearnerSpec, Recipe
 from cas_core.settings.pools import pretraining_spec
@@ -84,8 +83,7 @@ def train(
     if checkpoint is not None:
         trainer.resume(checkpoint, key)
         save = partial(trainer.save, checkpoint, key)
-    # The prefix is left as it is, since other work shares its cached activations.
-    with quick_convolutions(module for step in network.steps for module in step.lead.modules()):
+    with network.quick_stages():
         _take_steps(trainer, batches, validation, period, save, progress)
 
     best = trainer.best

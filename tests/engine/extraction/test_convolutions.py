@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from cas_core.engine.extraction.convolutions import Convolution, Scratch, project
+from cas_core.engine.extraction.convolutions import Convolution, project
+from cas_core.engine.winograd import Scratch
 
 
 def layer(kernel=3, stride=1, dilation=1, groups=1):
