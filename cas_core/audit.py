@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
 
 from cas_core.data.catalog import UNLABELLED, Catalog
@@ -240,8 +241,6 @@ def left_out_scores(features: Values, labels: NDArray[np.int64]) -> Values:
 
 def label_doubt(features: Values, labels: NDArray[np.int64]) -> LabelDoubt:
     """Return the doubt of each label, for shuffled features [n, d] of two or more classes."""
-    from scipy.special import softmax  # most pages import this module only for `copy_warnings`
-
     classes, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     unit = features - np.average(features, axis=0, weights=1 / sizes[labels]).astype(np.float32)
     unit /= np.linalg.norm(unit, axis=1, keepdims=True).clip(1e-12)
@@ -249,7 +248,7 @@ def label_doubt(features: Values, labels: NDArray[np.int64]) -> LabelDoubt:
 
     def right_and_wrong(inverse_temperature: float, count: int) -> tuple[Values, Values]:
         """Return the chance of seeing each of the first labels as the truth, and as a mistake."""
-        chances = softmax(inverse_temperature * scores[:count], axis=1)
+        chances = scipy.special.softmax(inverse_temperature * scores[:count], axis=1)
         given = chances[np.arange(len(chances)), labels[:count]]
         return (1 - _ASSUMED_WRONG) * given, _ASSUMED_WRONG * (1 - given) / (len(classes) - 1)
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from cas_core.errors import Undefined
@@ -108,9 +109,7 @@ class PairedMistakes(NamedTuple):
     @property
     def p_value(self) -> float:
         """The p-value of McNemar's exact test: twice the binomial tail of the smaller count."""
-        from scipy.special import bdtr
-
-        return min(2 * float(bdtr(min(self), sum(self), 0.5)), 1)
+        return min(2 * float(scipy.special.bdtr(min(self), sum(self), 0.5)), 1)
 
     @property
     def may_be_chance(self) -> bool:
@@ -120,9 +119,8 @@ class PairedMistakes(NamedTuple):
 
 def log_probabilities(logits: NDArray, labels: Integers) -> Matrix:
     """Return log softmax(logits)[i, labels[i]] for each row i."""
-    from scipy.special import log_softmax
-
-    return log_softmax(logits.astype(np.float64), axis=1)[np.arange(len(labels)), labels]
+    logs = scipy.special.log_softmax(logits.astype(np.float64), axis=1)
+    return logs[np.arange(len(labels)), labels]
 
 
 def calibrating_scale(domains: Sequence[Labelled]) -> float:

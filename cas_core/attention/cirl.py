@@ -4,6 +4,8 @@ The figures follow CIRL's paper (Lv et al., CVPR 2022): the features' independen
 their correlation across a Fourier mix, the adversarial mask, and accuracy with each module off.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

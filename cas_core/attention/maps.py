@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from PIL import Image
-from scipy.special import stdtrit
 
 from cas_core.attention.columns import LAYER_CAM, Column
 from cas_core.data.shifts import Pixels
@@ -188,7 +188,7 @@ def gap(differences: Sequence[float] | Values) -> Gap:
     if count < 2:
         return Gap(float(np.mean(differences)), np.inf)
     error = np.std(differences, ddof=1) / np.sqrt(count)
-    return Gap(float(np.mean(differences)), float(stdtrit(count - 1, 0.975) * error))
+    return Gap(float(np.mean(differences)), float(scipy.special.stdtrit(count - 1, 0.975) * error))
 
 
 class Movement(NamedTuple):

@@ -4,6 +4,8 @@ Nothing within the noise is called a finding. S says whether a class's wiring ch
 `response.py` says whether that does harm.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass

@@ -5,6 +5,8 @@ at its mean on the sources. Adapter units lie deeper, so the network runs with e
 off that is in no class's circuit. No label is needed either way.
 """
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 
 import numpy as np

@@ -4,6 +4,8 @@ The network runs in a worker, which the caller reaches through `switch_off`. Suf
 class's recall and false positives with only its circuit on, beside all units and none.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 

@@ -14,6 +14,8 @@ A class's lead takes the same circuits image by image: it is how far its own cir
 above the strongest other, as a mean over its new images, in their standard deviations.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -4,6 +4,8 @@ Everything here reads source domains alone. Work is split into steps, so that a 
 them behind a progress bar.
 """
 
+from __future__ import annotations
+
 import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -12,7 +14,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
-from plotly.subplots import make_subplots
 
 from cas_core.circuits.drift import Drift
 from cas_core.circuits.kernels.registry import estimated_seconds
@@ -150,7 +151,7 @@ def curve_figure(table: pd.DataFrame, current: float, symbol: str) -> go.Figure:
         raise Undefined(table["reason"].iloc[0])
     # The steps of ε and r are ratios, and ε may be 0, so they are spaced evenly.
     x = values if symbol == "K" else list(range(len(values)))
-    figure = make_subplots(
+    figure = go.Figure().set_subplots(
         cols=len(panels),
         subplot_titles=[title for title, _, _ in panels],
         horizontal_spacing=0.06,

@@ -2,6 +2,7 @@
 
 Most of a short command's time goes to imports. So they happen in `main`, with the garbage collector
 held back, and a library that only some commands need is imported by the function that uses it.
+SciPy and plotly load their parts on first use, so modules name those only within functions.
 """
 
 import atexit

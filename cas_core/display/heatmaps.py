@@ -1,5 +1,7 @@
 """Heatmaps over classes. To add one, give `heatmap` a matrix, its two axes and a shading."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple

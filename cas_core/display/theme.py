@@ -5,6 +5,8 @@ or translucent, so that one figure reads on a light and on a dark page. Text and
 left to whatever shows the figure.
 """
 
+from __future__ import annotations
+
 import base64
 from typing import Any
 

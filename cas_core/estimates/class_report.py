@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+import scipy
 
 from cas_core.errors import Undefined
 from cas_core.estimates.evidence import Basis, Evidence, calibrated_probabilities, evidence_on
@@ -298,7 +298,7 @@ def image_table(study: StudyReader, learner: Learner, domain: str) -> pd.DataFra
         {
             "path": files_of(study, learner, domain)["path"].to_numpy(),
             "predicted": names[report.predicted],
-            "confidence": softmax(predictions.logits, axis=1).max(axis=1),
+            "confidence": scipy.special.softmax(predictions.logits, axis=1).max(axis=1),
             "doubt": report.doubt,
             "unknown": report.unknown,
             "label": np.where(report.labels >= 0, names[report.labels.clip(0)], None),

@@ -15,7 +15,7 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 from cas_core.errors import Undefined
 from cas_core.estimates.judge import NO_CLASS, NO_LABEL, REACH_BELOW, Judgement
@@ -240,7 +240,7 @@ def calibrated_probabilities(learner: Learner, logits: np.ndarray) -> Matrix:
     """Return the probabilities of a model's logits, at the temperature that fits its sources."""
     sources = map(learner.predictions, learner.fold.sources)
     scale = calibrating_scale([(each.logits, each.labels) for each in sources])
-    return softmax(scale * logits.astype(float), axis=1)
+    return scipy.special.softmax(scale * logits.astype(float), axis=1)
 
 
 def _strata(sample: LabelSample, ids: Integers, usable: Integers) -> Strata:

@@ -1,5 +1,7 @@
 """The figures of a model's mistakes: its confusion, the review curve, and two recalls a class."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

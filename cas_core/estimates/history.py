@@ -4,6 +4,8 @@ A folder that is assessed again loses its earlier measurements, so its figures a
 `history/KEY.json`. Those of a folder as it is now are always worked out afresh.
 """
 
+from __future__ import annotations
+
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path

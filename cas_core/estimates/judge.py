@@ -21,8 +21,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import betaincinv, softmax
 
 from cas_core.metrics import COVERAGE, Floats, Integers, Mask, Matrix, Share
 
@@ -113,7 +113,7 @@ def judge(
     total = votes.sum(axis=0)
 
     neighbours = _neighbourhoods(references, total.argmax(axis=1), classes)
-    own = softmax(_SHARPNESS * total, axis=1)
+    own = scipy.special.softmax(_SHARPNESS * total, axis=1)
     own[labelled] = np.eye(classes)[labels[labelled]]
     spread = own
     for _ in range(_STEPS):
@@ -151,8 +151,8 @@ def share_interval(share: ArrayLike, images: ArrayLike, disagreement: float) -> 
     """
     share, images = np.asarray(share, float), np.asarray(images, float)
     right, wrong, tail = share * images, (1 - share) * images, (1 - COVERAGE) / 2
-    low = np.where(right < 1, 0, betaincinv(right + 0.5, wrong + 0.5, tail))
-    high = np.where(wrong < 1, 1, betaincinv(right + 0.5, wrong + 0.5, 1 - tail))
+    low = np.where(right < 1, 0, scipy.special.betaincinv(right + 0.5, wrong + 0.5, tail))
+    high = np.where(wrong < 1, 1, scipy.special.betaincinv(right + 0.5, wrong + 0.5, 1 - tail))
     low = low - REACH_BELOW * disagreement * share
     high = high + REACH_ABOVE * disagreement * (1 - share)
     return low.clip(0, 1), high.clip(0, 1)

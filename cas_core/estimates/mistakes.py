@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy.special import log_softmax
 
 from cas_core.errors import Undefined
 from cas_core.estimates.class_report import ClassReport, class_report, report_on
@@ -194,7 +194,7 @@ def review_curve(mistakes: Mistakes) -> pd.DataFrame:
     if report.evidence and not report.evidence.objection:
         logits = report.learner.predictions(report.evidence.domain).logits[rows].astype(float)
         curve["by_confidence"] = kept_accuracy(
-            -log_softmax(logits, axis=1).max(axis=1), right, kept
+            -scipy.special.log_softmax(logits, axis=1).max(axis=1), right, kept
         )
     return curve.assign(best=np.minimum(right.mean() / kept, 1))
 

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
+import scipy
 
 from cas_core.metrics import Floats, Integers, Matrix, calibrating_scale
 
@@ -145,7 +145,7 @@ def _fit_change(
 
     def loss_and_gradient(flat: Matrix) -> tuple[float, Matrix]:
         change = flat.reshape(shape).astype(np.float32)
-        logs = log_softmax(old_logits + inputs @ change.T, axis=1)
+        logs = scipy.special.log_softmax(old_logits + inputs @ change.T, axis=1)
         loss = -weights @ (targets * logs).sum(axis=1) + penalty / 2 * np.square(change).sum()
         gradient = ((np.exp(logs) - targets) * weights[:, None]).T @ inputs + penalty * change
         return float(loss), gradient.ravel().astype(np.float64)

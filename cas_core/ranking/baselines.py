@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import ndtr, ndtri, softmax
 
 from cas_core.circuits.noise import Pair
 from cas_core.errors import Undefined
@@ -126,7 +126,7 @@ def nuclear_norm(target_logits: ArrayLike) -> float:
     It is 1 when predictions are certain and spread evenly over the classes (Deng et al., 2023).
     """
     logits = _checked_logits(target_logits)
-    probabilities = softmax(logits, axis=1)
+    probabilities = scipy.special.softmax(logits, axis=1)
     images, classes = probabilities.shape
     return float(np.linalg.norm(probabilities, "nuc") / np.sqrt(images * min(images, classes)))
 
@@ -153,7 +153,7 @@ def aline_d(
         [[np.mean(x[a] == x[b]) for a, b in zip(i, j, strict=True)] for x in (source, target)]
     )
     usable = ((agreement >= _LOWEST_AGREEMENT) & (agreement <= _HIGHEST_AGREEMENT)).all(axis=0)
-    i, j, (on_source, on_target) = i[usable], j[usable], ndtri(agreement[:, usable])
+    i, j, (on_source, on_target) = i[usable], j[usable], scipy.special.ndtri(agreement[:, usable])
     if len(i) < 3 or np.ptp(on_source) == 0:
         raise Undefined(
             "ALine-D needs three pairs of models that agree on 5 to 98 % of the images, "
@@ -162,10 +162,10 @@ def aline_d(
     slope = np.polyfit(on_source, on_target, 1)[0]
     half_an_image = 0.5 / source.shape[1]  # keeps the probit of a perfect accuracy finite
     accuracy = np.mean(source == np.asarray(source_labels), axis=1)
-    probit = ndtri(accuracy.clip(half_an_image, 1 - half_an_image))
+    probit = scipy.special.ndtri(accuracy.clip(half_an_image, 1 - half_an_image))
     design = (np.eye(len(source))[i] + np.eye(len(source))[j]) / 2
     inverse = np.linalg.pinv(design, rtol=1e-9)
-    estimates = ndtr(inverse @ (on_target + slope * (design @ probit - on_source)))
+    estimates = scipy.special.ndtr(inverse @ (on_target + slope * (design @ probit - on_source)))
     return np.where(np.isclose((inverse @ design).diagonal(), 1), estimates, np.nan)
 
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import stdtrit
 
 from cas_core.circuits.drift import Drift
 from cas_core.circuits.kernels.registry import estimated_seconds, similarity
@@ -33,6 +33,7 @@ from cas_core.study import memo
 from cas_core.study.cache import DerivedCache
 from cas_core.study.domains import measured
 from cas_core.study.effects import EffectTable, enough_images, prune, require_groups
+from cas_core.study.files import Arrays
 from cas_core.study.learner import Learner
 from cas_core.study.measurements import read_table
 from cas_core.study.memo import Stamp, cached
@@ -117,7 +118,7 @@ def _reach(shares: Matrix, level: float) -> Matrix:
     by_class = (groups - 1) * shares.var(axis=-2)
     variance, spread = by_class.sum(axis=-1), np.sum(by_class**2, axis=-1)
     classes = np.divide(variance**2, spread, out=np.ones_like(spread), where=spread > 0)
-    return stdtrit((groups - 1) * classes, (1 + level) / 2) * np.sqrt(variance)
+    return scipy.special.stdtrit((groups - 1) * classes, (1 + level) / 2) * np.sqrt(variance)
 
 
 def learner_replicates(learner: Learner, setting: Setting) -> Matrix:
@@ -150,23 +151,30 @@ def certainty(pool: Pool, setting: Setting) -> pd.DataFrame:
         rows |= dict.fromkeys(sure, rows[unsure[0]])
     elif sure:
         ids = np.array(list(sure), object)
-        scores, samples = zip(*sure.values(), strict=True)
-        ranks = rank_intervals(scores, samples)
-        for index, (name, (cas, shares)) in enumerate(sure.items()):
-            low, high = cas_interval(cas, shares)
-            rows[name] = {
-                "cas_low": low,
-                "cas_high": high,
-                "best_rank": ranks.best[index],
-                "worst_rank": ranks.worst[index],
-                "tied_with": ids[ranks.tied[index]].tolist(),
-            }
+        found = _intervals(pool.learners[0].cache, list(sure.values()))
+        for index, name in enumerate(sure):
+            rows[name] = {column: values[index] for column, values in found.items()}
+            rows[name]["tied_with"] = ids[found["tied_with"][index]].tolist()
     table = pd.DataFrame(rows.values(), list(rows), [*COLUMNS, "interval_reason"])
     ratios = measured(pool.learners, lambda x: signal_to_noise(Drift(x, setting).floor))
     table = table.assign(signal_to_noise=ratios["value"])
     return table.astype(
         {"cas_low": float, "cas_high": float, "best_rank": "Int64", "worst_rank": "Int64"}
     )
+
+
+@cached(disk=True)  # since importing SciPy's quantiles would be a sixth of `cas rank`
+def _intervals(_: DerivedCache, models: list[tuple[float, Matrix]]) -> Arrays:
+    """Return the intervals of CAS and of the ranks, from each model's CAS and replicates."""
+    ranks = rank_intervals(*zip(*models, strict=True))
+    ends = [cas_interval(*model) for model in models]
+    return {
+        "cas_low": np.array([low for low, _ in ends]),
+        "cas_high": np.array([high for _, high in ends]),
+        "best_rank": ranks.best,
+        "worst_rank": ranks.worst,
+        "tied_with": ranks.tied,
+    }
 
 
 def certainty_seconds(pool: Pool, setting: Setting) -> float:

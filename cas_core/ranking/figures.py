@@ -1,5 +1,7 @@
 """The figures of the ranking and of the back-test."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from itertools import cycle
 from typing import Any

@@ -7,10 +7,13 @@ from cas_core import open_study
 
 SLOW = {"torch", "streamlit", "sklearn", "networkx", "matplotlib", "pyvis", "grakel", "ot"}
 SLOW |= {"scipy.stats", "scipy.optimize", "scipy.sparse", "scipy.linalg"}
+SLOW |= {"plotly.basedatatypes"}
 COMMANDS = """
 import sys
 from cas_core.cli.main import main
 
+main(["rank", "demo", "--workspace", sys.argv[1]])
+assert "scipy.special" not in sys.modules
 for words in ("rank demo", "list", "runs", "matrix demo convnet-erm-r4", "backtest demo"):
     assert main([*words.split(), "--json", "--workspace", sys.argv[1]]) == 0, words
 print(*sys.modules)
