@@ -9,6 +9,7 @@ Predict OOD Generalization?" (arXiv 2609.31996), here called the CAS paper.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -29,7 +30,7 @@ from cas_core.study.effects import (
     prune,
 )
 from cas_core.study.learner import Learner, outline
-from cas_core.study.measurements import read_table
+from cas_core.study.measurements import read_classes, read_table
 from cas_core.study.memo import Stamp, cached
 
 # The tables of several domains at this size do not stay in memory together.
@@ -133,7 +134,7 @@ def matrices_among(
 
 @cached()
 def _table_of(file: Stamp, classes: Sequence[int]) -> EffectTable:
-    return memo.read(file, read_table).select(classes)
+    return read_classes(Path(file.path), outline(file), classes)
 
 
 def source_alignment(learner: Learner, setting: Setting) -> Alignment:

@@ -5,7 +5,7 @@ and read a few rows at a time.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,14 @@ from numpy.typing import NDArray
 from cas_core.metrics import Floats
 from cas_core.settings.measurements import Measurement
 from cas_core.study.effects import Activations, EffectTable, Layer
-from cas_core.study.files import Arrays, read_arrays, read_header, read_rows, verify_arrays
+from cas_core.study.files import (
+    Arrays,
+    read_arrays,
+    read_columns,
+    read_header,
+    read_rows,
+    verify_arrays,
+)
 from cas_core.study.folders import LearnerFolder
 
 _TABLE_SEQUENCES = ("nodes", "kept", "exact", "edges", "edge_scales")  # one array a layer or link
@@ -72,6 +79,13 @@ def read_table(path: Path) -> EffectTable:
         counts=arrays["counts"],
         **{name: _sequence(name, arrays) for name in _TABLE_SEQUENCES},
     )
+
+
+def read_classes(path: Path, outline: EffectTable, classes: Sequence[int]) -> EffectTable:
+    """Return the table of a few classes. Only their edges are read, and the rest is `outline`'s."""
+    names = [f"edges.{link}" for link in range(len(outline.edge_scales))]
+    edges = tuple(read_columns(path, name, classes) for name in names)
+    return replace(outline.select(classes), edges=edges)
 
 
 def write_sample(folder: LearnerFolder, what: Measurement, sample: Sample) -> None:
