@@ -1,6 +1,6 @@
 """`cas assess` by the clock. Each timing is of a new process, so imports count.
 
-    python benchmarks/assess.py PACS [--large IMAGES --image-size PIXELS]
+    python benchmarks/assess.py PACS [--repeats 3] [--large IMAGES --image-size PIXELS]
 
 A ResNet-18 gets a head fitted to a few photos. Three things are timed:
 
@@ -8,6 +8,8 @@ A ResNet-18 gets a head fitted to a few photos. Three things are timed:
 2. a second folder of 240 cartoons, beside a script that runs the model and both references as their
    libraries' examples do: in float32 at 224 px, with each image decoded once;
 3. with `--large`, a folder of so many crops of paintings, beside the model's own pass over it.
+
+The first two are repeated from an empty workspace, and the last line gives their medians.
 """
 
 import argparse
@@ -84,7 +86,7 @@ def plain(checkpoint: Path, folder: Path, size: int, names: list[str]) -> None:
 
 def write_crops(paths: list[Path], folder: Path, count: int) -> Path:
     """Fill a folder with different crops of some images."""
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for number in range(count):
         turn, image = divmod(number, len(paths))
         left, top = divmod(turn, 8)
@@ -143,15 +145,24 @@ def measure(pacs: Path, work: Path, large: int, size: int) -> Iterator[dict[str,
 
 
 def main() -> None:
-    """Print a line for each timing."""
+    """Print a line for each timing, and one of medians."""
+    import pandas as pd  # not at the top, where it would slow down the plain script
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pacs", type=Path)
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--large", type=int, default=0, metavar="IMAGES")
     parser.add_argument("--image-size", type=int, default=224, metavar="PIXELS")
     asked = parser.parse_args()
-    with TemporaryDirectory() as scratch:
-        for figures in measure(asked.pacs, Path(scratch), asked.large, asked.image_size):
-            print(json.dumps(figures), flush=True)
+    repeated = []
+    for large in [0] * (asked.repeats - 1) + [asked.large]:
+        with TemporaryDirectory() as scratch:
+            timings = measure(asked.pacs, Path(scratch), large, asked.image_size)
+            for number, figures in enumerate(timings, 1):
+                print(json.dumps(figures), flush=True)
+                if number <= 2:
+                    repeated.append(figures)
+    print(pd.DataFrame(repeated).median().round(2).to_json())
 
 
 if __name__ == "__main__":

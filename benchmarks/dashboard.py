@@ -19,13 +19,14 @@ from tests.support.studies import write_study
 _STOPWATCH = """(plot, event) => {
   const { chart } = plot.parentElement.parentElement, before = chart.drawn;
   const frame = () => new Promise(requestAnimationFrame);
-  window.redraw = new Promise((done) => addEventListener(event, async ({ timeStamp }) => {
+  window.redraw = new Promise((done, fail) => addEventListener(event, async ({ timeStamp }) => {
     while (chart.drawn === before && performance.now() - timeStamp < 30e3) await frame();
+    if (chart.drawn === before) fail(new Error("The figure was not redrawn."));
     await frame();
     done(performance.now() - timeStamp);
   }, { once: true, capture: true }));
 }"""
-_PIXELS_DRAGGED = 12
+_PIXELS_DRAGGED = 6  # a few steps of K, so that it never reaches the slider's end
 
 
 def report(what: str, milliseconds: list[float]) -> None:

@@ -1,12 +1,15 @@
 """Whole commands by the clock, at default settings, on the images of CAS_TEST_PACS.
 
-    python benchmarks/whole_run.py [--case NAME]…
+    python benchmarks/whole_run.py [--case NAME]… [--repeats 1]
 
 - `first`: from an empty workspace to the default pool's first answer on the held-out domain.
 - `four`: four ResNet-18 models with their circuits, and then `cas rank` on them.
 - `one-core`: the same run on one core.
-- `plain`: a timm loop that only trains and evaluates them.
+- `tenfold`: the same run on ten crops of each image.
+- `plain`: a timm loop that only trains and evaluates those models.
 - `growth`: a `convnet` on 10,000 small synthetic images, and on ten times as many.
+
+The cases take turns, and the last lines give the medians of their repeats.
 
 Memory is the peak of the sum over a run's processes. `own_gb` leaves out mapped files, such as
 libraries and cached activations, which the system shares and may drop. `resident_gb` has them too.
@@ -27,12 +30,15 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import pandas as pd
 import psutil
+from assess import write_crops
 from PIL import Image
 
 from cas_core import CasError, open_study
 
 OBJECTIVES, TARGET = ("erm", "irm", "coral", "dann"), "sketch"
+FOUR_MODELS = [f"--objective={name}" for name in OBJECTIVES]
 CAS = Path(sys.executable).with_name("cas")
 Figures = dict[str, float]
 
@@ -56,10 +62,10 @@ def watched(*command: str | Path, until: Callable[[], bool] = lambda: False) -> 
     return {"seconds": seconds, "own_gb": own / 1e9, "resident_gb": resident / 1e9}
 
 
-def run_on_pacs(work: Path) -> list[str | Path]:
+def run_on_pacs(work: Path, pacs: Path | None = None) -> list[str | Path]:
     """Return the command that trains the default pool."""
-    pacs = os.environ["CAS_TEST_PACS"]
-    return [CAS, "run", pacs, "--study=s", f"--target={TARGET}", f"--workspace={work}"]
+    data = pacs or os.environ["CAS_TEST_PACS"]
+    return [CAS, "run", data, "--study=s", f"--target={TARGET}", f"--workspace={work}"]
 
 
 def first(work: Path) -> Figures:
@@ -77,7 +83,7 @@ def first(work: Path) -> Figures:
 
 def four(work: Path) -> Figures:
     """Time four models with their circuits, and then the median of five rankings."""
-    found = watched(*run_on_pacs(work), *(f"--objective={name}" for name in OBJECTIVES))
+    found = watched(*run_on_pacs(work), *FOUR_MODELS)
     rankings = []
     for _ in range(5):
         started = time.perf_counter()
@@ -90,7 +96,15 @@ def one_core(work: Path) -> Figures:
     """Time the same with one core, and one thread."""
     core = str(psutil.Process().cpu_affinity()[-1])
     alone = "env", "OMP_NUM_THREADS=1", "taskset", "--cpu-list", core
-    return watched(*alone, *run_on_pacs(work), *(f"--objective={name}" for name in OBJECTIVES))
+    return watched(*alone, *run_on_pacs(work), *FOUR_MODELS)
+
+
+def tenfold(work: Path) -> Figures:
+    """Time the four models on ten times the images."""
+    for folder in Path(os.environ["CAS_TEST_PACS"]).glob("*/*/"):
+        images = sorted(folder.iterdir())
+        write_crops(images, work / "crops" / folder.parent.name / folder.name, 10 * len(images))
+    return watched(*run_on_pacs(work / "workspace", work / "crops"), *FOUR_MODELS)
 
 
 def plain(work: Path) -> Figures:
@@ -125,12 +139,23 @@ def write_images(folder: Path, count: int, domains: int = 4, classes: int = 10) 
             image.save(target / f"{number}.png", compress_level=0)
 
 
-CASES = {"first": first, "four": four, "one-core": one_core, "plain": plain, "growth": growth}
+CASES = {
+    "first": first,
+    "four": four,
+    "one-core": one_core,
+    "tenfold": tenfold,
+    "plain": plain,
+    "growth": growth,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--case", action="append", choices=CASES)
-    for case in parser.parse_args().case or CASES:
+    parser.add_argument("--repeats", type=int, default=1)
+    asked, rows = parser.parse_args(), []
+    for case in (asked.case or list(CASES)) * asked.repeats:
         with TemporaryDirectory() as scratch:
             figures = {name: round(x, 2) for name, x in CASES[case](Path(scratch)).items()}
-        print(json.dumps({"case": case} | figures), flush=True)
+        rows.append({"case": case} | figures)
+        print(json.dumps(rows[-1]), flush=True)
+    print(pd.DataFrame(rows).groupby("case", sort=False).median().to_string(na_rep=""))

@@ -1,7 +1,7 @@
 """The device that runs the networks: its choice, its precision, and batches that fit it."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
@@ -135,6 +135,36 @@ def halving(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
     """Return `function(batch)`, in halves, quarters and so on if the device runs out of memory."""
     size = len(batch)
     return torch.cat(list(in_batches(lambda rows: function(batch[rows]), size, size)))
+
+
+def side_by_side(
+    function: Callable[[Tensor], Tensor], batches: Sequence[Tensor], cores: int
+) -> Tensor:
+    """Return `function` of all batches, without gradients, and with a core for each of `cores`.
+
+    Cores that share one batch wait for each other at every layer, and do a quarter less. With
+    `cores` at 1 the batches take turns instead, so that `function` may keep a state.
+    """
+
+    @torch.no_grad()
+    def of_batch(batch: Tensor) -> Tensor:
+        return halving(function, batch)
+
+    if cores == 1:
+        return torch.cat([*map(of_batch, batches)])
+    with torch_threads(1), ThreadPoolExecutor(cores) as pool:
+        return torch.cat([*pool.map(of_batch, batches)])
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Have each of torch's operations use so many threads within the block."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def ahead(load: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

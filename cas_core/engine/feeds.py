@@ -11,8 +11,10 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,7 @@ from torch import Tensor
 
 from cas_core.data.images import ImageReader
 from cas_core.data.shifts import apply_shift
-from cas_core.engine.device import ahead, full_precision, halving, sent
+from cas_core.engine.device import ahead, full_precision, halving, sent, side_by_side
 from cas_core.engine.networks.backbone import Backbone
 from cas_core.errors import CasError
 from cas_core.settings.base import key_of
@@ -144,10 +146,13 @@ def as_images(pixels: Tensor) -> Tensor:
 
 
 class Feed:
-    """Float32 prefix activations on the device, indexed by position in the feed's rows."""
+    """Float32 prefix activations on the device, indexed by position in the feed's rows.
 
-    def __init__(self, activations: ShardedArray) -> None:
-        self._stored = activations
+    `backbone` is the one that they are for. A live module has none.
+    """
+
+    def __init__(self, activations: ShardedArray, backbone: Backbone | None) -> None:
+        self._stored, self._backbone = activations, backbone
 
     def __len__(self) -> int:
         return len(self._stored)
@@ -162,21 +167,24 @@ class Feed:
     ) -> Tensor:
         """Return `function` of every image, or of those at the distinct `indices`, in row order.
 
-        It sees batches of `size`. Each shard is read once, and a batch that runs out of memory is
-        halved.
+        It sees batches of `size`, on a CPU several at once. Each shard is read once, and a batch
+        that runs out of memory is halved.
         """
         order = self._stored.stored_order()
         if indices is not None:
             order = order[np.isin(order, indices)]
-        results = torch.cat([halving(function, batch) for batch in self._stream(order, size)])
-        return results[np.argsort(order)]
+        cores = self._backbone.batches_at_once() if self._backbone else 1
+        rounds = np.split(order, range(size * cores, len(order), size * cores))
+        with self._streaming(rounds) as gathered:
+            results = [
+                side_by_side(lambda batch: function(self._finish(batch)), stored.split(size), cores)
+                for stored in gathered
+            ]
+        return torch.cat(results)[np.argsort(order)]
 
-    def _stream(self, order: NDArray[np.int64], size: int) -> Iterator[Tensor]:
-        pieces = (order[start : start + size] for start in range(0, len(order), size))
-        return map(self._finish, self._gather_each(pieces))
-
-    def _gather_each(self, pieces: Iterator[NDArray[np.int64]]) -> Iterator[Tensor]:
-        return map(self._stored.gather, pieces)
+    @contextmanager
+    def _streaming(self, pieces: list[NDArray[np.int64]]) -> Iterator[Iterator[Tensor]]:
+        yield map(self._stored.gather, pieces)
 
     def _finish(self, stored: Tensor) -> Tensor:
         return stored.float()
@@ -185,12 +193,16 @@ class Feed:
 class PixelFeed(Feed):
     """A feed that keeps decoded pixels, and runs the prefix on them each time."""
 
-    def __init__(self, pixels: ShardedArray, prefix: Callable[[Tensor], Tensor]) -> None:
-        super().__init__(pixels)
+    def __init__(
+        self, pixels: ShardedArray, backbone: Backbone | None, prefix: Callable[[Tensor], Tensor]
+    ) -> None:
+        super().__init__(pixels, backbone)
         self._prefix = prefix
 
-    def _gather_each(self, pieces: Iterator[NDArray[np.int64]]) -> Iterator[Tensor]:
-        return ahead(self._stored.gather, pieces)
+    @contextmanager
+    def _streaming(self, pieces: list[NDArray[np.int64]]) -> Iterator[Iterator[Tensor]]:
+        with self._backbone.quick_prefix() if self._backbone else nullcontext():
+            yield ahead(self._stored.gather, pieces)
 
     @torch.no_grad()
     def _finish(self, stored: Tensor) -> Tensor:
@@ -241,7 +253,7 @@ class Images:
         self, rows: pd.DataFrame, backbone: Backbone, shift: Shift | None = None
     ) -> Feed:
         """Return a feed that runs the prefix in float32 at every use, on cached pixels."""
-        return PixelFeed(self.pixels(rows, shift), backbone.to(self.device).prefix)
+        return PixelFeed(self.pixels(rows, shift), backbone, backbone.to(self.device).prefix)
 
     def pixels(self, rows: pd.DataFrame, shift: Shift | None = None) -> ShardedArray:
         """Return the rows' preprocessed bytes [n, h, w, 3], through the cache."""
@@ -265,19 +277,20 @@ class Images:
         @torch.no_grad()
         @full_precision()  # training and measuring share these shards, whichever comes first
         def compute(shard: pd.DataFrame) -> NDArray[np.float16]:
-            size = self.batch_size
+            size, cores = self.batch_size, backbone.batches_at_once()
             batches = [shard.iloc[start : start + size] for start in range(0, len(shard), size)]
             decoded, pieces = ahead(partial(self.decode, shift=shift), batches), []
+            # An alteration is seeded by its batch, whose size must so not depend on the cores.
+            altered = map(alteration.apply, map(self.to_images, decoded), batches)
             with backbone.quick_prefix():
-                for batch, pixels in zip(batches, decoded, strict=True):
-                    images = alteration.apply(self.to_images(pixels), batch)
-                    pieces.append(_as_stored(halving(backbone.prefix, images)))
+                while together := list(islice(altered, cores)):
+                    pieces.append(_as_stored(side_by_side(backbone.prefix, together, cores)))
             return np.concatenate(pieces)
 
         # Devices round differently, and a CPU's results must not depend on who filled the cache.
         precision = f"float16 from tiled float32 on {self.device.type}"
         key = key_of(backbone.identity, self.preprocessing, shift, alteration.key, precision)
-        return Feed(self._sharded(rows, key, compute))
+        return Feed(self._sharded(rows, key, compute), backbone)
 
     def _sharded(
         self, rows: pd.DataFrame, key: str, compute: Callable[[pd.DataFrame], NDArray]

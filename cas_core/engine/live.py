@@ -63,7 +63,7 @@ class _LoadedLive(Loaded):
         self._mean, self._std = weight.new_tensor([added.mean, added.std]).view(2, 3, 1, 1)
 
     def feed(self, rows: pd.DataFrame, domain: str, shift: Shift | None = None) -> Feed:
-        return PixelFeed(self.images(domain).pixels(rows, shift), self._normalised)
+        return PixelFeed(self.images(domain).pixels(rows, shift), None, self._normalised)
 
     def _normalised(self, images: Tensor) -> Tensor:
         return (images - self._mean) / self._std

@@ -178,7 +178,7 @@ def _one_pass(
 
     feed = loaded.feed(rows, images.domain, images.shift)
     size = loaded.images(images.domain).batch_size
-    with measuring(network), network.quick_stages():
+    with measuring(network):
         for start in range(0, len(first), _IMAGES_AT_ONCE):
             part = start + np.argsort(first[start : start + _IMAGES_AT_ONCE])
             found = feed.apply(both, size, first[part]).cpu().numpy()

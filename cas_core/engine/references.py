@@ -29,7 +29,7 @@ from torch.nn import functional as F
 
 from cas_core.data.images import THREADS, ImageReader
 from cas_core.data.saved_models import SIGLIP, SIGLIP_SIDE, reference_from_hub
-from cas_core.engine.device import ahead, choose_device, halving
+from cas_core.engine.device import ahead, choose_device, halving, side_by_side
 from cas_core.engine.feeds import as_images
 from cas_core.errors import CasError
 from cas_core.settings.tasks import EmbedCrops, EmbedImages, EmbedNames, EmbedPhrases
@@ -73,24 +73,15 @@ class Reference:
     def embed_batch(self, batch: Tensor) -> Tensor:
         """Return the features [n, d] of images [n, 3, size, size], which are bytes or in 0..1."""
         if self._device.type == "cpu":
-            return self._side_by_side(batch)
+            cores = torch.get_num_threads()
+            rounds = math.ceil(len(batch) / (cores * _IMAGES_A_CORE))
+            parts = batch.tensor_split(min(rounds * cores, len(batch)))
+            return side_by_side(self._features, parts, cores)
         features = halving(self._features, batch).cpu().float()
         if self._model.dtype == torch.float16 and not features.isfinite().all():
             self._model = _load(self._folder)[0].to(self._device)  # in float32 from now on
             return self.embed_batch(batch)
         return features
-
-    def _side_by_side(self, batch: Tensor) -> Tensor:
-        """Give each core whole images. Within a layer, torch's and ONNX's threads would compete."""
-        cores = torch.get_num_threads()
-        rounds = math.ceil(len(batch) / (cores * _IMAGES_A_CORE))
-        parts = batch.tensor_split(min(rounds * cores, len(batch)))
-        torch.set_num_threads(1)
-        try:
-            with ThreadPoolExecutor(cores) as pool:
-                return torch.cat(list(pool.map(self._features, parts)))
-        finally:
-            torch.set_num_threads(cores)
 
     @torch.no_grad()
     def _features(self, batch: Tensor) -> Tensor:

@@ -13,13 +13,13 @@ import time
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from importlib.metadata import version
 
 import psutil
 import torch
 
-from cas_core.engine.device import choose_device
+from cas_core.engine.device import choose_device, torch_threads
 from cas_core.engine.loaded import Loaded, as_arrays
 from cas_core.engine.measure import MEASURERS
 from cas_core.engine.training.loop import train
@@ -61,9 +61,7 @@ def describe(device_name: str | None) -> Machine:
 @contextmanager
 def turn(threads: int) -> Iterator[None]:
     """Hold this process for one task, with torch set to so many threads."""
-    with _one_at_a_time, ExitStack() as undo:
-        undo.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(threads)
+    with _one_at_a_time, torch_threads(threads):
         yield
 
 

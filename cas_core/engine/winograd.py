@@ -1,11 +1,12 @@
 """Winograd's form of a padded 3 × 3 convolution, which torch's CPU kernels lack.
 
 Along an axis, a tile of t outputs needs t + 2 products in place of 3t, or 2t + 1 at stride 2 (Lavin
-and Gray, 2016). The weights are transformed once, so it pays where they are frozen: in passes that
-measure, and in the blocks between adapters that train.
+and Gray, 2016). The weights are transformed once, so it pays where they are frozen: in the prefix,
+in extraction, and in the blocks between adapters that train.
 """
 
 import math
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
@@ -76,8 +77,8 @@ def largest_tile(height: int, width: int) -> int:
     return max(tile for tile in range(1, _LARGEST_TILE + 1) if height % tile == width % tile == 0)
 
 
-class Scratch:
-    """Named buffers that one batch leaves to the next.
+class Scratch(threading.local):
+    """Named buffers that one batch leaves to the next. Each thread has its own.
 
     A fresh tensor would cost a CPU a page fault every 4 kB.
     """
@@ -141,7 +142,7 @@ class Winograd:
 def quick_convolutions(*parts: nn.Module) -> Iterator[None]:
     """Within the block, the frozen convolutions of these parts take Winograd's form if it pays.
 
-    Only a CPU gains, and only in float32.
+    With gradients off, all count as frozen. Only a CPU gains, and only in float32.
     """
     scratch, weights = Scratch(torch.float32), 0
     with ExitStack() as undo:
@@ -164,7 +165,7 @@ def _may_be_tiled(conv: nn.Conv2d) -> bool:
         and conv.in_channels >= FEWEST_CHANNELS
         and conv.bias is None
         and conv.weight.is_cpu
-        and not conv.weight.requires_grad
+        and not (conv.weight.requires_grad and torch.is_grad_enabled())
     )
 
 
@@ -173,6 +174,7 @@ class _TiledForward:
 
     def __init__(self, conv: nn.Conv2d, scratch: Scratch) -> None:
         self._conv, self._stride, self._scratch = conv, conv.stride[0], scratch
+        self._preparing = threading.Lock()
         self._tiled: dict[int, Winograd] = {}  # by the map's side
         self._factors: dict[int, tuple[Tensor, Tensor, Tensor]] = {}
 
@@ -189,9 +191,10 @@ class _TiledForward:
 
     def _by_tiles(self, maps: Tensor, tile: int) -> Tensor:
         images, _, side, _ = maps.shape
-        if side not in self._tiled:
-            taps = self._conv.weight.flatten(2).transpose(0, 1)
-            self._tiled[side] = Winograd(taps, maps.shape[2:], tile, stride=1)
+        with self._preparing:
+            if side not in self._tiled:
+                taps = self._conv.weight.flatten(2).transpose(0, 1)
+                self._tiled[side] = Winograd(taps, maps.shape[2:], tile, stride=1)
         outputs = maps.new_empty(side, side, images, self._conv.out_channels)
         self._tiled[side](maps.permute(2, 3, 0, 1).contiguous(), outputs, 0, self._scratch)
         return outputs
@@ -199,8 +202,9 @@ class _TiledForward:
     def _as_one_tile(self, maps: Tensor, tile: int) -> Tensor:
         """This is three matrix products, so autograd gives the backward pass the same form."""
         images, channels, side, _ = maps.shape
-        if side not in self._factors:
-            self._factors[side] = self._factorised(side, tile)
+        with self._preparing:
+            if side not in self._factors:
+                self._factors[side] = self._factorised(side, tile)
         data, weights, result = self._factors[side]
         spectra = data @ maps.permute(2, 3, 0, 1).reshape(side * side, -1)
         products = spectra.view(-1, images, channels) @ weights

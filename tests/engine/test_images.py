@@ -1,4 +1,5 @@
 import shutil
+import threading
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,8 @@ import torch
 
 from cas_core.data.images import ImageReader
 from cas_core.data.scan import scan
-from cas_core.engine.feeds import Images
+from cas_core.engine.device import torch_threads
+from cas_core.engine.feeds import Alteration, Images
 from cas_core.engine.networks.network import Network
 from cas_core.engine.networks.registry import load_backbone
 from cas_core.errors import CasError
@@ -83,6 +85,40 @@ def test_activations_depend_neither_on_other_domains_nor_on_the_cache(images, re
     shutil.rmtree(images.cache.folder)
     alone = Images(reader, images.cache, SIZE, "cpu").feed(rows.iloc[own], backbone)
     assert torch.equal(everything(alone), among_others)
+
+
+def test_altered_activations_do_not_depend_on_how_many_cores_computed_them(reader, rows, tmp_path):
+    def dimmed(images, batch):  # seeded by its batch, as an augmentation is
+        return images * np.random.default_rng(batch["id"].iloc[0]).random()
+
+    backbone, found = small_backbone(), []
+    for cores in (1, 3):
+        images = Images(reader, DerivedCache(tmp_path / str(cores)), SIZE, "cpu")
+        images.batch_size = 2
+        with torch_threads(cores):
+            feed = images.altered_feed(rows, backbone, Alteration("dimmed", dimmed))
+            found.append(feed.apply(torch.clone, 4))
+    assert torch.equal(*found)
+
+
+def test_only_a_known_family_sees_batches_side_by_side(images, rows):
+    def callers(backbone):
+        seen = set()
+
+        def note(batch):
+            seen.add((threading.current_thread() is caller, torch.get_num_threads()))
+            assert not torch.is_grad_enabled()
+            return batch
+
+        with torch_threads(2):
+            images.feed(rows, backbone).apply(note, 4)
+            assert torch.get_num_threads() == 2
+        return seen
+
+    caller, backbone = threading.current_thread(), small_backbone()
+    assert callers(backbone) == {(False, 1)}
+    backbone.layout = None
+    assert callers(backbone) == {(True, 2)}
 
 
 def test_shards_are_not_shared_across_weights_shifts_or_preprocessing(images, reader, rows):

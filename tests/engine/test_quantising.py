@@ -1,7 +1,8 @@
 import torch
 from torch import nn
+from transformers.activations import ACT2FN
 
-from cas_core.engine.quantising import Int8Linear
+from cas_core.engine.quantising import Int8Linear, quantise
 
 
 def test_integers_give_a_layers_outputs_despite_huge_activations_and_whatever_the_batch():
@@ -21,3 +22,14 @@ def test_integers_give_a_layers_outputs_despite_huge_activations_and_whatever_th
     assert errors.min() > 0
     assert errors.max() < 0.02
     torch.testing.assert_close(alone[0], found[0], rtol=1e-4, atol=1e-4)
+
+
+def test_a_quantised_block_keeps_its_function_with_the_quicker_gelu():
+    torch.manual_seed(0)
+    block = nn.Sequential(nn.Linear(32, 64), ACT2FN["gelu_pytorch_tanh"], nn.Linear(64, 32))
+    inputs = torch.randn(2, 10, 32)
+    with torch.no_grad():
+        exact = block(inputs)
+        quantise(block)
+        assert [type(layer) for layer in block] == [Int8Linear, nn.GELU, Int8Linear]
+        assert (block(inputs) - exact).norm() < 0.02 * exact.norm()

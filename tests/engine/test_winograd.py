@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn
 
+from cas_core.engine.device import side_by_side
 from cas_core.engine.winograd import quick_convolutions
 
 
@@ -27,6 +28,14 @@ def test_a_convolution_that_trains_is_left_alone():
         conv(maps)
         nn.init.zeros_(conv.weight)
         assert not conv(maps).any()
+
+
+def test_a_convolution_that_may_train_is_tiled_while_it_only_measures(monkeypatch):
+    conv, maps = nn.Conv2d(96, 10, 3, 1, 1, bias=False), torch.randn(3, 96, 14, 14)
+    expected = conv(maps)
+    monkeypatch.setattr(torch.nn.functional, "conv2d", None)
+    with torch.no_grad(), quick_convolutions(conv):
+        torch.testing.assert_close(conv(maps), expected, atol=2e-4, rtol=0)
 
 
 @pytest.mark.parametrize("side", [8, 9, 14, 16, 28])
@@ -58,3 +67,12 @@ def test_a_wide_network_is_tiled_only_as_far_as_memory_allows(monkeypatch):
         tiled, plain = (conv(maps) for conv in convs)
     assert not torch.equal(tiled, convs[0](maps))
     assert torch.equal(plain, convs[1](maps))
+
+
+def test_batches_that_pass_side_by_side_do_not_share_buffers():
+    torch.manual_seed(0)
+    conv = nn.Conv2d(96, 96, 3, 1, 1, bias=False).requires_grad_(False)
+    maps = torch.randn(32, 96, 28, 28)
+    with quick_convolutions(conv):
+        found = side_by_side(conv, maps.split(2), cores=4)
+    torch.testing.assert_close(found, conv(maps), atol=2e-4, rtol=0)

@@ -33,7 +33,7 @@ Activation = Callable[[Tensor, Tensor, Tensor], Tensor]
 # A batch's temporaries, as a multiple of its largest stream.
 _WORKING_COPIES = 10
 # On a CPU, a larger batch would fall out of the cache between two products.
-_CPU_TENSOR_BYTES = 24 * 2**20
+_CPU_TENSOR_BYTES = 16 * 2**20
 
 
 class FoldedBlock(NamedTuple):

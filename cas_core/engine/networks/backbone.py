@@ -192,6 +192,11 @@ class Backbone(nn.Module):
         inputs = self.model_inputs(images).contiguous(memory_format=torch.channels_last)
         return self._parts.prefix(inputs)
 
+    def batches_at_once(self) -> int:
+        """Return how many batches may pass side by side. Only the known families keep no state."""
+        is_plain = self.layout and self.mean.is_cpu and not torch.is_autocast_enabled("cpu")
+        return torch.get_num_threads() if is_plain else 1
+
     def quick_prefix(self) -> AbstractContextManager[None]:
         """Return a context in which the prefix's frozen convolutions take Winograd's form."""
         return quick_convolutions(self._parts.prefix)

@@ -3,14 +3,12 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import NamedTuple, Self
 
 from torch import Tensor, nn
 
 from cas_core.engine.networks.backbone import Backbone
 from cas_core.engine.networks.taps import Adapter, Channels, Tap
-from cas_core.engine.winograd import quick_convolutions
 from cas_core.settings.names import Units
 from cas_core.study.effects import Layer
 
@@ -146,10 +144,6 @@ class Network(Probed):
             stream = lead(stream)
             stream = tap.write(stream, edit(later, tap.read(stream)))
         return self._pool(stream)
-
-    def quick_stages(self) -> AbstractContextManager[None]:
-        """Return a context in which frozen convolutions after the prefix take Winograd's form."""
-        return quick_convolutions(*(step.lead for step in self.steps))
 
     def _pool(self, stream: Tensor) -> Tensor:
         return self.dropout(self.projection(self.backbone.neck(stream)))
