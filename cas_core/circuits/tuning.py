@@ -151,11 +151,10 @@ def curve_figure(table: pd.DataFrame, current: float, symbol: str) -> go.Figure:
         raise Undefined(table["reason"].iloc[0])
     # The steps of ε and r are ratios, and ε may be 0, so they are spaced evenly.
     x = values if symbol == "K" else list(range(len(values)))
-    figure = go.Figure().set_subplots(
+    figure = themed([], height=310, legend={"yref": "container", "y": 0}).set_subplots(
         cols=len(panels),
         subplot_titles=[title for title, _, _ in panels],
         horizontal_spacing=0.06,
-        figure=themed([], height=310, legend={"yref": "container", "y": 0}),
     )
     for place, (_, axis, lines) in enumerate(panels, start=1):
         for column, name, colour, dash in lines:

@@ -166,7 +166,7 @@ def certainty(pool: Pool, setting: Setting) -> pd.DataFrame:
 @cached(disk=True)  # since importing SciPy's quantiles would be a sixth of `cas rank`
 def _intervals(_: DerivedCache, models: list[tuple[float, Matrix]]) -> Arrays:
     """Return the intervals of CAS and of the ranks, from each model's CAS and replicates."""
-    ranks = rank_intervals(*zip(*models, strict=True))
+    ranks = rank_intervals([cas for cas, _ in models], [shares for _, shares in models])
     ends = [cas_interval(*model) for model in models]
     return {
         "cas_low": np.array([low for low, _ in ends]),

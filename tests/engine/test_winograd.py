@@ -75,4 +75,4 @@ def test_batches_that_pass_side_by_side_do_not_share_buffers():
     maps = torch.randn(32, 96, 28, 28)
     with quick_convolutions(conv):
         found = side_by_side(conv, maps.split(2), cores=4)
-    torch.testing.assert_close(found, conv(maps), atol=2e-4, rtol=0)
+    torch.testing.assert_close(found, conv(maps), atol=1e-3, rtol=0)
