@@ -53,7 +53,7 @@ def rows_for(network: Network, images: list[Tensor], options: argparse.Namespace
 
     def ours(**settings: Any) -> EffectTable:
         extraction = Extraction(k_max=K, **settings)
-        with measuring(network), network.backbone.quick_prefix():  # as a feed computes it
+        with measuring(network), network.backbone.quick_form():  # as a feed computes it
             prefixed = [network.backbone.prefix(batch) for batch in images]
         return extract(network, prefixed.__getitem__, len(images), extraction)[0]
 

@@ -29,8 +29,9 @@ from cas_core.study.effects import (
     halves_of_groups,
     prune,
 )
+from cas_core.study.files import DamagedFile
 from cas_core.study.learner import Learner, outline
-from cas_core.study.measurements import read_classes, read_table
+from cas_core.study.measurements import read_part_of_table, read_table
 from cas_core.study.memo import Stamp, cached
 
 # The tables of several domains at this size do not stay in memory together.
@@ -134,7 +135,10 @@ def matrices_among(
 
 @cached()
 def _table_of(file: Stamp, classes: Sequence[int]) -> EffectTable:
-    return read_classes(Path(file.path), outline(file), classes)
+    try:
+        return read_part_of_table(Path(file.path), outline(file), classes)
+    except (DamagedFile, FileNotFoundError) as error:
+        raise Undefined("The file of its effects has changed since it was read.") from error
 
 
 def source_alignment(learner: Learner, setting: Setting) -> Alignment:

@@ -138,21 +138,22 @@ def halving(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
 
 
 def side_by_side(
-    function: Callable[[Tensor], Tensor], batches: Sequence[Tensor], cores: int
+    function: Callable[[Tensor], Tensor], batches: Sequence[Tensor], at_once: int
 ) -> Tensor:
-    """Return `function` of all batches, without gradients, and with a core for each of `cores`.
+    """Return `function` of all batches, without gradients. `at_once` of them share out the cores.
 
-    Cores that share one batch wait for each other at every layer, and do a quarter less. With
-    `cores` at 1 the batches take turns instead, so that `function` may keep a state.
+    That is quicker than all cores on one batch, where they wait for each other at every layer. With
+    `at_once` at 1 the batches take turns in this thread, so `function` may then keep a state.
     """
 
     @torch.no_grad()
     def of_batch(batch: Tensor) -> Tensor:
         return halving(function, batch)
 
-    if cores == 1:
+    if at_once == 1:
         return torch.cat([*map(of_batch, batches)])
-    with torch_threads(1), ThreadPoolExecutor(cores) as pool:
+    threads_each = max(torch.get_num_threads() // at_once, 1)
+    with torch_threads(threads_each), ThreadPoolExecutor(at_once) as pool:
         return torch.cat([*pool.map(of_batch, batches)])
 
 

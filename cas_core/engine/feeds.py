@@ -173,11 +173,13 @@ class Feed:
         order = self._stored.stored_order()
         if indices is not None:
             order = order[np.isin(order, indices)]
-        cores = self._backbone.batches_at_once() if self._backbone else 1
-        rounds = np.split(order, range(size * cores, len(order), size * cores))
+        at_once = self._backbone.batches_at_once() if self._backbone else 1
+        rounds = np.split(order, range(size * at_once, len(order), size * at_once))
         with self._streaming(rounds) as gathered:
             results = [
-                side_by_side(lambda batch: function(self._finish(batch)), stored.split(size), cores)
+                side_by_side(
+                    lambda batch: function(self._finish(batch)), stored.split(size), at_once
+                )
                 for stored in gathered
             ]
         return torch.cat(results)[np.argsort(order)]
@@ -201,7 +203,7 @@ class PixelFeed(Feed):
 
     @contextmanager
     def _streaming(self, pieces: list[NDArray[np.int64]]) -> Iterator[Iterator[Tensor]]:
-        with self._backbone.quick_prefix() if self._backbone else nullcontext():
+        with self._backbone.quick_form() if self._backbone else nullcontext():
             yield ahead(self._stored.gather, pieces)
 
     @torch.no_grad()
@@ -277,14 +279,14 @@ class Images:
         @torch.no_grad()
         @full_precision()  # training and measuring share these shards, whichever comes first
         def compute(shard: pd.DataFrame) -> NDArray[np.float16]:
-            size, cores = self.batch_size, backbone.batches_at_once()
+            size, at_once = self.batch_size, backbone.batches_at_once()
             batches = [shard.iloc[start : start + size] for start in range(0, len(shard), size)]
             decoded, pieces = ahead(partial(self.decode, shift=shift), batches), []
-            # An alteration is seeded by its batch, whose size must so not depend on the cores.
+            # An alteration is seeded by its batch, so that size must not depend on the machine.
             altered = map(alteration.apply, map(self.to_images, decoded), batches)
-            with backbone.quick_prefix():
-                while together := list(islice(altered, cores)):
-                    pieces.append(_as_stored(side_by_side(backbone.prefix, together, cores)))
+            with backbone.quick_form():
+                while together := list(islice(altered, at_once)):
+                    pieces.append(_as_stored(side_by_side(backbone.prefix, together, at_once)))
             return np.concatenate(pieces)
 
         # Devices round differently, and a CPU's results must not depend on who filled the cache.

@@ -202,11 +202,11 @@ def read_rows(path: Path, name: str, rows: slice = slice(None)) -> NDArray[Any]:
         return stored[slice(*rows.indices(shape[0])[:2])]
 
 
-def read_columns(path: Path, name: str, columns: Iterable[int]) -> NDArray[Any]:
+def read_slices(path: Path, name: str, places: Iterable[int]) -> NDArray[Any]:
     """Read some places along one array's second axis. As with `read_rows`, nothing is checked."""
     with _naming_damage(path), safe_open(path, "numpy") as file:
         stored = file.get_slice(name)
-        return np.concatenate([stored[:, column : column + 1] for column in columns], axis=1)
+        return np.concatenate([stored[:, place : place + 1] for place in places], axis=1)
 
 
 def verify_arrays(path: Path) -> None:

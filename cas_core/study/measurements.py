@@ -18,9 +18,9 @@ from cas_core.study.effects import Activations, EffectTable, Layer
 from cas_core.study.files import (
     Arrays,
     read_arrays,
-    read_columns,
     read_header,
     read_rows,
+    read_slices,
     verify_arrays,
 )
 from cas_core.study.folders import LearnerFolder
@@ -81,10 +81,10 @@ def read_table(path: Path) -> EffectTable:
     )
 
 
-def read_classes(path: Path, outline: EffectTable, classes: Sequence[int]) -> EffectTable:
+def read_part_of_table(path: Path, outline: EffectTable, classes: Sequence[int]) -> EffectTable:
     """Return the table of a few classes. Only their edges are read, and the rest is `outline`'s."""
     names = [f"edges.{link}" for link in range(len(outline.edge_scales))]
-    edges = tuple(read_columns(path, name, classes) for name in names)
+    edges = tuple(read_slices(path, name, classes) for name in names)
     return replace(outline.select(classes), edges=edges)
 
 

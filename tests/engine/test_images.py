@@ -15,6 +15,7 @@ from cas_core.engine.networks.registry import load_backbone
 from cas_core.errors import CasError
 from cas_core.settings.measurements import Shift
 from cas_core.study.cache import DerivedCache
+from tests.support.effects import wide_resnet
 from tests.support.images import write_shapes
 from tests.support.training import SIZE, small_backbone
 
@@ -91,12 +92,12 @@ def test_altered_activations_do_not_depend_on_how_many_cores_computed_them(reade
     def dimmed(images, batch):  # seeded by its batch, as an augmentation is
         return images * np.random.default_rng(batch["id"].iloc[0]).random()
 
-    backbone, found = small_backbone(), []
+    backbone, found = wide_resnet().backbone, []
     for cores in (1, 3):
         images = Images(reader, DerivedCache(tmp_path / str(cores)), SIZE, "cpu")
         images.batch_size = 2
         with torch_threads(cores):
-            feed = images.altered_feed(rows, backbone, Alteration("dimmed", dimmed))
+            feed = images.altered_feed(rows[:9], backbone, Alteration("dimmed", dimmed))
             found.append(feed.apply(torch.clone, 4))
     assert torch.equal(*found)
 
@@ -110,15 +111,15 @@ def test_only_a_known_family_sees_batches_side_by_side(images, rows):
             assert not torch.is_grad_enabled()
             return batch
 
-        with torch_threads(2):
+        with torch_threads(8):
             images.feed(rows, backbone).apply(note, 4)
-            assert torch.get_num_threads() == 2
+            assert torch.get_num_threads() == 8
         return seen
 
     caller, backbone = threading.current_thread(), small_backbone()
-    assert callers(backbone) == {(False, 1)}
+    assert callers(backbone) == {(False, 2)}
     backbone.layout = None
-    assert callers(backbone) == {(True, 2)}
+    assert callers(backbone) == {(True, 8)}
 
 
 def test_shards_are_not_shared_across_weights_shifts_or_preprocessing(images, reader, rows):
@@ -157,6 +158,24 @@ def test_a_fine_tuned_backbone_never_reads_the_frozen_ones_shards(images, reader
     given = images.feed(rows, tuned).apply(torch.clone, 16)
     torch.testing.assert_close(given, plain_prefix(tuned, reader, rows))
     assert not given.requires_grad
+
+
+@pytest.mark.parametrize("is_tuned", [False, True])
+def test_a_tiled_prefix_is_the_plain_one_with_todays_weights(images, reader, rows, is_tuned):
+    backbone, rows = wide_resnet().backbone.requires_grad_(is_tuned), rows[:6]
+    feed = images.feed(rows, backbone)
+    for _ in range(1 + is_tuned):
+        found, expected = feed.apply(torch.clone, 4), plain_prefix(backbone, reader, rows)
+        assert not torch.equal(found, expected if is_tuned else expected.half().float())
+        assert (found - expected).norm() < 1e-3 * expected.norm()
+        backbone.model.layer3[1].conv1.weight.data.neg_()
+
+
+def test_a_model_without_a_layout_keeps_its_own_convolutions(images, reader, rows):
+    backbone, rows = wide_resnet().backbone.requires_grad_(), rows[:4]
+    backbone.layout = None
+    found = images.feed(rows, backbone).apply(torch.clone, 4)
+    assert torch.equal(found, plain_prefix(backbone, reader, rows))
 
 
 def test_spread_sites_cache_pixels_and_not_their_large_prefix(images, rows):

@@ -3,6 +3,8 @@ from torch import nn
 from transformers.activations import ACT2FN
 
 from cas_core.engine.quantising import Int8Linear, quantise
+from cas_core.engine.references import Reference
+from tests.support.references import write_transformers
 
 
 def test_integers_give_a_layers_outputs_despite_huge_activations_and_whatever_the_batch():
@@ -33,3 +35,13 @@ def test_a_quantised_block_keeps_its_function_with_the_quicker_gelu():
         quantise(block)
         assert [type(layer) for layer in block] == [Int8Linear, nn.GELU, Int8Linear]
         assert (block(inputs) - exact).norm() < 0.02 * exact.norm()
+
+
+def test_both_default_references_run_in_integers_on_a_cpu(tmp_path):
+    images = torch.rand(3, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    for folder in write_transformers(tmp_path):
+        found, exact = (
+            Reference(folder, 32, torch.device("cpu"), in_floats).embed_batch(images)
+            for in_floats in (False, True)
+        )
+        assert 0 < (found - exact).norm() < 0.05 * exact.norm()

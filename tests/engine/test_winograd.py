@@ -74,5 +74,5 @@ def test_batches_that_pass_side_by_side_do_not_share_buffers():
     conv = nn.Conv2d(96, 96, 3, 1, 1, bias=False).requires_grad_(False)
     maps = torch.randn(32, 96, 28, 28)
     with quick_convolutions(conv):
-        found = side_by_side(conv, maps.split(2), cores=4)
+        found = side_by_side(conv, maps.split(2), at_once=4)
     torch.testing.assert_close(found, conv(maps), atol=1e-3, rtol=0)

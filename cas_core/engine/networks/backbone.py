@@ -6,7 +6,7 @@ first unit. Its output can so be cached for every model on the same frozen backb
 
 import hashlib
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ from cas_core.settings.models import Build
 from cas_core.settings.names import Sites
 
 LUMA = (0.299, 0.587, 0.114)  # the weights of grey, as in Pillow and torchvision
+_MOST_BATCHES_AT_ONCE = 4  # so that memory does not grow with the cores
 _LOGITS_COMPARED = 8  # enough to tell that a factory builds another function
 
 
@@ -193,13 +194,21 @@ class Backbone(nn.Module):
         return self._parts.prefix(inputs)
 
     def batches_at_once(self) -> int:
-        """Return how many batches may pass side by side. Only the known families keep no state."""
-        is_plain = self.layout and self.mean.is_cpu and not torch.is_autocast_enabled("cpu")
-        return torch.get_num_threads() if is_plain else 1
+        """Return how many batches should pass side by side, each on an equal share of the cores.
 
-    def quick_prefix(self) -> AbstractContextManager[None]:
-        """Return a context in which the prefix's frozen convolutions take Winograd's form."""
-        return quick_convolutions(self._parts.prefix)
+        Only the families with a layout are known to keep no state.
+        """
+        if not (self.layout and self.mean.is_cpu) or torch.is_autocast_enabled("cpu"):
+            return 1
+        cores = torch.get_num_threads()
+        return max(count for count in range(1, _MOST_BATCHES_AT_ONCE + 1) if cores % count == 0)
+
+    def quick_form(self, *parts: nn.Module) -> AbstractContextManager[None]:
+        """Return a context in which these parts, or else the prefix, take Winograd's form.
+
+        A model without a layout is left alone, since its code may rely on its tensors' strides.
+        """
+        return quick_convolutions(*parts or [self._parts.prefix]) if self.layout else nullcontext()
 
     def model_inputs(self, images: Tensor) -> Tensor:
         """Return images [n, 3, h, w] in 0..1 at the model's size, in its colours and normalised."""

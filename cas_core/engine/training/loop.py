@@ -28,7 +28,6 @@ from cas_core.engine.training.batches import Batches, TrainingData
 from cas_core.engine.training.finetuning import blend, fit_head
 from cas_core.engine.training.objectives import Terms
 from cas_core.engine.training.state import History, Trainer, Validation, build_network, seeded
-from cas_core.engine.winograd import quick_convolutions
 from cas_core.settings.base import key_of
 from cas_core.settings.models import LearnerSpec, Recipe
 from cas_core.settings.pools import pretraining_spec
@@ -84,7 +83,7 @@ def train(
     if checkpoint is not None:
         trainer.resume(checkpoint, key)
         save = partial(trainer.save, checkpoint, key)
-    with quick_convolutions(*(step.lead for step in network.steps)):
+    with network.backbone.quick_form(*(step.lead for step in network.steps)):
         _take_steps(trainer, batches, validation, period, save, progress)
 
     best = trainer.best
