@@ -5,9 +5,11 @@ warm, for short questions such as knock-outs and maps. `settings/tasks.py` lists
 """
 
 import atexit
+import ctypes
 import gc
 import multiprocessing
 import os
+import platform
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -38,6 +40,7 @@ DEATHS = (ProcessExpired, BrokenExecutor)  # of a worker process
 # Called while a run waits. It raises when the run has been cancelled.
 Tick = Callable[[], None]
 
+_M_ARENA_MAX = -8  # as in glibc's malloc.h
 _PATIENCE_SECONDS = 600  # for one answer, which may have to download a backbone first
 
 
@@ -117,6 +120,8 @@ def _interrupts_held() -> Iterator[None]:
 def _prepare() -> None:
     # Huge pages spare torch many page faults. It reads this before its first allocation.
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    if platform.libc_ver()[0] == "glibc":  # or each thread would keep the memory that it has freed
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     gc.set_threshold(100_000)  # or a fifth of the time that imports take is the collector's
     # Downloads and exports draw progress bars, whose usual lock would leak when a worker is ended.
     tqdm.set_lock(threading.RLock())

@@ -140,10 +140,10 @@ def halving(function: Callable[[Tensor], Tensor], batch: Tensor) -> Tensor:
 def side_by_side(
     function: Callable[[Tensor], Tensor], batches: Sequence[Tensor], at_once: int
 ) -> Tensor:
-    """Return `function` of all batches, without gradients. `at_once` of them share out the cores.
+    """Return `function` of all batches, without gradients. So many run `at_once`, a core each.
 
-    That is quicker than all cores on one batch, where they wait for each other at every layer. With
-    `at_once` at 1 the batches take turns in this thread, so `function` may then keep a state.
+    That is quicker than all cores on one batch, and its rounding does not depend on their number.
+    With `at_once` at 1 the batches take turns in this thread, so `function` may keep a state.
     """
 
     @torch.no_grad()
@@ -152,8 +152,7 @@ def side_by_side(
 
     if at_once == 1:
         return torch.cat([*map(of_batch, batches)])
-    threads_each = max(torch.get_num_threads() // at_once, 1)
-    with torch_threads(threads_each), ThreadPoolExecutor(at_once) as pool:
+    with torch_threads(1), ThreadPoolExecutor(at_once) as pool:
         return torch.cat([*pool.map(of_batch, batches)])
 
 

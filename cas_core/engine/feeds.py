@@ -173,7 +173,7 @@ class Feed:
         order = self._stored.stored_order()
         if indices is not None:
             order = order[np.isin(order, indices)]
-        at_once = self._backbone.batches_at_once() if self._backbone else 1
+        at_once = self._backbone.batches_at_once(size) if self._backbone else 1
         rounds = np.split(order, range(size * at_once, len(order), size * at_once))
         with self._streaming(rounds) as gathered:
             results = [
@@ -279,7 +279,7 @@ class Images:
         @torch.no_grad()
         @full_precision()  # training and measuring share these shards, whichever comes first
         def compute(shard: pd.DataFrame) -> NDArray[np.float16]:
-            size, at_once = self.batch_size, backbone.batches_at_once()
+            size, at_once = self.batch_size, backbone.batches_at_once(self.batch_size)
             batches = [shard.iloc[start : start + size] for start in range(0, len(shard), size)]
             decoded, pieces = ahead(partial(self.decode, shift=shift), batches), []
             # An alteration is seeded by its batch, so that size must not depend on the machine.

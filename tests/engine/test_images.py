@@ -93,7 +93,7 @@ def test_altered_activations_do_not_depend_on_how_many_cores_computed_them(reade
         return images * np.random.default_rng(batch["id"].iloc[0]).random()
 
     backbone, found = wide_resnet().backbone, []
-    for cores in (1, 3):
+    for cores in (1, 7):
         images = Images(reader, DerivedCache(tmp_path / str(cores)), SIZE, "cpu")
         images.batch_size = 2
         with torch_threads(cores):
@@ -117,7 +117,9 @@ def test_only_a_known_family_sees_batches_side_by_side(images, rows):
         return seen
 
     caller, backbone = threading.current_thread(), small_backbone()
-    assert callers(backbone) == {(False, 2)}
+    assert callers(backbone) == {(False, 1)}
+    with torch_threads(8):
+        assert backbone.batches_at_once(10**9) == 1  # no memory holds two such batches
     backbone.layout = None
     assert callers(backbone) == {(True, 8)}
 

@@ -12,6 +12,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -28,7 +29,7 @@ from cas_core.settings.models import Build
 from cas_core.settings.names import Sites
 
 LUMA = (0.299, 0.587, 0.114)  # the weights of grey, as in Pillow and torchvision
-_MOST_BATCHES_AT_ONCE = 4  # so that memory does not grow with the cores
+_BYTES_A_PIXEL = 512  # of a pass without gradients: two float32 maps of 64 channels, as in VGG
 _LOGITS_COMPARED = 8  # enough to tell that a factory builds another function
 
 
@@ -193,15 +194,16 @@ class Backbone(nn.Module):
         inputs = self.model_inputs(images).contiguous(memory_format=torch.channels_last)
         return self._parts.prefix(inputs)
 
-    def batches_at_once(self) -> int:
-        """Return how many batches should pass side by side, each on an equal share of the cores.
+    def batches_at_once(self, images: int) -> int:
+        """Return how many batches of so many images should pass side by side, on a core each.
 
-        Only the families with a layout are known to keep no state.
+        They get a quarter of the memory at most. Only families with a layout are known to keep no
+        state.
         """
         if not (self.layout and self.mean.is_cpu) or torch.is_autocast_enabled("cpu"):
             return 1
-        cores = torch.get_num_threads()
-        return max(count for count in range(1, _MOST_BATCHES_AT_ONCE + 1) if cores % count == 0)
+        each = images * self.input_size**2 * _BYTES_A_PIXEL
+        return max(1, min(torch.get_num_threads(), psutil.virtual_memory().total // 4 // each))
 
     def quick_form(self, *parts: nn.Module) -> AbstractContextManager[None]:
         """Return a context in which these parts, or else the prefix, take Winograd's form.
