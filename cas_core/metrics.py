@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy
 from numpy.typing import ArrayLike, NDArray
 
 from cas_core.errors import Undefined
@@ -109,7 +108,9 @@ class PairedMistakes(NamedTuple):
     @property
     def p_value(self) -> float:
         """The p-value of McNemar's exact test: twice the binomial tail of the smaller count."""
-        return min(2 * float(scipy.special.bdtr(min(self), sum(self), 0.5)), 1)
+        from scipy.special import bdtr
+
+        return min(2 * float(bdtr(min(self), sum(self), 0.5)), 1)
 
     @property
     def may_be_chance(self) -> bool:
@@ -119,8 +120,9 @@ class PairedMistakes(NamedTuple):
 
 def log_probabilities(logits: NDArray, labels: Integers) -> Matrix:
     """Return log softmax(logits)[i, labels[i]] for each row i."""
-    logs = scipy.special.log_softmax(logits.astype(np.float64), axis=1)
-    return logs[np.arange(len(labels)), labels]
+    from scipy.special import log_softmax
+
+    return log_softmax(logits.astype(np.float64), axis=1)[np.arange(len(labels)), labels]
 
 
 def calibrating_scale(domains: Sequence[Labelled]) -> float:

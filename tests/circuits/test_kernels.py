@@ -126,7 +126,7 @@ from cas_core.circuits.kernels.registry import KERNELS, similarity
 from tests.support.circuits import random_circuits
 circuits = random_circuits(1, 0)
 similarity("treelet", circuits, circuits)
-assert not {"ot", "grakel", "scipy.special", "scipy.sparse", "scipy.linalg"} & set(sys.modules)
+assert not {"ot", "grakel", "scipy"} & set(sys.modules)
 for kernel in KERNELS:
     similarity(kernel, circuits, circuits)
 assert "torch" not in sys.modules
